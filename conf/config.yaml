@@ -1,0 +1,45 @@
+defaults:
+  - _self_
+  - data: census
+  - encoder: tabular
+  - model: ple
+  - weighting: fixed
+  - strategy: joint
+  - optimizer: adamw
+  - trainer: default
+  - logger: wandb
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0  # weights and shuffling; data.split.seed picks the rows
+monitor: score  # picks the checkpoint: score, a metric (log_loss), <task>.<metric> or pooled.<metric>
+patience: null  # validations without a better figure before stopping; null suits it to the data's size
+ema: 0.998  # decay of the moving average of the weights, which is what gets validated and saved; 0 for none
+refit: false  # train the final model again, on training and validation rows together
+tune_thresholds: false  # cut binary tasks where validation F1 is best, not at 0.5
+importance: false  # permutation importance of each column for each task, on the validation rows
+plugins: []  # modules that register your own components
+
+hydra:
+  job:
+    name: train
+    chdir: false
+  run:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_${data.name}_${model.name}_${token:}
+  sweep:
+    dir: multirun/${now:%Y-%m-%d_%H-%M-%S}_${token:}
+  help:
+    template: |
+      polytask train [-m] [key=value ...]
+
+        polytask train model=ple data=census
+        polytask train data=table data.path=my.csv data.targets=[clicked,spend]
+        polytask train -m model=mmoe,ple seed=0,1,2
+
+      config=my.yaml merges a file under the command line; hydra.run.dir=DIR chooses the run folder.
+
+      == Groups ==
+      $APP_CONFIG_GROUPS
+      == Settings ==
+      $CONFIG

@@ -1,0 +1,30 @@
+# Your own table. docs/data.md explains every key.
+name: table
+path: []  # files, globs or folders
+val_path: []
+test_path: []
+targets: []  # the columns to predict
+tasks: []  # the long form: {name, label, kind, positive, where, given, weight, class_weight, path}
+task_column: null  # one task per value of this column
+group: null  # the column that gauc is taken within
+drop: []
+categorical: []
+numeric: []
+dates: []
+lists: []
+verbatim: []  # categories whose case and leading zeros matter
+split:
+  by: random  # random, group or time
+  column: null
+  seed: 0
+  val: null  # shares; null is 0.15, or 0.1 from 100,000 rows
+  test: null
+  val_from: train
+encoding: utf-8
+decimal: null  # '.' or ',', where the file does not show which
+date_order: null  # dmy or mdy, likewise
+sheet: null
+csv: {}
+min_count: null  # rarer categories share the slot for unknown ones
+batch_size: null  # null: about 50 steps an epoch, from 32 to 1,024 rows
+unknown_rate: 0.01  # share of categories shown as unknown in training

@@ -1,0 +1,3 @@
+name: tabular
+embedding: null  # numbers per column; null suits both settings to the data's size
+bins: null  # per numeric column; 0 feeds the scaled number itself

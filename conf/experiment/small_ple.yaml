@@ -1,0 +1,9 @@
+# @package _global_
+# The shape that benchmarks/speed.py times.
+defaults:
+  - override /data: census
+  - override /model: ple
+
+data: {batch_size: 1024}
+encoder: {embedding: 4}
+model: {levels: 2, own_experts: 1, shared_experts: 1, hidden: [16], tower: [8]}

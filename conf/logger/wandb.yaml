@@ -1,0 +1,7 @@
+name: wandb
+project: null  # WANDB_PROJECT, or else polytask
+entity: null
+run_name: null  # the run folder's name
+group: null
+tags: []
+mode: auto  # online if you are logged in, otherwise offline

@@ -1,0 +1,9 @@
+name: cgc
+own_experts: 1  # per task
+shared_experts: 2
+hidden: [64]  # the layers of an expert
+expert: mlp
+gate: softmax
+dropout: 0.0
+gate_dropout: 0.0
+tower: [32]

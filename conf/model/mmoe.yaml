@@ -1,0 +1,9 @@
+name: mmoe
+experts: 4
+levels: 1
+hidden: [64]  # the layers of an expert
+expert: mlp
+gate: softmax
+dropout: 0.0
+gate_dropout: 0.0
+tower: [32]

@@ -1,0 +1,2 @@
+name: fixed
+eta: null  # {task: weight}; the tasks not named have weight 1

@@ -1,0 +1,51 @@
+"""The `polytask` command. Nothing heavy is imported until a command needs it."""
+
+import importlib
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+from polytask.core.errors import DataWarning, PolytaskError, suggest
+
+COMMANDS = {"train": "train", "predict": "use", "evaluate": "use", "export": "use"}
+USAGE = """polytask: multi-task learning on tables
+
+  polytask train model=ple data=census
+  polytask train data=table data.path=my.csv data.targets=[clicked,spend]
+  polytask predict RUN_DIR new.csv -o predictions.csv [--keep id]
+  polytask evaluate RUN_DIR labelled.csv
+  polytask export RUN_DIR -o model.onnx
+
+`polytask COMMAND --help` lists a command's options."""
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if command in ("-h", "--help", "--version"):
+        print(version("polytask") if command == "--version" else USAGE)
+        return
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(
+            errors="backslashreplace"
+        )  # a name that the terminal cannot show must not end a run
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", DataWarning)
+            warnings.showwarning = _show_warning
+            if command not in COMMANDS:
+                raise PolytaskError(f"Unknown command {command!r}. {suggest(command, COMMANDS)}")
+            getattr(importlib.import_module(f"{__name__}.{COMMANDS[command]}"), command)(arguments)
+    except PolytaskError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    """Libraries' warnings are for us to act on, not the user. `python -W default` shows them."""
+    if category is DataWarning or sys.warnoptions:
+        print(f"warning: {message}", file=sys.stderr)

@@ -1,0 +1,42 @@
+"""The error and the warning that users see."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+
+
+class PolytaskError(Exception):
+    """Bad input or settings. The message is one line that names the cause and the fix."""
+
+
+class DataWarning(UserWarning):
+    """Something about the data that may change the result, and what was done about it."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=2)
+
+
+def listing(names: Iterable[object], most: int = 20) -> str:
+    """Join names for a message, cut short when there are many."""
+    shown = [str(name) for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+
+
+def suggest(name: object, valid: Iterable[str]) -> str:
+    """The sentence that follows "unknown name": the nearest valid one, or else all of them."""
+    by_case = {option.casefold(): option for option in valid}
+    nearest = difflib.get_close_matches(str(name).casefold(), by_case, n=1, cutoff=0.55)
+    if nearest:
+        return f"Did you mean {by_case[nearest[0]]!r}?"
+    return f"Choose from: {listing(by_case.values())}." if by_case else "There are none to choose from."
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote inside one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0].strip().rstrip(".") if lines else type(error).__name__
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,52 @@
+"""Writing files whole or not at all, and reading versioned ones."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from polytask.core.errors import PolytaskError, first_line
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` once the block has ended well."""
+    scratch = path.with_name(f".{os.getpid()}.partial.{path.name}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise PolytaskError(
+            f"Cannot write {path}: {error.strerror or first_line(error)}. Choose a writable place with free space."
+        ) from None
+
+
+def write_json(path: Path, content: Any) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n", "utf-8")
+
+
+def read_json(path: Path, newest: int) -> dict[str, Any]:
+    """Read one of our JSON files, whose `format` must be at most `newest`."""
+    try:
+        content: dict[str, Any] = json.loads(path.read_text("utf-8"))
+        version = int(content["format"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise damaged(path, error) from None
+    if version > newest:
+        raise PolytaskError(
+            f"{path} has format {version}, and this polytask reads up to format {newest}. Upgrade polytask."
+        )
+    return content
+
+
+def damaged(path: Path, error: BaseException) -> PolytaskError:
+    return PolytaskError(
+        f"{path} is missing, cut short or damaged ({first_line(error)}). Copy it again, or train again."
+    )

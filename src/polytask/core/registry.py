@@ -1,0 +1,104 @@
+"""Finding components by name, so that configs and saved models never hold an import path."""
+
+import importlib
+import inspect
+import pkgutil
+import sys
+import typing
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from pydantic import create_model
+
+from polytask.core.errors import PolytaskError, first_line, suggest
+from polytask.core.settings import Record, checked
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Registry(Generic[T]):
+    """Classes or functions of one kind. A component's keyword-only arguments are its settings.
+
+    Every module under `home` is imported on first use, so a new file there needs no other line.
+    """
+
+    def __init__(self, kind: str, home: str) -> None:
+        self.kind = kind
+        self._home: str | None = home
+        self._entries: dict[str, Callable[..., T]] = {}
+
+    def register(self, name: str) -> Callable[[F], F]:
+        def add(component: F) -> F:
+            taken = self._discover().get(name, component)
+            if taken.__module__ != component.__module__:  # a notebook cell may be run twice
+                raise PolytaskError(
+                    f"The {self.kind} {name!r} exists already: register yours under another name."
+                )
+            self._entries[name] = component
+            return component
+
+        return add
+
+    def names(self) -> list[str]:
+        return sorted(self._discover())
+
+    def __getitem__(self, name: str) -> Callable[..., T]:
+        if name not in self._discover():
+            raise UnknownComponentError(self.kind, name, self.names())
+        return self._entries[name]
+
+    def fields(self, name: str) -> dict[str, Any]:
+        """Each setting's (annotation, default)."""
+        component = self[name]
+        function = component.__init__ if isinstance(component, type) else component  # type: ignore[misc]
+        hints = typing.get_type_hints(function, include_extras=True)
+        return {
+            key: (hints.get(key, Any), ... if parameter.default is parameter.empty else parameter.default)
+            for key, parameter in inspect.signature(function).parameters.items()
+            if parameter.kind is parameter.KEYWORD_ONLY
+        }
+
+    def check(self, settings: Mapping[str, Any], common: type[Record] = Record) -> dict[str, Any]:
+        """Validate `{name: ..., setting: ...}` and fill in the defaults, as plain JSON values.
+
+        `common` holds further settings that every component of this kind takes.
+        """
+        values = dict(settings)
+        name = values.pop("name", "")
+        record = create_model(str(name), __base__=common, **self.fields(name))
+        return {"name": name, **checked(record, values, self.kind).model_dump(mode="json")}
+
+    def build(self, settings: Mapping[str, Any], *args: Any) -> T:
+        """Call the component that `settings` names with `args` and its own settings."""
+        own = self.fields(settings["name"])
+        return self[settings["name"]](*args, **{key: settings[key] for key in own if key in settings})
+
+    def _discover(self) -> dict[str, Callable[..., T]]:
+        if self._home is not None:
+            home, self._home = importlib.import_module(self._home), None
+            for module in pkgutil.iter_modules(getattr(home, "__path__", []), f"{home.__name__}."):
+                importlib.import_module(module.name)
+        return self._entries
+
+
+class UnknownComponentError(PolytaskError):
+    def __init__(self, kind: str, name: str, valid: Iterable[str]) -> None:
+        super().__init__(f"Unknown {kind} {name!r}. {suggest(name, valid)}")
+        self.component = f"{kind} {name!r}"
+
+
+def import_plugins(names: Iterable[str]) -> None:
+    """Import the user's modules, which register their components. The working folder is searched too."""
+    for name in names:
+        if str(Path.cwd()) not in sys.path:
+            sys.path.append(str(Path.cwd()))
+        try:
+            importlib.invalidate_caches()
+            importlib.import_module(name.removesuffix(".py"))
+        except ImportError as error:
+            raise PolytaskError(
+                f"Cannot import the plugin {name!r}: {first_line(error)}. "
+                "Name a module that is installed or lies in the working folder."
+            ) from None

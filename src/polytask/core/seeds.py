@@ -1,0 +1,16 @@
+"""All randomness is derived from names such as (seed, stage, step), never carried along as state.
+
+That is what lets a resumed run, or a run on several ranks, draw the same numbers as a plain one.
+"""
+
+import hashlib
+
+import torch
+
+
+def derive(*names: int | str) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(names).encode(), digest_size=7).digest())
+
+
+def generator(*names: int | str) -> torch.Generator:
+    return torch.Generator().manual_seed(derive(*names))

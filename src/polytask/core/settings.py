@@ -1,0 +1,73 @@
+"""Checking settings against their annotations, with errors that name the key and the fix."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import PydanticCustomError
+
+from polytask.core.errors import PolytaskError, suggest
+
+
+def as_list(value: Any) -> Any:
+    """Let `key=a` stand for `key=[a]`."""
+    if value is None:
+        return ()
+    return value if isinstance(value, list | tuple) else (value,)
+
+
+Count = Annotated[int, Field(ge=1)]
+Natural = Annotated[int, Field(ge=0)]
+Rate = Annotated[float, Field(ge=0, lt=1)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Strength = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Sizes = Annotated[tuple[Count, ...], BeforeValidator(as_list)]
+Layers = Annotated[tuple[Count, ...], Field(min_length=1), BeforeValidator(as_list)]
+Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
+
+
+class Record(BaseModel):
+    """A frozen group of values that refuses keys it does not know."""
+
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, protected_namespaces=())
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, Mapping) else ():
+            if key not in cls.model_fields:
+                context = {"key": key, "hint": suggest(key, cls.model_fields)}
+                raise PydanticCustomError("unknown_key", "unknown key {key}", context)
+        return values
+
+
+R = TypeVar("R", bound=Record)
+
+
+def checked(record: type[R], values: Any, prefix: str = "") -> R:
+    """Build `record` from `values`; an error calls the keys `prefix.key`."""
+    try:
+        return record.model_validate(values)
+    except ValidationError as errors:
+        raise PolytaskError(_explain(errors.errors()[0], prefix, values)) from None
+
+
+def _explain(error: Mapping[str, Any], prefix: str, values: Any) -> str:
+    path = [prefix] if prefix else []
+    for part in error["loc"]:  # pydantic also lists the members of a union, which are not keys
+        if isinstance(values, Mapping) and (part in values or error["type"] == "missing"):
+            path, values = [*path, str(part)], values.get(part)
+        elif isinstance(values, list | tuple) and isinstance(part, int):
+            path, values = [*path, str(part)], values[part]
+    key, found, context = ".".join(path), error["input"], error.get("ctx", {})
+    match error["type"]:
+        case "unknown_key":
+            return f"Unknown key {'.'.join([*path, str(context['key'])])!r}. {context['hint']}"
+        case "literal_error":
+            return f"Unknown {key} {found!r}. {suggest(found, re.findall(r'''[']([^']*)[']''', context['expected']))}"
+        case "missing":
+            return f"{key} is needed: give it a value."
+        case "value_error":
+            return str(context["error"])
+    return f"{key}={found!r} is not valid: {error['msg'][0].lower()}{error['msg'][1:]}."

@@ -1,0 +1,1 @@
+"""From a user's table to encoded, labelled and split rows."""

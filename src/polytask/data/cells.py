@@ -1,0 +1,46 @@
+"""Text cells as categories."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from polytask.data.portable import category_key
+
+
+def distinct(cells: pa.Array | pa.ChunkedArray) -> tuple[list[Any], np.ndarray]:
+    """The distinct values, None among them, and each cell's position in that list."""
+    whole = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    encoded = whole.dictionary_encode(null_encoding="encode")
+    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+
+
+def categories(
+    cells: pa.ChunkedArray, key: Callable[[str | None], str | None] = category_key
+) -> tuple[list[str], np.ndarray]:
+    """The categories in sorted order, each in its commonest spelling, and each cell's index (-1 if missing)."""
+    texts, positions = distinct(cells)
+    keys = [key(text) for text in texts]
+    spelling = {keys[at]: texts[at] for at in np.argsort(np.bincount(positions), kind="stable")}
+    ordered = sorted((each for each in spelling if each is not None), key=_numbers_first)
+    index: dict[str | None, int] = {each: at for at, each in enumerate(ordered)}
+    names = [_plain(spelling[each], each) for each in ordered]
+    return names, np.array([index.get(each, -1) for each in keys], np.int64)[positions]
+
+
+def renumber(
+    names: Sequence[str], codes: np.ndarray, known: Sequence[str], key: Callable[[str], Any] = category_key
+) -> np.ndarray:
+    """Turn indices into `names` into indices into `known`. Missing and unknown ones become -1."""
+    index = {key(name): at for at, name in enumerate(known)}
+    return np.array([*(index.get(key(name), -1) for name in names), -1])[codes]
+
+
+def _numbers_first(key: str) -> tuple[float, str]:
+    return (float(key) if key.lstrip("-").replace(".", "", 1).isdecimal() else np.inf, key)
+
+
+def _plain(spelling: str, key: str) -> str:
+    """A whole number is called 3, whichever type the reader gave its column."""
+    return key if spelling == f"{key}.0" else spelling

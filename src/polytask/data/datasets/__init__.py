@@ -1,0 +1,1 @@
+"""One file per data set that `data=` can name."""

@@ -1,0 +1,53 @@
+-- How people spell numbers, truth values and dates. Each reader gives NULL for text that it does not know.
+
+CREATE MACRO is_missing(c) AS
+    list_contains(@MISSING, lower(c))
+    OR regexp_full_match(c, '#(N/A|NA|NV|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|WERT!)');
+
+CREATE MACRO as_boolean(c) AS CASE
+    WHEN list_contains(@TRUE, rtrim(lower(c), '.')) OR c = '1.0' THEN true
+    WHEN list_contains(@FALSE, rtrim(lower(c), '.')) OR c = '0.0' THEN false END;
+
+-- Full-width digits, typographic minus signs and spaces, currency signs, (12) and 12- for -12.
+CREATE MACRO plain_digits(c) AS
+    regexp_replace(regexp_replace(regexp_replace(
+        translate(c, '０１２３４５６７８９．，－−–’' || chr(160) || chr(8239) || chr(8201), '0123456789.,---''   '),
+        ' ?[$€£¥￥₹%] ?', ''), '^\((.*)\)$', '-\1'), '^([^-]*)-$', '-\1');
+
+CREATE MACRO percent(c) AS CASE WHEN ends_with(c, '%') THEN 100 ELSE 1 END;
+
+CREATE MACRO as_point_number(c) AS CASE
+    WHEN contains(c, '_') THEN NULL
+    WHEN try_cast(c AS DOUBLE) IS NOT NULL THEN nullif(try_cast(c AS DOUBLE), 'nan'::DOUBLE)
+    WHEN regexp_full_match(plain_digits(c), '[+-]?([1-9]\d{0,2}((,\d\d)*,\d{3}|(,\d{3})+|([ '']\d{3})+)|\d*)(\.\d*)?([eE][+-]?\d+)?')
+    THEN try_cast(translate(plain_digits(c), ', ''', '') AS DOUBLE) / percent(c) END;
+
+CREATE MACRO as_comma_number(c) AS CASE
+    WHEN regexp_full_match(c, '-?\d+(,\d+)?') THEN replace(c, ',', '.')::DOUBLE
+    WHEN isinf(try_cast(c AS DOUBLE)) THEN try_cast(c AS DOUBLE)
+    WHEN regexp_full_match(plain_digits(c), '[+-]?([1-9]\d{0,2}([. '']\d{3})+|\d*)(,\d*)?([eE][+-]?\d+)?')
+    THEN try_cast(translate(plain_digits(c), ',. ''', '.') AS DOUBLE) / percent(c) END;
+
+-- Year first. A time with an offset becomes UTC.
+CREATE MACRO as_iso_date(c) AS CASE
+    WHEN regexp_full_match(c, '\d{4}-\d\d-\d\d') THEN try_cast(c AS TIMESTAMP)
+    WHEN regexp_matches(c, '^\d{4}[-/.年]\d\d?[-/.月]\d\d?日?($|[ T]\d)')
+    THEN try_cast(regexp_replace(c, '^(\d+)\D(\d+)\D(\d+)日?', '\1-\2-\3') AS TIMESTAMPTZ)::TIMESTAMP END;
+
+CREATE MACRO has_date_shape(c) AS
+    regexp_matches(c, '^(\d\d?[-/]\d\d?[-/]\d\d|\d\d\.\d\d\.\d\d|\d\d?\.\d\d?\.\d{4}|\d\d?\.?[- ][A-Za-z]{3,9}\.?[- ]\d\d|[A-Za-z]{3,9}\.? \d\d?,? \d{4})');
+
+CREATE MACRO slashed(c) AS regexp_replace(c, '^(\w+)[-/., ]+(\w+)[-/., ]+(\d+),?', '\1/\2/\3');
+
+CREATE MACRO as_dmy_date(c) AS
+    coalesce(as_iso_date(c), CASE WHEN has_date_shape(c) THEN try_strptime(slashed(c), @DMY) END);
+
+CREATE MACRO as_mdy_date(c) AS
+    coalesce(as_iso_date(c), CASE WHEN has_date_shape(c) THEN try_strptime(slashed(c), @MDY) END);
+
+-- For a column known to hold dates: spreadsheet serials, 20240131, Unix seconds and Unix milliseconds.
+CREATE MACRO number_as_date(x) AS CASE
+    WHEN x BETWEEN 10000 AND 99999 THEN make_timestamp(round((x - 25569) * 86400)::BIGINT * 1000000)
+    WHEN x BETWEEN 19000101 AND 22000101 THEN try_strptime(x::BIGINT::VARCHAR, '%Y%m%d')
+    WHEN x BETWEEN 1e8 AND 1e10 THEN make_timestamp((x * 1e6)::BIGINT)
+    WHEN x BETWEEN 1e11 AND 1e13 THEN make_timestamp((x * 1e3)::BIGINT) END;

@@ -1,0 +1,92 @@
+"""A private DuckDB that reaches no network, spills to a scratch folder and knows how cells are spelt."""
+
+import itertools
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from polytask.data.portable import FALSE, MISSING, TRUE
+
+CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+NAMED_MONTHS = ("%d/%b/%y", "%d/%b/%Y", "%d/%B/%Y", "%b/%d/%Y", "%B/%d/%Y")
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _sql_list(texts: Iterable[str]) -> str:
+    return f"[{', '.join(map(literal, texts))}]"
+
+
+def _formats(*days: str) -> str:
+    return _sql_list(day + clock for clock in CLOCKS for day in (*days, *NAMED_MONTHS))
+
+
+class Database:
+    def __init__(self, scratch: Path, memory: str | None) -> None:
+        self.scratch = scratch
+        self._numbers = itertools.count()
+        config: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": str(scratch / "spill"),
+        }
+        self.connection = duckdb.connect(config=config | ({"memory_limit": memory} if memory else {}))
+        self.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        macros = resources.files(__package__).joinpath("cells.sql").read_text("utf-8")
+        for name, value in {
+            "TRUE": _sql_list(TRUE),
+            "FALSE": _sql_list(FALSE),
+            "MISSING": _sql_list((*MISSING, "none")),
+            "DMY": _formats("%d/%m/%y", "%d/%m/%Y"),
+            "MDY": _formats("%m/%d/%y", "%m/%d/%Y"),
+        }.items():
+            macros = macros.replace(f"@{name}", value)
+        self.execute(macros)
+
+    def execute(self, sql: str, *parameters: Any) -> duckdb.DuckDBPyConnection:
+        return self.connection.execute(sql, parameters or None)
+
+    def rows(self, sql: str, *parameters: Any) -> list[tuple[Any, ...]]:
+        return self.execute(sql, *parameters).fetchall()
+
+    def arrow(self, sql: str) -> pa.Table:
+        return self.execute(sql).to_arrow_table()
+
+    def chunks(self, sql: str, rows: int) -> Iterator[pa.RecordBatch]:
+        """Stream a result in order. No other query may run until it ends."""
+        return iter(self.execute(sql).to_arrow_reader(rows))
+
+    def fresh_name(self) -> str:
+        return f"t{next(self._numbers)}"
+
+    def register(self, table: pa.Table) -> str:
+        self.connection.register(name := self.fresh_name(), table)
+        return name
+
+    def create(self, kind: str, sql: str, *parameters: Any) -> str:
+        """Make a TABLE or a VIEW, and return its name."""
+        self.execute(f"CREATE {kind} {(name := self.fresh_name())} AS {sql}", *parameters)
+        return name
+
+
+@contextmanager
+def database(memory: str | None = None) -> Iterator[Database]:
+    with tempfile.TemporaryDirectory(prefix="polytask-") as scratch:
+        opened = Database(Path(scratch), memory)
+        try:
+            yield opened
+        finally:
+            opened.connection.close()

@@ -1,0 +1,108 @@
+"""Where the table lies in a text file: its separator, its header, and the rows that are not data.
+
+DuckDB's own sniffer is not used: on a title, a blank line or a comment it drops or merges rows in silence.
+"""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from polytask.data.portable import MISSING, fold
+
+SEPARATORS = (",", ";", "\t", "|")
+HEADER_WITHIN = 50  # rows
+TOTALS = re.compile(r"((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesamt|итого|合计|总计|合計|합계):?")
+_NUMBER = re.compile(r"[-−+($€£]*\d[\d.,' \xa0]*(e[+-]?\d+)?[-)%€ ]*", re.IGNORECASE)
+
+Row = Sequence[str | None]
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    names: list[str]  # "" where the header has no name
+    skip: int  # lines before the first row of data
+    titles: int  # lines above the header that hold text
+
+
+def is_number(cell: str | None) -> bool:
+    return bool(cell and _NUMBER.fullmatch(cell))
+
+
+def find_layout(
+    lines: Sequence[str], separator: str | None, quote: str, skip: int | None, header: bool
+) -> Layout | None:
+    """Read the layout off a file's first lines. None if they hold nothing."""
+    start = skip or 0
+    if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE)):
+        separator, start = separator or declared[1], max(start, 1)
+    candidates = {
+        each: _parse(lines, start, each, quote) for each in ([separator] if separator else SEPARATORS)
+    }
+    separator = max(candidates, key=lambda each: _regularity([row for _, _, row in candidates[each]]))
+    records = candidates[separator]
+    if not records:
+        return None
+    rows = [row for _, _, row in records]
+    at = _header_row(rows) if header and skip is None else 0
+    first_line, next_line, names = records[at]
+    if not header:
+        return Layout(separator, [""] * len(names), first_line, 0)
+    return Layout(separator, names, next_line, at)
+
+
+def _parse(lines: Sequence[str], start: int, separator: str, quote: str) -> list[tuple[int, int, list[str]]]:
+    """The rows that are not blank, each with the line it starts on and the line after it."""
+    reader = csv.reader(lines[start:], delimiter=separator, quotechar=quote or None, skipinitialspace=True)
+    records, line = [], start
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                records.append((line, start + reader.line_num, cells))
+            line = start + reader.line_num
+    except csv.Error:  # a quote that never closes: the full read names its line
+        pass
+    return records
+
+
+def _regularity(rows: Sequence[Row]) -> tuple[int, int]:
+    """How many rows share the commonest width above 1, and that width."""
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    return max(((times, width) for width, times in widths.items()), default=(0, 0))
+
+
+def _header_row(rows: Sequence[Row]) -> int:
+    """The first row that names most of the columns in use, or a fuller row of words right below it."""
+    width = _regularity(rows)[1] or 1
+    body = [row for row in rows if len(row) == width]
+    used = sum(any(row[index] for row in body) for index in range(width))
+    filled = [sum(map(bool, row)) if len(row) >= used - 1 else 0 for row in rows[:HEADER_WITHIN]]
+    filled = [
+        0 if (row[0] or "").startswith("# ") and len(row) != width else n
+        for row, n in zip(rows, filled, strict=False)
+    ]
+    at = next((index for index, cells in enumerate(filled) if 2 * cells > used), 0)
+    for below in range(at + 1, len(filled)):
+        if filled[at] >= used or any(map(is_number, rows[below])):
+            break
+        if filled[below] > filled[at] and any(any(map(is_number, row)) for row in rows[below + 1 :]):
+            at = below
+    return at
+
+
+def is_units_row(first: Row, below: Sequence[Row]) -> bool:
+    """Whether the row under the header describes the columns ("kg", "-") rather than being data."""
+    if len(below) < 3:
+        return False
+    over_numbers, others = [], []
+    for cell, column in zip(first, zip(*below, strict=True), strict=True):
+        if sum(map(is_number, column)) > 0.8 * sum(map(bool, column)):
+            over_numbers.append(cell)
+        elif cell and fold(cell) not in MISSING:
+            if cell in column:
+                return False
+            others.append(cell)
+    words = [cell for cell in over_numbers if cell and fold(cell) not in MISSING]
+    return any(over_numbers) and not any(map(is_number, over_numbers)) and (len(words) > 1 or not others)

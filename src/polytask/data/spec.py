@@ -1,0 +1,126 @@
+"""The `data.` settings of a table."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from polytask.core.errors import suggest
+from polytask.core.schema import Kind
+from polytask.core.settings import Count, Names, Natural, Rate, Record, Strength, as_list
+from polytask.data.portable import fold
+
+# Absolute, so that a run can be resumed from another folder.
+Paths = Annotated[
+    Names, AfterValidator(lambda paths: tuple(str(Path(p).expanduser().absolute()) for p in paths))
+]
+Decimal = Literal[".", ","]
+DateOrder = Literal["dmy", "mdy"]
+
+
+class ReadOptions(Record):
+    """How to read a file, where the file alone does not settle it."""
+
+    encoding: str = "utf-8"
+    decimal: Decimal | None = None
+    date_order: DateOrder | None = None
+    sheet: str | None = None
+    csv: dict[str, Any] = Field(default_factory=dict)
+
+
+class TaskSpec(Record):
+    name: str = Field(min_length=1)
+    label: str  # a column or SQL
+    kind: Kind | None = None
+    positive: Annotated[str | None, BeforeValidator(lambda v: str(v) if isinstance(v, bool) else v)] = None
+    where: str | None = None
+    given: str | None = None
+    weight: str | None = None
+    class_weight: dict[str, Strength] | Literal["balanced"] | None = None
+    path: Paths = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_and_label_stand_in_for_each_other(cls, values: Any) -> Any:
+        if isinstance(values, str | int):
+            values = {"name": values}
+        if isinstance(values, dict) and (either := values.get("name", values.get("label"))) is not None:
+            return {"name": either, "label": either, **values}
+        return values
+
+
+class SplitSpec(Record):
+    by: Literal["random", "group", "time"] = "random"
+    column: str | None = None
+    seed: Natural = 0
+    val: Rate | None = None
+    test: Rate | None = None
+    val_from: Literal["train", "test"] = "train"
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.by != "random" and self.column is None:
+            raise ValueError(f"data.split.by={self.by} needs data.split.column: name the column to split on.")
+        if self.by == "random" and self.column is not None:
+            raise ValueError(
+                "data.split.column does nothing in a random split. Set data.split.by=group or time."
+            )
+        if self.val_from == "train" and (self.val or 0) + (self.test or 0) >= 1:
+            raise ValueError("data.split.val and data.split.test leave no rows to train on. Lower them.")
+        return self
+
+
+class TableSpec(ReadOptions):
+    path: Paths = ()
+    val_path: Paths = ()
+    test_path: Paths = ()
+    targets: Names = ()
+    tasks: Annotated[tuple[TaskSpec, ...], BeforeValidator(as_list)] = ()
+    task_column: str | None = None
+    group: str | None = None
+    drop: Names = ()
+    categorical: Names = ()
+    numeric: Names = ()
+    dates: Names = ()
+    lists: Names = ()
+    verbatim: Names = ()
+    split: SplitSpec = SplitSpec()
+    min_count: Count | None = None
+    batch_size: Count | None = None
+    unknown_rate: Rate = 0.01
+
+    @property
+    def all_tasks(self) -> tuple[TaskSpec, ...]:
+        """`targets` is the short form of `tasks`."""
+        return (*(TaskSpec(name=name, label=name) for name in self.targets), *self.tasks)
+
+    @model_validator(mode="after")
+    def _funnels_are_chains(self) -> Self:
+        refuse_collisions(task.name for task in self.all_tasks)
+        parents = {task.name: task.given for task in self.all_tasks}
+        for name, parent in parents.items():
+            if parent is not None and parent not in parents:
+                raise ValueError(
+                    f"Unknown task {parent!r} in `given` of {name!r}. {suggest(parent, parents)}"
+                )
+        for name, parent in parents.items():
+            for _ in parents:
+                parent = parent and parents[parent]
+            if parent is not None:
+                raise ValueError(
+                    f"The funnel of {name!r} runs in a circle. Remove `given` from its first step."
+                )
+        return self
+
+
+def refuse_collisions(names: Iterable[str]) -> None:
+    """Names become the columns of a file, which many readers match without regard to case."""
+    seen = {"_row": "_row"}
+    for name in names:
+        if fold(name) in seen:
+            raise ValueError(
+                f"The output names {seen[fold(name)]!r} and {name!r} would collide. "
+                "Rename a task: data.tasks=[{name: other, label: column}]."
+            )
+        seen[fold(name)] = name

@@ -1,0 +1,57 @@
+"""Writing a stream of predictions to a file."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from polytask.core.errors import PolytaskError
+from polytask.core.files import atomic
+
+FORMULA = r"^[=+\-@\t\r]"
+NUMBER = r"^[+-][\d.,]*([eE][+-]?\d+)?$"
+
+
+def write_table(chunks: Iterator[pa.Table], path: Path) -> int:
+    """Write the chunks in the format that the suffix names, and return how many rows they had."""
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    packed = path.suffix.lower() == ".gz"
+    if suffix not in (".csv", ".tsv", ".jsonl") and (suffix != ".parquet" or packed):
+        raise PolytaskError(
+            f"Cannot write {path}. End its name in .csv, .tsv or .jsonl (each with or without .gz), or .parquet."
+        )
+    rows = 0
+    with atomic(path) as scratch, pa.output_stream(scratch, compression="gzip" if packed else None) as file:
+        writer: Any = None
+        for chunk in chunks:
+            if suffix == ".jsonl":
+                lines = (json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in chunk.to_pylist())
+                file.write("".join(lines).encode())
+            elif suffix == ".parquet":
+                writer = writer or pq.ParquetWriter(file, chunk.schema)
+                writer.write_table(chunk)
+            else:
+                options = pyarrow.csv.WriteOptions(
+                    include_header=not rows, delimiter="\t" if suffix == ".tsv" else ","
+                )
+                names = _inert(pa.array(chunk.column_names)).to_pylist()
+                pyarrow.csv.write_csv(
+                    pa.table([_inert(column) for column in chunk.columns], names=names), file, options
+                )
+            rows += len(chunk)
+        if writer:
+            writer.close()
+    return rows
+
+
+def _inert(cells: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
+    if cells.type != pa.string():
+        return cells
+    risky = pc.and_not(pc.match_substring_regex(cells, FORMULA), pc.match_substring_regex(cells, NUMBER))
+    return pc.if_else(risky, pc.binary_join_element_wise("'", cells, ""), cells)

@@ -1,0 +1,24 @@
+"""Network = encoder, architecture, heads. These names are what a new component is built from.
+
+Shape letters: B rows, T tasks, E experts, D and H widths, O outputs. Rows are always the last axis,
+[copies, width, B], so that many small layers are one batched product and gates vectorise over rows.
+"""
+
+from polytask.nn.base import ENCODERS, EXPERTS, GATES, MODELS, Architecture, Encoder, Expert, Gate, Penalised
+from polytask.nn.layers import BatchedLinear, BatchedMLP
+from polytask.nn.ownership import per_task
+
+__all__ = [
+    "ENCODERS",
+    "EXPERTS",
+    "GATES",
+    "MODELS",
+    "Architecture",
+    "BatchedLinear",
+    "BatchedMLP",
+    "Encoder",
+    "Expert",
+    "Gate",
+    "Penalised",
+    "per_task",
+]

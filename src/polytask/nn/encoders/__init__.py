@@ -1,0 +1,1 @@
+"""One file per way to turn encoded columns into a vector (`encoder=`)."""

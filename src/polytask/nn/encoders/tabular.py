@@ -1,0 +1,159 @@
+"""Embeddings for categories and lists, piecewise-linear embeddings for numbers."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from polytask.core.batch import PADDING, Inputs
+from polytask.core.schema import Schema
+from polytask.core.settings import Count, Natural
+from polytask.nn.base import ENCODERS, Encoder
+
+INITIAL_SCALE = 0.1
+KNOT_SAMPLE = 200_000  # rows that the bins are placed on
+CLIP = 6.0  # standard deviations, for numbers that enter without bins
+
+
+@ENCODERS.register("tabular")
+class TabularEncoder(Encoder):
+    """Every column becomes `embedding` numbers. With `bins=0` a numeric column stays one number."""
+
+    def __init__(
+        self, schema: Schema, copies: int, *, embedding: Count | None = None, bins: Natural | None = None
+    ) -> None:
+        super().__init__()
+        assert embedding is not None and bins is not None, "sized_for fills these in"
+        self.copies = copies
+        self.parts = nn.ModuleDict()
+        width = copies * embedding
+        if schema.numeric:
+            self.parts["numeric"] = (
+                Binned(schema.numeric, width, bins) if bins else Plain(schema.numeric, copies)
+            )
+        if schema.categorical:
+            self.parts["categorical"] = Embedded(schema.categorical, width)
+        if schema.lists:
+            self.parts["lists"] = Pooled(schema.lists, width)
+        embedded = len(schema.categorical) + len(schema.lists)
+        self.width = embedded * embedding + schema.numeric * (embedding if bins else 1)
+
+    @staticmethod
+    def sized_for(schema: Schema, rows: int) -> dict[str, Any]:
+        """A bin wants a few hundred rows. Past 64 numeric columns, bins cost more than they find."""
+        bins = min(rows // 500, 256)
+        return {"embedding": 8, "bins": bins if bins >= 4 and schema.numeric <= 64 else 0}
+
+    def prepare(self, inputs: Inputs) -> None:
+        for part in self.parts.values():
+            if isinstance(part, Binned):
+                part.place_knots(inputs.numeric[:: max(inputs.rows // KNOT_SAMPLE, 1)])
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        encoded = [part(getattr(inputs, name).T) for name, part in self.parts.items()]
+        return torch.cat([part.reshape(self.copies, -1, inputs.rows) for part in encoded], 1)
+
+
+def _look_up(table: Tensor, slots: Tensor) -> Tensor:
+    """table [D, V] at slots [C, B]: [D, C, B]. A gather lands in our layout, and its gradient is fast."""
+    return table.gather(1, slots.flatten().expand(len(table), -1)).view(len(table), slots.shape[0], -1)
+
+
+class Embedded(nn.Module):
+    """All columns' vectors in one table."""
+
+    starts: Tensor
+
+    def __init__(self, slots: Sequence[int], width: int) -> None:
+        super().__init__()
+        *starts, total = accumulate(slots, initial=0)
+        self.table = nn.Parameter(INITIAL_SCALE * torch.randn(width, total))
+        self.register_buffer("starts", torch.tensor(starts).unsqueeze(1), persistent=False)
+
+    def forward(self, slots: Tensor) -> Tensor:
+        return _look_up(self.table, slots.contiguous() + self.starts)
+
+
+class Pooled(nn.Module):
+    """The mean of a list's vectors; zero for an empty list."""
+
+    def __init__(self, lists: Sequence[tuple[int, int]], width: int) -> None:
+        super().__init__()
+        self.lengths = [length for _, length in lists]
+        self.columns = nn.ModuleList(Embedded([slots], width) for slots, _ in lists)
+
+    def forward(self, slots: Tensor) -> Tensor:
+        means = []
+        for column, items in zip(self.columns, slots.split(self.lengths), strict=True):
+            present = (items != PADDING).float()
+            means.append((column(items.clamp_min(0)) * (present / present.sum(0).clamp_min(1))).sum(1))
+        return torch.stack(means, 1)
+
+
+class Plain(nn.Module):
+    """The scaled number itself. A missing one is a learned value, which starts at the median."""
+
+    def __init__(self, columns: int, copies: int) -> None:
+        super().__init__()
+        self.missing = nn.Parameter(torch.zeros(copies, columns, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.contiguous()
+        return torch.where(x.isnan(), self.missing, x.clamp(-CLIP, CLIP))
+
+
+class Binned(nn.Module):
+    """Piecewise-linear embeddings (Gorishniy, Rubachev and Babenko 2022), at a cost that no bin adds to.
+
+    A value at fraction f of bin i maps to sum_(j<i) w_j + f w_i, less that line's mean over the knots,
+    and is constant beyond the outer knots. Two departures: each bin also has a free vector v_i, so that
+    one exact value can differ from its neighbours, and a missing value is the median plus a learned vector.
+    """
+
+    knots: Tensor
+    starts: Tensor
+
+    def __init__(self, columns: int, width: int, bins: int) -> None:
+        super().__init__()
+        self.steps = nn.Parameter(torch.randn(width, columns, 1).repeat(1, 1, bins + 1) * bins**-0.5)
+        self.free = nn.Parameter(torch.zeros(width, columns, bins + 1))
+        self.missing = nn.Parameter(torch.zeros(width, columns, 1))
+        self.register_buffer("knots", torch.linspace(-2, 2, bins + 1).repeat(columns, 1))
+        self.register_buffer("starts", torch.arange(columns).unsqueeze(1) * (bins + 1), persistent=False)
+
+    @torch.no_grad()
+    def place_knots(self, numeric: Tensor) -> None:
+        """Quantiles in which a repeated value counts by the root of its count.
+
+        For a continuous column these are the plain quantiles. A column that is mostly zero still gets
+        bins for its other values, and one with few values gets a knot on each. Spare knots repeat the first.
+        """
+        for knots, column in zip(self.knots, numeric.T, strict=True):
+            values, counts = column[~column.isnan()].unique(return_counts=True)
+            if len(values) > len(knots):
+                mass = counts.double().sqrt().cumsum(0)
+                levels = torch.linspace(0, float(mass[-1]), len(knots), dtype=mass.dtype)
+                values = values[torch.searchsorted(mass, levels).clamp_max(len(values) - 1)].unique()
+            if len(values):
+                knots[:] = torch.cat([values[:1].expand(len(knots) - len(values)), values])
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.contiguous()
+        missing = x.isnan()
+        x = x.masked_fill(missing, 0).clamp(self.knots[:, :1], self.knots[:, -1:])
+        slots = torch.searchsorted(self.knots, x, right=True) - 1
+        gaps = torch.cat([self.knots[:, 1:], self.knots[:, -1:]], 1) - self.knots
+        fraction = (x - self.knots.gather(1, slots)) / gaps.gather(1, slots).clamp_min(1e-30)
+
+        used = (gaps > 0).to(x.dtype)
+        bins = used.sum(1, keepdim=True).clamp_min(1)
+        steps = self.steps * (
+            used * bins**-0.5
+        )  # so that a step of the optimiser moves any column's line alike
+        line = steps.cumsum(2) - steps
+        line = line - (line * (used / bins)).sum(2, keepdim=True)
+        slots = slots + self.starts
+        at_knot, rise = _look_up((line + self.free).flatten(1), slots), _look_up(steps.flatten(1), slots)
+        return at_knot.addcmul(rise, fraction).addcmul(self.missing, missing.to(x.dtype))

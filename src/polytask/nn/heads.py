@@ -1,0 +1,57 @@
+"""From each task's representation to its logits or value."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+import torch
+from torch import Tensor, nn
+
+from polytask.core.batch import Batch
+from polytask.core.schema import Schema
+from polytask.nn.layers import BatchedLinear, BatchedMLP
+from polytask.nn.ownership import per_task
+
+
+class Heads(nn.Module):
+    """A tower and an output layer per task, from [T or 1, H, B] to [O, B].
+
+    With a task column, each row gets the outputs of its own group's tasks.
+    """
+
+    def __init__(self, schema: Schema, width: int, tower: Sequence[int]) -> None:
+        super().__init__()
+        self.schema = schema
+        self.towers = per_task(BatchedMLP(len(schema.tasks), width, tower))
+        self.outputs = nn.ModuleList()
+        self.runs: list[int] = []  # neighbouring tasks of one width share a batched layer
+        for outputs, run in groupby(enumerate(schema.tasks), lambda item: item[1].width):
+            tasks = [index for index, _ in run]
+            self.outputs.append(per_task(BatchedLinear(len(tasks), self.towers.width, outputs), tasks))
+            self.runs.append(len(tasks))
+
+    def forward(self, x: Tensor, group: Tensor) -> Tensor:
+        x = self.towers(x).expand(sum(self.runs), -1, -1)
+        if len(self.runs) == 1:
+            return self._of_group(self.outputs[0](x), group)
+        parts = zip(self.outputs, x.split(self.runs), strict=True)
+        return torch.cat([self._of_group(layer(part), group) for layer, part in parts])
+
+    def _of_group(self, y: Tensor, group: Tensor) -> Tensor:
+        if self.schema.groups:
+            y = y.unflatten(0, (-1, self.schema.group_count))
+            y = y.gather(1, group.expand(y.shape[0], 1, y.shape[2], -1))
+        return y.flatten(0, -2)
+
+    @torch.no_grad()
+    def start_at_base_rates(self, rows: Batch) -> None:
+        """Begin from each class's frequency, so that a model stopped early is still calibrated."""
+        biases = [
+            bias
+            for layer in self.outputs
+            for bias in layer.get_parameter("bias").split(self.schema.group_count)
+        ]
+        for index, (target, bias) in enumerate(zip(self.schema.targets, biases, strict=True)):
+            if target.classes:
+                labels = rows.labels[rows.observed[:, index], index].long()
+                log_counts = labels.bincount(minlength=len(target.classes)).add(1).log()
+                bias[:] = log_counts.diff() if target.kind == "binary" else log_counts - log_counts.mean()

@@ -1,0 +1,43 @@
+"""Many small layers as one batched product."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+
+class BatchedLinear(nn.Module):
+    """`count` independent linear layers, from [G, in_features, B] to [count, out_features, B].
+
+    G divides `count`, and consecutive layers read the same input. Each starts as `nn.Linear` would.
+    """
+
+    def __init__(self, count: int, in_features: int, out_features: int) -> None:
+        super().__init__()
+        bound = in_features**-0.5
+        self.weight = nn.Parameter(torch.empty(count, out_features, in_features).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(count, out_features).uniform_(-bound, bound))
+
+    def forward(self, x: Tensor) -> Tensor:
+        count, out_features, in_features = self.weight.shape
+        groups = x.shape[0]
+        y = torch.baddbmm(self.bias.view(groups, -1, 1), self.weight.view(groups, -1, in_features), x)
+        return y.view(count, out_features, -1)
+
+
+class BatchedMLP(nn.Module):
+    """`count` independent stacks of linear, ReLU and dropout. With no `sizes` it is the identity."""
+
+    def __init__(self, count: int, in_features: int, sizes: Sequence[int], dropout: float = 0.0) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(BatchedLinear(count, *shape) for shape in pairwise([in_features, *sizes]))
+        self.width = [in_features, *sizes][-1]
+        self.dropout = dropout
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self.layers:
+            x = layer(x).relu()
+            if self.dropout:
+                x = nn.functional.dropout(x, self.dropout, self.training)
+        return x

@@ -1,0 +1,60 @@
+"""A gate at work: the weighted sum of experts that every expert model is made of."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from polytask.nn.base import EXPERTS, GATES, Expert
+
+
+class Mixture(nn.Module):
+    """`count` gates, each taking sum_i g_i(x) f_i over the experts that it is shown.
+
+    In training, gate dropout (Zhao et al. 2019, "Recommending what video to watch next") zeroes each
+    weight with probability `dropout` and renormalises. A row that would lose every expert loses none.
+    """
+
+    def __init__(self, count: int, width: int, experts: int, gate: str, dropout: float) -> None:
+        super().__init__()
+        self.gate = GATES[gate](count, width, experts)
+        self.dropout = dropout
+        self.last_weights: Tensor | None = None  # [count, E, B] of the latest training pass, for the logs
+
+    def forward(self, x: Tensor, *experts: Tensor) -> Tensor:
+        """x is [1 or count, D, B]; each block of `experts` is [1 or count, its experts, H, B]."""
+        weights = self.gate(x)
+        if self.training:
+            self.last_weights = weights.detach()
+            if self.dropout:
+                weights = self._drop(weights)
+        blocks = weights.unsqueeze(2).split([block.shape[1] for block in experts], 1)
+        first, *rest = (_weighted_sum(weight, block) for weight, block in zip(blocks, experts, strict=True))
+        return sum(rest, first)
+
+    def _drop(self, weights: Tensor) -> Tensor:
+        kept = weights * (torch.rand_like(weights) >= self.dropout)
+        kept = torch.where(kept.sum(1, keepdim=True) > 1e-6, kept, weights)
+        return kept / kept.sum(1, keepdim=True)
+
+
+def _weighted_sum(weights: Tensor, experts: Tensor) -> Tensor:
+    terms = weights * experts
+    return terms.squeeze(1) if terms.shape[1] == 1 else terms.sum(1)
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The kinds of expert and gate that a model was asked to use."""
+
+    expert: str
+    gate: str
+    dropout: float
+    gate_dropout: float
+
+    def experts(self, count: int, width: int, sizes: Sequence[int]) -> Expert:
+        return EXPERTS[self.expert](count, width, sizes, self.dropout)
+
+    def mixture(self, count: int, width: int, experts: int) -> Mixture:
+        return Mixture(count, width, experts, self.gate, self.gate_dropout)

@@ -1,0 +1,70 @@
+"""Encoder, architecture and heads, put together from their names and settings."""
+
+from collections.abc import Mapping
+from typing import Any, Self, cast
+
+from torch import Tensor, nn
+
+from polytask.core.batch import Batch, Inputs
+from polytask.core.schema import Schema
+from polytask.core.settings import Record, Sizes
+from polytask.nn.base import ENCODERS, MODELS, Architecture, Encoder, Penalised
+from polytask.nn.heads import Heads
+from polytask.nn.mixture import Mixture
+from polytask.nn.ownership import owners, per_task
+
+
+class ModelOptions(Record):
+    """The `model.` settings that every architecture takes."""
+
+    tower: Sizes = (32,)
+
+
+class Network(nn.Module):
+    """Maps `Inputs` to logits and scaled values, [O, B]. `settings` is all it takes to build it again."""
+
+    def __init__(self, schema: Schema, *, encoder: dict[str, Any], model: dict[str, Any]) -> None:
+        super().__init__()
+        encoder, model = ENCODERS.check(encoder), MODELS.check(model, ModelOptions)
+        self.schema = schema
+        self.settings = {"name": "network", "encoder": encoder, "model": model}
+        if cast(type[Architecture], MODELS[model["name"]]).own_encoders:
+            self.encoder = per_task(ENCODERS.build(encoder, schema, len(schema.tasks)))
+        else:
+            self.encoder = ENCODERS.build(encoder, schema, 1)
+        self.architecture = MODELS.build(model, self.encoder.width, schema.tasks)
+        self.heads = Heads(schema, self.architecture.width, model["tower"])
+        self.owners = owners(self, len(schema.tasks))
+        self._penalised = [module for module in self.modules() if isinstance(module, Penalised)]
+
+    @classmethod
+    def for_rows(
+        cls, schema: Schema, rows: Batch, encoder: Mapping[str, Any], model: Mapping[str, Any]
+    ) -> Self:
+        """An untrained network, sized for these training rows."""
+        sized = cast(type[Encoder], ENCODERS[encoder["name"]]).sized_for(schema, len(rows))
+        chosen = {key: value for key, value in encoder.items() if value is not None}
+        network = cls(schema, encoder=sized | chosen, model=dict(model))
+        network.encoder.prepare(rows.inputs)
+        network.heads.start_at_base_rates(rows)
+        return network
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        return self.heads(self.architecture(self.encoder(inputs)), inputs.group)
+
+    def take_penalties(self) -> list[Tensor]:
+        """Collect and clear what the parts left for the loss in the latest pass."""
+        penalties = []
+        for module in self._penalised:
+            if module.penalty is not None:
+                penalties.append(module.penalty)
+                module.penalty = None
+        return penalties
+
+    def gate_use(self) -> dict[str, Tensor]:
+        """Each gate's mean weight on each expert in the latest training pass, [gates, E] by module name."""
+        return {
+            name: module.last_weights.float().mean(2)
+            for name, module in self.architecture.named_modules()
+            if isinstance(module, Mixture) and module.last_weights is not None
+        }

@@ -1,0 +1,33 @@
+"""Which parameters are shared, and which slices belong to one task."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from torch import Tensor, nn
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def per_task(module: M, tasks: Sequence[int] | None = None) -> M:
+    """Declare that the first axis of each parameter of `module` splits evenly among the tasks, in order.
+
+    `tasks` lists them where they are not all.
+    """
+    module.__dict__["owners"] = tasks
+    return module
+
+
+def owners(network: nn.Module, task_count: int) -> dict[str, list[int]]:
+    """The tasks that split each parameter, by its name. Shared parameters are absent."""
+    found = {}
+    for prefix, module in network.named_modules():
+        if "owners" in module.__dict__:
+            tasks = list(module.__dict__["owners"] or range(task_count))
+            found.update({name: tasks for name, _ in module.named_parameters(prefix)})
+    return found
+
+
+def spread(marked: Tensor, tasks: Sequence[int] | Tensor, parameter: Tensor) -> Tensor:
+    """Turn `marked` [T] into a mask that broadcasts over a parameter which `tasks` split."""
+    per_slice = marked[tasks].repeat_interleave(len(parameter) // len(tasks))
+    return per_slice.view(-1, *[1] * (parameter.ndim - 1))

@@ -1,0 +1,34 @@
+"""What a loss weighting is."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from polytask.core.registry import Registry
+from polytask.core.schema import Task
+
+
+@dataclass(frozen=True)
+class TaskLosses:
+    """One step's losses, over the rows of all ranks."""
+
+    values: Tensor  # [T], each task's mean over its observed rows, 0 where it has none
+    present: Tensor  # [T] bool
+
+
+class Weighting(nn.Module):
+    """`Weighting(tasks, *, settings)` maps `TaskLosses` to a term per task, [T], whose sum is minimised.
+
+    An absent task's term must be 0. Parameters are trained without weight decay; they have the tasks
+    as their first axis. Parameters and buffers are checkpointed.
+    """
+
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        super().__init__()
+
+    def end_epoch(self, losses: TaskLosses) -> None:
+        """Take note of each task's mean loss over the epoch."""
+
+
+WEIGHTINGS: Registry[Weighting] = Registry("weighting", "polytask.objectives.weightings")

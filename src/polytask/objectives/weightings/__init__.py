@@ -1,0 +1,1 @@
+"""One file per way to weigh the tasks' losses (`weighting=`)."""

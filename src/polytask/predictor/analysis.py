@@ -1,0 +1,77 @@
+"""What can be learnt about a finished model from its validation rows."""
+
+from collections.abc import Callable, Iterable
+from itertools import accumulate
+
+import numpy as np
+import torch
+from torchmetrics.functional.classification import binary_precision_recall_curve
+
+from polytask.core.batch import Inputs
+from polytask.core.seeds import generator
+from polytask.data.dataset import Split
+from polytask.data.transform import Transform
+from polytask.metrics.figures import headline
+from polytask.metrics.scores import outcomes, score
+from polytask.predictor.predictor import Predictor, predictions_for
+
+IMPORTANCE_REPEATS = 3
+
+
+def tune_thresholds(predictor: Predictor, val: Split) -> dict[str, float]:
+    """For each binary outcome the cut with the best F1, halfway between two neighbouring predictions."""
+    schema, predictions = predictor.schema, predictions_for(predictor, val.rows.inputs)
+    thresholds = {}
+    for outcome in (each for each in outcomes(schema) if each.target.kind == "binary"):
+        labels = outcome.labels(schema, val.values)
+        rows = ~np.isnan(labels)
+        thresholds[outcome.name] = 0.5
+        if len(np.unique(labels[rows])) == 2:
+            predicted = torch.tensor(outcome.predicted(schema, predictions)[rows])
+            precision, recall, cuts = binary_precision_recall_curve(
+                predicted, torch.tensor(labels[rows]).long()
+            )
+            best = int((precision * recall / (precision + recall)).nan_to_num()[:-1].argmax())
+            thresholds[outcome.name] = float(cuts[best] + (cuts[best - 1] if best else 0)) / 2
+    return thresholds
+
+
+def permutation_importance(
+    predictor: Predictor, val: Split, seed: int, track: Callable[[list[str]], Iterable[str]] = iter
+) -> dict[str, dict[str, float]]:
+    """For each task, how far its AUC or R2 falls when one column is shuffled (Breiman 2001), largest first."""
+
+    def headlines(inputs: Inputs) -> dict[str, float]:
+        scores = score(predictor.schema, predictions_for(predictor, inputs), val, only=("auc", "r2"))
+        return {name: value for name, task in scores.tasks.items() if (value := headline(task)) is not None}
+
+    intact = headlines(val.rows.inputs)
+    falls: dict[str, dict[str, float]] = {task: {} for task in intact}
+    for column in track(list(predictor.transform.columns)):
+        orders = (
+            torch.randperm(len(val), generator=generator(seed, column, n)) for n in range(IMPORTANCE_REPEATS)
+        )
+        shuffled = [
+            headlines(_shuffled(predictor.transform, val.rows.inputs, column, order)) for order in orders
+        ]
+        for task, value in intact.items():
+            falls[task][column] = value - float(np.mean([each[task] for each in shuffled]))
+    return {task: dict(sorted(each.items(), key=lambda item: -item[1])) for task, each in falls.items()}
+
+
+def _shuffled(transform: Transform, inputs: Inputs, column: str, order: torch.Tensor) -> Inputs:
+    """All the features of one column, such as the parts of a date, move together."""
+    for kind in ("numeric", "categorical", "lists"):
+        features = transform.of(kind)
+        ends = accumulate(feature.items or 1 for feature in features)
+        spans = [
+            slice(end - (f.items or 1), end)
+            for f, end in zip(features, ends, strict=True)
+            if f.column == column
+        ]
+        if spans:
+            part = getattr(inputs, kind).clone()
+            for span in spans:
+                part[:, span] = part[order, span]
+            inputs = inputs._replace(**{kind: part})
+    return inputs

@@ -1,0 +1,113 @@
+"""ONNX, with what a server needs to feed it."""
+
+import contextlib
+import io
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from polytask.core.batch import Inputs
+from polytask.core.errors import PolytaskError, first_line
+from polytask.core.files import atomic, write_json
+from polytask.core.schema import Schema
+from polytask.data import portable
+from polytask.data.transform import Transform
+from polytask.metrics.scores import outcomes
+from polytask.predictor.outputs import activate
+
+FORMAT = 1
+
+
+class Served(nn.Module):
+    """Takes only the inputs that the model has, and gives one output per prediction."""
+
+    def __init__(self, schema: Schema, module: nn.Module, example: Inputs) -> None:
+        super().__init__()
+        self.schema, self.module = schema, module
+        self.names = [name for name, part in zip(Inputs._fields[:3], example, strict=False) if part.shape[1]]
+        self.names += ["group"] * bool(schema.groups)
+
+    def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
+        rows = given[0].shape[0]
+        absent = Inputs(*[given[0][:, :0]] * 3, group=torch.zeros(rows, dtype=torch.int64))  # type: ignore[misc]
+        inputs = absent._replace(**dict(zip(self.names, given, strict=True)))
+        predictions = activate(self.schema, self.module(inputs).double())
+        return tuple(outcome.predicted(self.schema, predictions) for outcome in outcomes(self.schema))
+
+
+def export(
+    schema: Schema, transform: Transform, module: nn.Module, thresholds: Mapping[str, float], path: Path
+) -> list[Path]:
+    if path.suffix.lower() != ".onnx":
+        raise PolytaskError(f"The file to export to must end in .onnx, and {path} does not.")
+    widths = (len(schema.categorical), sum(items for _, items in schema.lists))
+    slots = [torch.zeros(3, width, dtype=torch.int32) for width in widths]
+    example = Inputs(torch.zeros(3, schema.numeric), slots[0], slots[1], torch.zeros(3, dtype=torch.int64))
+    served = Served(schema, module, example).eval()
+    given = {name: getattr(example, name) for name in served.names}
+    spec = {
+        "format": FORMAT,
+        "inputs": {name: str(part.numpy().dtype) for name, part in given.items()},
+        "features": [feature.model_dump(mode="json") for feature in transform.features],
+        "task_column": transform.task_column,
+        "groups": schema.groups,
+        "outputs": [
+            {
+                "name": f"output_{index}",
+                "task": outcome.name,
+                "kind": outcome.target.kind,
+                "classes": outcome.target.classes,
+                "threshold": thresholds.get(outcome.name),
+            }
+            for index, outcome in enumerate(outcomes(schema))
+        ],
+    }
+    program = _trace(served, given, [f"output_{index}" for index in range(len(outcomes(schema)))])
+    paths = [path, path.with_name(f"{path.stem}_inputs.json"), path.with_name(f"{path.stem}_prepare.py")]
+    with atomic(paths[0]) as graph, atomic(paths[2]) as script:
+        program.save(graph, external_data=False)
+        script.write_bytes(Path(portable.__file__).read_bytes())
+        write_json(paths[1], spec)
+    return paths
+
+
+def _trace(served: Served, given: Mapping[str, Tensor], outputs: list[str]) -> Any:
+    try:
+        from onnxscript import opset18 as op
+    except ImportError:
+        raise PolytaskError(
+            "Exporting needs the onnx extra: pip install onnx onnxscript onnxruntime"
+        ) from None
+
+    def searchsorted(
+        knots: Any, x: Any, out_int32: bool = False, right: bool = False, side: Any = None, sorter: Any = None
+    ) -> Any:
+        """ONNX has no binary search, so count the knots below each value."""
+        below = (op.LessOrEqual if right else op.Less)(op.Unsqueeze(knots, [-2]), op.Unsqueeze(x, [-1]))
+        return op.ReduceSum(op.Cast(below, to=7), [-1], keepdims=0)
+
+    rows = torch.export.Dim("rows")
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+            program = torch.onnx.export(
+                served,
+                tuple(given.values()),
+                input_names=list(given),
+                output_names=outputs,
+                dynamic_shapes=(tuple({0: rows} for _ in given),),
+                custom_translation_table={torch.ops.aten.searchsorted.Tensor: searchsorted},
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = first_line(error.__cause__ or error)
+        raise PolytaskError(
+            f"This model cannot be exported: {cause}. Use operations that ONNX has."
+        ) from None
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the paths of this machine
+    return program

@@ -1,0 +1,128 @@
+"""The one object that every strategy returns and every command loads."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from torch import nn
+
+from polytask.core.batch import Inputs
+from polytask.core.errors import PolytaskError, listing
+from polytask.core.files import read_json, write_json
+from polytask.core.schema import Schema
+from polytask.core.settings import as_list, checked
+from polytask.data.dataset import Split
+from polytask.data.portable import fold
+from polytask.data.reading.database import database
+from polytask.data.reading.table import Table
+from polytask.data.scoring import read_split, stream_inputs
+from polytask.data.spec import ReadOptions
+from polytask.data.transform import Transform
+from polytask.metrics.scores import Scores, score
+from polytask.predictor.outputs import infer, prediction_columns
+from polytask.predictor.storage import read_model, write_model
+
+METRICS_FORMAT = 1
+READ_MEMORY = "1GB"  # a longer file spills to the scratch folder
+
+
+@dataclass(repr=False, eq=False)
+class Predictor:
+    """A trained model. Get one from `polytask.fit` or `polytask.load`.
+
+    `data` is a path, glob or folder, or a pandas, Polars or Arrow frame. `reading` takes `encoding`,
+    `decimal`, `date_order`, `sheet` and `csv`, as under `data.` in training.
+    """
+
+    schema: Schema
+    transform: Transform
+    module: nn.Module
+    thresholds: dict[str, float] = field(default_factory=dict)
+    metrics: dict[str, Any] = field(default_factory=dict)  # its run's metrics.json
+
+    def __repr__(self) -> str:
+        return f"Predictor({listing(f'{target.name}: {target.kind}' for target in self.schema.targets)})"
+
+    def predict(self, data: Any, *, keep: Sequence[str] | str = (), **reading: Any) -> Any:
+        """One row per row of `data`, in order. Polars and Arrow give their own kind of frame, all else pandas."""
+        table = pa.concat_tables(predict_chunks(self, data, as_list(keep), reading))
+        library = type(data).__module__.partition(".")[0]
+        if library == "pyarrow":
+            return table
+        if library == "polars":
+            import polars
+
+            return polars.from_arrow(table)
+        frame = table.to_pandas()
+        return frame.set_axis(data.index) if library == "pandas" else frame
+
+    def evaluate(self, data: Any, *, tasks: Sequence[str] | str = (), **reading: Any) -> dict[str, Any]:
+        """Score labelled rows: `{"format": 1, "tasks": {task: metrics}, "summary": ...}`."""
+        with _opened(self, data, reading) as table:
+            scores = scores_on(self, read_split(table, self.schema, self.transform, as_list(tasks)))
+        return {"format": METRICS_FORMAT, "tasks": scores.tasks, "summary": scores.summary}
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the model and its metrics to a folder that `polytask.load` and the commands open."""
+        folder = Path(folder)
+        if (folder / "run.json").exists():
+            raise PolytaskError(f"{folder} holds a run, which saving would overwrite. Choose another folder.")
+        write_model(folder / "model", self.schema, self.transform, self.module, self.thresholds)
+        write_json(folder / "metrics.json", {"format": METRICS_FORMAT, **self.metrics})
+
+    def export(self, path: str | os.PathLike[str]) -> list[Path]:
+        """Write an ONNX file and, beside it, what prepares raw rows for it. Returns the three paths."""
+        from polytask.predictor.export import export
+
+        return export(self.schema, self.transform, self.module, self.thresholds, Path(path))
+
+
+def load(run_dir: str | os.PathLike[str]) -> Predictor:
+    """Open the model in a run folder, or one written by `Predictor.save`. Runs no code from it."""
+    folder = Path(run_dir).expanduser()
+    if (folder / "model.json").exists():
+        return Predictor(*read_model(folder))
+    if not (folder / "model").is_dir():
+        unfinished = f"Its run has not finished: polytask train resume={folder}"
+        fix = unfinished if (folder / "run.json").exists() else "Name the run folder that training printed."
+        raise PolytaskError(f"There is no model in {folder}. {fix}")
+    metrics = read_json(folder / "metrics.json", METRICS_FORMAT) if (folder / "metrics.json").exists() else {}
+    return Predictor(*read_model(folder / "model"), metrics=metrics)
+
+
+def predictions_for(predictor: Predictor, inputs: Inputs) -> np.ndarray:
+    return infer(predictor.schema, predictor.module, inputs)
+
+
+def scores_on(predictor: Predictor, split: Split, only: Collection[str] | None = None) -> Scores:
+    return score(
+        predictor.schema, predictions_for(predictor, split.rows.inputs), split, predictor.thresholds, only
+    )
+
+
+def predict_chunks(
+    predictor: Predictor, data: Any, keep: Sequence[str], reading: dict[str, Any]
+) -> Iterator[pa.Table]:
+    with _opened(predictor, data, reading) as table:
+        for inputs, kept in stream_inputs(table, predictor.schema, predictor.transform, keep):
+            columns = prediction_columns(
+                predictor.schema, predictions_for(predictor, inputs), predictor.thresholds
+            )
+            names = [*keep, *columns.column_names]
+            if len(set(map(fold, names))) < len(names):
+                raise PolytaskError(
+                    f"A kept column ({listing(keep)}) has the name of a prediction or of another. Keep other columns."
+                )
+            yield pa.table([*kept.columns, *columns.columns], names=names)
+
+
+@contextmanager
+def _opened(predictor: Predictor, data: Any, reading: dict[str, Any]) -> Iterator[Table]:
+    options = checked(ReadOptions, reading, "data")
+    with database(READ_MEMORY) as db:
+        yield Table(db, data, options, predictor.transform.conventions)

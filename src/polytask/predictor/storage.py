@@ -1,0 +1,77 @@
+"""The `model/` folder: JSON and tensors, neither of which can hold code or an import path."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from polytask.core.errors import PolytaskError
+from polytask.core.files import atomic, damaged, read_json, write_json
+from polytask.core.registry import Registry, UnknownComponentError
+from polytask.core.schema import Schema
+from polytask.core.settings import Record
+from polytask.data.transform import Transform
+from polytask.nn.network import Network
+
+FORMAT = 1
+
+# `Module(schema, *, settings)` maps Inputs to outputs [O, B], and keeps its name and settings in `settings`.
+MODULES: Registry[nn.Module] = Registry("module", __name__)
+MODULES.register("network")(Network)
+
+
+class Description(Record):
+    """model.json."""
+
+    format: int = FORMAT
+    module: dict[str, Any]
+    layout: Schema
+    transform: Transform
+    thresholds: dict[str, float]
+    weights_sha256: str
+
+
+def write_model(
+    folder: Path, schema: Schema, transform: Transform, module: nn.Module, thresholds: dict[str, float]
+) -> None:
+    weights = safetensors.torch.save(
+        {name: each.cpu().contiguous() for name, each in module.state_dict().items()}
+    )
+    description = Description(
+        module=module.__dict__["settings"],
+        layout=schema,
+        transform=transform,
+        thresholds=thresholds,
+        weights_sha256=hashlib.sha256(weights).hexdigest(),
+    )
+    with atomic(folder / "weights.safetensors") as scratch:  # takes its place only once the JSON is written
+        scratch.write_bytes(weights)
+        content = description.model_dump(mode="json")
+        write_json(
+            folder / "model.json", {"schema" if key == "layout" else key: content[key] for key in content}
+        )
+
+
+def read_model(folder: Path) -> tuple[Schema, Transform, nn.Module, dict[str, float]]:
+    content = read_json(path := folder / "model.json", FORMAT)
+    try:
+        description = Description.model_validate(
+            {"layout" if key == "schema" else key: content[key] for key in content}
+        )
+        with torch.random.fork_rng(devices=[]):
+            module = MODULES.build(description.module, description.layout)
+        weights = (path := folder / "weights.safetensors").read_bytes()
+        if hashlib.sha256(weights).hexdigest() != description.weights_sha256:
+            raise ValueError("its checksum is not the one in model.json")
+        module.load_state_dict(safetensors.torch.load(weights))
+    except UnknownComponentError as error:
+        raise PolytaskError(
+            f"The model in {folder} uses the {error.component}, which is not registered. "
+            "Import the module that defines it (--plugin MODULE), or upgrade polytask."
+        ) from None
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+        raise damaged(path, error) from None
+    return description.layout, description.transform, module.eval(), description.thresholds

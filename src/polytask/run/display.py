@@ -1,0 +1,114 @@
+"""What a run prints. Users' names go in as `Text`, never as markup."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from polytask.core.errors import count, listing
+from polytask.core.schema import Task
+from polytask.data.dataset import Dataset
+
+SHOWN_TASKS = 20
+SHOWN_METRICS = ("auc", "log_loss", "accuracy", "r2", "rmse")
+
+
+def say(console: Console, line: str) -> None:
+    console.print(Text(line), soft_wrap=True)
+
+
+def _table(
+    console: Console, header: Sequence[str], rows: Iterable[Sequence[str]], numbers_from: int = 99
+) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, title in enumerate(header):
+        table.add_column(Text(title), justify="right" if index >= numbers_from else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text("".join(c if c.isprintable() else " " for c in cell)) for cell in row))
+    console.print()
+    console.print(table)
+
+
+def show_data(console: Console, data: Dataset) -> None:
+    say(console, f"Rows: {len(data.train):,} train, {len(data.val):,} validation, {len(data.test):,} test")
+    by_role: dict[str, list[str]] = {}
+    for name, role in data.transform.columns.items():
+        by_role.setdefault(role, []).append(name)
+    for name, reason in data.left_out.items():
+        by_role.setdefault(
+            reason if reason in ("label", "weight", "task column") else f"dropped: {reason}", []
+        ).append(name)
+    _table(
+        console, ("role", "columns"), ((role, listing(names, 40)) for role, names in sorted(by_role.items()))
+    )
+    labelled = data.train.rows.observed.sum(0).tolist()
+    targets = list(zip(data.schema.targets, labelled, strict=True))[:SHOWN_TASKS]
+    _table(
+        console,
+        ("task", "kind", "training labels"),
+        ((t.name, t.kind, f"{n:,}; {_about(t)}") for t, n in targets),
+    )
+    if data.schema.groups:
+        groups = data.schema.groups
+        say(
+            console,
+            f"One task for each of {count(len(groups), 'value')} of {data.transform.task_column}: {listing(groups, 8)}",
+        )
+    console.print()
+
+
+def _about(task: Task) -> str:
+    if task.kind == "regression":
+        return f"mean {task.mean:.4g}, deviation {task.scale:.4g}"
+    if task.kind == "multiclass":
+        return f"classes {listing(task.classes, 10)}"
+    return f"positive class {task.classes[1]!r}" + (f", given {task.given}" if task.given else "")
+
+
+def _figure(value: float | None) -> str:
+    return (
+        "-"
+        if value is None
+        else f"{value:.4f}"
+        if 0.001 <= abs(value) < 1000 or not value
+        else f"{value:.4g}"
+    )
+
+
+def show_scores(console: Console, title: str, tasks: Mapping[str, Any], summary: Mapping[str, Any]) -> None:
+    rows = list(tasks.items())[:SHOWN_TASKS]
+    if pooled := summary.get("pooled"):
+        rows += (
+            [("(pooled)", pooled)] if "rows" in pooled else [(f"{k} (pooled)", v) for k, v in pooled.items()]
+        )
+    metrics = [name for name in SHOWN_METRICS if any(name in figures for _, figures in rows)]
+    metrics += ["gauc"] * any(figures.get("gauc") is not None for _, figures in rows)
+    cells = (
+        (name, *(_figure(figures[m]) if m in figures else "" for m in metrics), f"{figures['rows']:,}")
+        for name, figures in rows
+    )
+    _table(console, (title, *metrics, "rows"), cells, numbers_from=1)
+    if len(tasks) > SHOWN_TASKS:
+        say(console, f"... and {count(len(tasks) - SHOWN_TASKS, 'more task')}.")
+    console.print()
+
+
+def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
+    summary, train = metrics["summary"], metrics["train"]
+    split = "test" if any(task["rows"] for task in metrics["test"].values()) else "val"
+    show_scores(console, f"task ({split} rows)", metrics[split], summary[split])
+    if importance := metrics.get("importance"):
+        top = (
+            (task, ", ".join(f"{c} {v:.3f}" for c, v in list(each.items())[:5]))
+            for task, each in importance.items()
+        )
+        _table(console, ("task", "fall in auc or r2 when a column is shuffled"), list(top)[:SHOWN_TASKS])
+        console.print()
+    say(
+        console,
+        f"Score: {_figure(summary['val']['score'])} validation, {_figure(summary['test']['score'])} test. "
+        f"{count(train['epochs'], 'epoch')} in {train['seconds']:.1f} s.",
+    )

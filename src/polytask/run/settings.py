@@ -1,0 +1,44 @@
+"""A run's settings, checked as a whole before any data is read."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, model_validator
+
+from polytask.core.registry import Registry
+from polytask.core.settings import Names, checked
+from polytask.data.catalogue import DATASETS
+from polytask.data.spec import TableSpec
+from polytask.nn import ENCODERS, MODELS
+from polytask.objectives import WEIGHTINGS
+from polytask.strategies import STRATEGIES
+from polytask.training.loggers import LOGGERS
+from polytask.training.optimizers import OPTIMIZERS
+from polytask.training.recipe import Recipe
+
+COMPONENTS: dict[str, Registry[Any]] = {
+    registry.kind: registry
+    for registry in (DATASETS, ENCODERS, MODELS, WEIGHTINGS, STRATEGIES, OPTIMIZERS, LOGGERS)
+}
+
+
+class Settings(Recipe):
+    data: Annotated[dict[str, Any], AfterValidator(lambda settings: DATASETS.check(settings, TableSpec))]
+    strategy: Annotated[dict[str, Any], AfterValidator(lambda settings: STRATEGIES.check(settings))]
+    logger: Annotated[dict[str, Any], AfterValidator(lambda settings: LOGGERS.check(settings))]
+    plugins: Names
+    refit: bool
+    tune_thresholds: bool
+    importance: bool
+
+    @classmethod
+    def checked(cls, values: Any) -> Self:
+        return checked(cls, values)
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        """The one place that refuses combinations."""
+        if self.data["split"]["val"] == 0 and not self.data["val_path"]:
+            for key in ("refit", "tune_thresholds", "importance"):
+                if getattr(self, key):
+                    raise ValueError(f"{key}=true needs validation rows, and data.split.val=0 leaves none.")
+        return self

@@ -1,0 +1,9 @@
+from polytask.predictor import Predictor
+from polytask.stage import Learner, Stage
+from polytask.strategies import STRATEGIES
+
+
+@STRATEGIES.register("joint")
+def joint(learner: Learner) -> Predictor:
+    """Every step trains on all tasks."""
+    return learner.fit(Stage("joint"))

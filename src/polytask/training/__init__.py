@@ -1,0 +1,1 @@
+"""The neural learner: the only package that imports Lightning."""

@@ -1,0 +1,175 @@
+"""The one LightningModule: forward, masked losses, weighting, penalties, one scalar."""
+
+import copy
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+from lightning.pytorch.plugins import Precision
+from torch import Tensor, distributed
+from torch.optim import Optimizer
+from torch.optim.swa_utils import get_ema_multi_avg_fn
+
+from polytask.core.errors import PolytaskError, listing
+from polytask.core.seeds import derive
+from polytask.data.dataset import Split
+from polytask.metrics.scores import Scores, score
+from polytask.nn.network import Network
+from polytask.objectives import WEIGHTINGS, TaskLosses
+from polytask.objectives.losses import CellLosses
+from polytask.predictor.outputs import infer
+from polytask.stage import Stage
+from polytask.training.feed import Feed
+from polytask.training.optimizers import OPTIMIZERS, IdleGuard
+from polytask.training.recipe import Recipe
+from polytask.training.selection import Selection
+
+
+class StageModule(LightningModule):
+    """Trains `network`, and validates and keeps `average`, a moving average of its weights.
+
+    Lightning's loaders only count steps: a batch is derived from the epoch and the step's number.
+    """
+
+    epoch_sums: Tensor  # [2, T]: each task's summed loss and its rows, so far this epoch
+
+    def __init__(
+        self,
+        network: Network,
+        stage: Stage,
+        recipe: Recipe,
+        feed: Feed,
+        val: Split | None,
+        selection: Selection,
+    ) -> None:
+        super().__init__()
+        self.stage, self.recipe, self.feed, self.val, self.selection = stage, recipe, feed, val, selection
+        self.network = network.train()
+        self.average = copy.deepcopy(network).requires_grad_(False)
+        self.cell_losses = CellLosses(network.schema)
+        self.weighting = WEIGHTINGS.build(recipe.weighting, network.schema.tasks)
+        self.register_buffer("epoch_sums", torch.zeros(2, len(network.schema.tasks)))
+        self.rows_seen = 0
+        self.latest: TaskLosses | None = None  # what callbacks report on
+        self.scores: Scores | None = None
+
+    def on_fit_start(self) -> None:
+        self.feed.place(self.device, self.global_rank, self.trainer.world_size)
+        self._averaged = list(self.average.parameters()), list(self.network.parameters())
+
+    def training_step(self, _: int, index: int) -> Tensor:
+        step = self.feed(self.current_epoch, index)
+        self._seed(derive(self.feed.seed, self.current_epoch, index, self.global_rank))
+        cells = self.cell_losses(self.network(step.batch.inputs), step.batch)
+        sums = self._over_ranks(step.batch.per_task(cells, self.network.schema.group_count))
+        self.latest = losses = TaskLosses(sums / step.counts.clamp_min(1), step.counts > 0)
+        total = self.weighting(losses).sum()
+        for penalty in (
+            *self.network.take_penalties(),
+            *(each(self.network) for each in self.stage.penalties),
+        ):
+            total = total + penalty
+
+        self.guard.active |= step.active
+        self.epoch_sums += torch.stack([sums.detach(), step.counts])
+        self.rows_seen += step.rows
+        if index % self.trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
+            self._require_finite(self.epoch_sums[0])
+        return total
+
+    def _seed(self, seed: int) -> None:
+        """Cheaper than torch.manual_seed, which visits every kind of device."""
+        torch.default_generator.manual_seed(seed)
+        if self.device.type != "cpu":
+            torch.get_device_module(self.device).manual_seed(seed)
+
+    def _over_ranks(self, sums: Tensor) -> Tensor:
+        """The sum over all ranks, with a gradient that DDP's averaging turns into that sum's."""
+        if (ranks := self.trainer.world_size) == 1:
+            return sums
+        distributed.all_reduce(total := sums.detach().clone())
+        return total + ranks * (sums - sums.detach())
+
+    def _require_finite(self, losses: Tensor) -> None:
+        tasks = zip(self.network.schema.tasks, losses.tolist(), strict=True)
+        if broken := [repr(task.name) for task, loss in tasks if not math.isfinite(loss)]:
+            raise PolytaskError(
+                f"The loss of {listing(broken, 5)} became NaN or infinite in epoch {self.current_epoch + 1}. "
+                "Lower optimizer.lr, or set trainer.gradient_clip_val=1."
+            )
+
+    def configure_optimizers(self) -> Optimizer:
+        network, tasks = self.network, len(self.network.schema.tasks)
+        trained = {name: value for name, value in network.named_parameters() if value.requires_grad}
+        learned_weights = list(self.weighting.parameters())
+        groups: list[dict[str, Any]] = [{"params": list(trained.values())}]
+        if learned_weights:
+            groups.append({"params": learned_weights, "weight_decay": 0.0})
+        optimizer = OPTIMIZERS.build(self.recipe.optimizer, groups)
+        owners = {value: network.owners[name] for name, value in trained.items() if name in network.owners}
+        self.guard = IdleGuard(
+            optimizer, owners | {value: list(range(tasks)) for value in learned_weights}, tasks
+        )
+        optimizer.register_step_post_hook(self._update_average)
+        return optimizer
+
+    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
+        self.guard.save(optimizer)
+
+    def configure_gradient_clipping(
+        self, optimizer: Optimizer, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
+    ) -> None:
+        """Lightning refuses to clip for a fused optimiser under any mixed precision; only loss scaling is at odds."""
+        if gradient_clip_val:
+            plugin = self.trainer.precision_plugin
+            clipper = plugin if getattr(plugin, "scaler", None) else Precision()
+            clipper.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm or "norm")  # type: ignore[arg-type]
+
+    def _update_average(self, *_: Any) -> None:
+        """Early on the average looks back a tenth of the steps so far, so it never clings to the start."""
+        decay = min(self.recipe.ema, self.global_step / (self.global_step + 9))
+        get_ema_multi_avg_fn(decay)(*self._averaged, None)
+
+    def _averaged_network(self) -> Network:
+        self._require_finite(self.epoch_sums[0])
+        for target, source in zip(self.average.buffers(), self.network.buffers(), strict=True):
+            target.copy_(source)
+        return self.average
+
+    def validate_now(self, epoch: int) -> None:
+        assert self.val is not None
+        schema, network = self.network.schema, self._averaged_network()
+        predictions = infer(schema, network, self.val.rows.inputs)
+        self.scores = score(schema, predictions, self.val, only=self.selection.monitor.needs)
+        self.selection.consider(network, self.scores, epoch)
+
+    def validation_step(self, *_: Any) -> None:
+        self.validate_now(self.current_epoch + 1)
+        self.trainer.should_stop |= self.selection.exhausted
+
+    def epoch_losses(self) -> TaskLosses:
+        sums, counts = self.epoch_sums
+        return TaskLosses(sums / counts.clamp_min(1), counts > 0)
+
+    def on_train_epoch_start(self) -> None:
+        if not self.trainer.fit_loop.epoch_loop.batch_progress.current.completed:
+            self.epoch_sums.zero_()
+
+    def end_epoch(self) -> None:
+        """Called ahead of the callbacks that log and checkpoint the epoch."""
+        self.weighting.end_epoch(self.epoch_losses())
+        epoch, selection = self.current_epoch + 1, self.selection
+        unjudged = [team for team, rank in enumerate(selection.ranks) if rank is None]
+        if self.stage.epochs is not None:
+            limits = list(self.stage.epochs) * len(unjudged)
+            unjudged = [team for team in unjudged if epoch <= limits[team]]
+        selection.keep(self._averaged_network(), unjudged, epoch)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["polytask"] = {"selection": self.selection.state_dict(), "rows_seen": self.rows_seen}
+
+    def on_load_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
+        self.selection.load_state_dict(checkpoint["polytask"]["selection"])
+        self.rows_seen = checkpoint["polytask"]["rows_seen"]

@@ -1,0 +1,80 @@
+"""The optimisers (`optimizer=`), and keeping the slices of idle tasks still under any of them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from polytask.core.registry import Registry
+from polytask.core.settings import Positive, Rate, Strength
+from polytask.nn.ownership import spread
+
+Groups = list[dict[str, Any]]
+Betas = tuple[Rate, Rate]
+
+OPTIMIZERS: Registry[Optimizer] = Registry("optimizer", __name__)
+
+
+@OPTIMIZERS.register("adamw")
+def adamw(
+    groups: Groups, *, lr: Positive = 0.002, weight_decay: Strength = 0.1, betas: Betas = (0.9, 0.999)
+) -> Optimizer:
+    return torch.optim.AdamW(groups, lr=lr, weight_decay=weight_decay, betas=betas, fused=True)
+
+
+@OPTIMIZERS.register("adam")
+def adam(
+    groups: Groups, *, lr: Positive = 0.002, weight_decay: Strength = 0.0, betas: Betas = (0.9, 0.999)
+) -> Optimizer:
+    return torch.optim.Adam(groups, lr=lr, weight_decay=weight_decay, betas=betas, fused=True)
+
+
+@OPTIMIZERS.register("sgd")
+def sgd(
+    groups: Groups, *, lr: Positive = 0.05, weight_decay: Strength = 0.0, momentum: Rate = 0.9
+) -> Optimizer:
+    return torch.optim.SGD(groups, lr=lr, weight_decay=weight_decay, momentum=momentum)
+
+
+class IdleGuard:
+    """Undoes a step on the slices of tasks that took no part in it.
+
+    A zero gradient is not enough: momentum and weight decay would still move them.
+    """
+
+    def __init__(self, optimizer: Optimizer, owners: Mapping[nn.Parameter, list[int]], tasks: int) -> None:
+        self.owners = owners
+        self.active = torch.zeros(
+            tasks, dtype=torch.bool
+        )  # on the host, so that no step waits for the device
+        self._saved: list[tuple[nn.Parameter, Tensor, Tensor, dict[str, Tensor]]] = []
+        optimizer.register_step_post_hook(self._restore)
+
+    @torch.no_grad()
+    def save(self, optimizer: Optimizer) -> None:
+        """Call between the backward pass and the step."""
+        if not self.active.all():
+            for parameter, tasks in self.owners.items():
+                moves = spread(self.active, tasks, parameter).to(parameter.device, non_blocking=True)
+                state = {key: value.clone() for key, value in _moments(optimizer, parameter).items()}
+                self._saved.append((parameter, moves, parameter.clone(), state))
+        self.active.zero_()
+
+    @torch.no_grad()
+    def _restore(self, optimizer: Optimizer, *_: Any) -> None:
+        while self._saved:
+            parameter, moves, before, state = self._saved.pop()
+            parameter.copy_(torch.where(moves, parameter, before))
+            for key, moment in _moments(optimizer, parameter).items():
+                moment.copy_(torch.where(moves, moment, state.get(key, 0)))
+
+
+def _moments(optimizer: Optimizer, parameter: nn.Parameter) -> dict[str, Tensor]:
+    state = optimizer.state.get(parameter, {})
+    return {
+        key: value
+        for key, value in state.items()
+        if torch.is_tensor(value) and value.shape == parameter.shape
+    }

@@ -1,0 +1,46 @@
+"""The settings that say how a network is built and trained."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from lightning.pytorch import Trainer
+from pydantic import AfterValidator
+
+from polytask.core.errors import suggest
+from polytask.core.settings import Count, Natural, Rate, Record
+from polytask.nn import ENCODERS, MODELS
+from polytask.nn.network import ModelOptions
+from polytask.objectives import WEIGHTINGS
+from polytask.training.optimizers import OPTIMIZERS
+
+# polytask sets these itself, or they take Python objects.
+RESERVED = {
+    *("logger", "callbacks", "plugins", "default_root_dir", "enable_checkpointing", "enable_model_summary"),
+    *("use_distributed_sampler", "num_sanity_val_steps", "barebones", "overfit_batches", "model_registry"),
+}
+WHOLE = ("max_epochs", "accumulate_grad_batches", "log_every_n_steps", "num_nodes")
+
+
+def _trainer(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    valid = [key for key in inspect.signature(Trainer).parameters if key not in RESERVED]
+    for key, value in settings.items():
+        if key not in valid:
+            raise ValueError(f"Unknown key 'trainer.{key}'. {suggest(key, valid)}")
+        if key in WHOLE and not (
+            isinstance(value, int) and (value >= 1 or (key, value) == ("max_epochs", -1))
+        ):
+            raise ValueError(f"trainer.{key}={value!r} is not valid: give a whole number from 1 up.")
+    return settings
+
+
+class Recipe(Record):
+    seed: Natural
+    monitor: str
+    patience: Count | None
+    ema: Rate
+    encoder: Annotated[dict[str, Any], AfterValidator(lambda settings: ENCODERS.check(settings))]
+    model: Annotated[dict[str, Any], AfterValidator(lambda settings: MODELS.check(settings, ModelOptions))]
+    weighting: Annotated[dict[str, Any], AfterValidator(lambda settings: WEIGHTINGS.check(settings))]
+    optimizer: Annotated[dict[str, Any], AfterValidator(lambda settings: OPTIMIZERS.check(settings))]
+    trainer: Annotated[dict[str, Any], AfterValidator(_trainer)]
