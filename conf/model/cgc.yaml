@@ -1,7 +1,7 @@
 name: cgc
 own_experts: 1  # per task
 shared_experts: 2
-hidden: [64]  # the layers of an expert
+hidden: [32]  # the layers of an expert
 expert: mlp
 gate: softmax
 dropout: 0.0

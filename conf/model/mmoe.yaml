@@ -1,7 +1,7 @@
 name: mmoe
 experts: 4
 levels: 1
-hidden: [64]  # the layers of an expert
+hidden: [32]  # the layers of an expert
 expert: mlp
 gate: softmax
 dropout: 0.0

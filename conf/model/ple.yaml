@@ -2,7 +2,7 @@ name: ple
 levels: 2
 own_experts: 1  # per task and level
 shared_experts: 2
-hidden: [64]  # the layers of an expert
+hidden: [32]  # the layers of an expert
 expert: mlp
 gate: softmax
 dropout: 0.0

@@ -1,4 +1,4 @@
 name: shared_bottom
-hidden: [128, 64]
+hidden: [96, 32]
 dropout: 0.0
 tower: [32]

@@ -1,4 +1,4 @@
 name: adam
-lr: 0.002
+lr: null  # null: 0.00025 times the root of the batch size, at most 0.008
 weight_decay: 0.0
 betas: [0.9, 0.999]

@@ -28,9 +28,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         print(version("polytask") if command == "--version" else USAGE)
         return
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            errors="backslashreplace"
-        )  # a name that the terminal cannot show must not end a run
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end a run
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", DataWarning)

@@ -48,11 +48,9 @@ def job(config: DictConfig) -> float | None:
 def _flags_and_words(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     """Hydra's own options, such as `-m` and `--cfg job`, and the settings."""
     flags: list[str] = []
-    words = []
+    words: list[str] = []
     for argument in arguments:
-        takes_value = (
-            flags and flags[-1] in ("-c", "--cfg", "-p", "--package", "-i", "--info") and "=" not in argument
-        )
+        takes_value = flags and flags[-1] in ("-c", "--cfg", "-p", "--package", "-i", "--info") and "=" not in argument
         (flags if argument.startswith("-") or takes_value else words).append(argument)
     return flags, words
 

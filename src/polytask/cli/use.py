@@ -18,12 +18,8 @@ class Parser(argparse.ArgumentParser):
         super().__init__(f"polytask {command}", description=description)
         self.add_argument("run_dir", metavar="RUN_DIR", help="the folder that training printed")
         if reads:
-            self.add_argument(
-                "files", metavar="FILE", nargs="+", help=f"a file, glob or folder; then {READING}"
-            )
-        self.add_argument(
-            "--plugin", action="append", default=[], metavar="MODULE", help="import your components"
-        )
+            self.add_argument("files", metavar="FILE", nargs="+", help=f"a file, glob or folder; then {READING}")
+        self.add_argument("--plugin", action="append", default=[], metavar="MODULE", help="import your components")
 
     def error(self, message: str) -> NoReturn:
         raise PolytaskError(f"{message}. See `{self.prog} --help`.")
@@ -31,9 +27,7 @@ class Parser(argparse.ArgumentParser):
 
 def predict(arguments: Sequence[str]) -> None:
     parser = Parser("predict", "Write one row of predictions for each row of a table.")
-    parser.add_argument(
-        "-o", "--output", type=Path, required=True, help="a .csv, .tsv, .jsonl or .parquet file"
-    )
+    parser.add_argument("-o", "--output", type=Path, required=True, help="a .csv, .tsv, .jsonl or .parquet file")
     parser.add_argument(
         "--keep", action="extend", nargs="+", default=[], metavar="COLUMN", help="columns to copy through"
     )
@@ -43,9 +37,7 @@ def predict(arguments: Sequence[str]) -> None:
 
     files, reading = _files_and_reading([*options.files, *filter(_is_setting, options.keep)])
     if any(Path(file).resolve() == options.output.resolve() for file in files):
-        raise PolytaskError(
-            f"{options.output} is the input, and would be overwritten. Choose another with -o."
-        )
+        raise PolytaskError(f"{options.output} is the input, and would be overwritten. Choose another with -o.")
     keep = [name for names in options.keep if not _is_setting(names) for name in names.split(",")]
     rows = write_table(predict_chunks(_load(options), files, keep, reading), options.output)
     print(f"Wrote {count(rows, 'row')} to {options.output}")
@@ -54,9 +46,7 @@ def predict(arguments: Sequence[str]) -> None:
 def evaluate(arguments: Sequence[str]) -> None:
     parser = Parser("evaluate", "Score a model on a table that has labels.")
     parser.add_argument("-o", "--output", type=Path, help="also write all the metrics to this JSON file")
-    parser.add_argument(
-        "--task", action="append", default=[], help="the task that this file's labels are for"
-    )
+    parser.add_argument("--task", action="append", default=[], help="the task that this file's labels are for")
     options = parser.parse_intermixed_args(arguments)
     from rich.console import Console
 

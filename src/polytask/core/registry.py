@@ -33,9 +33,7 @@ class Registry(Generic[T]):
         def add(component: F) -> F:
             taken = self._discover().get(name, component)
             if taken.__module__ != component.__module__:  # a notebook cell may be run twice
-                raise PolytaskError(
-                    f"The {self.kind} {name!r} exists already: register yours under another name."
-                )
+                raise PolytaskError(f"The {self.kind} {name!r} exists already: register yours under another name.")
             self._entries[name] = component
             return component
 

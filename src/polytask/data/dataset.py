@@ -31,16 +31,10 @@ class Split:
         users: np.ndarray | None,
         weights: np.ndarray | None = None,
     ) -> "Split":
-        scaled = (values - [target.mean for target in schema.targets]) / [
-            target.scale for target in schema.targets
-        ]
+        scaled = (values - [target.mean for target in schema.targets]) / [target.scale for target in schema.targets]
         labels = torch.tensor(np.nan_to_num(scaled), dtype=torch.float32)
-        cell_weights = (
-            torch.ones_like(labels) if weights is None else torch.tensor(weights, dtype=torch.float32)
-        )
-        return cls(
-            Batch(inputs, labels, torch.from_numpy(~np.isnan(values)), cell_weights), values, ids, users
-        )
+        cell_weights = torch.ones_like(labels) if weights is None else torch.tensor(weights, dtype=torch.float32)
+        return cls(Batch(inputs, labels, torch.from_numpy(~np.isnan(values)), cell_weights), values, ids, users)
 
 
 @dataclass(frozen=True)
@@ -61,5 +55,5 @@ class Dataset:
                 split.rows.weights.numpy(),
                 split.values,
             ):
-                digest.update(np.ascontiguousarray(array))
+                digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()

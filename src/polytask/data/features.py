@@ -87,9 +87,7 @@ def fit_features(
             elif column.role == "categorical" and not column.forced and _all_differ(values, counts):
                 reason = "row id or free text"
             else:
-                fitted.append(
-                    blank.model_copy(update=_vocabulary(blank, values.to_pylist(), counts, min_count))
-                )
+                fitted.append(blank.model_copy(update=_vocabulary(blank, values.to_pylist(), counts, min_count)))
         features += fitted
         if not fitted:
             left_out[column.name] = reason
@@ -105,20 +103,14 @@ def _scale(name: str, values: np.ndarray, counts: np.ndarray) -> dict[str, Any]:
     order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
     values, shares = values[order], counts[order] / counts[order].sum()
     if np.abs(values).max() > 1e150:
-        raise PolytaskError(
-            f"Column {name!r} has numbers past 1e150. If they stand for missing, empty those cells."
-        )
-    low, median, high = values[
-        np.searchsorted(shares.cumsum(), [0.001, 0.5, 0.999]).clip(max=len(values) - 1)
-    ]
+        raise PolytaskError(f"Column {name!r} has numbers past 1e150. If they stand for missing, empty those cells.")
+    low, median, high = values[np.searchsorted(shares.cumsum(), [0.001, 0.5, 0.999]).clip(max=len(values) - 1)]
     bulk = values.clip(low, high) if low < high else values  # one wild cell must not flatten the rest
     deviation = np.sqrt((shares * (bulk - (shares * bulk).sum()) ** 2).sum())
     return {"center": float(median), "scale": float(deviation) or 1.0}
 
 
-def _vocabulary(
-    feature: Feature, texts: list[str | None], counts: np.ndarray, min_count: int | None
-) -> dict[str, Any]:
+def _vocabulary(feature: Feature, texts: list[str | None], counts: np.ndarray, min_count: int | None) -> dict[str, Any]:
     if len(texts) > MAX_CATEGORIES:
         raise PolytaskError(
             f"Column {feature.column!r} has {len(texts):,} categories; the limit is {MAX_CATEGORIES:,}. Add it to data.drop."
@@ -143,7 +135,5 @@ def _vocabulary(
                 f"{min(merged)[1]!r}. Each counts as one; data.verbatim=[{feature.column}] keeps them apart."
             )
     least = min_count or (2 if len(totals) > MANY_CATEGORIES else 1)
-    kept = sorted(
-        (key for key, rows in totals.items() if rows >= least), key=lambda key: (-totals[key], key or "")
-    )
+    kept = sorted((key for key, rows in totals.items() if rows >= least), key=lambda key: (-totals[key], key or ""))
     return {"categories": tuple(kept), "items": items}

@@ -36,28 +36,18 @@ def columns_of(tables: Sequence[Table], text: str, key: str) -> list[str]:
 
 
 def has_label(table: Table, spec: TaskSpec) -> bool:
-    return spec.label in table or all(
-        name in table for name in columns_in(table.db, spec.label) or [spec.label]
-    )
+    return spec.label in table or all(name in table for name in columns_in(table.db, spec.label) or [spec.label])
 
 
 def read_cells(table: Table, spec: TaskSpec) -> pa.ChunkedArray:
     """A target's cells in one table, as numbers or as text, null where `where` does not hold."""
     columns_of([table], spec.label, f"the label of task {spec.name!r}")
     if spec.label not in table:
-        cells = evaluate(
-            table, spec.label, f"the label of {spec.name!r}", "::DOUBLE" * (spec.kind == "regression")
-        )
-        numeric = (
-            pa.types.is_integer(cells.type)
-            or pa.types.is_floating(cells.type)
-            or pa.types.is_decimal(cells.type)
-        )
+        cells = evaluate(table, spec.label, f"the label of {spec.name!r}", "::DOUBLE" * (spec.kind == "regression"))
+        numeric = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type)
         cells = cells.cast(pa.float64() if numeric else pa.string(), safe=False)
         if numeric and np.isinf(cells.to_numpy()).any():
-            raise PolytaskError(
-                f"The label of {spec.name!r}, {spec.label!r}, is infinite in some rows. Add a `where`."
-            )
+            raise PolytaskError(f"The label of {spec.name!r}, {spec.label!r}, is infinite in some rows. Add a `where`.")
     else:
         if spec.kind == "regression":
             sql = table.read(spec.label, "numeric")
@@ -106,9 +96,7 @@ def infer_task(spec: TaskSpec, cells: pa.ChunkedArray) -> Task:
     names, sizes = _classes(cells)
     if len(names) < 2:
         found = f"only one value, {names[0]!r}" if names else "no values"
-        raise PolytaskError(
-            f"The label of {spec.name!r} has {found}: nothing to learn. Check it, or remove the task."
-        )
+        raise PolytaskError(f"The label of {spec.name!r} has {found}: nothing to learn. Check it, or remove the task.")
     if len(names) > MAX_CLASSES or (len(names) > 20 and len(names) > sizes.sum() / 2):
         raise PolytaskError(
             f"The label of {spec.name!r} has {len(names):,} classes in {sizes.sum():,} rows, such as {listing(names, 3)}. "
@@ -116,15 +104,11 @@ def infer_task(spec: TaskSpec, cells: pa.ChunkedArray) -> Task:
         )
     kind = spec.kind or ("binary" if len(names) == 2 or spec.positive is not None else "multiclass")
     if kind == "binary":
-        return Task(
-            name=spec.name, kind=kind, classes=_negative_and_positive(spec, names, sizes), given=spec.given
-        )
+        return Task(name=spec.name, kind=kind, classes=_negative_and_positive(spec, names, sizes), given=spec.given)
     if spec.positive is not None:
         raise PolytaskError(f"{spec.name!r} is a multiclass task: remove `positive`.")
     if rare := [repr(name) for name, size in zip(names, sizes, strict=True) if size < 3]:
-        warn(
-            f"Task {spec.name!r} has classes with under 3 rows: {listing(rare, 5)}. If they are typos, mend them."
-        )
+        warn(f"Task {spec.name!r} has classes with under 3 rows: {listing(rare, 5)}. If they are typos, mend them.")
     return Task(name=spec.name, kind=kind, classes=tuple(names), given=spec.given)
 
 

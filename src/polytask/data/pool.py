@@ -31,9 +31,7 @@ class Pool:
         self.db = db
         main = frames.get("path", spec.path or None)
         if main is None and not (spec.all_tasks and all(task.path for task in spec.all_tasks)):
-            raise PolytaskError(
-                "There is no table to read. Set data.path=my.csv, or a `path` for every task."
-            )
+            raise PolytaskError("There is no table to read. Set data.path=my.csv, or a `path` for every task.")
         if not spec.all_tasks:
             names = ",".join(Table(db, main, spec).names[-2:])
             raise PolytaskError(f"Name the columns to predict, such as data.targets=[{names}].")
@@ -57,16 +55,12 @@ class Pool:
         return np.arange(len(self.origin)) - np.searchsorted(self.origin, self.origin)
 
     def label_cells(self, task: TaskSpec) -> pa.ChunkedArray:
-        return join_cells(
-            [read_cells(s.table, task) if task in s.tasks else s.table.rows for s in self.sources]
-        )
+        return join_cells([read_cells(s.table, task) if task in s.tasks else s.table.rows for s in self.sources])
 
     def weights(self, task: TaskSpec) -> np.ndarray:
         trains = [source.split == TRAIN and task in source.tasks for source in self.sources]
         parts = zip(self.sources, trains, strict=True)
-        return np.concatenate(
-            [read_weights(s.table, task) if used else np.ones(s.table.rows) for s, used in parts]
-        )
+        return np.concatenate([read_weights(s.table, task) if used else np.ones(s.table.rows) for s, used in parts])
 
     def cells(self, name: str, role: Role, key: str, wrap: str = "{}") -> pa.ChunkedArray:
         """A column that every file must have."""
@@ -84,7 +78,5 @@ def labelled_tasks(table: Table, tasks: tuple[TaskSpec, ...]) -> tuple[TaskSpec,
         read_cells(table, tasks[0])  # raises, and names the column
     for task in tasks:
         if task not in found:
-            warn(
-                f"{table.title} has no labels for {task.name!r} ({task.label}), so that task is not scored on it."
-            )
+            warn(f"{table.title} has no labels for {task.name!r} ({task.label}), so that task is not scored on it.")
     return found

@@ -67,9 +67,7 @@ class Preparer:
 
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
         encoded = [self._encode({fold(name): value for name, value in row.items()}) for row in rows]
-        return {
-            name: np.array([row[name] for row in encoded], kind) for name, kind in self.spec["inputs"].items()
-        }
+        return {name: np.array([row[name] for row in encoded], kind) for name, kind in self.spec["inputs"].items()}
 
     def _encode(self, row: Mapping[str, Any]) -> dict[str, Any]:
         encoded: dict[str, Any] = {"numeric": [], "categorical": [], "lists": []}
@@ -84,9 +82,7 @@ class Preparer:
             elif feature["input"] == "categorical":
                 encoded["categorical"].append(slots.get(category_key(value, feature["verbatim"]), 0))
             else:
-                items = [
-                    slots.get(key, 0) for key in list_items(value, feature["separator"], feature["verbatim"])
-                ]
+                items = [slots.get(key, 0) for key in list_items(value, feature["separator"], feature["verbatim"])]
                 encoded["lists"] += (items + [-1] * feature["items"])[: feature["items"]]
         if self.groups:
             encoded["group"] = self.groups[category_key(str(row[fold(self.spec["task_column"])]))]

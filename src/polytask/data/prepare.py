@@ -28,9 +28,7 @@ MAX_TASKS = 10_000
 UNUSED = -1  # the split of a row that belongs to no task
 
 
-def prepare(
-    spec: TableSpec, frames: Mapping[str, Any] | None = None, *, train_on_val: bool = False
-) -> Dataset:
+def prepare(spec: TableSpec, frames: Mapping[str, Any] | None = None, *, train_on_val: bool = False) -> Dataset:
     """With `train_on_val`, the validation rows join the training rows and the test rows stay as they are."""
     with database() as db:
         pool = Pool(db, spec, frames or {})
@@ -73,13 +71,9 @@ def _groups(pool: Pool, spec: TableSpec) -> tuple[list[str], np.ndarray]:
     if spec.task_column:
         groups, group = categories(pool.cells(spec.task_column, "categorical", "data.task_column"))
         if not groups:
-            raise PolytaskError(
-                f"The task column {spec.task_column!r} is empty. Name another in data.task_column."
-            )
+            raise PolytaskError(f"The task column {spec.task_column!r} is empty. Name another in data.task_column.")
     if (tasks := max(len(groups), 1) * len(spec.all_tasks)) > MAX_TASKS:
-        raise PolytaskError(
-            f"That makes {tasks:,} tasks; the limit is {MAX_TASKS:,}. Use a coarser data.task_column."
-        )
+        raise PolytaskError(f"That makes {tasks:,} tasks; the limit is {MAX_TASKS:,}. Use a coarser data.task_column.")
     return groups, group
 
 
@@ -90,13 +84,9 @@ def _trained_groups(
     trained = np.unique(group[(split == TRAIN) & (group >= 0) & labelled])
     position = np.full(len(groups) + 1, -1)
     position[trained] = np.arange(len(trained))
-    if lost := np.count_nonzero(position[group] < 0):
-        names = [
-            groups[index] if index >= 0 else "(empty)" for index in np.unique(group[position[group] < 0])
-        ]
-        warn(
-            f"Left out {count(lost, 'row')} whose {spec.task_column!r} has no training labels: {listing(names, 8)}."
-        )
+    if lost := int((position[group] < 0).sum()):
+        names = [groups[index] if index >= 0 else "(empty)" for index in np.unique(group[position[group] < 0])]
+        warn(f"Left out {count(lost, 'row')} whose {spec.task_column!r} has no training labels: {listing(names, 8)}.")
     return [groups[index] for index in trained], position[group]
 
 
@@ -108,15 +98,11 @@ def _split_keys(
         return strata(targets, values, group)
     if spec.split.by == "group":
         keys = categories(pool.cells(name, "categorical", key))[1]
-        return np.where(
-            keys < 0, -1 - np.arange(len(keys)), keys
-        )  # a row with no group is a group of its own
+        return np.where(keys < 0, -1 - np.arange(len(keys)), keys)  # a row with no group is a group of its own
     role = pool.training[0].role(find_column(pool.training[:1], name, key))
     times = pool.cells(name, "date", key, "epoch({})") if role == "date" else pool.cells(name, "numeric", key)
     if times.null_count:
-        raise PolytaskError(
-            f"Column {name!r} has no time in {count(times.null_count, 'row')}. Fill or remove them."
-        )
+        raise PolytaskError(f"Column {name!r} has no time in {count(times.null_count, 'row')}. Fill or remove them.")
     return np.asarray(times.to_numpy())
 
 
@@ -169,9 +155,7 @@ def _fit_inputs(pool: Pool, spec: TableSpec, trains: np.ndarray) -> tuple[Transf
     return transform, left_out, f"SELECT {select} FROM {typed}"
 
 
-def _encode(
-    pool: Pool, transform: Transform, query: str, split: np.ndarray, group: np.ndarray
-) -> dict[int, Inputs]:
+def _encode(pool: Pool, transform: Transform, query: str, split: np.ndarray, group: np.ndarray) -> dict[int, Inputs]:
     encoder = RowEncoder(transform)
     parts: dict[int, list[Inputs]] = {TRAIN: [], VAL: [], TEST: []}
     start = 0

@@ -31,7 +31,8 @@ def assign_roles(tables: Sequence[Table], spec: TableSpec) -> tuple[list[Column]
     left_out = _never_inputs(tables, spec)
     forced = _forced_roles(tables, spec, left_out)
     verbatim = {find_column(tables, name, "data.verbatim") for name in spec.verbatim}
-    forced = dict.fromkeys(verbatim - left_out.keys(), "categorical") | forced
+    for name in verbatim:
+        forced.setdefault(name, "categorical")
     if spec.split.by == "group" and spec.split.column:
         name = find_column(tables, spec.split.column, "data.split.column")
         if name not in forced:
@@ -46,9 +47,7 @@ def assign_roles(tables: Sequence[Table], spec: TableSpec) -> tuple[list[Column]
         else:
             profile = having[0].profile(name) if role == "list" else None
             separator = profile.separator if profile else "|"
-            columns.append(
-                Column(name, role, name in forced, len(having) < len(tables), name in verbatim, separator)
-            )
+            columns.append(Column(name, role, name in forced, len(having) < len(tables), name in verbatim, separator))
     return columns, left_out
 
 
@@ -57,9 +56,7 @@ def _never_inputs(tables: Sequence[Table], spec: TableSpec) -> dict[str, str]:
     for task in spec.all_tasks:
         if task.weight:
             left_out[find_column(tables, task.weight, f"`weight` of task {task.name!r}")] = "weight"
-        left_out.update(
-            dict.fromkeys(columns_of(tables, task.label, f"the label of task {task.name!r}"), "label")
-        )
+        left_out.update(dict.fromkeys(columns_of(tables, task.label, f"the label of task {task.name!r}"), "label"))
     if spec.task_column:
         left_out[find_column(tables, spec.task_column, "data.task_column")] = "task column"
     return left_out
@@ -99,9 +96,9 @@ def _infer(table: Table, name: str) -> Role | None:
     if profile and CODE_NAME.search(name) and all(value.text.isalnum() for value in profile.values):
         return "categorical"
     numbers = f"(SELECT {table.read(name, 'numeric')} AS x FROM {table.relation})"
-    filled, low, high, whole = table.db.rows(
-        f"SELECT count(x), min(x), max(x), bool_and(x = floor(x)) FROM {numbers}"
-    )[0]
+    filled, low, high, whole = table.db.rows(f"SELECT count(x), min(x), max(x), bool_and(x = floor(x)) FROM {numbers}")[
+        0
+    ]
     if not whole:
         return "numeric"
     if (low, high) == (0, 1):
@@ -109,12 +106,6 @@ def _infer(table: Table, name: str) -> Role | None:
     if CODE_NAME.search(name):
         return "categorical"
     if RECENT_SERIAL_DATES[0] <= low < high <= RECENT_SERIAL_DATES[1]:
-        warn(
-            f"Column {name!r} is read as numbers, but may hold a spreadsheet's dates. If so, set data.dates=[{name}]."
-        )
+        warn(f"Column {name!r} is read as numbers, but may hold a spreadsheet's dates. If so, set data.dates=[{name}].")
     dense = filled >= ID_ROWS and filled <= high - low + 1 <= 1.5 * filled
-    return (
-        None
-        if dense and table.db.rows(f"SELECT count(DISTINCT x) FROM {numbers}")[0][0] == filled
-        else "numeric"
-    )
+    return None if dense and table.db.rows(f"SELECT count(DISTINCT x) FROM {numbers}")[0][0] == filled else "numeric"

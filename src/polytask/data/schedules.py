@@ -12,6 +12,7 @@ from polytask.core.seeds import generator
 
 class Schedule(Protocol):
     steps: int  # per epoch
+    batch_size: int
 
     def step(self, epoch: int, index: int) -> tuple[Tensor, Tensor]:
         """The rows [B] of a step, and which tasks [T] train on them."""

@@ -25,9 +25,7 @@ def stream_inputs(
     if transform.task_column:
         extra.append(table.read(transform.task_column, "categorical"))
     cells = {name: read_column(table, name, role) for name, role in transform.columns.items()}
-    select = ", ".join(
-        [transform.select(cells), *(f"{cell} AS e{index}" for index, cell in enumerate(extra))]
-    )
+    select = ", ".join([transform.select(cells), *(f"{cell} AS e{index}" for index, cell in enumerate(extra))])
     encoder = RowEncoder(transform)
     for chunk in table.db.chunks(f"SELECT {select} FROM {table.relation}", transform.chunk_rows):
         group = None
@@ -43,11 +41,7 @@ def read_split(table: Table, schema: Schema, transform: Transform, tasks: Sequen
     present = labelled_tasks(table, tuple(asked) or transform.labels)
     columns = []
     for spec, target in zip(transform.labels, schema.targets, strict=True):
-        cells = (
-            read_cells(table, spec.model_copy(update={"kind": target.kind}))
-            if spec in present
-            else table.rows
-        )
+        cells = read_cells(table, spec.model_copy(update={"kind": target.kind})) if spec in present else table.rows
         columns.append(label_values(target, join_cells([cells])))
     values = np.stack(columns, 1)
     follow_funnels(schema.targets, schema.chains, values)

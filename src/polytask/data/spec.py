@@ -12,9 +12,7 @@ from polytask.core.settings import Count, Names, Natural, Rate, Record, Strength
 from polytask.data.portable import fold
 
 # Absolute, so that a run can be resumed from another folder.
-Paths = Annotated[
-    Names, AfterValidator(lambda paths: tuple(str(Path(p).expanduser().absolute()) for p in paths))
-]
+Paths = Annotated[Names, AfterValidator(lambda paths: tuple(str(Path(p).expanduser().absolute()) for p in paths))]
 Decimal = Literal[".", ","]
 DateOrder = Literal["dmy", "mdy"]
 
@@ -63,9 +61,7 @@ class SplitSpec(Record):
         if self.by != "random" and self.column is None:
             raise ValueError(f"data.split.by={self.by} needs data.split.column: name the column to split on.")
         if self.by == "random" and self.column is not None:
-            raise ValueError(
-                "data.split.column does nothing in a random split. Set data.split.by=group or time."
-            )
+            raise ValueError("data.split.column does nothing in a random split. Set data.split.by=group or time.")
         if self.val_from == "train" and (self.val or 0) + (self.test or 0) >= 1:
             raise ValueError("data.split.val and data.split.test leave no rows to train on. Lower them.")
         return self
@@ -101,16 +97,12 @@ class TableSpec(ReadOptions):
         parents = {task.name: task.given for task in self.all_tasks}
         for name, parent in parents.items():
             if parent is not None and parent not in parents:
-                raise ValueError(
-                    f"Unknown task {parent!r} in `given` of {name!r}. {suggest(parent, parents)}"
-                )
+                raise ValueError(f"Unknown task {parent!r} in `given` of {name!r}. {suggest(parent, parents)}")
         for name, parent in parents.items():
             for _ in parents:
                 parent = parent and parents[parent]
             if parent is not None:
-                raise ValueError(
-                    f"The funnel of {name!r} runs in a circle. Remove `given` from its first step."
-                )
+                raise ValueError(f"The funnel of {name!r} runs in a circle. Remove `given` from its first step.")
         return self
 
 

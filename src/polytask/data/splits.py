@@ -34,13 +34,9 @@ def split_rows(spec: SplitSpec, origin: np.ndarray, keys: np.ndarray) -> np.ndar
             chosen = cut(keys[rows], share, rng)
             if chosen.all() or not chosen.any():
                 what = (
-                    f"Column {spec.column!r} has too few values"
-                    if spec.column
-                    else "There are too few labelled rows"
+                    f"Column {spec.column!r} has too few values" if spec.column else "There are too few labelled rows"
                 )
-                raise PolytaskError(
-                    f"{what} to hold some out. Add rows, or set data.split.val=0 data.split.test=0."
-                )
+                raise PolytaskError(f"{what} to hold some out. Add rows, or set data.split.val=0 data.split.test=0.")
             split[rows[chosen]] = part
     return split
 

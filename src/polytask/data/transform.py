@@ -112,20 +112,16 @@ class RowEncoder:
                 parts[feature.input].append(self._look_up(feature, slots, cells))
 
         def stack(kind: str, dtype: type) -> torch.Tensor:
-            columns = np.concatenate(parts[kind] or [np.empty((0, len(chunk)), dtype)], dtype=dtype)
+            columns: np.ndarray = np.concatenate(parts[kind] or [np.empty((0, len(chunk)), dtype)], dtype=dtype)
             return torch.from_numpy(columns).T.contiguous()
 
         groups = torch.zeros(len(chunk), dtype=torch.int64) if group is None else torch.tensor(group)
-        return Inputs(
-            stack("numeric", np.float32), stack("categorical", np.int32), stack("lists", np.int32), groups
-        )
+        return Inputs(stack("numeric", np.float32), stack("categorical", np.int32), stack("lists", np.int32), groups)
 
     def _look_up(self, feature: Feature, slots: Mapping[str | None, int], cells: pa.Array) -> np.ndarray:
         texts, positions = distinct(cells)
         if feature.input == "categorical":
-            table = np.array(
-                [[slots.get(category_key(t, feature.verbatim), UNKNOWN)] for t in texts], np.int32
-            )
+            table = np.array([[slots.get(category_key(t, feature.verbatim), UNKNOWN)] for t in texts], np.int32)
         else:
             table = np.full((len(texts), feature.items), PADDING, np.int32)
             for row, text, rows in zip(table, texts, np.bincount(positions).tolist(), strict=True):

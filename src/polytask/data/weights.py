@@ -35,9 +35,7 @@ def training_weights(spec: TaskSpec, task: Task, values: np.ndarray, row_weights
             per_class /= np.bincount(labels, minlength=len(per_class)).clip(1)
         weights = weights * per_class[labels]
     if not weights.any():
-        raise PolytaskError(
-            f"Every training row of {spec.name!r} has weight 0. Check `weight` and `class_weight`."
-        )
+        raise PolytaskError(f"Every training row of {spec.name!r} has weight 0. Check `weight` and `class_weight`.")
     result = np.ones(len(values))
     result[observed] = weights / weights.mean()
     return result

@@ -36,9 +36,7 @@ def write_table(chunks: Iterator[pa.Table], path: Path) -> int:
                 writer = writer or pq.ParquetWriter(file, chunk.schema)
                 writer.write_table(chunk)
             else:
-                options = pyarrow.csv.WriteOptions(
-                    include_header=not rows, delimiter="\t" if suffix == ".tsv" else ","
-                )
+                options = pyarrow.csv.WriteOptions(include_header=not rows, delimiter="\t" if suffix == ".tsv" else ",")
                 names = _inert(pa.array(chunk.column_names)).to_pylist()
                 pyarrow.csv.write_csv(
                     pa.table([_inert(column) for column in chunk.columns], names=names), file, options

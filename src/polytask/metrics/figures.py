@@ -71,9 +71,7 @@ METRICS: dict[Kind, dict[str, Callable[[Scored], Tensor | float | None]]] = {
         "auc": lambda r: r.one_against_rest(tm.binary_auroc),
         "pr_auc": lambda r: r.one_against_rest(tm.binary_average_precision),
         "log_loss": lambda r: _log_loss(r.predicted.gather(1, r.labels[:, None])),
-        "accuracy": lambda r: tm.multiclass_accuracy(
-            r.predicted, r.labels, r.predicted.shape[1], average="micro"
-        ),
+        "accuracy": lambda r: tm.multiclass_accuracy(r.predicted, r.labels, r.predicted.shape[1], average="micro"),
         "f1": lambda r: tm.multiclass_f1_score(r.predicted, r.labels, r.predicted.shape[1]),
         "ece": lambda r: tm.multiclass_calibration_error(r.predicted, r.labels, r.predicted.shape[1]),
     },
@@ -83,9 +81,7 @@ METRICS: dict[Kind, dict[str, Callable[[Scored], Tensor | float | None]]] = {
         "mae": lambda r: regression.mean_absolute_error(r.predicted, r.labels),
         # Not r2_score, which takes any sum of squares under 1e-4 for zero: a label's unit would change it.
         "r2": lambda r: (
-            1 - regression.mean_squared_error(r.predicted, r.labels) / r.labels.var(correction=0)
-            if r.varied
-            else None
+            1 - regression.mean_squared_error(r.predicted, r.labels) / r.labels.var(correction=0) if r.varied else None
         ),
     },
 }

@@ -21,9 +21,7 @@ class Monitor:
             tasks = [schema.task_name(target.name, group) for group in schema.groups] or [target.name]
             for metric in METRICS[target.kind]:
                 valid |= {metric: ("", metric), f"mean.{metric}": ("", metric)}
-                valid |= {
-                    f"{task}{outcome.suffix}.{metric}": (task + outcome.suffix, metric) for task in tasks
-                }
+                valid |= {f"{task}{outcome.suffix}.{metric}": (task + outcome.suffix, metric) for task in tasks}
                 if schema.groups:
                     valid[f"pooled.{metric}"] = ("pooled", metric)
         if name not in valid:
@@ -36,9 +34,7 @@ class Monitor:
         if self.scope in scores.tasks:
             chosen = [scores.tasks[self.scope]]
         else:
-            chosen = list(
-                (scores.pooled if self.scope == "pooled" and scores.pooled else scores.tasks).values()
-            )
+            chosen = list((scores.pooled if self.scope == "pooled" and scores.pooled else scores.tasks).values())
         return mean(headline(task) if self.metric == "score" else task.get(self.metric) for task in chosen)
 
     def rank(self, scores: Scores, tasks: Sequence[Task]) -> Rank:

@@ -32,11 +32,7 @@ class Outcome:
         first = schema.offsets[self.index]
         if self.suffix:
             return predictions[:, [schema.offsets[step] for step in schema.chains[self.index]]].prod(1)
-        return (
-            predictions[:, first : first + self.target.width]
-            if self.target.width > 1
-            else predictions[:, first]
-        )
+        return predictions[:, first : first + self.target.width] if self.target.width > 1 else predictions[:, first]
 
     def labels(self, schema: Schema, values: np.ndarray) -> np.ndarray:
         if self.suffix:  # a row that stopped at any step never reached this one
@@ -68,7 +64,7 @@ class Scores:
         columns = {name: [task[name] for task in tasks if name in task] for name in NAMES}
         means = {name: mean(column) for name, column in columns.items() if column}
         sums = {name: value and sum(filter(None, columns[name])) for name, value in means.items()}
-        summary = {"score": mean(map(headline, tasks)), "mean": means, "mcv": sums}
+        summary: dict[str, Any] = {"score": mean(map(headline, tasks)), "mean": means, "mcv": sums}
         if self.pooled:
             summary["pooled"] = next(iter(self.pooled.values())) if len(self.pooled) == 1 else self.pooled
         return summary
@@ -88,9 +84,7 @@ def score(
 ) -> Scores:
     """Score predictions [N, O]. `only` names the metrics to compute, where not all are needed."""
     group = split.rows.inputs.group.numpy()
-    members = np.split(
-        np.argsort(group, kind="stable"), np.bincount(group, minlength=schema.group_count).cumsum()
-    )
+    members = np.split(np.argsort(group, kind="stable"), np.bincount(group, minlength=schema.group_count).cumsum())
     tasks, pooled = {}, {}
     for outcome in outcomes(schema):
         predicted, labels = outcome.predicted(schema, predictions), outcome.labels(schema, split.values)

@@ -45,11 +45,7 @@ class Heads(nn.Module):
     @torch.no_grad()
     def start_at_base_rates(self, rows: Batch) -> None:
         """Begin from each class's frequency, so that a model stopped early is still calibrated."""
-        biases = [
-            bias
-            for layer in self.outputs
-            for bias in layer.get_parameter("bias").split(self.schema.group_count)
-        ]
+        biases = [bias for layer in self.outputs for bias in layer.get_parameter("bias").split(self.schema.group_count)]
         for index, (target, bias) in enumerate(zip(self.schema.targets, biases, strict=True)):
             if target.classes:
                 labels = rows.labels[rows.observed[:, index], index].long()

@@ -18,9 +18,13 @@ class BatchedLinear(nn.Module):
         bound = in_features**-0.5
         self.weight = nn.Parameter(torch.empty(count, out_features, in_features).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(count, out_features).uniform_(-bound, bound))
+        self.known: list[tuple[Tensor, Tensor]] = []  # an input whose output `fusion` has computed already
 
     def forward(self, x: Tensor) -> Tensor:
         count, out_features, in_features = self.weight.shape
+        for source, product in self.known:
+            if source is x:
+                return product.view(count, out_features, -1)
         groups = x.shape[0]
         y = torch.baddbmm(self.bias.view(groups, -1, 1), self.weight.view(groups, -1, in_features), x)
         return y.view(count, out_features, -1)

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, Self, cast
 
+import torch
 from torch import Tensor, nn
 
 from polytask.core.batch import Batch, Inputs
 from polytask.core.schema import Schema
 from polytask.core.settings import Record, Sizes
 from polytask.nn.base import ENCODERS, MODELS, Architecture, Encoder, Penalised
+from polytask.nn.fusion import joined, readers
 from polytask.nn.heads import Heads
 from polytask.nn.mixture import Mixture
 from polytask.nn.ownership import owners, per_task
@@ -28,19 +30,19 @@ class Network(nn.Module):
         encoder, model = ENCODERS.check(encoder), MODELS.check(model, ModelOptions)
         self.schema = schema
         self.settings = {"name": "network", "encoder": encoder, "model": model}
-        if cast(type[Architecture], MODELS[model["name"]]).own_encoders:
-            self.encoder = per_task(ENCODERS.build(encoder, schema, len(schema.tasks)))
-        else:
-            self.encoder = ENCODERS.build(encoder, schema, 1)
+        own_encoders = cast(type[Architecture], MODELS[model["name"]]).own_encoders
+        copies = len(schema.tasks) if own_encoders else 1
+        self.encoder = ENCODERS.build(encoder, schema, copies)
+        if own_encoders:
+            per_task(self.encoder)
         self.architecture = MODELS.build(model, self.encoder.width, schema.tasks)
         self.heads = Heads(schema, self.architecture.width, model["tower"])
         self.owners = owners(self, len(schema.tasks))
+        self._readers = readers(self.architecture, torch.zeros(copies, self.encoder.width, 2))
         self._penalised = [module for module in self.modules() if isinstance(module, Penalised)]
 
     @classmethod
-    def for_rows(
-        cls, schema: Schema, rows: Batch, encoder: Mapping[str, Any], model: Mapping[str, Any]
-    ) -> Self:
+    def for_rows(cls, schema: Schema, rows: Batch, encoder: Mapping[str, Any], model: Mapping[str, Any]) -> Self:
         """An untrained network, sized for these training rows."""
         sized = cast(type[Encoder], ENCODERS[encoder["name"]]).sized_for(schema, len(rows))
         chosen = {key: value for key, value in encoder.items() if value is not None}
@@ -50,7 +52,9 @@ class Network(nn.Module):
         return network
 
     def forward(self, inputs: Inputs) -> Tensor:
-        return self.heads(self.architecture(self.encoder(inputs)), inputs.group)
+        x = self.encoder(inputs)
+        with joined(self._readers, x):
+            return self.heads(self.architecture(x), inputs.group)
 
     def take_penalties(self) -> list[Tensor]:
         """Collect and clear what the parts left for the loss in the latest pass."""

@@ -28,9 +28,7 @@ def tune_thresholds(predictor: Predictor, val: Split) -> dict[str, float]:
         thresholds[outcome.name] = 0.5
         if len(np.unique(labels[rows])) == 2:
             predicted = torch.tensor(outcome.predicted(schema, predictions)[rows])
-            precision, recall, cuts = binary_precision_recall_curve(
-                predicted, torch.tensor(labels[rows]).long()
-            )
+            precision, recall, cuts = binary_precision_recall_curve(predicted, torch.tensor(labels[rows]).long())
             best = int((precision * recall / (precision + recall)).nan_to_num()[:-1].argmax())
             thresholds[outcome.name] = float(cuts[best] + (cuts[best - 1] if best else 0)) / 2
     return thresholds
@@ -48,12 +46,8 @@ def permutation_importance(
     intact = headlines(val.rows.inputs)
     falls: dict[str, dict[str, float]] = {task: {} for task in intact}
     for column in track(list(predictor.transform.columns)):
-        orders = (
-            torch.randperm(len(val), generator=generator(seed, column, n)) for n in range(IMPORTANCE_REPEATS)
-        )
-        shuffled = [
-            headlines(_shuffled(predictor.transform, val.rows.inputs, column, order)) for order in orders
-        ]
+        orders = (torch.randperm(len(val), generator=generator(seed, column, n)) for n in range(IMPORTANCE_REPEATS))
+        shuffled = [headlines(_shuffled(predictor.transform, val.rows.inputs, column, order)) for order in orders]
         for task, value in intact.items():
             falls[task][column] = value - float(np.mean([each[task] for each in shuffled]))
     return {task: dict(sorted(each.items(), key=lambda item: -item[1])) for task, each in falls.items()}
@@ -64,11 +58,7 @@ def _shuffled(transform: Transform, inputs: Inputs, column: str, order: torch.Te
     for kind in ("numeric", "categorical", "lists"):
         features = transform.of(kind)
         ends = accumulate(feature.items or 1 for feature in features)
-        spans = [
-            slice(end - (f.items or 1), end)
-            for f, end in zip(features, ends, strict=True)
-            if f.column == column
-        ]
+        spans = [slice(end - (f.items or 1), end) for f, end in zip(features, ends, strict=True) if f.column == column]
         if spans:
             part = getattr(inputs, kind).clone()
             for span in spans:

@@ -1,6 +1,7 @@
 """ONNX, with what a server needs to feed it."""
 
 import contextlib
+import importlib
 import io
 import warnings
 from collections.abc import Mapping
@@ -77,11 +78,9 @@ def export(
 
 def _trace(served: Served, given: Mapping[str, Tensor], outputs: list[str]) -> Any:
     try:
-        from onnxscript import opset18 as op
+        op: Any = importlib.import_module("onnxscript").opset18
     except ImportError:
-        raise PolytaskError(
-            "Exporting needs the onnx extra: pip install onnx onnxscript onnxruntime"
-        ) from None
+        raise PolytaskError("Exporting needs the onnx extra: pip install onnx onnxscript onnxruntime") from None
 
     def searchsorted(
         knots: Any, x: Any, out_int32: bool = False, right: bool = False, side: Any = None, sorter: Any = None
@@ -104,9 +103,7 @@ def _trace(served: Served, given: Mapping[str, Tensor], outputs: list[str]) -> A
             )
     except torch.onnx.OnnxExporterError as error:
         cause = first_line(error.__cause__ or error)
-        raise PolytaskError(
-            f"This model cannot be exported: {cause}. Use operations that ONNX has."
-        ) from None
+        raise PolytaskError(f"This model cannot be exported: {cause}. Use operations that ONNX has.") from None
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of this machine

@@ -17,9 +17,7 @@ from polytask.metrics.scores import outcomes
 def activate(schema: Schema, outputs: Tensor) -> Tensor:
     """Logits and scaled values [O, B] to probabilities and values in the labels' units, [B, O]."""
     parts = []
-    for target, raw in zip(
-        schema.targets, outputs.split([target.width for target in schema.targets]), strict=True
-    ):
+    for target, raw in zip(schema.targets, outputs.split([target.width for target in schema.targets]), strict=True):
         if target.kind == "regression":
             parts.append(raw * raw.new_tensor(target.scale) + raw.new_tensor(target.mean))
         else:
@@ -77,9 +75,7 @@ def label_columns(schema: Schema, values: np.ndarray) -> pa.Table:
 
 def check_names(schema: Schema, with_decisions: bool) -> None:
     """Refuse tasks whose output columns would collide."""
-    binary = [
-        outcome.name for outcome in outcomes(schema) if with_decisions and outcome.target.kind == "binary"
-    ]
+    binary = [outcome.name for outcome in outcomes(schema) if with_decisions and outcome.target.kind == "binary"]
     predictions = prediction_columns(schema, np.empty((0, schema.offsets[-1])), dict.fromkeys(binary, 0.5))
     labels = label_columns(schema, np.empty((0, len(schema.targets))))
     try:

@@ -100,19 +100,13 @@ def predictions_for(predictor: Predictor, inputs: Inputs) -> np.ndarray:
 
 
 def scores_on(predictor: Predictor, split: Split, only: Collection[str] | None = None) -> Scores:
-    return score(
-        predictor.schema, predictions_for(predictor, split.rows.inputs), split, predictor.thresholds, only
-    )
+    return score(predictor.schema, predictions_for(predictor, split.rows.inputs), split, predictor.thresholds, only)
 
 
-def predict_chunks(
-    predictor: Predictor, data: Any, keep: Sequence[str], reading: dict[str, Any]
-) -> Iterator[pa.Table]:
+def predict_chunks(predictor: Predictor, data: Any, keep: Sequence[str], reading: dict[str, Any]) -> Iterator[pa.Table]:
     with _opened(predictor, data, reading) as table:
         for inputs, kept in stream_inputs(table, predictor.schema, predictor.transform, keep):
-            columns = prediction_columns(
-                predictor.schema, predictions_for(predictor, inputs), predictor.thresholds
-            )
+            columns = prediction_columns(predictor.schema, predictions_for(predictor, inputs), predictor.thresholds)
             names = [*keep, *columns.column_names]
             if len(set(map(fold, names))) < len(names):
                 raise PolytaskError(

@@ -37,9 +37,7 @@ class Description(Record):
 def write_model(
     folder: Path, schema: Schema, transform: Transform, module: nn.Module, thresholds: dict[str, float]
 ) -> None:
-    weights = safetensors.torch.save(
-        {name: each.cpu().contiguous() for name, each in module.state_dict().items()}
-    )
+    weights = safetensors.torch.save({name: each.cpu().contiguous() for name, each in module.state_dict().items()})
     description = Description(
         module=module.__dict__["settings"],
         layout=schema,
@@ -50,9 +48,7 @@ def write_model(
     with atomic(folder / "weights.safetensors") as scratch:  # takes its place only once the JSON is written
         scratch.write_bytes(weights)
         content = description.model_dump(mode="json")
-        write_json(
-            folder / "model.json", {"schema" if key == "layout" else key: content[key] for key in content}
-        )
+        write_json(folder / "model.json", {"schema" if key == "layout" else key: content[key] for key in content})
 
 
 def read_model(folder: Path) -> tuple[Schema, Transform, nn.Module, dict[str, float]]:

@@ -35,13 +35,9 @@ def fit(
     `run_dir` keeps the whole run folder; without it nothing is left on disk. The logger is `csv` unless set.
     """
     given = {"path": data, "targets": targets} | settings
-    frames = {
-        key: given.pop(key) for key in SOURCES if given.get(key) is not None and paths_in(given[key]) is None
-    }
+    frames = {key: given.pop(key) for key in SOURCES if given.get(key) is not None and paths_in(given[key]) is None}
     table = {key: given.pop(key) for key in list(given) if key in TableSpec.model_fields}
     assignments = nested({"data": {"name": "table", **table}, "logger": "csv"} | given)
     checked = settings_of(composed(as_overrides(assignments)))
     with tempfile.TemporaryDirectory(prefix="polytask-") as scratch:
-        return Run(
-            checked, Path(run_dir or scratch).expanduser(), Console(quiet=not verbose), frames
-        ).execute()
+        return Run(checked, Path(run_dir or scratch).expanduser(), Console(quiet=not verbose), frames).execute()

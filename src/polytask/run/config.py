@@ -21,9 +21,7 @@ from polytask.run.overrides import Typed, alternatives, render
 from polytask.run.settings import COMPONENTS, Settings
 
 _PACKAGE = Path(__file__).parents[1]
-CONF = (
-    _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
-)  # a wheel, or a checkout
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"  # a wheel, or a checkout
 GROUPS = (*COMPONENTS, "trainer", "experiment")
 
 Assignments = dict[str, list[Any]]  # key: the values that it takes, more than one in a sweep
@@ -73,9 +71,7 @@ def as_overrides(assignments: Assignments) -> list[str]:
                 _require_option(key, name)
             overrides.append(f"{key}={','.join(names)}")
         else:
-            overrides.append(
-                f"{'' if key.startswith('hydra.') else '++'}{key}={','.join(map(render, values))}"
-            )
+            overrides.append(f"{'' if key.startswith('hydra.') else '++'}{key}={','.join(map(render, values))}")
     return overrides
 
 
@@ -86,18 +82,14 @@ def _with_file(assignments: Assignments) -> Assignments:
     try:
         content = OmegaConf.to_container(OmegaConf.load(path))
     except (OSError, ValueError, yaml.YAMLError, OmegaConfBaseException) as error:
-        raise PolytaskError(
-            f"Cannot read config={path}: {' '.join(str(error).split())}. Mend the file."
-        ) from None
+        raise PolytaskError(f"Cannot read config={path}: {' '.join(str(error).split())}. Mend the file.") from None
     if not isinstance(content, dict):
         raise PolytaskError(f"config={path} must hold settings, such as `model: ple`, not a list.")
     from_file = nested({str(key): value for key, value in content.items()})
     if "data" not in from_file and {"data.path", "data.tasks"} & from_file.keys():
         from_file["data"] = ["table"]
     for group in COMPONENTS.keys() & from_file.keys() & assignments.keys():
-        if (
-            list(map(text_of, assignments[group])) != from_file[group]
-        ):  # the file's settings were for another one
+        if list(map(text_of, assignments[group])) != from_file[group]:  # the file's settings were for another one
             from_file = {key: values for key, values in from_file.items() if not key.startswith(f"{group}.")}
     return {key: values for key, values in from_file.items() if key not in assignments} | assignments
 

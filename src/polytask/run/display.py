@@ -20,9 +20,7 @@ def say(console: Console, line: str) -> None:
     console.print(Text(line), soft_wrap=True)
 
 
-def _table(
-    console: Console, header: Sequence[str], rows: Iterable[Sequence[str]], numbers_from: int = 99
-) -> None:
+def _table(console: Console, header: Sequence[str], rows: Iterable[Sequence[str]], numbers_from: int = 99) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, title in enumerate(header):
         table.add_column(Text(title), justify="right" if index >= numbers_from else "left", overflow="fold")
@@ -38,12 +36,10 @@ def show_data(console: Console, data: Dataset) -> None:
     for name, role in data.transform.columns.items():
         by_role.setdefault(role, []).append(name)
     for name, reason in data.left_out.items():
-        by_role.setdefault(
-            reason if reason in ("label", "weight", "task column") else f"dropped: {reason}", []
-        ).append(name)
-    _table(
-        console, ("role", "columns"), ((role, listing(names, 40)) for role, names in sorted(by_role.items()))
-    )
+        by_role.setdefault(reason if reason in ("label", "weight", "task column") else f"dropped: {reason}", []).append(
+            name
+        )
+    _table(console, ("role", "columns"), ((role, listing(names, 40)) for role, names in sorted(by_role.items())))
     labelled = data.train.rows.observed.sum(0).tolist()
     targets = list(zip(data.schema.targets, labelled, strict=True))[:SHOWN_TASKS]
     _table(
@@ -69,21 +65,13 @@ def _about(task: Task) -> str:
 
 
 def _figure(value: float | None) -> str:
-    return (
-        "-"
-        if value is None
-        else f"{value:.4f}"
-        if 0.001 <= abs(value) < 1000 or not value
-        else f"{value:.4g}"
-    )
+    return "-" if value is None else f"{value:.4f}" if 0.001 <= abs(value) < 1000 or not value else f"{value:.4g}"
 
 
 def show_scores(console: Console, title: str, tasks: Mapping[str, Any], summary: Mapping[str, Any]) -> None:
     rows = list(tasks.items())[:SHOWN_TASKS]
     if pooled := summary.get("pooled"):
-        rows += (
-            [("(pooled)", pooled)] if "rows" in pooled else [(f"{k} (pooled)", v) for k, v in pooled.items()]
-        )
+        rows += [("(pooled)", pooled)] if "rows" in pooled else [(f"{k} (pooled)", v) for k, v in pooled.items()]
     metrics = [name for name in SHOWN_METRICS if any(name in figures for _, figures in rows)]
     metrics += ["gauc"] * any(figures.get("gauc") is not None for _, figures in rows)
     cells = (
@@ -102,8 +90,7 @@ def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
     show_scores(console, f"task ({split} rows)", metrics[split], summary[split])
     if importance := metrics.get("importance"):
         top = (
-            (task, ", ".join(f"{c} {v:.3f}" for c, v in list(each.items())[:5]))
-            for task, each in importance.items()
+            (task, ", ".join(f"{c} {v:.3f}" for c, v in list(each.items())[:5])) for task, each in importance.items()
         )
         _table(console, ("task", "fall in auc or r2 when a column is shuffled"), list(top)[:SHOWN_TASKS])
         console.print()

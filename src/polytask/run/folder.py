@@ -18,9 +18,7 @@ def require_free(path: Path) -> None:
     """A new run may replace one that failed before it trained, and nothing else."""
     if path.exists() and not path.is_dir():
         raise PolytaskError(f"{path} is a file. Choose a folder for the run with hydra.run.dir=DIR.")
-    finished = (path / "run.json").exists() and read_json(path / "run.json", FORMAT).get(
-        "status"
-    ) == "finished"
+    finished = (path / "run.json").exists() and read_json(path / "run.json", FORMAT).get("status") == "finished"
     if finished or (path / "model").exists() or any(path.glob("stages/*/last.ckpt")):
         raise PolytaskError(f"{path} already holds a run, which is never overwritten. Choose another folder.")
 

@@ -16,9 +16,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from polytask.core.errors import PolytaskError
 
 PLAIN = re.compile(r"[\w./+@*?%-]+", re.ASCII)
-HYDRA_FUNCTION = re.compile(
-    r"(choice|range|interval|glob|sort|shuffle|tag|int|float)\([\w\s.,=()\[\]*+-]*\)", re.ASCII
-)
+HYDRA_FUNCTION = re.compile(r"(choice|range|interval|glob|sort|shuffle|tag|int|float)\([\w\s.,=()\[\]*+-]*\)", re.ASCII)
 QUOTED = re.compile(r"'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\"")
 # A quote opens only after a mark or a space, so that the apostrophe in `owner's age` is a letter.
 TOKEN = re.compile(rf"(?<![\w'\"])(?:{QUOTED.pattern})|\\.|.", re.DOTALL)
@@ -53,9 +51,7 @@ def parse(text: str) -> Any:
             return [parse(item) for item in items]
         pairs = [KEY_VALUE.fullmatch(item) for item in items]
         if not all(pairs):
-            raise PolytaskError(
-                f"Cannot read {text}. Write {{key: value, key: value}}, and quote values with commas."
-            )
+            raise PolytaskError(f"Cannot read {text}. Write {{key: value, key: value}}, and quote values with commas.")
         return {_unquoted(pair[1]): parse(pair[2]) for pair in pairs if pair}
     return Typed(text) if PLAIN.fullmatch(text) or HYDRA_FUNCTION.fullmatch(text) else _unquoted(text)
 
@@ -73,9 +69,7 @@ def render(value: Any) -> str:
         if all(isinstance(key, str) and re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII) for key in value):
             return "{" + ",".join(f"{key}:{render(item)}" for key, item in value.items()) + "}"
         # Hydra cannot quote a key, but OmegaConf can build the mapping from JSON.
-        text = json.dumps(
-            {str(key): item for key, item in value.items()}, ensure_ascii=False, default=_number
-        )
+        text = json.dumps({str(key): item for key, item in value.items()}, ensure_ascii=False, default=_number)
         return _quote("${oc.create:" + _quote(text) + "}")
     if isinstance(value, str | os.PathLike):
         return _quote(os.fspath(value))

@@ -104,12 +104,8 @@ class Run:
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # all said once already
             data = prepare(self.spec, self.frames, train_on_val=True)
         if data.schema.groups != first.schema.groups:
-            raise PolytaskError(
-                "refit=true would add tasks that only validation rows have. Remove those rows."
-            )
-        return STRATEGIES.build(
-            self.settings.strategy, Refitter(self._learner(data), dict(self.results))
-        ), data.test
+            raise PolytaskError("refit=true would add tasks that only validation rows have. Remove those rows.")
+        return STRATEGIES.build(self.settings.strategy, Refitter(self._learner(data), dict(self.results))), data.test
 
     def _score(self, predictor: Predictor, split: Split, name: str) -> Scores:
         schema, predictions = predictor.schema, predictions_for(predictor, split.rows.inputs)
@@ -121,9 +117,7 @@ class Run:
         with atomic(self.path / "predictions" / f"{name}.parquet") as scratch, scratch.open("wb") as file:
             pq.write_table(pa.table(columns), file)
         scores = score(schema, predictions, split, predictor.thresholds)
-        figures = {
-            f"{metric}/{task}": value for task, each in scores.tasks.items() for metric, value in each.items()
-        }
+        figures = {f"{metric}/{task}": value for task, each in scores.tasks.items() for metric, value in each.items()}
         figures["score"] = scores.summary["score"]
         self.tracker.log({f"final/{name}/{key}": value for key, value in figures.items()})
         return scores

@@ -16,8 +16,7 @@ from polytask.training.optimizers import OPTIMIZERS
 from polytask.training.recipe import Recipe
 
 COMPONENTS: dict[str, Registry[Any]] = {
-    registry.kind: registry
-    for registry in (DATASETS, ENCODERS, MODELS, WEIGHTINGS, STRATEGIES, OPTIMIZERS, LOGGERS)
+    registry.kind: registry for registry in (DATASETS, ENCODERS, MODELS, WEIGHTINGS, STRATEGIES, OPTIMIZERS, LOGGERS)
 }
 
 

@@ -26,9 +26,7 @@ class SafeCheckpointIO(TorchCheckpointIO):
         except (pickle.UnpicklingError, RuntimeError, OSError, EOFError, KeyError, TypeError) as error:
             raise damaged(Path(path), error) from None
         if version > FORMAT:
-            raise PolytaskError(
-                f"{path} has format {version}, newer than this polytask reads. Upgrade polytask."
-            )
+            raise PolytaskError(f"{path} has format {version}, newer than this polytask reads. Upgrade polytask.")
         return checkpoint
 
 

@@ -20,9 +20,7 @@ class Step:
 
 
 class Feed:
-    def __init__(
-        self, schema: Schema, rows: Batch, schedule: Schedule, unknown_rate: float, seed: int
-    ) -> None:
+    def __init__(self, schema: Schema, rows: Batch, schedule: Schedule, unknown_rate: float, seed: int) -> None:
         self.groups, self.schedule, self.unknown_rate, self.seed = (
             schema.group_count,
             schedule,
@@ -55,9 +53,7 @@ class Feed:
         """Show a few categories as unknown, so that the slot for unseen ones is trained."""
         if cells := slots.numel():
             amount = int(cells * self.unknown_rate + torch.rand((), generator=self._random))
-            picked = torch.randint(cells, (amount,), generator=self._random).to(
-                slots.device, non_blocking=True
-            )
+            picked = torch.randint(cells, (amount,), generator=self._random).to(slots.device, non_blocking=True)
             slots.put_(picked, slots.take(picked).clamp(PADDING, UNKNOWN))
 
     def _share(self, batch: Batch) -> Batch:

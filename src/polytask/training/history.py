@@ -28,16 +28,12 @@ class History(Callback):
     def on_train_start(self, *_: Any) -> None:
         self._clock = time.perf_counter()
 
-    def on_train_batch_end(
-        self, trainer: Trainer, module: LightningModule, _: Any, __: Any, index: int
-    ) -> None:
+    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, _: Any, __: Any, index: int) -> None:
         module = cast(StageModule, module)
         if (index + 1) % trainer.log_every_n_steps == 0 and module.latest is not None:  # type: ignore[attr-defined]
             detailed = len(module.latest.values) <= DETAILED_TASKS
             figures = _per_task(module, "step/loss", module.latest) if detailed else {}
-            self.tracker.log(
-                {"step/loss": float(module.latest.values.detach().sum()), **figures}, trainer.global_step
-            )
+            self.tracker.log({"step/loss": float(module.latest.values.detach().sum()), **figures}, trainer.global_step)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         module = cast(StageModule, module)

@@ -52,9 +52,7 @@ class NeuralLearner:
             history = History(self.folder / stage.name / "history.csv", self.tracker)
             trainer = self._trainer(stage, history)
             try:
-                trainer.fit(
-                    module, range(module.feed.schedule.steps), None if module.val is None else range(1)
-                )
+                trainer.fit(module, range(module.feed.schedule.steps), None if module.val is None else range(1))
             except MisconfigurationException as error:
                 raise _refused(error) from None
         self.tracker.steps_before += trainer.global_step
@@ -116,9 +114,7 @@ class NeuralLearner:
 
 
 def _refused(error: Exception) -> PolytaskError:
-    return PolytaskError(
-        f"Lightning refuses the trainer settings: {first_line(error)}. Change that trainer key."
-    )
+    return PolytaskError(f"Lightning refuses the trainer settings: {first_line(error)}. Change that trainer key.")
 
 
 @contextmanager

@@ -60,7 +60,8 @@ def weights_and_biases(
             reinit="create_new",
             settings=wandb.Settings(silent=True, console="off", init_timeout=CONNECT_SECONDS),
         )
-        logger.experiment  # noqa: B018  (starts the run)
+        with contextlib.redirect_stderr(io.StringIO()):  # W&B objects to an argument that Lightning passes
+            logger.experiment  # noqa: B018  (starts the run)
         return logger
 
     chosen = wandb.setup().settings.mode if mode == "auto" else mode

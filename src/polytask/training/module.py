@@ -107,11 +107,9 @@ class StageModule(LightningModule):
         groups: list[dict[str, Any]] = [{"params": list(trained.values())}]
         if learned_weights:
             groups.append({"params": learned_weights, "weight_decay": 0.0})
-        optimizer = OPTIMIZERS.build(self.recipe.optimizer, groups)
+        optimizer = OPTIMIZERS.build(self.recipe.optimizer, groups, self.feed.schedule.batch_size)
         owners = {value: network.owners[name] for name, value in trained.items() if name in network.owners}
-        self.guard = IdleGuard(
-            optimizer, owners | {value: list(range(tasks)) for value in learned_weights}, tasks
-        )
+        self.guard = IdleGuard(optimizer, owners | {value: list(range(tasks)) for value in learned_weights}, tasks)
         optimizer.register_step_post_hook(self._update_average)
         return optimizer
 

@@ -1,5 +1,6 @@
 """The optimisers (`optimizer=`), and keeping the slices of idle tasks still under any of them."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,24 +18,44 @@ Betas = tuple[Rate, Rate]
 OPTIMIZERS: Registry[Optimizer] = Registry("optimizer", __name__)
 
 
+def _adam_rate(batch_size: int) -> float:
+    """Grows with the root of the batch size, as the gradient's noise falls: 0.0014 at 32 rows, 0.008 at 1,024."""
+    return 0.00025 * math.sqrt(min(batch_size, 1024))
+
+
 @OPTIMIZERS.register("adamw")
 def adamw(
-    groups: Groups, *, lr: Positive = 0.002, weight_decay: Strength = 0.1, betas: Betas = (0.9, 0.999)
+    groups: Groups,
+    batch_size: int,
+    *,
+    lr: Positive | None = None,
+    weight_decay: Strength = 0.1,
+    betas: Betas = (0.9, 0.999),
 ) -> Optimizer:
-    return torch.optim.AdamW(groups, lr=lr, weight_decay=weight_decay, betas=betas, fused=True)
+    """Adam with decoupled weight decay."""
+    return torch.optim.AdamW(
+        groups, lr=lr or _adam_rate(batch_size), weight_decay=weight_decay, betas=betas, fused=True
+    )
 
 
 @OPTIMIZERS.register("adam")
 def adam(
-    groups: Groups, *, lr: Positive = 0.002, weight_decay: Strength = 0.0, betas: Betas = (0.9, 0.999)
+    groups: Groups,
+    batch_size: int,
+    *,
+    lr: Positive | None = None,
+    weight_decay: Strength = 0.0,
+    betas: Betas = (0.9, 0.999),
 ) -> Optimizer:
-    return torch.optim.Adam(groups, lr=lr, weight_decay=weight_decay, betas=betas, fused=True)
+    """Adam, whose weight decay is an L2 term in the gradient."""
+    return torch.optim.Adam(groups, lr=lr or _adam_rate(batch_size), weight_decay=weight_decay, betas=betas, fused=True)
 
 
 @OPTIMIZERS.register("sgd")
 def sgd(
-    groups: Groups, *, lr: Positive = 0.05, weight_decay: Strength = 0.0, momentum: Rate = 0.9
+    groups: Groups, batch_size: int, *, lr: Positive = 0.05, weight_decay: Strength = 0.0, momentum: Rate = 0.9
 ) -> Optimizer:
+    """Stochastic gradient descent with momentum."""
     return torch.optim.SGD(groups, lr=lr, weight_decay=weight_decay, momentum=momentum)
 
 
@@ -46,9 +67,7 @@ class IdleGuard:
 
     def __init__(self, optimizer: Optimizer, owners: Mapping[nn.Parameter, list[int]], tasks: int) -> None:
         self.owners = owners
-        self.active = torch.zeros(
-            tasks, dtype=torch.bool
-        )  # on the host, so that no step waits for the device
+        self.active = torch.zeros(tasks, dtype=torch.bool)  # on the host, so that no step waits for the device
         self._saved: list[tuple[nn.Parameter, Tensor, Tensor, dict[str, Tensor]]] = []
         optimizer.register_step_post_hook(self._restore)
 
@@ -73,8 +92,4 @@ class IdleGuard:
 
 def _moments(optimizer: Optimizer, parameter: nn.Parameter) -> dict[str, Tensor]:
     state = optimizer.state.get(parameter, {})
-    return {
-        key: value
-        for key, value in state.items()
-        if torch.is_tensor(value) and value.shape == parameter.shape
-    }
+    return {key: value for key, value in state.items() if torch.is_tensor(value) and value.shape == parameter.shape}

@@ -15,12 +15,8 @@ class ProgressBar(Callback):
 
     def __init__(self, history: History, console: Console) -> None:
         self.history, self.console = history, console
-        text, status = (
-            TextColumn(f"{{task.{field}}}", markup=False) for field in ("description", "fields[status]")
-        )
-        self.bar = Progress(
-            text, BarColumn(24), TimeElapsedColumn(), status, console=console, refresh_per_second=4
-        )
+        text, status = (TextColumn(f"{{task.{field}}}", markup=False) for field in ("description", "fields[status]"))
+        self.bar = Progress(text, BarColumn(24), TimeElapsedColumn(), status, console=console, refresh_per_second=4)
         self.task = self.bar.add_task("", status="")
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
@@ -46,4 +42,5 @@ class ProgressBar(Callback):
         if self.bar.live.is_started:
             self.bar.stop()
 
-    on_exception = on_train_end
+    def on_exception(self, *_: Any) -> None:
+        self.on_train_end()

@@ -27,9 +27,7 @@ def _trainer(settings: Mapping[str, Any]) -> Mapping[str, Any]:
     for key, value in settings.items():
         if key not in valid:
             raise ValueError(f"Unknown key 'trainer.{key}'. {suggest(key, valid)}")
-        if key in WHOLE and not (
-            isinstance(value, int) and (value >= 1 or (key, value) == ("max_epochs", -1))
-        ):
+        if key in WHOLE and not (isinstance(value, int) and (value >= 1 or (key, value) == ("max_epochs", -1))):
             raise ValueError(f"trainer.{key}={value!r} is not valid: give a whole number from 1 up.")
     return settings
 

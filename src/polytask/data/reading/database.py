@@ -63,11 +63,11 @@ class Database:
         return self.execute(sql, *parameters).fetchall()
 
     def arrow(self, sql: str) -> pa.Table:
-        return self.execute(sql).to_arrow_table()
+        return self.connection.sql(sql).to_arrow_table()
 
     def chunks(self, sql: str, rows: int) -> Iterator[pa.RecordBatch]:
         """Stream a result in order. No other query may run until it ends."""
-        return iter(self.execute(sql).to_arrow_reader(rows))
+        return iter(self.connection.sql(sql).to_arrow_reader(rows))
 
     def fresh_name(self) -> str:
         return f"t{next(self._numbers)}"

@@ -44,9 +44,7 @@ def evaluate(table: Table, sql: str, what: str, cast: str = "") -> pa.ChunkedArr
         rows = f"SELECT {', '.join(cells)} FROM {table.relation}"
         values = table.db.arrow(f"SELECT ({sql}\n){cast} FROM ({rows})").column(0)
     except duckdb.Error as error:
-        raise PolytaskError(
-            f"Cannot compute {what}, {sql!r}: {first_line(error)}. Correct the SQL."
-        ) from None
+        raise PolytaskError(f"Cannot compute {what}, {sql!r}: {first_line(error)}. Correct the SQL.") from None
     if len(values) != table.rows:
         raise PolytaskError(f"{what}, {sql!r}, must give one value per row. Remove the aggregate.")
     return values

@@ -38,9 +38,7 @@ def find_layout(
     start = skip or 0
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE)):
         separator, start = separator or declared[1], max(start, 1)
-    candidates = {
-        each: _parse(lines, start, each, quote) for each in ([separator] if separator else SEPARATORS)
-    }
+    candidates = {each: _parse(lines, start, each, quote) for each in ([separator] if separator else SEPARATORS)}
     separator = max(candidates, key=lambda each: _regularity([row for _, _, row in candidates[each]]))
     records = candidates[separator]
     if not records:
@@ -80,8 +78,7 @@ def _header_row(rows: Sequence[Row]) -> int:
     used = sum(any(row[index] for row in body) for index in range(width))
     filled = [sum(map(bool, row)) if len(row) >= used - 1 else 0 for row in rows[:HEADER_WITHIN]]
     filled = [
-        0 if (row[0] or "").startswith("# ") and len(row) != width else n
-        for row, n in zip(rows, filled, strict=False)
+        0 if (row[0] or "").startswith("# ") and len(row) != width else n for row, n in zip(rows, filled, strict=False)
     ]
     at = next((index for index, cells in enumerate(filled) if 2 * cells > used), 0)
     for below in range(at + 1, len(filled)):

@@ -42,12 +42,7 @@ class Profile:
             f"GROUP BY v ORDER BY n DESC, hash(v) LIMIT {SAMPLE}"
         )
         readings = "as_boolean(v), as_point_number(v), as_comma_number(v), epoch(as_dmy_date(v)), epoch(as_mdy_date(v))"
-        return cls(
-            [
-                Value(*row)
-                for row in db.rows(f"SELECT v, n, {readings} FROM ({common}) WHERE NOT is_missing(v)")
-            ]
-        )
+        return cls([Value(*row) for row in db.rows(f"SELECT v, n, {readings} FROM ({common}) WHERE NOT is_missing(v)")])
 
     def share(self, *readings: str) -> float:
         """The share of rows that any of the named readings understands."""
@@ -59,18 +54,14 @@ class Profile:
         return Evidence(
             sum(value.rows for one, other, value in pairs if one is not None and other is None),
             sum(value.rows for one, other, value in pairs if one is None and other is not None),
-            next(
-                (value.text for one, other, value in pairs if None not in (one, other) and one != other), None
-            ),
+            next((value.text for one, other, value in pairs if None not in (one, other) and one != other), None),
         )
 
     @property
     def role(self) -> Role:
         if self.share("point", "comma") >= CLEAN_SHARE:
             padded = any(re.fullmatch(r"0\d+", value.text) for value in self.values)
-            return (
-                "categorical" if padded and all(value.text.isalnum() for value in self.values) else "numeric"
-            )
+            return "categorical" if padded and all(value.text.isalnum() for value in self.values) else "numeric"
         if self.share("boolean") == 1:
             return "boolean"
         if self.share("dmy", "mdy") >= CLEAN_SHARE:

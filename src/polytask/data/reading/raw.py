@@ -21,9 +21,7 @@ class Raw:
 def named(header: Sequence[str], source: str) -> list[str]:
     """The header with a name for every column, none of them twice."""
     if len(header) > MAX_COLUMNS:
-        raise PolytaskError(
-            f"{source} has {len(header):,} columns; the limit is {MAX_COLUMNS:,}. Keep fewer."
-        )
+        raise PolytaskError(f"{source} has {len(header):,} columns; the limit is {MAX_COLUMNS:,}. Keep fewer.")
     names = [name.strip() or f"column{index}" for index, name in enumerate(header)]
     seen = set()
     for name in names:

@@ -23,9 +23,7 @@ class Conventions(Record):
 
 
 class Table:
-    def __init__(
-        self, db: Database, source: Any, options: ReadOptions, usual: Conventions | None = None
-    ) -> None:
+    def __init__(self, db: Database, source: Any, options: ReadOptions, usual: Conventions | None = None) -> None:
         self.db, self.options, self.usual = db, options, usual or Conventions()
         self.title = listing(paths_in(source) or ["The frame"], 3)
         raw = load(db, source, options)
@@ -73,9 +71,7 @@ class Table:
         """What the columns read so far have shown."""
         decimal: Any = self._agreed(list(self._profiles.values()), "point", "comma", ".,")
         order: Any = self._agreed(list(self._profiles.values()), "dmy", "mdy", ("dmy", "mdy"))
-        return Conventions(
-            decimal=self.options.decimal or decimal, date_order=self.options.date_order or order
-        )
+        return Conventions(decimal=self.options.decimal or decimal, date_order=self.options.date_order or order)
 
     def _reading(self, name: str, role: Role) -> str:
         cell, profile = self.cell(name), self.profile(name)
@@ -99,9 +95,7 @@ class Table:
             return agreed
         if self.separator != ";" and not any("," in value.text for value in profile.values):
             return "."
-        return self._as_usual(
-            name, evidence, self.usual.decimal, "data.decimal", "'.' or ',', the decimal mark"
-        )
+        return self._as_usual(name, evidence, self.usual.decimal, "data.decimal", "'.' or ',', the decimal mark")
 
     def _date_order(self, name: str, profile: Profile) -> str:
         evidence = profile.evidence("dmy", "mdy")
@@ -143,22 +137,14 @@ class Table:
         good, bad, infinities = self.db.rows(f"SELECT {totals} FROM {cells}")[0]
         if not bad and not infinities:
             return
-        row, text = self.db.rows(
-            f"SELECT row, text FROM {cells} WHERE {infinite if infinities else unread} LIMIT 1"
-        )[0]
+        row, text = self.db.rows(f"SELECT row, text FROM {cells} WHERE {infinite if infinities else unread} LIMIT 1")[0]
         where = f"{self.title}: column {name!r} has {text[:60]!r} in data row {row:,}"
         if infinities:
-            raise PolytaskError(
-                f"{where}, an infinite value. Replace it with a number, or leave the cell empty."
-            )
+            raise PolytaskError(f"{where}, an infinite value. Replace it with a number, or leave the cell empty.")
         where += f", which is not {NOUNS[role]} ({count(bad, 'such cell')})."
         if refusal or bad > max(good, 1):
-            raise PolytaskError(
-                f"{where} {refusal or 'Check that this is the right column, and mend its cells.'}"
-            )
-        warn(
-            f"{where} Read as missing. If the column holds categories, train with data.categorical=[{name}]."
-        )
+            raise PolytaskError(f"{where} {refusal or 'Check that this is the right column, and mend its cells.'}")
+        warn(f"{where} Read as missing. If the column holds categories, train with data.categorical=[{name}].")
 
 
 def _settled(evidence: Evidence, answers: Sequence[str]) -> str | None:

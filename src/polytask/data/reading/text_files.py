@@ -40,9 +40,7 @@ def as_utf8(db: Database, path: Path, encoding: str) -> Path:
         ):
             shutil.copyfileobj(source, target)
     except LookupError:
-        raise PolytaskError(
-            f"Unknown data.encoding {encoding!r}. Name a Python codec: gbk, utf-16, cp1252."
-        ) from None
+        raise PolytaskError(f"Unknown data.encoding {encoding!r}. Name a Python codec: gbk, utf-16, cp1252.") from None
     except UnicodeError:
         raise PolytaskError(
             f"{path} is not {encoding} text. Set data.encoding to what it was saved in: gbk, utf-16, cp1252, ..."
@@ -65,14 +63,10 @@ def read_workbook(db: Database, path: Path, options: ReadOptions) -> Raw:
             raise PolytaskError(f"{path} has no sheet {options.sheet!r}. {suggest(options.sheet, names)}")
         sheets = [book.get_sheet_by_name(name) for name in ([options.sheet] if options.sheet else names)]
     except CalamineError as error:
-        raise PolytaskError(
-            f"Cannot read {path}: {first_line(error)}. Save it again as xlsx or CSV."
-        ) from None
+        raise PolytaskError(f"Cannot read {path}: {first_line(error)}. Save it again as xlsx or CSV.") from None
     filled = [sheet for sheet in sheets if sheet.height] or sheets[:1]
     if len(filled) > 1:
-        warn(
-            f"{path} has the sheets {listing(s.name for s in filled)}. Reading the first; data.sheet picks another."
-        )
+        warn(f"{path} has the sheets {listing(s.name for s in filled)}. Reading the first; data.sheet picks another.")
     copy = db.scratch / f"{db.fresh_name()}.txt"
     with copy.open("w", encoding="utf-8", newline="") as target:
         rows = filled[0].to_python(skip_empty_area=False)
@@ -104,18 +98,14 @@ def _read_delimited(db: Database, copy: Path, path: Path, options: dict[str, Any
     with copy.open(encoding="utf-8") as text:
         head = list(islice(text, HEAD_LINES + options.get("skip", 0)))
     if head and head[0].count("\0") > len(head[0]) // 4:
-        raise PolytaskError(
-            f"{path} is not plain text. If it was saved as UTF-16, set data.encoding=utf-16-le."
-        )
+        raise PolytaskError(f"{path} is not plain text. If it was saved as UTF-16, set data.encoding=utf-16-le.")
     names, quote = options.pop("names", None), options.get("quote", '"')
     header = options.pop("header", names is None)
     layout = find_layout(head, options.pop("delim", None), quote, options.pop("skip", None), header)
     if layout is None:
         raise PolytaskError(f"{path} is empty. Export the table again.")
     if layout.titles:
-        warn(
-            f"{path}: skipped {count(layout.titles, 'line')} above the header. data.csv.skip=N sets where it is."
-        )
+        warn(f"{path}: skipped {count(layout.titles, 'line')} above the header. data.csv.skip=N sets where it is.")
     names = layout.names if names is None else [str(name) for name in names]
     named(names, str(path))
     table = _load(db, copy, path, layout, len(names), options)
@@ -185,9 +175,7 @@ def _drop_rows_that_are_not_data(db: Database, table: str, path: Path, names: li
         same = " AND ".join(f"coalesce(c{index}, '') = ?" for index in range(len(first)))
         if repeats := db.rows(f"DELETE FROM {table} WHERE {same}", *first)[0][0]:
             warn(f"{path}: skipped {count(repeats, 'repeat')} of the header.")
-    tail = db.rows(
-        f"SELECT rowid, * FROM {table} WHERE rowid > (SELECT max(rowid) - 3 FROM {table}) AND rowid > 1"
-    )
+    tail = db.rows(f"SELECT rowid, * FROM {table} WHERE rowid > (SELECT max(rowid) - 3 FROM {table}) AND rowid > 1")
     for position, *row in tail:
         if _is_total(db, table, position, row):
             warn(f"{path}: skipped the row of totals at the end.")
@@ -197,10 +185,7 @@ def _drop_rows_that_are_not_data(db: Database, table: str, path: Path, names: li
 def _is_total(db: Database, table: str, position: int, row: list[str | None]) -> bool:
     """It starts with a word such as Total that no other row has there, and has a gap or a column's sum."""
     at, word = next((index, cell) for index, cell in enumerate(row) if cell)
-    if (
-        not TOTALS.fullmatch(fold(word))
-        or db.rows(f"SELECT count(*) FROM {table} WHERE c{at} = ?", word)[0][0] > 1
-    ):
+    if not TOTALS.fullmatch(fold(word)) or db.rows(f"SELECT count(*) FROM {table} WHERE c{at} = ?", word)[0][0] > 1:
         return False
     halves = ", ".join(
         f"sum(as_point_number(c{index})) FILTER (rowid <= {position}) / sum(as_point_number(c{index})) FILTER (rowid = {position})"

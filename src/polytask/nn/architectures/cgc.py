@@ -24,7 +24,7 @@ class CGC(Architecture):
         *,
         own_experts: Count = 1,
         shared_experts: Count = 2,
-        hidden: Layers = (64,),
+        hidden: Layers = (32,),
         expert: ExpertName = "mlp",
         gate: GateName = "softmax",
         dropout: Rate = 0.0,

@@ -24,7 +24,7 @@ class MMoE(Architecture):
         *,
         experts: Count = 4,
         levels: Count = 1,
-        hidden: Layers = (64,),
+        hidden: Layers = (32,),
         expert: ExpertName = "mlp",
         gate: GateName = "softmax",
         dropout: Rate = 0.0,

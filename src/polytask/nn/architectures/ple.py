@@ -25,7 +25,7 @@ class Level(nn.Module):
     def forward(self, x_tasks: Tensor, x_shared: Tensor) -> tuple[Tensor, Tensor | None]:
         own, shared = self.own(x_tasks), self.shared(x_shared).unsqueeze(0)
         mixed = self.gates(x_tasks, own.unflatten(0, (self.tasks, -1)), shared)
-        return mixed, self.shared_gate and self.shared_gate(x_shared, own.unsqueeze(0), shared)
+        return mixed, None if self.shared_gate is None else self.shared_gate(x_shared, own.unsqueeze(0), shared)
 
 
 @MODELS.register("ple")
@@ -45,7 +45,7 @@ class PLE(Architecture):
         levels: Count = 2,
         own_experts: Count = 1,
         shared_experts: Count = 2,
-        hidden: Layers = (64,),
+        hidden: Layers = (32,),
         expert: ExpertName = "mlp",
         gate: GateName = "softmax",
         dropout: Rate = 0.0,

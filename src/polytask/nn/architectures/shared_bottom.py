@@ -11,9 +11,7 @@ from polytask.nn import MODELS, Architecture, BatchedMLP
 class SharedBottom(Architecture):
     """Hard sharing (Caruana 1997, "Multitask learning"): y_k = h_k(f(x)), one trunk f under every tower."""
 
-    def __init__(
-        self, width: int, tasks: Sequence[Task], *, hidden: Layers = (128, 64), dropout: Rate = 0.0
-    ) -> None:
+    def __init__(self, width: int, tasks: Sequence[Task], *, hidden: Layers = (96, 32), dropout: Rate = 0.0) -> None:
         super().__init__(width, tasks)
         self.trunk = BatchedMLP(1, width, hidden, dropout)
         self.width = hidden[-1]

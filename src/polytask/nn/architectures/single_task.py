@@ -17,9 +17,7 @@ class SingleTask(Architecture):
     own_encoders = True
     independent = True
 
-    def __init__(
-        self, width: int, tasks: Sequence[Task], *, hidden: Layers = (64, 64), dropout: Rate = 0.0
-    ) -> None:
+    def __init__(self, width: int, tasks: Sequence[Task], *, hidden: Layers = (64, 32), dropout: Rate = 0.0) -> None:
         super().__init__(width, tasks)
         self.trunks = per_task(BatchedMLP(len(tasks), width, hidden, dropout))
         self.width = hidden[-1]

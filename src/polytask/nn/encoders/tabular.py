@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -30,9 +31,7 @@ class TabularEncoder(Encoder):
         self.parts = nn.ModuleDict()
         width = copies * embedding
         if schema.numeric:
-            self.parts["numeric"] = (
-                Binned(schema.numeric, width, bins) if bins else Plain(schema.numeric, copies)
-            )
+            self.parts["numeric"] = Binned(schema.numeric, width, bins) if bins else Plain(schema.numeric, copies)
         if schema.categorical:
             self.parts["categorical"] = Embedded(schema.categorical, width)
         if schema.lists:
@@ -42,9 +41,10 @@ class TabularEncoder(Encoder):
 
     @staticmethod
     def sized_for(schema: Schema, rows: int) -> dict[str, Any]:
-        """A bin wants a few hundred rows. Past 64 numeric columns, bins cost more than they find."""
-        bins = min(rows // 500, 256)
-        return {"embedding": 8, "bins": bins if bins >= 4 and schema.numeric <= 64 else 0}
+        """A bin wants a thousand rows. Past 64 numeric columns, bins cost more than they find."""
+        bins = min(rows // 1000, 256)
+        columns = schema.numeric + len(schema.categorical) + len(schema.lists)
+        return {"embedding": 8 if columns <= 24 else 4, "bins": bins if bins >= 8 and schema.numeric <= 64 else 0}
 
     def prepare(self, inputs: Inputs) -> None:
         for part in self.parts.values():
@@ -107,53 +107,53 @@ class Plain(nn.Module):
 class Binned(nn.Module):
     """Piecewise-linear embeddings (Gorishniy, Rubachev and Babenko 2022), at a cost that no bin adds to.
 
-    A value at fraction f of bin i maps to sum_(j<i) w_j + f w_i, less that line's mean over the knots,
-    and is constant beyond the outer knots. Two departures: each bin also has a free vector v_i, so that
-    one exact value can differ from its neighbours, and a missing value is the median plus a learned vector.
+    With n bins, a value at fraction f of bin i maps to (sum_(j<i) w_j + f w_i - sum_j w_j / 2) / sqrt(n),
+    and is constant beyond the outer knots. Two departures: each bin also has a free vector, so that one
+    exact value can differ from its neighbours, and a missing value is the median plus a learned vector.
     """
 
-    knots: Tensor
+    knots: Tensor  # [columns, bins + 1]
+    per_unit: Tensor  # the share of a bin that one unit of the column covers
+    scale: Tensor  # 1 / sqrt(n) on the bins in use, so that a step of the optimiser moves any column's line alike
     starts: Tensor
 
     def __init__(self, columns: int, width: int, bins: int) -> None:
         super().__init__()
-        self.steps = nn.Parameter(torch.randn(width, columns, 1).repeat(1, 1, bins + 1) * bins**-0.5)
+        self.steps = nn.Parameter(torch.randn(width, columns, 1).repeat(1, 1, bins + 1))
         self.free = nn.Parameter(torch.zeros(width, columns, bins + 1))
         self.missing = nn.Parameter(torch.zeros(width, columns, 1))
-        self.register_buffer("knots", torch.linspace(-2, 2, bins + 1).repeat(columns, 1))
-        self.register_buffer("starts", torch.arange(columns).unsqueeze(1) * (bins + 1), persistent=False)
+        for name in ("knots", "per_unit", "scale"):
+            self.register_buffer(name, torch.zeros(columns, bins + 1))
+        self.register_buffer("starts", torch.arange(columns).unsqueeze(1) * (bins + 1) - 1, persistent=False)
 
     @torch.no_grad()
     def place_knots(self, numeric: Tensor) -> None:
         """Quantiles in which a repeated value counts by the root of its count.
 
-        For a continuous column these are the plain quantiles. A column that is mostly zero still gets
-        bins for its other values, and one with few values gets a knot on each. Spare knots repeat the first.
+        For a continuous column these are the plain quantiles. A column that is mostly zero still gets bins
+        for its other values, and one with few values gets a knot on each. Spare knots repeat the first.
         """
-        for knots, column in zip(self.knots, numeric.T, strict=True):
-            values, counts = column[~column.isnan()].unique(return_counts=True)
+        for knots, column in zip(self.knots, numeric.T.numpy(), strict=True):
+            values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
             if len(values) > len(knots):
-                mass = counts.double().sqrt().cumsum(0)
-                levels = torch.linspace(0, float(mass[-1]), len(knots), dtype=mass.dtype)
-                values = values[torch.searchsorted(mass, levels).clamp_max(len(values) - 1)].unique()
+                mass = np.sqrt(counts).cumsum()
+                values = np.unique(values[np.searchsorted(mass, np.linspace(0, mass[-1], len(knots)))])
             if len(values):
-                knots[:] = torch.cat([values[:1].expand(len(knots) - len(values)), values])
+                knots[:] = torch.from_numpy(np.pad(values, (len(knots) - len(values), 0), "edge"))
+        gaps = self.knots.diff(append=self.knots[:, -1:])
+        self.per_unit[:] = torch.where(gaps > 0, gaps.clamp_min(1e-30).reciprocal(), 0)
+        root = (gaps > 0).sum(1, keepdim=True).clamp_min(1) ** -0.5
+        self.scale[:] = (gaps > 0) * root
+        self.steps.mul_(root)  # each line starts straight, with a rise of about 1
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.contiguous()
         missing = x.isnan()
-        x = x.masked_fill(missing, 0).clamp(self.knots[:, :1], self.knots[:, -1:])
-        slots = torch.searchsorted(self.knots, x, right=True) - 1
-        gaps = torch.cat([self.knots[:, 1:], self.knots[:, -1:]], 1) - self.knots
-        fraction = (x - self.knots.gather(1, slots)) / gaps.gather(1, slots).clamp_min(1e-30)
-
-        used = (gaps > 0).to(x.dtype)
-        bins = used.sum(1, keepdim=True).clamp_min(1)
-        steps = self.steps * (
-            used * bins**-0.5
-        )  # so that a step of the optimiser moves any column's line alike
-        line = steps.cumsum(2) - steps
-        line = line - (line * (used / bins)).sum(2, keepdim=True)
-        slots = slots + self.starts
-        at_knot, rise = _look_up((line + self.free).flatten(1), slots), _look_up(steps.flatten(1), slots)
-        return at_knot.addcmul(rise, fraction).addcmul(self.missing, missing.to(x.dtype))
+        x = x.masked_fill(missing, 0).maximum(self.knots[:, :1])
+        slots = torch.searchsorted(self.knots, x, right=True) + self.starts
+        knot, per_unit = _look_up(torch.stack([self.knots, self.per_unit]).flatten(1), slots)
+        steps = self.steps * self.scale
+        line = steps.cumsum(2)
+        at_knots = line - steps - line[:, :, -1:] / 2 + self.free
+        at_knot, rise = _look_up(at_knots.flatten(1), slots), _look_up(steps.flatten(1), slots)
+        return at_knot.addcmul(rise, (x - knot) * per_unit).addcmul(self.missing, missing.to(x.dtype))

@@ -1,0 +1,52 @@
+import os
+import socket
+
+import pytest
+import torch
+from support import quick_fit, shop
+
+os.environ.update(WANDB_ERROR_REPORTING="false", OMP_NUM_THREADS="1")
+for name in ("WANDB_API_KEY", "WANDB_MODE", "WANDB_BASE_URL"):
+    os.environ.pop(name, None)
+os.environ["NETRC"] = os.devnull  # a developer's own W&B login must not take a test online
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Every test works in an empty folder, and can resolve no host but this one."""
+    monkeypatch.chdir(tmp_path)
+    resolve = socket.getaddrinfo
+
+    def local_only(host, *args, **kwargs):
+        if host not in ("127.0.0.1", "localhost", "::1"):
+            raise socket.gaierror(f"tests reach no network: {host}")
+        return resolve(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", local_only)
+
+
+@pytest.fixture(scope="session")
+def shop_run(tmp_path_factory):
+    """A finished run on `shop()`, with a task of each kind."""
+    folder = tmp_path_factory.mktemp("shop")
+    shop().to_csv(folder / "shop.csv", index=False)
+    quick_fit(folder / "shop.csv", ["clicked", "spend", "tier"], epochs=6, run_dir=folder / "run", group="city")
+    return folder / "run"
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and gives (exit status, stdout, stderr)."""
+    from polytask.cli import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            main([str(argument) for argument in arguments])
+            status = 0
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,54 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from support import MIXED, random_rows
+from torch.nn import functional
+
+from polytask import PolytaskError
+from polytask.objectives import WEIGHTINGS, TaskLosses
+from polytask.objectives.losses import CellLosses
+
+
+def test_losses_are_torchs_own_over_the_observed_rows():
+    schema, rows = random_rows(MIXED)
+    rows = replace(rows, observed=torch.rand(16, 3) < 0.6, weights=torch.rand(16, 3))
+    outputs, (a, b, c) = torch.randn(5, 16, requires_grad=True), rows.labels.T
+    plain = [
+        functional.binary_cross_entropy(outputs[0].sigmoid(), a, reduction="none"),
+        functional.cross_entropy(outputs[1:4].T, b.long(), reduction="none"),
+        functional.mse_loss(outputs[4], c, reduction="none"),
+    ]
+    sums = rows.per_task(CellLosses(schema)(outputs, rows), 1)
+    expected = [(plain[k] * rows.weights[:, k])[rows.observed[:, k]].sum() for k in range(3)]
+    torch.testing.assert_close(sums, torch.stack(expected))
+    sums.sum().backward()
+    assert torch.equal(outputs.grad[[0, 1, 4]].T != 0, rows.observed)
+
+
+def test_a_task_column_sends_each_row_to_its_own_task():
+    _, rows = random_rows(MIXED, groups=("g", "h"))
+    values = torch.randn(3, 16)
+    expected = [values[s, rows.inputs.group == g].sum() for s in range(3) for g in range(2)]
+    torch.testing.assert_close(rows.per_task(values, 2), torch.stack(expected))
+
+
+def losses(*values):
+    return TaskLosses(torch.tensor(values), torch.ones(len(values), dtype=torch.bool))
+
+
+def test_fixed_weights_go_by_name():
+    weighting = WEIGHTINGS["fixed"](MIXED, eta={"c": 3})
+    assert weighting(losses(1.0, 2.0, 4.0)).tolist() == [1, 2, 12]
+    with pytest.raises(PolytaskError, match="Unknown task 'cc' in weighting.eta. Did you mean 'c'"):
+        WEIGHTINGS["fixed"](MIXED, eta={"cc": 3})
+
+
+def test_uncertainty_is_the_gaussian_likelihood_and_may_be_negative():
+    weighting = WEIGHTINGS["uncertainty"](MIXED)
+    weighting.log_variance.data = torch.tensor([-1.0, 0.5, -6.0])
+    terms, s = weighting(losses(0.3, 0.7, 0.002)), weighting.log_variance
+    torch.testing.assert_close(terms[:2], torch.tensor([0.3, 0.7]) / s[:2].exp() + s[:2] / 2)
+    gaussian = functional.gaussian_nll_loss(torch.tensor(0.002).sqrt(), torch.tensor(0.0), s[2].exp())
+    torch.testing.assert_close(terms[2], gaussian)
+    assert terms.sum() < 0

@@ -1,0 +1,41 @@
+"""The main job, on the real rows."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import ROOT
+
+from polytask.data.catalogue import open_dataset
+from polytask.data.prepare import prepare
+from polytask.run.config import composed, settings_of
+
+
+def test_the_wheel_trains_census_in_an_empty_folder(tmp_path):
+    """With the default settings, to the documented accuracy."""
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", "dist", ROOT], check=True)
+    install = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", "site"]
+    subprocess.run([*install, *Path("dist").glob("*.whl")], check=True)
+    (empty := tmp_path / "empty").mkdir()
+    within = {"cwd": empty, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}, "check": True}
+    where = [sys.executable, "-c", "from polytask.run.config import CONF; print(CONF)"]
+    assert subprocess.run(where, capture_output=True, text=True, **within).stdout.startswith(str(tmp_path / "site"))
+    subprocess.run([tmp_path / "site/bin/polytask", "train", "model=ple", "data=census"], **within)
+    (metrics,) = empty.glob("outputs/*/metrics.json")
+    test = json.loads(metrics.read_text())["test"]
+    assert test["income"]["auc"] >= 0.953 and test["never_married"]["auc"] >= 0.9945
+
+
+@pytest.mark.parametrize(
+    ("name", "left_out", "correlation"),
+    [("census_mmoe", {"income", "education"}, 0.177), ("census_education", {"education", "income"}, 0.237)],
+)
+def test_the_mmoe_papers_groups(name, left_out, correlation):
+    data = prepare(*open_dataset(settings_of(composed([f"data={name}"])).data, {}))
+    assert [len(split) for split in (data.train, data.val, data.test)] == [199_523, 49_881, 49_881]
+    assert set(data.left_out) == left_out | {"marital_status", "instance_weight"} and data.schema.numeric == 7
+    assert abs(np.corrcoef(data.train.values.T)[0, 1]) == pytest.approx(correlation, abs=0.003)

@@ -1,0 +1,90 @@
+"""Small tables, networks and learners that the tests share."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import polytask
+from polytask.core.batch import Batch, Inputs
+from polytask.core.schema import Schema, Task
+from polytask.core.settings import checked
+from polytask.data.prepare import prepare
+from polytask.data.spec import TableSpec
+from polytask.nn.network import Network
+from polytask.run.config import as_overrides, composed, nested, settings_of
+from polytask.training.learner import NeuralLearner
+
+ROOT = Path(__file__).parents[1]
+
+
+def shop(rows=600, seed=0):
+    """A column of every role, and labels of every kind that depend on them."""
+    rng = np.random.default_rng(seed)
+    visits, income = rng.integers(0, 20, rows), rng.lognormal(7, 1, rows).round(2)
+    city = rng.choice(["Zürich", "São Paulo", "New York", "Oslo"], rows)
+    clicked = rng.random(rows) < 1 / (1 + np.exp(3 - visits / 3))
+    return pd.DataFrame(
+        {
+            "id": np.arange(1, rows + 1),
+            "city": city,
+            "signup": (np.datetime64("2023-01-01") + rng.integers(0, 700, rows)).astype(str),
+            "income": income,
+            "visits": visits,
+            "member": rng.choice(["yes", "no"], rows),
+            "tags": ["|".join(rng.choice(list("abcde"), rng.integers(1, 4), replace=False)) for _ in range(rows)],
+            "clicked": np.where(clicked, "yes", "no"),
+            "bought": (clicked & (rng.random(rows) < 0.2 + 0.5 * (city == "Oslo"))).astype(int),
+            "spend": (100 + 30 * visits + 200 * (city == "Oslo") + rng.normal(0, 80, rows)).round(2),
+            "tier": np.array(["low", "mid", "top"])[np.digitize(np.log(income) + rng.normal(0, 0.4, rows), [6.5, 7.5])],
+        }
+    )
+
+
+def quick_fit(data, targets=(), epochs=2, **settings):
+    trainer = {"max_epochs": epochs, "accelerator": "cpu", **settings.pop("trainer", {})}
+    return polytask.fit(data, targets, verbose=False, trainer=trainer, **settings)
+
+
+def prepared(source, **settings):
+    return prepare(checked(TableSpec, settings, "data"), {} if source is None else {"path": source})
+
+
+def learner_for(data, batch_size=None, unknown_rate=0.0, **settings):
+    recipe = settings_of(composed(as_overrides(nested({"trainer.accelerator": "cpu", **settings}))))
+    return NeuralLearner(data, recipe, Path("stages"), batch_size, unknown_rate)
+
+
+def real_data(folder):
+    """Skips a test unless $POLYTASK_DATA has this data set."""
+    present = "POLYTASK_DATA" in os.environ and (Path(os.environ["POLYTASK_DATA"]) / folder).exists()
+    return pytest.mark.skipif(not present, reason=f"needs $POLYTASK_DATA/{folder}")
+
+
+def binary_tasks(count):
+    return tuple(Task(name=f"t{index}", kind="binary", classes=("0", "1")) for index in range(count))
+
+
+MIXED = (
+    Task(name="a", kind="binary", classes=("0", "1")),
+    Task(name="b", kind="multiclass", classes=("x", "y", "z")),
+    Task(name="c", kind="regression"),
+)
+
+
+def random_rows(targets, rows=16, groups=()):
+    """A schema with every kind of input, and a batch for it."""
+    torch.manual_seed(0)
+    schema = Schema(targets=targets, groups=groups, numeric=3, categorical=(4, 6), lists=((5, 2),))
+    slots = torch.randint(4, (rows, 2), dtype=torch.int32)
+    inputs = Inputs(torch.randn(rows, 3), slots, slots - 1, torch.randint(schema.group_count, (rows,)))
+    labels = [torch.randint(len(t.classes), (rows,)).float() if t.classes else torch.randn(rows) for t in targets]
+    labels = torch.stack(labels, 1)
+    return schema, Batch(inputs, labels, torch.ones_like(labels, dtype=torch.bool), torch.ones_like(labels))
+
+
+def network_for(schema, rows, name, **settings):
+    return Network.for_rows(schema, rows, {"name": "tabular", "bins": 4}, {"name": name, **settings})

@@ -1,0 +1,121 @@
+"""What every registered component and every YAML must do. A new one is picked up unasked."""
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from support import MIXED, binary_tasks, network_for, quick_fit, random_rows, shop
+
+import polytask
+from polytask.core.settings import Record
+from polytask.nn import ENCODERS, EXPERTS, GATES, MODELS
+from polytask.nn.network import ModelOptions
+from polytask.objectives import WEIGHTINGS, TaskLosses
+from polytask.objectives.losses import CellLosses
+from polytask.run.config import CONF, composed, settings_of
+from polytask.run.settings import COMPONENTS
+
+
+def built_in(registry):
+    return [name for name in registry.names() if registry[name].__module__.startswith("polytask.")]
+
+
+YAMLS = sorted(f"{path.parent.relative_to(CONF)}={path.stem}" for path in CONF.glob("*/**/*.yaml"))
+EVERY = [(group, name) for group, registry in COMPONENTS.items() for name in built_in(registry)]
+TASK_SETS = {"one": binary_tasks(1), "many": binary_tasks(12), "mixed": MIXED}
+EXPERT_MODELS = [name for name in built_in(MODELS) if "expert" in MODELS.fields(name)]
+
+
+@pytest.mark.parametrize("choice", YAMLS)
+def test_every_yaml_composes_without_a_dead_key(choice):
+    group, name = choice.split("=")
+    settings = settings_of(composed([choice]))
+    assert group not in COMPONENTS or getattr(settings, group)["name"] == name
+
+
+@pytest.mark.parametrize(("group", "name"), EVERY)
+def test_every_component_has_a_docstring_and_a_yaml_with_its_defaults(group, name):
+    registry = COMPONENTS[group]
+    written = yaml.safe_load((CONF / group / f"{name}.yaml").read_text())
+    assert registry[name].__doc__
+    assert written.keys() >= registry.fields(name).keys()
+    if group != "data":
+        common = ModelOptions if group == "model" else Record
+        defaults = registry.check({"name": name}, common)
+        assert written == defaults | {key: written[key] for key in common.model_fields}
+
+
+@pytest.mark.parametrize("tasks", TASK_SETS)
+@pytest.mark.parametrize("name", built_in(MODELS))
+def test_every_model_takes_any_tasks_and_treats_rows_one_by_one(name, tasks):
+    schema, rows = random_rows(TASK_SETS[tasks])
+    network = network_for(schema, rows, name)
+    outputs = network(rows.inputs)
+    assert outputs.shape == (schema.offsets[-1], 16)
+    sum(network.take_penalties(), CellLosses(schema)(outputs, rows).sum()).backward()
+    for key, parameter in network.named_parameters():
+        assert parameter.grad is not None and parameter.grad.isfinite().all(), key  # DDP needs them all
+        assert key not in network.owners or len(parameter) % len(network.owners[key]) == 0, key
+    assert network(rows.inputs.take(slice(1))).isfinite().all()
+    network.eval()
+    torch.testing.assert_close(network(rows.inputs.take(slice(3, 4))), network(rows.inputs)[:, 3:4])
+
+
+@pytest.mark.parametrize("name", built_in(MODELS))
+def test_joining_the_first_layers_changes_nothing(name):
+    schema, rows = random_rows(MIXED)
+    network = network_for(schema, rows, name).eval()
+    apart = network.heads(network.architecture(network.encoder(rows.inputs)), rows.inputs.group)
+    results = [
+        (y, torch.autograd.grad(y.sum(), list(network.parameters()), materialize_grads=True))
+        for y in (network(rows.inputs), apart)
+    ]
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("gate", built_in(GATES))
+@pytest.mark.parametrize("expert", built_in(EXPERTS))
+@pytest.mark.parametrize("name", EXPERT_MODELS)
+def test_every_expert_and_gate_works_in_every_expert_model(name, expert, gate):
+    schema, rows = random_rows(MIXED)
+    network = network_for(schema, rows, name, expert=expert, gate=gate, dropout=0.1, gate_dropout=0.1)
+    sum(network.take_penalties(), network(rows.inputs).sum()).backward()
+    assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
+    assert any(isinstance(module, EXPERTS[expert]) for module in network.modules())
+    assert any(isinstance(module, GATES[gate]) for module in network.modules())
+    for use in network.gate_use().values():
+        torch.testing.assert_close(use.sum(1), torch.ones(len(use)))
+
+
+@pytest.mark.parametrize("name", built_in(ENCODERS))
+def test_every_encoder_makes_independent_copies(name):
+    schema, rows = random_rows(MIXED)
+    encoder = ENCODERS.build({"name": name, **ENCODERS[name].sized_for(schema, 10_000)}, schema, 3)
+    encoder.prepare(rows.inputs)
+    encoded = encoder(rows.inputs)
+    assert encoded.shape == (3, encoder.width, 16)
+    encoded[1].sum().backward()
+    assert not any(parameter.grad.reshape(3, -1)[[0, 2]].any() for parameter in encoder.parameters())
+
+
+@pytest.mark.parametrize("name", built_in(WEIGHTINGS))
+def test_an_absent_task_adds_nothing_under_any_weighting(name):
+    weighting = WEIGHTINGS[name](MIXED)
+    for parameter in weighting.parameters():
+        parameter.data += 0.3
+    values = torch.tensor([0.5, 0.0, 2.0], requires_grad=True)
+    terms = weighting(TaskLosses(values, torch.tensor([True, False, True])))
+    terms.sum().backward()
+    assert terms[1] == 0 and terms.isfinite().all() and values.grad.isfinite().all() and (values.grad[::2] > 0).all()
+    assert all(parameter.grad is None or parameter.grad[1] == 0 for parameter in weighting.parameters())
+
+
+@pytest.mark.parametrize(("group", "name"), [each for each in EVERY if each[0] not in ("data", "logger")])
+def test_every_component_learns_saves_and_loads(group, name):
+    frame = shop()
+    frame.loc[::5, "spend"] = np.nan
+    model = quick_fit(frame, ["clicked", "spend", "tier"], epochs=12, drop="bought", **{group: name})
+    val = model.metrics["val"]
+    assert val["clicked"]["auc"] > 0.7 and val["spend"]["r2"] > 0.4 and val["tier"]["auc"] > 0.7
+    model.save("saved")
+    assert polytask.load("saved").predict(frame).equals(model.predict(frame))
