@@ -5,6 +5,7 @@
 Both tools train PLE of one shape (conf/experiment/small_ple.yaml) through their own `fit`, on the same rows
 and threads, without validation. The clock is around the whole call, so polytask also pays for building its
 network and Trainer, its weight average and its checkpoints. Runs alternate, and the medians are compared.
+`polytask_binned` is the same with the default numeric bins, which is more work than the peer does.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 from unittest.mock import patch
@@ -85,20 +87,28 @@ def main() -> None:
 
     settings = settings_of(composed(["experiment=small_ple"]))
     data = prepare(*open_dataset(settings.data, {}))
-    tools = {"polytask": polytask_fit, "deepctr": deepctr_fit}
+    binned = settings_of(composed(["experiment=small_ple", "encoder.bins=null"]))
+    tools = {
+        "polytask": partial(polytask_fit, data, settings),
+        "polytask_binned": partial(polytask_fit, data, binned),
+        "deepctr": partial(deepctr_fit, data, settings),
+    }
+    times: dict[str, list[float]] = {tool: [] for tool in tools}
     for make in tools.values():
-        seconds(make(data, settings, 1))
-    times = [[seconds(make(data, settings, options.epochs)) for make in tools.values()] for _ in range(options.repeats)]
-    speeds = {tool: len(data.train) * options.epochs / median(each) for tool, *each in zip(tools, *times, strict=True)}
+        seconds(make(1))
+    for _ in range(options.repeats):
+        for tool, make in tools.items():
+            times[tool].append(seconds(make(options.epochs)))
+    speeds = {tool: len(data.train) * options.epochs / median(each) for tool, each in times.items()}
+    print(f"{torch.get_num_threads()} threads; the target for polytask is {TARGET}x")
     for tool, speed in speeds.items():
-        print(f"{tool:10} {speed:10,.0f} rows/s")
-    ratio, rounds = speeds["polytask"] / speeds["deepctr"], sorted(theirs / ours for ours, theirs in times)
-    print(
-        f"{ratio:.2f}x (rounds {rounds[0]:.2f} to {rounds[-1]:.2f}; target {TARGET}x), {torch.get_num_threads()} threads"
-    )
+        rounds = sorted(theirs / ours for ours, theirs in zip(times[tool], times["deepctr"], strict=True))
+        print(
+            f"{tool:16} {speed:9,.0f} rows/s  {speed / speeds['deepctr']:.2f}x (rounds {rounds[0]:.2f} to {rounds[-1]:.2f})"
+        )
     if options.json:
         options.json.write_text(json.dumps({"small": speeds}))
-    sys.exit(ratio < TARGET)
+    sys.exit(speeds["polytask"] < TARGET * speeds["deepctr"])
 
 
 if __name__ == "__main__":

@@ -1,14 +1,18 @@
 """Each step's batch. Every rank derives the same one and takes its share, so N ranks equal one."""
 
+import math
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import torch
 from torch import Tensor
 
 from polytask.core.batch import PADDING, UNKNOWN, Batch
 from polytask.core.schema import Schema
-from polytask.core.seeds import derive
+from polytask.core.seeds import generator
 from polytask.data.schedules import Schedule
+
+BLOCK_CELLS = 1_000_000  # input cells that are gathered at once; a step then takes a slice
 
 
 @dataclass(frozen=True)
@@ -21,39 +25,53 @@ class Step:
 
 class Feed:
     def __init__(self, schema: Schema, rows: Batch, schedule: Schedule, unknown_rate: float, seed: int) -> None:
-        self.groups, self.schedule, self.unknown_rate, self.seed = (
-            schema.group_count,
-            schedule,
-            unknown_rate,
-            seed,
-        )
+        self.schema, self.schedule, self.unknown_rate, self.seed = schema, schedule, unknown_rate, seed
         self.rows = self._host = rows
         self.rank, self.ranks = 0, 1
-        self._random = torch.Generator()
+        cells = schedule.batch_size * sum(part.shape[1] for part in (*rows.inputs[:3], rows.labels))
+        self._block_steps = max(BLOCK_CELLS // cells, 1)
+        self._block: tuple[int, int] | None = None
+        self._steps: list[Step] = []
 
     def place(self, device: torch.device, rank: int, ranks: int) -> None:
         self.rows, self.rank, self.ranks = self._host.to(device), rank, ranks
 
     def __call__(self, epoch: int, index: int) -> Step:
-        chosen, tasks = self.schedule.step(epoch, index)
-        device = self.rows.labels.device
-        batch = on_host = self._host.take(chosen)
-        observed = on_host.observed if tasks.all() else on_host.observed & on_host.cells_of(tasks)
-        counts = on_host.per_task(observed.T.float(), self.groups)
-        if device != on_host.labels.device:
-            batch = self.rows.take(chosen.to(device, non_blocking=True))
-        batch = replace(batch, observed=observed.to(device, non_blocking=True))
-        if self.unknown_rate:
-            self._random.manual_seed(derive(self.seed, "unknown", epoch, index))
-            self._forget(batch.inputs.categorical)
-            self._forget(batch.inputs.lists)
-        return Step(self._share(batch), counts.to(device, non_blocking=True), counts > 0, len(batch))
+        offset = index % self._block_steps
+        if self._block != (epoch, index - offset):
+            self._block = epoch, index - offset
+            self._steps = self._gather(*self._block)
+        return self._steps[offset]
 
-    def _forget(self, slots: Tensor) -> None:
+    def _gather(self, epoch: int, first: int) -> list[Step]:
+        """The masks are worked out on the host, so that no step waits to hear from the device."""
+        steps = range(first, min(first + self._block_steps, self.schedule.steps))
+        picks, tasks = zip(*(self.schedule.step(epoch, index) for index in steps), strict=True)
+        chosen, sizes, device = torch.cat(picks), [len(pick) for pick in picks], self.rows.labels.device
+        block = on_host = self._host.take(chosen)
+        if device != on_host.labels.device:
+            block = self.rows.take(chosen.to(device, non_blocking=True))
+
+        # Each (step, group) has a cell per target, for which tasks train and how many rows they have.
+        groups, targets = self.schema.group_count, len(self.schema.targets)
+        cell = torch.arange(len(steps)).repeat_interleave(torch.tensor(sizes)) * groups + on_host.inputs.group
+        trains = torch.stack(tasks).view(-1, targets, groups).transpose(1, 2).flatten(0, 1)
+        observed = on_host.observed if trains.all() else on_host.observed & trains[cell]
+        counts = torch.zeros(trains.shape).scatter_add_(0, cell[:, None].expand(-1, targets), observed.float())
+        counts = counts.view(-1, groups, targets).transpose(1, 2).flatten(1)
+
+        block = replace(block, observed=observed.to(device, non_blocking=True))
+        random = generator(self.seed, "unknown", epoch, first)
+        for slots in (block.inputs.categorical, block.inputs.lists):
+            self._forget(slots, random)
+        batches = (block.take(slice(end - size, end)) for size, end in zip(sizes, accumulate(sizes), strict=True))
+        parts = zip(batches, counts.to(device, non_blocking=True), counts > 0, sizes, strict=True)
+        return [Step(self._share(batch), rows, active, size) for batch, rows, active, size in parts]
+
+    def _forget(self, slots: Tensor, random: torch.Generator) -> None:
         """Show a few categories as unknown, so that the slot for unseen ones is trained."""
-        if cells := slots.numel():
-            amount = int(cells * self.unknown_rate + torch.rand((), generator=self._random))
-            picked = torch.randint(cells, (amount,), generator=self._random).to(slots.device, non_blocking=True)
+        if amount := math.ceil(slots.numel() * self.unknown_rate):
+            picked = torch.randint(slots.numel(), (amount,), generator=random).to(slots.device, non_blocking=True)
             slots.put_(picked, slots.take(picked).clamp(PADDING, UNKNOWN))
 
     def _share(self, batch: Batch) -> Batch:

@@ -10,7 +10,6 @@ from lightning.pytorch import LightningModule
 from lightning.pytorch.plugins import Precision
 from torch import Tensor, distributed
 from torch.optim import Optimizer
-from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from polytask.core.errors import PolytaskError, listing
 from polytask.core.seeds import derive
@@ -57,7 +56,7 @@ class StageModule(LightningModule):
 
     def on_fit_start(self) -> None:
         self.feed.place(self.device, self.global_rank, self.trainer.world_size)
-        self._averaged = list(self.average.parameters()), list(self.network.parameters())
+        self._averaged = tuple([p.detach() for p in each.parameters()] for each in (self.average, self.network))
 
     def training_step(self, _: int, index: int) -> Tensor:
         step = self.feed(self.current_epoch, index)
@@ -127,8 +126,9 @@ class StageModule(LightningModule):
 
     def _update_average(self, *_: Any) -> None:
         """Early on the average looks back a tenth of the steps so far, so it never clings to the start."""
-        decay = min(self.recipe.ema, self.global_step / (self.global_step + 9))
-        get_ema_multi_avg_fn(decay)(*self._averaged, None)
+        step = self.global_step
+        average, current = self._averaged
+        torch._foreach_lerp_(average, current, 1 - min(self.recipe.ema, step / (step + 9)))
 
     def _averaged_network(self) -> Network:
         self._require_finite(self.epoch_sums[0])
