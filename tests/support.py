@@ -1,9 +1,12 @@
 """Small tables, networks and learners that the tests share."""
 
+import json
 import os
+import runpy
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 import torch
@@ -88,3 +91,21 @@ def random_rows(targets, rows=16, groups=()):
 
 def network_for(schema, rows, name, **settings):
     return Network.for_rows(schema, rows, {"name": "tabular", "bins": 4}, {"name": name, **settings})
+
+
+def assert_export_matches(model, frame, exported=False):
+    """model.onnx, fed by its own script, gives what `predict` gives: for one row and for many."""
+    if not exported:
+        model.export("model.onnx")
+    spec = json.loads(Path("model_inputs.json").read_text("utf-8"))
+    prepare_rows = runpy.run_path("model_prepare.py")["Preparer"](spec)
+    session = onnxruntime.InferenceSession("model.onnx")
+    scales = {target.name: target.scale for target in model.schema.targets}
+    for rows in (frame[:1], frame):
+        expected = model.predict(rows)
+        for output, found in zip(
+            spec["outputs"], session.run(None, prepare_rows(rows.to_dict("records"))), strict=True
+        ):
+            task = output["task"]
+            columns = [f"{task}.{each}" for each in output["classes"]] if output["kind"] == "multiclass" else task
+            np.testing.assert_allclose(found, expected[columns], rtol=0, atol=1e-5 * scales.get(task, 1))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from support import MIXED, binary_tasks, network_for, quick_fit, random_rows, shop
+from support import MIXED, assert_export_matches, binary_tasks, network_for, quick_fit, random_rows, shop
 
 import polytask
 from polytask.core.settings import Record
@@ -24,6 +24,9 @@ YAMLS = sorted(f"{path.parent.relative_to(CONF)}={path.stem}" for path in CONF.g
 EVERY = [(group, name) for group, registry in COMPONENTS.items() for name in built_in(registry)]
 TASK_SETS = {"one": binary_tasks(1), "many": binary_tasks(12), "mixed": MIXED}
 EXPERT_MODELS = [name for name in built_in(MODELS) if "expert" in MODELS.fields(name)]
+EXPORTED = [{"name": name} for name in built_in(MODELS)] + [
+    {"name": "cgc", kind: name} for kind, parts in (("expert", EXPERTS), ("gate", GATES)) for name in built_in(parts)
+]
 
 
 @pytest.mark.parametrize("choice", YAMLS)
@@ -119,3 +122,8 @@ def test_every_component_learns_saves_and_loads(group, name):
     assert val["clicked"]["auc"] > 0.7 and val["spend"]["r2"] > 0.4 and val["tier"]["auc"] > 0.7
     model.save("saved")
     assert polytask.load("saved").predict(frame).equals(model.predict(frame))
+
+
+@pytest.mark.parametrize("model", EXPORTED, ids=lambda model: "-".join(model.values()))
+def test_every_model_expert_and_gate_exports(model):
+    assert_export_matches(quick_fit(shop(100), ["clicked", "spend", "tier"], epochs=1, model=model), shop(9, 1))

@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NoReturn
 
 from polytask.core.errors import DataWarning, PolytaskError, suggest
 
@@ -37,10 +37,14 @@ def main(argv: Sequence[str] | None = None) -> None:
                 raise PolytaskError(f"Unknown command {command!r}. {suggest(command, COMMANDS)}")
             getattr(importlib.import_module(f"{__name__}.{COMMANDS[command]}"), command)(arguments)
     except PolytaskError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+        fail(error)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def fail(error: PolytaskError) -> NoReturn:
+    print(f"error: {error}", file=sys.stderr)
+    sys.exit(2)
 
 
 def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:

@@ -10,9 +10,11 @@ from unittest.mock import patch
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from rich.console import Console
 
+from polytask.cli import fail
 from polytask.core.errors import PolytaskError
 from polytask.run.config import CONF, as_overrides, composed, config_errors, settings_of, typed
 from polytask.run.display import say
@@ -39,7 +41,12 @@ def train(arguments: Sequence[str]) -> None:
 def job(config: DictConfig) -> float | None:
     """One run. A sweeper receives its validation score."""
     path, console = Path(HydraConfig.get().runtime.output_dir), Console(highlight=False)
-    predictor = Run(settings_of(config), path, console).execute()
+    try:
+        predictor = Run(settings_of(config), path, console).execute()
+    except PolytaskError as error:
+        if HydraConfig.get().mode == RunMode.MULTIRUN:
+            raise  # Hydra runs the other jobs, then says which one failed
+        fail(error)
     say(console, f"Run folder: {path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}")
     score: float | None = predictor.metrics["summary"]["val"]["score"]
     return score

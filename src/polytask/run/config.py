@@ -17,7 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 from polytask.core.errors import PolytaskError, first_line, suggest
 from polytask.core.registry import import_plugins
 from polytask.core.settings import as_list
-from polytask.run.overrides import Typed, alternatives, render
+from polytask.run.overrides import Typed, alternatives, render, unpacked
 from polytask.run.settings import COMPONENTS, Settings
 
 _PACKAGE = Path(__file__).parents[1]
@@ -109,7 +109,9 @@ def config_errors() -> Iterator[None]:
     try:
         yield
     except (HydraException, OmegaConfBaseException) as error:
-        raise PolytaskError(f"Cannot compose the config: {first_line(error)}. Check that setting.") from None
+        raise PolytaskError(
+            f"Cannot compose the config: {first_line(error if str(error) else error.__cause__ or error)}. Check that setting."
+        ) from None
 
 
 def composed(overrides: Sequence[str]) -> DictConfig:
@@ -126,4 +128,4 @@ def composed(overrides: Sequence[str]) -> DictConfig:
 def settings_of(config: DictConfig) -> Settings:
     own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
     with config_errors():
-        return Settings.checked(OmegaConf.to_container(own, resolve=True))
+        return Settings.checked(unpacked(OmegaConf.to_container(own, resolve=True)))

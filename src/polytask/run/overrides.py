@@ -15,6 +15,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from polytask.core.errors import PolytaskError
 
+JSON = "json:"  # Hydra cannot quote a key, so a mapping from users' names travels as text with this prefix
 PLAIN = re.compile(r"[\w./+@*?%-]+", re.ASCII)
 HYDRA_FUNCTION = re.compile(r"(choice|range|interval|glob|sort|shuffle|tag|int|float)\([\w\s.,=()\[\]*+-]*\)", re.ASCII)
 QUOTED = re.compile(r"'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\"")
@@ -68,9 +69,8 @@ def render(value: Any) -> str:
     if isinstance(value, Mapping):
         if all(isinstance(key, str) and re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII) for key in value):
             return "{" + ",".join(f"{key}:{render(item)}" for key, item in value.items()) + "}"
-        # Hydra cannot quote a key, but OmegaConf can build the mapping from JSON.
         text = json.dumps({str(key): item for key, item in value.items()}, ensure_ascii=False, default=_number)
-        return _quote("${oc.create:" + _quote(text) + "}")
+        return _quote(JSON + text)
     if isinstance(value, str | os.PathLike):
         return _quote(os.fspath(value))
     if hasattr(value, "tolist"):  # NumPy and pandas
@@ -80,6 +80,15 @@ def render(value: Any) -> str:
     if value is None or isinstance(value, int | float):
         return "null" if value is None else str(value)
     raise PolytaskError(f"A setting cannot be a {type(value).__name__}. Use numbers, text, lists and dicts.")
+
+
+def unpacked(value: Any) -> Any:
+    """A composed config, with the mappings that `render` packed as text restored."""
+    if isinstance(value, dict):
+        return {key: unpacked(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(unpacked, value))
+    return json.loads(value.removeprefix(JSON)) if str(value).startswith(JSON + '{"') else value
 
 
 def _number(value: Any) -> Any:

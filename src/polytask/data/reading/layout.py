@@ -38,9 +38,8 @@ def find_layout(
     start = skip or 0
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE)):
         separator, start = separator or declared[1], max(start, 1)
-    candidates = {each: _parse(lines, start, each, quote) for each in ([separator] if separator else SEPARATORS)}
-    separator = max(candidates, key=lambda each: _regularity([row for _, _, row in candidates[each]]))
-    records = candidates[separator]
+    separator = separator or max(SEPARATORS, key=lambda each: _fit(lines[start:], each, quote))
+    records = _parse(lines, start, separator, quote)
     if not records:
         return None
     rows = [row for _, _, row in records]
@@ -63,6 +62,12 @@ def _parse(lines: Sequence[str], start: int, separator: str, quote: str) -> list
     except csv.Error:  # a quote that never closes: the full read names its line
         pass
     return records
+
+
+def _fit(lines: Sequence[str], separator: str, quote: str) -> tuple[int, int]:
+    """How regular a table the separator makes. Lines are also tried alone, as one stray quote swallows the rest."""
+    alone = [record for line in lines for record in _parse([line], 0, separator, quote)]
+    return max(_regularity([row for *_, row in records]) for records in (_parse(lines, 0, separator, quote), alone))
 
 
 def _regularity(rows: Sequence[Row]) -> tuple[int, int]:

@@ -160,7 +160,7 @@ def _load(db: Database, copy: Path, path: Path, layout: Layout, width: int, opti
         raise PolytaskError(f"{path}, line {line}, has {cause}: {text[:80]!r}. Mend the line, or {fix}.")
     if notes:
         warn(
-            f"{path}: skipped {count(len(notes), 'line')} that do not fit the table, first line {notes[0][0]}: {notes[0][1][:60]!r}."
+            f"{path}: skipped {count(len(notes), 'line')} outside the table, from line {notes[0][0]}: {notes[0][1][:60]!r}."
         )
     return table
 

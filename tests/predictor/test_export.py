@@ -1,0 +1,31 @@
+"""The exported files, used as a server would: onnxruntime and the script beside them."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import assert_export_matches, quick_fit, shop
+
+import polytask
+
+
+def test_the_command_exports_every_role_and_kind(cli, shop_run):
+    status, printed, error = cli("export", shop_run, "-o", "model.onnx")
+    assert (status, error) == (0, "") and "model_prepare.py" in printed
+    frame = shop(40, 1).astype({"visits": float})
+    frame.loc[0, ["city", "tags", "member"]] = ["Atlantis", "a|zz", "Y"]
+    frame.loc[1, ["city", "tags", "income", "signup", "member"]] = None
+    assert_export_matches(polytask.load(shop_run), frame, exported=True)
+    assert b"site-packages" not in Path("model.onnx").read_bytes()
+    alone = "import sys, model_prepare; sys.exit(bool({'polytask', 'torch', 'pandas'} & set(sys.modules)))"
+    subprocess.run([sys.executable, "-c", alone], check=True)
+
+
+@pytest.mark.parametrize(
+    ("columns", "settings"),
+    [(["income", "visits"], {"encoder": {"bins": 16}}), (["city", "member"], {"task_column": "city"})],
+)
+def test_models_with_only_some_inputs(columns, settings):
+    frame = shop()[[*columns, "spend", "tier"]]
+    assert_export_matches(quick_fit(frame, ["spend", "tier"], **settings), frame)

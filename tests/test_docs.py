@@ -1,0 +1,53 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT, shop
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
+def test_the_examples_run(page, cli, monkeypatch):
+    """Training commands are cut to one epoch. Those on a built-in data set only have their settings checked."""
+    monkeypatch.syspath_prepend(Path.cwd())
+    for seed, name in enumerate(("my.csv", "new.csv", "labelled.csv")):
+        shop(200, seed).drop(columns=["tier", "bought"]).to_csv(name, index=False)
+
+    def train(*words):
+        if {"data=table", "config=my.yaml"} & set(words):
+            return cli("train", *words, "trainer.max_epochs=1", "logger=csv")
+        from polytask.run.config import as_overrides, composed, settings_of, typed
+
+        return 0, settings_of(composed(as_overrides(typed(words))))
+
+    if page.stem == "using":
+        train("data=table", "data.path=my.csv", "data.targets=[clicked,spend]", "hydra.run.dir=runs/first")
+    for language, code in blocks(page):
+        if language == "yaml":
+            Path("my.yaml").write_text(code)
+            assert train("config=my.yaml")[0] == 0
+        elif language == "python" and (file := re.match(r"# (\w+\.py)\n", code)):
+            Path(file[1]).write_text(code)
+        elif language == "python":
+            exec(code, {})
+        for words in (shlex.split(line, comments=True) for line in code.splitlines() if language == "sh"):
+            if words[:2] == ["python", "train.py"]:
+                assert (done := train(*words[2:]))[0] == 0, done
+            elif words[:1] == ["polytask"]:
+                assert (done := cli(*words[1:]))[0] == 0, done
+    sys.modules.pop("model_prepare", None)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_links_resolve(page):
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
