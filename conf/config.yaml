@@ -4,6 +4,7 @@ defaults:
   - encoder: tabular
   - model: ple
   - weighting: fixed
+  - gradients: sum
   - strategy: joint
   - optimizer: adamw
   - trainer: default

@@ -78,6 +78,13 @@ MIXED = (
 )
 
 
+# Out of order on purpose: the last step comes first.
+FUNNEL = tuple(
+    Task(name=name, kind="binary", classes=("0", "1"), given=given)
+    for name, given in (("buy", "cart"), ("click", None), ("cart", "click"))
+)
+
+
 def random_rows(targets, rows=16, groups=()):
     """A schema with every kind of input, and a batch for it."""
     torch.manual_seed(0)

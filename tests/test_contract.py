@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from support import MIXED, assert_export_matches, binary_tasks, network_for, quick_fit, random_rows, shop
+from support import FUNNEL, MIXED, assert_export_matches, binary_tasks, network_for, quick_fit, random_rows, shop
 
 import polytask
 from polytask.core.settings import Record
@@ -22,7 +22,8 @@ def built_in(registry):
 
 YAMLS = sorted(f"{path.parent.relative_to(CONF)}={path.stem}" for path in CONF.glob("*/**/*.yaml"))
 EVERY = [(group, name) for group, registry in COMPONENTS.items() for name in built_in(registry)]
-TASK_SETS = {"one": binary_tasks(1), "many": binary_tasks(12), "mixed": MIXED}
+TASK_SETS = {"one": binary_tasks(1), "many": binary_tasks(12), "mixed": MIXED, "funnel": (*MIXED, *FUNNEL)}
+EVERY_KIND = ["clicked", "spend", "tier", {"name": "bought", "given": "clicked"}]
 EXPERT_MODELS = [name for name in built_in(MODELS) if "expert" in MODELS.fields(name)]
 EXPORTED = [{"name": name} for name in built_in(MODELS)] + [
     {"name": "cgc", kind: name} for kind, parts in (("expert", EXPERTS), ("gate", GATES)) for name in built_in(parts)
@@ -32,7 +33,7 @@ EXPORTED = [{"name": name} for name in built_in(MODELS)] + [
 @pytest.mark.parametrize("choice", YAMLS)
 def test_every_yaml_composes_without_a_dead_key(choice):
     group, name = choice.split("=")
-    settings = settings_of(composed([choice]))
+    settings = settings_of(composed([choice, "++data.tasks=[a,{name:b,given:a}]"]))
     assert group not in COMPONENTS or getattr(settings, group)["name"] == name
 
 
@@ -45,7 +46,8 @@ def test_every_component_has_a_docstring_and_a_yaml_with_its_defaults(group, nam
     if group != "data":
         common = ModelOptions if group == "model" else Record
         defaults = registry.check({"name": name}, common)
-        assert written == defaults | {key: written[key] for key in common.model_fields}
+        own = [key for key in defaults if key not in common.model_fields]
+        assert [written[key] for key in own] == [defaults[key] for key in own]
 
 
 @pytest.mark.parametrize("tasks", TASK_SETS)
@@ -86,7 +88,7 @@ def test_every_expert_and_gate_works_in_every_expert_model(name, expert, gate):
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
     assert any(isinstance(module, EXPERTS[expert]) for module in network.modules())
     assert any(isinstance(module, GATES[gate]) for module in network.modules())
-    for use in network.gate_use().values():
+    for _, use in network.gate_use().values():
         torch.testing.assert_close(use.sum(1), torch.ones(len(use)))
 
 
@@ -107,7 +109,7 @@ def test_an_absent_task_adds_nothing_under_any_weighting(name):
     for parameter in weighting.parameters():
         parameter.data += 0.3
     values = torch.tensor([0.5, 0.0, 2.0], requires_grad=True)
-    terms = weighting(TaskLosses(values, torch.tensor([True, False, True])))
+    terms = weighting(TaskLosses(values, torch.tensor([True, False, True]), lambda: values.detach()))
     terms.sum().backward()
     assert terms[1] == 0 and terms.isfinite().all() and values.grad.isfinite().all() and (values.grad[::2] > 0).all()
     assert all(parameter.grad is None or parameter.grad[1] == 0 for parameter in weighting.parameters())
@@ -117,7 +119,7 @@ def test_an_absent_task_adds_nothing_under_any_weighting(name):
 def test_every_component_learns_saves_and_loads(group, name):
     frame = shop()
     frame.loc[::5, "spend"] = np.nan
-    model = quick_fit(frame, ["clicked", "spend", "tier"], epochs=12, drop="bought", **{group: name})
+    model = quick_fit(frame, tasks=EVERY_KIND, epochs=12, **{group: name})
     val = model.metrics["val"]
     assert val["clicked"]["auc"] > 0.7 and val["spend"]["r2"] > 0.4 and val["tier"]["auc"] > 0.7
     model.save("saved")
@@ -126,4 +128,4 @@ def test_every_component_learns_saves_and_loads(group, name):
 
 @pytest.mark.parametrize("model", EXPORTED, ids=lambda model: "-".join(model.values()))
 def test_every_model_expert_and_gate_exports(model):
-    assert_export_matches(quick_fit(shop(100), ["clicked", "spend", "tier"], epochs=1, model=model), shop(9, 1))
+    assert_export_matches(quick_fit(shop(100), tasks=EVERY_KIND, epochs=1, model=model), shop(9, 1))

@@ -77,7 +77,7 @@ def test_an_epochs_loss_does_not_depend_on_the_batch_size(data):
 def test_learned_weights_move_after_one_step_without_decay_and_are_checkpointed(data):
     learner_for(data, 1000, weighting="uncertainty").fit(Stage("joint", epochs=[1]))
     checkpoint = torch.load("stages/joint/last.ckpt", weights_only=True)
-    assert checkpoint["global_step"] == 1 and checkpoint["state_dict"]["weighting.log_variance"].all()
+    assert checkpoint["global_step"] == 1 and checkpoint["state_dict"]["objective.weighting.log_variance"].all()
     assert checkpoint["optimizer_states"][0]["param_groups"][1]["weight_decay"] == 0
 
 

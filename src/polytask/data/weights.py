@@ -18,24 +18,25 @@ def read_weights(table: Table, spec: TaskSpec) -> np.ndarray:
 
 
 def training_weights(spec: TaskSpec, task: Task, values: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
-    """Row weight times class weight, scaled to a mean of 1 over the labelled rows. Other rows get 1."""
+    """Row weight times class weight, scaled to a mean of 1 over the labelled rows.
+
+    An unlabelled row is weighted as a negative, which it becomes if a funnel trains over the entire space.
+    """
     observed = ~np.isnan(values)
-    weights = row_weights[observed]
-    if not (weights >= 0).all():
+    if not (row_weights[observed] >= 0).all():
         raise PolytaskError(
             f"The weight column {spec.weight!r} is empty or negative in a row labelled for {spec.name!r}. Mend it."
         )
+    weights = np.where(row_weights >= 0, row_weights, 0)
     if spec.class_weight is not None:
-        labels = values[observed].astype(int)
+        labels = np.nan_to_num(values).astype(int)
         per_class = np.ones(len(task.classes))
         if isinstance(spec.class_weight, dict):
             for name, weight in spec.class_weight.items():
                 per_class[class_index(task.classes, name, f"`class_weight` of task {spec.name!r}")] = weight
         else:
-            per_class /= np.bincount(labels, minlength=len(per_class)).clip(1)
+            per_class /= np.bincount(labels[observed], minlength=len(per_class)).clip(1)
         weights = weights * per_class[labels]
-    if not weights.any():
+    if not weights[observed].any():
         raise PolytaskError(f"Every training row of {spec.name!r} has weight 0. Check `weight` and `class_weight`.")
-    result = np.ones(len(values))
-    result[observed] = weights / weights.mean()
-    return result
+    return np.asarray(weights / weights[observed].mean())

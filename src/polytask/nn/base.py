@@ -43,9 +43,15 @@ class Architecture(Penalised):
     width: int
     own_encoders: ClassVar[bool] = False  # an encoder per task: the input is [T, D, B]
     independent: ClassVar[bool] = False  # tasks never meet, so each can keep its own best epoch
+    needs_funnel: ClassVar[bool] = False
+    predicts_joint: ClassVar[bool] = False  # its heads give the chance of reaching a step; see `link`
 
     def __init__(self, width: int, tasks: Sequence[Task]) -> None:
         super().__init__()
+
+    def link(self, outputs: Tensor, schema: Schema) -> Tensor:
+        """Turn the heads' outputs [O, B] into the network's, in which a funnel step is given the one before."""
+        return outputs
 
 
 class Expert(Penalised):

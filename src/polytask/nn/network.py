@@ -10,8 +10,10 @@ from polytask.core.batch import Batch, Inputs
 from polytask.core.schema import Schema
 from polytask.core.settings import Record, Sizes
 from polytask.nn.base import ENCODERS, MODELS, Architecture, Encoder, Penalised
+from polytask.nn.funnels import over_entire_space
 from polytask.nn.fusion import joined, readers
 from polytask.nn.heads import Heads
+from polytask.nn.layers import BatchedLinear
 from polytask.nn.mixture import Mixture
 from polytask.nn.ownership import owners, per_task
 
@@ -20,6 +22,7 @@ class ModelOptions(Record):
     """The `model.` settings that every architecture takes."""
 
     tower: Sizes = (32,)
+    entire_space: bool = False
 
 
 class Network(nn.Module):
@@ -48,13 +51,15 @@ class Network(nn.Module):
         chosen = {key: value for key, value in encoder.items() if value is not None}
         network = cls(schema, encoder=sized | chosen, model=dict(model))
         network.encoder.prepare(rows.inputs)
-        network.heads.start_at_base_rates(rows)
+        network.heads.start_at_base_rates(
+            over_entire_space(schema, rows) if network.architecture.predicts_joint else rows
+        )
         return network
 
     def forward(self, inputs: Inputs) -> Tensor:
         x = self.encoder(inputs)
         with joined(self._readers, x):
-            return self.heads(self.architecture(x), inputs.group)
+            return self.architecture.link(self.heads(self.architecture(x), inputs.group), self.schema)
 
     def take_penalties(self) -> list[Tensor]:
         """Collect and clear what the parts left for the loss in the latest pass."""
@@ -65,10 +70,19 @@ class Network(nn.Module):
                 module.penalty = None
         return penalties
 
-    def gate_use(self) -> dict[str, Tensor]:
-        """Each gate's mean weight on each expert in the latest training pass, [gates, E] by module name."""
+    def last_shared(self) -> list[nn.Parameter]:
+        """The weights of the architecture's last shared layer or, if it has none, all that is shared."""
+        shared = {name: each for name, each in self.named_parameters() if name not in self.owners}
+        layers = (f"{name}.weight" for name, module in self.named_modules() if isinstance(module, BatchedLinear))
+        return [shared[name] for name in layers if name in shared][-1:] or list(shared.values())
+
+    def gate_use(self) -> dict[str, tuple[bool, Tensor]]:
+        """By layer: whether tasks own its gates, and their mean weights [gates, E] in the latest training pass."""
         return {
-            name: module.last_weights.float().mean(2)
+            name: (
+                any(key.startswith(f"architecture.{name}.") for key in self.owners),
+                module.last_weights.float().mean(2),
+            )
             for name, module in self.architecture.named_modules()
             if isinstance(module, Mixture) and module.last_weights is not None
         }

@@ -1,5 +1,6 @@
-"""From outputs and labels to one scalar: losses and their weighting."""
+"""From outputs and labels to one scalar: losses, their weighting, and gradient methods."""
 
 from polytask.objectives.base import WEIGHTINGS, TaskLosses, Weighting
+from polytask.objectives.gradients import GRADIENTS
 
-__all__ = ["WEIGHTINGS", "TaskLosses", "Weighting"]
+__all__ = ["GRADIENTS", "WEIGHTINGS", "TaskLosses", "Weighting"]

@@ -1,7 +1,8 @@
 """What a loss weighting is."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from torch import Tensor, nn
 
@@ -15,14 +16,18 @@ class TaskLosses:
 
     values: Tensor  # [T], each task's mean over its observed rows, 0 where it has none
     present: Tensor  # [T] bool
+    norms: Callable[[], Tensor] | None = None  # [T], of their gradients on the last shared layer; a pass per task
 
 
 class Weighting(nn.Module):
     """`Weighting(tasks, *, settings)` maps `TaskLosses` to a term per task, [T], whose sum is minimised.
 
     An absent task's term must be 0. Parameters are trained without weight decay; they have the tasks
-    as their first axis. Parameters and buffers are checkpointed.
+    as their first axis. Parameters and buffers are checkpointed. To log the weights, it is
+    also called in evaluation mode, where it must change nothing.
     """
+
+    needs_sharing: ClassVar[bool] = False
 
     def __init__(self, tasks: Sequence[Task]) -> None:
         super().__init__()

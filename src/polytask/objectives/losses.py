@@ -6,17 +6,23 @@ from torch.nn import functional
 
 from polytask.core.batch import Batch
 from polytask.core.schema import Schema
+from polytask.nn.funnels import joint_logit
 
 
 class CellLosses(nn.Module):
-    """Maps outputs [O, B] and a batch to weighted losses [S, B], which are 0 where nothing is observed."""
+    """Maps outputs [O, B] and a batch to weighted losses [S, B], which are 0 where nothing is observed.
+
+    With `entire_space`, a funnel step's loss is that of the product along its chain.
+    """
 
     first_output: Tensor
     regression: Tensor
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, entire_space: bool = False) -> None:
         super().__init__()
         self.schema = schema
+        chains = [chain for chain in schema.chains if entire_space and len(chain) > 1]
+        self.funnels = [[schema.offsets[step] for step in chain] for chain in chains]
         self.kinds = {target.kind for target in schema.targets}
         regression = torch.tensor([[target.kind == "regression"] for target in schema.targets])
         self.register_buffer("regression", regression, persistent=False)
@@ -24,6 +30,9 @@ class CellLosses(nn.Module):
 
     def forward(self, outputs: Tensor, batch: Batch) -> Tensor:
         outputs, labels = outputs.to(batch.labels.dtype), batch.labels.T.contiguous()
+        if self.funnels:
+            joint = torch.stack([joint_logit(outputs[steps]) for steps in self.funnels])
+            outputs = outputs.index_copy(0, self.first_output.new_tensor([steps[-1] for steps in self.funnels]), joint)
         if "multiclass" in self.kinds:
             losses = list(self._scalar(outputs[self.first_output], labels))
             for index, target in enumerate(self.schema.targets):

@@ -1,6 +1,6 @@
 """A run's settings, checked as a whole before any data is read."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, cast
 
 from pydantic import AfterValidator, model_validator
 
@@ -8,15 +8,16 @@ from polytask.core.registry import Registry
 from polytask.core.settings import Names, checked
 from polytask.data.catalogue import DATASETS
 from polytask.data.spec import TableSpec
-from polytask.nn import ENCODERS, MODELS
-from polytask.objectives import WEIGHTINGS
+from polytask.nn import ENCODERS, MODELS, Architecture
+from polytask.objectives import GRADIENTS, WEIGHTINGS, Weighting
 from polytask.strategies import STRATEGIES
 from polytask.training.loggers import LOGGERS
 from polytask.training.optimizers import OPTIMIZERS
 from polytask.training.recipe import Recipe
 
 COMPONENTS: dict[str, Registry[Any]] = {
-    registry.kind: registry for registry in (DATASETS, ENCODERS, MODELS, WEIGHTINGS, STRATEGIES, OPTIMIZERS, LOGGERS)
+    registry.kind: registry
+    for registry in (DATASETS, ENCODERS, MODELS, WEIGHTINGS, GRADIENTS, STRATEGIES, OPTIMIZERS, LOGGERS)
 }
 
 
@@ -40,4 +41,16 @@ class Settings(Recipe):
             for key in ("refit", "tune_thresholds", "importance"):
                 if getattr(self, key):
                     raise ValueError(f"{key}=true needs validation rows, and data.split.val=0 leaves none.")
+        name, model = self.model["name"], cast(type[Architecture], MODELS[self.model["name"]])
+        if (model.needs_funnel or self.model["entire_space"]) and not any(task["given"] for task in self.data["tasks"]):
+            raise ValueError(
+                f"{f'model={name}' if model.needs_funnel else 'model.entire_space=true'} needs a funnel. "
+                "Say which task follows which: data.tasks=[click, {name: purchase, given: click}]."
+            )
+        balances = GRADIENTS.build(self.gradients) is not None  # also refuses a method that is not installed
+        if model.own_encoders and (balances or cast(type[Weighting], WEIGHTINGS[self.weighting["name"]]).needs_sharing):
+            key = "gradients" if balances else "weighting"
+            raise ValueError(
+                f"{key}={getattr(self, key)['name']} acts on shared parameters, and model={name} has none."
+            )
         return self

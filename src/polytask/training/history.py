@@ -2,18 +2,17 @@
 
 import csv
 import time
+from collections import defaultdict
 from pathlib import Path
+from statistics import fmean
 from typing import Any, cast
 
-import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from polytask.core.files import atomic
 from polytask.objectives import TaskLosses
 from polytask.training.loggers import Tracker
-from polytask.training.module import StageModule
-
-DETAILED_TASKS = 32  # with more tasks, only the means are logged between epochs
+from polytask.training.module import DETAILED_TASKS, StageModule
 
 
 class History(Callback):
@@ -21,37 +20,40 @@ class History(Callback):
 
     def __init__(self, path: Path, tracker: Tracker) -> None:
         self.path, self.tracker = path, tracker
-        self.rows: list[dict[str, float | None]] = []
+        self.rows: list[dict[str, Any]] = []
         self.seconds = 0.0
         self._clock = 0.0
+        self._sampled: defaultdict[str, list[float]] = defaultdict(list)  # this epoch's gate use and cosines
 
     def on_train_start(self, *_: Any) -> None:
         self._clock = time.perf_counter()
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, _: Any, __: Any, index: int) -> None:
         module = cast(StageModule, module)
-        if (index + 1) % trainer.log_every_n_steps == 0 and module.latest is not None:  # type: ignore[attr-defined]
-            detailed = len(module.latest.values) <= DETAILED_TASKS
-            figures = _per_task(module, "step/loss", module.latest) if detailed else {}
-            self.tracker.log({"step/loss": float(module.latest.values.detach().sum()), **figures}, trainer.global_step)
+        if module.reports(index):
+            tasks, losses = module.network.schema.tasks, module.latest.losses
+            sampled = {f"cosine/{tasks[a].name}/{tasks[b].name}": c for (a, b), c in module.latest.cosines.items()}
+            sampled |= _gate_use(module)
+            for key, value in sampled.items():
+                self._sampled[key].append(value)
+            per_task = _per_task(module, "step/", losses) if len(tasks) <= DETAILED_TASKS else {}
+            figures = {"step/loss": float(losses.values.sum()), **per_task}
+            self.tracker.log(figures | {f"step/{key}": value for key, value in sampled.items()}, trainer.global_step)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         module = cast(StageModule, module)
-        module.end_epoch()
-        self.seconds += time.perf_counter() - self._clock
         losses = module.epoch_losses()
-        row: dict[str, Any] = {
-            "epoch": trainer.current_epoch + 1,
-            "step": trainer.global_step,
-            "seconds": self.seconds,
-        }
-        row |= {"train/loss": float(losses.values.sum()), **_per_task(module, "train/loss", losses)}
-        row |= _per_task(module, "weight", _weights(module, losses))
+        self.seconds += time.perf_counter() - self._clock
+        row: dict[str, Any] = {"epoch": trainer.current_epoch + 1, "step": trainer.global_step, "seconds": self.seconds}
+        row |= {"train/loss": float(losses.values.sum()), **_per_task(module, "train/", losses)}
+        module.end_epoch()
         if scores := module.scores:
             monitor, module.scores = module.selection.monitor, None
             row |= {"val/score": scores.summary["score"], f"val/{monitor.name}": monitor.value(scores)}
             for task, figures in scores.tasks.items():
                 row |= {f"val/{name}/{task}": value for name, value in figures.items() if name != "rows"}
+        row |= {key: fmean(values) for key, values in self._sampled.items()}
+        self._sampled.clear()
         self.rows.append(row)
         if trainer.is_global_zero:
             self.tracker.log(row, trainer.global_step)
@@ -72,13 +74,22 @@ class History(Callback):
 
 
 def _per_task(module: StageModule, prefix: str, losses: TaskLosses) -> dict[str, float]:
-    parts = zip(module.network.schema.tasks, losses.values.tolist(), losses.present.tolist(), strict=True)
-    return {f"{prefix}/{task.name}": value for task, value, present in parts if present}
+    tasks, present = module.network.schema.tasks, losses.present.tolist()
+    return {
+        f"{prefix}{figure}/{task.name}": value
+        for figure, values in (("loss", losses.values), ("weight", module.objective.weights(losses)))
+        for task, value, seen in zip(tasks, values.tolist(), present, strict=True)
+        if seen
+    }
 
 
-def _weights(module: StageModule, losses: TaskLosses) -> TaskLosses:
-    """A task's weight, under any weighting, is the slope of the total in that task's loss."""
-    with torch.enable_grad():
-        values = losses.values.clone().requires_grad_()
-        (slopes,) = torch.autograd.grad(module.weighting(TaskLosses(values, losses.present)).sum(), values)
-    return TaskLosses(slopes, losses.present)
+def _gate_use(module: StageModule) -> dict[str, float]:
+    """`gate/<layer>/<task, or the gate's number>/<expert>`. A layer of very many gates gives their mean."""
+    tasks, figures = module.network.schema.tasks, {}
+    for layer, (owned, use) in module.network.gate_use().items():
+        names = [task.name for task in tasks] if owned and len(use) == len(tasks) else list(map(str, range(len(use))))
+        if len(use) > DETAILED_TASKS:
+            names, use = ["mean"], use.mean(0, keepdim=True)
+        for name, weights in zip(names, use.tolist(), strict=True):
+            figures |= {f"gate/{layer}/{name}/{expert}": weight for expert, weight in enumerate(weights)}
+    return figures

@@ -20,6 +20,7 @@ from polytask.core.seeds import derive
 from polytask.data.dataset import Dataset
 from polytask.data.schedules import batch_size_for
 from polytask.metrics.monitor import Monitor
+from polytask.nn.funnels import over_entire_space
 from polytask.nn.network import Network
 from polytask.predictor import Predictor
 from polytask.stage import Stage, StageResult
@@ -69,6 +70,8 @@ class NeuralLearner:
         seed = derive(recipe.seed, stage.name)
         torch.manual_seed(seed)
         network = self._network(stage, rows, init)
+        if recipe.model["entire_space"]:
+            rows = over_entire_space(schema, rows)
         tasks = list(range(len(schema.tasks)) if stage.tasks is None else stage.tasks)
         marked = torch.zeros(len(schema.tasks), dtype=torch.bool).index_fill(0, torch.tensor(tasks), True)
         schedule = stage.schedule(rows, marked, self.batch_size or batch_size_for(len(rows)), seed)

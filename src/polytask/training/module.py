@@ -1,4 +1,4 @@
-"""The one LightningModule: forward, masked losses, weighting, penalties, one scalar."""
+"""The one LightningModule: steps, the optimiser, the weight average and validation."""
 
 import copy
 import math
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.plugins import Precision
-from torch import Tensor, distributed
+from torch import Tensor
 from torch.optim import Optimizer
 
 from polytask.core.errors import PolytaskError, listing
@@ -16,14 +16,17 @@ from polytask.core.seeds import derive
 from polytask.data.dataset import Split
 from polytask.metrics.scores import Scores, score
 from polytask.nn.network import Network
-from polytask.objectives import WEIGHTINGS, TaskLosses
-from polytask.objectives.losses import CellLosses
+from polytask.objectives import TaskLosses
 from polytask.predictor.outputs import infer
 from polytask.stage import Stage
 from polytask.training.feed import Feed
 from polytask.training.optimizers import OPTIMIZERS, IdleGuard
 from polytask.training.recipe import Recipe
 from polytask.training.selection import Selection
+from polytask.training.step import Objective, Outcome
+
+COSINE_STEPS = 200  # between looks at the tasks' gradients, each of which costs a backward pass per task
+DETAILED_TASKS = 32  # with more, cosines are not taken, and tasks are logged one by one only per epoch
 
 
 class StageModule(LightningModule):
@@ -33,6 +36,7 @@ class StageModule(LightningModule):
     """
 
     epoch_sums: Tensor  # [2, T]: each task's summed loss and its rows, so far this epoch
+    latest: Outcome
 
     def __init__(
         self,
@@ -47,49 +51,34 @@ class StageModule(LightningModule):
         self.stage, self.recipe, self.feed, self.val, self.selection = stage, recipe, feed, val, selection
         self.network = network.train()
         self.average = copy.deepcopy(network).requires_grad_(False)
-        self.cell_losses = CellLosses(network.schema)
-        self.weighting = WEIGHTINGS.build(recipe.weighting, network.schema.tasks)
+        self.objective = Objective(network, recipe, stage.penalties)
         self.register_buffer("epoch_sums", torch.zeros(2, len(network.schema.tasks)))
         self.rows_seen = 0
-        self.latest: TaskLosses | None = None  # what callbacks report on
+        self._next_cosines = 0
         self.scores: Scores | None = None
 
     def on_fit_start(self) -> None:
         self.feed.place(self.device, self.global_rank, self.trainer.world_size)
         self._averaged = tuple([p.detach() for p in each.parameters()] for each in (self.average, self.network))
 
+    def reports(self, index: int) -> bool:
+        """Whether this step's figures are read back from the device."""
+        return bool(index % self.trainer.log_every_n_steps == 0)  # type: ignore[attr-defined]
+
     def training_step(self, _: int, index: int) -> Tensor:
-        step = self.feed(self.current_epoch, index)
-        self._seed(derive(self.feed.seed, self.current_epoch, index, self.global_rank))
-        cells = self.cell_losses(self.network(step.batch.inputs), step.batch)
-        sums = self._over_ranks(step.batch.per_task(cells, self.network.schema.group_count))
-        self.latest = losses = TaskLosses(sums / step.counts.clamp_min(1), step.counts > 0)
-        total = self.weighting(losses).sum()
-        for penalty in (
-            *self.network.take_penalties(),
-            *(each(self.network) for each in self.stage.penalties),
-        ):
-            total = total + penalty
-
+        step, seed = self.feed(self.current_epoch, index), derive(self.feed.seed, self.current_epoch, index)
+        with_cosines = (
+            self.reports(index) and self.global_step >= self._next_cosines and len(step.active) <= DETAILED_TASKS
+        )
+        if with_cosines:
+            self._next_cosines = self.global_step + COSINE_STEPS
+        self.latest = self.objective(self.network, step, seed, with_cosines)
         self.guard.active |= step.active
-        self.epoch_sums += torch.stack([sums.detach(), step.counts])
+        self.epoch_sums += torch.stack([self.latest.losses.values * step.counts, step.counts])
         self.rows_seen += step.rows
-        if index % self.trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
+        if self.reports(index):
             self._require_finite(self.epoch_sums[0])
-        return total
-
-    def _seed(self, seed: int) -> None:
-        """Cheaper than torch.manual_seed, which visits every kind of device."""
-        torch.default_generator.manual_seed(seed)
-        if self.device.type != "cpu":
-            torch.get_device_module(self.device).manual_seed(seed)
-
-    def _over_ranks(self, sums: Tensor) -> Tensor:
-        """The sum over all ranks, with a gradient that DDP's averaging turns into that sum's."""
-        if (ranks := self.trainer.world_size) == 1:
-            return sums
-        distributed.all_reduce(total := sums.detach().clone())
-        return total + ranks * (sums - sums.detach())
+        return self.latest.total
 
     def _require_finite(self, losses: Tensor) -> None:
         tasks = zip(self.network.schema.tasks, losses.tolist(), strict=True)
@@ -102,7 +91,7 @@ class StageModule(LightningModule):
     def configure_optimizers(self) -> Optimizer:
         network, tasks = self.network, len(self.network.schema.tasks)
         trained = {name: value for name, value in network.named_parameters() if value.requires_grad}
-        learned_weights = list(self.weighting.parameters())
+        learned_weights = list(self.objective.weighting.parameters())
         groups: list[dict[str, Any]] = [{"params": list(trained.values())}]
         if learned_weights:
             groups.append({"params": learned_weights, "weight_decay": 0.0})
@@ -156,8 +145,8 @@ class StageModule(LightningModule):
             self.epoch_sums.zero_()
 
     def end_epoch(self) -> None:
-        """Called ahead of the callbacks that log and checkpoint the epoch."""
-        self.weighting.end_epoch(self.epoch_losses())
+        """Lightning runs a module's own hook after the checkpoint's, which is too late; History calls this."""
+        self.objective.weighting.end_epoch(self.epoch_losses())
         epoch, selection = self.current_epoch + 1, self.selection
         unjudged = [team for team, rank in enumerate(selection.ranks) if rank is None]
         if self.stage.epochs is not None:

@@ -11,7 +11,7 @@ from polytask.core.errors import suggest
 from polytask.core.settings import Count, Natural, Rate, Record
 from polytask.nn import ENCODERS, MODELS
 from polytask.nn.network import ModelOptions
-from polytask.objectives import WEIGHTINGS
+from polytask.objectives import GRADIENTS, WEIGHTINGS
 from polytask.training.optimizers import OPTIMIZERS
 
 # polytask sets these itself, or they take Python objects.
@@ -40,5 +40,6 @@ class Recipe(Record):
     encoder: Annotated[dict[str, Any], AfterValidator(lambda settings: ENCODERS.check(settings))]
     model: Annotated[dict[str, Any], AfterValidator(lambda settings: MODELS.check(settings, ModelOptions))]
     weighting: Annotated[dict[str, Any], AfterValidator(lambda settings: WEIGHTINGS.check(settings))]
+    gradients: Annotated[dict[str, Any], AfterValidator(lambda settings: GRADIENTS.check(settings))]
     optimizer: Annotated[dict[str, Any], AfterValidator(lambda settings: OPTIMIZERS.check(settings))]
     trainer: Annotated[dict[str, Any], AfterValidator(_trainer)]

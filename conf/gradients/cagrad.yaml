@@ -1,0 +1,2 @@
+name: cagrad
+c: 0.4

@@ -1,0 +1,2 @@
+name: fairgrad
+alpha: 2.0

@@ -1,0 +1,2 @@
+name: mgda
+max_iters: 100

@@ -1,0 +1,2 @@
+name: nash
+max_norm: 1.0

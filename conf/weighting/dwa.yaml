@@ -1,0 +1,2 @@
+name: dwa
+temperature: 2.0
