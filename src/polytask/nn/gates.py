@@ -1,5 +1,6 @@
 """How a row weighs its experts (`model.gate=`)."""
 
+import torch
 from torch import Tensor
 
 from polytask.nn.base import GATES, Gate
@@ -16,3 +17,51 @@ class SoftmaxGate(Gate):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.logits(x).softmax(1)
+
+
+@GATES.register("mlp")
+class MLPGate(Gate):
+    """g = softmax(W2 relu(W1 x + b1) + b2), with HIDDEN = 16 units between."""
+
+    HIDDEN = 16
+
+    def __init__(self, count: int, width: int, experts: int) -> None:
+        super().__init__()
+        self.hidden = BatchedLinear(count, width, self.HIDDEN)
+        self.logits = BatchedLinear(count, self.HIDDEN, experts)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.logits(self.hidden(x).relu()).softmax(1)
+
+
+@GATES.register("topk")
+class TopKGate(Gate):
+    """p = softmax(W x + b), renormalised over each row's K = 2 largest entries and 0 elsewhere (Shazeer et al. 2017).
+
+    Each gate adds the load-balancing penalty of Fedus, Zoph and Shazeer 2022, BALANCE * E * sum_i f_i P_i with
+    BALANCE = 0.01, where f_i is expert i's share of all picks and P_i the mean of p_i over rows.
+
+    With K experts or fewer it is the softmax gate, and has no penalty. K = 1 would make the one weight constant,
+    and leave the gate nothing to learn from the tasks. Departures: the logits get no noise, and every expert
+    is still computed, so the mix is sparse but no faster.
+    """
+
+    K = 2
+    BALANCE = 0.01
+
+    def __init__(self, count: int, width: int, experts: int) -> None:
+        super().__init__()
+        self.logits = BatchedLinear(count, width, experts)
+
+    def forward(self, x: Tensor) -> Tensor:
+        logits = self.logits(x)
+        experts = logits.shape[1]
+        if experts <= self.K:
+            return logits.softmax(1)
+        largest, picks = logits.topk(self.K, 1)
+        kept = torch.full_like(logits, -torch.inf).scatter(1, picks, largest)
+        if self.training:
+            dtype = self.logits.weight.dtype
+            shares = (kept > -torch.inf).mean(2, dtype=dtype) / self.K
+            self.penalty = self.BALANCE * experts * (shares * logits.softmax(1, dtype=dtype).mean(2)).sum()
+        return kept.softmax(1)

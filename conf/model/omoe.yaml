@@ -1,0 +1,8 @@
+name: omoe
+experts: 4
+hidden: [32]  # the layers of an expert
+expert: mlp
+gate: softmax
+dropout: 0.0
+gate_dropout: 0.0
+tower: [32]
