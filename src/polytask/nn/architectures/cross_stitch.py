@@ -1,0 +1,94 @@
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from polytask.core.schema import Task
+from polytask.core.settings import Layers, Rate
+from polytask.nn import MODELS, Architecture, BatchedLinear, BatchedMLP, per_task
+
+BORROWED = 0.1  # the share of a column's mix that starts out on the other columns
+KEY_WIDTH = 8
+
+
+def near_identity(allowed: Tensor) -> Tensor:
+    """Rows that sum to 1, with BORROWED spread evenly over the other columns that `allowed` opens to each."""
+    others = allowed.float().fill_diagonal_(0)
+    others *= BORROWED / others.sum(1, keepdim=True).clamp_min(1)
+    return others + torch.diag(1 - others.sum(1))
+
+
+class Stitch(nn.Module):
+    """out_k = sum_j A_kj h_j over the columns j that `allowed` opens to k."""
+
+    allowed: Tensor
+
+    def __init__(self, allowed: Tensor) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(near_identity(allowed))
+        self.register_buffer("allowed", allowed, persistent=False)
+
+    def forward(self, h: Tensor) -> Tensor:
+        return torch.einsum("kj,jhb->khb", self.weight * self.allowed, h)
+
+
+class AttentionStitch(nn.Module):
+    """A stitch whose matrix is computed for each row."""
+
+    allowed: Tensor
+
+    def __init__(self, allowed: Tensor, width: int) -> None:
+        super().__init__()
+        self.query = BatchedLinear(len(allowed), width, KEY_WIDTH)
+        self.key = BatchedLinear(len(allowed), width, KEY_WIDTH)
+        self.bias = nn.Parameter(near_identity(allowed).log().where(allowed, 0))
+        self.register_buffer("allowed", allowed, persistent=False)
+
+    def forward(self, h: Tensor) -> Tensor:
+        scores = torch.einsum("kdb,jdb->bkj", self.query(h) * KEY_WIDTH**-0.5, self.key(h))
+        weights = (scores + self.bias.where(self.allowed, -torch.inf)).softmax(2)
+        return torch.einsum("bkj,jhb->khb", weights, h).contiguous()
+
+
+@MODELS.register("cross_stitch")
+class CrossStitch(Architecture):
+    """Cross-stitch networks (Misra, Shrivastava, Gupta and Hebert 2016): a column per task, mixed after each layer.
+
+        h_k = relu(W_k u_k + b_k),    next u_k = sum_j A_kj h_j
+
+    Each layer's T x T matrix A is learned, and starts with 0.9 on the diagonal and 0.1 spread over the rest of
+    the row. `direction=forward` keeps j <= k, so that a task reads only those listed before it, and `backward`
+    keeps j >= k. Only the activations are one-way: a reader's loss still trains the columns that it reads.
+
+    `mix=attention`, which is not in the paper, computes A for each row, at T x T numbers a row and layer:
+    A_kj = softmax_j(q_k(h_k) . k_j(h_j) / sqrt(8) + c_kj), with linear q and k of width 8, and c starting at the
+    log of the matrix above.
+
+    Departures: one A per layer rather than per channel, and the columns share the encoder and start untrained.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        tasks: Sequence[Task],
+        *,
+        hidden: Layers = (32, 32),
+        direction: Literal["both", "forward", "backward"] = "both",
+        mix: Literal["matrix", "attention"] = "matrix",
+        dropout: Rate = 0.0,
+    ) -> None:
+        super().__init__(width, tasks)
+        every = torch.ones(len(tasks), len(tasks), dtype=torch.bool)
+        allowed = {"both": every, "forward": every.tril(), "backward": every.triu()}[direction]
+        self.layers, self.stitches = per_task(nn.ModuleList()), per_task(nn.ModuleList())
+        for before, size in pairwise([width, *hidden]):
+            self.layers.append(BatchedMLP(len(tasks), before, [size], dropout))
+            self.stitches.append(Stitch(allowed) if mix == "matrix" else AttentionStitch(allowed, size))
+        self.width = hidden[-1]
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer, stitch in zip(self.layers, self.stitches, strict=True):
+            x = stitch(layer(x))
+        return x
