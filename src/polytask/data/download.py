@@ -1,0 +1,91 @@
+"""The files of data sets that do not ship with polytask: found under $POLYTASK_DATA, or downloaded to there."""
+
+import os
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from polytask.core.errors import PolytaskError, first_line, listing
+
+T = TypeVar("T")
+TIMEOUT = 30  # seconds of silence from the server
+
+
+def data_home() -> Path:
+    """$POLYTASK_DATA, or else the user's cache folder."""
+    if chosen := os.environ.get("POLYTASK_DATA"):
+        return Path(chosen).expanduser().absolute()
+    import pooch
+
+    return Path(pooch.os_cache("polytask"))
+
+
+@dataclass(frozen=True)
+class Download:
+    """What one address provides: a single file, or with `zipped` the members of an archive.
+
+    `files` are paths under the data folder, and an archive has its members under the same paths.
+    `sha256` is that of the download. A file that is present is never hashed or replaced.
+    """
+
+    url: str
+    sha256: str
+    files: tuple[str, ...]
+    zipped: bool = False
+
+    def read(self, file: str, parse: Callable[[Path], T]) -> T:
+        """`parse` one of the files, downloading it if it is missing. `parse` raises ValueError for wrong contents."""
+        home = data_home()
+        try:
+            if not (home / file).exists():
+                self._fetch(home)
+        except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
+            raise PolytaskError(
+                f"Cannot download {self.url}: {_reason(error)}. Fetch it yourself and {self._placing(home)}, "
+                "or set POLYTASK_DATA to another folder."
+            ) from None
+        try:
+            return parse(home / file)
+        except (OSError, ValueError, EOFError, zlib.error) as error:
+            raise PolytaskError(
+                f"{home / file} is damaged or unreadable: {_reason(error)}. "
+                f"Delete it, and the next run downloads it from {self.url}."
+            ) from None
+
+    def _fetch(self, home: Path) -> None:
+        import pooch
+
+        missing = [file for file in self.files if not (home / file).exists()]
+        folder = (home / missing[0]).parent
+        folder.mkdir(parents=True, exist_ok=True)
+        # Beside the files, so that renaming is atomic even where several processes download at once.
+        with tempfile.TemporaryDirectory(prefix=".partial.", dir=folder) as scratch:
+            received = Path(scratch) / "received"
+            pooch.HTTPDownloader(timeout=TIMEOUT)(self.url, str(received), None)
+            if (found := pooch.file_hash(str(received))) != self.sha256:
+                raise ValueError(f"its SHA-256 is {found}, not {self.sha256}")
+            if not self.zipped:
+                received.replace(home / missing[0])
+                return
+            with zipfile.ZipFile(received) as archive:
+                for file in missing:
+                    Path(archive.extract(file, scratch)).replace(home / file)
+
+    def _placing(self, home: Path) -> str:
+        first = home / self.files[0]
+        if self.zipped:
+            return f"unpack {listing(Path(file).name for file in self.files)} into {first.parent}"
+        return f"save it as {first}"
+
+
+def _reason(error: BaseException) -> str:
+    """The system's own words where there are any: requests wraps "Connection refused" in three errors."""
+    cause: BaseException | None = error
+    while cause is not None and not getattr(cause, "strerror", None):
+        cause = cause.__context__
+    text = getattr(cause, "strerror", None) or first_line(error)
+    return "".join(letter if letter.isprintable() else "?" for letter in text[:200])  # a parser may quote raw bytes
