@@ -3,5 +3,5 @@ name: hillstrom
 tasks:
   - {name: visit}
   - {name: conversion, given: visit}
-drop: [spend]  # it gives conversion away
+drop: [spend, conversion]  # spend gives conversion away; conversion is no input even where only visit is a task
 categorical: [history_segment, zip_code, channel, segment]

@@ -3,7 +3,6 @@ name: movielens
 tasks:
   - {name: like, label: rating > 3}
   - {name: age, label: (age - 7) / 66, kind: regression}  # ages run from 7 to 73
-drop: []
 # user_id is a category by its name. Listed here, it would stay an input in a split by user.
 categorical: [item_id, zip_code]
 lists: [genres]
