@@ -95,10 +95,8 @@ def _infer(table: Table, name: str) -> Role | None:
         return role
     if profile and CODE_NAME.search(name) and all(value.text.isalnum() for value in profile.values):
         return "categorical"
-    numbers = f"(SELECT {table.read(name, 'numeric')} AS x FROM {table.relation})"
-    filled, low, high, whole = table.db.rows(f"SELECT count(x), min(x), max(x), bool_and(x = floor(x)) FROM {numbers}")[
-        0
-    ]
+    number = table.read(name, "numeric")
+    filled, low, high, whole = table.span(name)
     if not whole:
         return "numeric"
     if (low, high) == (0, 1):
@@ -108,4 +106,5 @@ def _infer(table: Table, name: str) -> Role | None:
     if RECENT_SERIAL_DATES[0] <= low < high <= RECENT_SERIAL_DATES[1]:
         warn(f"Column {name!r} is read as numbers, but may hold a spreadsheet's dates. If so, set data.dates=[{name}].")
     dense = filled >= ID_ROWS and filled <= high - low + 1 <= 1.5 * filled
-    return None if dense and table.db.rows(f"SELECT count(DISTINCT x) FROM {numbers}")[0][0] == filled else "numeric"
+    counts = dense and table.db.rows(f"SELECT count(DISTINCT {number}) FROM {table.relation}")[0][0] == filled
+    return None if counts else "numeric"

@@ -16,6 +16,13 @@ from polytask.data.portable import FALSE, MISSING, TRUE
 CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 NAMED_MONTHS = ("%d/%b/%y", "%d/%b/%Y", "%d/%B/%Y", "%b/%d/%Y", "%B/%d/%Y")
 
+# Labels, inputs and predictions are matched by position. DuckDB keeps the order of rows except through a join, and
+# its optimiser makes joins of its own (out of `x IN (...)`, for one). So only these rewrites are let through.
+ORDER_KEEPING = (
+    *("expression_rewriter", "common_subexpressions", "common_aggregate", "unused_columns", "column_lifetime"),
+    *("filter_pushdown", "limit_pushdown", "top_n", "statistics_propagation", "compressed_materialization"),
+)
+
 
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
@@ -45,6 +52,8 @@ class Database:
         }
         self.connection = duckdb.connect(config=config | ({"memory_limit": memory} if memory else {}))
         self.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        others = [name for (name,) in self.rows("FROM duckdb_optimizers()") if name not in ORDER_KEEPING]
+        self.execute(f"SET disabled_optimizers = {literal(','.join(others))}")
         macros = resources.files(__package__).joinpath("cells.sql").read_text("utf-8")
         for name, value in {
             "TRUE": _sql_list(TRUE),

@@ -1,7 +1,9 @@
 """A loaded table: its columns by name, and SQL that reads each in a given role or says why it cannot."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from polytask.core.errors import PolytaskError, count, listing, suggest, warn
 from polytask.core.settings import Record
@@ -22,6 +24,15 @@ class Conventions(Record):
     date_order: DateOrder | None = None
 
 
+class Span(NamedTuple):
+    """What a numeric column holds. All but `filled` are None if it is empty."""
+
+    filled: int
+    low: float
+    high: float
+    whole: bool
+
+
 class Table:
     def __init__(self, db: Database, source: Any, options: ReadOptions, usual: Conventions | None = None) -> None:
         self.db, self.options, self.usual = db, options, usual or Conventions()
@@ -39,6 +50,9 @@ class Table:
 
     def __contains__(self, name: str) -> bool:
         return fold(name) in self._positions
+
+    def spelling(self, name: str) -> str:
+        return self.names[self._positions[fold(name)]]
 
     def cell(self, name: str) -> str:
         """SQL for a column as it was loaded."""
@@ -66,6 +80,20 @@ class Table:
             self._readings[key] = self._reading(name, role)
             self._check(name, role, self._readings[key], refusal)
         return self._readings[key]
+
+    def span(self, name: str) -> Span:
+        return self._typed_spans.get(self.cell(name)) or self._spans([self.read(name, "numeric")])[0]
+
+    @cached_property
+    def _typed_spans(self) -> dict[str, Span]:
+        """One pass for all the columns that came as numbers: a query each is slow on a wide table."""
+        cells = [cell for cell, kind in self._types.items() if kind not in ("VARCHAR", "TIMESTAMP", "BOOLEAN")]
+        return dict(zip(cells, self._spans([f"{cell}::DOUBLE" for cell in cells]), strict=True)) if cells else {}
+
+    def _spans(self, numbers: Sequence[str]) -> list[Span]:
+        totals = ", ".join(f"count({x}), min({x}), max({x}), bool_and({x} = floor({x}))" for x in numbers)
+        row = self.db.rows(f"SELECT {totals} FROM {self.relation}")[0]
+        return [Span(*row[at : at + 4]) for at in range(0, len(row), 4)]
 
     def conventions(self) -> Conventions:
         """What the columns read so far have shown."""
@@ -130,6 +158,9 @@ class Table:
 
     def _check(self, name: str, role: Role, reading: str, refusal: str | None) -> None:
         cell = self.cell(name)
+        span = self._typed_spans.get(cell) if role == "numeric" else None
+        if span and (not span.filled or math.isfinite(span.high - span.low)):
+            return
         infinite = "isinf(x)" if role == "numeric" else "false"
         unread = "CASE WHEN x IS NULL THEN NOT is_missing(text) ELSE false END"
         cells = f"(SELECT row_number() OVER () AS row, {cell}::VARCHAR AS text, {reading} AS x FROM {self.relation})"
@@ -155,10 +186,11 @@ def _settled(evidence: Evidence, answers: Sequence[str]) -> str | None:
 
 def find_column(tables: Sequence[Table], name: str, key: str) -> str:
     """The spelling that the first of `tables` to have it uses for the column that the setting `key` names."""
+    for table in tables:
+        if name in table:
+            return table.spelling(name)
     names = {fold(each): each for table in reversed(tables) for each in table.names}
-    if fold(name) not in names:
-        hint = suggest(name, names.values())
-        if len(names) == 1 or any(each.replace(".", "").isdigit() for each in names):
-            hint += " If that is not the header, set data.csv.delim, data.csv.skip or data.csv.header."
-        raise PolytaskError(f"{tables[0].title} has no column {name!r} ({key}). {hint}")
-    return names[fold(name)]
+    hint = suggest(name, names.values())
+    if len(names) == 1 or any(each.replace(".", "").isdigit() for each in names):
+        hint += " If that is not the header, set data.csv.delim, data.csv.skip or data.csv.header."
+    raise PolytaskError(f"{tables[0].title} has no column {name!r} ({key}). {hint}")
