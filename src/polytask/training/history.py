@@ -85,7 +85,8 @@ def _per_task(module: StageModule, prefix: str, losses: TaskLosses) -> dict[str,
 
 def _gate_use(module: StageModule) -> dict[str, float]:
     """`gate/<layer>/<task, or the gate's number>/<expert>`. A layer of very many gates gives their mean."""
-    tasks, figures = module.network.schema.tasks, {}
+    tasks = module.network.schema.tasks
+    figures: dict[str, float] = {}
     for layer, (owned, use) in module.network.gate_use().items():
         names = [task.name for task in tasks] if owned and len(use) == len(tasks) else list(map(str, range(len(use))))
         if len(use) > DETAILED_TASKS:
