@@ -12,7 +12,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page):
-    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
@@ -27,7 +27,10 @@ def test_the_examples_run(page, cli, monkeypatch):
             return cli("train", *words, "trainer.max_epochs=1", "logger=csv")
         from polytask.run.config import as_overrides, composed, settings_of, typed
 
-        return 0, settings_of(composed(as_overrides(typed(words))))
+        swept = typed([word for word in words if word != "-m"])
+        longest = max(map(len, swept.values()))
+        choices = ({key: [each[at % len(each)]] for key, each in swept.items()} for at in range(longest))
+        return 0, [settings_of(composed(as_overrides(choice))) for choice in choices]
 
     if page.stem == "using":
         train("data=table", "data.path=my.csv", "data.targets=[clicked,spend]", "hydra.run.dir=runs/first")
