@@ -47,6 +47,9 @@ def shop(rows=600, seed=0):
     )
 
 
+EVERY_KIND = ["clicked", "spend", "tier", {"name": "bought", "given": "clicked"}]
+
+
 def quick_fit(data, targets=(), epochs=2, **settings):
     trainer = {"max_epochs": epochs, "accelerator": "cpu", **settings.pop("trainer", {})}
     return polytask.fit(data, targets, verbose=False, trainer=trainer, **settings)

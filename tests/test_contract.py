@@ -1,10 +1,22 @@
 """What every registered component and every YAML must do. A new one is picked up unasked."""
 
+from itertools import cycle
+
 import numpy as np
 import pytest
 import torch
 import yaml
-from support import FUNNEL, MIXED, assert_export_matches, binary_tasks, network_for, quick_fit, random_rows, shop
+from support import (
+    EVERY_KIND,
+    FUNNEL,
+    MIXED,
+    assert_export_matches,
+    binary_tasks,
+    network_for,
+    quick_fit,
+    random_rows,
+    shop,
+)
 
 import polytask
 from polytask.core.settings import Record
@@ -14,6 +26,7 @@ from polytask.objectives import WEIGHTINGS, TaskLosses
 from polytask.objectives.losses import CellLosses
 from polytask.run.config import CONF, composed, settings_of
 from polytask.run.settings import COMPONENTS
+from polytask.strategies import STRATEGIES
 
 
 def built_in(registry):
@@ -23,7 +36,6 @@ def built_in(registry):
 YAMLS = sorted(f"{path.parent.relative_to(CONF)}={path.stem}" for path in CONF.glob("*/**/*.yaml"))
 EVERY = [(group, name) for group, registry in COMPONENTS.items() for name in built_in(registry)]
 TASK_SETS = {"one": binary_tasks(1), "many": binary_tasks(12), "mixed": MIXED, "funnel": (*MIXED, *FUNNEL)}
-EVERY_KIND = ["clicked", "spend", "tier", {"name": "bought", "given": "clicked"}]
 EXPERT_MODELS = [name for name in built_in(MODELS) if "expert" in MODELS.fields(name)]
 EXPORTED = [{"name": name} for name in built_in(MODELS)] + [
     {"name": "cgc", kind: name} for kind, parts in (("expert", EXPERTS), ("gate", GATES)) for name in built_in(parts)
@@ -124,6 +136,19 @@ def test_every_component_learns_saves_and_loads(group, name):
     assert val["clicked"]["auc"] > 0.7 and val["spend"]["r2"] > 0.4 and val["tier"]["auc"] > 0.7
     model.save("saved")
     assert polytask.load("saved").predict(frame).equals(model.predict(frame))
+
+
+@pytest.mark.parametrize("strategy", [name for name in built_in(STRATEGIES) if name != "joint"])
+def test_every_strategy_composes_with_models_and_weightings_on_a_file_per_task(strategy):
+    """Between them, the strategies meet every model and every weighting."""
+    shop(80).drop(columns=["spend", "tier"]).to_csv("clicks.csv", index=False)
+    shop(60, 1).drop(columns=["clicked", "bought", "tier", "tags"]).to_csv("sales.csv", index=False)
+    tasks = [{"name": "spend", "path": "sales.csv"}, {"name": "clicked", "path": "clicks.csv"}]
+    tasks.append({"name": "bought", "given": "clicked", "path": "clicks.csv"})
+    turn = ["alternating", "finetune", "ewc"].index(strategy)
+    for model, weighting in list(zip(built_in(MODELS), cycle(built_in(WEIGHTINGS))))[turn::3]:
+        metrics = quick_fit(None, tasks=tasks, epochs=1, strategy=strategy, model=model, weighting=weighting).metrics
+        assert metrics["val"]["spend"]["mse"] > 0 and metrics["val"]["clicked"]["log_loss"] > 0
 
 
 @pytest.mark.parametrize("model", EXPORTED, ids=lambda model: "-".join(model.values()))

@@ -1,17 +1,20 @@
 """What a strategy asks of a learner."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from torch import Tensor, nn
 
 from polytask.core.batch import Batch
+from polytask.core.schema import Schema
 from polytask.data.dataset import Dataset
 from polytask.data.schedules import AllTasks, MakeSchedule
 from polytask.predictor import Predictor
 
 Penalty = Callable[[nn.Module], Tensor]
+Scope = Literal["all", "private", "head"]
 
 
 @dataclass(frozen=True)
@@ -21,10 +24,17 @@ class Stage:
     name: str
     rows: Batch | None = None  # the training rows, unless given
     tasks: Sequence[int] | None = None  # all, unless given; what the others own is frozen
-    scope: Literal["all", "private", "head"] = "all"  # which parameters train
+    scope: Scope = "all"  # which parameters train
     schedule: MakeSchedule = AllTasks
     penalties: Sequence[Penalty] = ()
+    lr_scale: float = 1.0
     epochs: Sequence[int] | None = None  # the best epochs of an earlier fit, to repeat without validation
+
+
+def stage_name(kind: str, number: int, schema: Schema, tasks: Sequence[int]) -> str:
+    """Such as finetune-2-income: a safe folder name whatever the tasks are called."""
+    title = re.sub(r"\W+", "_", "_".join(schema.tasks[task].name for task in tasks))[:40].strip("_")
+    return f"{kind}-{number}-{title}".rstrip("-")
 
 
 @dataclass(frozen=True)
@@ -33,11 +43,18 @@ class StageResult:
     best_epochs: list[int]  # one, or one per task where the tasks are independent
     seconds: float
     rows: int
+    steps: int = 0
+    cut_short: bool = False  # by the epoch limit, before its patience ran out
 
 
 class Learner(Protocol):
     data: Dataset
+    seed: int
     results: dict[str, StageResult]
+    report: dict[str, Any]  # what the strategy adds to metrics.json
 
     def fit(self, stage: Stage, init: Predictor | None = None) -> Predictor:
         """Train from `init`, which is left as it is, or from fresh weights."""
+
+    def decide(self, name: str, choose: Callable[[], Any]) -> Any:
+        """A choice that reads validation rows. `refit`, which has none, repeats the earlier one of that name."""

@@ -38,5 +38,4 @@ def test_the_mmoe_papers_groups(name, left_out, correlation):
     data = prepare(*open_dataset(settings_of(composed([f"data={name}"])).data, {}))
     assert [len(split) for split in (data.train, data.val, data.test)] == [199_523, 49_881, 49_881]
     assert set(data.left_out) == left_out | {"marital_status", "instance_weight"} and data.schema.numeric == 7
-    labels = np.concatenate([split.values for split in (data.train, data.val, data.test)])
-    assert abs(np.corrcoef(labels.T)[0, 1]) == pytest.approx(correlation, abs=0.001)
+    assert abs(np.corrcoef(data.train.values.T)[0, 1]) == pytest.approx(correlation, abs=0.001)

@@ -16,17 +16,27 @@ from rich.console import Console
 
 from polytask.cli import fail
 from polytask.core.errors import PolytaskError
-from polytask.run.config import CONF, as_overrides, composed, config_errors, settings_of, typed
+from polytask.core.interrupts import Interrupted
+from polytask.run.config import CONF, as_overrides, composed, config_errors, settings_of, text_of, typed
 from polytask.run.display import say
-from polytask.run.folder import require_free
+from polytask.run.folder import RunFolder, require_free
+from polytask.run.resume import resume_command, resumed_settings
 from polytask.run.runner import Run
+from polytask.run.settings import Settings
 
 OmegaConf.register_new_resolver("token", lambda: secrets.token_hex(2), use_cache=True, replace=True)
 
 
 def train(arguments: Sequence[str]) -> None:
     flags, words = _flags_and_words(arguments)
-    overrides = as_overrides(typed(words))
+    assignments = typed(words)
+    if "resume" in assignments:  # ahead of Hydra, which would overwrite .hydra/
+        path = Path(",".join(map(text_of, assignments.pop("resume")))).expanduser()
+        if flags:
+            raise PolytaskError(f"resume= continues one run, and takes no {flags[0]}. Remove it.")
+        execute(resumed_settings(path, assignments), path, resume=True)
+        return
+    overrides = as_overrides(assignments)
     if not set(flags) - {"-m", "--multirun"}:
         overrides += _check_ahead(overrides, sweep=bool(flags))
     # Hydra reads sys.argv, and prints a traceback unless it is told to let errors through.
@@ -40,14 +50,22 @@ def train(arguments: Sequence[str]) -> None:
 
 def job(config: DictConfig) -> float | None:
     """One run. A sweeper receives its validation score."""
-    path, console = Path(HydraConfig.get().runtime.output_dir), Console(highlight=False)
     try:
-        predictor = Run(settings_of(config), path, console).execute()
+        return execute(settings_of(config), Path(HydraConfig.get().runtime.output_dir))
     except PolytaskError as error:
         if HydraConfig.get().mode == RunMode.MULTIRUN:
             raise  # Hydra runs the other jobs, then says which one failed
         fail(error)
-    say(console, f"Run folder: {path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}")
+
+
+def execute(settings: Settings, path: Path, resume: bool = False) -> float | None:
+    console, shown = Console(highlight=False), path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    try:
+        predictor = Run(settings, path, console, resume=resume).execute()
+    except Interrupted as stop:
+        say(console, f"\nStopped. To continue: {resume_command(shown, settings)}")
+        sys.exit(128 + stop.number)
+    say(console, f"Run folder: {shown}")
     score: float | None = predictor.metrics["summary"]["val"]["score"]
     return score
 
@@ -77,8 +95,7 @@ def _check_ahead(overrides: Sequence[str], sweep: bool) -> list[str]:
             values = override.sweep_string_iterator() if override.is_discrete_sweep() else []
             first[at] = next((f"{key}={value}" for value in values), "")
     config = composed([override for override in first if override])
-    if not sweep or not any("glob(" in override for override in overrides):
-        settings_of(config)
+    settings = None if sweep and any("glob(" in override for override in overrides) else settings_of(config)
     key = "sweep" if sweep else "run"
     with config_errors():
         folder = Path(config.hydra[key].dir).expanduser()
@@ -90,4 +107,6 @@ def _check_ahead(overrides: Sequence[str], sweep: bool) -> list[str]:
         raise PolytaskError(
             f"Cannot make {folder}: {error.strerror}. Choose another with hydra.{key}.dir=DIR."
         ) from None
+    if settings and not sweep:
+        RunFolder(folder, settings)  # from here on, a killed run can be resumed
     return as_overrides({f"hydra.{key}.dir": [folder]})

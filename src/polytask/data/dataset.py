@@ -1,6 +1,5 @@
 """A table, prepared: what every learner and strategy works from."""
 
-import hashlib
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,6 +19,12 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def take(self, rows: torch.Tensor) -> "Split":
+        at = rows.numpy()
+        return Split(
+            self.rows.take(rows), self.values[at], self.ids[at], None if self.users is None else self.users[at]
+        )
 
     @classmethod
     def of(
@@ -45,15 +50,3 @@ class Dataset:
     val: Split
     test: Split
     left_out: dict[str, str] = field(default_factory=dict)  # column: why it is not an input
-
-    def fingerprint(self) -> str:
-        """Changes with any cell, split or fitted value that training or scoring would see."""
-        digest = hashlib.sha256((self.schema.model_dump_json() + self.transform.model_dump_json()).encode())
-        for split in (self.train, self.val, self.test):
-            for array in (
-                *(part.numpy() for part in split.rows.inputs),
-                split.rows.weights.numpy(),
-                split.values,
-            ):
-                digest.update(np.ascontiguousarray(array).data)
-        return digest.hexdigest()

@@ -10,12 +10,14 @@ import torch
 from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError, count, listing, warn
 from polytask.core.schema import Schema, Task
-from polytask.data.cells import categories
+from polytask.data.cells import categories, renumber
+from polytask.data.continuing import Base, joined_tasks
 from polytask.data.dataset import Dataset, Split
 from polytask.data.features import fit_features
 from polytask.data.labels import follow_funnels, infer_task, label_values
 from polytask.data.leaks import warn_of_leaks
 from polytask.data.pool import Pool
+from polytask.data.portable import fold
 from polytask.data.reading.database import database
 from polytask.data.reading.table import find_column
 from polytask.data.roles import assign_roles
@@ -28,32 +30,46 @@ MAX_TASKS = 10_000
 UNUSED = -1  # the split of a row that belongs to no task
 
 
-def prepare(spec: TableSpec, frames: Mapping[str, Any] | None = None, *, train_on_val: bool = False) -> Dataset:
-    """With `train_on_val`, the validation rows join the training rows and the test rows stay as they are."""
+def prepare(
+    spec: TableSpec, frames: Mapping[str, Any] | None = None, *, train_on_val: bool = False, base: Base | None = None
+) -> Dataset:
+    """With `train_on_val`, the validation rows join the training rows and the test rows stay as they are.
+
+    With `base`, the rows are for a model that exists, and only what is new to it is fitted.
+    """
     with database() as db:
         pool = Pool(db, spec, frames or {})
-        cells = [pool.label_cells(task) for task in spec.all_tasks]
-        targets = [infer_task(task, each) for task, each in zip(spec.all_tasks, cells, strict=True)]
+        tasks = joined_tasks(base, spec, pool) if base else spec.all_tasks
+        known = {target.name: target for target in base.schema.targets} if base else {}
+        cells = [pool.label_cells(task) for task in tasks]
+        targets = [known.get(task.name) or infer_task(task, each) for task, each in zip(tasks, cells, strict=True)]
         values = np.stack([label_values(task, each) for task, each in zip(targets, cells, strict=True)], 1)
         follow_funnels(targets, Schema(targets=tuple(targets)).chains, values)
 
         groups, group = _groups(pool, spec)
         split = split_rows(spec.split, pool.origin, _split_keys(pool, spec, targets, values, group))
         if groups:
-            groups, group = _trained_groups(spec, groups, group, split, ~np.isnan(values).all(1))
+            trains = (split == TRAIN) & ~np.isnan(values).all(1)
+            groups, group = _trained_groups(spec, groups, group, trains, base.schema.groups if base else ())
             split[group < 0] = UNUSED
         if train_on_val:
             split[split == VAL] = TRAIN
         training = values[split == TRAIN]
-        targets = [_scaled(target, column) for target, column in zip(targets, training.T, strict=True)]
+        targets = [known.get(t.name) or _scaled(t, column) for t, column in zip(targets, training.T, strict=True)]
         weights = [
             training_weights(task, target, column, pool.weights(task)[split == TRAIN])
-            for task, target, column in zip(spec.all_tasks, targets, training.T, strict=True)
+            for task, target, column in zip(tasks, targets, training.T, strict=True)
         ]
         users = categories(pool.cells(spec.group, "categorical", "data.group"))[1] if spec.group else None
-        transform, left_out, query = _fit_inputs(pool, spec, split == TRAIN)
+        transform, left_out, query = (
+            _as_before(pool, base.transform) if base else _fit_inputs(pool, spec, split == TRAIN)
+        )
+        labels = tuple(task.model_copy(update={"path": ()}) for task in tasks)
+        transform = transform.model_copy(update={"labels": labels, "gauc_column": spec.group})
         schema = transform.schema_for(targets, groups)
-        inputs = _encode(pool, transform, query, split, group)
+        inputs = _encode(pool, encoder := RowEncoder(transform), transform.chunk_rows, query, split, group)
+        if base:
+            encoder.report()
 
     def part(which: int, cell_weights: np.ndarray | None = None) -> Split:
         rows = split == which
@@ -78,16 +94,16 @@ def _groups(pool: Pool, spec: TableSpec) -> tuple[list[str], np.ndarray]:
 
 
 def _trained_groups(
-    spec: TableSpec, groups: list[str], group: np.ndarray, split: np.ndarray, labelled: np.ndarray
+    spec: TableSpec, groups: list[str], group: np.ndarray, trains: np.ndarray, known: Sequence[str]
 ) -> tuple[list[str], np.ndarray]:
-    """Keep the groups that have a labelled training row."""
-    trained = np.unique(group[(split == TRAIN) & (group >= 0) & labelled])
-    position = np.full(len(groups) + 1, -1)
-    position[trained] = np.arange(len(trained))
-    if lost := int((position[group] < 0).sum()):
-        names = [groups[index] if index >= 0 else "(empty)" for index in np.unique(group[position[group] < 0])]
+    """Keep the `known` groups, and after them those that have a labelled training row."""
+    trained = np.unique(group[trains & (group >= 0)])
+    kept = [*known, *(groups[index] for index in trained[renumber(groups, trained, known) < 0])]
+    position = renumber(groups, group, kept)
+    if lost := int((position < 0).sum()):
+        names = [groups[index] if index >= 0 else "(empty)" for index in np.unique(group[position < 0])]
         warn(f"Left out {count(lost, 'row')} whose {spec.task_column!r} has no training labels: {listing(names, 8)}.")
-    return [groups[index] for index in trained], position[group]
+    return kept, position
 
 
 def _split_keys(
@@ -142,24 +158,31 @@ def _fit_inputs(pool: Pool, spec: TableSpec, trains: np.ndarray) -> tuple[Transf
         raise PolytaskError(
             f"No column is left to predict from: {reasons}. Add inputs, or force a role with data.numeric."
         )
-    transform = Transform(
-        features=tuple(features),
-        labels=tuple(task.model_copy(update={"path": ()}) for task in spec.all_tasks),
-        task_column=spec.task_column,
-        gauc_column=spec.group,
-        conventions=conventions,
-    )
+    transform = Transform(features=tuple(features), labels=(), task_column=spec.task_column, conventions=conventions)
     for source in pool.sources:
         transform.require_columns(source.table)
     select = transform.select({column.name: f"x{index}" for index, column in enumerate(columns)})
     return transform, left_out, f"SELECT {select} FROM {typed}"
 
 
-def _encode(pool: Pool, transform: Transform, query: str, split: np.ndarray, group: np.ndarray) -> dict[int, Inputs]:
-    encoder = RowEncoder(transform)
+def _as_before(pool: Pool, transform: Transform) -> tuple[Transform, dict[str, str], str]:
+    selects = []
+    for table in (source.table for source in pool.sources):
+        transform.require_columns(table)
+        table.usual = transform.conventions
+        cells = {name: read_column(table, name, role) for name, role in transform.columns.items()}
+        selects.append(f"SELECT {transform.select(cells)} FROM {table.relation}")
+    used = set(map(fold, transform.columns))
+    others = [name for table in pool.training for name in table.names if fold(name) not in used]
+    return transform, dict.fromkeys(others, "no input of the source model"), " UNION ALL ".join(selects)
+
+
+def _encode(
+    pool: Pool, encoder: RowEncoder, chunk_rows: int, query: str, split: np.ndarray, group: np.ndarray
+) -> dict[int, Inputs]:
     parts: dict[int, list[Inputs]] = {TRAIN: [], VAL: [], TEST: []}
     start = 0
-    for chunk in pool.db.chunks(query, transform.chunk_rows):
+    for chunk in pool.db.chunks(query, chunk_rows):
         rows = slice(start, start := start + len(chunk))
         inputs = encoder(chunk, group[rows])
         for which, pieces in parts.items():

@@ -1,6 +1,6 @@
 """Which rows and tasks each training step gets. A step depends on its seed and its number alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import torch
@@ -20,6 +20,10 @@ class Schedule(Protocol):
 
 # (rows, the stage's tasks [T] bool, batch size, seed)
 MakeSchedule = Callable[[Batch, Tensor, int, int], Schedule]
+
+
+def marked(tasks: Sequence[int], count: int) -> Tensor:
+    return torch.zeros(count, dtype=torch.bool).index_fill(0, torch.tensor(tasks), True)
 
 
 def rows_of(rows: Batch, tasks: Tensor) -> Tensor:
@@ -47,3 +51,49 @@ class AllTasks:
                 self.rows[torch.randperm(len(self.rows), generator=generator(self.seed, epoch))],
             )
         return self._shuffled[1][index * self.batch_size : (index + 1) * self.batch_size], self.tasks
+
+
+class OneTask:
+    """Every step picks a task, then the next batch of that task's rows, which are reshuffled at each pass.
+
+    Task k is picked with a chance proportional to rows_k ** power, or in turn if `power` is None.
+    An epoch has as many steps as one pass over every task takes.
+    """
+
+    def __init__(self, rows: Batch, tasks: Tensor, batch_size: int, seed: int, power: float | None) -> None:
+        self.batch_size, self.seed, self.power, self.task_count = batch_size, seed, power, len(tasks)
+        row, target = (rows.observed & rows.cells_of(tasks)).nonzero().T
+        owner = target * (len(tasks) // rows.labels.shape[1]) + rows.inputs.group[row]
+        self.tasks, self.sizes = owner.unique(return_counts=True)
+        self.rows = row[owner.argsort(stable=True)].split(self.sizes.tolist())
+        self.batches: list[int] = (-(-self.sizes // batch_size)).tolist()  # in a pass
+        self.steps = sum(self.batches)
+        self._passes: dict[int, tuple[int, tuple[Tensor, ...]]] = {}
+        self._epoch = -1
+        self._picks: list[tuple[int, int]] = []  # this epoch's: a task, and how often it was picked before
+        self._picked = [0] * len(self.tasks)
+
+    def step(self, epoch: int, index: int) -> tuple[Tensor, Tensor]:
+        self._draw_up_to(epoch)
+        pick, earlier = self._picks[index]
+        number, batch = divmod(earlier, self.batches[pick])
+        if self._passes.get(pick, (-1,))[0] != number:
+            order = torch.randperm(len(self.rows[pick]), generator=generator(self.seed, "pass", pick, number))
+            self._passes[pick] = number, self.rows[pick][order].tensor_split(self.batches[pick])
+        return self._passes[pick][1][batch], torch.arange(self.task_count) == self.tasks[pick]
+
+    def _draw_up_to(self, epoch: int) -> None:
+        """Where a task stands in its pass follows from the picks of all earlier epochs."""
+        if epoch < self._epoch:
+            self._epoch, self._picked = -1, [0] * len(self.tasks)
+        while self._epoch < epoch:
+            self._epoch += 1
+            if self.power is None:
+                picks = (torch.arange(self.steps) + self._epoch * self.steps) % len(self.tasks)
+            else:
+                chances = (self.sizes.double().log() * self.power).softmax(0)
+                picks = chances.multinomial(self.steps, True, generator=generator(self.seed, "tasks", self._epoch))
+            self._picks = []
+            for pick in picks.tolist():
+                self._picks.append((pick, self._picked[pick]))
+                self._picked[pick] += 1

@@ -1,18 +1,16 @@
 """The `data.` settings of a table."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from polytask.core.errors import suggest
 from polytask.core.schema import Kind
-from polytask.core.settings import Count, Names, Natural, Rate, Record, Strength, as_list
+from polytask.core.settings import Count, Location, Names, Natural, Rate, Record, Strength, as_list
 from polytask.data.portable import fold
 
-# Absolute, so that a run can be resumed from another folder.
-Paths = Annotated[Names, AfterValidator(lambda paths: tuple(str(Path(p).expanduser().absolute()) for p in paths))]
+Paths = Annotated[tuple[Location, ...], BeforeValidator(as_list)]
 Decimal = Literal[".", ","]
 DateOrder = Literal["dmy", "mdy"]
 

@@ -23,6 +23,8 @@ def training_weights(spec: TaskSpec, task: Task, values: np.ndarray, row_weights
     An unlabelled row is weighted as a negative, which it becomes if a funnel trains over the entire space.
     """
     observed = ~np.isnan(values)
+    if not observed.any():  # a task that a source model brings along
+        return np.ones(len(values))
     if not (row_weights[observed] >= 0).all():
         raise PolytaskError(
             f"The weight column {spec.weight!r} is empty or negative in a row labelled for {spec.name!r}. Mend it."

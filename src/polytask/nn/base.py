@@ -48,6 +48,7 @@ class Architecture(Penalised):
 
     def __init__(self, width: int, tasks: Sequence[Task]) -> None:
         super().__init__()
+        self.settled: dict[str, Any] = {}  # values for the settings left at null, to store with the model
 
     def link(self, outputs: Tensor, schema: Schema) -> Tensor:
         """Turn the heads' outputs [O, B] into the network's, in which a funnel step is given the one before."""

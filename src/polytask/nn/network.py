@@ -32,13 +32,17 @@ class Network(nn.Module):
         super().__init__()
         encoder, model = ENCODERS.check(encoder), MODELS.check(model, ModelOptions)
         self.schema = schema
-        self.settings = {"name": "network", "encoder": encoder, "model": model}
         own_encoders = cast(type[Architecture], MODELS[model["name"]]).own_encoders
         copies = len(schema.tasks) if own_encoders else 1
         self.encoder = ENCODERS.build(encoder, schema, copies)
         if own_encoders:
             per_task(self.encoder)
         self.architecture = MODELS.build(model, self.encoder.width, schema.tasks)
+        self.settings: dict[str, Any] = {
+            "name": "network",
+            "encoder": encoder,
+            "model": model | self.architecture.settled,
+        }
         self.heads = Heads(schema, self.architecture.width, model["tower"])
         self.owners = owners(self, len(schema.tasks))
         self._readers = readers(self.architecture, torch.zeros(copies, self.encoder.width, 2))

@@ -6,7 +6,7 @@ A method maps a Jacobian [tasks, parameters] to one gradient. `sum` needs no Jac
 import importlib
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, distributed, nn
@@ -105,7 +105,13 @@ def nash(*, max_norm: Positive = 1.0) -> Aggregator:
     """Navon et al. 2022: the Nash bargaining solution. Its solver is built for a number of tasks."""
     solver = cache(lambda tasks: _torchjd("NashMTL", n_tasks=tasks, max_norm=max_norm))
     solver(2)
-    return lambda matrix: solver(len(matrix))(matrix)
+
+    def afresh(matrix: Tensor) -> Tensor:
+        """It would start from its last solution, which no checkpoint holds."""
+        cast(Any, solver(len(matrix))).reset()
+        return solver(len(matrix))(matrix)
+
+    return afresh
 
 
 @GRADIENTS.register("config")

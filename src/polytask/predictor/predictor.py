@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from torch import nn
+from torch import Tensor, nn
 
 from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError, listing
@@ -23,6 +23,7 @@ from polytask.data.reading.table import Table
 from polytask.data.scoring import read_split, stream_inputs
 from polytask.data.spec import ReadOptions
 from polytask.data.transform import Transform
+from polytask.metrics.figures import headline
 from polytask.metrics.scores import Scores, score
 from polytask.predictor.outputs import infer, prediction_columns
 from polytask.predictor.storage import read_model, write_model
@@ -43,6 +44,7 @@ class Predictor:
     transform: Transform
     module: nn.Module
     thresholds: dict[str, float] = field(default_factory=dict)
+    memory: dict[str, Tensor] = field(default_factory=dict)  # what its strategy needs to go on learning later
     metrics: dict[str, Any] = field(default_factory=dict)  # its run's metrics.json
 
     def __repr__(self) -> str:
@@ -72,7 +74,7 @@ class Predictor:
         folder = Path(folder)
         if (folder / "run.json").exists():
             raise PolytaskError(f"{folder} holds a run, which saving would overwrite. Choose another folder.")
-        write_model(folder / "model", self.schema, self.transform, self.module, self.thresholds)
+        write_model(folder / "model", self.schema, self.transform, self.module, self.thresholds, self.memory)
         write_json(folder / "metrics.json", {"format": METRICS_FORMAT, **self.metrics})
 
     def export(self, path: str | os.PathLike[str]) -> list[Path]:
@@ -101,6 +103,11 @@ def predictions_for(predictor: Predictor, inputs: Inputs) -> np.ndarray:
 
 def scores_on(predictor: Predictor, split: Split, only: Collection[str] | None = None) -> Scores:
     return score(predictor.schema, predictions_for(predictor, split.rows.inputs), split, predictor.thresholds, only)
+
+
+def task_scores(predictor: Predictor, split: Split) -> dict[str, Any]:
+    """Each task's AUC or R2, or None."""
+    return {name: headline(figures) for name, figures in scores_on(predictor, split, ("auc", "r2")).tasks.items()}
 
 
 def predict_chunks(predictor: Predictor, data: Any, keep: Sequence[str], reading: dict[str, Any]) -> Iterator[pa.Table]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from polytask.core.errors import PolytaskError
 from polytask.core.files import atomic, damaged, read_json, write_json
@@ -14,13 +14,12 @@ from polytask.core.registry import Registry, UnknownComponentError
 from polytask.core.schema import Schema
 from polytask.core.settings import Record
 from polytask.data.transform import Transform
-from polytask.nn.network import Network
 
 FORMAT = 1
+MEMORY = "memory:"  # before the names of the tensors that are not the module's
 
 # `Module(schema, *, settings)` maps Inputs to outputs [O, B], and keeps its name and settings in `settings`.
-MODULES: Registry[nn.Module] = Registry("module", __name__)
-MODULES.register("network")(Network)
+MODULES: Registry[nn.Module] = Registry("module", "polytask.predictor.routed")
 
 
 class Description(Record):
@@ -35,9 +34,15 @@ class Description(Record):
 
 
 def write_model(
-    folder: Path, schema: Schema, transform: Transform, module: nn.Module, thresholds: dict[str, float]
+    folder: Path,
+    schema: Schema,
+    transform: Transform,
+    module: nn.Module,
+    thresholds: dict[str, float],
+    memory: dict[str, Tensor],
 ) -> None:
-    weights = safetensors.torch.save({name: each.cpu().contiguous() for name, each in module.state_dict().items()})
+    tensors = module.state_dict() | {MEMORY + name: each for name, each in memory.items()}
+    weights = safetensors.torch.save({name: each.cpu().contiguous() for name, each in tensors.items()})
     description = Description(
         module=module.__dict__["settings"],
         layout=schema,
@@ -51,7 +56,7 @@ def write_model(
         write_json(folder / "model.json", {"schema" if key == "layout" else key: content[key] for key in content})
 
 
-def read_model(folder: Path) -> tuple[Schema, Transform, nn.Module, dict[str, float]]:
+def read_model(folder: Path) -> tuple[Schema, Transform, nn.Module, dict[str, float], dict[str, Tensor]]:
     content = read_json(path := folder / "model.json", FORMAT)
     try:
         description = Description.model_validate(
@@ -62,7 +67,9 @@ def read_model(folder: Path) -> tuple[Schema, Transform, nn.Module, dict[str, fl
         weights = (path := folder / "weights.safetensors").read_bytes()
         if hashlib.sha256(weights).hexdigest() != description.weights_sha256:
             raise ValueError("its checksum is not the one in model.json")
-        module.load_state_dict(safetensors.torch.load(weights))
+        tensors = safetensors.torch.load(weights)
+        memory = {name.removeprefix(MEMORY): tensors.pop(name) for name in list(tensors) if name.startswith(MEMORY)}
+        module.load_state_dict(tensors)
     except UnknownComponentError as error:
         raise PolytaskError(
             f"The model in {folder} uses the {error.component}, which is not registered. "
@@ -70,4 +77,4 @@ def read_model(folder: Path) -> tuple[Schema, Transform, nn.Module, dict[str, fl
         ) from None
     except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise damaged(path, error) from None
-    return description.layout, description.transform, module.eval(), description.thresholds
+    return description.layout, description.transform, module.eval(), description.thresholds, memory

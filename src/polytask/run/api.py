@@ -1,6 +1,7 @@
 """Training from Python."""
 
 import os
+import signal
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,11 +9,13 @@ from typing import Any
 
 from rich.console import Console
 
+from polytask.core.interrupts import Interrupted
 from polytask.data.catalogue import SOURCES
 from polytask.data.reading.sources import paths_in
 from polytask.data.spec import TableSpec
 from polytask.predictor import Predictor
 from polytask.run.config import as_overrides, composed, nested, settings_of
+from polytask.run.resume import resumed_settings
 from polytask.run.runner import Run
 
 
@@ -21,6 +24,7 @@ def fit(
     targets: Sequence[str] | str = (),
     *,
     run_dir: str | os.PathLike[str] | None = None,
+    resume: str | os.PathLike[str] | None = None,
     verbose: bool = True,
     **settings: Any,
 ) -> Predictor:
@@ -32,12 +36,23 @@ def fit(
         fit(frame, ["clicked", "spend"], model="mmoe", drop=["id"], trainer={"max_epochs": 20})
         fit(frame, tasks=[{"name": "big", "label": "spend > 100"}], model={"name": "ple", "levels": 3})
 
-    `run_dir` keeps the whole run folder; without it nothing is left on disk. The logger is `csv` unless set.
+    `run_dir` keeps the whole run folder; without it nothing is left on disk. `resume` continues such a folder;
+    a frame must be passed again. The logger is `csv` unless set.
     """
-    given = {"path": data, "targets": targets} | settings
+    given = ({} if data is None else {"path": data}) | ({"targets": targets} if len(targets) else {}) | settings
     frames = {key: given.pop(key) for key in SOURCES if given.get(key) is not None and paths_in(given[key]) is None}
     table = {key: given.pop(key) for key in list(given) if key in TableSpec.model_fields}
-    assignments = nested({"data": {"name": "table", **table}, "logger": "csv"} | given)
-    checked = settings_of(composed(as_overrides(assignments)))
+    if resume:
+        checked = resumed_settings(Path(resume).expanduser(), nested({"data": table} | given))
+    else:
+        checked = settings_of(
+            composed(as_overrides(nested({"data": {"name": "table", **table}, "logger": "csv"} | given)))
+        )
     with tempfile.TemporaryDirectory(prefix="polytask-") as scratch:
-        return Run(checked, Path(run_dir or scratch).expanduser(), Console(quiet=not verbose), frames).execute()
+        folder = Path(resume or run_dir or scratch).expanduser()
+        try:
+            return Run(checked, folder, Console(quiet=not verbose), frames, bool(resume)).execute()
+        except Interrupted as stop:
+            number = stop.number
+    signal.raise_signal(number)  # now that the checkpoint is safe, the program's own handler decides
+    raise KeyboardInterrupt

@@ -61,7 +61,7 @@ def text_of(value: Any) -> str:
 
 def as_overrides(assignments: Assignments) -> list[str]:
     """Hydra overrides, with a `config=` file's settings under the others. Imports the plugins."""
-    assignments = _with_file(dict(assignments))
+    assignments = with_file(assignments)
     import_plugins(text_of(name) for value in assignments.get("plugins", ()) for name in as_list(value))
     overrides = []
     for key, values in assignments.items():
@@ -75,7 +75,8 @@ def as_overrides(assignments: Assignments) -> list[str]:
     return overrides
 
 
-def _with_file(assignments: Assignments) -> Assignments:
+def with_file(assignments: Assignments) -> Assignments:
+    assignments = dict(assignments)
     if "config" not in assignments:
         return assignments
     path = Path(",".join(map(text_of, assignments.pop("config")))).expanduser()
@@ -125,7 +126,11 @@ def composed(overrides: Sequence[str]) -> DictConfig:
         GlobalHydra.instance().hydra = outer
 
 
-def settings_of(config: DictConfig) -> Settings:
+def values_of(config: DictConfig) -> dict[str, Any]:
     own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
     with config_errors():
-        return Settings.checked(unpacked(OmegaConf.to_container(own, resolve=True)))
+        return unpacked(OmegaConf.to_container(own, resolve=True))
+
+
+def settings_of(config: DictConfig) -> Settings:
+    return Settings.checked(values_of(config))

@@ -84,10 +84,28 @@ def show_scores(console: Console, title: str, tasks: Mapping[str, Any], summary:
     console.print()
 
 
+def _show_continual(console: Console, report: Mapping[str, Any]) -> None:
+    rows = [
+        (listing(stage, 3), *map(_figure, row[:8]))
+        for stage, row in zip(report["stages"], report["matrix"], strict=True)
+    ]
+    _table(console, ("score after learning", *report["tasks"][:8]), rows[-SHOWN_TASKS:], numbers_from=1)
+    accuracy = f" ({_figure(report['accuracy']['forgetting'])} in accuracy)" if "accuracy" in report else ""
+    say(console, f"\nAverage forgetting: {_figure(report['forgetting'])}{accuracy}")
+
+
 def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
     summary, train = metrics["summary"], metrics["train"]
     split = "test" if any(task["rows"] for task in metrics["test"].values()) else "val"
     show_scores(console, f"task ({split} rows)", metrics[split], summary[split])
+    if tuned := metrics.get("finetune"):
+        rows = [
+            (name, _figure(t["before"]), _figure(t["after"]), "yes" if t["kept"] else "no") for name, t in tuned.items()
+        ]
+        _table(console, ("validation score", "before fine-tuning", "after", "kept"), rows[:SHOWN_TASKS], numbers_from=1)
+        console.print()
+    if continual := metrics.get("continual"):
+        _show_continual(console, continual)
     if importance := metrics.get("importance"):
         top = (
             (task, ", ".join(f"{c} {v:.3f}" for c, v in list(each.items())[:5])) for task, each in importance.items()

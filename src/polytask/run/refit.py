@@ -1,19 +1,24 @@
 """`refit=true`: the same strategy once more, on training and validation rows together."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from polytask.predictor import Predictor
-from polytask.stage import Learner, Stage, StageResult
+from polytask.stage import Stage
+from polytask.training.learner import NeuralLearner
 
 
 class Refitter:
-    """With no rows left to validate on, each stage runs for as many epochs as served it best before."""
+    """With no rows left to validate on, each stage runs for the epochs that served it best, and choices stand."""
 
-    def __init__(self, learner: Learner, earlier: Mapping[str, StageResult]) -> None:
+    def __init__(self, learner: NeuralLearner, earlier: NeuralLearner) -> None:
         self.learner, self.earlier = learner, earlier
-        self.data, self.results = learner.data, learner.results
+        self.data, self.seed, self.results, self.report = learner.data, learner.seed, learner.results, learner.report
 
     def fit(self, stage: Stage, init: Predictor | None = None) -> Predictor:
-        epochs = self.earlier[stage.name].best_epochs
+        epochs = self.earlier.results[stage.name].best_epochs
         return self.learner.fit(replace(stage, name=f"refit-{stage.name}", epochs=epochs), init)
+
+    def decide(self, name: str, choose: Callable[[], Any]) -> Any:
+        return self.earlier.decisions[name]

@@ -1,5 +1,6 @@
 """One run: prepare the data, let the strategy train, then save the model, load it back and score that."""
 
+import math
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,8 +14,11 @@ from rich.progress import track
 
 from polytask.core.errors import DataWarning, PolytaskError
 from polytask.core.files import atomic, write_json
+from polytask.core.interrupts import Interrupts
 from polytask.data.catalogue import open_dataset
+from polytask.data.continuing import Base
 from polytask.data.dataset import Dataset, Split
+from polytask.data.fingerprint import difference, fingerprint
 from polytask.data.prepare import prepare
 from polytask.metrics.scores import Scores, score
 from polytask.predictor import Predictor, load
@@ -23,61 +27,110 @@ from polytask.predictor.outputs import check_names, label_columns, prediction_co
 from polytask.predictor.predictor import METRICS_FORMAT, predictions_for
 from polytask.predictor.storage import write_model
 from polytask.run.display import say, show_data, show_results
-from polytask.run.folder import RunFolder
+from polytask.run.folder import RunFolder, locked
 from polytask.run.refit import Refitter
 from polytask.run.settings import Settings
 from polytask.stage import StageResult
 from polytask.strategies import STRATEGIES
 from polytask.training.learner import NeuralLearner
+from polytask.training.ledger import reopen
 from polytask.training.loggers import Tracker
 
 
 class Run:
     def __init__(
-        self, settings: Settings, path: Path, console: Console, frames: Mapping[str, Any] | None = None
+        self,
+        settings: Settings,
+        path: Path,
+        console: Console,
+        frames: Mapping[str, Any] | None = None,
+        resume: bool = False,
     ) -> None:
-        self.settings, self.path, self.console = settings, path, console
-        self.spec, self.frames = open_dataset(settings.data, frames or {})
-        self.folder = RunFolder(path, settings)
-        self.tracker = Tracker()
+        self.settings, self.path, self.console, self.resume = settings, path, console, resume
+        self.folder = RunFolder(path, settings, resume)
+        self.frames = frames or {}
+        self.tracker, self.interrupts = Tracker(), Interrupts()
         self.results: dict[str, StageResult] = {}
+        self.started = not resume  # a resume that is refused leaves the record as it was
 
     def execute(self) -> Predictor:
-        try:
-            with _noted(self.folder.record["warnings"]):
-                predictor = self._train_and_score()
-        except BaseException as error:
-            self.folder.update(status="failed" if isinstance(error, Exception) else "interrupted")
-            self.tracker.finish("failed")
-            raise
-        self.folder.update(status="finished")
-        self.tracker.finish("success")
+        with locked(self.path), self.interrupts.listening():
+            if self.folder.record["status"] == "finished" and not self._has_more_epochs():
+                say(self.console, "This run has finished. A higher trainer.max_epochs would train it on.")
+                predictor = load(self.path)
+            else:
+                predictor = self._recorded()
         show_results(self.console, predictor.metrics)
         return predictor
 
-    def _train_and_score(self) -> Predictor:
-        settings, data = self.settings, prepare(self.spec, self.frames)
-        check_names(data.schema, settings.tune_thresholds)
-        learner = self._learner(data)
-        self.folder.update(fingerprint=data.fingerprint())
+    def _has_more_epochs(self) -> bool:
+        limits = (each["max_epochs"] for each in (self.folder.record["settings"]["trainer"], self.settings.trainer))
+        before, now = (math.inf if limit == -1 else limit for limit in limits)
+        return bool(now > before)
+
+    def _recorded(self) -> Predictor:
+        notes: list[str] = []
+        try:
+            with _noted(notes):
+                predictor = self._train_and_score()
+        except BaseException as error:
+            if self.started:
+                self.folder.update(status="failed" if isinstance(error, Exception) else "interrupted", warnings=notes)
+            self.tracker.finish("failed")
+            raise
+        self.folder.update(status="finished", warnings=notes)
+        self.tracker.finish("success")
+        return predictor
+
+    def _take_over(self, source: Predictor) -> Base:
+        """A run that starts from a model has that model's encoder and architecture, whatever the config says."""
+        own = {key: value for key, value in source.module.__dict__["settings"].items() if key in ("encoder", "model")}
+        self.settings = self.settings.model_copy(update=own)
+        say(self.console, f"Continuing the model in {self.settings.strategy['source']}, with its own architecture.")
+        return Base(source.schema, source.transform)
+
+    def _start(self, data: Dataset, settings: Settings) -> None:
+        record, found = self.folder.record, fingerprint(data)
+        if record["fingerprint"] and (change := difference(record["fingerprint"], found)):
+            raise PolytaskError(
+                f"Cannot resume {self.path}: the data has changed: {change}. Restore it, or start a new run."
+            )
+        if record["status"] == "finished":
+            reopen(self.path / "stages")
+        for scratch in self.path.rglob(".*.partial.*"):  # of a run that was killed while it wrote
+            scratch.unlink()
+        self.started = True
+        self.folder.update(status="running", fingerprint=found, settings=settings.model_dump(mode="json"))
         show_data(self.console, data)
-        record = self.folder.record
         self.tracker.start(record["settings"], self.path, record["id"], lambda line: say(self.console, line))
 
+    def _train_and_score(self) -> Predictor:
+        settings, source = self.settings, self.settings.strategy.get("source")
+        self.base = self._take_over(load(source)) if source else None
+        self.spec, self.frames = open_dataset(settings.data, self.frames)
+        data = prepare(self.spec, self.frames, base=self.base)
+        check_names(data.schema, settings.tune_thresholds)
+        self._start(data, settings)
+
+        learner = self._learner(data)
         validated = final = STRATEGIES.build(settings.strategy, learner)
         if settings.tune_thresholds:
             validated.thresholds = tune_thresholds(validated, data.val)
         test = data.test
         if settings.refit:
-            final, test = self._refit(data)
-        write_model(self.path / "model", final.schema, final.transform, final.module, validated.thresholds)
+            final, test = self._refit(learner)
+        write_model(
+            self.path / "model", final.schema, final.transform, final.module, validated.thresholds, final.memory
+        )
         final = load(self.path / "model")
         # A refitted model has seen the validation rows, so their figures stay those of the first one.
         scores = {
             "val": self._score(validated if settings.refit else final, data.val, "val"),
             "test": self._score(final, test, "test"),
         }
-        final.metrics = self._metrics(scores) | ({"thresholds": final.thresholds} if final.thresholds else {})
+        final.metrics = (
+            self._metrics(scores) | learner.report | ({"thresholds": final.thresholds} if final.thresholds else {})
+        )
         if settings.importance:
             final.metrics["importance"] = permutation_importance(
                 validated,
@@ -98,14 +151,16 @@ class Run:
             self.tracker,
             self.console,
             self.results,
+            self.interrupts,
+            self.resume,
         )
 
-    def _refit(self, first: Dataset) -> tuple[Predictor, Split]:
+    def _refit(self, first: NeuralLearner) -> tuple[Predictor, Split]:
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # all said once already
-            data = prepare(self.spec, self.frames, train_on_val=True)
-        if data.schema.groups != first.schema.groups:
+            data = prepare(self.spec, self.frames, train_on_val=True, base=self.base)
+        if data.schema.groups != first.data.schema.groups:
             raise PolytaskError("refit=true would add tasks that only validation rows have. Remove those rows.")
-        return STRATEGIES.build(self.settings.strategy, Refitter(self._learner(data), dict(self.results))), data.test
+        return STRATEGIES.build(self.settings.strategy, Refitter(self._learner(data), first)), data.test
 
     def _score(self, predictor: Predictor, split: Split, name: str) -> Scores:
         schema, predictions = predictor.schema, predictions_for(predictor, split.rows.inputs)

@@ -10,7 +10,7 @@ from polytask.data.catalogue import DATASETS
 from polytask.data.spec import TableSpec
 from polytask.nn import ENCODERS, MODELS, Architecture
 from polytask.objectives import GRADIENTS, WEIGHTINGS, Weighting
-from polytask.strategies import STRATEGIES
+from polytask.strategies import STRATEGIES, Traits
 from polytask.training.loggers import LOGGERS
 from polytask.training.optimizers import OPTIMIZERS
 from polytask.training.recipe import Recipe
@@ -37,10 +37,13 @@ class Settings(Recipe):
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
         """The one place that refuses combinations."""
-        if self.data["split"]["val"] == 0 and not self.data["val_path"]:
-            for key in ("refit", "tune_thresholds", "importance"):
-                if getattr(self, key):
-                    raise ValueError(f"{key}=true needs validation rows, and data.split.val=0 leaves none.")
+        strategy, traits = f"strategy={self.strategy['name']}", Traits.of(self.strategy["name"])
+        validating = [f"{key}=true" for key in ("refit", "tune_thresholds", "importance") if getattr(self, key)]
+        validating += [strategy] * traits.needs_validation
+        if validating and self.data["split"]["val"] == 0 and not self.data["val_path"]:
+            raise ValueError(f"{validating[0]} needs validation rows, and data.split.val=0 leaves none.")
+        if self.strategy.get("source"):  # the model is that run's
+            return self
         name, model = self.model["name"], cast(type[Architecture], MODELS[self.model["name"]])
         if (model.needs_funnel or self.model["entire_space"]) and not any(task["given"] for task in self.data["tasks"]):
             raise ValueError(
@@ -48,6 +51,11 @@ class Settings(Recipe):
                 "Say which task follows which: data.tasks=[click, {name: purchase, given: click}]."
             )
         balances = GRADIENTS.build(self.gradients) is not None  # also refuses a method that is not installed
+        if balances and traits.one_task_a_step:
+            raise ValueError(
+                f"gradients={self.gradients['name']} combines the tasks of a step, and {strategy} has one task a step. "
+                "Use gradients=sum."
+            )
         if model.own_encoders and (balances or cast(type[Weighting], WEIGHTINGS[self.weighting["name"]]).needs_sharing):
             key = "gradients" if balances else "weighting"
             raise ValueError(

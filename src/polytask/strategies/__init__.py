@@ -1,6 +1,32 @@
-"""One file per way to order training (`strategy=`). A strategy is a function from a learner to a Predictor."""
+"""One file per way to order training (`strategy=`). A strategy is a function from a learner to a Predictor.
+
+It must be a pure function of the learner: a resumed run calls it again, and gets the finished stages back.
+If it has a setting `source`, the run reads its rows with that model's transform and keeps that model's tasks.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from polytask.core.registry import Registry
 from polytask.predictor import Predictor
 
+F = TypeVar("F", bound=Callable[..., Any])
+
 STRATEGIES: Registry[Predictor] = Registry("strategy", __name__)
+
+
+@dataclass(frozen=True)
+class Traits:
+    """As a decorator, says of a strategy what the settings are checked against before any data is read."""
+
+    one_task_a_step: bool = False
+    needs_validation: bool = False
+
+    def __call__(self, strategy: F) -> F:
+        strategy.__dict__["traits"] = self
+        return strategy
+
+    @staticmethod
+    def of(name: str) -> "Traits":
+        return getattr(STRATEGIES[name], "traits", Traits())

@@ -1,8 +1,9 @@
 """last.ckpt: written whole or not at all, and read without running code from it."""
 
 import pickle
+import time
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -10,8 +11,22 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 
 from polytask.core.errors import PolytaskError
 from polytask.core.files import atomic, damaged
+from polytask.core.interrupts import Interrupted, Interrupts
+from polytask.training.module import StageModule
 
 FORMAT = 1
+LONG_EPOCH = 300  # seconds, after which an epoch is saved on its way
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    try:
+        checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+        version = int(checkpoint["format"])
+    except (pickle.UnpicklingError, RuntimeError, OSError, EOFError, KeyError, TypeError) as error:
+        raise damaged(path, error) from None
+    if version > FORMAT:
+        raise PolytaskError(f"{path} has format {version}, newer than this polytask reads. Upgrade polytask.")
+    return checkpoint
 
 
 class SafeCheckpointIO(TorchCheckpointIO):
@@ -20,21 +35,45 @@ class SafeCheckpointIO(TorchCheckpointIO):
             torch.save({**checkpoint, "format": FORMAT}, file)
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
-        try:
-            checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
-            version = int(checkpoint["format"])
-        except (pickle.UnpicklingError, RuntimeError, OSError, EOFError, KeyError, TypeError) as error:
-            raise damaged(Path(path), error) from None
-        if version > FORMAT:
-            raise PolytaskError(f"{path} has format {version}, newer than this polytask reads. Upgrade polytask.")
-        return checkpoint
+        """Lightning would import what a checkpoint names under `hyper_parameters`; ours have none."""
+        return {key: value for key, value in read_checkpoint(Path(path)).items() if "hyper_parameters" not in key}
 
 
 class Checkpoint(Callback):
-    """Saves after every epoch. It must come after the callbacks whose state it saves."""
+    """Saves after every epoch, and within one on a signal. It must come after the callbacks whose state it saves."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, interrupts: Interrupts) -> None:
+        self.path, self.interrupts = path, interrupts
+        self._saved_at = time.monotonic()
+
+    def on_train_start(self, *_: Any) -> None:
+        self.interrupts.claim()
+        self.interrupts.deferred = True
+
+    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, _: Any, __: Any, index: int) -> None:
+        """Only between optimiser steps. Ranks must agree, which is too slow to do at every step."""
+        period = trainer.accumulate_grad_batches * (1 if trainer.world_size == 1 else cast(StageModule, module).period)
+        if (index + 1) % period == 0 and index + 1 < trainer.num_training_batches:
+            self._save(trainer, time.monotonic() - self._saved_at > LONG_EPOCH)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        trainer.save_checkpoint(self.path, weights_only=False)
+        self._save(trainer, True)
+
+    def _save(self, trainer: Trainer, due: bool) -> None:
+        number = self.interrupts.pending
+        if trainer.world_size > 1:
+            flags = torch.tensor([number, due], device=trainer.strategy.root_device)
+            number, due = trainer.strategy.reduce(flags, reduce_op="max").tolist()
+        if number or due:
+            trainer.save_checkpoint(self.path, weights_only=False)
+            self._saved_at = time.monotonic()
+        if number:
+            raise Interrupted(number)
+
+    def on_exception(self, *_: Any) -> None:
+        self.interrupts.deferred = False
+
+    def on_train_end(self, *_: Any) -> None:
+        self.interrupts.deferred = False
+        if self.interrupts.pending:
+            raise Interrupted(self.interrupts.pending)

@@ -51,7 +51,9 @@ class History(Callback):
             monitor, module.scores = module.selection.monitor, None
             row |= {"val/score": scores.summary["score"], f"val/{monitor.name}": monitor.value(scores)}
             for task, figures in scores.tasks.items():
-                row |= {f"val/{name}/{task}": value for name, value in figures.items() if name != "rows"}
+                row |= {
+                    f"val/{name}/{task}": value for name, value in figures.items() if name != "rows" and figures["rows"]
+                }
         row |= {key: fmean(values) for key, values in self._sampled.items()}
         self._sampled.clear()
         self.rows.append(row)
@@ -67,10 +69,11 @@ class History(Callback):
             writer.writerows(self.rows)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"rows": self.rows, "seconds": self.seconds}
+        return {"rows": self.rows, "seconds": self.seconds, "sampled": dict(self._sampled)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.rows, self.seconds = state["rows"], state["seconds"]
+        self._sampled.update(state["sampled"])
 
 
 def _per_task(module: StageModule, prefix: str, losses: TaskLosses) -> dict[str, float]:

@@ -3,11 +3,11 @@
 import copy
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
@@ -16,17 +16,19 @@ from rich.console import Console
 
 from polytask.core.batch import Batch
 from polytask.core.errors import PolytaskError, first_line
+from polytask.core.interrupts import Interrupts
 from polytask.core.seeds import derive
 from polytask.data.dataset import Dataset
-from polytask.data.schedules import batch_size_for
+from polytask.data.schedules import batch_size_for, marked, rows_of
 from polytask.metrics.monitor import Monitor
 from polytask.nn.funnels import over_entire_space
 from polytask.nn.network import Network
 from polytask.predictor import Predictor
 from polytask.stage import Stage, StageResult
-from polytask.training.checkpoints import Checkpoint, SafeCheckpointIO
+from polytask.training.checkpoints import Checkpoint, SafeCheckpointIO, read_checkpoint
 from polytask.training.feed import Feed
 from polytask.training.history import History
+from polytask.training.ledger import record, recorded
 from polytask.training.loggers import Tracker
 from polytask.training.module import StageModule
 from polytask.training.progress import ProgressBar
@@ -46,23 +48,59 @@ class NeuralLearner:
     tracker: Tracker = field(default_factory=Tracker)
     console: Console | None = None
     results: dict[str, StageResult] = field(default_factory=dict)
+    interrupts: Interrupts = field(default_factory=Interrupts)
+    resume: bool = False  # from the checkpoints in `folder`
+    report: dict[str, Any] = field(default_factory=dict)
+    decisions: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def seed(self) -> int:
+        return self.recipe.seed
+
+    def decide(self, name: str, choose: Callable[[], Any]) -> Any:
+        return self.decisions.setdefault(name, choose())
 
     def fit(self, stage: Stage, init: Predictor | None = None) -> Predictor:
+        folder = self.folder / stage.name
+        finished = recorded(folder) if self.resume else None
         with torch.random.fork_rng(devices=[]), torch.enable_grad(), _quiet_lightning():
             module = self.module_for(stage, init)
-            history = History(self.folder / stage.name / "history.csv", self.tracker)
-            trainer = self._trainer(stage, history)
-            try:
-                trainer.fit(module, range(module.feed.schedule.steps), None if module.val is None else range(1))
-            except MisconfigurationException as error:
-                raise _refused(error) from None
-        self.tracker.steps_before += trainer.global_step
-        self.results[stage.name] = StageResult(
-            len(history.rows), module.selection.epochs, history.seconds, module.rows_seen
-        )
+            if finished:
+                module.on_load_checkpoint(read_checkpoint(folder / "last.ckpt"))
+            result = finished[1] if finished else self._train(module, folder)
+        self.tracker.steps_before += result.steps
+        self.results[stage.name] = result
         best = module.average.cpu().requires_grad_(True)
         best.load_state_dict(module.selection.weights)
         return Predictor(self.data.schema, self.data.transform, best.eval())
+
+    def _train(self, module: StageModule, folder: Path) -> StageResult:
+        history, last = History(folder / "history.csv", self.tracker), folder / "last.ckpt"
+        trainer, resumes = self._trainer(module.stage, history), self.resume and last.exists()
+        if resumes:
+            checkpoint = read_checkpoint(last)
+            module.on_load_checkpoint(checkpoint)
+            history.load_state_dict(checkpoint["callbacks"][history.state_key])
+        patient = not module.selection.exhausted or len(history.rows) < (trainer.min_epochs or 0)
+        if patient and not 0 <= (trainer.max_epochs or -1) <= len(history.rows):
+            steps, val = range(module.feed.schedule.steps), None if module.val is None else range(1)
+            try:
+                trainer.fit(module, steps, val, ckpt_path=last if resumes else None)
+            except MisconfigurationException as error:
+                raise _refused(error) from None
+        if not history.rows:
+            raise PolytaskError("The trainer settings leave no step to take. Raise its limits.")
+        cut_short = module.stage.epochs is None and not module.selection.exhausted
+        result = StageResult(
+            len(history.rows),
+            module.selection.epochs,
+            history.seconds,
+            module.rows_seen,
+            history.rows[-1]["step"],
+            cut_short,
+        )
+        record(folder, len(self.results), result)
+        return result
 
     def module_for(self, stage: Stage, init: Predictor | None = None) -> StageModule:
         schema, recipe = self.data.schema, self.recipe
@@ -73,11 +111,13 @@ class NeuralLearner:
         if recipe.model["entire_space"]:
             rows = over_entire_space(schema, rows)
         tasks = list(range(len(schema.tasks)) if stage.tasks is None else stage.tasks)
-        marked = torch.zeros(len(schema.tasks), dtype=torch.bool).index_fill(0, torch.tensor(tasks), True)
-        schedule = stage.schedule(rows, marked, self.batch_size or batch_size_for(len(rows)), seed)
+        own = marked(tasks, len(schema.tasks))
+        schedule = stage.schedule(rows, own, self.batch_size or batch_size_for(len(rows_of(rows, own))), seed)
         patience = recipe.patience or min(max(PATIENCE_STEPS // schedule.steps, 3), 40)
         selection = Selection(network, tasks, Monitor(recipe.monitor, schema), patience)
         val = self.data.val if len(self.data.val) and stage.epochs is None else None
+        if val is not None and stage.tasks is not None:  # a stage sees no other task's rows
+            val = val.take(rows_of(over_entire_space(schema, val.rows), own))
         return StageModule(
             network, stage, recipe, Feed(schema, rows, schedule, self.unknown_rate, seed), val, selection
         )
@@ -94,7 +134,7 @@ class NeuralLearner:
 
     def _trainer(self, stage: Stage, history: History) -> Trainer:
         settings = dict(self.recipe.trainer)
-        callbacks: list[Callback] = [history, Checkpoint(self.folder / stage.name / "last.ckpt")]
+        callbacks: list[Callback] = [history, Checkpoint(self.folder / stage.name / "last.ckpt", self.interrupts)]
         if settings.pop("enable_progress_bar", True) and self.console:
             callbacks.append(ProgressBar(history, self.console))
         if stage.epochs is not None:

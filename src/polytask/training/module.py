@@ -61,9 +61,13 @@ class StageModule(LightningModule):
         self.feed.place(self.device, self.global_rank, self.trainer.world_size)
         self._averaged = tuple([p.detach() for p in each.parameters()] for each in (self.average, self.network))
 
+    @property
+    def period(self) -> int:
+        return int(self.trainer.log_every_n_steps)  # type: ignore[attr-defined]
+
     def reports(self, index: int) -> bool:
         """Whether this step's figures are read back from the device."""
-        return bool(index % self.trainer.log_every_n_steps == 0)  # type: ignore[attr-defined]
+        return index % self.period == 0
 
     def training_step(self, _: int, index: int) -> Tensor:
         step, seed = self.feed(self.current_epoch, index), derive(self.feed.seed, self.current_epoch, index)
@@ -85,8 +89,15 @@ class StageModule(LightningModule):
         if broken := [repr(task.name) for task, loss in tasks if not math.isfinite(loss)]:
             raise PolytaskError(
                 f"The loss of {listing(broken, 5)} became NaN or infinite in epoch {self.current_epoch + 1}. "
-                "Lower optimizer.lr, or set trainer.gradient_clip_val=1."
+                "The last good checkpoint is kept. Lower optimizer.lr, or set trainer.gradient_clip_val=1."
             )
+
+    def _require_sound(self) -> None:
+        """The latest step may have spoilt the weights, which no loss shows yet. Its largest loss gets the blame."""
+        self._require_finite(self.epoch_sums[0])
+        if not torch.stack(torch._foreach_norm(self._averaged[1], math.inf)).isfinite().all():
+            values = self.latest.losses.values
+            self._require_finite(torch.where(values == values.max(), math.nan, 0))
 
     def configure_optimizers(self) -> Optimizer:
         network, tasks = self.network, len(self.network.schema.tasks)
@@ -96,6 +107,8 @@ class StageModule(LightningModule):
         if learned_weights:
             groups.append({"params": learned_weights, "weight_decay": 0.0})
         optimizer = OPTIMIZERS.build(self.recipe.optimizer, groups, self.feed.schedule.batch_size)
+        for group in optimizer.param_groups:
+            group["lr"] *= self.stage.lr_scale
         owners = {value: network.owners[name] for name, value in trained.items() if name in network.owners}
         self.guard = IdleGuard(optimizer, owners | {value: list(range(tasks)) for value in learned_weights}, tasks)
         optimizer.register_step_post_hook(self._update_average)
@@ -120,7 +133,7 @@ class StageModule(LightningModule):
         torch._foreach_lerp_(average, current, 1 - min(self.recipe.ema, step / (step + 9)))
 
     def _averaged_network(self) -> Network:
-        self._require_finite(self.epoch_sums[0])
+        self._require_sound()
         for target, source in zip(self.average.buffers(), self.network.buffers(), strict=True):
             target.copy_(source)
         return self.average
@@ -140,10 +153,6 @@ class StageModule(LightningModule):
         sums, counts = self.epoch_sums
         return TaskLosses(sums / counts.clamp_min(1), counts > 0)
 
-    def on_train_epoch_start(self) -> None:
-        if not self.trainer.fit_loop.epoch_loop.batch_progress.current.completed:
-            self.epoch_sums.zero_()
-
     def end_epoch(self) -> None:
         """Lightning runs a module's own hook after the checkpoint's, which is too late; History calls this."""
         self.objective.weighting.end_epoch(self.epoch_losses())
@@ -153,10 +162,13 @@ class StageModule(LightningModule):
             limits = list(self.stage.epochs) * len(unjudged)
             unjudged = [team for team in unjudged if epoch <= limits[team]]
         selection.keep(self._averaged_network(), unjudged, epoch)
+        self.epoch_sums.zero_()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["polytask"] = {"selection": self.selection.state_dict(), "rows_seen": self.rows_seen}
+        self._require_sound()
+        counters = [self.rows_seen, self._next_cosines]
+        checkpoint["polytask"] = {"selection": self.selection.state_dict(), "counters": counters}
 
     def on_load_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
         self.selection.load_state_dict(checkpoint["polytask"]["selection"])
-        self.rows_seen = checkpoint["polytask"]["rows_seen"]
+        self.rows_seen, self._next_cosines = checkpoint["polytask"]["counters"]

@@ -19,6 +19,9 @@ class ProgressBar(Callback):
         self.bar = Progress(text, BarColumn(24), TimeElapsedColumn(), status, console=console, refresh_per_second=4)
         self.task = self.bar.add_task("", status="")
 
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self.on_train_epoch_start(trainer, module)  # which Lightning leaves out when it resumes within an epoch
+
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
         title = f"{cast(StageModule, module).stage.name}: epoch {trainer.current_epoch + 1}"
         self.bar.update(self.task, description=title, total=trainer.num_training_batches + 1, completed=0)

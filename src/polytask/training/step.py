@@ -30,6 +30,7 @@ class Objective(nn.Module):
         self.weighting = WEIGHTINGS.build(recipe.weighting, network.schema.tasks)
         self.aggregator = [GRADIENTS.build(recipe.gradients)]  # in a list: it is no part of the state
         self.penalties = penalties
+        self.moving_along = nn.ModuleList(each for each in penalties if isinstance(each, nn.Module))  # to the device
         self.shared = [p for name, p in network.named_parameters() if p.requires_grad and name not in network.owners]
 
     def forward(self, network: Network, step: Step, seed: int, with_cosines: bool = False) -> Outcome:

@@ -57,6 +57,7 @@ class Hierarchical(Architecture):
     ) -> None:
         super().__init__(width, tasks)
         found = _stated(tasks, len(hidden), depths) if depths else _spread(tasks, len(hidden))
+        self.settled = {"depths": {task.name: depth for task, depth in zip(tasks, found, strict=True)}}
         hidden = hidden[: max(found)]
         shapes = pairwise([width, *hidden])
         self.layers = nn.ModuleList(BatchedMLP(1, before, [size], dropout) for before, size in shapes)

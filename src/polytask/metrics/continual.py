@@ -1,0 +1,34 @@
+"""What a model that learns its tasks in order remembers of each."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from polytask.metrics.figures import headline
+from polytask.metrics.scores import Scores, mean
+
+Matrix = list[list[float | None]]
+
+
+def forgetting(matrix: Matrix, learned_at: Sequence[int]) -> float | None:
+    """Chaudhry et al. 2018: each task's best figure from its own stage to the last but one, less its final one."""
+    falls = []
+    for column, stage in zip(zip(*matrix, strict=True), learned_at, strict=True):
+        *earlier, final = column[stage:]
+        if earlier and None not in column[stage:]:
+            falls.append(max(earlier) - final)
+    return mean(falls)
+
+
+def continual_report(stages: Sequence[tuple[Sequence[str], Scores]]) -> dict[str, Any]:
+    """From each stage's tasks, and the scores after it. A matrix has a row per stage and a column per task."""
+    learned_at = {task: number for number, (tasks, _) in enumerate(stages) for task in tasks}
+
+    def part(matrix: Matrix) -> dict[str, Any]:
+        return {"matrix": matrix, "forgetting": forgetting(matrix, list(learned_at.values()))}
+
+    figures = [[scores.tasks[task] for task in learned_at] for _, scores in stages]
+    report = {"tasks": list(learned_at), "stages": [list(tasks) for tasks, _ in stages]}
+    report |= part([[headline(each) for each in row] for row in figures])
+    if all("accuracy" in each for each in figures[0]):
+        return report | {"accuracy": part([[each["accuracy"] for each in row] for row in figures])}
+    return report

@@ -1,0 +1,52 @@
+"""The diagonal of the Fisher information: the mean over rows of the squared gradient of a row's log-likelihood."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, grad, vmap
+
+from polytask.core.batch import Batch, Inputs
+from polytask.core.schema import Schema
+from polytask.objectives.losses import CellLosses
+
+CHUNK_NUMBERS = 8_000_000  # of per-row gradients held at once
+
+
+def fisher_diagonal(schema: Schema, module: nn.Module, rows: Batch, chunk: int | None = None) -> dict[str, Tensor]:
+    """By parameter name. A row's log-likelihood is minus the unweighted sum of its observed cells' losses.
+
+    So a regression task counts as a Gaussian of variance 1/2, and for every kind of task the Fisher of
+    sampled labels is the curvature (Gauss-Newton) of the loss that it was trained with.
+    """
+    losses, parameters = CellLosses(schema), {name: each.detach() for name, each in module.named_parameters()}
+
+    def row_loss(values: Mapping[str, Tensor], inputs: Inputs, labels: Tensor, observed: Tensor) -> Tensor:
+        row = Batch(Inputs(*(part[None] for part in inputs)), labels[None], observed[None], torch.ones_like(labels))
+        return losses(functional_call(module, dict(values), (row.inputs,)), row).sum()
+
+    module.eval()
+    chunk = chunk or min(max(CHUNK_NUMBERS // sum(each.numel() for each in parameters.values()), 1), 1024)
+    sums = {name: torch.zeros_like(each) for name, each in parameters.items()}
+    for start in range(0, len(rows), chunk):
+        part = rows.take(slice(start, start + chunk))
+        gradients = vmap(grad(row_loss), (None, 0, 0, 0))(parameters, part.inputs, part.labels, part.observed)
+        for name, each in gradients.items():
+            sums[name] += each.square().sum(0)
+    return {name: total / max(len(rows), 1) for name, total in sums.items()}
+
+
+@torch.no_grad()
+def with_sampled_labels(schema: Schema, module: nn.Module, rows: Batch, random: torch.Generator) -> Batch:
+    """The same rows, labelled by draws from the model's own predictions."""
+    module.eval()
+    outputs = torch.cat([module(rows.inputs.take(slice(at, at + 1024))) for at in range(0, len(rows), 1024)], 1)
+    labels = []
+    for target, raw in zip(schema.targets, outputs.split([each.width for each in schema.targets]), strict=True):
+        if target.kind == "regression":
+            labels.append(torch.normal(raw[0], 0.5**0.5, generator=random))
+        else:
+            logits = raw if target.kind == "multiclass" else torch.cat([torch.zeros_like(raw), raw])
+            labels.append(logits.softmax(0).T.multinomial(1, generator=random)[:, 0].to(raw.dtype))
+    return replace(rows, labels=torch.stack(labels, 1))

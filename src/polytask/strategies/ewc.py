@@ -1,0 +1,94 @@
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Literal, cast
+
+import torch
+from pydantic import BeforeValidator, Field
+
+from polytask.core.errors import PolytaskError, listing
+from polytask.core.schema import task_index
+from polytask.core.seeds import derive, generator
+from polytask.core.settings import Count, Location, Names, Strength, as_list
+from polytask.data.schedules import marked, rows_of
+from polytask.metrics.continual import continual_report
+from polytask.nn.growth import Growth
+from polytask.nn.network import Network
+from polytask.objectives.anchors import Anchors, Elastic
+from polytask.objectives.fisher import fisher_diagonal, with_sampled_labels
+from polytask.predictor import Predictor, load
+from polytask.predictor.predictor import scores_on
+from polytask.stage import Learner, Stage, stage_name
+from polytask.strategies import STRATEGIES, Traits
+
+
+@STRATEGIES.register("ewc")
+@Traits(one_task_a_step=True)
+def ewc(
+    learner: Learner,
+    *,
+    strength: Strength = 100.0,
+    fisher: Literal["empirical", "sampled"] = "sampled",
+    fisher_rows: Count = 5000,
+    online: bool = False,
+    decay: Annotated[float, Field(ge=0, le=1)] = 0.9,
+    order: Annotated[tuple[Names, ...], BeforeValidator(as_list)] = (),
+    source: Location | None = None,
+) -> Predictor:
+    """Elastic weight consolidation (Kirkpatrick et al. 2017). Tasks arrive in order, and their rows are seen once.
+
+    A stage minimises L_new + sum over earlier stages of (strength / 2) sum F (theta - theta*)^2, where F is the
+    Fisher diagonal on up to `fisher_rows` of that stage's rows. What an earlier task owns is frozen outright.
+    """
+    data = learner.data
+    model, anchors, known = _start_from(learner, source) if source else (None, Anchors({}, {}), [])
+    scored = data.test if len(data.test) else data.val
+    after = [(known, scores_on(model, scored))] if model else []
+    for number, tasks in enumerate(_stages(learner, order, known), 1):
+        penalties = [Elastic(anchors, strength)] if anchors.fisher and strength else []
+        stage = Stage(stage_name("ewc", number, data.schema, tasks), tasks=tasks, penalties=penalties)
+        model = learner.fit(stage, model)
+        anchors = anchors.joined(_anchors(learner, model, tasks, fisher, fisher_rows), decay if online else None)
+        after.append(([data.schema.tasks[task].name for task in tasks], scores_on(model, scored)))
+    learner.report["continual"] = {"split": "test" if len(data.test) else "val", **continual_report(after)}
+    return replace(cast(Predictor, model), memory=anchors.tensors())
+
+
+def _stages(learner: Learner, order: Sequence[Sequence[str]], known: Sequence[str]) -> list[list[int]]:
+    """Each stage's tasks. Those that `order` leaves out follow it, unless the source knows them."""
+    tasks, rows = learner.data.schema.tasks, learner.data.train.rows
+    labelled = rows.per_task(rows.observed.T.float(), learner.data.schema.group_count).nonzero().flatten().tolist()
+    stages = [[task_index(tasks, name, "strategy.order") for name in names] for names in order if names]
+    named = [task for stage in stages for task in stage]
+    if wrong := {tasks[task].name for task in named if named.count(task) > 1 or task not in labelled}:
+        raise PolytaskError(f"strategy.order repeats, or the data has no labels for: {listing(wrong)}. Remove it.")
+    stages += [[task] for task in labelled if task not in named and tasks[task].name not in known]
+    if not stages:
+        raise PolytaskError("The source knows all these tasks. Add a new one, or name one again in strategy.order.")
+    return stages
+
+
+def _anchors(learner: Learner, model: Predictor, tasks: Sequence[int], kind: str, most: int) -> Anchors:
+    rows, own = learner.data.train.rows, marked(tasks, len(model.schema.tasks))
+    picks, random = rows_of(rows, own), generator(learner.seed, "fisher", *tasks)
+    rows = rows.take(picks[torch.randperm(len(picks), generator=random)[:most]])
+    rows = replace(rows, observed=rows.observed & rows.cells_of(own))
+    if kind == "sampled":
+        rows = with_sampled_labels(model.schema, model.module, rows, random)
+    centre = {name: each.detach().clone() for name, each in model.module.named_parameters()}
+    return Anchors(fisher_diagonal(model.schema, model.module, rows), centre)
+
+
+def _start_from(learner: Learner, source: str) -> tuple[Predictor, Anchors, list[str]]:
+    """The source's network and anchors, grown to this run's tasks, and the tasks that it knows."""
+    old, data = load(source), learner.data
+    anchors = Anchors.from_tensors(old.memory)
+    if not anchors.fisher:
+        raise PolytaskError(
+            f"The model in {source} has no Fisher information stored. Train it with strategy=ewc; "
+            "'strategy.order=[[a,b]]' learns tasks together there."
+        )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(derive(learner.seed, "growth"))
+        growth = Growth(cast(Network, old.module), data.schema, data.train.rows)
+    anchors = Anchors(growth.widened(anchors.fisher), growth.widened(anchors.centre))
+    return Predictor(data.schema, data.transform, growth.network), anchors, [task.name for task in old.schema.tasks]

@@ -1,0 +1,46 @@
+"""Runs the train command in a child process that signals itself at a chosen moment."""
+
+import contextlib
+import multiprocessing
+import os
+import sys
+from pathlib import Path
+
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload(["polytask.cli.train", "torch._dynamo"])
+
+
+def signalled(words, number, step=None, write=None):
+    """Signal in the run's nth training step, or halfway through writing its nth file. Gives (status, output)."""
+    child = CONTEXT.Process(target=_child, args=(Path.cwd(), list(map(str, words)), number, step, write))
+    child.start()
+    child.join(240)
+    return child.exitcode, Path("child.log").read_text()
+
+
+def _child(folder, words, number, step, write):
+    import torch
+
+    from polytask.cli import main
+    from polytask.training.module import StageModule
+
+    os.chdir(folder)
+    torch.set_num_threads(1)
+    steps, writes = iter(range(10**9)), iter(range(10**9))
+    training_step, replace = StageModule.training_step, Path.replace
+
+    def counted_step(*arguments):
+        if next(steps) == step:
+            os.kill(os.getpid(), number)
+        return training_step(*arguments)
+
+    def counted_replace(scratch, target):
+        if next(writes) == write:
+            os.truncate(scratch, scratch.stat().st_size // 2)
+            os.kill(os.getpid(), number)
+        return replace(scratch, target)
+
+    StageModule.training_step, Path.replace = counted_step, counted_replace
+    with Path("child.log").open("w", buffering=1) as log, contextlib.redirect_stdout(log):
+        sys.stderr = log
+        main(["train", *words])
