@@ -37,6 +37,7 @@ hydra:
         polytask train model=ple data=census
         polytask train data=table data.path=my.csv data.targets=[clicked,spend]
         polytask train -m model=mmoe,ple seed=0,1,2
+        polytask train resume=RUN_DIR
 
       config=my.yaml merges a file under the command line; hydra.run.dir=DIR chooses the run folder.
 

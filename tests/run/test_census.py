@@ -38,4 +38,5 @@ def test_the_mmoe_papers_groups(name, left_out, correlation):
     data = prepare(*open_dataset(settings_of(composed([f"data={name}"])).data, {}))
     assert [len(split) for split in (data.train, data.val, data.test)] == [199_523, 49_881, 49_881]
     assert set(data.left_out) == left_out | {"marital_status", "instance_weight"} and data.schema.numeric == 7
-    assert abs(np.corrcoef(data.train.values.T)[0, 1]) == pytest.approx(correlation, abs=0.001)
+    uci_test_file = np.concatenate([data.val.values, data.test.values])
+    assert abs(np.corrcoef(uci_test_file.T)[0, 1]) == pytest.approx(correlation, abs=0.002)

@@ -50,7 +50,8 @@ def test_each_task_is_answered_by_its_own_version_in_as_few_networks_as_that_tak
         assert torch.equal(kept.predictor.module(inputs)[:, rows], version.module(inputs)[:, rows])
         for name, old in shared.module.named_parameters():
             trains = {"head": name.startswith("heads"), "private": name in shared.module.owners, "all": True}[scope]
-            assert torch.equal(old, version.module.get_parameter(name)) != trains, name
+            moves = trains and not name.endswith("missing")  # no cell is
+            assert torch.equal(old, version.module.get_parameter(name)) != moves, name
 
 
 def test_refit_repeats_the_choices():

@@ -1,5 +1,6 @@
 """last.ckpt: written whole or not at all, and read without running code from it."""
 
+import math
 import pickle
 import time
 from pathlib import Path
@@ -51,9 +52,14 @@ class Checkpoint(Callback):
         self.interrupts.deferred = True
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, _: Any, __: Any, index: int) -> None:
-        """Only between optimiser steps. Ranks must agree, which is too slow to do at every step."""
+        """Only between optimiser steps. Ranks must agree, which is too slow to do at every step.
+
+        Not just before a validation either, which Lightning would skip on resuming.
+        """
         period = trainer.accumulate_grad_batches * (1 if trainer.world_size == 1 else cast(StageModule, module).period)
-        if (index + 1) % period == 0 and index + 1 < trainer.num_training_batches:
+        steps = index + 1 if trainer.check_val_every_n_epoch else trainer.fit_loop.total_batch_idx + 1
+        validates = steps % (trainer.val_check_batch or math.inf) == 0
+        if (index + 1) % period == 0 and index + 1 < trainer.num_training_batches and not validates:
             self._save(trainer, time.monotonic() - self._saved_at > LONG_EPOCH)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:

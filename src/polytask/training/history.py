@@ -24,6 +24,7 @@ class History(Callback):
         self.seconds = 0.0
         self._clock = 0.0
         self._sampled: defaultdict[str, list[float]] = defaultdict(list)  # this epoch's gate use and cosines
+        self._validated: dict[str, float | None] = {}  # this epoch's latest figures
 
     def on_train_start(self, *_: Any) -> None:
         self._clock = time.perf_counter()
@@ -40,6 +41,13 @@ class History(Callback):
             figures = {"step/loss": float(losses.values.sum()), **per_task}
             self.tracker.log(figures | {f"step/{key}": value for key, value in sampled.items()}, trainer.global_step)
 
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        scores, monitor = cast(StageModule, module).scores, cast(StageModule, module).selection.monitor
+        self._validated = {"val/score": scores.summary["score"], f"val/{monitor.name}": monitor.value(scores)}
+        for task, figures in scores.tasks.items():
+            if figures["rows"]:
+                self._validated |= {f"val/{name}/{task}": value for name, value in figures.items() if name != "rows"}
+
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         module = cast(StageModule, module)
         losses = module.epoch_losses()
@@ -47,15 +55,9 @@ class History(Callback):
         row: dict[str, Any] = {"epoch": trainer.current_epoch + 1, "step": trainer.global_step, "seconds": self.seconds}
         row |= {"train/loss": float(losses.values.sum()), **_per_task(module, "train/", losses)}
         module.end_epoch()
-        if scores := module.scores:
-            monitor, module.scores = module.selection.monitor, None
-            row |= {"val/score": scores.summary["score"], f"val/{monitor.name}": monitor.value(scores)}
-            for task, figures in scores.tasks.items():
-                row |= {
-                    f"val/{name}/{task}": value for name, value in figures.items() if name != "rows" and figures["rows"]
-                }
-        row |= {key: fmean(values) for key, values in self._sampled.items()}
+        row |= self._validated | {key: fmean(values) for key, values in self._sampled.items()}
         self._sampled.clear()
+        self._validated = {}
         self.rows.append(row)
         if trainer.is_global_zero:
             self.tracker.log(row, trainer.global_step)
@@ -69,10 +71,10 @@ class History(Callback):
             writer.writerows(self.rows)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"rows": self.rows, "seconds": self.seconds, "sampled": dict(self._sampled)}
+        return {"rows": self.rows, "seconds": self.seconds, "sampled": dict(self._sampled), "val": self._validated}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.rows, self.seconds = state["rows"], state["seconds"]
+        self.rows, self.seconds, self._validated = state["rows"], state["seconds"], state["val"]
         self._sampled.update(state["sampled"])
 
 

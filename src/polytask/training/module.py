@@ -37,6 +37,7 @@ class StageModule(LightningModule):
 
     epoch_sums: Tensor  # [2, T]: each task's summed loss and its rows, so far this epoch
     latest: Outcome
+    scores: Scores  # of the latest validation
 
     def __init__(
         self,
@@ -55,7 +56,6 @@ class StageModule(LightningModule):
         self.register_buffer("epoch_sums", torch.zeros(2, len(network.schema.tasks)))
         self.rows_seen = 0
         self._next_cosines = 0
-        self.scores: Scores | None = None
 
     def on_fit_start(self) -> None:
         self.feed.place(self.device, self.global_rank, self.trainer.world_size)
