@@ -17,7 +17,7 @@ split:
   by: random  # random, group or time
   column: null
   seed: 0
-  val: null  # shares; null is 0.15, or 0.1 from 100,000 rows
+  val: null  # shares; null is 0.15, or 0.1 from 100,000 rows, and at most 200,000 rows
   test: null
   val_from: train
 encoding: utf-8
@@ -26,5 +26,9 @@ date_order: null  # dmy or mdy, likewise
 sheet: null
 csv: {}
 min_count: null  # rarer categories share the slot for unknown ones
+max_categories: 1000000  # of a column get a slot of their own, the commonest first
+hash_buckets: 250000  # slots that the rest share, where max_categories cut some off
+streaming: null  # keep the training rows on disk; null: if they would fill a fifth of the memory
+cache_dir: null  # for those rows; null: $POLYTASK_CACHE, or else your cache folder
 batch_size: null  # null: about 50 steps an epoch, from 32 to 1,024 rows
 unknown_rate: 0.01  # share of categories shown as unknown in training

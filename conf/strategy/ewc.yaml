@@ -1,5 +1,5 @@
 name: ewc
-strength: 100.0  # lambda; 0 is plain sequential training
+strength: 50.0  # lambda; 0 is plain sequential training
 fisher: sampled  # or empirical: on the true labels
 fisher_rows: 5000  # at most, per stage
 online: false  # true: anchor at the latest weights only, and let earlier Fishers fade

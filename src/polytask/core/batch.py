@@ -56,6 +56,11 @@ class Batch:
         parts = (self.labels, self.observed, self.weights)
         return type(self)(self.inputs.to(device), *(part.to(device) for part in parts))
 
+    @staticmethod
+    def concatenate(parts: Sequence["Batch"]) -> "Batch":
+        labels = (torch.cat([getattr(part, name) for part in parts]) for name in ("labels", "observed", "weights"))
+        return Batch(Inputs.concatenate([part.inputs for part in parts]), *labels)
+
     def per_task(self, values: Tensor, groups: int) -> Tensor:
         """Sum `values` [S, B] over each task's rows: [T]."""
         if groups == 1:

@@ -2,7 +2,9 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 
 class PolytaskError(Exception):
@@ -15,6 +17,22 @@ class DataWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, DataWarning, stacklevel=2)
+
+
+@contextmanager
+def noted() -> Iterator[list[str]]:
+    """Keep the warnings about the data, while they still reach the user as they arise."""
+    messages: list[str] = []
+    with warnings.catch_warnings():
+        show = warnings.showwarning
+
+        def note(message: Any, category: type[Warning], *rest: Any) -> None:
+            if category is DataWarning:
+                messages.append(str(message))
+            show(message, category, *rest)
+
+        warnings.showwarning = note  # type: ignore[assignment]
+        yield messages
 
 
 def listing(names: Iterable[object], most: int = 20) -> str:

@@ -1,12 +1,19 @@
 """Text cells as categories."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from polytask.data.portable import category_key
+
+
+class Counted(NamedTuple):
+    """A column as its distinct values, and the rows that have each."""
+
+    values: pa.ChunkedArray
+    counts: np.ndarray
 
 
 def distinct(cells: pa.Array | pa.ChunkedArray) -> tuple[list[Any], np.ndarray]:
@@ -17,12 +24,14 @@ def distinct(cells: pa.Array | pa.ChunkedArray) -> tuple[list[Any], np.ndarray]:
 
 
 def categories(
-    cells: pa.ChunkedArray, key: Callable[[str | None], str | None] = category_key
+    cells: pa.Array | pa.ChunkedArray,
+    key: Callable[[str | None], str | None] = category_key,
+    counts: np.ndarray | None = None,
 ) -> tuple[list[str], np.ndarray]:
     """The categories in sorted order, each in its commonest spelling, and each cell's index (-1 if missing)."""
     texts, positions = distinct(cells)
     keys = [key(text) for text in texts]
-    spelling = {keys[at]: texts[at] for at in np.argsort(np.bincount(positions), kind="stable")}
+    spelling = {keys[at]: texts[at] for at in np.argsort(np.bincount(positions, counts), kind="stable")}
     ordered = sorted((each for each in spelling if each is not None), key=_numbers_first)
     index: dict[str | None, int] = {each: at for at, each in enumerate(ordered)}
     names = [_plain(spelling[each], each) for each in ordered]

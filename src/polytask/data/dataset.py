@@ -1,12 +1,16 @@
 """A table, prepared: what every learner and strategy works from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
 
 from polytask.core.batch import Batch, Inputs
 from polytask.core.schema import Schema
+from polytask.data.schedules import rows_of
+from polytask.data.shards import Shards
 from polytask.data.transform import Transform
 
 
@@ -41,12 +45,49 @@ class Split:
         cell_weights = torch.ones_like(labels) if weights is None else torch.tensor(weights, dtype=torch.float32)
         return cls(Batch(inputs, labels, torch.from_numpy(~np.isnan(values)), cell_weights), values, ids, users)
 
+    @classmethod
+    def in_training(cls, schema: Schema, rows: Batch) -> "Split":
+        """Rows that were stored for training only, and have lost their positions."""
+        scaled = np.where(rows.observed.numpy(), rows.labels.double().numpy(), np.nan)
+        values = scaled * [target.scale for target in schema.targets] + [target.mean for target in schema.targets]
+        return cls(rows, values, np.full(len(rows), -1))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Split"], users: np.ndarray | None = None) -> "Split":
+        values, ids = (np.concatenate([getattr(part, name) for part in parts]) for name in ("values", "ids"))
+        return cls(Batch.concatenate([part.rows for part in parts]), values, ids, users)
+
 
 @dataclass(frozen=True)
 class Dataset:
+    """With `shards`, those hold the training rows, and `train` is a fair sample of them."""
+
     schema: Schema
     transform: Transform
     train: Split
     val: Split
     test: Split
     left_out: dict[str, str] = field(default_factory=dict)  # column: why it is not an input
+    fingerprint: dict[str, Any] = field(default_factory=dict)
+    shards: Shards | None = None
+
+    @property
+    def training_rows(self) -> int:
+        return sum(self.shards.sizes) if self.shards else len(self.train)
+
+    @property
+    def labelled(self) -> torch.Tensor:
+        """Each task's training rows, [T]."""
+        if self.shards:
+            return torch.tensor(self.shards.labelled)
+        return self.train.rows.per_task(self.train.rows.observed.T.long(), self.schema.group_count)
+
+    def sample(self, tasks: torch.Tensor, most: int, random: torch.Generator) -> Batch:
+        """Up to `most` training rows with a label for any of the tasks marked in `tasks` [T]."""
+        parts: list[Batch] = []
+        for rows in self.shards or [self.train.rows]:
+            picks = rows_of(rows, tasks)
+            parts.append(rows.take(picks[torch.randperm(len(picks), generator=random)[:most]]))
+            if not (most := most - len(parts[-1])):
+                break
+        return Batch.concatenate(parts)

@@ -1,21 +1,19 @@
 """Fitting each input's scale or vocabulary on the training rows."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from polytask.core.errors import PolytaskError, warn
+from polytask.core.errors import PolytaskError
 from polytask.core.settings import Record
-from polytask.data.portable import category_key, list_items
 from polytask.data.reading.database import Database
 from polytask.data.reading.profile import Role
-from polytask.data.roles import ID_ROWS, Column
+from polytask.data.roles import Column
+from polytask.data.spec import TableSpec
+from polytask.data.vocabulary import fit_vocabulary
 
-MAX_CATEGORIES = 5_000_000
-MAX_ITEMS = 64  # of a list in one row
-MANY_CATEGORIES = 100  # past this, a value seen once shares the slot for unknown ones
+SAMPLE = 500_000  # rows that a numeric column is scaled on
 
 Input = Literal["numeric", "categorical", "lists"]
 Part = Literal["value", "trend", "day", "month", "weekday", "hour"]
@@ -53,19 +51,25 @@ class Feature(Record):
     center: float = 0.0  # the median, which keeps float32 exact near the bulk of the values
     scale: float = 1.0
     categories: tuple[str | None, ...] = ()  # slot 1 onwards
+    buckets: int = 0  # slots after those, which other categories are hashed into
     verbatim: bool = False
     separator: str = "|"
     items: int = 0
+
+    @property
+    def slots(self) -> int:
+        return 1 + len(self.categories) + self.buckets
 
     def sql(self, cell: str) -> str:
         return PART_SQL[self.part].format(cell) + ("::DOUBLE" if self.input == "numeric" else "::VARCHAR")
 
 
 def fit_features(
-    db: Database, rows: str, columns: Sequence[Column], min_count: int | None
+    db: Database, table: str, columns: Sequence[Column], spec: TableSpec
 ) -> tuple[list[Feature], dict[str, str]]:
-    """Fit on the relation `rows`, whose x0, x1, ... are `columns`. Also says which columns carry nothing."""
+    """Fit on `table`, whose x0, x1, ... are `columns`. Also says which columns carry nothing."""
     features, left_out = [], {}
+    stride = -(-db.rows(f"SELECT count(*) FROM {table}")[0][0] // SAMPLE)
     for index, column in enumerate(columns):
         fitted = []
         for part, kind in PARTS[column.role].items():
@@ -78,25 +82,29 @@ def fit_features(
                 verbatim=column.verbatim,
                 separator=column.separator,
             )
-            counted = db.arrow(f"SELECT {blank.sql(f'x{index}')}, count(*) FROM {rows} GROUP BY 1")
-            values, counts = counted.column(0), counted.column(1).to_numpy()
-            if len(values) < 2:
-                reason = "empty" if values.null_count else "constant"
-            elif kind == "numeric":
-                fitted.append(blank.model_copy(update=_scale(column.name, values.to_numpy(), counts)))
-            elif column.role == "categorical" and not column.forced and _all_differ(values, counts):
-                reason = "row id or free text"
+            counts = f"SELECT {blank.sql(f'x{index}')} AS v, count(*) AS n FROM {table} WHERE {{}} GROUP BY v"
+            if kind == "numeric":
+                found = _fit_number(db, counts, stride, column.name)
             else:
-                fitted.append(blank.model_copy(update=_vocabulary(blank, values.to_pylist(), counts, min_count)))
+                found = fit_vocabulary(db, counts.format("true"), column, kind == "lists", spec)
+            if isinstance(found, str):
+                reason = found
+            else:
+                fitted.append(blank.model_copy(update=found))
         features += fitted
         if not fitted:
             left_out[column.name] = reason
     return features, left_out
 
 
-def _all_differ(values: Any, counts: np.ndarray) -> bool:
-    filled = counts[values.is_valid().to_numpy()]
-    return bool(filled.sum() >= ID_ROWS and len(filled) > 0.9 * filled.sum())
+def _fit_number(db: Database, counts: str, stride: int, name: str) -> dict[str, Any] | str:
+    """The scale, or why the column is useless. Only a column that is all but constant is counted in full."""
+    counted = db.arrow(counts.format(f"hash(rowid) % {stride} = 0" if stride > 1 else "true"))
+    if stride > 1 and len(counted) < 3:
+        counted = db.arrow(counts.format("true"))
+    if len(counted) < 2:
+        return "empty" if counted["v"].null_count else "constant"
+    return _scale(name, counted["v"].to_numpy(), counted["n"].to_numpy())
 
 
 def _scale(name: str, values: np.ndarray, counts: np.ndarray) -> dict[str, Any]:
@@ -108,32 +116,3 @@ def _scale(name: str, values: np.ndarray, counts: np.ndarray) -> dict[str, Any]:
     bulk = values.clip(low, high) if low < high else values  # one wild cell must not flatten the rest
     deviation = np.sqrt((shares * (bulk - (shares * bulk).sum()) ** 2).sum())
     return {"center": float(median), "scale": float(deviation) or 1.0}
-
-
-def _vocabulary(feature: Feature, texts: list[str | None], counts: np.ndarray, min_count: int | None) -> dict[str, Any]:
-    if len(texts) > MAX_CATEGORIES:
-        raise PolytaskError(
-            f"Column {feature.column!r} has {len(texts):,} categories; the limit is {MAX_CATEGORIES:,}. Add it to data.drop."
-        )
-    totals: Counter[str | None] = Counter()
-    items = 0
-    if feature.input == "lists":
-        for text, rows in zip(texts, counts.tolist(), strict=True):
-            keys = list_items(text, feature.separator, feature.verbatim)
-            totals.update(dict.fromkeys(keys, rows))
-            items = min(max(items, len(keys), 1), MAX_ITEMS)
-    else:
-        spellings: dict[str | None, str | None] = {}
-        merged = []
-        for text, rows in zip(texts, counts.tolist(), strict=True):
-            totals[key := category_key(text, feature.verbatim)] += rows
-            if spellings.setdefault(key, text) != text and key is not None:
-                merged.append(sorted([str(spellings[key]), str(text)]))
-        if merged:
-            warn(
-                f"Column {feature.column!r} spells some categories in several ways, such as {min(merged)[0]!r} and "
-                f"{min(merged)[1]!r}. Each counts as one; data.verbatim=[{feature.column}] keeps them apart."
-            )
-    least = min_count or (2 if len(totals) > MANY_CATEGORIES else 1)
-    kept = sorted((key for key, rows in totals.items() if rows >= least), key=lambda key: (-totals[key], key or ""))
-    return {"categories": tuple(kept), "items": items}

@@ -8,29 +8,44 @@ from typing import Any
 import numpy as np
 
 from polytask.core.errors import listing
-from polytask.data.dataset import Dataset
+from polytask.core.schema import Schema
+from polytask.data.dataset import Split
+from polytask.data.transform import Transform
+
+SPLITS = ("train", "val", "test")
 
 
-def fingerprint(data: Dataset) -> dict[str, Any]:
-    splits = {"train": data.train, "val": data.val, "test": data.test}
-    digests: defaultdict[tuple[str, str], Any] = defaultdict(hashlib.sha256)
-    for feature in data.transform.features:
-        digests["columns", feature.column].update(feature.model_dump_json().encode())
-    for target in data.schema.targets:
-        digests["labels", target.name].update(f"{target.model_dump_json()}{data.schema.groups}".encode())
-    for split in splits.values():
-        inputs = split.rows.inputs
+class Fingerprint:
+    """Takes the rows in pieces, whose sizes do not matter."""
+
+    def __init__(self, schema: Schema, transform: Transform) -> None:
+        self.schema, self.transform, self.rows = schema, transform, dict.fromkeys(SPLITS, 0)
+        # (part, name): a running digest per column of numbers
+        self._digests: defaultdict[tuple[str, str], defaultdict[Any, Any]] = defaultdict(
+            lambda: defaultdict(hashlib.sha256)
+        )
+        for feature in transform.features:
+            self._digests["columns", feature.column]["fitted"].update(repr((feature.part, feature.categories)).encode())
+        for target in schema.targets:
+            self._digests["labels", target.name]["fitted"].update(repr((target.classes, schema.groups)).encode())
+
+    def add(self, part: int, piece: Split) -> None:
+        self.rows[SPLITS[part]] += len(piece)
+        inputs = piece.rows.inputs
         for kind in ("numeric", "categorical", "lists"):
-            names = [f.column for f in data.transform.of(kind) for _ in range(f.items or 1)]
-            for name, column in zip(names, getattr(inputs, kind).numpy().T, strict=True):
-                digests["columns", name].update(np.ascontiguousarray(column))
-        for index, target in enumerate(data.schema.targets):
-            for column in (split.values[:, index], split.rows.weights[:, index].numpy(), inputs.group.numpy()):
-                digests["labels", target.name].update(np.ascontiguousarray(column))
-    parts: dict[str, Any] = {"rows": {name: len(split) for name, split in splits.items()}, "columns": {}, "labels": {}}
-    for (part, name), digest in digests.items():
-        parts[part][name] = digest.hexdigest()[:16]
-    return parts
+            names = [f.column for f in self.transform.of(kind) for _ in range(f.items or 1)]
+            for at, (name, column) in enumerate(zip(names, getattr(inputs, kind).T.contiguous().numpy(), strict=True)):
+                self._digests["columns", name][part, kind, at].update(column)
+        for index, target in enumerate(self.schema.targets):
+            columns = (piece.values[:, index], piece.rows.weights[:, index].numpy(), inputs.group.numpy())
+            for at, column in enumerate(columns):
+                self._digests["labels", target.name][part, at].update(np.ascontiguousarray(column))
+
+    def digest(self, streamed: bool) -> dict[str, Any]:
+        parts: dict[str, Any] = {"rows": self.rows, "streamed": streamed, "columns": {}, "labels": {}}
+        for (part, name), digests in self._digests.items():
+            parts[part][name] = hashlib.sha256(b"".join(each.digest() for each in digests.values())).hexdigest()[:16]
+        return parts
 
 
 def difference(before: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:

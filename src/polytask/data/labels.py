@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from polytask.core.errors import PolytaskError, count, listing, suggest, warn
 from polytask.core.schema import Kind, Task
-from polytask.data.cells import categories, renumber
+from polytask.data.cells import Counted, categories, renumber
 from polytask.data.portable import MISSING, category_key, fold, truth
 from polytask.data.reading.expressions import columns_in, evaluate
 from polytask.data.reading.table import Table, find_column
@@ -39,55 +38,43 @@ def has_label(table: Table, spec: TaskSpec) -> bool:
     return spec.label in table or all(name in table for name in columns_in(table.db, spec.label) or [spec.label])
 
 
-def read_cells(table: Table, spec: TaskSpec) -> pa.ChunkedArray:
-    """A target's cells in one table, as numbers or as text, null where `where` does not hold."""
+def label_cell(table: Table, spec: TaskSpec) -> tuple[str, str]:
+    """SQL over `table.extended` for a target's label, null where `where` does not hold, and its type."""
     columns_of([table], spec.label, f"the label of task {spec.name!r}")
     if spec.label not in table:
-        cells = evaluate(table, spec.label, f"the label of {spec.name!r}", "::DOUBLE" * (spec.kind == "regression"))
-        numeric = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type)
-        cells = cells.cast(pa.float64() if numeric else pa.string(), safe=False)
-        if numeric and np.isinf(cells.to_numpy()).any():
-            raise PolytaskError(f"The label of {spec.name!r}, {spec.label!r}, is infinite in some rows. Add a `where`.")
+        cast = "::DOUBLE" * (spec.kind == "regression")
+        cell, numeric = evaluate(table, spec.label, f"the label of {spec.name!r}", cast)
+    elif spec.kind == "regression":
+        cell, numeric = table.read(spec.label, "numeric"), True
+    elif numeric := spec.kind is None and table.role(spec.label) == "numeric":
+        fix = f"Mend it, or say what the task is: data.tasks=[{{name: {spec.name}, kind: regression}}] (or multiclass)."
+        cell = table.read(spec.label, "numeric", refusal=fix)
     else:
-        if spec.kind == "regression":
-            sql = table.read(spec.label, "numeric")
-        elif spec.kind is None and table.role(spec.label) == "numeric":
-            fix = f"Mend it, or say what the task is: data.tasks=[{{name: {spec.name}, kind: regression}}] (or multiclass)."
-            sql = table.read(spec.label, "numeric", refusal=fix)
+        cell = table.read(spec.label, "categorical")
+    if spec.where is not None:
+        columns_of([table], spec.where, f"`where` of task {spec.name!r}")
+        if spec.where in table:
+            holds = table.read(spec.where, "boolean")
         else:
-            sql = table.read(spec.label, "categorical")
-        cells = table.db.arrow(f"SELECT {sql} FROM {table.relation}").column(0)
-    if spec.where is None:
-        return cells
-    columns_of([table], spec.where, f"`where` of task {spec.name!r}")
-    if spec.where in table:
-        holds = table.db.arrow(f"SELECT {table.read(spec.where, 'boolean')} FROM {table.relation}").column(0)
-    else:
-        holds = evaluate(table, spec.where, f"`where` of {spec.name!r}", "::BOOLEAN")
-    return pc.if_else(holds, cells, None)
+            holds = evaluate(table, spec.where, f"`where` of {spec.name!r}", "::BOOLEAN")[0]
+        cell = f"CASE WHEN {holds} THEN {cell} END"
+    kind = "DOUBLE" if numeric else "VARCHAR"
+    return f"({cell})::{kind}", kind
 
 
-def join_cells(parts: Sequence[pa.ChunkedArray | int]) -> pa.ChunkedArray:
-    """Stack the cells of several tables. A number stands for that many rows without this label."""
-    numeric = all(isinstance(part, int) or part.type == pa.float64() for part in parts)
-    kind = pa.float64() if numeric else pa.string()
-    arrays = [pa.nulls(p, kind) if isinstance(p, int) else p.cast(kind).combine_chunks() for p in parts]
-    return pa.chunked_array(arrays, kind)
-
-
-def _classes(cells: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
+def _classes(cells: Counted) -> tuple[list[str], np.ndarray]:
     """The classes, and how many rows each has."""
-    names, codes = categories(cells.cast(pa.string()), label_key)
+    names, codes = categories(cells.values.cast(pa.string()), label_key, cells.counts)
     truths = [truth(name) for name in names]
     if None not in truths:  # yes, Y and true are one class
         known = [names[truths.index(value)] for value in (False, True) if value in truths]
         names, codes = known, renumber(names, codes, known, truth)
-    return names, np.bincount(codes[codes >= 0])
+    return names, np.bincount(codes[codes >= 0], cells.counts[codes >= 0]).astype(int)
 
 
-def infer_task(spec: TaskSpec, cells: pa.ChunkedArray) -> Task:
+def infer_task(spec: TaskSpec, cells: Counted) -> Task:
     """The task that these cells make. A regression task still lacks its scale."""
-    if (spec.kind or _numeric_kind(cells)) == "regression":
+    if (spec.kind or _numeric_kind(cells.values)) == "regression":
         if spec.positive is not None or spec.class_weight is not None:
             raise PolytaskError(
                 f"{spec.name!r} is a regression task: remove `positive` and `class_weight`, or set `kind`."
@@ -153,22 +140,23 @@ def _matcher(classes: Sequence[str]) -> Callable[[str], object]:
     return truth if len(classes) == 2 and {truth(name) for name in classes} == {False, True} else category_key
 
 
-def label_values(task: Task, cells: pa.ChunkedArray) -> np.ndarray:
+def label_values(task: Task, cells: pa.Array | pa.ChunkedArray, first_row: int = 0) -> np.ndarray:
     """Class indices or values in the label's own units, as float64, NaN where missing."""
     if task.kind == "regression":
-        return np.array(cells.cast(pa.float64()).to_numpy())
+        return np.array(cells.cast(pa.float64()).to_numpy(zero_copy_only=False))
     names, codes = categories(cells.cast(pa.string()), label_key)
     indices = renumber(names, codes, task.classes, _matcher(task.classes))
     if len(unknown := np.flatnonzero((indices < 0) & (codes >= 0))):
         raise PolytaskError(
-            f"Data row {unknown[0] + 1:,} has the label {names[codes[unknown[0]]]!r}, and task {task.name!r} knows "
+            f"Data row {first_row + unknown[0] + 1:,} has the label {names[codes[unknown[0]]]!r}, and task {task.name!r} knows "
             f"only {listing(task.classes)}. Mend it or leave it empty."
         )
     return np.where(indices < 0, np.nan, indices)
 
 
-def follow_funnels(targets: Sequence[Task], chains: Sequence[Sequence[int]], values: np.ndarray) -> None:
-    """Leave each later step of a funnel labelled only where the step before it is 1."""
+def follow_funnels(targets: Sequence[Task], chains: Sequence[Sequence[int]], values: np.ndarray) -> np.ndarray:
+    """Leave each later step of a funnel labelled only where the step before it is 1. Counts the positives lost."""
+    broken = np.zeros(len(targets), int)
     for chain in sorted((chain for chain in chains if len(chain) > 1), key=len):
         *_, parent, step = chain
         if any(targets[index].kind != "binary" for index in chain):
@@ -176,10 +164,15 @@ def follow_funnels(targets: Sequence[Task], chains: Sequence[Sequence[int]], val
                 f"{targets[step].name!r} is `given` {targets[parent].name!r}, but a funnel's steps must be binary. "
                 f"To train on some rows only, use `where`."
             )
-        stopped = (values[:, chain[:-1]] == 0).any(1)
-        if broken := int((stopped & (values[:, step] == 1)).sum()):
-            warn(
-                f"The funnel breaks in {count(broken, 'row')}: {targets[step].name!r} is positive without "
-                f"{targets[parent].name!r}. They count as not having reached it."
-            )
+        broken[step] = ((values[:, chain[:-1]] == 0).any(1) & (values[:, step] == 1)).sum()
         values[values[:, parent] != 1, step] = np.nan
+    return broken
+
+
+def warn_of_broken_funnels(targets: Sequence[Task], broken: np.ndarray) -> None:
+    for target, rows in zip(targets, broken.tolist(), strict=True):
+        if rows:
+            warn(
+                f"The funnel breaks in {count(rows, 'row')}: {target.name!r} is positive without "
+                f"{target.given!r}. They count as not having reached it."
+            )

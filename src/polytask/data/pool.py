@@ -5,16 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from polytask.core.errors import PolytaskError, warn
-from polytask.data.labels import has_label, join_cells, read_cells
+from polytask.data.labels import has_label, label_cell
 from polytask.data.reading.database import Database
-from polytask.data.reading.profile import Role
-from polytask.data.reading.table import Table, find_column
+from polytask.data.reading.table import Table
 from polytask.data.spec import TableSpec, TaskSpec
 from polytask.data.splits import TEST, TRAIN, VAL
-from polytask.data.weights import read_weights
 
 
 @dataclass(frozen=True)
@@ -50,32 +47,16 @@ class Pool:
                 self.sources.append(Source(table, split, labelled_tasks(table, spec.all_tasks)))
         self.origin = np.concatenate([np.full(s.table.rows, s.split, np.int8) for s in self.sources])
 
-    def ids(self) -> np.ndarray:
+    def ids(self, rows: slice) -> np.ndarray:
         """Each row's position in its file; the tasks' own training files count on from one another."""
-        return np.arange(len(self.origin)) - np.searchsorted(self.origin, self.origin)
-
-    def label_cells(self, task: TaskSpec) -> pa.ChunkedArray:
-        return join_cells([read_cells(s.table, task) if task in s.tasks else s.table.rows for s in self.sources])
-
-    def weights(self, task: TaskSpec) -> np.ndarray:
-        trains = [source.split == TRAIN and task in source.tasks for source in self.sources]
-        parts = zip(self.sources, trains, strict=True)
-        return np.concatenate([read_weights(s.table, task) if used else np.ones(s.table.rows) for s, used in parts])
-
-    def cells(self, name: str, role: Role, key: str, wrap: str = "{}") -> pa.ChunkedArray:
-        """A column that every file must have."""
-        chunks = []
-        for table in (source.table for source in self.sources):
-            sql = wrap.format(table.read(find_column([table], name, key), role))
-            chunks.append(self.db.arrow(f"SELECT {sql} FROM {table.relation}").column(0).combine_chunks())
-        return pa.chunked_array(chunks)
+        return np.arange(rows.start, rows.stop) - np.searchsorted(self.origin, self.origin[rows])
 
 
 def labelled_tasks(table: Table, tasks: tuple[TaskSpec, ...]) -> tuple[TaskSpec, ...]:
     """The tasks that a file to score on has labels for. It must have some."""
     found = tuple(task for task in tasks if has_label(table, task))
     if not found:
-        read_cells(table, tasks[0])  # raises, and names the column
+        label_cell(table, tasks[0])  # raises, and names the column
     for task in tasks:
         if task not in found:
             warn(f"{table.title} has no labels for {task.name!r} ({task.label}), so that task is not scored on it.")

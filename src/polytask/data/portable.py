@@ -11,6 +11,7 @@ polytask matches names and categories with these same functions, so the two cann
 import math
 import re
 import unicodedata
+import zlib
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -34,11 +35,20 @@ def category_key(text: str | None, verbatim: bool = False) -> str | None:
     """What a category is matched by: 7, "7.0" and "007" are one, as are "Oslo" and " OSLO"."""
     if text is None or verbatim:
         return text
+    if text.isascii() and text.isalnum() and (text[0] != "0" if text.isdigit() else text[0].isalpha()):
+        return text.lower()  # what the rest would give, sooner: ids come by the million
     key = fold(text).removesuffix(" 00:00:00")
     if _NUMBER.fullmatch(key):
         number = f"{Decimal(key):f}"
         return number.rstrip("0").rstrip(".") if "." in number else number
     return key.removesuffix(".") or key or None
+
+
+def slot_of(key: str | None, slots: Mapping[str | None, int], buckets: int) -> int:
+    """A category's own slot, or else one of the `buckets` after those, or else 0 for unknown."""
+    if (slot := slots.get(key, 0)) or not buckets or key is None:
+        return slot
+    return len(slots) + 1 + zlib.crc32(key.encode()) % buckets
 
 
 def truth(text: str | None) -> bool | None:
@@ -80,9 +90,12 @@ class Preparer:
                     ((math.nan if missing else float(value)) - feature["center"]) / feature["scale"]
                 )
             elif feature["input"] == "categorical":
-                encoded["categorical"].append(slots.get(category_key(value, feature["verbatim"]), 0))
+                encoded["categorical"].append(
+                    slot_of(category_key(value, feature["verbatim"]), slots, feature["buckets"])
+                )
             else:
-                items = [slots.get(key, 0) for key in list_items(value, feature["separator"], feature["verbatim"])]
+                keys = list_items(value, feature["separator"], feature["verbatim"])
+                items = [slot_of(key, slots, feature["buckets"]) for key in keys]
                 encoded["lists"] += (items + [-1] * feature["items"])[: feature["items"]]
         if self.groups:
             encoded["group"] = self.groups[category_key(str(row[fold(self.spec["task_column"])]))]

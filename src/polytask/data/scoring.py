@@ -10,7 +10,7 @@ from polytask.core.errors import PolytaskError
 from polytask.core.schema import Schema, task_index
 from polytask.data.cells import categories
 from polytask.data.dataset import Split
-from polytask.data.labels import follow_funnels, join_cells, label_values, read_cells
+from polytask.data.labels import follow_funnels, label_cell, label_values, warn_of_broken_funnels
 from polytask.data.pool import labelled_tasks
 from polytask.data.reading.table import Table, find_column
 from polytask.data.transform import RowEncoder, Transform, group_indices, read_column
@@ -27,7 +27,7 @@ def stream_inputs(
     cells = {name: read_column(table, name, role) for name, role in transform.columns.items()}
     select = ", ".join([transform.select(cells), *(f"{cell} AS e{index}" for index, cell in enumerate(extra))])
     encoder = RowEncoder(transform)
-    for chunk in table.db.chunks(f"SELECT {select} FROM {table.relation}", transform.chunk_rows):
+    for chunk in table.db.chunks(f"SELECT {select} FROM {table.relation}", encoder.chunk_rows):
         group = None
         if transform.task_column:
             group = group_indices(chunk.columns[-1], schema.groups, transform.task_column)
@@ -39,12 +39,13 @@ def read_split(table: Table, schema: Schema, transform: Transform, tasks: Sequen
     """The whole table with its labels, for the named targets or for all that it has labels for."""
     asked = [transform.labels[task_index(schema.targets, name, "tasks")] for name in tasks]
     present = labelled_tasks(table, tuple(asked) or transform.labels)
-    columns = []
-    for spec, target in zip(transform.labels, schema.targets, strict=True):
-        cells = read_cells(table, spec.model_copy(update={"kind": target.kind})) if spec in present else table.rows
-        columns.append(label_values(target, join_cells([cells])))
-    values = np.stack(columns, 1)
-    follow_funnels(schema.targets, schema.chains, values)
+    cells = [
+        label_cell(table, spec.model_copy(update={"kind": target.kind}))[0] if spec in present else "NULL::DOUBLE"
+        for spec, target in zip(transform.labels, schema.targets, strict=True)
+    ]
+    labels = table.db.arrow(f"SELECT {', '.join(cells)} FROM {table.extended}").columns
+    values = np.stack([label_values(*pair) for pair in zip(schema.targets, labels, strict=True)], 1)
+    warn_of_broken_funnels(schema.targets, follow_funnels(schema.targets, schema.chains, values))
     if np.isnan(values).all():
         raise PolytaskError(f"{table.title} has no labelled row to score. Use predict for unlabelled rows.")
     users = None

@@ -81,6 +81,10 @@ class TableSpec(ReadOptions):
     verbatim: Names = ()
     split: SplitSpec = SplitSpec()
     min_count: Count | None = None
+    max_categories: Natural = 1_000_000
+    hash_buckets: Natural = 250_000
+    streaming: bool | None = None
+    cache_dir: Location | None = None
     batch_size: Count | None = None
     unknown_rate: Rate = 0.01
 

@@ -1,43 +1,53 @@
 """Which rows train, validate and test."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
 from polytask.core.errors import PolytaskError
 from polytask.core.schema import Task
+from polytask.core.seeds import derive
+from polytask.data.cells import distinct
+from polytask.data.portable import category_key
 from polytask.data.spec import SplitSpec
 
 TRAIN, VAL, TEST = 0, 1, 2
 LARGE = 100_000  # rows, past which a tenth is enough to score on
+ENOUGH = 200_000  # rows to score on
+KEY_SAMPLE = 1_000_000  # rows on which the time or group to cut at is found
+
+Keys = Callable[[], Iterable[tuple[slice, np.ndarray]]]
 
 
-def split_rows(spec: SplitSpec, origin: np.ndarray, keys: np.ndarray) -> np.ndarray:
+def split_rows(spec: SplitSpec, origin: np.ndarray, blocks: Keys) -> np.ndarray:
     """Each row's split. `origin` is the split that its file was given for; missing splits are cut from those.
 
-    `keys` are the rows' strata (-1 for no label), groups or times, as `spec.by` asks.
+    `blocks` passes over the rows, with their strata (-1 for no label), group ranks or times, as `spec.by` asks.
     """
-    usual = 0.15 if len(origin) < LARGE else 0.1
-    val = 0 if (origin == VAL).any() else usual if spec.val is None else spec.val
-    test = 0 if (origin == TEST).any() else usual if spec.test is None else spec.test
+    usual = 0.15 if len(origin) < LARGE else min(0.1, ENOUGH / len(origin))
+    val = 0 if VAL in origin else usual if spec.val is None else spec.val
+    test = 0 if TEST in origin else usual if spec.test is None else spec.test
     source = TEST if spec.val_from == "test" else TRAIN
-    if source == TEST and not (origin == TEST).any():
+    if source == TEST and TEST not in origin:
         raise PolytaskError("data.split.val_from=test needs a test file: set data.test_path.")
     if val + test >= 1:
         raise PolytaskError("data.split.val and data.split.test leave no rows to train on. Lower them.")
-    cut = {"random": _stratified, "group": _by_group, "time": _by_time}[spec.by]
-    rng = np.random.default_rng(spec.seed)
-    split = origin.copy()
+    rng, split, stride = np.random.default_rng(spec.seed), origin.copy(), -(-len(origin) // KEY_SAMPLE)
     for part, share in ((TEST, test), (VAL, val / (1 - test))):
-        rows = np.flatnonzero(split == source)
-        if share:
-            chosen = cut(keys[rows], share, rng)
-            if chosen.all() or not chosen.any():
-                what = (
-                    f"Column {spec.column!r} has too few values" if spec.column else "There are too few labelled rows"
-                )
-                raise PolytaskError(f"{what} to hold some out. Add rows, or set data.split.val=0 data.split.test=0.")
-            split[rows[chosen]] = part
+        if not share:
+            continue
+        cut: Callable[[np.ndarray], np.ndarray] = partial(_stratified, share, rng)
+        if spec.by != "random":
+            sample = np.concatenate([keys[split[rows] == source][::stride].copy() for rows, keys in blocks()])
+            cut = partial(np.less, _last_kept(sample, share))
+        for rows, keys in blocks():
+            free = np.flatnonzero(split[rows] == source)
+            split[rows][free[cut(keys[free])]] = part
+        if part not in split or source not in split:
+            what = f"Column {spec.column!r} has too few values" if spec.column else "There are too few labelled rows"
+            raise PolytaskError(f"{what} to hold some out. Add rows, or set data.split.val=0 data.split.test=0.")
     return split
 
 
@@ -56,7 +66,14 @@ def strata(targets: Sequence[Task], values: np.ndarray, group: np.ndarray) -> np
     return np.where((stratum < 0) | (group < 0), -1, group * first + stratum)
 
 
-def _stratified(keys: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+def group_ranks(cells: pa.Array, seed: int, first_row: int) -> np.ndarray:
+    """A random number per group, the same in every block. A row with no group is a group of its own."""
+    texts, positions = distinct(cells)
+    ranks = np.array([-1 if (key := category_key(text)) is None else derive(seed, key) for text in texts])[positions]
+    return np.where(ranks < 0, np.random.default_rng([seed, first_row]).integers(1 << 56, size=len(ranks)), ranks)
+
+
+def _stratified(share: float, rng: np.random.Generator, keys: np.ndarray) -> np.ndarray:
     """Each stratum gives its share: at least one row if it has three, and never its last."""
     rows = rng.permutation(np.flatnonzero(keys >= 0))
     rows = rows[np.argsort(keys[rows], kind="stable")]
@@ -67,15 +84,8 @@ def _stratified(keys: np.ndarray, share: float, rng: np.random.Generator) -> np.
     return chosen
 
 
-def _by_group(keys: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
-    groups, positions = np.unique(keys, return_inverse=True)
-    return _by_time(rng.permutation(len(groups))[positions], share, rng)
-
-
-def _by_time(keys: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
-    """The latest rows. Rows of one moment stay together."""
-    times, sizes = np.unique(keys, return_counts=True)
+def _last_kept(keys: np.ndarray, share: float) -> float:
+    """The key past which about `share` of the rows lie. Rows of one key stay together."""
+    values, sizes = np.unique(keys, return_counts=True)
     later = len(keys) - sizes.cumsum()[:-1]
-    if not len(later):
-        return np.zeros(len(keys), bool)
-    return np.asarray(keys > times[np.abs(later - share * len(keys)).argmin()])
+    return values[np.abs(later - share * len(keys)).argmin()] if len(later) else np.inf

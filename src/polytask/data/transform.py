@@ -13,7 +13,7 @@ from polytask.core.schema import Schema, Task
 from polytask.core.settings import Record
 from polytask.data.cells import categories, distinct, renumber
 from polytask.data.features import Feature, Input
-from polytask.data.portable import category_key, list_items
+from polytask.data.portable import category_key, list_items, slot_of
 from polytask.data.reading.profile import Role
 from polytask.data.reading.table import Conventions, Table
 from polytask.data.spec import TaskSpec
@@ -42,17 +42,13 @@ class Transform(Record):
     def columns(self) -> dict[str, Role]:
         return {feature.column: feature.role for feature in self.features}
 
-    @property
-    def chunk_rows(self) -> int:
-        return min(max(CHUNK_CELLS // len(self.features), 2048), 131_072)
-
     def schema_for(self, targets: Sequence[Task], groups: Sequence[str]) -> Schema:
         return Schema(
             targets=tuple(targets),
             groups=tuple(groups),
             numeric=len(self.of("numeric")),
-            categorical=tuple(len(feature.categories) + 1 for feature in self.of("categorical")),
-            lists=tuple((len(feature.categories) + 1, feature.items) for feature in self.of("lists")),
+            categorical=tuple(feature.slots for feature in self.of("categorical")),
+            lists=tuple((feature.slots, feature.items) for feature in self.of("lists")),
         )
 
     def require_columns(self, table: Table) -> None:
@@ -98,6 +94,7 @@ class RowEncoder:
 
     def __init__(self, transform: Transform) -> None:
         self.features = transform.features
+        self.chunk_rows = min(max(CHUNK_CELLS // len(self.features), 2048), 131_072)
         self._slots = [{key: slot for slot, key in enumerate(f.categories, 1)} for f in self.features]
         self._unseen: Counter[str] = Counter()
         self._cut_short: Counter[str] = Counter()
@@ -121,12 +118,13 @@ class RowEncoder:
     def _look_up(self, feature: Feature, slots: Mapping[str | None, int], cells: pa.Array) -> np.ndarray:
         texts, positions = distinct(cells)
         if feature.input == "categorical":
-            table = np.array([[slots.get(category_key(t, feature.verbatim), UNKNOWN)] for t in texts], np.int32)
+            found = (slot_of(category_key(text, feature.verbatim), slots, feature.buckets) for text in texts)
+            table = np.fromiter(found, np.int32, len(texts))[:, None]
         else:
             table = np.full((len(texts), feature.items), PADDING, np.int32)
             for row, text, rows in zip(table, texts, np.bincount(positions).tolist(), strict=True):
                 keys = list_items(text, feature.separator, feature.verbatim)
-                row[: len(keys)] = [slots.get(key, UNKNOWN) for key in keys[: feature.items]]
+                row[: len(keys)] = [slot_of(key, slots, feature.buckets) for key in keys[: feature.items]]
                 self._cut_short[feature.column] += rows * (len(keys) > feature.items)
         if feature.part == "value":
             unseen = (table == UNKNOWN).sum(1) * [text is not None for text in texts]

@@ -1,5 +1,7 @@
 """How much each label counts in its task's loss."""
 
+from functools import cached_property
+
 import numpy as np
 
 from polytask.core.errors import PolytaskError
@@ -9,36 +11,48 @@ from polytask.data.reading.table import Table, find_column
 from polytask.data.spec import TaskSpec
 
 
-def read_weights(table: Table, spec: TaskSpec) -> np.ndarray:
-    if spec.weight is None:
-        return np.ones(table.rows)
-    name = find_column([table], spec.weight, f"`weight` of task {spec.name!r}")
-    sql = table.read(name, "numeric", refusal="A weight must be a number: mend the cell.")
-    return table.db.arrow(f"SELECT {sql} FROM {table.relation}").column(0).to_numpy()
+def weight_cell(table: Table, spec: TaskSpec) -> str:
+    name = find_column([table], str(spec.weight), f"`weight` of task {spec.name!r}")
+    return table.read(name, "numeric", refusal="A weight must be a number: mend the cell.")
 
 
-def training_weights(spec: TaskSpec, task: Task, values: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
-    """Row weight times class weight, scaled to a mean of 1 over the labelled rows.
+class Weigher:
+    """Row weight times class weight, scaled to a mean of 1 over the labelled rows that `add` was shown.
 
     An unlabelled row is weighted as a negative, which it becomes if a funnel trains over the entire space.
     """
-    observed = ~np.isnan(values)
-    if not observed.any():  # a task that a source model brings along
-        return np.ones(len(values))
-    if not (row_weights[observed] >= 0).all():
-        raise PolytaskError(
-            f"The weight column {spec.weight!r} is empty or negative in a row labelled for {spec.name!r}. Mend it."
-        )
-    weights = np.where(row_weights >= 0, row_weights, 0)
-    if spec.class_weight is not None:
-        labels = np.nan_to_num(values).astype(int)
-        per_class = np.ones(len(task.classes))
+
+    def __init__(self, spec: TaskSpec, task: Task) -> None:
+        self.spec, self.task = spec, task
+        self.rows, self.sums = np.zeros((2, max(len(task.classes), 1)))  # per class
+
+    def add(self, values: np.ndarray, row_weights: np.ndarray) -> None:
+        observed = ~np.isnan(values)
+        if not (row_weights[observed] >= 0).all():
+            raise PolytaskError(
+                f"The weight column {self.spec.weight!r} is empty or negative in a row labelled for "
+                f"{self.spec.name!r}. Mend it."
+            )
+        classes = self._classes(values[observed])
+        self.rows += np.bincount(classes, minlength=len(self.rows))
+        self.sums += np.bincount(classes, row_weights[observed], len(self.rows))
+
+    def __call__(self, values: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
+        return np.asarray(np.where(row_weights >= 0, row_weights, 0) * self._per_class[self._classes(values)])
+
+    def _classes(self, values: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(values).astype(int) if self.task.classes else np.zeros(len(values), int)
+
+    @cached_property
+    def _per_class(self) -> np.ndarray:
+        spec, factors = self.spec, np.ones(len(self.rows))
+        if not self.rows.any():  # a task that a source model brings along
+            return factors
         if isinstance(spec.class_weight, dict):
             for name, weight in spec.class_weight.items():
-                per_class[class_index(task.classes, name, f"`class_weight` of task {spec.name!r}")] = weight
-        else:
-            per_class /= np.bincount(labels[observed], minlength=len(per_class)).clip(1)
-        weights = weights * per_class[labels]
-    if not weights[observed].any():
-        raise PolytaskError(f"Every training row of {spec.name!r} has weight 0. Check `weight` and `class_weight`.")
-    return np.asarray(weights / weights[observed].mean())
+                factors[class_index(self.task.classes, name, f"`class_weight` of task {spec.name!r}")] = weight
+        elif spec.class_weight:
+            factors /= self.rows.clip(1)
+        if not (total := factors @ self.sums):
+            raise PolytaskError(f"Every training row of {spec.name!r} has weight 0. Check `weight` and `class_weight`.")
+        return np.asarray(factors * self.rows.sum() / total)

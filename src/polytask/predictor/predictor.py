@@ -29,7 +29,6 @@ from polytask.predictor.outputs import infer, prediction_columns
 from polytask.predictor.storage import read_model, write_model
 
 METRICS_FORMAT = 1
-READ_MEMORY = "1GB"  # a longer file spills to the scratch folder
 
 
 @dataclass(repr=False, eq=False)
@@ -125,5 +124,5 @@ def predict_chunks(predictor: Predictor, data: Any, keep: Sequence[str], reading
 @contextmanager
 def _opened(predictor: Predictor, data: Any, reading: dict[str, Any]) -> Iterator[Table]:
     options = checked(ReadOptions, reading, "data")
-    with database(READ_MEMORY) as db:
+    with database(frugal=True) as db:
         yield Table(db, data, options, predictor.transform.conventions)

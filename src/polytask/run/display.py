@@ -31,7 +31,12 @@ def _table(console: Console, header: Sequence[str], rows: Iterable[Sequence[str]
 
 
 def show_data(console: Console, data: Dataset) -> None:
-    say(console, f"Rows: {len(data.train):,} train, {len(data.val):,} validation, {len(data.test):,} test")
+    say(console, f"Rows: {data.training_rows:,} train, {len(data.val):,} validation, {len(data.test):,} test")
+    if data.shards:
+        say(
+            console,
+            f"Streaming the training rows from {count(len(data.shards.sizes), 'shard')} in {data.shards.folder}",
+        )
     by_role: dict[str, list[str]] = {}
     for name, role in data.transform.columns.items():
         by_role.setdefault(role, []).append(name)
@@ -40,7 +45,7 @@ def show_data(console: Console, data: Dataset) -> None:
             name
         )
     _table(console, ("role", "columns"), ((role, listing(names, 40)) for role, names in sorted(by_role.items())))
-    labelled = data.train.rows.observed.sum(0).tolist()
+    labelled = data.labelled.view(len(data.schema.targets), -1).sum(1).tolist()
     targets = list(zip(data.schema.targets, labelled, strict=True))[:SHOWN_TASKS]
     _table(
         console,

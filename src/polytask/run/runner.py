@@ -18,7 +18,7 @@ from polytask.core.interrupts import Interrupts
 from polytask.data.catalogue import open_dataset
 from polytask.data.continuing import Base
 from polytask.data.dataset import Dataset, Split
-from polytask.data.fingerprint import difference, fingerprint
+from polytask.data.fingerprint import difference
 from polytask.data.prepare import prepare
 from polytask.metrics.scores import Scores, score
 from polytask.predictor import Predictor, load
@@ -90,7 +90,7 @@ class Run:
         return Base(source.schema, source.transform)
 
     def _start(self, data: Dataset, settings: Settings) -> None:
-        record, found = self.folder.record, fingerprint(data)
+        record, found = self.folder.record, data.fingerprint
         if record["fingerprint"] and (change := difference(record["fingerprint"], found)):
             raise PolytaskError(
                 f"Cannot resume {self.path}: the data has changed: {change}. Restore it, or start a new run."

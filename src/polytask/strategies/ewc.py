@@ -9,7 +9,7 @@ from polytask.core.errors import PolytaskError, listing
 from polytask.core.schema import task_index
 from polytask.core.seeds import derive, generator
 from polytask.core.settings import Count, Location, Names, Strength, as_list
-from polytask.data.schedules import marked, rows_of
+from polytask.data.schedules import marked
 from polytask.metrics.continual import continual_report
 from polytask.nn.growth import Growth
 from polytask.nn.network import Network
@@ -26,7 +26,7 @@ from polytask.strategies import STRATEGIES, Traits
 def ewc(
     learner: Learner,
     *,
-    strength: Strength = 100.0,
+    strength: Strength = 50.0,
     fisher: Literal["empirical", "sampled"] = "sampled",
     fisher_rows: Count = 5000,
     online: bool = False,
@@ -55,8 +55,7 @@ def ewc(
 
 def _stages(learner: Learner, order: Sequence[Sequence[str]], known: Sequence[str]) -> list[list[int]]:
     """Each stage's tasks. Those that `order` leaves out follow it, unless the source knows them."""
-    tasks, rows = learner.data.schema.tasks, learner.data.train.rows
-    labelled = rows.per_task(rows.observed.T.float(), learner.data.schema.group_count).nonzero().flatten().tolist()
+    tasks, labelled = learner.data.schema.tasks, learner.data.labelled.nonzero().flatten().tolist()
     stages = [[task_index(tasks, name, "strategy.order") for name in names] for names in order if names]
     named = [task for stage in stages for task in stage]
     if wrong := {tasks[task].name for task in named if named.count(task) > 1 or task not in labelled}:
@@ -68,9 +67,8 @@ def _stages(learner: Learner, order: Sequence[Sequence[str]], known: Sequence[st
 
 
 def _anchors(learner: Learner, model: Predictor, tasks: Sequence[int], kind: str, most: int) -> Anchors:
-    rows, own = learner.data.train.rows, marked(tasks, len(model.schema.tasks))
-    picks, random = rows_of(rows, own), generator(learner.seed, "fisher", *tasks)
-    rows = rows.take(picks[torch.randperm(len(picks), generator=random)[:most]])
+    own, random = marked(tasks, len(model.schema.tasks)), generator(learner.seed, "fisher", *tasks)
+    rows = learner.data.sample(own, most, random)
     rows = replace(rows, observed=rows.observed & rows.cells_of(own))
     if kind == "sampled":
         rows = with_sampled_labels(model.schema, model.module, rows, random)

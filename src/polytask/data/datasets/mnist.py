@@ -28,7 +28,7 @@ PIXELS = tuple(f"pixel_{index:03}" for index in range(SIDE * SIDE))  # padded, a
 
 @DATASETS.register("permuted_mnist")
 def permuted_mnist(
-    *, task_count: Count = 5, train_rows: Annotated[int, Field(ge=1, le=IMAGES["train"])] = 5_000
+    *, task_count: Count = 5, train_rows: Annotated[int, Field(ge=1, le=IMAGES["train"])] = 20_000
 ) -> dict[str, Any]:
     """Every task has the same images, with the pixels in an order of its own. Task 1 keeps MNIST's order.
 

@@ -3,7 +3,7 @@
 import itertools
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from polytask.core.errors import PolytaskError, first_line
 from polytask.data.portable import FALSE, MISSING, TRUE
 
 CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
@@ -41,8 +42,10 @@ def _formats(*days: str) -> str:
 
 
 class Database:
-    def __init__(self, scratch: Path, memory: str | None) -> None:
-        self.scratch = scratch
+    """It spills past half of the machine's memory or, if `frugal`, past what its threads need."""
+
+    def __init__(self, scratch: Path, frugal: bool) -> None:
+        self.scratch, self.frugal, self._columns = scratch, frugal, 0
         self._numbers = itertools.count()
         config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
@@ -50,7 +53,11 @@ class Database:
             "python_enable_replacements": False,
             "temp_directory": str(scratch / "spill"),
         }
-        self.connection = duckdb.connect(config=config | ({"memory_limit": memory} if memory else {}))
+        self.connection = duckdb.connect(config=config)
+        limit, self._threads = self.rows("SELECT current_setting('memory_limit'), current_setting('threads')")[0]
+        amount, unit = limit.split()
+        self.machine_memory = float(amount) * 1024 ** "bKMGTP".index(unit[0]) / 0.8  # as a container or SLURM allows
+        self.make_room(1)
         self.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
         others = [name for (name,) in self.rows("FROM duckdb_optimizers()") if name not in ORDER_KEEPING]
         self.execute(f"SET disabled_optimizers = {literal(','.join(others))}")
@@ -65,6 +72,13 @@ class Database:
             macros = macros.replace(f"@{name}", value)
         self.execute(macros)
 
+    def make_room(self, columns: int) -> None:
+        """Each thread holds a block of every column of a table that it fills."""
+        if columns > self._columns:
+            self._columns, needed = columns, (128 + self._threads * (128 + 2 * columns)) * 2**20
+            limit = needed if self.frugal else max(needed, self.machine_memory / 2)
+            self.execute(f"SET memory_limit = '{int(min(limit, 0.8 * self.machine_memory))}B'")
+
     def execute(self, sql: str, *parameters: Any) -> duckdb.DuckDBPyConnection:
         return self.connection.execute(sql, parameters or None)
 
@@ -74,9 +88,21 @@ class Database:
     def arrow(self, sql: str) -> pa.Table:
         return self.connection.sql(sql).to_arrow_table()
 
-    def chunks(self, sql: str, rows: int) -> Iterator[pa.RecordBatch]:
-        """Stream a result in order. No other query may run until it ends."""
-        return iter(self.connection.sql(sql).to_arrow_reader(rows))
+    def chunks(self, sql: str, rows: int, aside: bool = False) -> Iterator[pa.RecordBatch]:
+        """Stream a result in order, exactly `rows` at a time until the last chunk.
+
+        No other query may run until it ends, unless it is `aside`, which sees only tables.
+        """
+        waiting: list[pa.RecordBatch] = []
+        with self.connection.cursor() if aside else nullcontext(self.connection) as connection:
+            for batch in connection.sql(sql).to_arrow_reader(rows):  # which may be shorter
+                waiting.append(batch)
+                while sum(map(len, waiting)) >= rows:
+                    joined = pa.concat_batches(waiting) if len(waiting) > 1 else waiting[0]
+                    waiting = [joined.slice(rows)] * (len(joined) > rows)
+                    yield joined.slice(0, rows)
+        if sum(map(len, waiting)):
+            yield pa.concat_batches(waiting)
 
     def fresh_name(self) -> str:
         return f"t{next(self._numbers)}"
@@ -92,10 +118,14 @@ class Database:
 
 
 @contextmanager
-def database(memory: str | None = None) -> Iterator[Database]:
+def database(frugal: bool = False) -> Iterator[Database]:
     with tempfile.TemporaryDirectory(prefix="polytask-") as scratch:
-        opened = Database(Path(scratch), memory)
+        opened = Database(Path(scratch), frugal)
         try:
             yield opened
+        except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
+            raise PolytaskError(
+                f"Reading the table ran out of room: {first_line(error)}. Set TMPDIR to a disk with more free space."
+            ) from None
         finally:
             opened.connection.close()

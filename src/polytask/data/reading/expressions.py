@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import duckdb
-import pyarrow as pa
 
 from polytask.core.errors import PolytaskError, first_line
 from polytask.data.reading.database import Database, identifier
@@ -36,15 +35,23 @@ def columns_in(db: Database, sql: str) -> list[str] | None:
     return [".".join(node["column_names"]) for node in nodes if node.get("class") == "COLUMN_REF"]
 
 
-def evaluate(table: Table, sql: str, what: str, cast: str = "") -> pa.ChunkedArray:
-    """An expression's value in every row, with each column typed by what its cells look like."""
-    names = {name.casefold(): name for name in columns_in(table.db, sql) or ()}.values()
+def evaluate(table: Table, sql: str, what: str, cast: str = "") -> tuple[str, bool]:
+    """Add an expression to `table.extended`, each column typed by what its cells look like.
+
+    Gives the new column, and whether it holds numbers.
+    """
+    db, cell = table.db, f"{table.db.fresh_name()}_value"
+    names = {name.casefold(): name for name in columns_in(db, sql) or ()}.values()
     cells = [f"{table.read(name, table.role(name))} AS {identifier(name)}" for name in names] or ["1"]
     try:
         rows = f"SELECT {', '.join(cells)} FROM {table.relation}"
-        values = table.db.arrow(f"SELECT ({sql}\n){cast} FROM ({rows})").column(0)
+        values = db.create("TABLE", f"SELECT ({sql}\n){cast} AS {cell} FROM ({rows})")
     except duckdb.Error as error:
         raise PolytaskError(f"Cannot compute {what}, {sql!r}: {first_line(error)}. Correct the SQL.") from None
-    if len(values) != table.rows:
+    if db.rows(f"SELECT count(*) FROM {values}")[0][0] != table.rows:
         raise PolytaskError(f"{what}, {sql!r}, must give one value per row. Remove the aggregate.")
-    return values
+    kind = db.rows(f"DESCRIBE {values}")[0][1]
+    if kind in ("FLOAT", "DOUBLE") and db.rows(f"FROM {values} WHERE isinf({cell}) LIMIT 1"):
+        raise PolytaskError(f"Cannot use {what}, {sql!r}: it is infinite in some rows. Give NULL there.")
+    table.extended += f" POSITIONAL JOIN {values}"
+    return cell, kind.endswith(("INT", "INTEGER", "FLOAT", "DOUBLE")) or kind.startswith("DECIMAL")

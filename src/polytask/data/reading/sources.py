@@ -36,7 +36,7 @@ def load(db: Database, source: Any, options: ReadOptions) -> Raw:
         frame = _as_arrow(source)
         names = named(frame.column_names, "The frame")
         return _typed(db, db.register(frame.rename_columns([f"c{i}" for i in range(len(names))])), names)
-    files = [(file, file != Path(path)) for path in paths for file in _files(Path(path).expanduser())]
+    files = [(file, file != Path(path)) for path in paths for file in files_at(Path(path).expanduser())]
     raws = [_read_file(db, file, options, partitioned) for file, partitioned in files]
     return raws[0] if len(raws) == 1 else _stack(db, raws, [file for file, _ in files])
 
@@ -45,7 +45,7 @@ def _suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _files(path: Path) -> list[Path]:
+def files_at(path: Path) -> list[Path]:
     if path.is_dir():
         inside = (file for file in path.rglob("*") if _suffix(file) in IN_FOLDERS and file.is_file())
         found = [f for f in inside if not any(p.startswith((".", "_", "~$")) for p in f.relative_to(path).parts)]
@@ -100,6 +100,7 @@ def _as_arrow(frame: Any) -> pa.Table:
 def _typed(db: Database, relation: str, names: Sequence[str] | None = None) -> Raw:
     """Bring a relation's types down to numbers, booleans, timestamps and tidy text."""
     described = db.rows(f"DESCRIBE {relation}")
+    db.make_room(len(described))
     cells = []
     for index, (name, kind, *_) in enumerate(described):
         cell = identifier(name)

@@ -39,6 +39,7 @@ class Table:
         self.title = listing(paths_in(source) or ["The frame"], 3)
         raw = load(db, source, options)
         self.relation, self.separator = raw.relation, raw.separator
+        self.extended = self.relation  # with the columns that users' SQL computed
         self.names = named(raw.names, self.title)
         self._positions = {fold(name): index for index, name in enumerate(self.names)}
         self._types = {name: kind for name, kind, *_ in db.rows(f"DESCRIBE {self.relation}")}

@@ -116,6 +116,7 @@ def _read_delimited(db: Database, copy: Path, path: Path, options: dict[str, Any
 
 def _load(db: Database, copy: Path, path: Path, layout: Layout, width: int, options: dict[str, Any]) -> str:
     columns = [f"c{index}" for index in range(width)]
+    db.make_room(width)
     rejects, scans = db.fresh_name(), db.fresh_name()
     lenient = options.pop("ignore_errors", False)
     settings = {"quote": '"', "escape": options.get("quote", '"'), **options} | {
