@@ -7,7 +7,7 @@ train: .venv/.train
 	.venv/bin/python train.py model=ple data=census
 
 test: install
-	.venv/bin/python -m pytest -n 2
+	.venv/bin/python -m pytest -n 2 --dist loadgroup
 
 install: .venv/.install
 

@@ -10,6 +10,7 @@ defaults:
   - trainer: default
   - logger: wandb
   - experiment: null
+  - search: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
@@ -17,6 +18,7 @@ seed: 0  # weights and shuffling; data.split.seed picks the rows
 monitor: score  # picks the checkpoint: score, a metric (log_loss), <task>.<metric> or pooled.<metric>
 patience: null  # validations without a better figure before stopping; null suits it to the data's size
 ema: 0.998  # decay of the moving average of the weights, which is what gets validated and saved; 0 for none
+sparse_lr: 0.05  # of the row-wise Adagrad that updates a sparse encoder's embeddings
 refit: false  # train the final model again, on training and validation rows together
 tune_thresholds: false  # cut binary tasks where validation F1 is best, not at 0.5
 importance: false  # permutation importance of each column for each task, on the validation rows
@@ -30,6 +32,7 @@ hydra:
     dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_${data.name}_${model.name}_${token:}
   sweep:
     dir: multirun/${now:%Y-%m-%d_%H-%M-%S}_${token:}
+    subdir: ${job_folder:}  # its number, or where these settings have run before
   help:
     template: |
       polytask train [-m] [key=value ...]

@@ -12,6 +12,12 @@ os.environ["NETRC"] = os.devnull  # a developer's own W&B login must not take a 
 torch.set_num_threads(1)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_caches(tmp_path_factory):
+    for name in ("POLYTASK_CACHE", "WANDB_DATA_DIR", "WANDB_CACHE_DIR"):
+        os.environ[name] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """Every test works in an empty folder, and can resolve no host but this one."""

@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -25,6 +26,7 @@ def _child(folder, words, number, step, write):
     from polytask.training.module import StageModule
 
     os.chdir(folder)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     torch.set_num_threads(1)
     steps, writes = iter(range(10**9)), iter(range(10**9))
     training_step, replace = StageModule.training_step, Path.replace

@@ -3,6 +3,8 @@
 import json
 import os
 import runpy
+import struct
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -119,3 +121,23 @@ def assert_export_matches(model, frame, exported=False):
             task = output["task"]
             columns = [f"{task}.{each}" for each in output["classes"]] if output["kind"] == "multiclass" else task
             np.testing.assert_allclose(found, expected[columns], rtol=0, atol=1e-5 * scales.get(task, 1))
+
+
+def wandb_records(folder):
+    """For each offline W&B run under `folder`, what the client wrote, by kind of record."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    runs = []
+    for path in sorted(Path(folder).glob("wandb/offline-run-*/*.wandb")):
+        content, at, pending = path.read_bytes(), 7, b""  # LevelDB's log format, after a header of 7 bytes
+        runs.append(records := defaultdict(list))
+        while at + 7 <= len(content):
+            if (left := -at % 32768) and left < 7:
+                at += left
+                continue
+            size, kind = struct.unpack_from("<HB", content, at + 4)
+            pending, at = pending + content[at + 7 : at + 7 + size], at + 7 + size
+            if kind in (1, 4):  # whole, or the last fragment
+                record, pending = Record.FromString(pending), b""
+                records[record.WhichOneof("record_type")].append(getattr(record, record.WhichOneof("record_type")))
+    return runs

@@ -2,11 +2,13 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
-from support import ROOT, quick_fit, shop
+from support import ROOT, quick_fit, shop, wandb_records
 
+import polytask
 from polytask import DataWarning
 from polytask.training import loggers
 
@@ -49,3 +51,24 @@ def test_a_failing_logger_does_not_end_the_run(monkeypatch):
     monkeypatch.setattr(loggers.LOGGERS, "build", lambda *_: 1 / 0)
     with pytest.warns(DataWarning, match="The logger failed"):
         assert quick_fit(shop(), ["clicked"]).metrics["train"]["epochs"] == 2
+
+
+def test_a_resumed_run_is_the_same_wandb_run_and_goes_on_counting():
+    quick_fit(shop(), ["clicked"], epochs=1, logger="wandb", run_dir="run")
+    time.sleep(1)  # W&B names a folder by the second
+    polytask.fit(shop(), resume="run", trainer={"max_epochs": 2}, verbose=False)
+    first, second = wandb_records("run")
+    assert first["run"][0].run_id == second["run"][0].run_id and not first["artifact"]
+    epochs = [
+        i.value_json for run in (first, second) for r in run["history"] for i in r.item if "epoch" in i.nested_key
+    ]
+    assert epochs == ["1", "2"]
+
+
+def test_tensorboard_gets_the_curves_and_the_final_metrics():
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    model = quick_fit(shop(), ["clicked"], logger="tensorboard", run_dir="run")
+    events = EventAccumulator("run/tensorboard").Reload()
+    assert len(events.Scalars("val/auc/clicked")) == 2
+    assert events.Scalars("final/test/score")[0].value == pytest.approx(model.metrics["summary"]["test"]["score"])

@@ -3,12 +3,11 @@
 import importlib
 import io
 import sys
-import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from polytask.core.errors import DataWarning, PolytaskError, suggest
+from polytask.core.errors import PolytaskError, plain_warnings, suggest
 
 COMMANDS = {"train": "train", "predict": "use", "evaluate": "use", "export": "use"}
 USAGE = """polytask: multi-task learning on tables
@@ -30,9 +29,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end a run
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("always", DataWarning)
-            warnings.showwarning = _show_warning
+        with plain_warnings():
             if command not in COMMANDS:
                 raise PolytaskError(f"Unknown command {command!r}. {suggest(command, COMMANDS)}")
             getattr(importlib.import_module(f"{__name__}.{COMMANDS[command]}"), command)(arguments)
@@ -45,9 +42,3 @@ def main(argv: Sequence[str] | None = None) -> None:
 def fail(error: PolytaskError) -> NoReturn:
     print(f"error: {error}", file=sys.stderr)
     sys.exit(2)
-
-
-def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-    """Libraries' warnings are for us to act on, not the user. `python -W default` shows them."""
-    if category is DataWarning or sys.warnoptions:
-        print(f"warning: {message}", file=sys.stderr)

@@ -1,6 +1,7 @@
 """The error and the warning that users see."""
 
 import difflib
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -33,6 +34,19 @@ def noted() -> Iterator[list[str]]:
 
         warnings.showwarning = note  # type: ignore[assignment]
         yield messages
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Ours as one line each. Libraries' are for us to act on, not the user; `python -W default` shows them."""
+
+    def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+        if category is DataWarning or sys.warnoptions:
+            print(f"warning: {message}", file=sys.stderr)
+
+    with warnings.catch_warnings(action="always", category=DataWarning):
+        warnings.showwarning = show
+        yield
 
 
 def listing(names: Iterable[object], most: int = 20) -> str:

@@ -49,9 +49,11 @@ class Network(nn.Module):
         self._penalised = [module for module in self.modules() if isinstance(module, Penalised)]
 
     @classmethod
-    def for_rows(cls, schema: Schema, rows: Batch, encoder: Mapping[str, Any], model: Mapping[str, Any]) -> Self:
-        """An untrained network, sized for these training rows."""
-        sized = cast(type[Encoder], ENCODERS[encoder["name"]]).sized_for(schema, len(rows))
+    def for_rows(
+        cls, schema: Schema, rows: Batch, encoder: Mapping[str, Any], model: Mapping[str, Any], count: int = 0
+    ) -> Self:
+        """An untrained network, sized for these training rows, or for the `count` that they are a sample of."""
+        sized = cast(type[Encoder], ENCODERS[encoder["name"]]).sized_for(schema, count or len(rows))
         chosen = {key: value for key, value in encoder.items() if value is not None}
         network = cls(schema, encoder=sized | chosen, model=dict(model))
         network.encoder.prepare(rows.inputs)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from polytask.core.errors import PolytaskError, first_line
+from polytask.core.ranks import place
 from polytask.core.registry import Registry
 from polytask.core.settings import Count, Positive, Strength
 
@@ -24,9 +25,9 @@ def jacobian(losses: Sequence[Tensor], parameters: Sequence[nn.Parameter]) -> Te
     """Each loss's gradient as a row, averaged over the ranks as DDP would. The graph is kept."""
     rows = (torch.autograd.grad(loss, parameters, retain_graph=True, materialize_grads=True) for loss in losses)
     matrix = torch.stack([torch.cat([part.flatten() for part in row]) for row in rows])
-    if distributed.is_available() and distributed.is_initialized():
+    if place().ranks > 1:
         distributed.all_reduce(matrix)
-        matrix /= distributed.get_world_size()
+        matrix /= place().ranks
     return matrix
 
 

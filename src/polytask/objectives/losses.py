@@ -16,6 +16,7 @@ class CellLosses(nn.Module):
     """
 
     first_output: Tensor
+    funnel_ends: Tensor
     regression: Tensor
 
     def __init__(self, schema: Schema, entire_space: bool = False) -> None:
@@ -27,12 +28,13 @@ class CellLosses(nn.Module):
         regression = torch.tensor([[target.kind == "regression"] for target in schema.targets])
         self.register_buffer("regression", regression, persistent=False)
         self.register_buffer("first_output", torch.tensor(schema.offsets[:-1]), persistent=False)
+        self.register_buffer("funnel_ends", torch.tensor([steps[-1] for steps in self.funnels]), persistent=False)
 
     def forward(self, outputs: Tensor, batch: Batch) -> Tensor:
         outputs, labels = outputs.to(batch.labels.dtype), batch.labels.T.contiguous()
         if self.funnels:
-            joint = torch.stack([joint_logit(outputs[steps]) for steps in self.funnels])
-            outputs = outputs.index_copy(0, self.first_output.new_tensor([steps[-1] for steps in self.funnels]), joint)
+            joint = [joint_logit(torch.stack([outputs[step] for step in steps])) for steps in self.funnels]
+            outputs = outputs.index_copy(0, self.funnel_ends, torch.stack(joint))
         if "multiclass" in self.kinds:
             losses = list(self._scalar(outputs[self.first_output], labels))
             for index, target in enumerate(self.schema.targets):

@@ -15,8 +15,10 @@ from polytask.data.reading.sources import paths_in
 from polytask.data.spec import TableSpec
 from polytask.predictor import Predictor
 from polytask.run.config import as_overrides, composed, nested, settings_of
+from polytask.run.following import follow_one
 from polytask.run.resume import resumed_settings
 from polytask.run.runner import Run
+from polytask.run.team import launched_team
 
 
 def fit(
@@ -38,7 +40,10 @@ def fit(
 
     `run_dir` keeps the whole run folder; without it nothing is left on disk. `resume` continues such a folder;
     a frame must be passed again. The logger is `csv` unless set.
+    Under torchrun every rank calls this and gets the model; only rank 0's has `.metrics`.
     """
+    if (team := launched_team()) and team.place.rank:
+        return follow_one(team)
     given = ({} if data is None else {"path": data}) | ({"targets": targets} if len(targets) else {}) | settings
     frames = {key: given.pop(key) for key in SOURCES if given.get(key) is not None and paths_in(given[key]) is None}
     table = {key: given.pop(key) for key in list(given) if key in TableSpec.model_fields}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import yaml
 from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -22,7 +24,7 @@ from polytask.run.settings import COMPONENTS, Settings
 
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"  # a wheel, or a checkout
-GROUPS = (*COMPONENTS, "trainer", "experiment")
+GROUPS = (*COMPONENTS, "trainer", "experiment", "search")
 
 Assignments = dict[str, list[Any]]  # key: the values that it takes, more than one in a sweep
 
@@ -62,12 +64,14 @@ def text_of(value: Any) -> str:
 def as_overrides(assignments: Assignments) -> list[str]:
     """Hydra overrides, with a `config=` file's settings under the others. Imports the plugins."""
     assignments = with_file(assignments)
+    if "search" in assignments and not find_spec("optuna"):
+        raise PolytaskError('search= needs the search extra. In a checkout: pip install ".[search]"')
     import_plugins(text_of(name) for value in assignments.get("plugins", ()) for name in as_list(value))
     overrides = []
     for key, values in assignments.items():
         if key in GROUPS or "/" in key:
             names = [text_of(value) for value in values]
-            for name in names if key in GROUPS else ():
+            for name in names if key in (*GROUPS, "hydra/launcher") else ():
                 _require_option(key, name)
             overrides.append(f"{key}={','.join(names)}")
         else:
@@ -99,6 +103,9 @@ def _require_option(group: str, name: str) -> None:
     """A component that has no YAML, such as a plugin's, gets a config that holds just its name."""
     files = [path.stem for path in sorted((CONF / group).glob("*.yaml"))]
     registered = COMPONENTS[group].names() if group in COMPONENTS else []
+    if group == "hydra/launcher":  # and those of Hydra's plugins
+        Plugins.instance()
+        files += [Path(each).stem for each in ConfigStore.instance().list(group)]
     if name in registered and name not in files:
         ConfigStore.instance().store(name=name, group=group, node={"name": name})
     elif name not in files and not name.startswith(("glob(", "choice(")):

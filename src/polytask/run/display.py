@@ -1,6 +1,8 @@
 """What a run prints. Users' names go in as `Text`, never as markup."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -11,13 +13,19 @@ from rich.text import Text
 from polytask.core.errors import count, listing
 from polytask.core.schema import Task
 from polytask.data.dataset import Dataset
+from polytask.run.sweep import Entry, varied
 
 SHOWN_TASKS = 20
+SHOWN_RUNS = 50
 SHOWN_METRICS = ("auc", "log_loss", "accuracy", "r2", "rmse")
 
 
 def say(console: Console, line: str) -> None:
     console.print(Text(line), soft_wrap=True)
+
+
+def shown_path(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def _table(console: Console, header: Sequence[str], rows: Iterable[Sequence[str]], numbers_from: int = 99) -> None:
@@ -122,3 +130,25 @@ def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
         f"Score: {_figure(summary['val']['score'])} validation, {_figure(summary['test']['score'])} test. "
         f"{count(train['epochs'], 'epoch')} in {train['seconds']:.1f} s.",
     )
+
+
+def show_sweep(console: Console, entries: Sequence[Entry], saved: Path) -> None:
+    keys = varied(entries)
+    rows = (
+        (
+            e.folder.name,
+            *(_short(e.overrides.get(key, "")) for key in keys),
+            e.status,
+            *map(_figure, map(e.score, ("val", "test"))),
+        )
+        for e in entries[:SHOWN_RUNS]
+    )
+    _table(console, ("run", *keys, "status", "val score", "test score"), rows, numbers_from=len(keys) + 2)
+    say(console, f"\nAll {count(len(entries), 'run')}: {shown_path(saved)}")
+    if entries[0].score() is not None:
+        say(console, f"Best on validation rows: {shown_path(entries[0].folder)}")
+
+
+def _short(value: str) -> str:
+    """A searched rate, without its seventeen digits."""
+    return f"{float(value):.3g}" if re.fullmatch(r"\d\.\d{7,}(e-\d+)?", value) else value

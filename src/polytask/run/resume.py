@@ -28,7 +28,7 @@ def resumed_settings(folder: Path, assignments: Assignments) -> Settings:
     imported = as_overrides({"plugins": given.get("plugins", [[]])})
     names = {group: [stored[group]["name"]] for group in COMPONENTS}
     try:
-        plain = dict(_leaves(values_of(composed(imported + as_overrides(names)))))
+        plain = dict(leaves(values_of(composed(imported + as_overrides(names)))))
         Settings.checked(stored)
     except PolytaskError as error:
         if not stored["plugins"] or "plugins" in given:
@@ -36,7 +36,7 @@ def resumed_settings(folder: Path, assignments: Assignments) -> Settings:
         raise PolytaskError(f"{error} The run had plugins=[{','.join(stored['plugins'])}]: repeat that.") from None
 
     asked, merged = values_of(composed(as_overrides(names | given))), copy.deepcopy(stored)
-    for key, value in _leaves(asked):
+    for key, value in leaves(asked):
         typed = key[0] in given if len(key) == 1 else any(".".join(key[:end]) in given for end in (2, 3, 4))
         if typed or value != plain.get(key):  # the second is what an experiment or a trainer's file sets
             _set(merged, key, value)
@@ -56,7 +56,7 @@ def resumed_settings(folder: Path, assignments: Assignments) -> Settings:
 
 def differences(stored: Mapping[str, Any], settings: Settings) -> str:
     """Where another component was chosen, its name is all there is to say."""
-    before, now = (dict(_leaves(each.model_dump(mode="json"))) for each in (Settings.checked(stored), settings))
+    before, now = (dict(leaves(each.model_dump(mode="json"))) for each in (Settings.checked(stored), settings))
     keys = [key for key in before | now if before.get(key) != now.get(key) and not ".".join(key).startswith(FREE)]
     keys = [key for key in keys if key[1:] == ("name",) or (key[0], "name") not in keys]
     return listing(
@@ -69,10 +69,10 @@ def resume_command(folder: Path, settings: Settings) -> str:
     return shlex.join(["polytask", "train", f"resume={folder}", *plugins])
 
 
-def _leaves(values: Mapping[str, Any], prefix: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+def leaves(values: Mapping[str, Any], prefix: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
     for key, value in values.items():
         if isinstance(value, Mapping) and value:
-            yield from _leaves(value, (*prefix, key))
+            yield from leaves(value, (*prefix, key))
         else:
             yield (*prefix, key), value
 

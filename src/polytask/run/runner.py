@@ -1,9 +1,7 @@
 """One run: prepare the data, let the strategy train, then save the model, load it back and score that."""
 
 import math
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +10,11 @@ import pyarrow.parquet as pq
 from rich.console import Console
 from rich.progress import track
 
-from polytask.core.errors import DataWarning, PolytaskError
+from polytask.core.errors import PolytaskError, noted
 from polytask.core.files import atomic, write_json
 from polytask.core.interrupts import Interrupts
-from polytask.data.catalogue import open_dataset
-from polytask.data.continuing import Base
 from polytask.data.dataset import Dataset, Split
 from polytask.data.fingerprint import difference
-from polytask.data.prepare import prepare
 from polytask.metrics.scores import Scores, score
 from polytask.predictor import Predictor, load
 from polytask.predictor.analysis import permutation_importance, tune_thresholds
@@ -27,12 +22,11 @@ from polytask.predictor.outputs import check_names, label_columns, prediction_co
 from polytask.predictor.predictor import METRICS_FORMAT, predictions_for
 from polytask.predictor.storage import write_model
 from polytask.run.display import say, show_data, show_results
+from polytask.run.fitting import Fitted, Fitting, Job
 from polytask.run.folder import RunFolder, locked
-from polytask.run.refit import Refitter
 from polytask.run.settings import Settings
+from polytask.run.team import team_for
 from polytask.stage import StageResult
-from polytask.strategies import STRATEGIES
-from polytask.training.learner import NeuralLearner
 from polytask.training.ledger import reopen
 from polytask.training.loggers import Tracker
 
@@ -45,12 +39,12 @@ class Run:
         console: Console,
         frames: Mapping[str, Any] | None = None,
         resume: bool = False,
+        prepared: Path | None = None,
     ) -> None:
         self.settings, self.path, self.console, self.resume = settings, path, console, resume
         self.folder = RunFolder(path, settings, resume)
-        self.frames = frames or {}
+        self.frames, self.prepared = frames or {}, prepared
         self.tracker, self.interrupts = Tracker(), Interrupts()
-        self.results: dict[str, StageResult] = {}
         self.started = not resume  # a resume that is refused leaves the record as it was
 
     def execute(self) -> Predictor:
@@ -71,7 +65,7 @@ class Run:
     def _recorded(self) -> Predictor:
         notes: list[str] = []
         try:
-            with _noted(notes):
+            with noted() as notes:
                 predictor = self._train_and_score()
         except BaseException as error:
             if self.started:
@@ -81,13 +75,6 @@ class Run:
         self.folder.update(status="finished", warnings=notes)
         self.tracker.finish("success")
         return predictor
-
-    def _take_over(self, source: Predictor) -> Base:
-        """A run that starts from a model has that model's encoder and architecture, whatever the config says."""
-        own = {key: value for key, value in source.module.__dict__["settings"].items() if key in ("encoder", "model")}
-        self.settings = self.settings.model_copy(update=own)
-        say(self.console, f"Continuing the model in {self.settings.strategy['source']}, with its own architecture.")
-        return Base(source.schema, source.transform)
 
     def _start(self, data: Dataset, settings: Settings) -> None:
         record, found = self.folder.record, data.fingerprint
@@ -105,20 +92,30 @@ class Run:
         self.tracker.start(record["settings"], self.path, record["id"], lambda line: say(self.console, line))
 
     def _train_and_score(self) -> Predictor:
-        settings, source = self.settings, self.settings.strategy.get("source")
-        self.base = self._take_over(load(source)) if source else None
-        self.spec, self.frames = open_dataset(settings.data, self.frames)
-        data = prepare(self.spec, self.frames, base=self.base)
-        check_names(data.schema, settings.tune_thresholds)
-        self._start(data, settings)
+        settings, before = self.settings, self.folder.record["fingerprint"] or {}
+        job = Job(
+            settings=settings,
+            path=self.path.absolute(),
+            resume=self.resume,
+            streamed=before.get("streamed"),
+            prepared=self.prepared,
+        )
+        with (
+            team_for(settings.trainer) as team,
+            Fitting(job, team, self.interrupts, self.frames, self.tracker, self.console) as fitting,
+        ):
+            data = fitting.prepare()
+            check_names(data.schema, settings.tune_thresholds)
+            self._start(data, settings)
+            if team:
+                say(self.console, f"Training on {team.place.ranks} ranks.")
+            fitted = fitting.fit(data)
+        return self._save_and_score(fitted, data)
 
-        learner = self._learner(data)
-        validated = final = STRATEGIES.build(settings.strategy, learner)
+    def _save_and_score(self, fitted: Fitted, data: Dataset) -> Predictor:
+        settings, validated, final = self.settings, fitted.validated, fitted.final
         if settings.tune_thresholds:
             validated.thresholds = tune_thresholds(validated, data.val)
-        test = data.test
-        if settings.refit:
-            final, test = self._refit(learner)
         write_model(
             self.path / "model", final.schema, final.transform, final.module, validated.thresholds, final.memory
         )
@@ -126,10 +123,12 @@ class Run:
         # A refitted model has seen the validation rows, so their figures stay those of the first one.
         scores = {
             "val": self._score(validated if settings.refit else final, data.val, "val"),
-            "test": self._score(final, test, "test"),
+            "test": self._score(final, fitted.test, "test"),
         }
         final.metrics = (
-            self._metrics(scores) | learner.report | ({"thresholds": final.thresholds} if final.thresholds else {})
+            _metrics(scores, fitted.results)
+            | fitted.report
+            | ({"thresholds": final.thresholds} if final.thresholds else {})
         )
         if settings.importance:
             final.metrics["importance"] = permutation_importance(
@@ -139,28 +138,8 @@ class Run:
                 lambda columns: track(columns, "importance", console=self.console, transient=True),
             )
         write_json(self.path / "metrics.json", final.metrics)
+        self.tracker.keep_model(self.path)
         return final
-
-    def _learner(self, data: Dataset) -> NeuralLearner:
-        return NeuralLearner(
-            data,
-            self.settings,
-            self.path / "stages",
-            self.spec.batch_size,
-            self.spec.unknown_rate,
-            self.tracker,
-            self.console,
-            self.results,
-            self.interrupts,
-            self.resume,
-        )
-
-    def _refit(self, first: NeuralLearner) -> tuple[Predictor, Split]:
-        with warnings.catch_warnings(action="ignore", category=DataWarning):  # all said once already
-            data = prepare(self.spec, self.frames, train_on_val=True, base=self.base)
-        if data.schema.groups != first.data.schema.groups:
-            raise PolytaskError("refit=true would add tasks that only validation rows have. Remove those rows.")
-        return STRATEGIES.build(self.settings.strategy, Refitter(self._learner(data), first)), data.test
 
     def _score(self, predictor: Predictor, split: Split, name: str) -> Scores:
         schema, predictions = predictor.schema, predictions_for(predictor, split.rows.inputs)
@@ -177,32 +156,17 @@ class Run:
         self.tracker.log({f"final/{name}/{key}": value for key, value in figures.items()})
         return scores
 
-    def _metrics(self, scores: Mapping[str, Scores]) -> dict[str, Any]:
-        results = self.results.values()
-        seconds = sum(result.seconds for result in results)
-        return {
-            "format": METRICS_FORMAT,
-            **{name: each.tasks for name, each in scores.items()},
-            "summary": {name: each.summary for name, each in scores.items()},
-            "train": {
-                "epochs": sum(result.epochs for result in results),
-                "seconds": round(seconds, 3),
-                "rows_per_second": round(sum(result.rows for result in results) / max(seconds, 1e-9)),
-                "best_epochs": {name: result.best_epochs for name, result in self.results.items()},
-            },
-        }
 
-
-@contextmanager
-def _noted(messages: list[str]) -> Iterator[None]:
-    """Keep the warnings about the data for run.json, while they still reach the user as they arise."""
-    with warnings.catch_warnings():
-        show = warnings.showwarning
-
-        def note(message: Any, category: type[Warning], *rest: Any) -> None:
-            if category is DataWarning:
-                messages.append(str(message))
-            show(message, category, *rest)
-
-        warnings.showwarning = note  # type: ignore[assignment]
-        yield
+def _metrics(scores: Mapping[str, Scores], stages: Mapping[str, StageResult]) -> dict[str, Any]:
+    seconds = sum(result.seconds for result in stages.values())
+    return {
+        "format": METRICS_FORMAT,
+        **{name: each.tasks for name, each in scores.items()},
+        "summary": {name: each.summary for name, each in scores.items()},
+        "train": {
+            "epochs": sum(result.epochs for result in stages.values()),
+            "seconds": round(seconds, 3),
+            "rows_per_second": round(sum(result.rows for result in stages.values()) / max(seconds, 1e-9)),
+            "best_epochs": {name: result.best_epochs for name, result in stages.items()},
+        },
+    }

@@ -13,6 +13,7 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 from polytask.core.errors import PolytaskError
 from polytask.core.files import atomic, damaged
 from polytask.core.interrupts import Interrupted, Interrupts
+from polytask.core.ranks import gathered
 from polytask.training.module import StageModule
 
 FORMAT = 1
@@ -65,14 +66,12 @@ class Checkpoint(Callback):
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         self._save(trainer, True)
 
-    def _save(self, trainer: Trainer, due: bool) -> None:
-        number = self.interrupts.pending
-        if trainer.world_size > 1:
-            flags = torch.tensor([number, due], device=trainer.strategy.root_device)
-            number, due = trainer.strategy.reduce(flags, reduce_op="max").tolist()
+    def _save(self, trainer: Trainer, due: int) -> None:
+        flags = [self.interrupts.pending, due or self.interrupts.wants_checkpoint]
+        number, due = gathered(torch.tensor([flags])).amax(0).tolist() if trainer.world_size > 1 else flags
         if number or due:
             trainer.save_checkpoint(self.path, weights_only=False)
-            self._saved_at = time.monotonic()
+            self._saved_at, self.interrupts.wants_checkpoint = time.monotonic(), False
         if number:
             raise Interrupted(number)
 

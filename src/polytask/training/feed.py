@@ -27,30 +27,36 @@ class Feed:
     def __init__(self, schema: Schema, rows: Batch, schedule: Schedule, unknown_rate: float, seed: int) -> None:
         self.schema, self.schedule, self.unknown_rate, self.seed = schema, schedule, unknown_rate, seed
         self.rows = self._host = rows
-        self.rank, self.ranks = 0, 1
+        self.steps, self.batch_size = schedule.steps, schedule.batch_size
+        self.device, self.rank, self.ranks = rows.labels.device, 0, 1
         cells = schedule.batch_size * sum(part.shape[1] for part in (*rows.inputs[:3], rows.labels))
         self._block_steps = max(BLOCK_CELLS // cells, 1)
         self._block: tuple[int, int] | None = None
-        self._steps: list[Step] = []
+        self._ready: list[Step] = []
 
     def place(self, device: torch.device, rank: int, ranks: int) -> None:
-        self.rows, self.rank, self.ranks = self._host.to(device), rank, ranks
+        """The rows move to the device for good, if they leave it half of its free memory."""
+        self.device, self.rank, self.ranks = device, rank, ranks
+        size = sum(part.nbytes for part in (*self._host.inputs, self._host.labels, self._host.weights))
+        if device.type != "cuda" or size < torch.cuda.mem_get_info(device)[0] / 2:
+            self.rows = self._host.to(device)
 
     def __call__(self, epoch: int, index: int) -> Step:
         offset = index % self._block_steps
         if self._block != (epoch, index - offset):
             self._block = epoch, index - offset
-            self._steps = self._gather(*self._block)
-        return self._steps[offset]
+            self._ready = self._gather(*self._block)
+        return self._ready[offset]
 
     def _gather(self, epoch: int, first: int) -> list[Step]:
         """The masks are worked out on the host, so that no step waits to hear from the device."""
-        steps = range(first, min(first + self._block_steps, self.schedule.steps))
+        steps = range(first, min(first + self._block_steps, self.steps))
         picks, tasks = zip(*(self.schedule.step(epoch, index) for index in steps), strict=True)
-        chosen, sizes, device = torch.cat(picks), [len(pick) for pick in picks], self.rows.labels.device
+        chosen, sizes, device = torch.cat(picks), [len(pick) for pick in picks], self.device
         block = on_host = self._host.take(chosen)
-        if device != on_host.labels.device:
-            block = self.rows.take(chosen.to(device, non_blocking=True))
+        if device.type != "cpu":
+            resident = not self.rows.labels.is_cpu
+            block = self.rows.take(chosen.to(device, non_blocking=True)) if resident else on_host.to(device)
 
         # Each (step, group) has a cell per target, for which tasks train and how many rows they have.
         groups, targets = self.schema.group_count, len(self.schema.targets)

@@ -13,10 +13,12 @@ import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
 from rich.console import Console
+from torch import Tensor
 
 from polytask.core.batch import Batch
 from polytask.core.errors import PolytaskError, first_line
 from polytask.core.interrupts import Interrupts
+from polytask.core.ranks import agreed, place
 from polytask.core.seeds import derive
 from polytask.data.dataset import Dataset
 from polytask.data.schedules import batch_size_for, marked, rows_of
@@ -26,6 +28,7 @@ from polytask.nn.network import Network
 from polytask.predictor import Predictor
 from polytask.stage import Stage, StageResult
 from polytask.training.checkpoints import Checkpoint, SafeCheckpointIO, read_checkpoint
+from polytask.training.devices import Started, placement
 from polytask.training.feed import Feed
 from polytask.training.history import History
 from polytask.training.ledger import record, recorded
@@ -34,6 +37,7 @@ from polytask.training.module import StageModule
 from polytask.training.progress import ProgressBar
 from polytask.training.recipe import Recipe
 from polytask.training.selection import Selection
+from polytask.training.stream import Stream
 
 PATIENCE_STEPS = 400  # a small table's epochs are too short to judge by a few
 
@@ -58,7 +62,7 @@ class NeuralLearner:
         return self.recipe.seed
 
     def decide(self, name: str, choose: Callable[[], Any]) -> Any:
-        return self.decisions.setdefault(name, choose())
+        return self.decisions.setdefault(name, agreed(choose))
 
     def fit(self, stage: Stage, init: Predictor | None = None) -> Predictor:
         folder = self.folder / stage.name
@@ -83,7 +87,7 @@ class NeuralLearner:
             history.load_state_dict(checkpoint["callbacks"][history.state_key])
         patient = not module.selection.exhausted or len(history.rows) < (trainer.min_epochs or 0)
         if patient and not 0 <= (trainer.max_epochs or -1) <= len(history.rows):
-            steps, val = range(module.feed.schedule.steps), None if module.val is None else range(1)
+            steps, val = range(module.feed.steps), None if module.val is None else range(1)
             try:
                 trainer.fit(module, steps, val, ckpt_path=last if resumes else None)
             except MisconfigurationException as error:
@@ -99,7 +103,8 @@ class NeuralLearner:
             history.rows[-1]["step"],
             cut_short,
         )
-        record(folder, len(self.results), result)
+        if place().rank == 0:
+            record(folder, len(self.results), result)
         return result
 
     def module_for(self, stage: Stage, init: Predictor | None = None) -> StageModule:
@@ -108,23 +113,37 @@ class NeuralLearner:
         seed = derive(recipe.seed, stage.name)
         torch.manual_seed(seed)
         network = self._network(stage, rows, init)
-        if recipe.model["entire_space"]:
-            rows = over_entire_space(schema, rows)
         tasks = list(range(len(schema.tasks)) if stage.tasks is None else stage.tasks)
         own = marked(tasks, len(schema.tasks))
-        schedule = stage.schedule(rows, own, self.batch_size or batch_size_for(len(rows_of(rows, own))), seed)
-        patience = recipe.patience or min(max(PATIENCE_STEPS // schedule.steps, 3), 40)
+        feed = self._feed(stage, rows, own, seed)
+        patience = recipe.patience or min(max(PATIENCE_STEPS // max(feed.steps, 1), 3), 40)
         selection = Selection(network, tasks, Monitor(recipe.monitor, schema), patience)
         val = self.data.val if len(self.data.val) and stage.epochs is None else None
         if val is not None and stage.tasks is not None:  # a stage sees no other task's rows
             val = val.take(rows_of(over_entire_space(schema, val.rows), own))
-        return StageModule(
-            network, stage, recipe, Feed(schema, rows, schedule, self.unknown_rate, seed), val, selection
-        )
+        return StageModule(network, stage, recipe, feed, val, selection)
+
+    def _feed(self, stage: Stage, rows: Batch, own: Tensor, seed: int) -> Feed | Stream:
+        schema, shards = self.data.schema, self.data.shards if stage.rows is None else None
+
+        def widened(part: Batch) -> Batch:
+            return over_entire_space(schema, part) if self.recipe.model["entire_space"] else part
+
+        def select(part: Batch) -> Batch:
+            picks = rows_of(part := widened(part), own)
+            return part if len(picks) == len(part) else part.take(picks)
+
+        def feed_for(part: Batch, seed: int) -> Feed:
+            return Feed(schema, part, stage.schedule(part, own, batch_size, seed), self.unknown_rate, seed)
+
+        count = len(rows_of(rows := widened(rows), own)) * (len(shards.sizes) if shards else 1)
+        batch_size = self.batch_size or batch_size_for(count)
+        return Stream(shards, count, select, feed_for, seed) if shards else feed_for(rows, seed)
 
     def _network(self, stage: Stage, rows: Batch, init: Predictor | None) -> Network:
         if init is None:
-            network = Network.for_rows(self.data.schema, rows, self.recipe.encoder, self.recipe.model)
+            count = self.data.training_rows if stage.rows is None else len(rows)
+            network = Network.for_rows(self.data.schema, rows, self.recipe.encoder, self.recipe.model, count)
         else:
             network = copy.deepcopy(cast(Network, init.module))
         for name, parameter in network.named_parameters():
@@ -133,17 +152,17 @@ class NeuralLearner:
         return network
 
     def _trainer(self, stage: Stage, history: History) -> Trainer:
-        settings = dict(self.recipe.trainer)
+        settings = self.recipe.trainer | placement(self.recipe.trainer)
         callbacks: list[Callback] = [history, Checkpoint(self.folder / stage.name / "last.ckpt", self.interrupts)]
         if settings.pop("enable_progress_bar", True) and self.console:
             callbacks.append(ProgressBar(history, self.console))
         if stage.epochs is not None:
             settings |= {"max_epochs": max(stage.epochs), "min_epochs": None}
         try:
-            return Trainer(
+            trainer = Trainer(
                 **settings,
                 callbacks=callbacks,
-                plugins=[SafeCheckpointIO()],
+                plugins=[SafeCheckpointIO(), Started()],
                 default_root_dir=self.folder / stage.name,
                 logger=False,
                 enable_checkpointing=False,
@@ -154,6 +173,9 @@ class NeuralLearner:
             )
         except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
             raise _refused(error) from None
+        # Lightning would ask all ranks about SIGTERM at every step, and wait for the device. Checkpoint asks seldom.
+        trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
+        return trainer
 
 
 def _refused(error: Exception) -> PolytaskError:

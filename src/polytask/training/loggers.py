@@ -4,10 +4,11 @@ import contextlib
 import io
 import os
 from collections.abc import Callable, Iterator, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
-from lightning.pytorch.loggers import Logger, WandbLogger
+from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
 
 from polytask.core.errors import first_line, warn
 from polytask.core.registry import Registry
@@ -25,7 +26,23 @@ def csv_only(folder: Path, run_id: str, say: Say) -> None:
     """Nothing beyond the history.csv that every stage writes."""
 
 
+@LOGGERS.register("tensorboard")
+def tensorboard(folder: Path, run_id: str, say: Say) -> Logger:
+    """Event files under the run folder's tensorboard/."""
+    if not find_spec("tensorboard"):
+        raise ImportError("TensorBoard is not installed: pip install tensorboard")
+    say(f"TensorBoard: tensorboard --logdir {folder}")
+    return TensorBoardLogger(folder, "tensorboard", "", default_hp_metric=False)
+
+
 class WandbRun(WandbLogger):
+    uploads = False
+
+    def keep_model(self, folder: Path) -> None:
+        if self.uploads:
+            with contextlib.redirect_stderr(io.StringIO()):
+                self.experiment.log_artifact(str(folder / "model"), name=f"model-{self.experiment.id}", type="model")
+
     def finalize(self, status: str) -> None:
         self.experiment.finish(exit_code=int(status != "success"))
 
@@ -42,6 +59,7 @@ def weights_and_biases(
     group: str | None = None,
     tags: Names = (),
     mode: Literal["auto", "online", "offline"] = "auto",
+    log_model: bool = False,
 ) -> Logger | None:
     """`auto` follows WANDB_MODE, and else is online for a user who is logged in."""
     import wandb
@@ -62,6 +80,7 @@ def weights_and_biases(
         )
         with contextlib.redirect_stderr(io.StringIO()):  # W&B objects to an argument that Lightning passes
             logger.experiment  # noqa: B018  (starts the run)
+        logger.uploads = log_model
         return logger
 
     chosen = wandb.setup().settings.mode if mode == "auto" else mode
@@ -100,6 +119,11 @@ class Tracker:
             with self._guarded():
                 defined = {name: value for name, value in figures.items() if value is not None}
                 self.logger.log_metrics(defined, self.steps_before + step)
+
+    def keep_model(self, folder: Path) -> None:
+        if keep := getattr(self.logger, "keep_model", None):
+            with self._guarded():
+                keep(folder)
 
     def finish(self, status: str) -> None:
         if self.logger:

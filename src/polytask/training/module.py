@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from polytask.core.errors import PolytaskError, listing
+from polytask.core.ranks import agreed, gathered, place
 from polytask.core.seeds import derive
 from polytask.data.dataset import Split
 from polytask.metrics.scores import Scores, score
@@ -23,7 +24,9 @@ from polytask.training.feed import Feed
 from polytask.training.optimizers import OPTIMIZERS, IdleGuard
 from polytask.training.recipe import Recipe
 from polytask.training.selection import Selection
+from polytask.training.sparse import RowUpdates
 from polytask.training.step import Objective, Outcome
+from polytask.training.stream import Stream
 
 COSINE_STEPS = 200  # between looks at the tasks' gradients, each of which costs a backward pass per task
 DETAILED_TASKS = 32  # with more, cosines are not taken, and tasks are logged one by one only per epoch
@@ -44,14 +47,16 @@ class StageModule(LightningModule):
         network: Network,
         stage: Stage,
         recipe: Recipe,
-        feed: Feed,
+        feed: Feed | Stream,
         val: Split | None,
         selection: Selection,
     ) -> None:
         super().__init__()
         self.stage, self.recipe, self.feed, self.val, self.selection = stage, recipe, feed, val, selection
         self.network = network.train()
-        self.average = copy.deepcopy(network).requires_grad_(False)
+        self.row_updates = RowUpdates(network, recipe.sparse_lr, enabled=not stage.penalties)  # those read every row
+        unaveraged = {id(each.table): each.table for each in self.row_updates.tables}
+        self.average = copy.deepcopy(network, unaveraged).requires_grad_(False)
         self.objective = Objective(network, recipe, stage.penalties)
         self.register_buffer("epoch_sums", torch.zeros(2, len(network.schema.tasks)))
         self.rows_seen = 0
@@ -59,7 +64,9 @@ class StageModule(LightningModule):
 
     def on_fit_start(self) -> None:
         self.feed.place(self.device, self.global_rank, self.trainer.world_size)
-        self._averaged = tuple([p.detach() for p in each.parameters()] for each in (self.average, self.network))
+        self.row_updates.begin()
+        pairs = zip(self.average.parameters(), self.network.parameters(), strict=True)
+        self._averaged = tuple(zip(*((a.detach(), b.detach()) for a, b in pairs if a is not b), strict=True))
 
     @property
     def period(self) -> int:
@@ -106,7 +113,7 @@ class StageModule(LightningModule):
         groups: list[dict[str, Any]] = [{"params": list(trained.values())}]
         if learned_weights:
             groups.append({"params": learned_weights, "weight_decay": 0.0})
-        optimizer = OPTIMIZERS.build(self.recipe.optimizer, groups, self.feed.schedule.batch_size)
+        optimizer = OPTIMIZERS.build(self.recipe.optimizer, groups, self.feed.batch_size)
         for group in optimizer.param_groups:
             group["lr"] *= self.stage.lr_scale
         owners = {value: network.owners[name] for name, value in trained.items() if name in network.owners}
@@ -116,6 +123,9 @@ class StageModule(LightningModule):
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
         self.guard.save(optimizer)
+        if self.row_updates.tables:
+            scaler = getattr(self.trainer.precision_plugin, "scaler", None)
+            self.row_updates.step(scaler and scaler.scale(self.epoch_sums.new_ones(())))
 
     def configure_gradient_clipping(
         self, optimizer: Optimizer, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
@@ -139,10 +149,13 @@ class StageModule(LightningModule):
         return self.average
 
     def validate_now(self, epoch: int) -> None:
-        assert self.val is not None
-        schema, network = self.network.schema, self._averaged_network()
-        predictions = infer(schema, network, self.val.rows.inputs)
-        self.scores = score(schema, predictions, self.val, only=self.selection.monitor.needs)
+        """Each rank predicts a share of the rows. What pads the last shares is cut off before scoring."""
+        val, schema, network, (rank, ranks, _) = self.val, self.network.schema, self._averaged_network(), place()
+        assert val is not None
+        size = -(-len(val) // ranks)
+        share = torch.from_numpy(infer(schema, network, val.rows.inputs.take(slice(rank * size, (rank + 1) * size))))
+        predictions = gathered(torch.nn.functional.pad(share, (0, 0, 0, size - len(share))))[: len(val)].numpy()
+        self.scores = agreed(lambda: score(schema, predictions, val, only=self.selection.monitor.needs))
         self.selection.consider(network, self.scores, epoch)
 
     def validation_step(self, *_: Any) -> None:

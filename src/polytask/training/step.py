@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, distributed, nn
 
+from polytask.core.ranks import place
 from polytask.core.seeds import derive
 from polytask.nn.network import Network
 from polytask.objectives import GRADIENTS, WEIGHTINGS, TaskLosses
@@ -34,8 +35,8 @@ class Objective(nn.Module):
         self.shared = [p for name, p in network.named_parameters() if p.requires_grad and name not in network.owners]
 
     def forward(self, network: Network, step: Step, seed: int, with_cosines: bool = False) -> Outcome:
-        ranks = distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
-        _seed(step.counts.device, derive(seed, distributed.get_rank() if ranks > 1 else 0))
+        rank, ranks, _ = place()
+        _seed(step.counts.device, derive(seed, rank))
         cells = self.cell_losses(network(step.batch.inputs), step.batch)
         sums = step.batch.per_task(cells, network.schema.group_count)
         if ranks > 1:  # the sum over all ranks, with a gradient that DDP's averaging turns into that sum's
@@ -58,7 +59,8 @@ class Objective(nn.Module):
     def _norms(self, network: Network, values: Tensor, step: Step) -> Tensor:
         norms, layer = torch.zeros_like(values), [each for each in network.last_shared() if each.requires_grad]
         if layer:
-            norms[_active(step)] = jacobian([values[task] for task in _active(step)], layer).norm(dim=1)
+            found = iter(jacobian([values[task] for task in _active(step)], layer).norm(dim=1))
+            return torch.stack([next(found) if active else norms[0] for active in step.active.tolist()])
         return norms
 
     def _cosines(self, values: Tensor, step: Step) -> dict[tuple[int, int], float]:
@@ -83,5 +85,5 @@ def _active(step: Step) -> list[int]:
 def _seed(device: torch.device, seed: int) -> None:
     """Cheaper than torch.manual_seed, which visits every kind of device."""
     torch.default_generator.manual_seed(seed)
-    if device.type != "cpu":
+    if device.type not in ("cpu", "meta"):
         torch.get_device_module(device).manual_seed(seed)

@@ -1,7 +1,6 @@
 """Embeddings for categories and lists, piecewise-linear embeddings for numbers."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,9 @@ from polytask.core.batch import PADDING, Inputs
 from polytask.core.schema import Schema
 from polytask.core.settings import Count, Natural
 from polytask.nn.base import ENCODERS, Encoder
+from polytask.nn.tables import Embedded, SparseEmbedded, look_up
 
-INITIAL_SCALE = 0.1
+SPARSE_FROM = 20_000  # slots in all, past which updating every one costs more than the rest of a step
 KNOT_SAMPLE = 200_000  # rows that the bins are placed on
 CLIP = 6.0  # standard deviations, for numbers that enter without bins
 
@@ -23,19 +23,25 @@ class TabularEncoder(Encoder):
     """Every column becomes `embedding` numbers. With `bins=0` a numeric column stays one number."""
 
     def __init__(
-        self, schema: Schema, copies: int, *, embedding: Count | None = None, bins: Natural | None = None
+        self,
+        schema: Schema,
+        copies: int,
+        *,
+        embedding: Count | None = None,
+        bins: Natural | None = None,
+        sparse: bool | None = None,
     ) -> None:
         super().__init__()
         assert embedding is not None and bins is not None, "sized_for fills these in"
         self.copies = copies
         self.parts = nn.ModuleDict()
-        width = copies * embedding
+        width, table = copies * embedding, SparseEmbedded if sparse else Embedded
         if schema.numeric:
             self.parts["numeric"] = Binned(schema.numeric, width, bins) if bins else Plain(schema.numeric, copies)
         if schema.categorical:
-            self.parts["categorical"] = Embedded(schema.categorical, width)
+            self.parts["categorical"] = table(schema.categorical, copies, embedding)
         if schema.lists:
-            self.parts["lists"] = Pooled(schema.lists, width)
+            self.parts["lists"] = Pooled([(table([n], copies, embedding), items) for n, items in schema.lists])
         embedded = len(schema.categorical) + len(schema.lists)
         self.width = embedded * embedding + schema.numeric * (embedding if bins else 1)
 
@@ -44,7 +50,11 @@ class TabularEncoder(Encoder):
         """A bin wants a thousand rows. Past 64 numeric columns, bins cost more than they find."""
         bins = min(rows // 1000, 256)
         columns = schema.numeric + len(schema.categorical) + len(schema.lists)
-        return {"embedding": 8 if columns <= 24 else 4, "bins": bins if bins >= 8 and schema.numeric <= 64 else 0}
+        return {
+            "embedding": 8 if columns <= 24 else 4,
+            "bins": bins if bins >= 8 and schema.numeric <= 64 else 0,
+            "sparse": sum(schema.categorical) + sum(slots for slots, _ in schema.lists) >= SPARSE_FROM,
+        }
 
     def prepare(self, inputs: Inputs) -> None:
         for part in self.parts.values():
@@ -56,33 +66,13 @@ class TabularEncoder(Encoder):
         return torch.cat([part.reshape(self.copies, -1, inputs.rows) for part in encoded], 1)
 
 
-def _look_up(table: Tensor, slots: Tensor) -> Tensor:
-    """table [D, V] at slots [C, B]: [D, C, B]. A gather lands in our layout, and its gradient is fast."""
-    return table.gather(1, slots.flatten().expand(len(table), -1)).view(len(table), slots.shape[0], -1)
-
-
-class Embedded(nn.Module):
-    """All columns' vectors in one table."""
-
-    starts: Tensor
-
-    def __init__(self, slots: Sequence[int], width: int) -> None:
-        super().__init__()
-        *starts, total = accumulate(slots, initial=0)
-        self.table = nn.Parameter(INITIAL_SCALE * torch.randn(width, total))
-        self.register_buffer("starts", torch.tensor(starts).unsqueeze(1), persistent=False)
-
-    def forward(self, slots: Tensor) -> Tensor:
-        return _look_up(self.table, slots.contiguous() + self.starts)
-
-
 class Pooled(nn.Module):
     """The mean of a list's vectors; zero for an empty list."""
 
-    def __init__(self, lists: Sequence[tuple[int, int]], width: int) -> None:
+    def __init__(self, lists: Sequence[tuple[Embedded, int]]) -> None:
         super().__init__()
         self.lengths = [length for _, length in lists]
-        self.columns = nn.ModuleList(Embedded([slots], width) for slots, _ in lists)
+        self.columns = nn.ModuleList(table for table, _ in lists)
 
     def forward(self, slots: Tensor) -> Tensor:
         means = []
@@ -151,9 +141,9 @@ class Binned(nn.Module):
         missing = x.isnan()
         x = x.masked_fill(missing, 0).maximum(self.knots[:, :1])
         slots = torch.searchsorted(self.knots, x, right=True) + self.starts
-        knot, per_unit = _look_up(torch.stack([self.knots, self.per_unit]).flatten(1), slots)
+        knot, per_unit = look_up(torch.stack([self.knots, self.per_unit]).flatten(1), slots)
         steps = self.steps * self.scale
         line = steps.cumsum(2)
         at_knots = line - steps - line[:, :, -1:] / 2 + self.free
-        at_knot, rise = _look_up(at_knots.flatten(1), slots), _look_up(steps.flatten(1), slots)
+        at_knot, rise = look_up(at_knots.flatten(1), slots), look_up(steps.flatten(1), slots)
         return at_knot.addcmul(rise, (x - knot) * per_unit).addcmul(self.missing, missing.to(x.dtype))

@@ -1,0 +1,20 @@
+# @package _global_
+# An Optuna search on the validation score: python train.py -m search=ple
+defaults:
+  - override /model: ple
+  - override /hydra/sweeper: optuna
+
+hydra:
+  sweeper:
+    direction: maximize
+    n_trials: 30
+    n_jobs: 1
+    sampler: {seed: 0}  # so that a restart proposes the same trials, and skips the finished ones
+    params:
+      optimizer.lr: tag(log, interval(0.0003, 0.02))
+      optimizer.weight_decay: tag(log, interval(0.001, 1.0))
+      model.hidden: choice(16, 32, 64, 128)
+      model.dropout: choice(0.0, 0.1, 0.3)
+      model.levels: range(1, 3)
+      model.own_experts: range(1, 3)
+      model.shared_experts: range(1, 4)

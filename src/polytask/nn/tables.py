@@ -1,0 +1,54 @@
+"""Embedding tables. Both kinds map slots [C, B] to vectors [copies * D, C, B]."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import torch
+from torch import Tensor, nn
+
+INITIAL_SCALE = 0.1
+SPARSE_SCALE = 0.01  # most rows of a large table are seen too seldom to unlearn their start
+
+
+def look_up(table: Tensor, slots: Tensor) -> Tensor:
+    """table [D, V] at slots [C, B]: [D, C, B]. A gather lands in our layout, and its gradient is fast."""
+    return table.gather(1, slots.flatten().expand(len(table), -1)).view(len(table), slots.shape[0], -1)
+
+
+class Embedded(nn.Module):
+    """All columns' vectors in one table, which the optimiser updates whole."""
+
+    starts: Tensor
+
+    def __init__(self, slots: Sequence[int], copies: int, width: int) -> None:
+        super().__init__()
+        *starts, total = accumulate(slots, initial=0)
+        self.table = nn.Parameter(self.start(total, copies, width))
+        self.register_buffer("starts", torch.tensor(starts).unsqueeze(1), persistent=False)
+
+    def start(self, total: int, copies: int, width: int) -> Tensor:
+        return INITIAL_SCALE * torch.randn(copies * width, total)
+
+    def forward(self, slots: Tensor) -> Tensor:
+        return look_up(self.table, slots.contiguous() + self.starts)
+
+
+class SparseEmbedded(Embedded):
+    """A table [copies, V, D] that is too large to update whole.
+
+    While `taken` is a list, a training pass adds its slots and their rows to it, and the gradient stops there.
+    """
+
+    taken: list[tuple[Tensor, Tensor]] | None = None
+
+    def start(self, total: int, copies: int, width: int) -> Tensor:
+        return torch.empty(copies, total, width).normal_(0, SPARSE_SCALE)
+
+    def forward(self, slots: Tensor) -> Tensor:
+        copies, total, width = self.table.shape
+        offsets = self.starts + total * torch.arange(copies, device=slots.device)[:, None, None]
+        flat = (slots.contiguous() + offsets).flatten()
+        rows = self.table.view(-1, width).index_select(0, flat)
+        if self.taken is not None and self.training:
+            self.taken.append((flat, rows.requires_grad_()))
+        return rows.view(copies, -1, width).transpose(1, 2).reshape(copies * width, slots.shape[0], -1)

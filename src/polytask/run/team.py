@@ -1,0 +1,171 @@
+"""The processes that train one model. Rank 0 leads: it composes each job and posts it, and the others follow.
+
+So a sweep, a run folder and a logger exist once, whoever started the ranks: polytask, torchrun or SLURM.
+"""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import timedelta
+from functools import cache
+from typing import Any
+
+import torch
+from torch import distributed
+
+from polytask.core.errors import PolytaskError, count, first_line
+from polytask.core.ranks import Place
+from polytask.training.devices import ranks_per_node, stated_devices
+
+LOOPBACK = "127.0.0.1"
+JOIN = timedelta(minutes=10)  # for all ranks to start
+FAILED = "failed"
+
+
+class Team:
+    """A board of JSON notes that all ranks read, with a fresh page for each job."""
+
+    def __init__(
+        self, store: distributed.Store, place: Place, children: Sequence[subprocess.Popen[bytes]] = ()
+    ) -> None:
+        self.place, self.children, self._store, self._jobs = place, children, store, 0
+
+    def turn_page(self) -> None:
+        self._jobs += 1
+        self.page = distributed.PrefixStore(f"polytask/{self._jobs}", self._store)
+
+    def post(self, key: str, value: Any) -> None:
+        self.page.set(key, json.dumps(value))
+
+    def wait(self, key: str) -> Any:
+        """For as long as it takes, unless a rank fails."""
+        while not self.page.check([key]):
+            if failure := self.failure():
+                raise PolytaskError(failure)
+            time.sleep(0.02)
+        return json.loads(self.page.get(key))
+
+    def fail(self, error: BaseException) -> None:
+        """The first failure stands: the later ones are its echoes."""
+        message = str(error) if isinstance(error, PolytaskError) else f"{first_line(error)}."
+        with suppress(RuntimeError):  # the board went down with rank 0
+            self.page.compare_set(FAILED, "", f"Rank {self.place.rank} stopped: {message}")
+
+    def failure(self) -> str | None:
+        if self.page.check([FAILED]):
+            return self.page.get(FAILED).decode()
+        for rank, child in enumerate(self.children, 1):
+            if child.poll():
+                return f"Rank {rank} ended with status {child.returncode}. If memory ran out, use fewer devices."
+        return None
+
+    def dismiss(self) -> None:
+        self.turn_page()
+        with suppress(RuntimeError):
+            self.post("job", None)
+            for _ in range(100):  # the board may live in this process, and must outlast its readers
+                if self.page.add("left", 0) == self.place.ranks - 1:
+                    break
+                time.sleep(0.05)
+
+
+def _serve(port: int, ranks: int) -> distributed.TCPStore:
+    """A board that only this machine can reach."""
+    listener = socket.create_server((LOOPBACK, port))
+    port, handle = listener.getsockname()[1], listener.detach()
+    return distributed.TCPStore(LOOPBACK, port, ranks, True, JOIN, wait_for_workers=False, master_listen_fd=handle)
+
+
+def joined_locally(port: int, place: Place) -> Team:
+    return Team(distributed.TCPStore(LOOPBACK, port, place.ranks, False, JOIN), place)
+
+
+def _keep_gloo_local() -> None:
+    names = (name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", next(names, "lo"))
+
+
+@cache
+def launched_team() -> Team | None:
+    """The team that torchrun or srun started, if this process is one of several."""
+    env = os.environ
+    if int(env.get("WORLD_SIZE", 1)) > 1 and "RANK" in env:
+        store, rank, ranks = next(distributed.rendezvous("env://", timeout=JOIN))
+        here = Place(rank, ranks, int(env.get("LOCAL_WORLD_SIZE", ranks)))
+        if here.per_node == ranks:
+            _keep_gloo_local()
+        return Team(distributed.PrefixStore(env.get("TORCHELASTIC_RESTART_COUNT", "0"), store), here)
+    if int(env.get("SLURM_STEP_NUM_TASKS", 1)) == 1 or "SLURM_PTY_PORT" in env:  # the second is an interactive shell
+        return None
+    rank, ranks, nodes = (int(env[f"SLURM_{key}"]) for key in ("PROCID", "STEP_NUM_TASKS", "STEP_NUM_NODES"))
+    here = Place(rank, ranks, ranks // nodes)
+    if ranks % nodes or here.local_rank != int(env["SLURM_LOCALID"]):
+        raise PolytaskError("SLURM spread the tasks unevenly over the nodes. Set --ntasks-per-node.")
+    port = int(env.get("MASTER_PORT", 15_000 + (int(env["SLURM_JOB_ID"]) * 7 + int(env["SLURM_STEP_ID"])) % 15_000))
+    if nodes == 1:
+        _keep_gloo_local()
+        return joined_locally(port, here) if rank else Team(_serve(port, ranks), here)
+    hosts = subprocess.check_output(["scontrol", "show", "hostnames", env["SLURM_STEP_NODELIST"]], text=True)
+    return Team(distributed.TCPStore(env.get("MASTER_ADDR", hosts.split()[0]), port, ranks, rank == 0, JOIN), here)
+
+
+@contextmanager
+def team_for(trainer: Mapping[str, Any]) -> Iterator[Team | None]:
+    """For rank 0: the team for one job, which is started here unless a launcher did so. None for one device."""
+    nodes, team = trainer.get("num_nodes", 1), launched_team()
+    with ExitStack() as stack:
+        if team:
+            _require_match(team.place, stated_devices(trainer.get("devices", "auto")), nodes)
+        elif nodes > 1:
+            raise PolytaskError(
+                f"trainer.num_nodes={nodes} needs a process per device on each node. "
+                "Start them with -m hydra/launcher=slurm, srun or torchrun."
+            )
+        elif (ranks := ranks_per_node(trainer)) > 1:
+            team = stack.enter_context(_started(ranks))
+        if not team:
+            yield None
+            return
+        team.turn_page()
+        try:
+            yield team
+        except BaseException as error:
+            if isinstance(error, RuntimeError):  # a connection that broke is the echo of another rank's failure
+                time.sleep(0.5)
+                if failure := team.failure():
+                    raise PolytaskError(failure) from None
+            team.fail(error)
+            raise
+
+
+def _require_match(here: Place, devices: int | None, nodes: int) -> None:
+    if devices not in (None, here.per_node) or nodes not in (1, here.ranks // here.per_node):
+        raise PolytaskError(
+            f"The launcher started {count(here.ranks, 'rank')}, {here.per_node} on each node, and the settings ask for "
+            f"trainer.devices={devices or 'auto'} trainer.num_nodes={nodes}. Start one per device, with trainer=ddp."
+        )
+
+
+@contextmanager
+def _started(ranks: int) -> Iterator[Team]:
+    """The ranks share this process's threads. In sessions of their own, they hear of Ctrl-C only through rank 0."""
+    _keep_gloo_local()
+    store, threads = _serve(0, ranks), torch.get_num_threads()
+    share, children = max(threads // ranks, 1), []
+    try:
+        torch.set_num_threads(share)
+        for rank in range(1, ranks):
+            command = [sys.executable, "-P", "-m", "polytask.run.following", *map(str, (store.port, rank, ranks))]
+            env = os.environ | {"OMP_NUM_THREADS": str(share), "TORCH_CPP_LOG_LEVEL": "ERROR"}
+            children.append(subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, start_new_session=True))
+        yield Team(store, Place(0, ranks, ranks), children)
+    finally:
+        torch.set_num_threads(threads)
+        for child in children:  # they write nothing, so nothing is lost
+            child.kill()
+            child.wait()

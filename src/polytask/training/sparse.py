@@ -1,0 +1,45 @@
+"""Updating only the rows of a large table that a step has touched."""
+
+import torch
+from torch import Tensor, nn
+
+from polytask.core.ranks import gathered, place
+from polytask.nn.tables import SparseEmbedded
+
+EPSILON = 1e-16  # under the root; a row's gradient is a mean over the batch, and so is small
+
+
+class RowUpdates(nn.Module):
+    """Row-wise Adagrad: for each use of a row, a += mean(g^2) and then row -= lr g / sqrt(a).
+
+    Uses of one row are not merged first, which would need a sort and make the host wait for the device.
+    The tables leave autograd's care, and with it DDP, clipping, weight decay and gradient surgery:
+    ranks exchange the touched rows here.
+    """
+
+    def __init__(self, network: nn.Module, lr: float, enabled: bool) -> None:
+        super().__init__()
+        found = (each for each in network.modules() if isinstance(each, SparseEmbedded))
+        self.tables, self.lr = [each for each in found if enabled and each.table.requires_grad], lr
+        for index, each in enumerate(self.tables):
+            each.table.requires_grad_(False)
+            self.register_buffer(f"squares{index}", torch.zeros(each.table.shape[:2].numel()))
+
+    def begin(self) -> None:
+        for each in self.tables:
+            each.taken = []
+
+    @torch.no_grad()
+    def step(self, loss_scale: Tensor | None = None) -> None:
+        for each, squares in zip(self.tables, self.buffers(), strict=True):
+            taken = [(slots, rows.grad) for slots, rows in each.taken or () if rows.grad is not None]
+            each.taken = []
+            slots, gradients = (gathered(torch.cat(part) if part[1:] else part[0]) for part in zip(*taken, strict=True))
+            if loss_scale is not None:  # float16, where an overflow means "skip"
+                gradients = (gradients / loss_scale).nan_to_num(0, 0, 0)
+            width, ranks = gradients.shape[1], place().ranks  # each rank's gradient is `ranks` times its share
+            squares.index_add_(
+                0, slots, torch.linalg.vector_norm(gradients, dim=1).square_(), alpha=1 / width / ranks**2
+            )
+            rates = squares.index_select(0, slots).add_(EPSILON).rsqrt_().mul_(-self.lr / ranks)
+            each.table.view(-1, width).index_add_(0, slots, gradients * rates.unsqueeze(1))
