@@ -52,6 +52,7 @@ class Learner(Protocol):
     seed: int
     results: dict[str, StageResult]
     report: dict[str, Any]  # what the strategy adds to metrics.json
+    decisions: dict[str, Any]
 
     def fit(self, stage: Stage, init: Predictor | None = None) -> Predictor:
         """Train from `init`, which is left as it is, or from fresh weights."""

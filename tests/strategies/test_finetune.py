@@ -3,7 +3,7 @@ import torch
 from support import EVERY_KIND, assert_export_matches, learner_for, prepared, quick_fit, shop
 
 import polytask
-from polytask.predictor.routed import Specialists
+from polytask.predictor.modules.routed import Specialists
 from polytask.stage import Stage
 
 

@@ -20,11 +20,12 @@ class Task(Record):
     given: str | None = None  # the step before this one in a funnel
     mean: float = 0.0
     scale: float = 1.0
+    has_std: bool = False  # a model also gives the standard deviation of its value
 
     @property
     def width(self) -> int:
         """How many numbers a network puts out for this task."""
-        return len(self.classes) if self.kind == "multiclass" else 1
+        return len(self.classes) if self.kind == "multiclass" else 1 + self.has_std
 
 
 def task_index(tasks: Sequence[Task], name: str, key: str) -> int:

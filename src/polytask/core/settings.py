@@ -2,10 +2,20 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_type_hints
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    create_model,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 from polytask.core.errors import PolytaskError, suggest
@@ -54,6 +64,15 @@ def checked(record: type[R], values: Any, prefix: str = "") -> R:
         return record.model_validate(values)
     except ValidationError as errors:
         raise PolytaskError(_explain(errors.errors()[0], prefix, values)) from None
+
+
+def checked_fields(instance: Any) -> None:
+    """Hold a dataclass's values to its annotations."""
+    hints = get_type_hints(type(instance), include_extras=True)
+    annotations: dict[str, Any] = {each.name: (hints[each.name], ...) for each in fields(instance)}
+    checked(
+        create_model("Settings", __base__=Record, **annotations), {key: getattr(instance, key) for key in annotations}
+    )
 
 
 def _explain(error: Mapping[str, Any], prefix: str, values: Any) -> str:

@@ -98,7 +98,9 @@ class Preparer:
                 items = [slot_of(key, slots, feature["buckets"]) for key in keys]
                 encoded["lists"] += (items + [-1] * feature["items"])[: feature["items"]]
         if self.groups:
-            encoded["group"] = self.groups[category_key(str(row[fold(self.spec["task_column"])]))]
+            task = category_key(str(row[fold(self.spec["task_column"])]))
+            unseen = task not in self.groups and self.spec["takes_unseen_tasks"]
+            encoded["group"] = len(self.groups) if unseen else self.groups[task]
         return encoded
 
 

@@ -13,11 +13,11 @@ from polytask.data.dataset import Split
 from polytask.data.labels import follow_funnels, label_cell, label_values, warn_of_broken_funnels
 from polytask.data.pool import labelled_tasks
 from polytask.data.reading.table import Table, find_column
-from polytask.data.transform import RowEncoder, Transform, group_indices, read_column
+from polytask.data.transform import RowEncoder, Transform, read_column
 
 
 def stream_inputs(
-    table: Table, schema: Schema, transform: Transform, keep: Sequence[str] = ()
+    table: Table, schema: Schema, transform: Transform, keep: Sequence[str] = (), takes_unseen: bool = False
 ) -> Iterator[tuple[Inputs, pa.RecordBatch]]:
     """The rows in order, a chunk at a time, each with its `keep` columns as the table has them."""
     transform.require_columns(table)
@@ -30,12 +30,14 @@ def stream_inputs(
     for chunk in table.db.chunks(f"SELECT {select} FROM {table.relation}", encoder.chunk_rows):
         group = None
         if transform.task_column:
-            group = group_indices(chunk.columns[-1], schema.groups, transform.task_column)
+            group = encoder.groups(chunk.columns[-1], schema.groups, takes_unseen)
         yield encoder(chunk, group), chunk.select([f"e{index}" for index in range(len(keep))])
     encoder.report()
 
 
-def read_split(table: Table, schema: Schema, transform: Transform, tasks: Sequence[str] = ()) -> Split:
+def read_split(
+    table: Table, schema: Schema, transform: Transform, tasks: Sequence[str] = (), takes_unseen: bool = False
+) -> Split:
     """The whole table with its labels, for the named targets or for all that it has labels for."""
     asked = [transform.labels[task_index(schema.targets, name, "tasks")] for name in tasks]
     present = labelled_tasks(table, tuple(asked) or transform.labels)
@@ -52,5 +54,5 @@ def read_split(table: Table, schema: Schema, transform: Transform, tasks: Sequen
     if transform.gauc_column and transform.gauc_column in table:
         cell = table.read(transform.gauc_column, "categorical")
         users = categories(table.db.arrow(f"SELECT {cell} FROM {table.relation}").column(0))[1]
-    inputs = Inputs.concatenate([inputs for inputs, _ in stream_inputs(table, schema, transform)])
+    inputs = Inputs.concatenate([inputs for inputs, _ in stream_inputs(table, schema, transform, (), takes_unseen)])
     return Split.of(schema, inputs, values, np.arange(table.rows), users)

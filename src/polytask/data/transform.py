@@ -76,28 +76,32 @@ def read_column(table: Table, name: str, role: Role) -> str:
     return table.read(name, role) if name in table else f"NULL::{SQL_TYPES[role]}"
 
 
-def group_indices(cells: pa.ChunkedArray, groups: Sequence[str], column: str) -> np.ndarray:
-    """Each row's position among the tasks that a model knows."""
-    names, codes = categories(cells)
-    indices = renumber(names, codes, groups)
-    if len(unknown := codes[indices < 0]):
-        found = "is empty in some rows" if unknown[0] < 0 else f"has the value {names[unknown[0]]!r}"
-        raise PolytaskError(
-            f"The task column {column!r} {found}, and the model has tasks only for {listing(groups, 8)}. "
-            "Remove those rows, or train with that task."
-        )
-    return indices
-
-
 class RowEncoder:
     """Turns chunks of `Transform.select` into `Inputs`, counting what the model has not seen."""
 
     def __init__(self, transform: Transform) -> None:
-        self.features = transform.features
+        self.features, self.task_column = transform.features, transform.task_column
         self.chunk_rows = min(max(CHUNK_CELLS // len(self.features), 2048), 131_072)
         self._slots = [{key: slot for slot, key in enumerate(f.categories, 1)} for f in self.features]
         self._unseen: Counter[str] = Counter()
         self._cut_short: Counter[str] = Counter()
+        self._new_tasks: Counter[str] = Counter()
+
+    def groups(self, cells: pa.ChunkedArray, known: Sequence[str], takes_unseen: bool) -> np.ndarray:
+        """Each row's position among the tasks that a model knows. An unseen task comes after them."""
+        names, codes = categories(cells)
+        indices = renumber(names, codes, known)
+        unknown = codes[indices < 0]
+        if len(unknown) and (not takes_unseen or unknown.min() < 0):
+            found = "is empty in some rows" if unknown.min() < 0 else f"has the value {names[unknown[0]]!r}"
+            raise PolytaskError(
+                f"The task column {self.task_column!r} {found}, and the model has tasks only for {listing(known, 8)}. "
+                "Remove those rows, or train with that task."
+            )
+        self._new_tasks.update(
+            {names[code]: int(rows) for code, rows in zip(*np.unique(unknown, return_counts=True), strict=True)}
+        )
+        return np.where(indices < 0, len(known), indices)
 
     def __call__(self, chunk: pa.RecordBatch, group: np.ndarray | None = None) -> Inputs:
         parts: dict[str, list[np.ndarray]] = {"numeric": [], "categorical": [], "lists": []}
@@ -138,6 +142,7 @@ class RowEncoder:
                 "value",
                 "Unseen categories: {} that training did not keep ({}), predicted as unknown.",
             ),
+            (self._new_tasks, "row", "Unseen tasks: {} ({}), predicted from the part that all tasks share."),
             (self._cut_short, "row", "Long lists: {} with more items than the model takes ({}), cut short."),
         ):
             if total := counter.total():

@@ -32,7 +32,8 @@ class Outcome:
         first = schema.offsets[self.index]
         if self.suffix:
             return predictions[:, [schema.offsets[step] for step in schema.chains[self.index]]].prod(1)
-        return predictions[:, first : first + self.target.width] if self.target.width > 1 else predictions[:, first]
+        many = self.target.kind == "multiclass"
+        return predictions[:, first : first + self.target.width] if many else predictions[:, first]
 
     def labels(self, schema: Schema, values: np.ndarray) -> np.ndarray:
         if self.suffix:  # a row that stopped at any step never reached this one

@@ -18,7 +18,7 @@ from polytask.core.schema import Schema
 from polytask.data import portable
 from polytask.data.transform import Transform
 from polytask.metrics.scores import outcomes
-from polytask.predictor.outputs import activate
+from polytask.predictor.outputs import activate, takes_unseen
 
 FORMAT = 1
 
@@ -45,6 +45,8 @@ def export(
 ) -> list[Path]:
     if path.suffix.lower() != ".onnx":
         raise PolytaskError(f"The file to export to must end in .onnx, and {path} does not.")
+    if not all(getattr(each, "exportable", True) for each in module.modules()):
+        raise PolytaskError("Only neural and linear models can be exported. Serve this one with polytask.load.")
     widths = (len(schema.categorical), sum(items for _, items in schema.lists))
     slots = [torch.zeros(3, width, dtype=torch.int32) for width in widths]
     example = Inputs(torch.zeros(3, schema.numeric), slots[0], slots[1], torch.zeros(3, dtype=torch.int64))
@@ -56,6 +58,7 @@ def export(
         "features": [feature.model_dump(mode="json") for feature in transform.features],
         "task_column": transform.task_column,
         "groups": schema.groups,
+        "takes_unseen_tasks": takes_unseen(module),
         "outputs": [
             {
                 "name": f"output_{index}",

@@ -19,7 +19,7 @@ def activate(schema: Schema, outputs: Tensor) -> Tensor:
     parts = []
     for target, raw in zip(schema.targets, outputs.split([target.width for target in schema.targets]), strict=True):
         if target.kind == "regression":
-            parts.append(raw * raw.new_tensor(target.scale) + raw.new_tensor(target.mean))
+            parts.append(raw * raw.new_tensor(target.scale) + raw.new_tensor([[target.mean], [0]][: target.width]))
         else:
             parts.append(raw.sigmoid() if target.kind == "binary" else raw.softmax(0))
     return torch.cat(parts).T
@@ -39,6 +39,11 @@ def infer(schema: Schema, module: nn.Module, inputs: Inputs) -> np.ndarray:
     return predictions
 
 
+def takes_unseen(module: nn.Module) -> bool:
+    """Whether it predicts for a value of the task column that training lacked, as the group after the last."""
+    return bool(getattr(module, "takes_unseen_tasks", False))
+
+
 def _class_names(classes: tuple[str, ...], indices: np.ndarray) -> pa.Array:
     return pa.array(classes).take(pa.array(np.nan_to_num(indices).astype(int), mask=np.isnan(indices)))
 
@@ -56,6 +61,8 @@ def prediction_columns(schema: Schema, predictions: np.ndarray, thresholds: Mapp
             columns += [(f"{name}.{each}", column) for each, column in zip(classes, predicted.T, strict=True)]
         else:
             columns.append((name, predicted))
+        if outcome.target.has_std:
+            columns.append((f"{name}.std", predictions[:, schema.offsets[outcome.index] + 1]))
         if name in thresholds:
             columns.append((f"{name}.decision", _class_names(classes, 1.0 * (predicted >= thresholds[name]))))
     return pa.table([column for _, column in columns], names=[name for name, _ in columns])

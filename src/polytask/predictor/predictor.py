@@ -25,7 +25,7 @@ from polytask.data.spec import ReadOptions
 from polytask.data.transform import Transform
 from polytask.metrics.figures import headline
 from polytask.metrics.scores import Scores, score
-from polytask.predictor.outputs import infer, prediction_columns
+from polytask.predictor.outputs import infer, prediction_columns, takes_unseen
 from polytask.predictor.storage import read_model, write_model
 
 METRICS_FORMAT = 1
@@ -45,6 +45,7 @@ class Predictor:
     thresholds: dict[str, float] = field(default_factory=dict)
     memory: dict[str, Tensor] = field(default_factory=dict)  # what its strategy needs to go on learning later
     metrics: dict[str, Any] = field(default_factory=dict)  # its run's metrics.json
+    learned: dict[str, dict[str, Any]] = field(default_factory=dict)  # arrays for the run folder; not stored with it
 
     def __repr__(self) -> str:
         return f"Predictor({listing(f'{target.name}: {target.kind}' for target in self.schema.targets)})"
@@ -65,7 +66,9 @@ class Predictor:
     def evaluate(self, data: Any, *, tasks: Sequence[str] | str = (), **reading: Any) -> dict[str, Any]:
         """Score labelled rows: `{"format": 1, "tasks": {task: metrics}, "summary": ...}`."""
         with _opened(self, data, reading) as table:
-            scores = scores_on(self, read_split(table, self.schema, self.transform, as_list(tasks)))
+            scores = scores_on(
+                self, read_split(table, self.schema, self.transform, as_list(tasks), takes_unseen(self.module))
+            )
         return {"format": METRICS_FORMAT, "tasks": scores.tasks, "summary": scores.summary}
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -111,7 +114,9 @@ def task_scores(predictor: Predictor, split: Split) -> dict[str, Any]:
 
 def predict_chunks(predictor: Predictor, data: Any, keep: Sequence[str], reading: dict[str, Any]) -> Iterator[pa.Table]:
     with _opened(predictor, data, reading) as table:
-        for inputs, kept in stream_inputs(table, predictor.schema, predictor.transform, keep):
+        for inputs, kept in stream_inputs(
+            table, predictor.schema, predictor.transform, keep, takes_unseen(predictor.module)
+        ):
             columns = prediction_columns(predictor.schema, predictions_for(predictor, inputs), predictor.thresholds)
             names = [*keep, *columns.column_names]
             if len(set(map(fold, names))) < len(names):

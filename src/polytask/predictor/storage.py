@@ -19,7 +19,7 @@ FORMAT = 1
 MEMORY = "memory:"  # before the names of the tensors that are not the module's
 
 # `Module(schema, *, settings)` maps Inputs to outputs [O, B], and keeps its name and settings in `settings`.
-MODULES: Registry[nn.Module] = Registry("module", "polytask.predictor.routed")
+MODULES: Registry[nn.Module] = Registry("module", "polytask.predictor.modules")
 
 
 class Description(Record):

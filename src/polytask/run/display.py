@@ -117,6 +117,8 @@ def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
         ]
         _table(console, ("validation score", "before fine-tuning", "after", "kept"), rows[:SHOWN_TASKS], numbers_from=1)
         console.print()
+    if penalties := metrics.get("solver", {}).get("joint", {}).get("penalties"):
+        say(console, f"Penalties: {' '.join(f'model.{name}={value:g}' for name, value in penalties.items())}")
     if continual := metrics.get("continual"):
         _show_continual(console, continual)
     if importance := metrics.get("importance"):
@@ -128,7 +130,7 @@ def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
     say(
         console,
         f"Score: {_figure(summary['val']['score'])} validation, {_figure(summary['test']['score'])} test. "
-        f"{count(train['epochs'], 'epoch')} in {train['seconds']:.1f} s.",
+        f"{count(train['epochs'], 'epoch') if train['epochs'] else 'Solved'} in {train['seconds']:.1f} s.",
     )
 
 

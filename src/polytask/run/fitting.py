@@ -21,11 +21,14 @@ from polytask.data.continuing import Base
 from polytask.data.dataset import Dataset, Split
 from polytask.data.fingerprint import difference
 from polytask.data.store import load_dataset, save_dataset
+from polytask.nn.network import Network
 from polytask.predictor import Predictor, load
 from polytask.run.display import say
+from polytask.run.families import is_network
 from polytask.run.refit import Refitter
 from polytask.run.settings import Settings
 from polytask.run.team import Team
+from polytask.solving.learner import SolvingLearner
 from polytask.stage import StageResult
 from polytask.strategies import STRATEGIES
 from polytask.training.devices import on_gpus
@@ -75,7 +78,11 @@ class Fitting(ExitStack):
 
     def _take_over(self, source: Predictor) -> Base:
         """A run that starts from a model has that model's encoder and architecture, whatever the config says."""
-        own = {key: value for key, value in source.module.__dict__["settings"].items() if key in ("encoder", "model")}
+        if not isinstance(source.module, Network):
+            raise PolytaskError(
+                f"The model in {self.settings.strategy['source']} is not a single network, so it cannot be trained on."
+            )
+        own = {key: value for key, value in source.module.settings.items() if key in ("encoder", "model")}
         self.settings = self.settings.model_copy(update=own)
         say(self.console, f"Continuing the model in {self.settings.strategy['source']}, with its own architecture.")
         return Base(source.schema, source.transform)
@@ -104,7 +111,8 @@ class Fitting(ExitStack):
         return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="polytask-")))
 
     def _prepared_in(self, scratch: Path, train_on_val: bool) -> Dataset:
-        streaming = {} if self.job.streamed is None else {"streaming": self.job.streamed}
+        streamed = self.job.streamed if self.settings.streams else False
+        streaming = {} if streamed is None else {"streaming": streamed}
         spec, frames = open_dataset(self.settings.data | streaming, self.frames)
         return prepare_or_reuse(spec, frames, scratch, train_on_val=train_on_val, base=self.base)
 
@@ -126,7 +134,9 @@ class Fitting(ExitStack):
                 final = STRATEGIES.build(self.settings.strategy, Refitter(self._learner(data), learner))
         return Fitted(validated, final, data.test, learner.report, self.results)
 
-    def _learner(self, data: Dataset) -> NeuralLearner:
+    def _learner(self, data: Dataset) -> NeuralLearner | SolvingLearner:
+        if not is_network((model := self.settings.model)["name"]):
+            return SolvingLearner(data, model, self.settings.seed, self.job.path / "stages", self.console, self.results)
         return NeuralLearner(
             data,
             self.settings,

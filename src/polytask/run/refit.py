@@ -5,15 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from polytask.predictor import Predictor
-from polytask.stage import Stage
-from polytask.training.learner import NeuralLearner
+from polytask.stage import Learner, Stage
 
 
 class Refitter:
     """With no rows left to validate on, each stage runs for the epochs that served it best, and choices stand."""
 
-    def __init__(self, learner: NeuralLearner, earlier: NeuralLearner) -> None:
-        self.learner, self.earlier = learner, earlier
+    def __init__(self, learner: Learner, earlier: Learner) -> None:
+        self.learner, self.earlier, self.decisions = learner, earlier, earlier.decisions
         self.data, self.seed, self.results, self.report = learner.data, learner.seed, learner.results, learner.report
 
     def fit(self, stage: Stage, init: Predictor | None = None) -> Predictor:
@@ -21,4 +20,4 @@ class Refitter:
         return self.learner.fit(replace(stage, name=f"refit-{stage.name}", epochs=epochs), init)
 
     def decide(self, name: str, choose: Callable[[], Any]) -> Any:
-        return self.earlier.decisions[name]
+        return self.decisions[name]

@@ -10,19 +10,22 @@ from polytask.data.catalogue import DATASETS
 from polytask.data.spec import TableSpec
 from polytask.nn import ENCODERS, MODELS, Architecture
 from polytask.objectives import GRADIENTS, WEIGHTINGS, Weighting
+from polytask.run.families import ALL_MODELS, is_network
 from polytask.strategies import STRATEGIES, Traits
+from polytask.training.devices import stated_devices
 from polytask.training.loggers import LOGGERS
 from polytask.training.optimizers import OPTIMIZERS
 from polytask.training.recipe import Recipe
 
 COMPONENTS: dict[str, Registry[Any]] = {
     registry.kind: registry
-    for registry in (DATASETS, ENCODERS, MODELS, WEIGHTINGS, GRADIENTS, STRATEGIES, OPTIMIZERS, LOGGERS)
+    for registry in (DATASETS, ENCODERS, ALL_MODELS, WEIGHTINGS, GRADIENTS, STRATEGIES, OPTIMIZERS, LOGGERS)
 }
 
 
 class Settings(Recipe):
     data: Annotated[dict[str, Any], AfterValidator(lambda settings: DATASETS.check(settings, TableSpec))]
+    model: Annotated[dict[str, Any], AfterValidator(lambda settings: ALL_MODELS.check(settings))]
     strategy: Annotated[dict[str, Any], AfterValidator(lambda settings: STRATEGIES.check(settings))]
     logger: Annotated[dict[str, Any], AfterValidator(lambda settings: LOGGERS.check(settings))]
     plugins: Names
@@ -44,6 +47,8 @@ class Settings(Recipe):
             raise ValueError(f"{validating[0]} needs validation rows, and data.split.val=0 leaves none.")
         if self.strategy.get("source"):  # the model is that run's
             return self
+        if not is_network(self.model["name"]):
+            return self._suits_solving(strategy if traits.needs_network else None)
         name, model = self.model["name"], cast(type[Architecture], MODELS[self.model["name"]])
         if (model.needs_funnel or self.model["entire_space"]) and not any(task["given"] for task in self.data["tasks"]):
             raise ValueError(
@@ -62,3 +67,23 @@ class Settings(Recipe):
                 f"{key}={getattr(self, key)['name']} acts on shared parameters, and model={name} has none."
             )
         return self
+
+    def _suits_solving(self, strategy: str | None) -> Self:
+        for setting, given in {
+            strategy: strategy,
+            f"weighting={self.weighting['name']}": self.weighting["name"] != "fixed",
+            "weighting.eta": self.weighting.get("eta"),
+            f"gradients={self.gradients['name']}": self.gradients["name"] != "sum",
+            "data.streaming=true": self.data["streaming"],
+            "trainer=ddp": self.trainer.get("strategy") == "ddp" or (stated_devices(self.trainer["devices"]) or 1) > 1,
+        }.items():
+            if given:
+                raise ValueError(
+                    f"{setting} is for neural models, and model={self.model['name']} is not one. Remove it."
+                )
+        return self
+
+    @property
+    def streams(self) -> bool:
+        """Whether this run can train from shards on disk."""
+        return is_network(self.model["name"])

@@ -20,6 +20,7 @@ STRATEGIES: Registry[Predictor] = Registry("strategy", __name__)
 class Traits:
     """As a decorator, says of a strategy what the settings are checked against before any data is read."""
 
+    needs_network: bool = False
     one_task_a_step: bool = False
     needs_validation: bool = False
 

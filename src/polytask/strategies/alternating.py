@@ -11,7 +11,7 @@ Sampling = Literal["uniform", "proportional", "temperature", "round_robin"]
 
 
 @STRATEGIES.register("alternating")
-@Traits(one_task_a_step=True)
+@Traits(needs_network=True, one_task_a_step=True)
 def alternating(learner: Learner, *, sampling: Sampling = "uniform", temperature: Positive = 2.0) -> Predictor:
     """Every step picks a task, then a batch of its labelled rows. What the other tasks own stands still.
 

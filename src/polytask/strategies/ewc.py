@@ -22,7 +22,7 @@ from polytask.strategies import STRATEGIES, Traits
 
 
 @STRATEGIES.register("ewc")
-@Traits(one_task_a_step=True)
+@Traits(needs_network=True, one_task_a_step=True)
 def ewc(
     learner: Learner,
     *,

@@ -4,15 +4,15 @@ from typing import Literal
 from polytask.core.settings import Positive
 from polytask.data.dataset import Split
 from polytask.predictor import Predictor
+from polytask.predictor.modules.routed import Specialists
 from polytask.predictor.predictor import task_scores
-from polytask.predictor.routed import Specialists
 from polytask.stage import Learner, Scope, Stage, stage_name
 from polytask.strategies import STRATEGIES, Traits
 from polytask.strategies.alternating import Sampling
 
 
 @STRATEGIES.register("finetune")
-@Traits(needs_validation=True)
+@Traits(needs_network=True, needs_validation=True)
 def finetune(
     learner: Learner,
     *,

@@ -1,6 +1,5 @@
 """What happened in a stage: a row per epoch in history.csv, and curves for the logger."""
 
-import csv
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any, cast
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from polytask.core.files import atomic
+from polytask.core.files import write_rows
 from polytask.objectives import TaskLosses
 from polytask.training.loggers import Tracker
 from polytask.training.module import DETAILED_TASKS, StageModule
@@ -61,14 +60,8 @@ class History(Callback):
         self.rows.append(row)
         if trainer.is_global_zero:
             self.tracker.log(row, trainer.global_step)
-            self._write()
+            write_rows(self.path, self.rows)
         self._clock = time.perf_counter()
-
-    def _write(self) -> None:
-        with atomic(self.path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-            writer = csv.DictWriter(file, list({key: None for row in self.rows for key in row}))
-            writer.writeheader()
-            writer.writerows(self.rows)
 
     def state_dict(self) -> dict[str, Any]:
         return {"rows": self.rows, "seconds": self.seconds, "sampled": dict(self._sampled), "val": self._validated}

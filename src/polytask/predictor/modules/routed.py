@@ -1,4 +1,4 @@
-"""The kinds of module that a model may be: one network, or several with each task routed to one."""
+"""One network, or several with each task routed to one."""
 
 import copy
 from collections.abc import Sequence

@@ -1,0 +1,215 @@
+"""What the linear estimators share: reading arrays, cross-validation, and predicting."""
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+from pydantic import Field
+
+from polytask.core.errors import PolytaskError, listing, suggest, warn
+from polytask.core.settings import Count, Positive, checked_fields
+from polytask.linear.grams import Cells, Grams
+from polytask.linear.search import search
+
+Penalties = Mapping[str, float]
+ROUGH = 1e-3  # the tolerance within cross-validation
+
+
+@dataclass
+class Solution:
+    coef: np.ndarray  # [T, d]
+    learned: dict[str, Any] = field(default_factory=dict)  # each becomes an attribute, with a trailing underscore
+    iterations: int = 1
+    converged: bool = True
+    intercept: np.ndarray | None = None  # unless each task has its own best one
+
+
+@dataclass(kw_only=True, eq=False)
+class LinearModel:
+    """A penalty left at None is chosen by cross-validation over `folds` parts of each task's rows.
+
+    After `fit`: `tasks_`, `coef_` [T, d], `intercept_` [T], `penalties_`, `cv_results_`, `n_iter_`, `converged_`.
+    A subclass gives `solve` and, for each penalty, a value in `typical` that the search starts around.
+    """
+
+    name: ClassVar[str]
+    intercept: bool = True
+    folds: Annotated[int, Field(ge=2)] = 5
+
+    def solve(self, grams: Grams, penalties: Penalties, start: Solution | None, rough: bool) -> Solution:
+        raise NotImplementedError
+
+    def typical(self, grams: Grams) -> dict[str, float]:
+        return {}
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def set_params(self, **settings: Any) -> Self:
+        for key, value in settings.items():
+            if key not in self.get_params():
+                raise PolytaskError(f"Unknown setting {key!r}. {suggest(key, self.get_params())}")
+            setattr(self, key, value)
+        return self
+
+    def fit(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> Self:
+        """`y` is [n] with each row's `task`, or [n, T] with a column per task. NaN is a missing label."""
+        return self.fit_cells(*as_cells(X, y, task, sample_weight))
+
+    def fit_cells(
+        self, cells: Cells, tasks: np.ndarray, seed: int = 0, tick: Callable[[], None] = lambda: None
+    ) -> Self:
+        checked_fields(self)
+        self.tasks_, self.n_features_in_ = tasks, cells.x.shape[1]
+        self._origin = np.append(cells.x.mean(0, dtype=float), cells.y.mean()) * self.intercept  # keeps the sums exact
+        parts = self._parts(cells, seed)
+        held_out = [cells.take(parts == part).sums(self._origin) for part in range(self.folds * self._searches())]
+        grams = Grams(sum(held_out[1:], held_out[0]) if held_out else cells.sums(self._origin), self.intercept)
+        self.cv_results_: list[dict[str, float]] = []
+        self.penalties_ = self._choose(grams, held_out, tick)
+        solution = self.solve(grams, self.penalties_, None, rough=False)
+        self.coef_, self.intercept_ = solution.coef, self._intercepts(grams, solution)
+        self.n_iter_, self.converged_, self._grams = solution.iterations, solution.converged, grams
+        self.learned_ = solution.learned
+        vars(self).update({f"{name}_": value for name, value in solution.learned.items()})
+        if (shared := solution.learned.get("shared_coef")) is not None:
+            self.shared_intercept_ = float(self._intercepts(grams.pooled, Solution(shared[None]))[0])
+        if not solution.converged:
+            warn(
+                f"{self.name} did not converge in {solution.iterations:,} iterations. Raise max_iter, or the penalties."
+            )
+        return self
+
+    def _searches(self) -> bool:
+        return any(getattr(self, each.name) is None for each in fields(self) if each.metadata.get("penalty"))
+
+    def _parts(self, cells: Cells, seed: int) -> np.ndarray:
+        """Each task's rows are dealt evenly to the folds."""
+        order = np.lexsort((np.random.default_rng(seed).random(len(cells.x))[cells.row], cells.task))
+        return np.asarray(np.argsort(order) % self.folds)
+
+    def _intercepts(self, grams: Grams, solution: Solution) -> np.ndarray:
+        about_origin = grams.intercepts(solution.coef) if solution.intercept is None else solution.intercept
+        return np.asarray(about_origin + self._origin[-1] - solution.coef @ self._origin[:-1])
+
+    def _choose(self, grams: Grams, held_out: list[np.ndarray], tick: Callable[[], None]) -> dict[str, float]:
+        typical = self.typical(grams)
+        given = {name: value for name in typical if (value := getattr(self, name)) is not None}
+        training = [Grams(grams.sums - each, self.intercept) for each in held_out]
+        starts: list[Solution | None] = [None] * len(training)
+
+        def loss(tried: dict[str, float]) -> float:
+            total = 0.0
+            for at, (fold, sums) in enumerate(zip(training, held_out, strict=True)):
+                starts[at] = found = self.solve(fold, given | tried, starts[at], rough=True)
+                intercept = fold.intercepts(found.coef) if found.intercept is None else found.intercept
+                residual = np.column_stack([found.coef, -np.ones(grams.tasks), intercept])
+                total += float((residual[:, None, :] @ sums @ residual[:, :, None]).sum())
+                tick()
+            self.cv_results_.append(given | tried | {"cv_mse": total / grams.rows.sum()})
+            return total
+
+        free = {name: value for name, value in typical.items() if name not in given}
+        return given | (search(free, loss) if free else {})
+
+    def out_of_fold(self, cells: Cells, seed: int = 0) -> np.ndarray:
+        """For the cells that it was fitted on, each one's prediction by a fit that did not see it."""
+        parts, predicted, found = self._parts(cells, seed), np.zeros(len(cells.y)), None
+        for part in np.unique(parts):
+            held_out = cells.take(parts == part)
+            grams = Grams(self._grams.sums - held_out.sums(self._origin), self.intercept)
+            found = self.solve(grams, self.penalties_, found, rough=True)
+            predicted[parts == part] = held_out.predicted(found.coef, self._intercepts(grams, found))
+        return predicted
+
+    def predict(self, X: Any, task: Any = None) -> np.ndarray:
+        """[n] for each row's `task`, or without it [n, T]. An unseen task gets the shared part, if there is one."""
+        if not hasattr(self, "coef_"):
+            raise PolytaskError("This model is not fitted yet. Call fit first.")
+        x = as_matrix(X, self.n_features_in_)
+        if task is None:
+            return np.asarray(x @ self.coef_.T + self.intercept_)
+        index, coef, intercept = self.positions(task, len(x)), self.coef_, self.intercept_
+        if "shared_coef" in self.learned_:
+            coef, intercept = (
+                np.vstack([coef, self.learned_["shared_coef"]]),
+                np.append(intercept, self.shared_intercept_),
+            )
+        return np.asarray(np.einsum("nd,nd->n", x, coef[index]) + intercept[index])
+
+    def positions(self, task: Any, rows: int) -> np.ndarray:
+        names, codes = np.unique(_per_row(task, rows, "task"), return_inverse=True)
+        known = {name: at for at, name in enumerate(self.tasks_.tolist())}
+        if unseen := [repr(name) for name in names.tolist() if name not in known]:
+            if "shared_coef" not in self.learned_:
+                raise PolytaskError(
+                    f"Unseen tasks: {listing(unseen, 5)}. {self.name} has no shared part to predict them."
+                )
+            warn(f"Unseen tasks, predicted from the shared part: {listing(unseen, 5)}.")
+        return np.asarray(np.array([known.get(name, len(known)) for name in names.tolist()], int)[codes])
+
+    @property
+    def task_covariance_(self) -> np.ndarray:
+        """[T, T]. Unless a model learns one, that of the tasks' predictions over all rows."""
+        pooled = Grams(self._grams.pooled.sums, True)
+        return np.asarray(self.coef_ @ (pooled.xx[0] / pooled.divisor) @ self.coef_.T)
+
+    def fresh(self) -> Self:
+        return type(self)(**copy.deepcopy(self.get_params()))
+
+
+@dataclass(kw_only=True, eq=False)
+class IterativeModel(LinearModel):
+    max_iter: Count = 20_000
+    tol: Positive = 1e-7
+
+    def tolerance(self, rough: bool) -> float:
+        return max(self.tol, ROUGH * rough)
+
+
+def penalty() -> Any:
+    """A dataclass field that cross-validation fills where it is None."""
+    return field(default=None, metadata={"penalty": True})
+
+
+def as_matrix(X: Any, width: int | None = None) -> np.ndarray:
+    x = _numbers(X, "X")
+    if x.ndim != 2 or not x.shape[1] or width not in (None, x.shape[1]):
+        raise PolytaskError(f"X must have the shape [rows, {width or 'columns'}], not {list(x.shape)}.")
+    if not np.isfinite(x).all():
+        raise PolytaskError("X has NaN or infinite cells. Fill them first.")
+    return x
+
+
+def _numbers(values: Any, name: str) -> np.ndarray:
+    try:
+        return np.asarray(values, float)
+    except (TypeError, ValueError):
+        raise PolytaskError(f"{name} must hold numbers. For a table with text, use polytask.fit.") from None
+
+
+def _per_row(values: Any, rows: int, name: str) -> np.ndarray:
+    if (array := np.asarray(values)).shape != (rows,):
+        raise PolytaskError(
+            f"{name} must have one value for each of the {rows:,} rows, not the shape {list(array.shape)}."
+        )
+    return array
+
+
+def as_cells(X: Any, y: Any, task: Any, weight: Any) -> tuple[Cells, np.ndarray]:
+    x, labels = as_matrix(X), _numbers(y, "y")
+    weights = (
+        np.ones(len(x)) if weight is None else _per_row(_numbers(weight, "sample_weight"), len(x), "sample_weight")
+    )
+    if np.isinf(labels).any() or np.isnan(labels).all() or not ((weights >= 0).all() and 0 < weights.sum() < np.inf):
+        raise PolytaskError("y needs finite labels, with NaN for a missing one, and sample_weight may not be negative.")
+    if task is None:
+        if labels.ndim != 2 or len(labels) != len(x):
+            raise PolytaskError("Give each row's task, or a y with a row for each row of X and a column per task.")
+        row, index = np.nonzero(~np.isnan(labels))
+        return Cells(x, row, index, labels[row, index], weights[row], labels.shape[1]), np.arange(labels.shape[1])
+    tasks, index = np.unique(_per_row(task, len(x), "task"), return_inverse=True)
+    row = np.flatnonzero(~np.isnan(_per_row(labels, len(x), "y")))
+    return Cells(x, row, index[row], labels[row], weights[row], len(tasks)), tasks

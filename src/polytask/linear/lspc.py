@@ -1,0 +1,55 @@
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy.spatial.distance import cdist, pdist
+
+from polytask.core.errors import PolytaskError
+from polytask.core.settings import Count, Positive
+from polytask.linear.base import as_cells, as_matrix
+from polytask.linear.ridge import SharedRidge
+
+
+@dataclass(kw_only=True, eq=False)
+class LSPC(SharedRidge):
+    """The least-squares probabilistic classifier (Sugiyama 2010), with the shared and own parts of `SharedRidge`.
+
+    For each class, Gaussian bumps at up to `centres` training rows are fitted to its indicator; the fits are clipped
+    at zero and normalised. A bump's deviation is `width` times the median distance between centres. Departures:
+    there is at most a centre per 20 rows, since the shared part has no penalty, and an intercept unless it is off.
+    `coef_` is [classes, T, centres].
+    """
+
+    name = "lspc"
+    centres: Count = 100
+    width: Positive = 1.0
+
+    def place_centres(self, x: np.ndarray, seed: int = 0) -> None:
+        picks = np.random.default_rng(seed).permutation(len(x))[: min(self.centres, max(len(x) // 20, 3))]
+        self.centres_ = np.unique(x[picks].astype(float), axis=0)
+        self.deviation_ = self.width * (float(np.median(pdist(self.centres_))) if len(self.centres_) > 1 else 1.0)
+
+    def basis(self, x: np.ndarray) -> np.ndarray:
+        return np.asarray(np.exp(cdist(x, self.centres_, "sqeuclidean") / (-2 * self.deviation_**2)))
+
+    def plain(self) -> SharedRidge:
+        return SharedRidge(lam=self.lam, task_lam=self.task_lam, intercept=self.intercept, folds=self.folds)
+
+    def fit(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> Self:
+        """`y` holds each row's class."""
+        if task is None:
+            raise PolytaskError("LSPC needs each row's task: fit(X, y, task).")
+        self.place_centres(x := as_matrix(X))
+        self.classes_, basis = np.unique(y), self.basis(x)
+        cells = (as_cells(basis, np.asarray(y) == each, task, sample_weight) for each in self.classes_)
+        self.fits_ = [self.plain().fit_cells(*each) for each in cells]
+        self.tasks_, self.coef_ = self.fits_[0].tasks_, np.stack([fit.coef_ for fit in self.fits_])
+        return self
+
+    def predict_proba(self, X: Any, task: Any) -> np.ndarray:
+        basis = self.basis(as_matrix(X, self.centres_.shape[1]))
+        clipped = np.column_stack([fit.predict(basis, task) for fit in self.fits_]).clip(1e-12)
+        return np.asarray(clipped / clipped.sum(1, keepdims=True))
+
+    def predict(self, X: Any, task: Any = None) -> np.ndarray:
+        return np.asarray(self.classes_[self.predict_proba(X, task).argmax(1)])

@@ -1,0 +1,70 @@
+"""Models that learn a covariance of trace 1. Eliminating it leaves a squared norm, and so a convex problem in W alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polytask.core.settings import Strength
+from polytask.linear.base import IterativeModel, Penalties, Solution, penalty
+from polytask.linear.grams import Grams
+from polytask.linear.proximal import fista, half_feature_norms_squared, half_nuclear_squared
+
+EPS = 1e-12
+
+
+def root_over_trace(rows: np.ndarray) -> np.ndarray:
+    """(R R' + eps I)^(1/2) over its trace."""
+    vectors, sizes, _ = np.linalg.svd(rows, full_matrices=False)
+    root = (vectors * (np.sqrt(sizes**2 + EPS) - EPS**0.5)) @ vectors.T + EPS**0.5 * np.eye(len(rows))
+    return np.asarray(root / root.trace())
+
+
+def _typical(grams: Grams) -> float:
+    """Where the penalty's pull matches the largest singular value of the noise in the gradient."""
+    return float(grams.variance * (1 + np.sqrt(grams.width / grams.tasks)) / np.sqrt(grams.typical_rows) / 10)
+
+
+@dataclass(kw_only=True, eq=False)
+class MTFL(IterativeModel):
+    """Multi-task feature learning (Argyriou, Evgeniou and Pontil 2008): S(W) + gamma sum_t w_t' D^-1 w_t, tr D = 1.
+
+    That is S(W) + gamma nuclear(W)^2. With a `diagonal` D it is S(W) + gamma (sum_j |W_.j|)^2, which selects features.
+    Also learns `feature_covariance_` (D).
+    """
+
+    name = "mtfl"
+    gamma: Strength | None = penalty()
+    diagonal: bool = False
+
+    def typical(self, grams: Grams) -> dict[str, float]:
+        return {"gamma": _typical(grams) / 2}
+
+    def solve(self, grams: Grams, penalties: Penalties, start: Solution | None, rough: bool) -> Solution:
+        prox = half_feature_norms_squared if self.diagonal else half_nuclear_squared
+        parts, *ending = fista(grams, [(prox, 2 * penalties["gamma"])], start, self.tolerance(rough), self.max_iter)
+        features = np.diag(np.linalg.norm(parts[0], axis=0)) if self.diagonal else parts[0].T
+        return Solution(parts[0], {"parts": parts, "feature_covariance": root_over_trace(features)}, *ending)  # type: ignore[arg-type]
+
+
+@dataclass(kw_only=True, eq=False)
+class MTRL(IterativeModel):
+    """Task relationship learning (Zhang and Yeung 2010): S(W) + (l1 / 2) |W|^2 + (l2 / 2) tr(W' Om^-1 W), tr Om = 1.
+
+    The last term is (l2 / 2) nuclear(W)^2. `task_covariance_` is Om.
+    """
+
+    name = "mtrl"
+    l1: Strength | None = penalty()
+    l2: Strength | None = penalty()
+
+    def typical(self, grams: Grams) -> dict[str, float]:
+        return {"l2": _typical(grams), "l1": grams.variance / grams.typical_rows}
+
+    def solve(self, grams: Grams, penalties: Penalties, start: Solution | None, rough: bool) -> Solution:
+        terms = [(half_nuclear_squared, penalties["l2"])]
+        parts, *ending = fista(grams, terms, start, self.tolerance(rough), self.max_iter, ridge=penalties["l1"])
+        return Solution(parts[0], {"parts": parts}, *ending)  # type: ignore[arg-type]
+
+    @property
+    def task_covariance_(self) -> np.ndarray:
+        return root_over_trace(self.coef_)

@@ -1,0 +1,1 @@
+"""The kinds of module that a stored model may hold."""

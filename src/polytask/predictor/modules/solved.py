@@ -1,0 +1,109 @@
+"""The modules of linear and Gaussian-process models. Like a network, each maps `Inputs` to logits and scaled values."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from polytask.core.batch import Inputs
+from polytask.core.schema import Schema
+from polytask.nn.design import Design
+from polytask.predictor.storage import MODULES
+
+FLOOR = 1e-4  # under a probability that was clipped at zero
+
+
+def _zeros(module: nn.Module, **shapes: tuple[int, ...]) -> None:
+    for name, shape in shapes.items():
+        module.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
+
+
+@MODULES.register("linear")
+class Linear(nn.Module):
+    """weight [G, O, d] and bias [G, O]. With `takes_unseen_tasks` there is one more group, for those."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, schema: Schema, *, design: dict[str, Any], shared: bool, columns: int = 0) -> None:
+        super().__init__()
+        self.schema, self.design, self.takes_unseen_tasks = schema, Design(schema, **design), shared
+        self.settings: dict[str, Any] = {"name": "linear", "design": design, "shared": shared}
+        shape = (schema.group_count + shared, schema.offsets[-1])
+        _zeros(self, weight=(*shape, columns or self.design.width), bias=shape)
+
+    def scores(self, x: Tensor, group: Tensor) -> Tensor:
+        if len(self.weight) == 1:
+            return self.weight[0] @ x.T + self.bias.T
+        return ((self.weight[group] * x.unsqueeze(1)).sum(2) + self.bias[group]).T
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        return self.scores(self.design(inputs), inputs.group)
+
+
+def squared_distances(x: Tensor, centres: Tensor) -> Tensor:
+    return (x * x).sum(1, keepdim=True) - 2 * x @ centres.T + (centres * centres).sum(1)
+
+
+@MODULES.register("bumps")
+class Bumps(Linear):
+    """Linear in Gaussian bumps. The scores are probabilities once clipped and normalised."""
+
+    centres: Tensor
+    deviation: Tensor
+
+    def __init__(self, schema: Schema, *, design: dict[str, Any], shared: bool, columns: int) -> None:
+        super().__init__(schema, design=design, shared=shared, columns=columns)
+        self.settings |= {"name": "bumps", "columns": columns}
+        _zeros(self, centres=(columns, self.design.width), deviation=())
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        bumps = (squared_distances(self.design(inputs), self.centres) / (-2 * self.deviation * self.deviation)).exp()
+        parts = self.scores(bumps, inputs.group).split([target.width for target in self.schema.targets])
+        logs = [part.clamp_min(FLOOR).log() for part in parts]
+        return torch.cat(
+            [log - (1 - p).clamp_min(FLOOR).log() if len(p) == 1 else log for log, p in zip(logs, parts, strict=True)]
+        )
+
+
+@MODULES.register("gaussian_process")
+class GaussianProcess(nn.Module):
+    """A posterior in terms of `points` (row, task) pairs. Its tasks are numbered output by output, then by group.
+
+    mean = gain (k' alpha) + offset and variance = k(x, x) - k' reduction k + noise, for k the covariances with them.
+    """
+
+    exportable = False
+    lengths: Tensor
+    points: Tensor
+    point_tasks: Tensor
+    task_covariance: Tensor
+    alpha: Tensor
+    reduction: Tensor
+    noise: Tensor
+    gain: Tensor
+    offset: Tensor
+
+    def __init__(self, schema: Schema, *, design: dict[str, Any], points: int) -> None:
+        super().__init__()
+        self.schema, self.design = schema, Design(schema, **design)
+        self.settings = {"name": "gaussian_process", "design": design, "points": points}
+        self.outputs = [t.kind == "regression" for t in schema.targets for _ in range(t.width - t.has_std)]
+        tasks, width = len(self.outputs) * schema.group_count, self.design.width
+        _zeros(self, lengths=(width,), points=(points, width), point_tasks=(points,), task_covariance=(tasks, tasks))
+        _zeros(self, alpha=(points,), reduction=(points, points), noise=(tasks,), gain=(tasks,), offset=(tasks,))
+
+    def similarity(self, x: Tensor) -> Tensor:
+        return (-squared_distances(x / self.lengths, self.points / self.lengths) / 2).exp()
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        similarity, relations = self.similarity(self.design(inputs)), self.task_covariance[:, self.point_tasks.long()]
+        rows = []
+        for output, has_std in enumerate(self.outputs):
+            task = output * self.schema.group_count + inputs.group
+            k = similarity * relations[task]
+            rows.append(self.gain[task] * (k @ self.alpha) + self.offset[task])
+            if has_std:
+                latent = self.task_covariance.diagonal()[task] - ((k @ self.reduction) * k).sum(1)
+                rows.append(self.gain[task] * (latent.clamp_min(0) + self.noise[task]).sqrt())
+        return torch.stack(rows)

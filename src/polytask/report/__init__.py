@@ -1,0 +1,1 @@
+"""Pictures and pages of what a run or a comparison found."""

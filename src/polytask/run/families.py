@@ -1,0 +1,30 @@
+"""`model=` names a network or a solved model. Each kind has its own registry and its own learner."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from polytask.core.registry import Registry
+from polytask.core.settings import Record
+from polytask.nn import MODELS
+from polytask.nn.network import ModelOptions
+from polytask.solving.base import SOLVED, DesignOptions
+
+
+def is_network(name: str) -> bool:
+    return name in MODELS.names()
+
+
+class AllModels(Registry[Any]):
+    def _discover(self) -> dict[str, Callable[..., Any]]:
+        self._entries = SOLVED._discover() | MODELS._discover()
+        return self._entries
+
+    def common(self, name: str) -> type[Record]:
+        """The settings that every model of its kind takes."""
+        return ModelOptions if is_network(name) else getattr(self[name], "options", DesignOptions)
+
+    def check(self, settings: Mapping[str, Any], common: type[Record] = Record) -> dict[str, Any]:
+        return super().check(settings, self.common(settings.get("name", "")))
+
+
+ALL_MODELS = AllModels("model", "")

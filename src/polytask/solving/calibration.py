@@ -1,0 +1,53 @@
+"""From least-squares scores to logits: Platt scaling (1999), on scores of rows that the fit did not see."""
+
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy
+
+from polytask.solving.base import Problem
+from polytask.solving.matrix import Labels
+
+
+def calibrated(problem: Problem, labels: Labels, held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The gain [O] and the offset [O, G + 1] that turn each task's score into its output; the last is an unseen task's."""
+    schema, rows, cells = problem.schema, problem.rows, labels.cells
+    gain, offset = labels.gain.copy(), labels.offset[:, None].repeat(schema.group_count + 1, 1)
+    scores = np.zeros((len(rows), len(gain)))
+    scores[cells.row, cells.task // schema.group_count] = held_out
+    for at, target in enumerate(schema.targets):
+        weights, outputs = (rows.weights * rows.observed)[:, at].double(), slice(*schema.offsets[at : at + 2])
+        if target.classes and (seen := weights > 0).any():
+            known = (rows.labels[seen, at].long(), rows.inputs.group[seen], weights[seen])
+            gain[outputs], offset[outputs] = _platt(torch.tensor(scores[:, outputs])[seen], *known, schema.group_count)
+    return gain, offset
+
+
+@torch.enable_grad()
+def _platt(
+    scores: torch.Tensor, classes: torch.Tensor, group: torch.Tensor, weights: torch.Tensor, groups: int
+) -> tuple[float, np.ndarray]:
+    """logit = a score + b + u_group, with a > 0 so that no task's order is reversed, and u ~ N(0, 1).
+
+    Weak priors on a and b keep them finite where the classes are separated.
+    """
+    center, spread, width = scores.mean(0), float(scores.std(correction=0)) or 1.0, scores.shape[1]
+    log_slope, base, own = (
+        torch.zeros(shape, dtype=torch.float64, requires_grad=True) for shape in ((), width, (groups, width))
+    )
+    optimizer, standard = (
+        torch.optim.LBFGS([log_slope, base, own], max_iter=100, line_search_fn="strong_wolfe"),
+        (scores - center) / spread,
+    )
+
+    def loss() -> torch.Tensor:
+        optimizer.zero_grad()
+        logits = log_slope.exp() * standard + base + own[group]
+        logits = torch.nn.functional.pad(logits, (int(width == 1), 0))
+        priors = own.square().sum() / 2 + (base.square().sum() + log_slope.exp().square() + log_slope.square()) / 50
+        total = (cross_entropy(logits, classes, reduction="none") @ weights + priors) / weights.sum()
+        total.backward()
+        return total
+
+    optimizer.step(loss)
+    slope = float(log_slope.detach().exp()) / spread
+    return slope, (torch.nn.functional.pad(own, (0, 0, 0, 1)) + base - slope * center).detach().numpy().T

@@ -1,0 +1,83 @@
+"""A problem as a matrix with named columns, and its labels as numbers to fit by least squares."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.nn.functional import one_hot
+
+from polytask.core.errors import PolytaskError, listing, warn
+from polytask.linear.grams import Cells
+from polytask.nn.design import Design
+from polytask.solving.base import Problem
+
+MOST_CELLS = 2_000_000_000
+BLOCK = 8192
+
+
+@dataclass(frozen=True)
+class Matrix:
+    design: Design
+    x: np.ndarray  # [N, d] float32
+    names: list[str]
+
+
+def matrix_of(problem: Problem) -> Matrix:
+    """With `scale`, numbers get mean 0 and deviation 1, and marks are 0 or 1. Without, numbers are as in the file."""
+    inputs, numbers, levels = problem.rows.inputs, problem.transform.of("numeric"), problem.options.levels
+    design = Design(problem.schema, levels, inputs.numeric.isnan().any(0).nonzero().flatten().tolist())
+    if inputs.rows * design.width > MOST_CELLS or not design.width:
+        raise PolytaskError(
+            f"This model would read {inputs.rows:,} rows of {design.width:,} columns; it takes from 1 to "
+            f"{MOST_CELLS:,} cells. Change model.levels or the inputs, or use a neural model."
+        )
+    if problem.options.scale:
+        filled = inputs.numeric.nan_to_num().double()
+        center, scale = filled.mean(0), (filled - filled.mean(0)).square().mean(0).sqrt()
+    else:
+        center, scale = (
+            torch.tensor([[-f.center / f.scale, 1 / f.scale] for f in numbers], dtype=torch.float64).view(-1, 2).T
+        )
+    design.center[: len(numbers)], design.scale[: len(numbers)] = center, scale.where(scale > 0, 1)
+    x = np.empty((inputs.rows, design.width), np.float32)
+    for at in range(0, inputs.rows, BLOCK):
+        x[at : at + BLOCK] = design(inputs.take(slice(at, at + BLOCK))).numpy()
+
+    marked = [*problem.transform.of("categorical"), *problem.transform.of("lists")]
+    if cut := [repr(f.column) for f in marked if f.slots > levels + 1]:
+        warn(f"Only the {levels} commonest values of {listing(cut, 5)} get a column. model.levels keeps more.")
+    titles = {f: f.column if f.part == "value" else f"{f.column} ({f.part})" for f in (*numbers, *marked)}
+    names = [titles[f] for f in numbers] + [f"{titles[numbers[at]]} is missing" for at in design.gaps]
+    for f, slots in zip(marked, (*design.levels, *design.items), strict=True):
+        names += [
+            f"{titles[f]} = {f.categories[s - 1] or '(empty)' if s <= len(f.categories) else '(hashed)'}" for s in slots
+        ]
+    return Matrix(design, x, names)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """An output is a regression target, a binary one as 0 or 1, or a class's indicator. Task o G + g is output o in group g."""
+
+    cells: Cells
+    outputs: list[str]
+    gain: np.ndarray  # [O], with `offset`, from what is fitted to a network's scaled values
+    offset: np.ndarray
+
+
+def labels_of(problem: Problem, x: np.ndarray) -> Labels:
+    rows, groups, raw = problem.rows, problem.schema.group_count, not problem.options.scale
+    columns, owners, names, units = [], [], [], []
+    for at, target in enumerate(problem.schema.targets):
+        column, many = rows.labels[:, at], target.kind == "multiclass"
+        columns.append((one_hot(column.long(), target.width) if many else column[:, None]).double().numpy())
+        owners += [at] * target.width
+        names += [f"{target.name}.{each}" for each in target.classes] if many else [target.name]
+        units += [(target.scale, target.mean) if raw else (1, 0)] * target.width
+    scale, mean = np.array(units, float).T
+    weights = (rows.weights * rows.observed).numpy()[:, owners]
+    output, row = np.nonzero(weights.T > 0)
+    y, task = (np.hstack(columns) * scale + mean)[row, output], output * groups + rows.inputs.group.numpy()[row]
+    return Labels(
+        Cells(x, row, task, y, weights[row, output].astype(float), len(names) * groups), names, 1 / scale, -mean / scale
+    )
