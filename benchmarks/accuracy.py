@@ -5,9 +5,7 @@
 Exits with 1 if a model misses its target.
 """
 
-import sys
-
-from common import header, row, train
+from common import header, main, row, train
 
 from polytask.nn import MODELS, Architecture
 
@@ -39,5 +37,4 @@ def movielens() -> bool:
 
 
 if __name__ == "__main__":
-    results = [part() for part in (movielens, census) if part.__name__ in sys.argv or len(sys.argv) == 1]
-    sys.exit(not all(results))
+    main(movielens, census)

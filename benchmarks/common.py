@@ -1,24 +1,42 @@
-"""Running the real command's pipeline from a benchmark, and printing what came out."""
+"""Running the real command's pipeline from a benchmark, and printing what came out as Markdown."""
 
+import hashlib
+import os
+import sys
 import tempfile
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
 from rich.console import Console
 
-from polytask import DataWarning, Predictor
+from polytask import DataWarning, Predictor, load
 from polytask.run.config import as_overrides, composed, settings_of, typed
+from polytask.run.folder import has_trained
 from polytask.run.runner import Run
 
+SEEDS = (0, 1, 2)
+FIGURES = Path(__file__).parents[1] / "docs" / "figures"
+_SCRATCH = tempfile.TemporaryDirectory(prefix="polytask-")
 
-def train(*words: str, frames: Mapping[str, Any] | None = None) -> Predictor:
-    """`polytask train WORDS`, silently and into a scratch folder."""
+
+def run(*words: str, frames: Mapping[str, Any] | None = None, about: str = "") -> Path:
+    """`polytask train WORDS`, silently. `about` tells frames apart.
+
+    With $BENCHMARK_RUNS the folders are kept there, and a benchmark that was stopped goes on where it was.
+    """
+    name = hashlib.sha256(repr((words, about)).encode()).hexdigest()[:12]
+    folder = Path(os.environ.get("BENCHMARK_RUNS", _SCRATCH.name), name)
     settings = settings_of(composed(as_overrides(typed(["logger=csv", *words]))))
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore", category=DataWarning):
-        return Run(settings, Path(folder), Console(quiet=True), frames).execute()
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        Run(settings, folder, Console(quiet=True), frames, resume=has_trained(folder)).execute()
+    return folder
+
+
+def train(*words: str, frames: Mapping[str, Any] | None = None, about: str = "") -> Predictor:
+    return load(run(*words, frames=frames, about=about))
 
 
 def spread(values: Iterable[float], digits: int = 4) -> str:
@@ -33,3 +51,12 @@ def header(*titles: str) -> None:
 
 def row(cells: Sequence[object]) -> None:
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def main(*parts: Callable[[], bool | None]) -> None:
+    """Run the parts that the command line names, or all. The status is 1 if one misses its target."""
+    by_name = {part.__name__: part for part in parts}
+    if unknown := set(sys.argv[1:]) - by_name.keys():
+        sys.exit(f"Unknown part {min(unknown)!r}. Choose from: {', '.join(by_name)}.")
+    warnings.simplefilter("ignore", DataWarning)
+    sys.exit(False in [by_name[name]() for name in sys.argv[1:] or by_name])

@@ -8,7 +8,7 @@ training with nothing shared, the ESMM paper's baseline. Figures are means over 
 
 import numpy as np
 import pandas as pd
-from common import header, row, spread, train
+from common import header, main, row, spread, train
 
 SEEDS = range(5)
 ARMS = {
@@ -20,7 +20,7 @@ ARMS = {
 
 
 def impressions(rows: int, seed: int) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
-    """Rows, P(click) and P(buy | click). About 8% click and 0.7% buy; an item that draws clicks also sells."""
+    """Rows, P(click) and P(buy | click). Few click and far fewer buy; an item that draws clicks also sells."""
     world, rng = np.random.default_rng(0), np.random.default_rng([1, seed])
     appeal, quality = world.standard_normal((2, 300))
     x, item = rng.standard_normal((rows, 6)), rng.integers(300, size=rows)
@@ -56,5 +56,4 @@ def hillstrom() -> None:
 
 
 if __name__ == "__main__":
-    generated()
-    hillstrom()
+    main(generated, hillstrom)
