@@ -23,7 +23,9 @@ def rival(experiment: str, model: str, *shape: str) -> list[str]:
     """A preset's data and training, with another model. The preset's own model settings would not fit it."""
     preset = yaml.safe_load((CONF / "experiment" / f"{experiment}.yaml").read_text())
     groups = [f"{key.partition('/')[2]}={name}" for each in preset.pop("defaults") for key, name in each.items()]
-    rest = [f"{group}.{key}={value}" for group, keys in preset.items() if group != "model" for key, value in keys.items()]
+    rest = [
+        f"{group}.{key}={value}" for group, keys in preset.items() if group != "model" for key, value in keys.items()
+    ]
     return [*groups, *rest, f"model={model}", "model.tower=[8]", *(f"model.{each}" for each in shape)]
 
 
@@ -98,7 +100,9 @@ def mmoe_synthetic() -> None:
     _curves(
         "mmoe_synthetic",
         {
-            f"correlation {p}": {name: _seeded(*words, *common, f"data.correlation={p}") for name, words in arms.items()}
+            f"correlation {p}": {
+                name: _seeded(*words, *common, f"data.correlation={p}") for name, words in arms.items()
+            }
             for p in (1.0, 0.9, 0.5)
         },
     )
@@ -122,7 +126,9 @@ def cls_correlations() -> None:
     _curves(
         "cls_correlations",
         {
-            f"correlation {p}": {name: _seeded(*words, *common, f"data.correlation={p}") for name, words in arms.items()}
+            f"correlation {p}": {
+                name: _seeded(*words, *common, f"data.correlation={p}") for name, words in arms.items()
+            }
             for p in (0.2, 0.5, 0.8, 1.0)
         },
     )
@@ -132,7 +138,9 @@ def _curves(name: str, panels: Curves) -> None:
     """Validation MSE by epoch, as the mean and the range over seeds; and a table of the test MSE."""
     figure = Figure((1.5 + 2.6 * len(panels), 3), layout="constrained")
     header("test MSE", *(f"`{line}`" for line in next(iter(panels.values()))))
-    for axes, (title, lines) in zip(figure.subplots(1, len(panels), sharey=True, squeeze=False)[0], panels.items(), strict=True):
+    for axes, (title, lines) in zip(
+        figure.subplots(1, len(panels), sharey=True, squeeze=False)[0], panels.items(), strict=True
+    ):
         for line, folders in lines.items():
             histories = [pd.read_csv(folder / "stages/joint/history.csv") for folder in folders]
             errors, epochs = np.array([h.filter(like="val/mse/").mean(axis=1) for h in histories]), histories[0].epoch
@@ -140,7 +148,9 @@ def _curves(name: str, panels: Curves) -> None:
             axes.fill_between(epochs, errors.min(0), errors.max(0), alpha=0.15)
         axes.set(title=title, xlabel="epoch", yscale="log")
         axes.xaxis.get_major_locator().set_params(integer=True)
-        finals = ([load(folder).metrics["summary"]["test"]["mean"]["mse"] for folder in each] for each in lines.values())
+        finals = (
+            [load(folder).metrics["summary"]["test"]["mean"]["mse"] for folder in each] for each in lines.values()
+        )
         row([title, *map(spread, finals)])
     figure.axes[0].set_ylabel("validation MSE")
     figure.axes[-1].legend(frameon=False)

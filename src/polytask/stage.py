@@ -49,10 +49,12 @@ class StageResult:
 
 class Learner(Protocol):
     data: Dataset
-    seed: int
     results: dict[str, StageResult]
     report: dict[str, Any]  # what the strategy adds to metrics.json
     decisions: dict[str, Any]
+
+    @property
+    def seed(self) -> int: ...
 
     def fit(self, stage: Stage, init: Predictor | None = None) -> Predictor:
         """Train from `init`, which is left as it is, or from fresh weights."""

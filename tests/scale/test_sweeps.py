@@ -63,8 +63,9 @@ def test_in_parallel_with_a_plugin(cli):
 def test_a_search_reports_its_best_trial_and_restarts(cli, model):
     words = [*BASE, f"search={model}", "hydra.sweeper.n_trials=2"]
     status, output, error = cli("train", *words)
-    assert (status, error) == (0, "") and "optimizer.lr" in output
+    assert (status, error) == (0, "") and "Best on validation rows" in output
     results, before = pd.read_csv("sweep/sweep.csv"), written()
+    assert results["optimizer.lr"].nunique() == 2
     assert f"{results.val_score[0]:.8f}"[:-1] in Path("sweep/optimization_results.yaml").read_text()
     assert cli("train", *words)[0] == 0 and written() == before and len(before) == 2
 

@@ -15,6 +15,16 @@ from polytask.linear.ridge import Pooled, Ridge, SharedRidge
 from polytask.linear.t_process import TProcess
 
 __all__ = [
-    *("LSPC", "MJLGP", "MTFL", "MTRL", "RMTFL", "Dirty", "LinearModel", "Pooled", "Ridge", "RobustLowRank"),
-    *("SharedRidge", "TProcess"),
+    "LSPC",
+    "MJLGP",
+    "MTFL",
+    "MTRL",
+    "RMTFL",
+    "Dirty",
+    "LinearModel",
+    "Pooled",
+    "Ridge",
+    "RobustLowRank",
+    "SharedRidge",
+    "TProcess",
 ]

@@ -101,3 +101,8 @@ def figures(kind: Kind, rows: Scored, only: Collection[str] | None = None) -> Fi
 def headline(task: Figures) -> float | None:
     """What a task adds to `score`."""
     return task.get("auc", task.get("r2"))
+
+
+def shown(value: float | None) -> str:
+    """A figure for people to read."""
+    return "-" if value is None else f"{value:.4f}" if 0.001 <= abs(value) < 1000 or not value else f"{value:.4g}"

@@ -12,10 +12,12 @@ from polytask.core.seeds import generator
 from polytask.data.dataset import Split
 from polytask.data.transform import Transform
 from polytask.metrics.figures import headline
+from polytask.metrics.relations import block_correlation
 from polytask.metrics.scores import outcomes, score
 from polytask.predictor.predictor import Predictor, predictions_for
 
 IMPORTANCE_REPEATS = 3
+RELATED_CELLS = 20_000  # rows times groups
 
 
 def tune_thresholds(predictor: Predictor, val: Split) -> dict[str, float]:
@@ -32,6 +34,21 @@ def tune_thresholds(predictor: Predictor, val: Split) -> dict[str, float]:
             best = int((precision * recall / (precision + recall)).nan_to_num()[:-1].argmax())
             thresholds[outcome.name] = float(cuts[best] + (cuts[best - 1] if best else 0)) / 2
     return thresholds
+
+
+def task_correlation(predictor: Predictor, inputs: Inputs) -> np.ndarray:
+    """[T, T]: how alike the tasks' predictions are when every task is shown the same rows."""
+    schema, groups = predictor.schema, predictor.schema.group_count
+    rows = inputs.take(
+        torch.randperm(inputs.rows, generator=generator("related"))[: min(RELATED_CELLS // groups, 2000)]
+    )
+    shown = (rows._replace(group=torch.full_like(rows.group, group)) for group in range(groups))
+    predictions = [predictions_for(predictor, each) for each in shown]
+    widths = [target.width - target.has_std for target in schema.targets]
+    columns = [
+        each[:, at : at + width] for at, width in zip(schema.offsets, widths, strict=False) for each in predictions
+    ]
+    return block_correlation(np.hstack(columns), [each.shape[1] for each in columns])
 
 
 def permutation_importance(

@@ -44,6 +44,11 @@ def takes_unseen(module: nn.Module) -> bool:
     return bool(getattr(module, "takes_unseen_tasks", False))
 
 
+def parameter_count(module: nn.Module) -> int:
+    """A solved module has no parameters in torch's sense, and says how many numbers it `fitted`."""
+    return sum(each.numel() for each in module.parameters()) + sum(getattr(m, "fitted", 0) for m in module.modules())
+
+
 def _class_names(classes: tuple[str, ...], indices: np.ndarray) -> pa.Array:
     return pa.array(classes).take(pa.array(np.nan_to_num(indices).astype(int), mask=np.isnan(indices)))
 

@@ -1,1 +1,1 @@
-"""Pictures and pages of what a run or a comparison found."""
+"""Pictures and pages. They read what runs have written, and no run depends on them."""

@@ -56,7 +56,8 @@ def fit(
     with tempfile.TemporaryDirectory(prefix="polytask-") as scratch:
         folder = Path(resume or run_dir or scratch).expanduser()
         try:
-            return Run(checked, folder, Console(quiet=not verbose), frames, bool(resume)).execute()
+            console, kept = Console(quiet=not verbose), bool(resume or run_dir)
+            return Run(checked, folder, console, frames, bool(resume), describes=kept).execute()
         except Interrupted as stop:
             number = stop.number
     signal.raise_signal(number)  # now that the checkpoint is safe, the program's own handler decides

@@ -13,6 +13,7 @@ from rich.text import Text
 from polytask.core.errors import count, listing
 from polytask.core.schema import Task
 from polytask.data.dataset import Dataset
+from polytask.metrics.figures import shown
 from polytask.run.sweep import Entry, varied
 
 SHOWN_TASKS = 20
@@ -77,10 +78,6 @@ def _about(task: Task) -> str:
     return f"positive class {task.classes[1]!r}" + (f", given {task.given}" if task.given else "")
 
 
-def _figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.4f}" if 0.001 <= abs(value) < 1000 or not value else f"{value:.4g}"
-
-
 def show_scores(console: Console, title: str, tasks: Mapping[str, Any], summary: Mapping[str, Any]) -> None:
     rows = list(tasks.items())[:SHOWN_TASKS]
     if pooled := summary.get("pooled"):
@@ -88,7 +85,7 @@ def show_scores(console: Console, title: str, tasks: Mapping[str, Any], summary:
     metrics = [name for name in SHOWN_METRICS if any(name in figures for _, figures in rows)]
     metrics += ["gauc"] * any(figures.get("gauc") is not None for _, figures in rows)
     cells = (
-        (name, *(_figure(figures[m]) if m in figures else "" for m in metrics), f"{figures['rows']:,}")
+        (name, *(shown(figures[m]) if m in figures else "" for m in metrics), f"{figures['rows']:,}")
         for name, figures in rows
     )
     _table(console, (title, *metrics, "rows"), cells, numbers_from=1)
@@ -99,12 +96,11 @@ def show_scores(console: Console, title: str, tasks: Mapping[str, Any], summary:
 
 def _show_continual(console: Console, report: Mapping[str, Any]) -> None:
     rows = [
-        (listing(stage, 3), *map(_figure, row[:8]))
-        for stage, row in zip(report["stages"], report["matrix"], strict=True)
+        (listing(stage, 3), *map(shown, row[:8])) for stage, row in zip(report["stages"], report["matrix"], strict=True)
     ]
     _table(console, ("score after learning", *report["tasks"][:8]), rows[-SHOWN_TASKS:], numbers_from=1)
-    accuracy = f" ({_figure(report['accuracy']['forgetting'])} in accuracy)" if "accuracy" in report else ""
-    say(console, f"\nAverage forgetting: {_figure(report['forgetting'])}{accuracy}")
+    accuracy = f" ({shown(report['accuracy']['forgetting'])} in accuracy)" if "accuracy" in report else ""
+    say(console, f"\nAverage forgetting: {shown(report['forgetting'])}{accuracy}")
 
 
 def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
@@ -113,7 +109,7 @@ def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
     show_scores(console, f"task ({split} rows)", metrics[split], summary[split])
     if tuned := metrics.get("finetune"):
         rows = [
-            (name, _figure(t["before"]), _figure(t["after"]), "yes" if t["kept"] else "no") for name, t in tuned.items()
+            (name, shown(t["before"]), shown(t["after"]), "yes" if t["kept"] else "no") for name, t in tuned.items()
         ]
         _table(console, ("validation score", "before fine-tuning", "after", "kept"), rows[:SHOWN_TASKS], numbers_from=1)
         console.print()
@@ -129,7 +125,7 @@ def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
         console.print()
     say(
         console,
-        f"Score: {_figure(summary['val']['score'])} validation, {_figure(summary['test']['score'])} test. "
+        f"Score: {shown(summary['val']['score'])} validation, {shown(summary['test']['score'])} test. "
         f"{count(train['epochs'], 'epoch') if train['epochs'] else 'Solved'} in {train['seconds']:.1f} s.",
     )
 
@@ -141,11 +137,12 @@ def show_sweep(console: Console, entries: Sequence[Entry], saved: Path) -> None:
             e.folder.name,
             *(_short(e.overrides.get(key, "")) for key in keys),
             e.status,
-            *map(_figure, map(e.score, ("val", "test"))),
+            *map(shown, map(e.score, ("val", "test"))),
         )
         for e in entries[:SHOWN_RUNS]
     )
-    _table(console, ("run", *keys, "status", "val score", "test score"), rows, numbers_from=len(keys) + 2)
+    titles = (key.replace(".", ".\n") for key in keys)  # narrow, since a search has many
+    _table(console, ("run", *titles, "status", "val score", "test score"), rows, numbers_from=len(keys) + 2)
     say(console, f"\nAll {count(len(entries), 'run')}: {shown_path(saved)}")
     if entries[0].score() is not None:
         say(console, f"Best on validation rows: {shown_path(entries[0].folder)}")

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from rich.console import Console
 from rich.progress import track
+from torch import nn
 
 from polytask.core.errors import PolytaskError, noted
 from polytask.core.files import atomic, write_json
@@ -18,9 +19,10 @@ from polytask.data.fingerprint import difference
 from polytask.metrics.scores import Scores, score
 from polytask.predictor import Predictor, load
 from polytask.predictor.analysis import permutation_importance, tune_thresholds
-from polytask.predictor.outputs import check_names, label_columns, prediction_columns
+from polytask.predictor.outputs import check_names, label_columns, parameter_count, prediction_columns
 from polytask.predictor.predictor import METRICS_FORMAT, predictions_for
 from polytask.predictor.storage import write_model
+from polytask.run.describing import describe_run
 from polytask.run.display import say, show_data, show_results
 from polytask.run.fitting import Fitted, Fitting, Job
 from polytask.run.folder import RunFolder, locked
@@ -40,10 +42,11 @@ class Run:
         frames: Mapping[str, Any] | None = None,
         resume: bool = False,
         prepared: Path | None = None,
+        describes: bool = True,
     ) -> None:
         self.settings, self.path, self.console, self.resume = settings, path, console, resume
         self.folder = RunFolder(path, settings, resume)
-        self.frames, self.prepared = frames or {}, prepared
+        self.frames, self.prepared, self.describes = frames or {}, prepared, describes
         self.tracker, self.interrupts = Tracker(), Interrupts()
         self.started = not resume  # a resume that is refused leaves the record as it was
 
@@ -66,7 +69,11 @@ class Run:
         notes: list[str] = []
         try:
             with noted() as notes:
-                predictor = self._train_and_score()
+                fitted, data = self._train()
+                predictor = self._save_and_score(fitted, data)
+                if self.describes:
+                    self.folder.update(warnings=notes)
+                    describe_run(self.path, fitted.final, data)
         except BaseException as error:
             if self.started:
                 self.folder.update(status="failed" if isinstance(error, Exception) else "interrupted", warnings=notes)
@@ -91,7 +98,7 @@ class Run:
         show_data(self.console, data)
         self.tracker.start(record["settings"], self.path, record["id"], lambda line: say(self.console, line))
 
-    def _train_and_score(self) -> Predictor:
+    def _train(self) -> tuple[Fitted, Dataset]:
         settings, before = self.settings, self.folder.record["fingerprint"] or {}
         job = Job(
             settings=settings,
@@ -109,8 +116,7 @@ class Run:
             self._start(data, settings)
             if team:
                 say(self.console, f"Training on {team.place.ranks} ranks.")
-            fitted = fitting.fit(data)
-        return self._save_and_score(fitted, data)
+            return fitting.fit(data), data
 
     def _save_and_score(self, fitted: Fitted, data: Dataset) -> Predictor:
         settings, validated, final = self.settings, fitted.validated, fitted.final
@@ -126,7 +132,7 @@ class Run:
             "test": self._score(final, fitted.test, "test"),
         }
         final.metrics = (
-            _metrics(scores, fitted.results)
+            _metrics(scores, fitted.results, final.module)
             | fitted.report
             | ({"thresholds": final.thresholds} if final.thresholds else {})
         )
@@ -157,7 +163,7 @@ class Run:
         return scores
 
 
-def _metrics(scores: Mapping[str, Scores], stages: Mapping[str, StageResult]) -> dict[str, Any]:
+def _metrics(scores: Mapping[str, Scores], stages: Mapping[str, StageResult], module: nn.Module) -> dict[str, Any]:
     seconds = sum(result.seconds for result in stages.values())
     return {
         "format": METRICS_FORMAT,
@@ -167,6 +173,7 @@ def _metrics(scores: Mapping[str, Scores], stages: Mapping[str, StageResult]) ->
             "epochs": sum(result.epochs for result in stages.values()),
             "seconds": round(seconds, 3),
             "rows_per_second": round(sum(result.rows for result in stages.values()) / max(seconds, 1e-9)),
+            "parameters": parameter_count(module),
             "best_epochs": {name: result.best_epochs for name, result in stages.items()},
         },
     }

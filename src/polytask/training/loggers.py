@@ -67,7 +67,7 @@ def weights_and_biases(
     def start(offline: bool) -> WandbRun:
         logger = WandbRun(
             name=run_name or folder.name,
-            save_dir=folder,
+            save_dir=folder.absolute(),
             id=run_id,
             project=project or os.environ.get("WANDB_PROJECT", "polytask"),
             entity=entity,

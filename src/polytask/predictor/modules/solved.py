@@ -31,6 +31,7 @@ class Linear(nn.Module):
         self.settings: dict[str, Any] = {"name": "linear", "design": design, "shared": shared}
         shape = (schema.group_count + shared, schema.offsets[-1])
         _zeros(self, weight=(*shape, columns or self.design.width), bias=shape)
+        self.fitted = self.weight.numel() + self.bias.numel()
 
     def scores(self, x: Tensor, group: Tensor) -> Tensor:
         if len(self.weight) == 1:
@@ -92,6 +93,7 @@ class GaussianProcess(nn.Module):
         tasks, width = len(self.outputs) * schema.group_count, self.design.width
         _zeros(self, lengths=(width,), points=(points, width), point_tasks=(points,), task_covariance=(tasks, tasks))
         _zeros(self, alpha=(points,), reduction=(points, points), noise=(tasks,), gain=(tasks,), offset=(tasks,))
+        self.fitted = width + tasks * (tasks + 3) // 2 + points
 
     def similarity(self, x: Tensor) -> Tensor:
         return (-squared_distances(x / self.lengths, self.points / self.lengths) / 2).exp()

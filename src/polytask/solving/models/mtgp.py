@@ -54,7 +54,7 @@ def solve_gp(model: MTGP, problem: Problem) -> Solved:
 
     targets = tuple(t.model_copy(update={"has_std": t.kind == "regression"}) for t in schema.targets)
     module = GaussianProcess(
-        type(schema)(**schema.model_dump() | {"targets": targets}),
+        type(schema).model_validate(schema.model_dump() | {"targets": targets}),
         design=matrix.design.settings,
         points=min(model.points, len(cells.y)),
     )

@@ -1,0 +1,52 @@
+"""How alike tasks are, and which of them belong together."""
+
+import numpy as np
+from scipy.cluster.hierarchy import fcluster, leaves_list, linkage
+from scipy.spatial.distance import squareform
+
+UNRELATED = 0.2  # tasks whose mean affinity is lower are never one group
+CLEAR_GAP = 0.15  # between the affinities of two successive merges
+
+
+def correlation(covariance: np.ndarray) -> np.ndarray:
+    """What does not vary is related to nothing."""
+    deviations = np.sqrt(covariance.diagonal().clip(0))
+    scale = np.where(deviations > 1e-9 * deviations.max(), deviations, np.inf)
+    matrix = (covariance / scale / scale[:, None]).clip(-1, 1)
+    np.fill_diagonal(matrix, 1)
+    return np.asarray(matrix)
+
+
+def block_correlation(outputs: np.ndarray, widths: list[int]) -> np.ndarray:
+    """Between tasks that have `widths` columns of `outputs` each: the root of the RV coefficient (Escoufier 1973).
+
+    For two single columns that is the size of their correlation, and it gets that correlation's sign.
+    """
+    starts, covariance = np.cumsum([0, *widths[:-1]]), np.atleast_2d(np.cov(outputs.T, bias=True))
+    sizes = np.sqrt(correlation(np.add.reduceat(np.add.reduceat(covariance**2, starts, 0), starts, 1)))
+    single = np.equal(widths, 1)
+    return np.asarray(np.where(single & single[:, None] & (covariance[starts][:, starts] < 0), -sizes, sizes))
+
+
+def _tree(affinity: np.ndarray) -> np.ndarray:
+    return np.asarray(linkage(squareform(1 - affinity, checks=False).clip(0), "average"))
+
+
+def task_groups(correlations: np.ndarray) -> list[list[int]]:
+    """Average linkage on the correlations' sizes, since a task also learns from its opposite. Largest group first.
+
+    The tree is cut where tasks become unrelated, or above that at the widest gap between merges, if it is a clear one.
+    """
+    if len(correlations) < 2:
+        return [[0]]
+    tree = _tree(np.abs(correlations))
+    levels, cut = 1 - tree[:, 2], UNRELATED
+    if len(gaps := -np.diff(levels)) and gaps.max() >= CLEAR_GAP:
+        cut = max(cut, levels[gaps.argmax()] - gaps.max() / 2)
+    labels = fcluster(tree, 1 - cut, "distance")
+    return sorted((np.flatnonzero(labels == each).tolist() for each in set(labels)), key=lambda g: (-len(g), g))
+
+
+def alike_together(correlations: np.ndarray) -> np.ndarray:
+    """An order of the tasks in which groups show as blocks."""
+    return np.asarray(leaves_list(_tree(correlations))) if len(correlations) > 2 else np.arange(len(correlations))

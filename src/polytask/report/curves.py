@@ -1,0 +1,59 @@
+"""The sections of a report that come from a run's histories: learning curves, loss weights and gate use."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from polytask.report.page import Cell, Section, Table
+from polytask.report.pictures import Line, Picture, curves
+
+SHOWN_BREAKS = 30  # between stages
+
+
+class Histories:
+    """The epochs of all stages, one after another."""
+
+    def __init__(self, folder: Path, stages: Sequence[str]) -> None:
+        frames = [pd.read_csv(path) for name in stages if (path := folder / "stages" / name / "history.csv").exists()]
+        frames = [frame for frame in frames if "epoch" in frame]
+        self.frame = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+        self.frame.index += 1
+        ends = pd.Series(map(len, frames), dtype=float).cumsum()[:-1] + 0.5
+        self.breaks = ends.tolist() if len(ends) <= SHOWN_BREAKS else []
+
+    def lines(self, *prefixes: str) -> list[Line]:
+        return [
+            Line(name.removeprefix(prefix) or "score", column.dropna().index, column.dropna())
+            for name, column in self.frame.items()
+            for prefix in prefixes
+            if name.startswith(prefix) and column.notna().any()
+        ]
+
+    def pictures(self, caption: str, lines: Sequence[Line]) -> list[Picture]:
+        stages = " A vertical line starts a stage." * bool(self.breaks)
+        return [curves(lines, "epoch", caption + stages, self.breaks)] if lines else []
+
+
+def training_sections(history: Histories, tasks: Sequence[str]) -> Iterator[Section]:
+    scores = history.lines("val/auc/", "val/r2/") if len(tasks) <= 12 else history.lines("val/score")
+    learning = history.pictures("Training loss per task.", history.lines("train/loss/"))
+    yield Section("Learning curves", pictures=learning + history.pictures("Validation AUC or R2.", scores))
+    weights = history.lines("train/weight/")
+    if len({round(weight, 6) for line in weights for weight in line.y}) > 1:
+        yield Section("Loss weights", pictures=history.pictures("The total's slope in each task's loss.", weights))
+    text = "The mean weight that each gate gave each expert at the end. A task's own experts come first."
+    yield Section("Gate use", text, list(_gates(history.frame)))
+
+
+def _gates(frame: pd.DataFrame) -> Iterator[Table]:
+    layers: dict[str, dict[str, list[Any]]] = {}
+    for name, column in frame.items():
+        if name.startswith("gate/"):
+            layer, _, rest = name.removeprefix("gate/").partition("/")
+            use = column.dropna().iloc[-1]
+            layers.setdefault(layer, {}).setdefault(rest.rpartition("/")[0], []).append(Cell(f"{use:.2f}", shade=use))
+    for layer, gates in layers.items():
+        experts = [f"expert {number}" for number in range(1, max(map(len, gates.values())) + 1)]
+        yield Table(["gate", *experts], [[gate, *cells] for gate, cells in gates.items()], layer)

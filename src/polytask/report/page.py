@@ -1,0 +1,47 @@
+"""A report as data, and as one HTML file that loads nothing and runs nothing. The template escapes all text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+
+from polytask.core.files import atomic
+from polytask.report.pictures import Picture
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    look: str = ""  # a CSS class
+    shade: float = 0.0  # from 0 to 1
+    bar: tuple[float, float, float] | None = None  # an interval's low end, middle and high end, from -1 to 1
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first column names the rows."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str | Cell]]
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Section:
+    """It is left out if it has nothing but a title and a text."""
+
+    title: str
+    text: str = ""
+    tables: Sequence[Table] = ()
+    pictures: Sequence[Picture] = ()
+    items: Sequence[str | tuple[str, str]] = ()  # a sentence, or one with its command
+
+
+def write_page(path: Path, title: str, answer: str, sections: Sequence[Section]) -> None:
+    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
+    filled = [each for each in sections if each.tables or each.pictures or each.items]
+    with atomic(path) as scratch:
+        page = templates.get_template("page.html").render(title=title, answer=answer, sections=filled)
+        scratch.write_text(page, "utf-8")

@@ -1,0 +1,122 @@
+"""Plots as SVG. Text stays text, so the viewer's fonts draw any script, and a name is never read as a formula."""
+
+import io
+import unicodedata
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+COLOURS = ("#2563a8", "#d9730d", "#1f8a5b", "#b8336a", "#6f54b5", "#8a6d1f", "#17939f", "#555b66")
+FAINT = "#aab2bf"
+STYLE = {
+    **{"svg.fonttype": "none", "svg.hashsalt": "polytask", "text.parse_math": False, "text.usetex": False},
+    **{"font.size": 9, "axes.spines.top": False, "axes.spines.right": False, "axes.edgecolor": FAINT},
+    **{"axes.formatter.use_mathtext": False, "axes.formatter.useoffset": False},
+}
+NAMED_TICKS = 40  # of an axis; with more, only some are named
+LETTER = 0.075  # inches
+
+
+@dataclass(frozen=True)
+class Picture:
+    svg: str
+    caption: str = ""
+    legend: Sequence[tuple[str, str]] = ()  # (colour, name)
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    x: Sequence[float] | np.ndarray
+    y: Sequence[float] | np.ndarray
+
+
+@contextmanager
+def _drawing() -> Iterator[None]:
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
+        yield
+
+
+def _axes(width: float, height: float, left: float = 0.65, bottom: float = 0.45, right: float = 0.15) -> Axes:
+    """Margins are given, in inches: the fonts that will draw the names are not known here."""
+    figure = Figure((left + width + right, bottom + height + 0.15))
+    return figure.add_axes(tuple(np.array([left, bottom, width, height]) / np.tile(figure.get_size_inches(), 2)))
+
+
+def _svg(axes: Axes) -> str:
+    text, figure = io.StringIO(), axes.get_figure(root=True)
+    assert figure is not None
+    figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def curves(
+    lines: Sequence[Line], x: str, caption: str, breaks: Sequence[float] = (), diagonal: bool = False
+) -> Picture:
+    """Lines beyond the number of colours are all drawn faint, without names."""
+    named = len(lines) <= len(COLOURS)
+    with _drawing():
+        axes = _axes(3.9, 2.2)
+        for at, line in enumerate(lines):
+            look = {"color": COLOURS[at], "linewidth": 1.6} if named else {"color": COLOURS[0], "alpha": 0.25}
+            axes.plot(line.x, line.y, marker="." if named and len(line.x) <= 20 else "", **look)
+        for place in breaks:
+            axes.axvline(place, color=FAINT, linewidth=0.7)
+        if diagonal:
+            axes.axline((0, 0), slope=1, color=FAINT, linewidth=0.8, zorder=0)
+        else:
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.set_xlabel(x)
+        return Picture(_svg(axes), caption, list(zip(COLOURS, (each.name for each in lines), strict=False)) * named)
+
+
+def intervals(gains: np.ndarray, caption: str) -> Picture:
+    """Rows of (low, gain, high), in order of gain. A few very wide ones may leave the frame."""
+    low, gain, high = gains[np.argsort(gains[:, 1])].T
+    colours = np.where(low > 0, COLOURS[2], np.where(high < 0, COLOURS[3], FAINT)).tolist()
+    with _drawing():
+        axes, places = _axes(3.9, 2.2), np.arange(1, len(gain) + 1)
+        axes.vlines(places, low, high, colours, linewidth=1)
+        axes.scatter(places, gain, 5, "#222", zorder=3)
+        axes.axhline(0, color="#222", linewidth=0.7)
+        reach = 1.2 * max(np.quantile(np.abs(gains), 0.97), 1e-9)
+        axes.set(xlabel="tasks, in order of gain", ylim=(-reach, reach))
+        return Picture(_svg(axes), caption, [(COLOURS[2], "helps"), (COLOURS[3], "hurts"), (FAINT, "unclear")])
+
+
+def heat_map(values: np.ndarray, rows: Sequence[str], columns: Sequence[str], reach: float | None = None) -> str:
+    """Red is above zero and blue below, out to `reach` or to the largest sizes."""
+    (row_at, row_names), (column_at, column_names) = _ticks(rows), _ticks(columns)
+    width, height = (min(max(0.16 * len(names), min(0.5 * len(names), 2.4), 0.3), 6) for names in (columns, rows))
+    with _drawing():
+        axes = _axes(width, height, _room(row_names), max(_room(column_names), 0.9 - height), right=1)
+        norm = CenteredNorm(halfrange=reach or float(np.quantile(np.abs(values), 0.99) or np.abs(values).max()) or 1)
+        image = axes.imshow(values, "RdBu_r", norm, aspect="auto", interpolation="none")
+        axes.set_yticks(row_at, row_names)
+        axes.set_xticks(column_at, column_names, rotation=90, rotation_mode="anchor", ha="right", va="center")
+        if reach and values.size <= 36:
+            for (row, column), value in np.ndenumerate(values):
+                colour = "white" if abs(value) > 0.6 * reach else "black"
+                axes.text(column, row, f"{value:.2f}", ha="center", va="center", color=colour, fontsize=8)
+        tall = min(max(height, 0.8), 2) / height
+        axes.figure.colorbar(image, axes.inset_axes((1 + 0.12 / width, 1 - tall, 0.12 / width, tall)))
+        return _svg(axes)
+
+
+def _ticks(names: Sequence[str]) -> tuple[range, list[str]]:
+    places = range(0, len(names), -(-len(names) // NAMED_TICKS))
+    plain = ("".join(letter if letter.isprintable() else " " for letter in str(names[at])) for at in places)
+    return places, [name if len(name) <= 30 else f"{name[:18]}…{name[-11:]}" for name in plain]
+
+
+def _room(names: Sequence[str]) -> float:
+    wide = (sum(1 + (unicodedata.east_asian_width(c) in "WF") * 0.8 + c.isupper() * 0.3 for c in n) for n in names)
+    return 0.25 + LETTER * max(wide)

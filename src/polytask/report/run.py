@@ -1,0 +1,122 @@
+"""The report of one run, made from what its folder holds."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polytask.core.errors import count, listing
+from polytask.core.schema import Schema
+from polytask.metrics.figures import NAMES, headline, shown
+from polytask.metrics.scores import outcomes
+from polytask.report.curves import Histories, training_sections
+from polytask.report.learned import CAPTIONS, read_learned
+from polytask.report.page import Cell, Section, Table, write_page
+from polytask.report.pictures import Line, Picture, curves, heat_map
+
+SHOWN_FITS = 4
+ADVICE = "One run cannot tell whether sharing helps: polytask compare sets it beside separate models."
+
+
+class RunReport:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.record, self.metrics, model = (
+            json.loads((folder / name).read_text("utf-8")) for name in ("run.json", "metrics.json", "model/model.json")
+        )
+        self.schema = Schema.model_validate(model["schema"])
+        self.split = "test" if any(task["rows"] for task in self.metrics["test"].values()) else "val"
+        self.history = Histories(folder, list(self.metrics["train"]["best_epochs"]))
+
+    def write(self) -> None:
+        settings = self.record["settings"]
+        title = " ".join(f"{key}={settings[key]['name']}" for key in ("model", "strategy", "weighting", "data"))
+        sections = [self._scores(), *self.details(), *self.relations(), self.warnings()]
+        write_page(self.folder / "report.html", f"polytask run: {title}", self._answer(), sections)
+
+    def _answer(self) -> str:
+        name, tasks, summary = self.record["settings"]["model"]["name"], *self._figures()
+        scored = {task: each for task, each in tasks.items() if headline(each) is not None}
+        if not scored:
+            return f"{name} is trained, but no held-out rows can score it."
+        rows = "test" if self.split == "test" else "validation"
+        if len(scored) <= 4:
+            each = (f"{'AUC' if 'auc' in t else 'R2'} {headline(t):.3f} on {task}" for task, t in scored.items())
+            return f"On {rows} rows, {name} reaches {listing(each)}."
+        pooled = headline(summary["pooled"]) if "rows" in summary.get("pooled", {}) else None
+        whole = "" if pooled is None else f", and {pooled:.3f} over all rows together"
+        return f"On {rows} rows, {name} has a mean AUC or R2 of {summary['score']:.3f} on {len(scored)} tasks{whole}."
+
+    def _figures(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return self.metrics[self.split], self.metrics["summary"][self.split]
+
+    def _scores(self) -> Section:
+        tasks, summary = self._figures()
+        pooled = summary.get("pooled", {})
+        rows = [(f"{k} (pooled)", v) for k, v in ({"all rows": pooled} if "rows" in pooled else pooled).items()]
+        rows += tasks.items()
+        names = [name for name in NAMES if any(each.get(name) is not None for _, each in rows)]
+        cells = [[task, *(shown(t[n]) if n in t else "" for n in names), f"{t['rows']:,}"] for task, t in rows]
+        return Section("Scores", ADVICE, [Table(["task", *names, "rows"], cells)])
+
+    def details(self) -> Iterator[Section]:
+        learning, *rest = training_sections(self.history, list(self.metrics["val"]))
+        yield learning
+        text = "Rows are binned by prediction. On the diagonal, predictions come true as often as they say."
+        yield Section("Calibration", text, pictures=list(self._calibration()))
+        yield from rest
+        if continual := self.metrics.get("continual"):
+            yield _continual(continual)
+        for name, steps in self.metrics.get("rounds", {}).items():
+            header = list(steps[0])
+            cells = [[shown(v) if isinstance(v, float | None) else str(v) for v in step.values()] for step in steps]
+            yield Section(f"Rounds of {name}", tables=[Table(header, cells)])
+
+    def _calibration(self) -> Iterator[Picture]:
+        frame, classes, values = pd.read_parquet(self.folder / "predictions" / f"{self.split}.parquet"), [], []
+        for outcome in outcomes(self.schema):
+            name, target = outcome.name, outcome.target
+            rows = frame[frame[f"{name}.label"].notna()]
+            said, true = rows[name], rows[f"{name}.label"]
+            if target.kind == "multiclass":
+                said, true = rows[[f"{name}.{each}" for each in target.classes]].max(axis=1), said == true
+            if len(rows) >= 20:
+                pairs = (np.column_stack([said, true]).astype(float) - target.mean) / target.scale
+                bins = np.array_split(pairs[np.argsort(pairs[:, 0], kind="stable")], min(max(len(rows) // 50, 2), 20))
+                (classes if target.classes else values).append(Line(name, *np.array([b.mean(0) for b in bins]).T))
+        if classes:
+            yield curves(classes, "predicted probability", "How often it came true.", diagonal=True)
+        if values:
+            yield curves(values, "prediction", "The mean label. Both are in standard deviations.", diagonal=True)
+
+    def relations(self) -> Iterator[Section]:
+        for fit in read_learned(self.folder / "learned")[:SHOWN_FITS]:
+            place, items = self.folder / "learned" / fit["folder"], []
+            if len(groups := fit["groups"]) > 1:
+                items += [f"Alike: {listing(group)}." for group in groups if len(group) > 1]
+                items += [
+                    f"Like no other task: {listing(alone)}." for alone in [[g[0] for g in groups if not g[1:]]] if alone
+                ]
+            if "outliers" in fit:
+                items.append(f"{count(len(fit['outliers']), 'outlier task')}: {listing(fit['outliers']) or 'none'}.")
+            pictures = [Picture((place / f"{n}.svg").read_text("utf-8"), CAPTIONS[n]) for n in fit["pictures"]]
+            caption = "The cosine between two tasks' gradients. Below 0 they pull apart."
+            pictures += self.history.pictures(caption, self.history.lines("cosine/"))
+            yield Section(f"Task relations{fit['label'] and ': '}{fit['label']}", pictures=pictures, items=items)
+
+    def warnings(self) -> Section:
+        return Section("Warnings about the data", items=list(dict.fromkeys(self.record["warnings"])))
+
+
+def _continual(report: Mapping[str, Any]) -> Section:
+    title, stages = "What was remembered", [listing(stage, 3) for stage in report["stages"]]
+    text = f"Each task's AUC or R2 after each stage. Average forgetting: {shown(report['forgetting'])}."
+    if len(report["tasks"]) > 12:
+        matrix = np.nan_to_num(np.array(report["matrix"], float))
+        return Section(title, text, pictures=[Picture(heat_map(matrix, stages, report["tasks"], 1))])
+    cells = ([Cell(shown(value), shade=max(value or 0, 0) ** 2) for value in row] for row in report["matrix"])
+    rows = [[stage, *row] for stage, row in zip(stages, cells, strict=True)]
+    return Section(title, text, [Table(["after learning", *report["tasks"]], rows)])

@@ -1,0 +1,35 @@
+"""What a run writes for people once its model is safe. A failure here costs only itself."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from polytask.core.errors import first_line, warn
+from polytask.data.dataset import Dataset
+from polytask.predictor import Predictor
+from polytask.predictor.analysis import task_correlation
+from polytask.report.learned import write_learned
+from polytask.report.run import RunReport
+
+RELATED_TASKS = 200  # with more, showing every task the same rows would take longer than training
+
+
+@contextmanager
+def dispensable(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        warn(f"Could not write {what}: {first_line(error)}. The models and their metrics are saved.")
+
+
+def describe_run(folder: Path, model: Predictor, data: Dataset) -> None:
+    with dispensable("learned/"):
+        tasks, learned = np.array([task.name for task in model.schema.tasks]), model.learned
+        if not learned and 1 < len(tasks) <= RELATED_TASKS:
+            learned = {"": {"tasks": tasks, "task_correlation": task_correlation(model, data.train.rows.inputs)}}
+        if learned:
+            write_learned(folder / "learned", learned)
+    with dispensable("report.html"):
+        RunReport(folder).write()
