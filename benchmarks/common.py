@@ -22,7 +22,7 @@ FIGURES = Path(__file__).parents[1] / "docs" / "figures"
 _SCRATCH = tempfile.TemporaryDirectory(prefix="polytask-")
 
 
-def run(*words: str, frames: Mapping[str, Any] | None = None, about: str = "") -> Path:
+def run(*words: str, frames: Mapping[str, Any] | None = None, about: str = "", describes: bool = False) -> Path:
     """`polytask train WORDS`, silently. `about` tells frames apart.
 
     With $BENCHMARK_RUNS the folders are kept there, and a benchmark that was stopped goes on where it was.
@@ -31,7 +31,7 @@ def run(*words: str, frames: Mapping[str, Any] | None = None, about: str = "") -
     folder = Path(os.environ.get("BENCHMARK_RUNS", _SCRATCH.name), name)
     settings = settings_of(composed(as_overrides(typed(["logger=csv", *words]))))
     with warnings.catch_warnings(action="ignore", category=DataWarning):
-        Run(settings, folder, Console(quiet=True), frames, resume=has_trained(folder)).execute()
+        Run(settings, folder, Console(quiet=True), frames, resume=has_trained(folder), describes=describes).execute()
     return folder
 
 

@@ -2,7 +2,7 @@ name: mjlgp
 l1: null  # null: by cross-validation
 l2: null
 eps: 1.0e-4
-max_iter: 30
+max_iter: 100
 tol: 1.0e-4
 intercept: true
 folds: 5  # of the cross-validation

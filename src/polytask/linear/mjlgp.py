@@ -30,7 +30,8 @@ class MJLGP(IterativeModel):
         S(W) + (l1 / 2) tr(W A^-1 W') + (l2 / 2) tr(A^-1 W' Om^-1 W) + (eps / 2)(tr A^-1 + l2 tr Om^-1)
 
     with tr A = tr Om = 1. From A = I / d and Om = I / T, each round minimises over W, Om and A in turn, so
-    `objective_` never rises. The paper starts A at I / T, and treats the two penalties apart in its A step.
+    `objective_` never rises. The paper starts A at I / T, treats the two penalties apart in its A step, and stops
+    after 30 rounds, which is short of convergence on School.
     Also learns `feature_covariance_` (A); `task_covariance_` is Om.
     """
 
@@ -38,7 +39,7 @@ class MJLGP(IterativeModel):
     l1: Strength | None = penalty()
     l2: Positive | None = penalty()
     eps: Positive = 1e-4
-    max_iter: Count = 30
+    max_iter: Count = 100
     tol: Positive = 1e-4  # of the objective's fall in a round
 
     def typical(self, grams: Grams) -> dict[str, float]:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -66,7 +67,9 @@ def curves(
     with _drawing():
         axes = _axes(3.9, 2.2)
         for at, line in enumerate(lines):
-            look = {"color": COLOURS[at], "linewidth": 1.6} if named else {"color": COLOURS[0], "alpha": 0.25}
+            look: dict[str, Any] = (
+                {"color": COLOURS[at], "linewidth": 1.6} if named else {"color": COLOURS[0], "alpha": 0.25}
+            )
             axes.plot(line.x, line.y, marker="." if named and len(line.x) <= 20 else "", **look)
         for place in breaks:
             axes.axvline(place, color=FAINT, linewidth=0.7)

@@ -76,7 +76,9 @@ class RunReport:
             yield Section(f"Rounds of {name}", tables=[Table(header, cells)])
 
     def _calibration(self) -> Iterator[Picture]:
-        frame, classes, values = pd.read_parquet(self.folder / "predictions" / f"{self.split}.parquet"), [], []
+        frame = pd.read_parquet(self.folder / "predictions" / f"{self.split}.parquet")
+        classes: list[Line] = []
+        values: list[Line] = []
         for outcome in outcomes(self.schema):
             name, target = outcome.name, outcome.target
             rows = frame[frame[f"{name}.label"].notna()]
@@ -118,5 +120,5 @@ def _continual(report: Mapping[str, Any]) -> Section:
         matrix = np.nan_to_num(np.array(report["matrix"], float))
         return Section(title, text, pictures=[Picture(heat_map(matrix, stages, report["tasks"], 1))])
     cells = ([Cell(shown(value), shade=max(value or 0, 0) ** 2) for value in row] for row in report["matrix"])
-    rows = [[stage, *row] for stage, row in zip(stages, cells, strict=True)]
+    rows: list[list[str | Cell]] = [[stage, *row] for stage, row in zip(stages, cells, strict=True)]
     return Section(title, text, [Table(["after learning", *report["tasks"]], rows)])

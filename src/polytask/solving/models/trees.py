@@ -1,0 +1,126 @@
+"""Tree baselines through their libraries, with a model per task."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from polytask.core.batch import Batch
+from polytask.core.schema import Schema
+from polytask.core.settings import Count, Positive, Record
+from polytask.data.schedules import marked
+from polytask.predictor.modules.trees import Boosted, Forest, library, tree_columns
+from polytask.solving.base import SOLVED, Problem, Solved, solve
+
+UNVALIDATED_ROUNDS = 100
+Share = Annotated[float, Field(gt=0, le=1)]
+
+
+def _rows_of(schema: Schema, rows: Batch, task: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A task's columns, labels and weights."""
+    own = (rows.observed & rows.cells_of(marked([task], len(schema.tasks))) & (rows.weights > 0)).any(1)
+    rows, target = rows.take(own.nonzero().flatten()), task // schema.group_count
+    return tree_columns(schema, rows.inputs).numpy(), rows.labels[:, target].numpy(), rows.weights[:, target].numpy()
+
+
+@SOLVED.register("lightgbm")
+@dataclass(kw_only=True)
+class LightGBM:
+    """Gradient-boosted trees (Ke et al. 2017). Each task stops `patience` rounds after its best validation loss."""
+
+    options: ClassVar = Record
+    shares: ClassVar = False
+    rounds: Count = 2000
+    patience: Count = 50
+    lr: Positive = 0.05
+    leaves: Annotated[int, Field(ge=2, le=10_000)] = 31
+    feature_fraction: Share = 0.7
+
+
+@solve.register
+def solve_lightgbm(model: LightGBM, problem: Problem) -> Solved:
+    boosters = [_boosted(model, problem, task) for task in range(len(problem.schema.tasks))]
+    texts = [each.model_to_string() if each else "" for each in boosters]
+    leaves = sum(int(line[11:]) for text in texts for line in text.splitlines() if line.startswith("num_leaves="))
+    module = Boosted(problem.schema, sizes=[len(text.encode()) for text in texts], leaves=leaves)
+    module.texts[:] = torch.tensor(np.frombuffer("".join(texts).encode(), np.uint8))
+    rounds = [max(each.best_iteration or each.current_iteration(), 1) if each else 1 for each in boosters]
+    history = [{"task": task.name, "rounds": n} for task, n in zip(problem.schema.tasks, rounds, strict=True)]
+    return Solved(module, problem.schema, history, rounds)
+
+
+def _boosted(model: LightGBM, problem: Problem, task: int) -> Any:
+    lightgbm, schema, target = library("lightgbm"), problem.schema, problem.schema.tasks[task]
+    x, y, weights = _rows_of(schema, problem.rows, task)
+    if not len(y):
+        return None
+    settings = {
+        **{"objective": target.kind, "num_class": target.width, "learning_rate": model.lr, "num_leaves": model.leaves},
+        **{"feature_fraction": model.feature_fraction, "min_data_in_leaf": min(max(len(y) // 10, 2), 20)},
+        **{"seed": problem.seed % 2**31, "deterministic": True, "force_col_wise": True, "verbosity": -1},
+        "num_threads": torch.get_num_threads() if len(y) > 5000 else 1,
+    }
+    categories = list(range(schema.numeric, schema.numeric + len(schema.categorical)))
+    train = lightgbm.Dataset(x, y, weight=weights, categorical_feature=categories)
+    callbacks, held_out = [lambda _: problem.tick()], []
+    rounds = problem.rounds[task] if problem.rounds else min(UNVALIDATED_ROUNDS, model.rounds)
+    if problem.val and not problem.rounds and len((val := _rows_of(schema, problem.val.rows, task))[1]):
+        rounds, held_out = model.rounds, [train.create_valid(*val[:2])]
+        callbacks.append(lightgbm.early_stopping(model.patience, verbose=False))
+    return lightgbm.train(settings, train, rounds, held_out, callbacks=callbacks)
+
+
+@SOLVED.register("random_forest")
+@dataclass(kw_only=True)
+class RandomForest:
+    """Breiman 2001, through scikit-learn. A category enters as its rank by frequency."""
+
+    options: ClassVar = Record
+    shares: ClassVar = False
+    trees: Count = 100
+    min_leaf: Count = 5
+    feature_fraction: Share = 0.33
+
+
+@solve.register
+def solve_forest(model: RandomForest, problem: Problem) -> Solved:
+    schema, grown = problem.schema, []
+    for task in range(len(schema.tasks)):
+        grown.append(_grown(model, problem, task))
+        problem.tick()
+    trees = [(task, each.tree_) for task, forest in enumerate(grown) for each in forest.estimators_]
+    starts = np.cumsum([0] + [tree.node_count for _, tree in trees])
+    module = Forest(schema, trees=model.trees, nodes=int(starts[-1]), depth=max(tree.max_depth for _, tree in trees))
+    module.roots[:] = torch.tensor(starts[:-1]).view(module.roots.shape)
+    for start, (task, tree) in zip(starts, trees, strict=False):
+        nodes, low, high = slice(start, start + tree.node_count), tree.children_left, tree.children_right
+        module.features[nodes], module.thresholds[nodes] = (
+            torch.tensor(tree.feature.clip(-1)),
+            torch.tensor(tree.threshold),
+        )
+        module.branches[nodes] = torch.tensor(
+            start + np.column_stack([low, high, np.where(tree.missing_go_to_left, low, high)])
+        )
+        values, target = tree.value[:, 0], schema.tasks[task]
+        if target.classes:  # a task may lack some
+            values = (values @ np.eye(len(target.classes))[grown[task].classes_.astype(int)])[:, -target.width :]
+        module.values[nodes, : target.width] = torch.tensor(values)
+    history = [{"task": task.name, "trees": model.trees} for task in schema.tasks]
+    return Solved(module, schema, history)
+
+
+def _grown(model: RandomForest, problem: Problem, task: int) -> Any:
+    forests, classes = library("sklearn.ensemble"), problem.schema.tasks[task].classes
+    x, y, weights = _rows_of(problem.schema, problem.rows, task)
+    if not len(y):  # one leaf, at even chances or the mean
+        y = np.arange(max(len(classes), 1))
+        x, weights = np.zeros((len(y), x.shape[1])), np.ones(len(y))
+    return (forests.RandomForestClassifier if classes else forests.RandomForestRegressor)(
+        model.trees,
+        min_samples_leaf=model.min_leaf,
+        max_features=model.feature_fraction,
+        random_state=problem.seed % 2**31,
+        n_jobs=torch.get_num_threads() if len(y) > 5000 else 1,
+    ).fit(x, y, weights)
