@@ -9,11 +9,12 @@ from typing import NoReturn
 
 from polytask.core.errors import PolytaskError, plain_warnings, suggest
 
-COMMANDS = {"train": "train", "predict": "use", "evaluate": "use", "export": "use"}
+COMMANDS = {"train": "train", "compare": "compare", "predict": "use", "evaluate": "use", "export": "use"}
 USAGE = """polytask: multi-task learning on tables
 
   polytask train model=ple data=census
   polytask train data=table data.path=my.csv data.targets=[clicked,spend]
+  polytask compare data=census models=[shared_bottom,mmoe,ple] seeds=5
   polytask predict RUN_DIR new.csv -o predictions.csv [--keep id]
   polytask evaluate RUN_DIR labelled.csv
   polytask export RUN_DIR -o model.onnx

@@ -67,6 +67,10 @@ class Batch:
             return values.sum(1)
         return values.new_zeros(len(values), groups).index_add(1, self.inputs.group, values).flatten()
 
+    def labelled(self, groups: int) -> Tensor:
+        """Each task's observed rows, [T]."""
+        return self.per_task(self.observed.T.long(), groups)
+
     def cells_of(self, tasks: Tensor) -> Tensor:
         """Which label cells [B, S] belong to the tasks marked in `tasks` [T]."""
         return tasks.view(self.labels.shape[1], -1).T[self.inputs.group]

@@ -80,7 +80,7 @@ class Dataset:
         """Each task's training rows, [T]."""
         if self.shards:
             return torch.tensor(self.shards.labelled)
-        return self.train.rows.per_task(self.train.rows.observed.T.long(), self.schema.group_count)
+        return self.train.rows.labelled(self.schema.group_count)
 
     def sample(self, tasks: torch.Tensor, most: int, random: torch.Generator) -> Batch:
         """Up to `most` training rows with a label for any of the tasks marked in `tasks` [T]."""

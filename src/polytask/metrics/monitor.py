@@ -8,6 +8,8 @@ from polytask.core.schema import Schema, Task
 from polytask.metrics.figures import LOWER_IS_BETTER, METRICS, headline
 from polytask.metrics.scores import Scores, mean, outcomes
 
+ROWS_TO_STOP_ALONE = 50
+
 Rank = tuple[float, float]  # more is better; the second breaks ties
 
 
@@ -45,3 +47,11 @@ class Monitor:
         loss = mean(each / scale**2 for each, scale in losses if each is not None)
         sign = -1 if self.metric in LOWER_IS_BETTER else 1
         return (-math.inf if value is None else sign * value, -math.inf if loss is None else -loss)
+
+
+def stopping_teams(tasks: Sequence[int], val_rows: Sequence[int]) -> list[list[int]]:
+    """Independent tasks each stop at their own best point. Those with few validation rows stop together:
+    alone they would stop by chance, and their validation scores would flatter them.
+    """
+    few = [task for task in tasks if val_rows[task] < ROWS_TO_STOP_ALONE]
+    return [[task] for task in tasks if val_rows[task] >= ROWS_TO_STOP_ALONE] + [few] * bool(few)

@@ -29,7 +29,7 @@ def shown_path(path: Path) -> Path:
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
-def _table(console: Console, header: Sequence[str], rows: Iterable[Sequence[str]], numbers_from: int = 99) -> None:
+def show_table(console: Console, header: Sequence[str], rows: Iterable[Sequence[str]], numbers_from: int = 99) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, title in enumerate(header):
         table.add_column(Text(title), justify="right" if index >= numbers_from else "left", overflow="fold")
@@ -53,10 +53,10 @@ def show_data(console: Console, data: Dataset) -> None:
         by_role.setdefault(reason if reason in ("label", "weight", "task column") else f"dropped: {reason}", []).append(
             name
         )
-    _table(console, ("role", "columns"), ((role, listing(names, 40)) for role, names in sorted(by_role.items())))
+    show_table(console, ("role", "columns"), ((role, listing(names, 40)) for role, names in sorted(by_role.items())))
     labelled = data.labelled.view(len(data.schema.targets), -1).sum(1).tolist()
     targets = list(zip(data.schema.targets, labelled, strict=True))[:SHOWN_TASKS]
-    _table(
+    show_table(
         console,
         ("task", "kind", "training labels"),
         ((t.name, t.kind, f"{n:,}; {_about(t)}") for t, n in targets),
@@ -88,7 +88,7 @@ def show_scores(console: Console, title: str, tasks: Mapping[str, Any], summary:
         (name, *(shown(figures[m]) if m in figures else "" for m in metrics), f"{figures['rows']:,}")
         for name, figures in rows
     )
-    _table(console, (title, *metrics, "rows"), cells, numbers_from=1)
+    show_table(console, (title, *metrics, "rows"), cells, numbers_from=1)
     if len(tasks) > SHOWN_TASKS:
         say(console, f"... and {count(len(tasks) - SHOWN_TASKS, 'more task')}.")
     console.print()
@@ -98,7 +98,7 @@ def _show_continual(console: Console, report: Mapping[str, Any]) -> None:
     rows = [
         (listing(stage, 3), *map(shown, row[:8])) for stage, row in zip(report["stages"], report["matrix"], strict=True)
     ]
-    _table(console, ("score after learning", *report["tasks"][:8]), rows[-SHOWN_TASKS:], numbers_from=1)
+    show_table(console, ("score after learning", *report["tasks"][:8]), rows[-SHOWN_TASKS:], numbers_from=1)
     accuracy = f" ({shown(report['accuracy']['forgetting'])} in accuracy)" if "accuracy" in report else ""
     say(console, f"\nAverage forgetting: {shown(report['forgetting'])}{accuracy}")
 
@@ -111,7 +111,9 @@ def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
         rows = [
             (name, shown(t["before"]), shown(t["after"]), "yes" if t["kept"] else "no") for name, t in tuned.items()
         ]
-        _table(console, ("validation score", "before fine-tuning", "after", "kept"), rows[:SHOWN_TASKS], numbers_from=1)
+        show_table(
+            console, ("validation score", "before fine-tuning", "after", "kept"), rows[:SHOWN_TASKS], numbers_from=1
+        )
         console.print()
     if penalties := metrics.get("solver", {}).get("joint", {}).get("penalties"):
         say(console, f"Penalties: {' '.join(f'model.{name}={value:g}' for name, value in penalties.items())}")
@@ -121,7 +123,7 @@ def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
         top = (
             (task, ", ".join(f"{c} {v:.3f}" for c, v in list(each.items())[:5])) for task, each in importance.items()
         )
-        _table(console, ("task", "fall in auc or r2 when a column is shuffled"), list(top)[:SHOWN_TASKS])
+        show_table(console, ("task", "fall in auc or r2 when a column is shuffled"), list(top)[:SHOWN_TASKS])
         console.print()
     say(
         console,
@@ -142,7 +144,7 @@ def show_sweep(console: Console, entries: Sequence[Entry], saved: Path) -> None:
         for e in entries[:SHOWN_RUNS]
     )
     titles = (key.replace(".", ".\n") for key in keys)  # narrow, since a search has many
-    _table(console, ("run", *titles, "status", "val score", "test score"), rows, numbers_from=len(keys) + 2)
+    show_table(console, ("run", *titles, "status", "val score", "test score"), rows, numbers_from=len(keys) + 2)
     say(console, f"\nAll {count(len(entries), 'run')}: {shown_path(saved)}")
     if entries[0].score() is not None:
         say(console, f"Best on validation rows: {shown_path(entries[0].folder)}")

@@ -39,6 +39,8 @@ from polytask.run.team import launched_team
 
 CHECKED_JOBS = 20  # of a sweep, to find one whose settings are valid
 
+Work = Callable[[DictConfig, Path, Console], float | None]
+
 
 def _subfolder(*, _root_: DictConfig) -> str:
     node = _root_.hydra if "hydra" in _root_ else HydraConfig.get()
@@ -104,6 +106,11 @@ def checked_run(overrides: Sequence[str]) -> list[str]:
     return [*overrides, *as_overrides({"hydra.run.dir": [folder]})]
 
 
+def require_launcher(config: DictConfig) -> None:
+    if config.hydra.runtime.choices["hydra/launcher"] == "slurm":
+        cluster.gpus_of_a_node(config.hydra.launcher.partition)
+
+
 def checked_sweep(overrides: Sequence[str]) -> tuple[Sweep, list[str]]:
     """Settings that no job could run with are refused here. One bad combination fails alone, later."""
     choices, errors = alternatives(overrides), []
@@ -118,8 +125,7 @@ def checked_sweep(overrides: Sequence[str]) -> tuple[Sweep, list[str]]:
     else:
         if len(errors) < CHECKED_JOBS or len(set(map(str, errors))) == 1:
             raise errors[0]
-    if config.hydra.runtime.choices["hydra/launcher"] == "slurm":
-        cluster.gpus_of_a_node(config.hydra.launcher.partition)
+    require_launcher(config)
     if config.hydra.runtime.choices["hydra/sweeper"] == "optuna":
         importlib.import_module("optuna").logging.set_verbosity(logging.ERROR)
     folder = make_folder(config, "sweep")
@@ -132,11 +138,14 @@ def checked_sweep(overrides: Sequence[str]) -> tuple[Sweep, list[str]]:
     return Sweep(folder), [*(text for text in overrides if not text.startswith("hydra.sweep.dir=")), *extra]
 
 
-def run_sweep(overrides: Sequence[str], prepared: Path | None = None, quiet: bool = False) -> None:
-    """A job's own failure is written to its error.txt. What is raised here is a launcher's."""
+def run_sweep(overrides: Sequence[str], work: Work | None = None) -> None:
+    """A job's own failure is written to its error.txt. What is raised here is a launcher's.
+
+    `work` takes the place of training with a job's settings. Its caller reports the progress.
+    """
 
     def job(config: DictConfig) -> float:
-        return _job(config, prepared, quiet)
+        return _job(config, work or _swept_run, quiet=work is not None)
 
     try:
         run_hydra(job, [*overrides, "--multirun"])
@@ -148,7 +157,7 @@ def run_sweep(overrides: Sequence[str], prepared: Path | None = None, quiet: boo
         ) from None
 
 
-def _job(config: DictConfig, prepared: Path | None, quiet: bool) -> float:
+def _job(config: DictConfig, work: Work, quiet: bool) -> float:
     """The validation score, for a sweeper. It is the lowest there is after a failure, so that the sweep goes on."""
     team, node = launched_team(), HydraConfig.get()
     if team and team.place.rank:  # submitit starts the job on every rank
@@ -163,7 +172,8 @@ def _job(config: DictConfig, prepared: Path | None, quiet: bool) -> float:
             if log:
                 stack.enter_context(redirect_stderr(log))
             stack.enter_context(plain_warnings())
-            score = _score(config, path, Console(file=log, highlight=False), prepared)
+            (path / "error.txt").unlink(missing_ok=True)
+            score = work(config, path, Console(file=log, highlight=False))
     except Interrupted as stop:
         if stop.number == requeue_signal():
             signal.raise_signal(stop.number)  # the checkpoint is safe: now submitit's handler requeues the job
@@ -180,15 +190,19 @@ def _job(config: DictConfig, prepared: Path | None, quiet: bool) -> float:
     return -math.inf if score is None else score
 
 
-def _score(config: DictConfig, path: Path, console: Console, prepared: Path | None) -> float | None:
+def _swept_run(config: DictConfig, path: Path, console: Console) -> float | None:
     node = HydraConfig.get()
     sweep = Sweep(Path(node.sweep.dir))
     sweep.enter(job_key(values_of(config), _swept(node)), path, list(node.overrides.task))
-    (path / "error.txt").unlink(missing_ok=True)
     words = [word.lstrip("+") for word in node.overrides.task]
     say(console, f"\nJob {path.name}: {' '.join(w for w in words if w.partition('=')[0] in _swept(node))}")
     import_plugins(as_list(values_of(config)["plugins"]))
-    settings = _placed(settings_of(config), sweep.folder.name)
+    return run_job(settings_of(config), path, console, sweep.folder.name)
+
+
+def run_job(settings: Settings, path: Path, console: Console, group: str, prepared: Path | None = None) -> float | None:
+    """Train, go on, or find the run finished."""
+    settings = _placed(settings, group)
     if not (resume := has_trained(path)):
         require_free(path)
     predictor = Run(settings, path, console, resume=resume, prepared=prepared).execute()

@@ -12,11 +12,12 @@ from polytask.run.config import Assignments, as_overrides, composed, text_of, va
 from polytask.run.folder import read_record
 from polytask.run.settings import COMPONENTS, Settings
 
-# Where a run trains and reports, and for how long.
-FREE = (
-    *("trainer.max_epochs", "trainer.devices", "trainer.num_nodes", "trainer.accelerator", "trainer.strategy"),
+# Where a run trains and reports.
+PLACES = (
+    *("trainer.devices", "trainer.num_nodes", "trainer.accelerator", "trainer.strategy"),
     *("trainer.enable_progress_bar", "logger", "plugins"),
 )
+FREE = ("trainer.max_epochs", *PLACES)
 
 
 def resumed_settings(folder: Path, assignments: Assignments) -> Settings:
@@ -54,10 +55,11 @@ def resumed_settings(folder: Path, assignments: Assignments) -> Settings:
     return settings
 
 
-def differences(stored: Mapping[str, Any], settings: Settings) -> str:
+def differences(stored: Mapping[str, Any], settings: Settings, free: tuple[str, ...] = ("trainer.max_epochs",)) -> str:
     """Where another component was chosen, its name is all there is to say."""
     before, now = (dict(leaves(each.model_dump(mode="json"))) for each in (Settings.checked(stored), settings))
-    keys = [key for key in before | now if before.get(key) != now.get(key) and not ".".join(key).startswith(FREE)]
+    keys = [key for key in before | now if before.get(key) != now.get(key)]
+    keys = [key for key in keys if not ".".join(key).startswith((*PLACES, *free))]
     keys = [key for key in keys if key[1:] == ("name",) or (key[0], "name") not in keys]
     return listing(
         f"{'.'.join(key).removesuffix('.name')} was {before.get(key)!r}, not {now.get(key)!r}" for key in keys

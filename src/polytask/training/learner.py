@@ -22,7 +22,7 @@ from polytask.core.ranks import agreed, place
 from polytask.core.seeds import derive
 from polytask.data.dataset import Dataset
 from polytask.data.schedules import batch_size_for, marked, rows_of
-from polytask.metrics.monitor import Monitor
+from polytask.metrics.monitor import Monitor, stopping_teams
 from polytask.nn.funnels import over_entire_space
 from polytask.nn.network import Network
 from polytask.predictor import Predictor
@@ -97,7 +97,7 @@ class NeuralLearner:
         cut_short = module.stage.epochs is None and not module.selection.exhausted
         result = StageResult(
             len(history.rows),
-            module.selection.epochs,
+            module.selection.best_epochs,
             history.seconds,
             module.rows_seen,
             history.rows[-1]["step"],
@@ -117,7 +117,14 @@ class NeuralLearner:
         own = marked(tasks, len(schema.tasks))
         feed = self._feed(stage, rows, own, seed)
         patience = recipe.patience or min(max(PATIENCE_STEPS // max(feed.steps, 1), 3), 40)
-        selection = Selection(network, tasks, Monitor(recipe.monitor, schema), patience)
+        teams = (
+            stopping_teams(tasks, self.data.val.rows.labelled(schema.group_count).tolist())
+            if network.architecture.independent
+            else [tasks]
+        )
+        if stage.epochs is not None and len(stage.epochs) > 1:
+            teams = [[task] for task in sorted(tasks)]
+        selection = Selection(network, teams, Monitor(recipe.monitor, schema), patience)
         val = self.data.val if len(self.data.val) and stage.epochs is None else None
         if val is not None and stage.tasks is not None:  # a stage sees no other task's rows
             val = val.take(rows_of(over_entire_space(schema, val.rows), own))

@@ -12,16 +12,16 @@ from polytask.nn.ownership import spread
 
 
 class Selection:
-    """The stage's tasks are judged together or, where they are independent, each on its own."""
+    """The tasks of a team are judged together. There are several teams only where tasks are independent."""
 
-    def __init__(self, network: Network, tasks: Sequence[int], monitor: Monitor, patience: int) -> None:
+    def __init__(self, network: Network, teams: list[list[int]], monitor: Monitor, patience: int) -> None:
         self.schema, self.owners, self.monitor, self.patience = (
             network.schema,
             network.owners,
             monitor,
             patience,
         )
-        self.teams = [[task] for task in tasks] if network.architecture.independent else [list(tasks)]
+        self.teams = teams
         self.weights = {name: value.clone() for name, value in network.state_dict().items()}
         self.ranks: list[Rank | None] = [None] * len(self.teams)
         self.epochs = [0] * len(self.teams)
@@ -30,6 +30,12 @@ class Selection:
     @property
     def exhausted(self) -> bool:
         return min(self.waited) >= self.patience
+
+    @property
+    def best_epochs(self) -> list[int]:
+        """One for all, or one for each task, in order."""
+        by_task = sorted((task, epoch) for team, epoch in zip(self.teams, self.epochs, strict=True) for task in team)
+        return [epoch for _, epoch in by_task] if len(self.teams) > 1 else self.epochs
 
     def consider(self, network: Network, scores: Scores, epoch: int) -> None:
         improved = []

@@ -1,5 +1,7 @@
 """Tree baselines through their libraries, with a model per task."""
 
+import math
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
@@ -11,6 +13,7 @@ from polytask.core.batch import Batch
 from polytask.core.schema import Schema
 from polytask.core.settings import Count, Positive, Record
 from polytask.data.schedules import marked
+from polytask.metrics.monitor import stopping_teams
 from polytask.predictor.modules.trees import Boosted, Forest, library, tree_columns
 from polytask.solving.base import SOLVED, Problem, Solved, solve
 
@@ -22,13 +25,14 @@ def _rows_of(schema: Schema, rows: Batch, task: int) -> tuple[np.ndarray, np.nda
     """A task's columns, labels and weights."""
     own = (rows.observed & rows.cells_of(marked([task], len(schema.tasks))) & (rows.weights > 0)).any(1)
     rows, target = rows.take(own.nonzero().flatten()), task // schema.group_count
-    return tree_columns(schema, rows.inputs).numpy(), rows.labels[:, target].numpy(), rows.weights[:, target].numpy()
+    labels, weights = (each[:, target].numpy().copy() for each in (rows.labels, rows.weights))
+    return tree_columns(schema, rows.inputs).numpy(), labels, weights
 
 
 @SOLVED.register("lightgbm")
 @dataclass(kw_only=True)
 class LightGBM:
-    """Gradient-boosted trees (Ke et al. 2017). Each task stops `patience` rounds after its best validation loss."""
+    """Gradient-boosted trees (Ke et al. 2017). Tasks are kept at their best validation loss."""
 
     options: ClassVar = Record
     shares: ClassVar = False
@@ -41,17 +45,36 @@ class LightGBM:
 
 @solve.register
 def solve_lightgbm(model: LightGBM, problem: Problem) -> Solved:
-    boosters = [_boosted(model, problem, task) for task in range(len(problem.schema.tasks))]
-    texts = [each.model_to_string() if each else "" for each in boosters]
-    leaves = sum(int(line[11:]) for text in texts for line in text.splitlines() if line.startswith("num_leaves="))
-    module = Boosted(problem.schema, sizes=[len(text.encode()) for text in texts], leaves=leaves)
+    schema, tasks = problem.schema, range(len(problem.schema.tasks))
+    val_rows = problem.val.rows.labelled(schema.group_count).tolist() if problem.val else [0] * len(tasks)
+    texts, rounds = [""] * len(tasks), [1] * len(tasks)
+    for team in [[task] for task in tasks] if problem.rounds else stopping_teams(tasks, val_rows):
+        boosters = {task: booster for task in team if (booster := _booster(model, problem, task))}
+        judges = [(booster, val_rows[task]) for task, booster in boosters.items() if booster.valid_sets]
+        limit = (
+            problem.rounds[team[0]]
+            if problem.rounds
+            else min(model.rounds, model.rounds if judges else UNVALIDATED_ROUNDS)
+        )
+        best = (math.inf, 0)
+        for done in range(1, limit + 1):
+            for booster in boosters.values():
+                booster.update()
+            loss = sum(booster.eval_valid()[0][2] * rows for booster, rows in judges)
+            best = min(best, (loss, done)) if judges else (loss, done)
+            problem.tick()
+            if done - best[1] >= model.patience:
+                break
+        for task, booster in boosters.items():
+            texts[task], rounds[task] = booster.model_to_string(best[1]), best[1]
+    leaves = sum(map(int, re.findall(r"^num_leaves=(\d+)", "".join(texts), re.MULTILINE)))
+    module = Boosted(schema, sizes=[len(text.encode()) for text in texts], leaves=leaves)
     module.texts[:] = torch.tensor(np.frombuffer("".join(texts).encode(), np.uint8))
-    rounds = [max(each.best_iteration or each.current_iteration(), 1) if each else 1 for each in boosters]
-    history = [{"task": task.name, "rounds": n} for task, n in zip(problem.schema.tasks, rounds, strict=True)]
-    return Solved(module, problem.schema, history, rounds)
+    history = [{"task": task.name, "rounds": n} for task, n in zip(schema.tasks, rounds, strict=True)]
+    return Solved(module, schema, history, rounds)
 
 
-def _boosted(model: LightGBM, problem: Problem, task: int) -> Any:
+def _booster(model: LightGBM, problem: Problem, task: int) -> Any:
     lightgbm, schema, target = library("lightgbm"), problem.schema, problem.schema.tasks[task]
     x, y, weights = _rows_of(schema, problem.rows, task)
     if not len(y):
@@ -63,13 +86,11 @@ def _boosted(model: LightGBM, problem: Problem, task: int) -> Any:
         "num_threads": torch.get_num_threads() if len(y) > 5000 else 1,
     }
     categories = list(range(schema.numeric, schema.numeric + len(schema.categorical)))
-    train = lightgbm.Dataset(x, y, weight=weights, categorical_feature=categories)
-    callbacks, held_out = [lambda _: problem.tick()], []
-    rounds = problem.rounds[task] if problem.rounds else min(UNVALIDATED_ROUNDS, model.rounds)
+    train = lightgbm.Dataset(x, y, weight=weights, categorical_feature=categories, params=settings)
+    booster = lightgbm.Booster(settings, train)
     if problem.val and not problem.rounds and len((val := _rows_of(schema, problem.val.rows, task))[1]):
-        rounds, held_out = model.rounds, [train.create_valid(*val[:2])]
-        callbacks.append(lightgbm.early_stopping(model.patience, verbose=False))
-    return lightgbm.train(settings, train, rounds, held_out, callbacks=callbacks)
+        booster.add_valid(train.create_valid(*val[:2], params=settings), "val")
+    return booster
 
 
 @SOLVED.register("random_forest")

@@ -1,0 +1,91 @@
+"""The gain of one model over another, with an interval for both the seeds and the finite set of rows.
+
+A metric is close to a sum over rows of each row's influence. Two models' influences are subtracted row by row, so
+what the rows do to both cancels; for AUC that is DeLong's test (1988). The variance over seeds is added, and the
+degrees of freedom are Welch and Satterthwaite's.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import stats
+
+Verdict = Literal["helps", "hurts", "unclear"]
+LEVEL = 0.95
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One model's figure on one task, signed so that more is better."""
+
+    values: np.ndarray  # per seed
+    rows: np.ndarray  # their positions in the split
+    influence: np.ndarray  # per row, as the mean over seeds; its sum of squares is the variance
+    freedom: int
+
+
+@dataclass(frozen=True)
+class Gain:
+    gain: float
+    ci: tuple[float, float] | None  # None with too few rows to tell a spread
+
+    @property
+    def verdict(self) -> Verdict:
+        return "unclear" if not self.ci or self.ci[0] <= 0 <= self.ci[1] else "helps" if self.gain > 0 else "hurts"
+
+
+def _about_mean(parts: np.ndarray) -> np.ndarray:
+    return np.asarray((parts - parts.mean()) / np.sqrt(len(parts) * max(len(parts) - 1, 1)))
+
+
+def _auc(scores: np.ndarray, positive: np.ndarray) -> tuple[float, np.ndarray]:
+    ranks, influence = stats.rankdata(scores), np.empty(len(scores))
+    beaten = (ranks[positive] - stats.rankdata(scores[positive])) / np.sum(~positive)
+    beating = (ranks[~positive] - stats.rankdata(scores[~positive])) / np.sum(positive)
+    influence[positive], influence[~positive] = _about_mean(beaten), -_about_mean(beating)
+    return float(beaten.mean()), influence
+
+
+def auc_sample(predictions: Sequence[np.ndarray], labels: np.ndarray, rows: np.ndarray) -> Sample | None:
+    """From each seed's probabilities, [n] or [n, classes]. None where the rows have one class."""
+    classes, sizes = np.unique(labels.astype(int), return_counts=True)
+    if len(classes) < 2:
+        return None
+    found = [
+        [_auc(p, labels == 1)] if p.ndim == 1 else [_auc(p[:, c], labels == c) for c in classes] for p in predictions
+    ]
+    values = np.array([np.mean([auc for auc, _ in seed]) for seed in found])
+    return Sample(values, rows, np.mean([each for seed in found for _, each in seed], 0), int(np.sort(sizes)[-2]) - 1)
+
+
+def mse_sample(predictions: Sequence[np.ndarray], labels: np.ndarray, rows: np.ndarray) -> Sample | None:
+    if not len(labels):
+        return None
+    scores = -((np.array(predictions) - labels) ** 2)
+    return Sample(scores.mean(1), rows, _about_mean(scores.mean(0)), len(labels) - 1)
+
+
+def combined(samples: Sequence[Sample], weights: Sequence[float]) -> Sample:
+    """A weighted sum of tasks' figures. A row that several tasks use counts once, with all its influence."""
+    pairs = list(zip(samples, weights, strict=True))
+    influence = np.bincount(
+        np.concatenate([s.rows for s in samples]), np.concatenate([w * s.influence for s, w in pairs])
+    )
+    apart = len(np.unique(np.concatenate([s.rows for s in samples]))) == sum(len(s.rows) for s in samples)
+    freedom = sum(s.freedom for s in samples) if apart else max(s.freedom for s in samples)
+    return Sample(np.sum([w * s.values for s, w in pairs], 0), np.arange(len(influence)), influence, freedom)
+
+
+def gain_over(baseline: Sample, model: Sample) -> Gain:
+    gain = float(model.values.mean() - baseline.values.mean())
+    if not model.freedom:
+        return Gain(gain, None)
+    parts = [(np.sum((model.influence - baseline.influence) ** 2), model.freedom)]
+    parts += [(s.values.var(ddof=1) / len(s.values), len(s.values) - 1) for s in (baseline, model) if len(s.values) > 1]
+    if not (variance := sum(part for part, _ in parts)):
+        return Gain(gain, None if gain else (0.0, 0.0))  # a gain with no spread at all has too few rows behind it
+    freedom = 1 / sum((part / variance) ** 2 / degrees for part, degrees in parts)
+    reach = float(stats.t.ppf((1 + LEVEL) / 2, freedom) * np.sqrt(variance))
+    return Gain(gain, (gain - reach, gain + reach))

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.metrics import roc_auc_score
+
+from polytask.metrics.gains import auc_sample, combined, gain_over, mse_sample
+from polytask.metrics.relations import block_correlation, task_groups
+
+ROWS = np.arange(200)
+
+
+def test_with_one_seed_the_mse_interval_is_the_paired_t_tests():
+    y, a, b = np.random.default_rng(0).normal(size=(3, 200))
+    expected = stats.ttest_rel((a - y) ** 2, (b - y) ** 2).confidence_interval()
+    assert gain_over(mse_sample([a], y, ROWS), mse_sample([b], y, ROWS)).ci == pytest.approx(tuple(expected))
+
+
+def test_the_auc_variance_is_delongs():
+    rng = np.random.default_rng(0)
+    y = 1.0 * (rng.random(200) < 0.3)
+    scores = (y + rng.normal(size=(2, 200))).round(1)
+    wins = [(np.sign(s[y == 1, None] - s[y == 0]) + 1) / 2 for s in scores]
+    gap, (a, b) = wins[0] - wins[1], (auc_sample([s], y, ROWS) for s in scores)
+    assert a.values[0] == pytest.approx(roc_auc_score(y, scores[0]))
+    expected = sum(gap.mean(axis).var(ddof=1) / gap.shape[1 - axis] for axis in (0, 1))
+    assert np.sum((a.influence - b.influence) ** 2) == pytest.approx(expected)
+
+
+def test_many_classes_are_averaged_as_in_the_metrics():
+    rng = np.random.default_rng(0)
+    y, p = rng.integers(3, size=200), rng.dirichlet(np.ones(3), 200)
+    assert auc_sample([p], y, ROWS).values[0] == pytest.approx(roc_auc_score(y, p, multi_class="ovr"))
+
+
+def test_a_task_counted_twice_is_no_more_certain():
+    y, a, b = np.random.default_rng(0).normal(size=(3, 200))
+    once = [mse_sample([each], y, ROWS) for each in (a, b)]
+    assert gain_over(*(combined([s, s], [0.5, 0.5]) for s in once)).ci == pytest.approx(gain_over(*once).ci)
+
+
+@pytest.mark.parametrize("sample", [auc_sample, mse_sample])
+@pytest.mark.parametrize(("seeds", "by_seed", "by_row"), [(3, 0.5, 0), (3, 0, 0.5), (5, 0.3, 0.3), (2, 0.3, 0.3)])
+def test_equally_good_models_get_a_verdict_about_one_time_in_twenty(sample, seeds, by_seed, by_row):
+    """Their errors differ by seed (as for one model under other seeds), by row, or both."""
+    rng, verdicts = np.random.default_rng(0), []
+    for _ in range(300):
+        y = 1.0 * (rng.random(200) < 0.4)
+        common = y + rng.normal(size=200)
+        pair = (
+            common
+            + by_row * rng.normal(size=200)
+            + by_seed * rng.lognormal(0, 0.3, (seeds, 1)) * rng.normal(size=(seeds, 200))
+            for _ in range(2)
+        )
+        verdicts.append(gain_over(*(sample(list(each), y, ROWS) for each in pair)).verdict)
+    assert verdicts.count("unclear") >= 0.925 * 300
+
+
+def test_too_few_rows_give_no_verdict():
+    y = np.array([1.0, 0, 0])
+    assert auc_sample([y], np.zeros(3), ROWS[:3]) is None
+    assert gain_over(auc_sample([-y], y, ROWS[:3]), auc_sample([y], y, ROWS[:3])).verdict == "unclear"
+
+
+def test_opposite_tasks_are_one_group_and_unrelated_ones_are_not():
+    a, b, c, noise = np.random.default_rng(0).normal(size=(4, 500))
+    outputs = np.column_stack([a, b, -a + noise / 3, c, b + noise / 3])
+    np.testing.assert_allclose(found := block_correlation(outputs, [1] * 5), np.corrcoef(outputs.T), atol=1e-9)
+    assert task_groups(found) == [[0, 2], [1, 4], [3]]
