@@ -1,4 +1,4 @@
-"""Runs the train command in a child process that signals itself at a chosen moment."""
+"""Runs a command in a child process that signals itself at a chosen moment."""
 
 import contextlib
 import multiprocessing
@@ -11,9 +11,9 @@ CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(["polytask.cli.train", "torch._dynamo"])
 
 
-def signalled(words, number, step=None, write=None):
+def signalled(words, number, step=None, write=None, command="train"):
     """Signal in the run's nth training step, or halfway through writing its nth file. Gives (status, output)."""
-    child = CONTEXT.Process(target=_child, args=(Path.cwd(), list(map(str, words)), number, step, write))
+    child = CONTEXT.Process(target=_child, args=(Path.cwd(), [command, *map(str, words)], number, step, write))
     child.start()
     child.join(240)
     return child.exitcode, Path("child.log").read_text()
@@ -45,4 +45,4 @@ def _child(folder, words, number, step, write):
     StageModule.training_step, Path.replace = counted_step, counted_replace
     with Path("child.log").open("w", buffering=1) as log, contextlib.redirect_stdout(log):
         sys.stderr = log
-        main(["train", *words])
+        main(words)

@@ -67,9 +67,10 @@ def test_both_pages_stand_alone_and_show_names_as_text(cli):
         assert {"Learning curves", "Calibration", "Loss weights", "Gate use", "Task relations"} <= set(titles)
 
 
-def test_a_continual_runs_page_has_its_matrix_and_the_warnings():
-    frame = shop(200).assign(copy=lambda rows: rows.spend)
-    quick_fit(frame, ["clicked", "spend"], strategy="ewc", run_dir="run")
+def test_a_continual_runs_page_has_its_matrix_and_the_warnings(cli):
+    shop(200).assign(copy=lambda rows: rows.spend).to_csv("shop.csv", index=False)
+    words = ["data=table", "data.path=shop.csv", "data.targets=[clicked,spend]", "trainer.max_epochs=2", "logger=csv"]
+    assert cli("train", *words, "strategy=ewc", "hydra.run.dir=run")[0] == 0
     page = Path("run/report.html").read_text()
     assert "after learning" in page and "copy" in page.partition("Warnings about the data")[2]
 

@@ -67,8 +67,8 @@ def _pictures(arrays: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "feature_correlation", heat_map(related[shown][:, shown], features, features, 1)
     if "shared_coef" in arrays:
         yield "shared_coef", heat_map(arrays["shared_coef"][shown, None], features, ["shared"])
-    for name in [name for name in ("common_coef", "own_coef") if name in arrays] or ["coef"]:
+    for name in [name for name in ("common_coef", "own_coef") if np.any(arrays.get(name))] or ["coef"]:
         yield name, heat_map(arrays[name][order][:, shown].T, features, tasks[order])
-    if "outlier_score" in arrays:
+    if np.any(arrays.get("outlier_score")):
         worst = np.argsort(-arrays["outlier_score"], kind="stable")[:20]
         yield "outlier_score", heat_map(arrays["outlier_score"][worst, None], tasks[worst], ["score"])
