@@ -3,6 +3,8 @@ name: table
 path: []  # files, globs or folders
 val_path: []
 test_path: []
+unlabelled_path: []  # more training rows, whose labels are not read
+target_path: []  # unlabelled rows of where the model will be used, for strategy=domain_adaptation
 targets: []  # the columns to predict
 tasks: []  # the long form: {name, label, kind, positive, where, given, weight, class_weight, path}
 task_column: null  # one task per value of this column
@@ -13,6 +15,7 @@ numeric: []
 dates: []
 lists: []
 verbatim: []  # categories whose case and leading zeros matter
+image: []  # [height, width] or [height, width, channels], if the inputs are pixels
 split:
   by: random  # random, group or time
   column: null

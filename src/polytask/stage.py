@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+import numpy as np
 from torch import Tensor, nn
 
 from polytask.core.batch import Batch
@@ -15,20 +16,27 @@ from polytask.predictor import Predictor
 
 Penalty = Callable[[nn.Module], Tensor]
 Scope = Literal["all", "private", "head"]
+Part = Scope | Literal["trunk", "adapter"]
 
 
 @dataclass(frozen=True)
 class Stage:
-    """One fit, kept at its best validation score. Its name is its folder and, with the run's seed, its seed."""
+    """One fit, kept at its best validation score. Its name is its folder and, with the run's seed, its seed.
+
+    A penalty or loss that is a module moves to the device, and its parameters train too.
+    """
 
     name: str
     rows: Batch | None = None  # the training rows, unless given
     tasks: Sequence[int] | None = None  # all, unless given; what the others own is frozen
-    scope: Scope = "all"  # which parameters train
+    scope: Part = "all"  # which parameters train
     schedule: MakeSchedule = AllTasks
     penalties: Sequence[Penalty] = ()
     lr_scale: float = 1.0
-    epochs: Sequence[int] | None = None  # the best epochs of an earlier fit, to repeat without validation
+    epochs: Sequence[int] | None = None  # to train for without validation: one number, or one per task
+    most_epochs: int | None = None
+    loss: nn.Module | None = None  # (network, batch) to losses [S, B], in place of the labels' own
+    infer: Callable[[Any], np.ndarray] | None = None  # from a network, its predictions for the validation rows
 
 
 def stage_name(kind: str, number: int, schema: Schema, tasks: Sequence[int]) -> str:
@@ -59,5 +67,13 @@ class Learner(Protocol):
     def fit(self, stage: Stage, init: Predictor | None = None) -> Predictor:
         """Train from `init`, which is left as it is, or from fresh weights."""
 
+    def on(self, data: Dataset) -> "Learner":
+        """The same learner, with the same records, on other data."""
+
     def decide(self, name: str, choose: Callable[[], Any]) -> Any:
         """A choice that reads validation rows. `refit`, which has none, repeats the earlier one of that name."""
+
+
+class NetworkLearner(Learner, Protocol):
+    def untrained(self, name: str) -> Predictor:
+        """The network that a stage of this name would start from."""

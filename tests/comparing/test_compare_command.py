@@ -61,7 +61,9 @@ def test_the_figures_are_those_of_the_runs(cli):
 
 
 def test_sharing_helps_a_small_task_beside_a_related_rich_one(cli):
-    words = generated(rich=lambda x: x.x0 * x.x1, small=lambda x: (x.x0 * x.x1).where(x.index < 200))
+    words = generated(
+        rich=lambda x: np.sin(2 * x.x0 + x.x1), small=lambda x: np.sin(2 * x.x0 + x.x1).where(x.index < 250)
+    )
     assert cli("compare", *words, "models=[shared_bottom]", "trainer.max_epochs=15", "optimizer.lr=0.01")[0] == 0
     assert result()["models"]["shared_bottom"]["tasks"]["small"]["verdict"] == "helps"
 
@@ -97,7 +99,8 @@ def test_groups_of_a_task_column(cli):
         )[0]
         == 0
     )
-    assert len(groups := result()["groups"]) == 2
+    groups = result()["groups"]
+    assert len(groups) == 2
     for number, group in enumerate(groups):
         assert cli(*shlex.split(group["command"])[1:], f"hydra.run.dir=group{number}")[0] == 0
         assert list(polytask.load(f"group{number}").schema.groups) == group["tasks"]

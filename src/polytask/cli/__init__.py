@@ -9,7 +9,14 @@ from typing import NoReturn
 
 from polytask.core.errors import PolytaskError, plain_warnings, suggest
 
-COMMANDS = {"train": "train", "compare": "compare", "predict": "use", "evaluate": "use", "export": "use"}
+COMMANDS = {
+    "train": "train",
+    "compare": "compare",
+    "predict": "use",
+    "evaluate": "use",
+    "adapt": "use",
+    "export": "use",
+}
 USAGE = """polytask: multi-task learning on tables
 
   polytask train model=ple data=census
@@ -17,6 +24,7 @@ USAGE = """polytask: multi-task learning on tables
   polytask compare data=census models=[shared_bottom,mmoe,ple] seeds=5
   polytask predict RUN_DIR new.csv -o predictions.csv [--keep id]
   polytask evaluate RUN_DIR labelled.csv
+  polytask adapt RUN_DIR few_rows.csv -o NEW_RUN_DIR
   polytask export RUN_DIR -o model.onnx
 
 `polytask COMMAND --help` lists a command's options."""

@@ -1,4 +1,4 @@
-"""`polytask predict`, `evaluate` and `export`: the commands that open a trained model."""
+"""`polytask predict`, `evaluate`, `adapt` and `export`: the commands that open a trained model."""
 
 import argparse
 from collections.abc import Sequence
@@ -60,6 +60,21 @@ def evaluate(arguments: Sequence[str]) -> None:
     show_scores(Console(), "task", metrics["tasks"], metrics["summary"])
     if options.output:
         write_json(options.output, metrics)
+
+
+def adapt(arguments: Sequence[str]) -> None:
+    parser = Parser("adapt", "Fit a new task from a few labelled rows, starting from a meta-learned model.")
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="NEW_RUN_DIR", help="where the new model goes"
+    )
+    options = parser.parse_intermixed_args(arguments)
+    if (options.output / "model").exists():
+        raise PolytaskError(
+            f"{options.output} already holds a model, which is never overwritten. Choose another with -o."
+        )
+    files, reading = _files_and_reading(options.files)
+    _load(options).adapt(files, **reading).save(options.output)
+    print(f"Wrote the adapted model to {options.output}")
 
 
 def export(arguments: Sequence[str]) -> None:

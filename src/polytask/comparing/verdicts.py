@@ -12,7 +12,7 @@ import pandas as pd
 from polytask.core.files import read_json
 from polytask.core.schema import Schema
 from polytask.data.dataset import Dataset, Split
-from polytask.metrics.gains import Sample, auc_sample, combined, gain_over, mse_sample
+from polytask.metrics.gains import Gain, Sample, auc_sample, combined, gain_over, mse_sample
 from polytask.metrics.scores import mean, outcomes
 from polytask.predictor.predictor import METRICS_FORMAT
 
@@ -68,6 +68,7 @@ class Entrant:
             if not (ours and theirs):
                 return {"metric": metric, "mean": None, "gain": None, "ci": None, "verdict": "unclear"}
             found, sure = gain_over(theirs, ours), self.conclusive and baseline.conclusive
+            found = Gain(0.0, (0.0, 0.0)) if ours is theirs else found
             figures = {"mean": float(ours.values.mean()) * (-1 if metric == "mse" else 1), "gain": found.gain}
             return {"metric": metric, **figures, "ci": found.ci, "verdict": found.verdict if sure else "unclear"}
 

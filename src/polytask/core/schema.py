@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
-from typing import Literal
+from typing import Any, Literal
 
 from polytask.core.errors import PolytaskError, suggest
 from polytask.core.settings import Record
@@ -48,6 +48,7 @@ class Schema(Record):
     numeric: int = 0
     categorical: tuple[int, ...] = ()  # slots per column, the one for unknown values included
     lists: tuple[tuple[int, int], ...] = ()  # (slots, items per row) per column
+    image: tuple[int, ...] = ()  # (height, width) or (height, width, channels), if the numbers are its pixels
 
     @property
     def group_count(self) -> int:
@@ -67,6 +68,9 @@ class Schema(Record):
             for target in self.targets
             for group in self.groups
         )
+
+    def ungrouped(self, **changes: Any) -> "Schema":
+        return Schema.model_validate(self.model_dump() | {"groups": ()} | changes)
 
     def task_name(self, target: str, group: str) -> str:
         return group if len(self.targets) == 1 else f"{group}.{target}"

@@ -4,6 +4,8 @@ That is what lets a resumed run, or a run on several ranks, draw the same number
 """
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -14,3 +16,11 @@ def derive(*names: int | str) -> int:
 
 def generator(*names: int | str) -> torch.Generator:
     return torch.Generator().manual_seed(derive(*names))
+
+
+@contextmanager
+def seeded(*names: int | str) -> Iterator[None]:
+    """For code that draws from torch's own generator, such as a module's constructor."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive(*names))
+        yield

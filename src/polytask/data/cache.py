@@ -37,7 +37,7 @@ def prepare_or_reuse(
     if not files or not (sum(size for _, size, _ in files) > SMALL_FILES if spec.streaming is None else spec.streaming):
         return into(scratch)
     settings = spec.model_dump_json(exclude={"streaming", "cache_dir", "batch_size", "unknown_rate"})
-    key = (FORMAT, version("polytask"), files, settings, train_on_val, [each.model_dump_json() for each in base or ()])
+    key = (FORMAT, version("polytask"), files, settings, train_on_val, repr(base))
     root = Path(spec.cache_dir or os.environ.get("POLYTASK_CACHE") or pooch.os_cache("polytask") / "shards").absolute()
     folder = root / hashlib.sha256(repr(key).encode()).hexdigest()[:20]
     with ExitStack() as stack:

@@ -7,7 +7,7 @@ from polytask.core.registry import Registry
 from polytask.core.settings import checked
 from polytask.data.spec import TableSpec
 
-SOURCES = ("path", "val_path", "test_path")
+SOURCES = ("path", "val_path", "test_path", "unlabelled_path", "target_path")
 
 # A data set returns `data.` settings. Under the keys in SOURCES it may return frames as well as paths.
 DATASETS: Registry[dict[str, Any]] = Registry("data", "polytask.data.datasets")

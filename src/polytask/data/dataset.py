@@ -70,10 +70,16 @@ class Dataset:
     left_out: dict[str, str] = field(default_factory=dict)  # column: why it is not an input
     fingerprint: dict[str, Any] = field(default_factory=dict)
     shards: Shards | None = None
+    target: Inputs | None = None  # unlabelled rows from where the model will be used
 
     @property
     def training_rows(self) -> int:
         return sum(self.shards.sizes) if self.shards else len(self.train)
+
+    @property
+    def labelled_rows(self) -> int:
+        """The training rows with any label. Of streamed ones, an estimate."""
+        return int(self.train.rows.observed.any(1).sum()) * self.training_rows // len(self.train)
 
     @property
     def labelled(self) -> torch.Tensor:

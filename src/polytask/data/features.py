@@ -1,5 +1,6 @@
 """Fitting each input's scale or vocabulary on the training rows."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -95,6 +96,20 @@ def fit_features(
         if not fitted:
             left_out[column.name] = reason
     return features, left_out
+
+
+def fit_pixels(
+    db: Database, table: str, columns: Sequence[Column], spec: TableSpec
+) -> tuple[list[Feature], dict[str, str]]:
+    """All stay, constant ones too, and share one scale."""
+    if len(columns) != math.prod(spec.image):
+        raise PolytaskError(
+            f"data.image={list(spec.image)} has {math.prod(spec.image):,} pixels, and the table has {len(columns):,} "
+            "inputs. Put all other columns in data.drop."
+        )
+    largest = max(each or 0 for each in db.rows(f"SELECT max(abs(COLUMNS('^x'))) FROM {table}")[0])
+    pixel = Feature(column="", role="numeric", part="value", input="numeric", scale=largest / 3 or 1.0)
+    return [pixel.model_copy(update={"column": column.name}) for column in columns], {}
 
 
 def _fit_number(db: Database, counts: str, stride: int, name: str) -> dict[str, Any] | str:

@@ -10,6 +10,7 @@ import numpy as np
 from polytask.core.errors import listing
 from polytask.core.schema import Schema
 from polytask.data.dataset import Split
+from polytask.data.splits import TARGET
 from polytask.data.transform import Transform
 
 SPLITS = ("train", "val", "test")
@@ -30,7 +31,9 @@ class Fingerprint:
             self._digests["labels", target.name]["fitted"].update(repr((target.classes, schema.groups)).encode())
 
     def add(self, part: int, piece: Split) -> None:
-        self.rows[SPLITS[part]] += len(piece)
+        if len(piece):
+            name = "target" if part == TARGET else SPLITS[part]
+            self.rows[name] = self.rows.get(name, 0) + len(piece)
         inputs = piece.rows.inputs
         for kind in ("numeric", "categorical", "lists"):
             names = [f.column for f in self.transform.of(kind) for _ in range(f.items or 1)]

@@ -13,7 +13,7 @@ from polytask.data.labels import follow_funnels, label_cell, label_values
 from polytask.data.pool import Pool
 from polytask.data.reading.table import Table, find_column
 from polytask.data.spec import TableSpec, TaskSpec
-from polytask.data.splits import TRAIN
+from polytask.data.splits import TEST, TRAIN
 from polytask.data.weights import weight_cell
 
 MOST_VALUES = 100_000  # of a column, counted; more than any limit on classes or tasks
@@ -47,11 +47,14 @@ class LabelTable:
                 weighted = [(s.table, s.split == TRAIN and task in s.tasks) for s in pool.sources]
                 columns[f"w{index}"] = [weight_cell(table, task) if used else "1::DOUBLE" for table, used in weighted]
         tables = [source.table for source in pool.sources]
-        for column, name, key in (("task", spec.task_column, "task_column"), ("user", spec.group, "group")):
-            if name:
-                columns[column] = [t.read(find_column([t], name, f"data.{key}"), "categorical") for t in tables]
+        labelled = [source.table for source in pool.sources if source.split <= TEST]  # the others come after these
+        if spec.task_column:
+            columns["task"] = _categories(tables, spec.task_column, "data.task_column")
+        if spec.group:
+            columns["user"] = _categories(labelled, spec.group, "data.group") + ["NULL"] * len(tables)
         if spec.split.column:
-            columns["key"] = _split_keys(tables, spec.split.column, spec.split.by)
+            filler = "0" if spec.split.by == "time" else "NULL"
+            columns["key"] = _split_keys(labelled, spec.split.column, spec.split.by) + [filler] * len(tables)
         selects = (
             f"SELECT {', '.join(f'{cells[at]} AS {name}' for name, cells in columns.items())} FROM {table.extended}"
             for at, table in enumerate(tables)
@@ -77,6 +80,10 @@ class LabelTable:
             broken = follow_funnels(targets, chains, values)
             group = renumber(*categories(cells["task"]), groups) if groups else np.zeros(len(cells), np.int64)
             yield Block(slice(start, start := start + len(cells)), values, group, broken, cells)
+
+
+def _categories(tables: Sequence[Table], name: str, key: str) -> list[str]:
+    return [table.read(find_column([table], name, key), "categorical") for table in tables]
 
 
 def _split_keys(tables: Sequence[Table], name: str, by: str) -> list[str]:

@@ -11,7 +11,7 @@ from polytask.data.labels import has_label, label_cell
 from polytask.data.reading.database import Database
 from polytask.data.reading.table import Table
 from polytask.data.spec import TableSpec, TaskSpec
-from polytask.data.splits import TEST, TRAIN, VAL
+from polytask.data.splits import TARGET, TEST, TRAIN, UNLABELLED, VAL
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Source:
 
 
 class Pool:
-    """`frames` stand in for the files of `path`, `val_path` and `test_path`."""
+    """`frames` stand in for the files of `path`, `val_path` and the like."""
 
     def __init__(self, db: Database, spec: TableSpec, frames: Mapping[str, Any]) -> None:
         self.db = db
@@ -41,10 +41,17 @@ class Pool:
             for path in dict.fromkeys(task.path for task in spec.all_tasks)
         ]
         self.training = [source.table for source in self.sources]
-        for key, split in (("val_path", VAL), ("test_path", TEST)):
+        for key, split in (
+            ("val_path", VAL),
+            ("test_path", TEST),
+            ("unlabelled_path", UNLABELLED),
+            ("target_path", TARGET),
+        ):
             if (given := frames.get(key, getattr(spec, key) or None)) is not None:
                 table = Table(db, given, spec)
-                self.sources.append(Source(table, split, labelled_tasks(table, spec.all_tasks)))
+                self.sources.append(
+                    Source(table, split, labelled_tasks(table, spec.all_tasks) if split <= TEST else ())
+                )
         self.origin = np.concatenate([np.full(s.table.rows, s.split, np.int8) for s in self.sources])
 
     def ids(self, rows: slice) -> np.ndarray:

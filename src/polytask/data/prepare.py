@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError, listing
 from polytask.core.schema import Schema
 from polytask.data.cells import categories
-from polytask.data.continuing import Base, joined_tasks
+from polytask.data.continuing import Base, joined_tasks, with_new_categories
 from polytask.data.dataset import Dataset, Split
-from polytask.data.features import fit_features
+from polytask.data.features import fit_features, fit_pixels
 from polytask.data.fingerprint import Fingerprint
 from polytask.data.label_table import LabelTable
 from polytask.data.leaks import warn_of_leaks
@@ -23,7 +24,7 @@ from polytask.data.reading.database import database
 from polytask.data.roles import assign_roles
 from polytask.data.shards import ShardWriter, row_bytes
 from polytask.data.spec import TableSpec
-from polytask.data.splits import TEST, TRAIN, VAL
+from polytask.data.splits import TARGET, TEST, TRAIN, VAL
 from polytask.data.tasks import Tasks, settle_tasks
 from polytask.data.transform import RowEncoder, Transform, read_column
 
@@ -46,9 +47,15 @@ def prepare(
     with database(frugal=bool(spec.streaming)) as db:
         pool = Pool(db, spec, frames or {})
         specs = joined_tasks(base, spec, pool) if base else spec.all_tasks
+        known = base.schema if base and base.keeps_tasks else Schema(targets=())
         table = LabelTable(pool, spec, specs)
-        tasks = settle_tasks(table, spec, specs, pool.origin, base.schema if base else Schema(targets=()), train_on_val)
-        transform, left_out, query = _as_before(pool, base.transform) if base else _fit_inputs(pool, spec, tasks.split)
+        tasks = settle_tasks(table, spec, specs, pool.origin, known, train_on_val)
+        if base:
+            before = base.transform.model_copy(update={"task_column": spec.task_column})
+            transform, left_out, query = _as_before(pool, before)
+            transform = transform if base.keeps_tasks else with_new_categories(transform, db, query, spec, tasks.split)
+        else:
+            transform, left_out, query = _fit_inputs(pool, spec, tasks.split)
         labels = tuple(each.model_copy(update={"path": ()}) for each in specs)
         transform = transform.model_copy(update={"labels": labels, "gauc_column": spec.group})
         schema = transform.schema_for(tasks.targets, tasks.groups)
@@ -59,7 +66,7 @@ def prepare(
         )
         writer = ShardWriter(shard_folder, schema, rows) if streams and shard_folder else None
         encoder, fingerprint = RowEncoder(transform), Fingerprint(schema, transform)
-        pieces: dict[int, list[Split]] = {TRAIN: [], VAL: [], TEST: []}
+        pieces: dict[int, list[Split]] = {TRAIN: [], VAL: [], TEST: [], TARGET: []}
         users: dict[int, list[pa.Array]] = {VAL: [], TEST: []}
         for part, piece, cells in _encoded(pool, table, tasks, schema, encoder, query):
             fingerprint.add(part, piece)
@@ -79,7 +86,9 @@ def prepare(
         for part, cells in users.items()
     )
     warn_of_leaks(schema, transform, train.rows)
-    return Dataset(schema, transform, train, val, test, left_out, fingerprint.digest(bool(shards)), shards)
+    target = Inputs.concatenate([piece.rows.inputs for piece in pieces[TARGET]])
+    digest = fingerprint.digest(bool(shards))
+    return Dataset(schema, transform, train, val, test, left_out, digest, shards, target if target.rows else None)
 
 
 def _encoded(
@@ -94,7 +103,7 @@ def _encoded(
         )
         weights[tasks.split[block.rows] != TRAIN] = 1
         whole = Split.of(schema, encoder(chunk, block.group), block.values, pool.ids(block.rows), None, weights)
-        for part in (TRAIN, VAL, TEST):
+        for part in (TRAIN, VAL, TEST, TARGET):
             chosen = np.flatnonzero(tasks.split[block.rows] == part)
             yield part, whole.take(torch.from_numpy(chosen)), block.cells.take(chosen[: 0 if part == TRAIN else None])
 
@@ -112,7 +121,7 @@ def _fit_inputs(pool: Pool, spec: TableSpec, split: np.ndarray) -> tuple[Transfo
     typed = db.create("TABLE", " UNION ALL ".join(selects))
     trains = db.register(pa.table({"trains": split == TRAIN}))
     training = db.create("TABLE", f"FROM {typed} POSITIONAL JOIN {trains} WHERE trains")
-    features, useless = fit_features(db, training, columns, spec)
+    features, useless = (fit_pixels if spec.image else fit_features)(db, training, columns, spec)
     db.execute(f"DROP TABLE {training}")
     left_out |= useless
     if not features:
@@ -120,7 +129,9 @@ def _fit_inputs(pool: Pool, spec: TableSpec, split: np.ndarray) -> tuple[Transfo
         raise PolytaskError(
             f"No column is left to predict from: {reasons}. Add inputs, or force a role with data.numeric."
         )
-    transform = Transform(features=tuple(features), labels=(), task_column=spec.task_column, conventions=conventions)
+    transform = Transform(
+        features=tuple(features), labels=(), task_column=spec.task_column, conventions=conventions, image=spec.image
+    )
     for source in pool.sources:
         transform.require_columns(source.table)
     select = transform.select({column.name: f"x{index}" for index, column in enumerate(columns)})

@@ -27,7 +27,7 @@ class Column:
 
 
 def assign_roles(tables: Sequence[Table], spec: TableSpec) -> tuple[list[Column], dict[str, str]]:
-    """The input columns in the order of their names, and why each other column is left out."""
+    """The input columns in the order of their names (pixels in that of the file), and why each other column is left out."""
     left_out = _never_inputs(tables, spec)
     forced = _forced_roles(tables, spec, left_out)
     verbatim = {find_column(tables, name, "data.verbatim") for name in spec.verbatim}
@@ -37,6 +37,10 @@ def assign_roles(tables: Sequence[Table], spec: TableSpec) -> tuple[list[Column]
         name = find_column(tables, spec.split.column, "data.split.column")
         if name not in forced:
             left_out.setdefault(name, "splits the rows, so no test value is known")
+    if spec.image:
+        return [
+            Column(name, "numeric", True, False, False, "|") for name in tables[0].names if name not in left_out
+        ], left_out
     columns = []
     names = {fold(name): name for table in reversed(tables) for name in table.names}
     for name in (names[key] for key in sorted(names) if names[key] not in left_out):

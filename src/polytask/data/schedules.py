@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from polytask.core.batch import Batch
+from polytask.core.ranks import place
 from polytask.core.seeds import generator
 
 
@@ -97,3 +98,40 @@ class OneTask:
             for pick in picks.tolist():
                 self._picks.append((pick, self._picked[pick]))
                 self._picked[pick] += 1
+
+
+class Episodes:
+    """Every step draws `count` tasks, and `parts` times `shots` rows of each. No row is in two parts.
+
+    `members` lists each task's rows; those of a small task repeat within a part.
+    """
+
+    def __init__(
+        self,
+        members: Sequence[Tensor],
+        count: int,
+        parts: int,
+        shots: int,
+        steps: int,
+        rows: Batch,
+        tasks: Tensor,
+        batch_size: int,
+        seed: int,
+    ) -> None:
+        self.members, self.parts, self.shots, self.steps, self.tasks, self.seed = (
+            members,
+            parts,
+            shots,
+            steps,
+            tasks,
+            seed,
+        )
+        self.count = -(-count // place().ranks) * place().ranks  # a rank takes whole tasks
+        self.batch_size = self.count * parts * shots
+
+    def step(self, epoch: int, index: int) -> tuple[Tensor, Tensor]:
+        random, picks = generator(self.seed, epoch, index), []
+        for task in torch.randint(len(self.members), (self.count,), generator=random).tolist():
+            shuffled = self.members[task][torch.randperm(len(self.members[task]), generator=random)]
+            picks += [part[torch.arange(self.shots) % len(part)] for part in shuffled.tensor_split(self.parts)]
+        return torch.cat(picks), self.tasks

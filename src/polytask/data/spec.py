@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from polytask.core.errors import suggest
 from polytask.core.schema import Kind
-from polytask.core.settings import Count, Location, Names, Natural, Rate, Record, Strength, as_list
+from polytask.core.settings import Count, Location, Names, Natural, Rate, Record, Sizes, Strength, as_list
 from polytask.data.portable import fold
 
 Paths = Annotated[tuple[Location, ...], BeforeValidator(as_list)]
@@ -69,6 +69,8 @@ class TableSpec(ReadOptions):
     path: Paths = ()
     val_path: Paths = ()
     test_path: Paths = ()
+    unlabelled_path: Paths = ()
+    target_path: Paths = ()
     targets: Names = ()
     tasks: Annotated[tuple[TaskSpec, ...], BeforeValidator(as_list)] = ()
     task_column: str | None = None
@@ -79,6 +81,7 @@ class TableSpec(ReadOptions):
     dates: Names = ()
     lists: Names = ()
     verbatim: Names = ()
+    image: Annotated[Sizes, Field(max_length=3)] = ()
     split: SplitSpec = SplitSpec()
     min_count: Count | None = None
     max_categories: Natural = 1_000_000
@@ -92,6 +95,12 @@ class TableSpec(ReadOptions):
     def all_tasks(self) -> tuple[TaskSpec, ...]:
         """`targets` is the short form of `tasks`."""
         return (*(TaskSpec(name=name, label=name) for name in self.targets), *self.tasks)
+
+    @model_validator(mode="after")
+    def _has_two_sides(self) -> Self:
+        if len(self.image) == 1:
+            raise ValueError("data.image is [height,width] or [height,width,channels]. Give both sides.")
+        return self
 
     @model_validator(mode="after")
     def _funnels_are_chains(self) -> Self:

@@ -13,7 +13,7 @@ from polytask.data.cells import distinct
 from polytask.data.portable import category_key
 from polytask.data.spec import SplitSpec
 
-TRAIN, VAL, TEST = 0, 1, 2
+TRAIN, VAL, TEST, UNLABELLED, TARGET = range(5)
 LARGE = 100_000  # rows, past which a tenth is enough to score on
 ENOUGH = 200_000  # rows to score on
 KEY_SAMPLE = 1_000_000  # rows on which the time or group to cut at is found
@@ -26,7 +26,7 @@ def split_rows(spec: SplitSpec, origin: np.ndarray, blocks: Keys) -> np.ndarray:
 
     `blocks` passes over the rows, with their strata (-1 for no label), group ranks or times, as `spec.by` asks.
     """
-    usual = 0.15 if len(origin) < LARGE else min(0.1, ENOUGH / len(origin))
+    usual = 0.15 if (size := np.count_nonzero(origin <= TEST)) < LARGE else min(0.1, ENOUGH / size)
     val = 0 if VAL in origin else usual if spec.val is None else spec.val
     test = 0 if TEST in origin else usual if spec.test is None else spec.test
     source = TEST if spec.val_from == "test" else TRAIN
@@ -48,6 +48,7 @@ def split_rows(spec: SplitSpec, origin: np.ndarray, blocks: Keys) -> np.ndarray:
         if part not in split or source not in split:
             what = f"Column {spec.column!r} has too few values" if spec.column else "There are too few labelled rows"
             raise PolytaskError(f"{what} to hold some out. Add rows, or set data.split.val=0 data.split.test=0.")
+    split[split == UNLABELLED] = TRAIN
     return split
 
 

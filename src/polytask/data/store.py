@@ -29,6 +29,9 @@ def save_dataset(folder: Path, data: Dataset, warnings: Sequence[str] = ()) -> N
             for key, each in parts.items()
             if key not in ("inputs", "rows") and each is not None
         }
+    tensors |= (
+        {f"target.{key}": each.contiguous() for key, each in data.target._asdict().items()} if data.target else {}
+    )
     with atomic(folder / "splits.safetensors") as scratch:
         try:
             safetensors.torch.save_file(tensors, scratch)
@@ -62,5 +65,6 @@ def load_dataset(folder: Path) -> tuple[Dataset, list[str]]:
     schema, found = Schema.model_validate(content["schema"]), content["shards"]
     shards = found and Shards(folder / found["folder"], schema, found["sizes"], found["labelled"])
     transform, (train, val, test) = Transform.model_validate(content["transform"]), map(split, SPLITS)
-    data = Dataset(schema, transform, train, val, test, content["left_out"], content["fingerprint"], shards)
+    target = Inputs(*(tensors[f"target.{key}"] for key in Inputs._fields)) if "target.group" in tensors else None
+    data = Dataset(schema, transform, train, val, test, content["left_out"], content["fingerprint"], shards, target)
     return data, content["warnings"]

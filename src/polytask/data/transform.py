@@ -34,6 +34,7 @@ class Transform(Record):
     task_column: str | None = None
     gauc_column: str | None = None
     conventions: Conventions = Conventions()
+    image: tuple[int, ...] = ()
 
     def of(self, kind: Input) -> list[Feature]:
         return [feature for feature in self.features if feature.input == kind]
@@ -49,6 +50,7 @@ class Transform(Record):
             numeric=len(self.of("numeric")),
             categorical=tuple(feature.slots for feature in self.of("categorical")),
             lists=tuple((feature.slots, feature.items) for feature in self.of("lists")),
+            image=self.image,
         )
 
     def require_columns(self, table: Table) -> None:

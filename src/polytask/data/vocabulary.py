@@ -17,12 +17,14 @@ VERY_MANY = 100_000  # and five times
 Counts = Iterable[tuple[str | None, int]]
 
 
-def fit_vocabulary(db: Database, query: str, column: Column, is_list: bool, spec: TableSpec) -> dict[str, Any] | str:
+def fit_vocabulary(
+    db: Database, query: str, column: Column, is_list: bool, spec: TableSpec, keeps_constant: bool = False
+) -> dict[str, Any] | str:
     """A feature's fitted fields, or why it is useless. `query` gives each text `v` and its rows `n`."""
     counts = db.create("TABLE", query)
     totals = "count(*), count(v), coalesce(sum(n) FILTER (v IS NOT NULL), 0)"
     values, texts, filled = db.rows(f"SELECT {totals} FROM {counts}")[0]
-    if values < 2:
+    if values < 2 and not keeps_constant:
         return "constant" if texts else "empty"
     if column.role == "categorical" and not column.forced and filled >= ID_ROWS and texts > 0.9 * filled:
         return "row id or free text"

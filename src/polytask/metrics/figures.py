@@ -103,6 +103,8 @@ def headline(task: Figures) -> float | None:
     return task.get("auc", task.get("r2"))
 
 
-def shown(value: float | None) -> str:
+def shown(value: float | str | None) -> str:
     """A figure for people to read."""
-    return "-" if value is None else f"{value:.4f}" if 0.001 <= abs(value) < 1000 or not value else f"{value:.4g}"
+    if not isinstance(value, float):
+        return "-" if value is None else f"{value:,}" if isinstance(value, int) else value
+    return f"{value:.4f}" if 0.001 <= abs(value) < 1000 or not value else f"{value:.4g}"

@@ -62,10 +62,27 @@ class Network(nn.Module):
         )
         return network
 
-    def forward(self, inputs: Inputs) -> Tensor:
-        x = self.encoder(inputs)
+    @property
+    def independent(self) -> bool:
+        return self.architecture.independent
+
+    def forward(self, inputs: Inputs, encoded: Tensor | None = None) -> Tensor:
+        """`encoded` is the encoder's output, if that is known."""
+        return self.architecture.link(self.heads(self.represent(inputs, encoded), inputs.group), self.schema)
+
+    def represent(self, inputs: Inputs, encoded: Tensor | None = None) -> Tensor:
+        """What the heads read: [T or 1, H, B]."""
+        x = self.encoder(inputs) if encoded is None else encoded
         with joined(self._readers, x):
-            return self.architecture.link(self.heads(self.architecture(x), inputs.group), self.schema)
+            return self.architecture(x)
+
+    def features(self, inputs: Inputs) -> Tensor:
+        """All that the heads of a row's own tasks read, [width, B]."""
+        x = self.represent(inputs)
+        if len(x) > 1 and self.schema.groups:
+            x = x.unflatten(0, (-1, self.schema.group_count))
+            x = x.gather(1, inputs.group.expand(x.shape[0], 1, x.shape[2], -1))
+        return x.flatten(0, -2)
 
     def take_penalties(self) -> list[Tensor]:
         """Collect and clear what the parts left for the loss in the latest pass."""

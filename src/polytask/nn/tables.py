@@ -6,6 +6,8 @@ from itertools import accumulate
 import torch
 from torch import Tensor, nn
 
+from polytask.core.batch import UNKNOWN
+
 INITIAL_SCALE = 0.1
 SPARSE_SCALE = 0.01  # most rows of a large table are seen too seldom to unlearn their start
 
@@ -22,12 +24,22 @@ class Embedded(nn.Module):
 
     def __init__(self, slots: Sequence[int], copies: int, width: int) -> None:
         super().__init__()
-        *starts, total = accumulate(slots, initial=0)
+        self.slots, (*starts, total) = slots, accumulate(slots, initial=0)
         self.table = nn.Parameter(self.start(total, copies, width))
         self.register_buffer("starts", torch.tensor(starts).unsqueeze(1), persistent=False)
 
     def start(self, total: int, copies: int, width: int) -> Tensor:
         return INITIAL_SCALE * torch.randn(copies * width, total)
+
+    def grown(self, slots: Sequence[int]) -> Tensor:
+        """The table for columns that have more slots. A new category starts as an unknown one."""
+        own = (
+            torch.arange(new).where(torch.arange(new) < old, UNKNOWN)
+            for old, new in zip(self.slots, slots, strict=True)
+        )
+        return self.table.index_select(
+            1, torch.cat([start + each for start, each in zip(self.starts, own, strict=True)])
+        )
 
     def forward(self, slots: Tensor) -> Tensor:
         return look_up(self.table, slots.contiguous() + self.starts)

@@ -46,7 +46,9 @@ def export(
     if path.suffix.lower() != ".onnx":
         raise PolytaskError(f"The file to export to must end in .onnx, and {path} does not.")
     if not all(getattr(each, "exportable", True) for each in module.modules()):
-        raise PolytaskError("Only neural and linear models can be exported. Serve this one with polytask.load.")
+        raise PolytaskError(
+            "Only neural and linear models can be exported, and a meta-learned one after `polytask adapt`. Serve this one with polytask.load."
+        )
     widths = (len(schema.categorical), sum(items for _, items in schema.lists))
     slots = [torch.zeros(3, width, dtype=torch.int32) for width in widths]
     example = Inputs(torch.zeros(3, schema.numeric), slots[0], slots[1], torch.zeros(3, dtype=torch.int64))

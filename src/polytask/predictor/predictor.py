@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 from torch import Tensor, nn
 
 from polytask.core.batch import Inputs
@@ -25,6 +26,7 @@ from polytask.data.spec import ReadOptions
 from polytask.data.transform import Transform
 from polytask.metrics.figures import headline
 from polytask.metrics.scores import Scores, score
+from polytask.predictor.adapting import adapted
 from polytask.predictor.outputs import infer, prediction_columns, takes_unseen
 from polytask.predictor.storage import read_model, write_model
 
@@ -71,6 +73,12 @@ class Predictor:
             )
         return {"format": METRICS_FORMAT, "tasks": scores.tasks, "summary": scores.summary}
 
+    def adapt(self, data: Any, **reading: Any) -> "Predictor":
+        """A model for one new task, from a few labelled rows of it. This one must have been meta-learned."""
+        with _opened(self, data, reading) as table:
+            network, transform = adapted(self.module, self.transform, table)
+        return Predictor(network.schema, transform, network)
+
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model and its metrics to a folder that `polytask.load` and the commands open."""
         folder = Path(folder)
@@ -101,6 +109,13 @@ def load(run_dir: str | os.PathLike[str]) -> Predictor:
 
 def predictions_for(predictor: Predictor, inputs: Inputs) -> np.ndarray:
     return infer(predictor.schema, predictor.module, inputs)
+
+
+def class_chances(predictor: Predictor, inputs: Inputs) -> dict[int, Tensor]:
+    """[N, classes] for each target that has classes, by its position."""
+    targets = predictor.schema.targets
+    parts = torch.from_numpy(predictions_for(predictor, inputs)).split([each.width for each in targets], 1)
+    return {at: p if p.shape[1] > 1 else torch.cat([1 - p, p], 1) for at, p in enumerate(parts) if targets[at].classes}
 
 
 def scores_on(predictor: Predictor, split: Split, only: Collection[str] | None = None) -> Scores:

@@ -27,7 +27,15 @@ MODELS = (
 
 
 def signed(value: float | None) -> str:
-    return "-" if value is None else f"{value:+.4f}" if 0.00005 <= abs(value) < 1 else f"{value:+,.0f}" if 100 <= abs(value) < 1e7 else f"{value:+.3g}"
+    return (
+        "-"
+        if value is None
+        else f"{value:+.4f}"
+        if 0.00005 <= abs(value) < 1
+        else f"{value:+,.0f}"
+        if 100 <= abs(value) < 1e7
+        else f"{value:+.3g}"
+    )
 
 
 def interval(figures: Mapping[str, Any]) -> str:

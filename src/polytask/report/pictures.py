@@ -103,7 +103,9 @@ def heat_map(values: np.ndarray, rows: Sequence[str], columns: Sequence[str], re
         axes = _axes(width, height, _room(row_names), max(_room(column_names), 0.9 - height), right=1)
         norm = CenteredNorm(halfrange=reach or float(np.quantile(np.abs(values), 0.99) or np.abs(values).max()) or 1)
         alike = reach and values.size > 36 and values.min() > reach / 2  # one dark square would show nothing
-        image = axes.imshow(values, *(("Reds", None) if alike else ("RdBu_r", norm)), aspect="auto", interpolation="none")
+        image = axes.imshow(
+            values, *(("Reds", None) if alike else ("RdBu_r", norm)), aspect="auto", interpolation="none"
+        )
         axes.set_yticks(row_at, row_names)
         axes.set_xticks(column_at, column_names, rotation=90, rotation_mode="anchor", ha="right", va="center")
         if reach and values.size <= 36:

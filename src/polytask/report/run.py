@@ -68,11 +68,15 @@ class RunReport:
         text = "Rows are binned by prediction. On the diagonal, predictions come true as often as they say."
         yield Section("Calibration", text, pictures=list(self._calibration()))
         yield from rest
+        if meta := self.metrics.get("meta"):
+            scores = [[f"{key} adapting", shown(meta[key]["score"])] for key in ("before", "after")]
+            text = f"{count(len(meta['tasks']), 'task')} that took no part in training, from {meta['shots']} rows each."
+            yield Section("Held-out tasks", text, [Table(["", "AUC or R2 over all their rows"], scores)])
         if continual := self.metrics.get("continual"):
             yield _continual(continual)
         for name, steps in self.metrics.get("rounds", {}).items():
             header = list(steps[0])
-            cells = [[shown(v) if isinstance(v, float | None) else str(v) for v in step.values()] for step in steps]
+            cells = [list(map(shown, step.values())) for step in steps]
             yield Section(f"Rounds of {name}", tables=[Table(header, cells)])
 
     def _calibration(self) -> Iterator[Picture]:

@@ -41,6 +41,12 @@ def show_table(console: Console, header: Sequence[str], rows: Iterable[Sequence[
 
 def show_data(console: Console, data: Dataset) -> None:
     say(console, f"Rows: {data.training_rows:,} train, {len(data.val):,} validation, {len(data.test):,} test")
+    if (unlabelled := data.training_rows - data.labelled_rows) or data.target:
+        say(
+            console,
+            f"Without labels: {unlabelled:,} training rows"
+            + f", {(data.target and data.target.rows) or 0:,} target rows" * bool(data.target),
+        )
     if data.shards:
         say(
             console,
@@ -117,6 +123,16 @@ def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
         console.print()
     if penalties := metrics.get("solver", {}).get("joint", {}).get("penalties"):
         say(console, f"Penalties: {' '.join(f'model.{name}={value:g}' for name, value in penalties.items())}")
+    for name, steps in metrics.get("rounds", {}).items():
+        show_table(
+            console, (name, *list(steps[0])[1:]), (list(map(shown, step.values())) for step in steps[-SHOWN_RUNS:]), 1
+        )
+        console.print()
+    if meta := metrics.get("meta"):
+        say(
+            console,
+            f"On {count(len(meta['tasks']), 'held-out task')}, from {meta['shots']} rows each: score {shown(meta['before']['score'])} before adapting, {shown(meta['after']['score'])} after.",
+        )
     if continual := metrics.get("continual"):
         _show_continual(console, continual)
     if importance := metrics.get("importance"):

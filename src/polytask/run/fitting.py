@@ -30,7 +30,7 @@ from polytask.run.settings import Settings
 from polytask.run.team import Team
 from polytask.solving.learner import SolvingLearner
 from polytask.stage import StageResult
-from polytask.strategies import STRATEGIES
+from polytask.strategies import STRATEGIES, Traits
 from polytask.training.devices import on_gpus
 from polytask.training.learner import NeuralLearner
 from polytask.training.loggers import Tracker
@@ -85,7 +85,7 @@ class Fitting(ExitStack):
         own = {key: value for key, value in source.module.settings.items() if key in ("encoder", "model")}
         self.settings = self.settings.model_copy(update=own)
         say(self.console, f"Continuing the model in {self.settings.strategy['source']}, with its own architecture.")
-        return Base(source.schema, source.transform)
+        return Base(source.schema, source.transform, not Traits.of(self.settings.strategy["name"]).new_heads)
 
     def prepare(self, train_on_val: bool = False) -> Dataset:
         """Once per node: its first rank does the work, and all its ranks map the result into memory."""

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
+from polytask.data.dataset import Dataset
 from polytask.predictor import Predictor
-from polytask.stage import Learner, Stage
+from polytask.stage import Learner, NetworkLearner, Stage
 
 
 class Refitter:
@@ -18,6 +19,12 @@ class Refitter:
     def fit(self, stage: Stage, init: Predictor | None = None) -> Predictor:
         epochs = self.earlier.results[stage.name].best_epochs
         return self.learner.fit(replace(stage, name=f"refit-{stage.name}", epochs=epochs), init)
+
+    def on(self, data: Dataset) -> "Refitter":
+        return Refitter(self.learner.on(data), self.earlier)
+
+    def untrained(self, name: str) -> Predictor:
+        return cast(NetworkLearner, self.learner).untrained(name)
 
     def decide(self, name: str, choose: Callable[[], Any]) -> Any:
         return self.decisions[name]

@@ -45,6 +45,14 @@ class Settings(Recipe):
         validating += [strategy] * traits.needs_validation
         if validating and self.data["split"]["val"] == 0 and not self.data["val_path"]:
             raise ValueError(f"{validating[0]} needs validation rows, and data.split.val=0 leaves none.")
+        if traits.needs_rows and self.data["streaming"]:
+            raise ValueError(f"{strategy} needs the training rows in memory. Remove data.streaming=true.")
+        if traits.needs_task_column and not self.data["task_column"]:
+            raise ValueError(
+                f"{strategy} learns from many tasks. Name the column that tells them apart in data.task_column."
+            )
+        if traits.new_heads and not self.strategy["source"]:
+            raise ValueError(f"{strategy} starts from a trained model. Name its folder: strategy.source=RUN_DIR.")
         if self.strategy.get("source"):  # the model is that run's
             return self
         if not is_network(self.model["name"]):
@@ -86,4 +94,4 @@ class Settings(Recipe):
     @property
     def streams(self) -> bool:
         """Whether this run can train from shards on disk."""
-        return is_network(self.model["name"])
+        return is_network(self.model["name"]) and not Traits.of(self.strategy["name"]).needs_rows

@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from rich.console import Console
@@ -28,6 +28,9 @@ class SolvingLearner:
     results: dict[str, StageResult] = field(default_factory=dict)
     report: dict[str, Any] = field(default_factory=dict)
     decisions: dict[str, Any] = field(default_factory=dict)
+
+    def on(self, data: Dataset) -> Self:
+        return replace(self, data=data)
 
     def decide(self, name: str, choose: Callable[[], Any]) -> Any:
         return self.decisions.setdefault(name, choose())

@@ -1,7 +1,8 @@
 """One file per way to order training (`strategy=`). A strategy is a function from a learner to a Predictor.
 
 It must be a pure function of the learner: a resumed run calls it again, and gets the finished stages back.
-If it has a setting `source`, the run reads its rows with that model's transform and keeps that model's tasks.
+If it has a setting `source`, the run reads its rows with that model's transform and, unless it has
+`new_heads`, keeps that model's tasks.
 """
 
 from collections.abc import Callable
@@ -23,6 +24,9 @@ class Traits:
     needs_network: bool = False
     one_task_a_step: bool = False
     needs_validation: bool = False
+    needs_rows: bool = False  # in memory, so the run does not stream
+    needs_task_column: bool = False
+    new_heads: bool = False
 
     def __call__(self, strategy: F) -> F:
         strategy.__dict__["traits"] = self

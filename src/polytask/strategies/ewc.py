@@ -2,12 +2,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Literal, cast
 
-import torch
 from pydantic import BeforeValidator, Field
 
 from polytask.core.errors import PolytaskError, listing
 from polytask.core.schema import task_index
-from polytask.core.seeds import derive, generator
+from polytask.core.seeds import generator, seeded
 from polytask.core.settings import Count, Location, Names, Strength, as_list
 from polytask.data.schedules import marked
 from polytask.metrics.continual import continual_report
@@ -85,8 +84,7 @@ def _start_from(learner: Learner, source: str) -> tuple[Predictor, Anchors, list
             f"The model in {source} has no Fisher information stored. Train it with strategy=ewc; "
             "'strategy.order=[[a,b]]' learns tasks together there."
         )
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(derive(learner.seed, "growth"))
+    with seeded(learner.seed, "growth"):
         growth = Growth(cast(Network, old.module), data.schema, data.train.rows)
     anchors = Anchors(growth.widened(anchors.fisher), growth.widened(anchors.centre))
     return Predictor(data.schema, data.transform, growth.network), anchors, [task.name for task in old.schema.tasks]

@@ -2,12 +2,13 @@
 
 import copy
 import logging
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
@@ -19,7 +20,7 @@ from polytask.core.batch import Batch
 from polytask.core.errors import PolytaskError, first_line
 from polytask.core.interrupts import Interrupts
 from polytask.core.ranks import agreed, place
-from polytask.core.seeds import derive
+from polytask.core.seeds import derive, seeded
 from polytask.data.dataset import Dataset
 from polytask.data.schedules import batch_size_for, marked, rows_of
 from polytask.metrics.monitor import Monitor, stopping_teams
@@ -61,6 +62,15 @@ class NeuralLearner:
     def seed(self) -> int:
         return self.recipe.seed
 
+    def on(self, data: Dataset) -> Self:
+        return replace(self, data=data)
+
+    def untrained(self, name: str) -> Predictor:
+        data, recipe = self.data, self.recipe
+        with seeded(recipe.seed, name):
+            network = Network.for_rows(data.schema, data.train.rows, recipe.encoder, recipe.model, data.labelled_rows)
+        return Predictor(data.schema, data.transform, network)
+
     def decide(self, name: str, choose: Callable[[], Any]) -> Any:
         return self.decisions.setdefault(name, agreed(choose))
 
@@ -94,7 +104,8 @@ class NeuralLearner:
                 raise _refused(error) from None
         if not history.rows:
             raise PolytaskError("The trainer settings leave no step to take. Raise its limits.")
-        cut_short = module.stage.epochs is None and not module.selection.exhausted
+        wanted = max(module.stage.epochs) if module.stage.epochs else module.stage.most_epochs or math.inf
+        cut_short = len(history.rows) < wanted and not module.selection.exhausted
         result = StageResult(
             len(history.rows),
             module.selection.best_epochs,
@@ -112,14 +123,14 @@ class NeuralLearner:
         rows = self.data.train.rows if stage.rows is None else stage.rows
         seed = derive(recipe.seed, stage.name)
         torch.manual_seed(seed)
-        network = self._network(stage, rows, init)
+        network = self._network(stage, init)
         tasks = list(range(len(schema.tasks)) if stage.tasks is None else stage.tasks)
         own = marked(tasks, len(schema.tasks))
         feed = self._feed(stage, rows, own, seed)
         patience = recipe.patience or min(max(PATIENCE_STEPS // max(feed.steps, 1), 3), 40)
         teams = (
             stopping_teams(tasks, self.data.val.rows.labelled(schema.group_count).tolist())
-            if network.architecture.independent
+            if network.independent
             else [tasks]
         )
         if stage.epochs is not None and len(stage.epochs) > 1:
@@ -147,24 +158,25 @@ class NeuralLearner:
         batch_size = self.batch_size or batch_size_for(count)
         return Stream(shards, count, select, feed_for, seed) if shards else feed_for(rows, seed)
 
-    def _network(self, stage: Stage, rows: Batch, init: Predictor | None) -> Network:
-        if init is None:
-            count = self.data.training_rows if stage.rows is None else len(rows)
-            network = Network.for_rows(self.data.schema, rows, self.recipe.encoder, self.recipe.model, count)
-        else:
-            network = copy.deepcopy(cast(Network, init.module))
+    def _network(self, stage: Stage, init: Predictor | None) -> Network:
+        network = cast(Network, copy.deepcopy(init.module) if init else self.untrained(stage.name).module)
         for name, parameter in network.named_parameters():
-            in_scope = {"all": True, "private": name in network.owners, "head": name.startswith("heads.")}
-            parameter.requires_grad_(in_scope[stage.scope])
+            head, adapter = name.startswith("heads."), name.startswith("adapter.")
+            parts = {"all": not adapter, "private": name in network.owners, "head": head, "adapter": adapter}
+            parameter.requires_grad_((parts | {"trunk": not head and not adapter})[stage.scope])
         return network
+
+    def _limit(self, stage: Stage) -> int:
+        """The epochs that a stage may take, or -1."""
+        limits = [self.recipe.trainer["max_epochs"], stage.most_epochs, stage.epochs and max(stage.epochs)]
+        return min((each for each in limits if isinstance(each, int) and each > 0), default=-1)
 
     def _trainer(self, stage: Stage, history: History) -> Trainer:
         settings = self.recipe.trainer | placement(self.recipe.trainer)
         callbacks: list[Callback] = [history, Checkpoint(self.folder / stage.name / "last.ckpt", self.interrupts)]
         if settings.pop("enable_progress_bar", True) and self.console:
             callbacks.append(ProgressBar(history, self.console))
-        if stage.epochs is not None:
-            settings |= {"max_epochs": max(stage.epochs), "min_epochs": None}
+        settings |= {"max_epochs": self._limit(stage)} | ({} if stage.epochs is None else {"min_epochs": None})
         try:
             trainer = Trainer(
                 **settings,

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.plugins import Precision
@@ -54,10 +55,11 @@ class StageModule(LightningModule):
         super().__init__()
         self.stage, self.recipe, self.feed, self.val, self.selection = stage, recipe, feed, val, selection
         self.network = network.train()
-        self.row_updates = RowUpdates(network, recipe.sparse_lr, enabled=not stage.penalties)  # those read every row
+        plain = not stage.penalties and not stage.loss  # those may read any row of a table
+        self.row_updates = RowUpdates(network, recipe.sparse_lr, enabled=plain)
         unaveraged = {id(each.table): each.table for each in self.row_updates.tables}
         self.average = copy.deepcopy(network, unaveraged).requires_grad_(False)
-        self.objective = Objective(network, recipe, stage.penalties)
+        self.objective = Objective(network, recipe, stage)
         self.register_buffer("epoch_sums", torch.zeros(2, len(network.schema.tasks)))
         self.rows_seen = 0
         self._next_cosines = 0
@@ -110,7 +112,7 @@ class StageModule(LightningModule):
         network, tasks = self.network, len(self.network.schema.tasks)
         trained = {name: value for name, value in network.named_parameters() if value.requires_grad}
         learned_weights = list(self.objective.weighting.parameters())
-        groups: list[dict[str, Any]] = [{"params": list(trained.values())}]
+        groups: list[dict[str, Any]] = [{"params": [*trained.values(), *self.objective.moving_along.parameters()]}]
         if learned_weights:
             groups.append({"params": learned_weights, "weight_decay": 0.0})
         optimizer = OPTIMIZERS.build(self.recipe.optimizer, groups, self.feed.batch_size)
@@ -149,13 +151,10 @@ class StageModule(LightningModule):
         return self.average
 
     def validate_now(self, epoch: int) -> None:
-        """Each rank predicts a share of the rows. What pads the last shares is cut off before scoring."""
-        val, schema, network, (rank, ranks, _) = self.val, self.network.schema, self._averaged_network(), place()
+        val, network = self.val, self._averaged_network()
         assert val is not None
-        size = -(-len(val) // ranks)
-        share = torch.from_numpy(infer(schema, network, val.rows.inputs.take(slice(rank * size, (rank + 1) * size))))
-        predictions = gathered(torch.nn.functional.pad(share, (0, 0, 0, size - len(share))))[: len(val)].numpy()
-        self.scores = agreed(lambda: score(schema, predictions, val, only=self.selection.monitor.needs))
+        predictions = self.stage.infer(network) if self.stage.infer else _predicted_in_shares(network, val)
+        self.scores = agreed(lambda: score(network.schema, predictions, val, only=self.selection.monitor.needs))
         self.selection.consider(network, self.scores, epoch)
 
     def validation_step(self, *_: Any) -> None:
@@ -185,3 +184,12 @@ class StageModule(LightningModule):
     def on_load_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
         self.selection.load_state_dict(checkpoint["polytask"]["selection"])
         self.rows_seen, self._next_cosines = checkpoint["polytask"]["counters"]
+
+
+def _predicted_in_shares(network: Network, val: Split) -> np.ndarray:
+    """Each rank predicts a share of the rows. What pads the last shares is cut off."""
+    rank, size = place().rank, -(-len(val) // place().ranks)
+    share = torch.from_numpy(
+        infer(network.schema, network, val.rows.inputs.take(slice(rank * size, (rank + 1) * size)))
+    )
+    return gathered(torch.nn.functional.pad(share, (0, 0, 0, size - len(share))))[: len(val)].numpy()

@@ -1,6 +1,5 @@
 """One training step's maths: forward, masked losses, weighting, gradient method, penalties, one scalar."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -12,7 +11,7 @@ from polytask.nn.network import Network
 from polytask.objectives import GRADIENTS, WEIGHTINGS, TaskLosses
 from polytask.objectives.gradients import correction, jacobian
 from polytask.objectives.losses import CellLosses
-from polytask.stage import Penalty
+from polytask.stage import Stage
 from polytask.training.feed import Step
 from polytask.training.recipe import Recipe
 
@@ -25,19 +24,22 @@ class Outcome:
 
 
 class Objective(nn.Module):
-    def __init__(self, network: Network, recipe: Recipe, penalties: Sequence[Penalty]) -> None:
+    def __init__(self, network: Network, recipe: Recipe, stage: Stage) -> None:
         super().__init__()
         self.cell_losses = CellLosses(network.schema, recipe.model["entire_space"])
         self.weighting = WEIGHTINGS.build(recipe.weighting, network.schema.tasks)
         self.aggregator = [GRADIENTS.build(recipe.gradients)]  # in a list: it is no part of the state
-        self.penalties = penalties
-        self.moving_along = nn.ModuleList(each for each in penalties if isinstance(each, nn.Module))  # to the device
+        self.penalties, self.own_loss = stage.penalties, [stage.loss]
+        self.moving_along = nn.ModuleList(
+            each for each in (*stage.penalties, stage.loss) if isinstance(each, nn.Module)
+        )
         self.shared = [p for name, p in network.named_parameters() if p.requires_grad and name not in network.owners]
 
     def forward(self, network: Network, step: Step, seed: int, with_cosines: bool = False) -> Outcome:
         rank, ranks, _ = place()
         _seed(step.counts.device, derive(seed, rank))
-        cells = self.cell_losses(network(step.batch.inputs), step.batch)
+        own_loss, batch = self.own_loss[0], step.batch
+        cells = own_loss(network, batch) if own_loss else self.cell_losses(network(batch.inputs), batch)
         sums = step.batch.per_task(cells, network.schema.group_count)
         if ranks > 1:  # the sum over all ranks, with a gradient that DDP's averaging turns into that sum's
             distributed.all_reduce(whole := sums.detach().clone())

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 import pyarrow as pa
 from pydantic import Field
+from scipy import ndimage
 
 from polytask.core.settings import Count
 from polytask.data.catalogue import DATASETS
@@ -41,6 +42,27 @@ def permuted_mnist(
         "test_path": _permuted(*read_mnist("t10k"), orders),
         "numeric": PIXELS,
     }
+
+
+@DATASETS.register("rotated_mnist")
+def rotated_mnist(
+    *, degrees: float = 30.0, train_rows: Annotated[int, Field(ge=10, le=IMAGES["train"] // 2)] = 10_000
+) -> dict[str, Any]:
+    """The source is MNIST's first `train_rows` images. The target is as many others, turned and without labels.
+
+    The test rows are the target's: MNIST's test images, turned.
+    """
+    images, digits = read_mnist("train")
+    return {
+        "path": turned(images[:train_rows], digits[:train_rows], 0),
+        "target_path": turned(images[-train_rows:], digits[-train_rows:], degrees).drop_columns("digit"),
+        "test_path": turned(*read_mnist("t10k"), degrees),
+    }
+
+
+def turned(images: np.ndarray, digits: np.ndarray, degrees: float) -> pa.Table:
+    pixels = ndimage.rotate(images.reshape(-1, SIDE, SIDE), degrees, (1, 2), reshape=False, order=1)
+    return pa.table([*np.ascontiguousarray(pixels.reshape(len(images), -1).T), digits], names=[*PIXELS, "digit"])
 
 
 def pixel_order(task: int) -> np.ndarray:

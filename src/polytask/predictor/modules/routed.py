@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from polytask.core.batch import Inputs
 from polytask.core.schema import Schema
+from polytask.nn.inheriting import Inheriting
 from polytask.nn.network import Network
 from polytask.nn.ownership import spread
 from polytask.predictor.predictor import Predictor
@@ -37,6 +38,7 @@ class Routed(nn.Module):
 
 
 MODULES.register("network")(Network)
+MODULES.register("inheriting")(Inheriting)
 
 
 @MODULES.register("routed")

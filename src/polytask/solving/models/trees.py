@@ -11,14 +11,13 @@ from pydantic import Field
 
 from polytask.core.batch import Batch
 from polytask.core.schema import Schema
-from polytask.core.settings import Count, Positive, Record
+from polytask.core.settings import Count, Positive, Record, Share
 from polytask.data.schedules import marked
 from polytask.metrics.monitor import stopping_teams
 from polytask.predictor.modules.trees import Boosted, Forest, library, tree_columns
 from polytask.solving.base import SOLVED, Problem, Solved, solve
 
 UNVALIDATED_ROUNDS = 100
-Share = Annotated[float, Field(gt=0, le=1)]
 
 
 def _rows_of(schema: Schema, rows: Batch, task: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -52,7 +51,7 @@ def solve_lightgbm(model: LightGBM, problem: Problem) -> Solved:
         boosters = {task: booster for task in team if (booster := _booster(model, problem, task))}
         judges = [(booster, val_rows[task]) for task, booster in boosters.items() if booster.valid_sets]
         limit = (
-            problem.rounds[team[0]]
+            problem.rounds[team[0] % len(problem.rounds)]
             if problem.rounds
             else min(model.rounds, model.rounds if judges else UNVALIDATED_ROUNDS)
         )

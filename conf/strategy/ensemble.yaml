@@ -1,0 +1,3 @@
+name: ensemble
+members: 5
+combine: mean  # or weighted (by validation loss), vote

@@ -1,0 +1,82 @@
+"""Rules that turn a task's gradients into updates, and the network that carries one."""
+
+import math
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from polytask.core.registry import Registry
+from polytask.core.schema import Schema
+from polytask.nn.network import Network
+
+MOST_NORM = 10.0
+LOG_RANGE = 10.0
+UPDATE_SCALE = 0.03
+
+
+class Adapter(nn.Module):
+    """Maps gradients [tasks, P] and its state, None at first, to updates and the next state."""
+
+    steps: int
+
+
+ADAPTERS: Registry[Adapter] = Registry("adapter", __name__)
+
+
+@ADAPTERS.register("descent")
+class Descent(Adapter):
+    """Gradient descent. A gradient longer than MOST_NORM is cut to that, so that one odd task cannot diverge."""
+
+    def __init__(self, *, steps: int, rate: float) -> None:
+        super().__init__()
+        self.steps, self.rate = steps, rate
+
+    def forward(self, gradients: Tensor, state: None) -> tuple[Tensor, None]:
+        squares = gradients.square().sum(1, keepdim=True).clamp_min(MOST_NORM**2)
+        return gradients * (-self.rate * MOST_NORM * squares.rsqrt()), None
+
+
+@ADAPTERS.register("lstm")
+class LearnedUpdates(Adapter):
+    """One LSTM for all coordinates (Andrychowicz et al. 2016). It reads a gradient as its log size and its sign."""
+
+    def __init__(self, *, steps: int, hidden: int) -> None:
+        super().__init__()
+        self.steps, self.cell, self.output = steps, nn.LSTMCell(2, hidden), nn.Linear(hidden, 1)
+        for parameter in self.output.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, gradients: Tensor, state: Any) -> tuple[Tensor, Any]:
+        flat = gradients.flatten()
+        size, sign = (flat.abs().log() / LOG_RANGE).clamp_min(-1), (flat * math.exp(LOG_RANGE)).clamp(-1, 1)
+        state = self.cell(torch.stack([size, sign], 1), state)
+        return UPDATE_SCALE * self.output(state[0]).view(gradients.shape), state
+
+
+class Adaptable(Network):
+    """A start for new tasks, with the rule that adapts it. The encoder stays as it is for all tasks."""
+
+    def __init__(
+        self, schema: Schema, *, encoder: dict[str, Any], model: dict[str, Any], adapter: dict[str, Any]
+    ) -> None:
+        super().__init__(schema, encoder=encoder, model=model)
+        self.settings |= {"name": "adaptable", "adapter": adapter}
+        self.adapter = ADAPTERS.build(adapter)
+        self.shapes = {n: p.shape for n, p in self.named_parameters() if n.startswith(("architecture.", "heads."))}
+
+    @classmethod
+    def of(cls, network: Network, adapter: dict[str, Any]) -> Self:
+        adaptable = cls(
+            network.schema, encoder=network.settings["encoder"], model=network.settings["model"], adapter=adapter
+        )
+        adaptable.load_state_dict(network.state_dict(), strict=False)
+        return adaptable.eval()
+
+    def start(self) -> Tensor:
+        """The parameters that adapt, as one vector [P]."""
+        return torch.cat([self.get_parameter(name).flatten() for name in self.shapes])
+
+    def unpacked(self, vector: Tensor) -> dict[str, Tensor]:
+        parts = vector.split([shape.numel() for shape in self.shapes.values()])
+        return {name: part.view(shape) for (name, shape), part in zip(self.shapes.items(), parts, strict=True)}

@@ -1,0 +1,59 @@
+"""A trained network's encoder and architecture, under new heads for other tasks."""
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from polytask.core.batch import Batch, Inputs
+from polytask.core.errors import PolytaskError
+from polytask.core.schema import Schema, Task
+from polytask.nn.heads import Heads
+from polytask.nn.network import Network
+from polytask.nn.ownership import owners
+from polytask.nn.tables import Embedded
+
+SIDE_BY_SIDE = 32  # of the source's representations; more are averaged
+
+
+class Inheriting(Network):
+    """The architecture is that of the `inherited` tasks. Every new head reads what all of their heads read."""
+
+    def __init__(self, schema: Schema, *, encoder: dict[str, Any], model: dict[str, Any], inherited: list[Any]) -> None:
+        tasks = tuple(map(Task.model_validate, inherited))
+        super().__init__(schema.ungrouped(targets=tasks), encoder=encoder, model=model)
+        with torch.no_grad():
+            copies = len(tasks) if self.architecture.own_encoders else 1
+            count, width, _ = self.architecture.eval()(torch.zeros(copies, self.encoder.width, 2)).shape
+        self.schema, self.settings = schema, self.settings | {"name": "inheriting", "inherited": inherited}
+        self.heads = Heads(schema, width * (count if count <= SIDE_BY_SIDE else 1), self.settings["model"]["tower"])
+        self.owners = {
+            name: each for name, each in owners(self, len(schema.tasks)).items() if name.startswith("heads.")
+        }
+
+    @classmethod
+    def of(cls, old: Network, schema: Schema, rows: Batch) -> Self:
+        """`schema` has the inputs of `old`, with more categories perhaps."""
+        inherited = old.settings.get("inherited") or [task.model_dump(mode="json") for task in old.schema.tasks]
+        network = cls(schema, encoder=old.settings["encoder"], model=old.settings["model"], inherited=inherited)
+        state = {name: each for name, each in old.state_dict().items() if not name.startswith("heads.")}
+        for name, table in network.named_modules():
+            if isinstance(table, Embedded) and isinstance(before := old.get_submodule(name), Embedded):
+                state[f"{name}.table"] = before.grown(table.slots)
+        try:
+            network.load_state_dict(state, strict=False)
+        except RuntimeError:
+            raise PolytaskError("The source's encoder cannot take new categories. Set data.max_categories=0.") from None
+        network.heads.start_at_base_rates(rows)
+        return network
+
+    @property
+    def independent(self) -> bool:
+        return False
+
+    def forward(self, inputs: Inputs, encoded: Tensor | None = None) -> Tensor:
+        return self.heads(self.represent(inputs, encoded), inputs.group)
+
+    def represent(self, inputs: Inputs, encoded: Tensor | None = None) -> Tensor:
+        x = super().represent(inputs, encoded)
+        return x.flatten(0, 1)[None] if len(x) <= SIDE_BY_SIDE else x.mean(0, keepdim=True)

@@ -1,0 +1,87 @@
+"""Distances between two sets of features [B, H], and the penalty that draws a source and a target together."""
+
+import torch
+from torch import Tensor, nn
+
+from polytask.core.batch import Inputs
+from polytask.core.registry import Registry
+from polytask.nn.network import Network
+
+DISTANCES: Registry[nn.Module] = Registry("distance", __name__)  # `Distance(width)`
+BANDWIDTHS = (0.25, 0.5, 1, 2, 4)
+MOMENTS = 5
+
+
+def _standardised(source: Tensor, target: Tensor) -> tuple[Tensor, ...]:
+    """To mean 0 and a mean square of 1, so that a network gains nothing by shrinking its features."""
+    both = torch.cat([source, target])
+    both = both - both.mean(0)
+    return (both * (both.square().mean() + 1e-8).rsqrt()).split([len(source), len(target)])
+
+
+@DISTANCES.register("mmd")
+class MMD(nn.Module):
+    """The unbiased squared maximum mean discrepancy (Gretton et al. 2012), under a sum of kernels exp(-d^2 / (b m)),
+    for m the mean squared distance between rows and b in BANDWIDTHS.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+
+    def forward(self, source: Tensor, target: Tensor) -> Tensor:
+        both, n, m = torch.cat(_standardised(source, target)), len(source), len(target)
+        norms = both.square().sum(1)
+        squares = (norms + norms[:, None] - 2 * both @ both.T) / (2 * both.shape[1])
+        kernel = torch.stack([(squares / -each).exp() for each in BANDWIDTHS]).sum(0)
+        within = (
+            (k.sum() - k.diagonal().sum()) / (size * (size - 1))
+            for k, size in ((kernel[:n, :n], n), (kernel[n:, n:], m))
+        )
+        return sum(within, -2 * kernel[:n, n:].mean())
+
+
+@DISTANCES.register("cmd")
+class CMD(nn.Module):
+    """The central moment discrepancy (Zellinger et al. 2017): the lengths of the differences of the means and of the
+    central moments up to the fifth. It needs bounded features, so they pass through tanh first.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+
+    def forward(self, source: Tensor, target: Tensor) -> Tensor:
+        a, b = (each.tanh() / 2 for each in _standardised(source, target))  # an interval of length 1
+        gaps = [a.mean(0) - b.mean(0)]
+        gaps += [((a - a.mean(0)) ** k).mean(0) - ((b - b.mean(0)) ** k).mean(0) for k in range(2, MOMENTS + 1)]
+        return torch.stack(gaps).norm(dim=1).sum()
+
+
+@DISTANCES.register("adversarial")
+class Adversary(nn.Module):
+    """A critic learns to tell the two apart, and its gradient reaches the features reversed (Ganin et al. 2016)."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.critic = nn.Sequential(nn.Linear(width, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 1))
+
+    def forward(self, source: Tensor, target: Tensor) -> Tensor:
+        a, b = (self.critic(2 * each.detach() - each) for each in _standardised(source, target))
+        return nn.functional.softplus(-a).mean() + nn.functional.softplus(b).mean()
+
+
+class DomainGap(nn.Module):
+    """gamma times the distance between the features of `rows` random rows of each domain. All ranks draw the same."""
+
+    def __init__(self, distance: nn.Module, gamma: float, source: Inputs, target: Inputs, rows: int) -> None:
+        super().__init__()
+        self.distance, self.gamma, self.rows, self.sizes = distance, gamma, rows, (source.rows, target.rows)
+        for name, part in Inputs.concatenate([source, target])._asdict().items():
+            self.register_buffer(name, part, persistent=False)
+
+    def forward(self, network: Network) -> Tensor:
+        both = Inputs(*map(self.get_buffer, Inputs._fields))
+        ranges = ((0, self.sizes[0]), (self.sizes[0], both.rows))
+        picks = torch.cat([torch.randint(*each, (self.rows,), device=both.group.device) for each in ranges])
+        features = network.features(both.take(picks)).T.float()
+        with torch.autocast(features.device.type, enabled=False):
+            return self.gamma * self.distance(*features.split(self.rows))

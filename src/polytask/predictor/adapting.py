@@ -1,0 +1,39 @@
+"""Fitting a new task from a few rows."""
+
+import copy
+
+import torch
+
+from polytask.core.errors import PolytaskError, listing
+from polytask.data.cells import categories
+from polytask.data.reading.table import Table
+from polytask.data.scoring import read_split
+from polytask.data.transform import Transform
+from polytask.nn.adapters import Adaptable
+from polytask.objectives.adaptation import adapt
+
+MOST_ROWS = 100_000
+
+
+def adapted(module: torch.nn.Module, transform: Transform, table: Table) -> tuple[Adaptable, Transform]:
+    """The network for the one task that `table` has rows of, and its transform, which has no task column."""
+    start = next((each for each in module.modules() if isinstance(each, Adaptable)), None)
+    if start is None:
+        raise PolytaskError(
+            "Only a model trained with strategy=maml or strategy=learned_optimizer adapts. "
+            "To go on from another network, train with strategy=transfer strategy.source=RUN_DIR."
+        )
+    if table.rows > MOST_ROWS:
+        raise PolytaskError(
+            f"{table.title} has {table.rows:,} rows; adapting takes {MOST_ROWS:,}. Train on them instead."
+        )
+    if (column := transform.task_column) and column in table:
+        cells = table.db.arrow(f"SELECT {table.read(column, 'categorical')} FROM {table.relation}").column(0)
+        if len(names := categories(cells)[0]) > 1:
+            raise PolytaskError(
+                f"{table.title} has rows of several tasks ({listing(names, 5)}). Adapt to one at a time."
+            )
+    network, transform = copy.deepcopy(start), transform.model_copy(update={"task_column": None})
+    rows = read_split(table, network.schema, transform).rows
+    network.load_state_dict(network.unpacked(adapt(network, rows, [torch.arange(len(rows))])[0]), strict=False)
+    return network.eval(), transform

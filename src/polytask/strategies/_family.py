@@ -1,0 +1,112 @@
+"""A task column's values as a family of tasks: some to meta-train on, and whole others to validate and test."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from polytask.core.errors import PolytaskError
+from polytask.core.seeds import generator
+from polytask.data.dataset import Split
+from polytask.data.schedules import Episodes, MakeSchedule
+from polytask.metrics.figures import headline
+from polytask.metrics.scores import mean, score
+from polytask.nn.adapters import Adaptable, Adapter, Descent
+from polytask.objectives.adaptation import adapt
+from polytask.predictor import Predictor
+from polytask.predictor.modules.adapted import Adapted
+from polytask.predictor.outputs import infer
+from polytask.stage import Learner
+
+MOST_NUMBERS = 200_000_000  # tasks x parameters, as stored
+MOST_ROWS = 1000  # of a task, that its stored version adapts on
+
+
+def _ungrouped(split: Split) -> Split:
+    inputs = split.rows.inputs._replace(group=torch.zeros_like(split.rows.inputs.group))
+    return replace(split, rows=replace(split.rows, inputs=inputs))
+
+
+class HeldOut:
+    """Tasks that adapt on their `supports` of the training rows, and are scored together on `queries`."""
+
+    def __init__(self, train: Split, tasks: Tensor, supports: list[Tensor], queries: Split) -> None:
+        queries = queries.take(torch.isin(queries.rows.inputs.group, tasks).nonzero().flatten())
+        self.inputs = queries.rows.inputs._replace(group=torch.searchsorted(tasks, queries.rows.inputs.group))
+        self.train, self.tasks, self.supports, self.queries = _ungrouped(train), tasks, supports, _ungrouped(queries)
+
+    def predictions(self, network: Adaptable, adapter: Adapter | None = None) -> np.ndarray:
+        return infer(
+            network.schema, Adapted(network, adapt(network, self.train.rows, self.supports, adapter)), self.inputs
+        )
+
+    def figures(self, network: Adaptable, adapter: Adapter | None = None) -> dict[str, Any]:
+        found = score(network.schema, np.nan_to_num(self.predictions(network, adapter)), self.queries).tasks
+        return {"score": mean(map(headline, found.values())), "targets": found}
+
+
+class Family:
+    """Which tasks are held out follows from the data alone, so that all seeds and models meet the same ones."""
+
+    def __init__(self, learner: Learner, held_out: float, shots: int) -> None:
+        self.learner, self.shots, data = learner, shots, learner.data
+        rows, random = data.train.rows, generator("family")
+        labelled = rows.observed.any(1).nonzero().flatten()
+        labelled = labelled[torch.randperm(len(labelled), generator=random)]
+        group = rows.inputs.group[labelled]
+        self.members = list(
+            labelled[group.argsort(stable=True)].split(group.bincount(minlength=len(data.schema.groups)).tolist())
+        )
+        usable = torch.tensor([at for at, each in enumerate(self.members) if len(each) > 1])
+        if len(usable) < 3:
+            raise PolytaskError(
+                f"Meta-learning needs 3 tasks of 2 training rows or more; there are {len(usable)}. Use strategy=joint."
+            )
+        size = min(max(round(held_out * len(usable)), 1), (len(usable) - 1) // 2)
+        shuffled = usable[torch.randperm(len(usable), generator=generator("held out"))]
+        val, test, self.training = (each.sort()[0] for each in shuffled.tensor_split([size, 2 * size]))
+        self.val, self.test = (
+            self._held_out(val, data.val),
+            self._held_out(test, data.test, spare_rows=not len(data.test)),
+        )
+        train = replace(rows, observed=rows.observed & torch.isin(rows.inputs.group, self.training)[:, None])
+        self.data = replace(
+            data,
+            schema=data.schema.ungrouped(),
+            train=_ungrouped(replace(data.train, rows=train)),
+            val=self.val.queries,
+        )
+
+    def _held_out(self, tasks: Tensor, scored: Split, spare_rows: bool = True) -> HeldOut:
+        """With `spare_rows`, the training rows that a task does not adapt on are scored too."""
+        train, members = self.learner.data.train, [self.members[task] for task in tasks]
+        cuts = [min(self.shots, len(each) - spare_rows) for each in members]
+        spare = train.take(torch.cat([each[cut:] for each, cut in zip(members, cuts, strict=True)]))
+        supports = [each[:cut] for each, cut in zip(members, cuts, strict=True)]
+        return HeldOut(train, tasks, supports, Split.concatenate([scored, spare]) if spare_rows else scored)
+
+    def episodes(self, count: int, parts: int, steps: int) -> MakeSchedule:
+        return partial(Episodes, [self.members[task] for task in self.training], count, parts, self.shots, steps)
+
+    def starting(self, network: Adaptable) -> Predictor:
+        if (numbers := len(self.members) * len(network.start())) > MOST_NUMBERS:
+            raise PolytaskError(
+                f"A version of this network for each task is {numbers:,} numbers; the limit is {MOST_NUMBERS:,}. Use a smaller model."
+            )
+        return Predictor(self.data.schema, self.data.transform, network)
+
+    def finished(self, network: Adaptable) -> Predictor:
+        """Reports the test tasks, and gives every task a version that is adapted on all its training rows."""
+        data = self.learner.data
+        self.learner.report["meta"] = {
+            "tasks": [data.schema.groups[task] for task in self.test.tasks],
+            "shots": self.shots,
+            "adapter": network.settings["adapter"],
+            "before": self.test.figures(network, Descent(steps=0, rate=0)),
+            "after": self.test.figures(network),
+        }
+        versions = adapt(network, self.val.train.rows, [each[:MOST_ROWS] for each in self.members])
+        return Predictor(data.schema, data.transform, Adapted(network, versions).eval())

@@ -1,0 +1,29 @@
+"""Choosing among a strategy's rounds, and reporting them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from polytask.metrics.figures import headline
+from polytask.metrics.scores import mean
+from polytask.predictor import Predictor
+from polytask.predictor.predictor import scores_on
+from polytask.stage import Learner
+
+
+def val_score(learner: Learner, name: str, model: Predictor) -> float | None:
+    """Over all rows, where a task column's small tasks would make the mean over tasks too noisy to choose by."""
+
+    def measure() -> float | None:
+        scores = scores_on(model, learner.data.val, ("auc", "r2"))
+        return mean(map(headline, (scores.pooled or scores.tasks).values()))
+
+    score: float | None = learner.decide(f"score of {name}", measure)
+    return score
+
+
+def best_round(learner: Learner, title: str, rounds: Sequence[dict[str, Any]]) -> int:
+    """By `val_score`: the earliest of the best, or the last if none has a score."""
+    scores = [each["val_score"] for each in rounds]
+    best = len(rounds) - 1 if None in scores else scores.index(max(scores))
+    learner.report["rounds"] = {title: [each | {"kept": "yes" * (at == best)} for at, each in enumerate(rounds)]}
+    return best

@@ -1,0 +1,30 @@
+"""Training on some of the columns."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from polytask.data.dataset import Split
+from polytask.predictor import Predictor
+from polytask.predictor.modules.combined import View, Viewing
+from polytask.stage import Learner, Stage
+
+
+def fit_on_columns(learner: Learner, stage: Stage, columns: Collection[str]) -> Predictor:
+    data = learner.data
+    if set(columns) == data.transform.columns.keys():
+        return learner.fit(stage)
+    kinds = ("numeric", "categorical", "lists")
+    view = View(
+        {
+            k: [f.column in columns for f in data.transform.features if f.input == k for _ in range(f.items or 1)]
+            for k in kinds
+        }
+    )
+
+    def blanked(split: Split) -> Split:
+        return replace(split, rows=replace(split.rows, inputs=view(split.rows.inputs)))
+
+    data = replace(data, train=blanked(data.train), val=blanked(data.val))
+    rows = None if stage.rows is None else replace(stage.rows, inputs=view(stage.rows.inputs))
+    model = learner.on(data).fit(replace(stage, rows=rows))
+    return replace(model, module=Viewing(view, model.module).eval())

@@ -1,0 +1,65 @@
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from polytask.core.batch import Batch
+from polytask.core.errors import PolytaskError, listing
+from polytask.core.schema import Schema
+from polytask.core.settings import Count
+from polytask.predictor import Predictor
+from polytask.predictor.modules.combined import combined
+from polytask.predictor.predictor import class_chances
+from polytask.stage import Learner, Stage
+from polytask.strategies import STRATEGIES, Traits
+from polytask.strategies._rounds import best_round, val_score
+
+LEAST_ERROR = 1e-4
+
+
+@STRATEGIES.register("adaboost")
+@Traits(needs_rows=True)
+def adaboost(learner: Learner, *, members: Count = 10, epochs: Count = 3) -> Predictor:
+    """Members in sequence, each on rows re-weighted for each task by its predecessors' mistakes. They then vote.
+
+    SAMME (Zhu et al. 2009), which for two classes is AdaBoost (Freund and Schapire 1997) with twice its alpha.
+    A network trains for `epochs`, so that it stays weak. As many members are kept as validate best.
+    """
+    schema, original = learner.data.schema, learner.data.train.rows
+    if values := [repr(target.name) for target in schema.targets if not target.classes]:
+        raise PolytaskError(
+            f"strategy=adaboost is for classes, and {listing(values, 5)} is a number. Use strategy=bagging."
+        )
+    rows, fitted, alphas, models, rounds, bound = original, [], [], [], [], torch.ones(len(schema.tasks))
+    for number in range(1, members + 1):
+        fitted.append(learner.fit(Stage(name := f"member-{number}", rows, epochs=[epochs])))
+        alpha, shrink, rows = boosted(schema, rows, _mistakes(fitted[-1], rows))
+        alphas.append(alpha.view(len(schema.targets), -1))
+        models.append(combined(fitted, "boost", torch.stack(alphas)))
+        error, bound = _errors(schema, original, _mistakes(models[-1], original)).mean(), bound * shrink
+        figures = {"train_error": float(error), "bound": float(bound.clamp_max(1).mean())}
+        rounds.append({"members": number, **figures, "val_score": val_score(learner, name, models[-1])})
+    return models[best_round(learner, "members", rounds)]
+
+
+def boosted(schema: Schema, rows: Batch, wrong: Tensor) -> tuple[Tensor, Tensor, Batch]:
+    """From a member's mistakes [N, S]: each task's alpha, the factor on its bound for the training error, and the new weights.
+
+    A member that is no better than chance at a task gets no vote there. Each task's weights keep their sum.
+    """
+    error, classes = _errors(schema, rows, wrong), torch.tensor([len(task.classes) for task in schema.tasks])
+    alpha = ((classes - 1).log() - error.logit(LEAST_ERROR)).clamp_min(0)
+    total = 1 - error + error * alpha.exp()
+    weights = rows.weights * (rows.cells_of(alpha) * wrong).exp() / rows.cells_of(total)
+    return alpha, total * (-alpha / 2).exp(), replace(rows, weights=weights)
+
+
+def _errors(schema: Schema, rows: Batch, wrong: Tensor) -> Tensor:
+    weights = (rows.weights * rows.observed).T
+    return rows.per_task(weights * wrong.T, schema.group_count) / rows.per_task(weights, schema.group_count).clamp_min(
+        1e-30
+    )
+
+
+def _mistakes(model: Predictor, rows: Batch) -> Tensor:
+    return torch.stack([each.argmax(1) for each in class_chances(model, rows.inputs).values()], 1) != rows.labels

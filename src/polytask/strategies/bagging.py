@@ -1,0 +1,31 @@
+import math
+from dataclasses import replace
+
+import torch
+
+from polytask.core.seeds import generator
+from polytask.core.settings import Count, Share
+from polytask.predictor import Predictor
+from polytask.stage import Learner, Stage
+from polytask.strategies import STRATEGIES, Traits
+from polytask.strategies._views import fit_on_columns
+from polytask.strategies.ensemble import Combine, joined
+
+
+@STRATEGIES.register("bagging")
+@Traits(needs_rows=True)
+def bagging(
+    learner: Learner, *, members: Count = 5, feature_fraction: Share = 1.0, combine: Combine = "mean"
+) -> Predictor:
+    """Members on bootstrap samples (Breiman 1996), each with a random `feature_fraction` of the columns (Ho 1998).
+
+    A row that is drawn k times gets k times its weight, so that no cross-validation holds out a copy of a row it fits.
+    """
+    rows, columns, fitted = learner.data.train.rows, list(learner.data.transform.columns), []
+    for number in range(1, members + 1):
+        random = generator(learner.seed, "bagging", number)
+        order = torch.randperm(len(columns), generator=random)[: math.ceil(feature_fraction * len(columns))]
+        draws = torch.randint(len(rows), (len(rows),), generator=random).bincount(minlength=len(rows))[:, None]
+        sample = replace(rows, observed=rows.observed & (draws > 0), weights=rows.weights * draws)
+        fitted.append(fit_on_columns(learner, Stage(f"member-{number}", sample), [columns[at] for at in order]))
+    return joined(learner, fitted, combine)

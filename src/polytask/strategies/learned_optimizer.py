@@ -1,0 +1,48 @@
+from typing import Literal, cast
+
+from polytask.core.seeds import seeded
+from polytask.core.settings import Count, Rate
+from polytask.nn.adapters import Adaptable
+from polytask.nn.network import Network
+from polytask.objectives.adaptation import TrajectoryLoss
+from polytask.predictor import Predictor
+from polytask.stage import NetworkLearner, Stage
+from polytask.strategies import STRATEGIES, Traits
+from polytask.strategies._family import Family
+
+EPOCH_STEPS = 10
+LR_SCALE = 10.0  # there are few steps, and each sums over many coordinates
+
+
+@STRATEGIES.register("learned_optimizer")
+@Traits(needs_network=True, needs_rows=True, needs_task_column=True)
+def learned_optimizer(
+    learner: NetworkLearner,
+    *,
+    shots: Count = 20,
+    steps: Count = 100,
+    unroll: Count = 20,
+    hidden: Count = 12,
+    start: Literal["random", "joint"] = "random",
+    tasks: Count = 4,
+    epochs: Count = 20,
+    held_out: Rate = 0.15,
+) -> Predictor:
+    """Learning to learn by gradient descent (Andrychowicz et al. 2016): an LSTM learns to train a network for one task
+    in `steps` steps. Departures: it has one layer, every task starts from the same weights, and the encoder stays.
+    """
+    family = Family(learner, held_out, shots)
+    meta = cast(NetworkLearner, learner.on(family.data))
+    first = meta.fit(Stage("joint")) if start == "joint" else meta.untrained("start")
+    with seeded(learner.seed, "optimizer"):
+        network = Adaptable.of(cast(Network, first.module), {"name": "lstm", "steps": steps, "hidden": hidden})
+    stage = Stage(
+        "optimizer",
+        scope="adapter",
+        schedule=family.episodes(tasks, 1, EPOCH_STEPS),
+        lr_scale=LR_SCALE,
+        most_epochs=epochs,
+        loss=TrajectoryLoss(shots, unroll),
+        infer=family.val.predictions,
+    )
+    return family.finished(cast(Adaptable, meta.fit(stage, family.starting(network)).module))

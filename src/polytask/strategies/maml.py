@@ -1,0 +1,55 @@
+import math
+from typing import cast
+
+from polytask.core.seeds import seeded
+from polytask.core.settings import Count, Natural, Positive, Rate
+from polytask.nn.adapters import Adaptable, Descent
+from polytask.nn.network import Network
+from polytask.objectives.adaptation import QueryLoss
+from polytask.predictor import Predictor
+from polytask.stage import NetworkLearner, Stage
+from polytask.strategies import STRATEGIES, Traits
+from polytask.strategies._family import Family
+
+EPOCH_STEPS = 50
+RATE_FACTORS = (1, 0.3, 0.1, 0.03, 3)
+
+
+@STRATEGIES.register("maml")
+@Traits(needs_network=True, needs_rows=True, needs_task_column=True)
+def maml(
+    learner: NetworkLearner,
+    *,
+    shots: Count = 10,
+    inner_steps: Natural = 1,
+    rate: Positive = 0.05,
+    first_order: bool = False,
+    adapt_steps: Count = 10,
+    tasks: Count = 16,
+    held_out: Rate = 0.15,
+) -> Predictor:
+    """Model-agnostic meta-learning (Finn, Abbeel and Levine 2017): theta' = theta - rate grad L_support, and
+    theta minimises L_query(theta'). With `inner_steps=0` that is joint training.
+
+    Departures: the encoder does not adapt, and the rate of the `adapt_steps` in use is chosen on validation tasks.
+    """
+    family, inner = Family(learner, held_out, shots), Descent(steps=inner_steps, rate=rate)
+    meta = cast(NetworkLearner, learner.on(family.data))
+
+    def adaptable(model: Predictor, rate: float) -> Adaptable:
+        with seeded():
+            return Adaptable.of(cast(Network, model.module), {"name": "descent", "steps": adapt_steps, "rate": rate})
+
+    stage = Stage(
+        "maml",
+        schedule=family.episodes(tasks, 2, EPOCH_STEPS),
+        loss=QueryLoss(inner, shots, first_order),
+        infer=lambda network: family.val.predictions(network, inner),
+    )
+    model = meta.fit(stage, family.starting(adaptable(meta.untrained("maml"), rate)))
+
+    def merit(rate: float) -> float:
+        return -math.inf if (score := family.val.figures(adaptable(model, rate))["score"]) is None else float(score)
+
+    chosen = learner.decide("rate", lambda: max((rate * factor for factor in RATE_FACTORS), key=merit))
+    return family.finished(adaptable(model, chosen))

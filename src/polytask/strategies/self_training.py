@@ -1,0 +1,29 @@
+from polytask.core.settings import Count, Positive
+from polytask.predictor import Predictor
+from polytask.stage import Learner, Stage
+from polytask.strategies import STRATEGIES, Traits
+from polytask.strategies._labelling import newly_labelled, open_cells, pseudo_labelled
+from polytask.strategies._rounds import best_round, val_score
+
+
+@STRATEGIES.register("self_training")
+@Traits(needs_rows=True, needs_validation=True)
+def self_training(learner: Learner, *, rounds: Count = 3, growth: Positive = 3.0) -> Predictor:
+    """Fit, label the unlabelled rows that the model is surest of, and fit again from new weights (Yarowsky 1995).
+
+    Round r labels up to r times `growth` times as many rows as have labels, all of them afresh. Round 0 labels none.
+    """
+    known, cells = learner.data.train.rows, open_cells(learner.data, "self_training")
+    models: list[Predictor] = []
+    report = []
+    for number in range(rounds + 1):
+        rows = pseudo_labelled(known, cells, models[-1], number * growth) if models else known
+        models.append(learner.fit(Stage(name := f"round-{number}", rows)))
+        report.append(
+            {
+                "round": number,
+                "labelled": newly_labelled(known, rows),
+                "val_score": val_score(learner, name, models[-1]),
+            }
+        )
+    return models[best_round(learner, "round", report)]
