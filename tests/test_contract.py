@@ -23,9 +23,8 @@ from polytask.core.settings import Record
 from polytask.nn import ENCODERS, EXPERTS, GATES, MODELS
 from polytask.objectives import WEIGHTINGS, TaskLosses
 from polytask.objectives.losses import CellLosses
-from polytask.run.config import CONF, composed, settings_of
+from polytask.run.config import CONF, composed, nested, settings_of
 from polytask.run.settings import COMPONENTS
-from polytask.strategies import STRATEGIES
 
 
 def built_in(registry):
@@ -35,7 +34,19 @@ def built_in(registry):
 YAMLS = sorted(f"{path.parent.relative_to(CONF)}={path.stem}" for path in CONF.glob("*/**/*.yaml"))
 EVERY = [(group, name) for group, registry in COMPONENTS.items() for name in built_in(registry)]
 TASK_SETS = {"one": binary_tasks(1), "many": binary_tasks(12), "mixed": MIXED, "funnel": (*MIXED, *FUNNEL)}
-NEEDS = {"lspc": (["clicked", "tier"], {}), "mtgp": (EVERY_KIND, {"steps": 20, "batch": 200})}
+CLASSES, POOL = ["clicked", "tier"], shop(300, 1)
+NEEDS = {  # what a component needs beyond a table and tasks of every kind
+    "lspc": {"tasks": CLASSES},
+    "mtgp": {"model.steps": 20, "model.batch": 200},
+    "ensemble": {"strategy.members": 2},
+    "bagging": {"strategy.members": 2},
+    "adaboost": {"tasks": CLASSES, "strategy.members": 3, "strategy.epochs": 6},
+    "self_training": {"unlabelled_path": POOL, "strategy.rounds": 1},
+    "co_training": {"unlabelled_path": POOL, "strategy.rounds": 1},
+    "domain_adaptation": {"target_path": POOL, "strategy.epochs": 2},
+}
+TESTED_APART = {"conv", "transfer", "maml", "learned_optimizer"}  # they need images, a source or many tasks
+ORDERS = ["alternating", "finetune", "ewc"]
 EXPERT_MODELS = [name for name in built_in(MODELS) if "expert" in MODELS.fields(name)]
 EXPORTED = [{"name": name} for name in built_in(MODELS)] + [
     {"name": "cgc", kind: name} for kind, parts in (("expert", EXPERTS), ("gate", GATES)) for name in built_in(parts)
@@ -45,7 +56,8 @@ EXPORTED = [{"name": name} for name in built_in(MODELS)] + [
 @pytest.mark.parametrize("choice", YAMLS)
 def test_every_yaml_composes_without_a_dead_key(choice):
     group, name = choice.split("=")
-    settings = settings_of(composed([choice, "++data.tasks=[a,{name:b,given:a}]"]))
+    needs = ["++data.tasks=[a,{name:b,given:a}]", "++data.task_column=t", *["strategy.source=run"] * (name == "transfer")]
+    settings = settings_of(composed([choice, *needs]))
     assert group not in COMPONENTS or getattr(settings, group)["name"] == name
 
 
@@ -107,6 +119,7 @@ def test_every_expert_and_gate_works_in_every_expert_model(name, expert, gate):
 @pytest.mark.parametrize("name", built_in(ENCODERS))
 def test_every_encoder_makes_independent_copies(name):
     schema, rows = random_rows(MIXED)
+    schema = schema.model_copy(update={"image": (1, 3)})
     encoder = ENCODERS.build({"name": name, **ENCODERS[name].sized_for(schema, 10_000)}, schema, 3)
     encoder.prepare(rows.inputs)
     encoded = encoder(rows.inputs)
@@ -127,17 +140,13 @@ def test_an_absent_task_adds_nothing_under_any_weighting(name):
     assert all(parameter.grad is None or parameter.grad[1] == 0 for parameter in weighting.parameters())
 
 
-@pytest.mark.parametrize(("group", "name"), [each for each in EVERY if each[0] not in ("data", "logger")])
+@pytest.mark.parametrize(("group", "name"), [each for each in EVERY if each[0] not in ("data", "logger") and each[1] not in TESTED_APART])
 def test_every_component_learns_saves_and_loads(group, name):
     frame = shop()
     frame.loc[::5, "spend"] = np.nan
-    tasks, settings = NEEDS.get(name, (EVERY_KIND, {}))
-    model = quick_fit(
-        frame.drop(columns=[] if "spend" in tasks else "spend"),
-        tasks=tasks,
-        epochs=12,
-        **{group: {"name": name, **settings}},
-    )
+    settings = {"tasks": EVERY_KIND, f"{group}.name": name} | NEEDS.get(name, {})
+    tasks = settings["tasks"]
+    model = quick_fit(frame.drop(columns=[] if "spend" in tasks else "spend"), epochs=12, **nested(settings))
     val = model.metrics["val"]
     assert val["clicked"]["auc"] > 0.7
     if name != "pooled":  # one set of coefficients cannot serve labels that differ
@@ -146,14 +155,14 @@ def test_every_component_learns_saves_and_loads(group, name):
     assert polytask.load("saved").predict(frame).equals(model.predict(frame))
 
 
-@pytest.mark.parametrize("strategy", [name for name in built_in(STRATEGIES) if name != "joint"])
-def test_every_strategy_composes_with_models_and_weightings_on_a_file_per_task(strategy):
+@pytest.mark.parametrize("strategy", ORDERS)
+def test_every_order_of_training_composes_with_models_and_weightings_on_a_file_per_task(strategy):
     """Between them, the strategies meet every model and every weighting."""
     shop(80).drop(columns=["spend", "tier"]).to_csv("clicks.csv", index=False)
     shop(60, 1).drop(columns=["clicked", "bought", "tier", "tags"]).to_csv("sales.csv", index=False)
     tasks = [{"name": "spend", "path": "sales.csv"}, {"name": "clicked", "path": "clicks.csv"}]
     tasks.append({"name": "bought", "given": "clicked", "path": "clicks.csv"})
-    turn = ["alternating", "finetune", "ewc"].index(strategy)
+    turn = ORDERS.index(strategy)
     for model, weighting in list(zip(built_in(MODELS), cycle(built_in(WEIGHTINGS))))[turn::3]:
         metrics = quick_fit(None, tasks=tasks, epochs=1, strategy=strategy, model=model, weighting=weighting).metrics
         assert metrics["val"]["spend"]["mse"] > 0 and metrics["val"]["clicked"]["log_loss"] > 0

@@ -21,10 +21,11 @@ def test_the_examples_run(page, cli, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     for seed, name in enumerate(("my.csv", "new.csv", "labelled.csv")):
         shop(200, seed).drop(columns=["tier", "bought"]).to_csv(name, index=False)
+    shop(10, 3).assign(city="Lagos").to_csv("few_rows.csv", index=False)
 
-    def train(*words):
+    def train(*words, command="train"):
         if {"data=table", "config=my.yaml"} & set(words):
-            return cli("train", *words, "trainer.max_epochs=1", "logger=csv")
+            return cli(command, *words, "trainer.max_epochs=1", "logger=csv")
         from polytask.run.config import as_overrides, composed, settings_of, typed
 
         swept = typed([word for word in words if word != "-m"])
@@ -43,10 +44,15 @@ def test_the_examples_run(page, cli, monkeypatch):
         elif language == "python":
             exec(code, {})
         for words in (shlex.split(line, comments=True) for line in code.splitlines() if language == "sh"):
-            if words[:2] == ["python", "train.py"]:
-                assert (done := train(*words[2:]))[0] == 0, done
+            if "train.py" in words:
+                done = train(*words[words.index("train.py") + 1 :])
+            elif words[:2] == ["polytask", "compare"]:
+                done = train(*words[2:], command="compare")
             elif words[:1] == ["polytask"]:
-                assert (done := cli(*words[1:]))[0] == 0, done
+                done = cli(*words[1:])
+            else:
+                done = [words[0] not in ("make", "source")]  # which CI itself runs
+            assert done[0] == 0, (words, done)
     sys.modules.pop("model_prepare", None)
 
 

@@ -37,6 +37,9 @@ CASES = {
     "pcgrad": {"gradients": "pcgrad", "trainer": {"accumulate_grad_batches": 2, "gradient_clip_val": 0.5}},
     "sparse": {"encoder": {"sparse": True}, "model": "single_task"},
     "streamed": {"streaming": True, "weighting": "geometric"},
+    "bagging": {"strategy": {"name": "bagging", "members": 2, "feature_fraction": 0.7, "combine": "weighted"}},
+    "domains": {"strategy": {"name": "domain_adaptation", "distance": "adversarial"}, "target_path": "shop.csv"},
+    "maml": {"strategy": "maml", "task_column": "city", "targets": ["clicked"], "trainer": {"max_epochs": 1}},
 }
 SCRIPT = """
 import json, polytask

@@ -80,6 +80,17 @@ def test_the_learned_optimisers_slope_equals_backpropagation_through_the_run():
     torch.testing.assert_close(*(torch.autograd.grad(each, list(rule.parameters())) for each in totals))
 
 
+def test_the_learned_optimisers_cell_is_torchs():
+    rule, cell, state, expected = LearnedUpdates(steps=2, hidden=3), torch.nn.LSTMCell(2, 3), None, None
+    order = torch.arange(12).view(4, 3)[[0, 1, 3, 2]].flatten()
+    rule.gates.weight.data = torch.cat([cell.weight_ih, cell.weight_hh], 1)[order]
+    rule.gates.bias.data = (cell.bias_ih + cell.bias_hh)[order]
+    for gradients in torch.randn(2, 1, 5):
+        _, state = rule(gradients, state)
+        expected = cell(torch.cat([gradients.abs().log() / 10, gradients.sign()]).T, expected)
+    torch.testing.assert_close(state[0].T, expected[0])
+
+
 def test_held_out_tasks_are_whole_and_the_same_for_every_seed():
     data = prepared(WAVES, targets=["y"], task_column="task")
     family, other = (Family(learner_for(data, seed=seed), 0.2, 5) for seed in (0, 1))
@@ -94,7 +105,7 @@ def test_a_new_task_is_fitted_from_ten_rows(cli):
     words = "data=sinusoid data.task_count=100 strategy=maml model=shared_bottom trainer.max_epochs=8 logger=csv"
     status, output, _ = cli("train", *words.split(), "hydra.run.dir=run")
     meta, model = polytask.load("run").metrics["meta"], polytask.load("run")
-    assert status == 0 and "15 held-out tasks" in output and "held-out" in Path("run/report.html").read_text()
+    assert status == 0 and "15 held-out tasks" in output and "Held-out" in Path("run/report.html").read_text()
     assert meta["after"]["targets"]["y"]["mse"] < meta["before"]["targets"]["y"]["mse"] / 2
     wave = pd.DataFrame({"x": (x := np.linspace(-5, 5, 100)), "y": 4 * np.sin(x - 3)})
     wave[::10].to_csv("few.csv", index=False)

@@ -19,6 +19,7 @@ class Adapter(nn.Module):
     """Maps gradients [tasks, P] and its state, None at first, to updates and the next state."""
 
     steps: int
+    numbers = 3  # that a step holds for each parameter
 
 
 ADAPTERS: Registry[Adapter] = Registry("adapter", __name__)
@@ -39,19 +40,27 @@ class Descent(Adapter):
 
 @ADAPTERS.register("lstm")
 class LearnedUpdates(Adapter):
-    """One LSTM for all coordinates (Andrychowicz et al. 2016). It reads a gradient as its log size and its sign."""
+    """One LSTM for all coordinates (Andrychowicz et al. 2016). It reads a gradient as its log size and its sign.
+
+    The cell is written out with coordinates as the last axis, where it vectorises; torch's is several times slower.
+    """
 
     def __init__(self, *, steps: int, hidden: int) -> None:
         super().__init__()
-        self.steps, self.cell, self.output = steps, nn.LSTMCell(2, hidden), nn.Linear(hidden, 1)
+        self.steps, self.gates, self.output = steps, nn.Linear(2 + hidden, 4 * hidden), nn.Linear(hidden, 1)
+        self.numbers = 4 * hidden
         for parameter in self.output.parameters():
             nn.init.zeros_(parameter)
 
     def forward(self, gradients: Tensor, state: Any) -> tuple[Tensor, Any]:
-        flat = gradients.flatten()
+        flat = gradients.reshape(1, -1)
         size, sign = (flat.abs().log() / LOG_RANGE).clamp_min(-1), (flat * math.exp(LOG_RANGE)).clamp(-1, 1)
-        state = self.cell(torch.stack([size, sign], 1), state)
-        return UPDATE_SCALE * self.output(state[0]).view(gradients.shape), state
+        hidden, memory = state or flat.new_zeros(2, self.output.in_features, flat.shape[1]).unbind()
+        gates = torch.addmm(self.gates.bias[:, None], self.gates.weight, torch.cat([size, sign, hidden]))
+        enter, keep, show, content = gates.chunk(4)
+        memory = torch.addcmul(keep.sigmoid() * memory, enter.sigmoid(), content.tanh())
+        hidden = show.sigmoid() * memory.tanh()
+        return UPDATE_SCALE * (self.output.weight @ hidden + self.output.bias).view(gradients.shape), (hidden, memory)
 
 
 class Adaptable(Network):

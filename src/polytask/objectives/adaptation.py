@@ -11,7 +11,7 @@ from polytask.core.batch import Batch, Inputs
 from polytask.nn.adapters import Adaptable, Adapter
 from polytask.objectives.losses import CellLosses
 
-CHUNK_NUMBERS = 500_000  # tasks x parameters, adapted at once
+CHUNK_NUMBERS = 1_500_000  # tasks x parameters x what the adapter holds for each, adapted at once
 WATCHED = 2048  # coordinates, which a learned optimiser's gradient is estimated on
 
 
@@ -57,13 +57,13 @@ class Tasks:
 @torch.no_grad()
 def adapt(network: Adaptable, rows: Batch, members: list[Tensor], adapter: Adapter | None = None) -> Tensor:
     """Each task's parameters [tasks, P] after adapting on its `members` of `rows`. Shorter ones are padded and masked."""
-    start, found = network.start(), []
-    size = max(min(CHUNK_NUMBERS // len(start), 65_536 // max(1, *map(len, members))), 1)
+    start, adapter, found = network.start(), adapter or network.adapter, []
+    size = max(min(CHUNK_NUMBERS // len(start) // adapter.numbers, 65_536 // max(1, *map(len, members))), 1)
     for chunk in (members[at : at + size] for at in range(0, len(members), size)):
         picks = nn.utils.rnn.pad_sequence([*chunk, torch.tensor([-1])], True, -1)[:-1].flatten()
         padded = rows.take(picks.clamp_min(0))
         padded = replace(padded, observed=padded.observed & (picks >= 0)[:, None]).to(start.device)
-        found.append(Tasks(network, padded, len(chunk)).adapted(adapter or network.adapter))
+        found.append(Tasks(network, padded, len(chunk)).adapted(adapter))
     return torch.cat(found)
 
 

@@ -7,9 +7,18 @@ from polytask.core.batch import Inputs
 from polytask.core.registry import Registry
 from polytask.nn.network import Network
 
-DISTANCES: Registry[nn.Module] = Registry("distance", __name__)  # `Distance(width)`
-BANDWIDTHS = (0.25, 0.5, 1, 2, 4)
+BANDWIDTHS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)  # narrow ones match clusters, where wide ones match little but the mean
 MOMENTS = 5
+
+
+class Distance(nn.Module):
+    usual_gamma: float  # chosen on turned MNIST training images that are neither source, target nor test rows
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+
+
+DISTANCES: Registry[Distance] = Registry("distance", __name__)
 
 
 def _standardised(source: Tensor, target: Tensor) -> tuple[Tensor, ...]:
@@ -20,13 +29,12 @@ def _standardised(source: Tensor, target: Tensor) -> tuple[Tensor, ...]:
 
 
 @DISTANCES.register("mmd")
-class MMD(nn.Module):
+class MMD(Distance):
     """The unbiased squared maximum mean discrepancy (Gretton et al. 2012), under a sum of kernels exp(-d^2 / (b m)),
     for m the mean squared distance between rows and b in BANDWIDTHS.
     """
 
-    def __init__(self, width: int) -> None:
-        super().__init__()
+    usual_gamma = 3.0
 
     def forward(self, source: Tensor, target: Tensor) -> Tensor:
         both, n, m = torch.cat(_standardised(source, target)), len(source), len(target)
@@ -41,13 +49,12 @@ class MMD(nn.Module):
 
 
 @DISTANCES.register("cmd")
-class CMD(nn.Module):
+class CMD(Distance):
     """The central moment discrepancy (Zellinger et al. 2017): the lengths of the differences of the means and of the
     central moments up to the fifth. It needs bounded features, so they pass through tanh first.
     """
 
-    def __init__(self, width: int) -> None:
-        super().__init__()
+    usual_gamma = 1.0
 
     def forward(self, source: Tensor, target: Tensor) -> Tensor:
         a, b = (each.tanh() / 2 for each in _standardised(source, target))  # an interval of length 1
@@ -57,11 +64,13 @@ class CMD(nn.Module):
 
 
 @DISTANCES.register("adversarial")
-class Adversary(nn.Module):
+class Adversary(Distance):
     """A critic learns to tell the two apart, and its gradient reaches the features reversed (Ganin et al. 2016)."""
 
+    usual_gamma = 0.15
+
     def __init__(self, width: int) -> None:
-        super().__init__()
+        super().__init__(width)
         self.critic = nn.Sequential(nn.Linear(width, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 1))
 
     def forward(self, source: Tensor, target: Tensor) -> Tensor:

@@ -18,8 +18,8 @@ def domain_adaptation(
     learner: Learner,
     *,
     distance: Annotated[str, AfterValidator(lambda name: DISTANCES[name] and name)] = "mmd",
-    gamma: Strength = 1.0,
-    epochs: Count = 10,
+    gamma: Strength | None = None,
+    epochs: Count = 20,
     rows: Annotated[int, Field(ge=2)] = 128,
 ) -> Predictor:
     """A stage on the labelled source rows, then `epochs` more with gamma times a distance between the features of
@@ -35,5 +35,6 @@ def domain_adaptation(
     model = learner.fit(Stage("source"))
     with seeded(learner.seed, "distance"):
         measure = DISTANCES[distance](len(cast(Network, model.module).features(source.take(slice(2)))))
+    gamma = measure.usual_gamma if gamma is None else gamma
     penalties = [DomainGap(measure, gamma, source, target, rows)] if gamma else []
     return learner.fit(Stage("aligned", penalties=penalties, epochs=[epochs]), model)

@@ -25,7 +25,7 @@ def learned_optimizer(
     hidden: Count = 12,
     start: Literal["random", "joint"] = "random",
     tasks: Count = 4,
-    epochs: Count = 20,
+    epochs: Count = 15,
     held_out: Rate = 0.15,
 ) -> Predictor:
     """Learning to learn by gradient descent (Andrychowicz et al. 2016): an LSTM learns to train a network for one task

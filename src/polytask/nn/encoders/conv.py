@@ -35,5 +35,6 @@ class ConvEncoder(Encoder):
     def forward(self, inputs: Inputs) -> Tensor:
         x = inputs.numeric.masked_fill(inputs.numeric.isnan(), 0).view(-1, *self.shape).permute(0, 3, 1, 2)
         for layer in self.layers:
-            x = torch.max_pool2d(layer(x), 2, ceil_mode=True).relu()
+            x = layer(x).contiguous(memory_format=torch.channels_last)  # where pooling vectorises
+            x = torch.max_pool2d(x, 2, ceil_mode=True).relu()
         return x.flatten(1).T.reshape(self.copies, self.width, -1)
