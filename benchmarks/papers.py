@@ -14,7 +14,7 @@ from common import FIGURES, SEEDS, header, main, row, run, spread, train
 from matplotlib.figure import Figure
 
 from polytask import load
-from polytask.run.config import CONF
+from polytask.core.presets import CONF
 
 Curves = Mapping[str, Mapping[str, Sequence[Path]]]  # panel: line: its runs
 

@@ -1,11 +1,10 @@
-"""Training rows per second on census, side by side with DeepCTR-Torch.
+"""Training rows per second of PLE, side by side with DeepCTR-Torch and torch-rechub.
 
-    python benchmarks/speed.py [--json FILE]
+    python benchmarks/speed.py [small] [wide] [ids] [tasks] [--json FILE]
 
-Both tools train PLE of one shape (conf/experiment/small_ple.yaml) through their own `fit`, on the same rows
-and threads, without validation. The clock is around the whole call, so polytask also pays for building its
-network and Trainer, its weight average and its checkpoints. Runs alternate, and the medians are compared.
-`polytask_binned` is the same with the default numeric bins, which is more work than the peer does.
+All train one shape through their own loops, on the same rows, batch size and threads, without validation. A peer's
+clock is around one epoch. Ours is around a whole fit of EPOCHS, so it includes building the network and the Trainer,
+the weight average and the checkpoints. Runs alternate, and medians are compared. Exits with 1 if a target is missed.
 """
 
 import argparse
@@ -16,13 +15,16 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
-from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 import torch
+from common import header, row
+from peers import deepctr, rechub
+from torch.utils.flop_counter import FlopCounterMode
 
 from polytask.data.catalogue import open_dataset
 from polytask.data.dataset import Dataset
@@ -32,83 +34,112 @@ from polytask.run.settings import Settings
 from polytask.stage import Stage
 from polytask.training.learner import NeuralLearner
 
-TARGET = 3.0
+EPOCHS = 3
+ID_VALUES = (500_000, 500_000, *(10 * 2**n for n in range(10)), 50, 50, 1000, 1000)
+WORKLOADS = {  # the target against the faster peer, and what differs from experiment=small_ple
+    "small": (4, ""),
+    "wide": (2, "model.own_experts=2 model.shared_experts=2 model.hidden=[128] model.tower=[64]"),
+    "ids": (8, "encoder.embedding=16 model.hidden=[64] model.tower=[32]"),
+    "tasks": (5, "model.shared_experts=4 model.hidden=[32] model.tower=[16]"),
+}
 
 
-def polytask_fit(data: Dataset, settings: Settings, epochs: int) -> Callable[[], object]:
+def workload(name: str, *words: str) -> tuple[Dataset, Settings]:
+    settings, rng = (
+        settings_of(composed(["experiment=small_ple", *WORKLOADS[name][1].split(), *words])),
+        np.random.default_rng(0),
+    )
+    data = prepare(*open_dataset(settings.data, {}))
+    rows, schema = data.train.rows, data.schema
+    if name == "ids":  # in place of census's inputs; id k has the chance 1 / k
+        chances = (1 / np.arange(1, values + 1) for values in ID_VALUES)
+        ids = pd.DataFrame({at: rng.choice(len(p), len(rows), p=p / p.sum()) for at, p in enumerate(chances)})
+        inputs = rows.inputs._replace(
+            numeric=rows.inputs.numeric[:, :0], categorical=torch.tensor(ids.to_numpy("int32")).contiguous()
+        )
+        rows, schema = replace(rows, inputs=inputs), schema.model_copy(update={"numeric": 0, "categorical": ID_VALUES})
+    if name == "tasks":  # census's two labels, 16 times each, on a quarter of its rows
+        rows = rows.take(slice(50_000))
+        rows = replace(rows, **{part: getattr(rows, part).repeat(1, 16) for part in ("labels", "observed", "weights")})
+        targets = tuple(task.model_copy(update={"name": f"t{at}"}) for at, task in enumerate(schema.targets * 16))
+        schema = type(schema)(targets=targets, numeric=schema.numeric, categorical=schema.categorical)
+    train = type(data.train).in_training(schema, rows)
+    return Dataset(schema, data.transform, train, train.take(torch.arange(0)), data.test), settings
+
+
+def polytask(data: Dataset, settings: Settings) -> Callable[[], object]:
     def fit() -> None:
         with tempfile.TemporaryDirectory() as folder:
             options = settings.data["batch_size"], settings.data["unknown_rate"]
-            NeuralLearner(data, settings, Path(folder), *options).fit(Stage("joint", epochs=[epochs]))
+            NeuralLearner(data, settings, Path(folder), *options).fit(Stage("joint", epochs=[EPOCHS]))
 
     return fit
 
 
-def deepctr_fit(data: Dataset, settings: Settings, epochs: int) -> Callable[[], object]:
-    """Its gates are single layers like ours, and its L2 terms and metrics are off: its fastest setting."""
-    with patch("threading.Thread"):  # importing it would start a version check over the network
-        from deepctr_torch.inputs import DenseFeat, SparseFeat
-        from deepctr_torch.models import PLE
-
-    rows, shape = data.train.rows, settings.model
-    sparse = [SparseFeat(f"c{i}", n, settings.encoder["embedding"]) for i, n in enumerate(data.schema.categorical)]
-    dense = [DenseFeat(f"n{i}", 1) for i in range(data.schema.numeric)]
-    columns = [*rows.inputs.categorical.T.float().numpy(), *np.nan_to_num(rows.inputs.numeric.T.numpy())]
-    model = PLE(
-        sparse + dense,
-        shared_expert_num=shape["shared_experts"],
-        specific_expert_num=shape["own_experts"],
-        num_levels=shape["levels"],
-        expert_dnn_hidden_units=shape["hidden"],
-        gate_dnn_hidden_units=(),
-        tower_dnn_hidden_units=shape["tower"],
-        l2_reg_linear=0,
-        l2_reg_embedding=0,
-        task_names=[task.name for task in data.schema.tasks],
-    )
-    model.compile("adam", ["binary_crossentropy"] * 2)
-    x = {feature.name: column for feature, column in zip(sparse + dense, columns, strict=True)}
-    return lambda: model.fit(x, rows.labels.numpy(), settings.data["batch_size"], epochs, verbose=0)
-
-
-def seconds(fit: Callable[[], object]) -> float:
-    with contextlib.redirect_stdout(io.StringIO()):
+def seconds(work: Callable[[], object]) -> float:
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         start = time.perf_counter()
-        fit()
+        work()
         return time.perf_counter() - start
+
+
+def speeds(data: Dataset, settings: Settings, repeats: int) -> dict[str, list[float]]:
+    found: dict[str, list[float]] = {}
+    few = replace(data, train=data.train.take(torch.arange(4096)))
+    for tool in (polytask, deepctr, rechub):
+        seconds(tool(few, settings))
+    for tool in (polytask, deepctr, rechub) * repeats:
+        rows = len(data.train) * (EPOCHS if tool is polytask else 1)
+        found.setdefault(tool.__name__, []).append(rows / seconds(tool(data, settings)))
+    return found
+
+
+def arithmetic(repeats: int) -> None:
+    """On `wide`: the share of this machine's best rate for a large product, and what bf16 changes."""
+    (data, settings), square = workload("wide"), torch.randn(2048, 2048)
+    network = NeuralLearner(data, settings, Path()).untrained("count").module
+    with FlopCounterMode(display=False) as counter:
+        network(data.train.rows.inputs.take(slice(1024))).sum().backward()
+    halved = settings_of(
+        composed(["experiment=small_ple", *WORKLOADS["wide"][1].split(), "++trainer.precision=bf16-mixed"])
+    )
+    works = (polytask(data, settings), polytask(data, halved), lambda: [square @ square for _ in range(10)])
+    plain, bf16, product = map(median, zip(*([seconds(work) for work in works] for _ in range(repeats)), strict=True))
+    ours, peak = counter.get_total_flops() / 1024 * len(data.train) * EPOCHS / plain, 20 * len(square) ** 3 / product
+    print(
+        f"\n`wide` runs at {ours / peak:.0%} of the matrix-product peak ({peak / 1e9:.0f} GFLOP/s), and at {plain / bf16:.2f} times that speed in bf16."
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--json", type=Path, help="write {workload: {tool: rows per second}}")
-    parser.add_argument("--epochs", type=int, default=3)
-    parser.add_argument("--repeats", type=int, default=5)
-    options = parser.parse_args()
-
-    settings = settings_of(composed(["experiment=small_ple"]))
-    data = prepare(*open_dataset(settings.data, {}))
-    binned = settings_of(composed(["experiment=small_ple", "encoder.bins=null"]))
-    tools = {
-        "polytask": partial(polytask_fit, data, settings),
-        "polytask_binned": partial(polytask_fit, data, binned),
-        "deepctr": partial(deepctr_fit, data, settings),
-    }
-    times: dict[str, list[float]] = {tool: [] for tool in tools}
-    for make in tools.values():
-        seconds(make(1))
-    for _ in range(options.repeats):
-        for tool, make in tools.items():
-            times[tool].append(seconds(make(options.epochs)))
-    speeds = {tool: len(data.train) * options.epochs / median(each) for tool, each in times.items()}
-    print(f"{torch.get_num_threads()} threads; the target for polytask is {TARGET}x")
-    for tool, speed in speeds.items():
-        rounds = sorted(theirs / ours for ours, theirs in zip(times[tool], times["deepctr"], strict=True))
-        print(
-            f"{tool:16} {speed:9,.0f} rows/s  {speed / speeds['deepctr']:.2f}x (rounds {rounds[0]:.2f} to {rounds[-1]:.2f})"
-        )
+    parser.add_argument("--repeats", type=int, default=3)
+    options, medians, missed = parser.parse_args(), {}, False
+    if unknown := set(options.workloads) - WORKLOADS.keys():
+        parser.error(f"unknown workload {min(unknown)!r}")
+    header(
+        f"rows/s on {torch.get_num_threads()} threads",
+        "polytask",
+        "DeepCTR-Torch",
+        "torch-rechub",
+        "against the faster peer (range of rounds)",
+        "target",
+    )
+    for name in options.workloads:
+        found = speeds(*workload(name), options.repeats)
+        medians[name] = {tool: median(each) for tool, each in found.items()}
+        ours, *peers = medians[name].values()
+        rounds = [a / max(others) for a, *others in zip(*found.values(), strict=True)]
+        ratio = f"{ours / max(peers):.1f}x ({min(rounds):.1f} to {max(rounds):.1f})"
+        row([f"`{name}`", *(f"{each:,.0f}" for each in (ours, *peers)), ratio, f"{WORKLOADS[name][0]}x"])
+        missed |= ours < WORKLOADS[name][0] * max(peers)
     if options.json:
-        options.json.write_text(json.dumps({"small": speeds}))
-    sys.exit(speeds["polytask"] < TARGET * speeds["deepctr"])
+        options.json.write_text(json.dumps(medians, indent=1))
+    if "wide" in options.workloads:
+        arithmetic(options.repeats)
+    sys.exit(missed)
 
 
 if __name__ == "__main__":

@@ -33,18 +33,3 @@ hydra:
   sweep:
     dir: multirun/${now:%Y-%m-%d_%H-%M-%S}_${token:}
     subdir: ${job_folder:}  # its number, or where these settings have run before
-  help:
-    template: |
-      polytask train [-m] [key=value ...]
-
-        polytask train model=ple data=census
-        polytask train data=table data.path=my.csv data.targets=[clicked,spend]
-        polytask train -m model=mmoe,ple seed=0,1,2
-        polytask train resume=RUN_DIR
-
-      config=my.yaml merges a file under the command line; hydra.run.dir=DIR chooses the run folder.
-
-      == Groups ==
-      $APP_CONFIG_GROUPS
-      == Settings ==
-      $CONFIG

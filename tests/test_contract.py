@@ -19,11 +19,13 @@ from support import (
 )
 
 import polytask
+from polytask.core.presets import CONF
 from polytask.core.settings import Record
 from polytask.nn import ENCODERS, EXPERTS, GATES, MODELS
 from polytask.objectives import WEIGHTINGS, TaskLosses
+from polytask.objectives.gradients import jacobian
 from polytask.objectives.losses import CellLosses
-from polytask.run.config import CONF, composed, nested, settings_of
+from polytask.run.config import composed, nested, settings_of
 from polytask.run.settings import COMPONENTS
 
 
@@ -56,7 +58,11 @@ EXPORTED = [{"name": name} for name in built_in(MODELS)] + [
 @pytest.mark.parametrize("choice", YAMLS)
 def test_every_yaml_composes_without_a_dead_key(choice):
     group, name = choice.split("=")
-    needs = ["++data.tasks=[a,{name:b,given:a}]", "++data.task_column=t", *["strategy.source=run"] * (name == "transfer")]
+    needs = [
+        "++data.tasks=[a,{name:b,given:a}]",
+        "++data.task_column=t",
+        *["strategy.source=run"] * (name == "transfer"),
+    ]
     settings = settings_of(composed([choice, *needs]))
     assert group not in COMPONENTS or getattr(settings, group)["name"] == name
 
@@ -102,6 +108,18 @@ def test_joining_the_first_layers_changes_nothing(name):
     torch.testing.assert_close(*results)
 
 
+@pytest.mark.parametrize("name", EXPERT_MODELS)
+def test_mixing_term_by_term_changes_nothing(name, monkeypatch):
+    schema, rows = random_rows(MIXED)
+    network, results = network_for(schema, rows, name), []
+    for threshold in (0, 10**9):
+        monkeypatch.setattr("polytask.nn.mixture.LARGE_TERM", threshold)
+        torch.manual_seed(0)
+        outputs = network(rows.inputs)
+        results.append((outputs, jacobian(list(outputs.sum(1)), list(network.parameters()))))
+    torch.testing.assert_close(*results)
+
+
 @pytest.mark.parametrize("gate", built_in(GATES))
 @pytest.mark.parametrize("expert", built_in(EXPERTS))
 @pytest.mark.parametrize("name", EXPERT_MODELS)
@@ -140,7 +158,9 @@ def test_an_absent_task_adds_nothing_under_any_weighting(name):
     assert all(parameter.grad is None or parameter.grad[1] == 0 for parameter in weighting.parameters())
 
 
-@pytest.mark.parametrize(("group", "name"), [each for each in EVERY if each[0] not in ("data", "logger") and each[1] not in TESTED_APART])
+@pytest.mark.parametrize(
+    ("group", "name"), [each for each in EVERY if each[0] not in ("data", "logger") and each[1] not in TESTED_APART]
+)
 def test_every_component_learns_saves_and_loads(group, name):
     frame = shop()
     frame.loc[::5, "spend"] = np.nan

@@ -136,9 +136,11 @@ def test_a_config_file_goes_under_the_command_line():
     assert settings("config=my.yaml", "model=ple").model["name"] == "ple"
 
 
-def test_help_does_not_import_torch():
-    code = "import sys; from polytask.cli import main; main(['--help']); sys.exit('torch' in sys.modules)"
-    assert (
-        "polytask predict"
-        in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    )
+@pytest.mark.parametrize(
+    ("command", "shown"),
+    [([], "polytask predict"), (["train"], "patience: null"), (["compare"], "seeds="), (["predict"], "--keep")],
+)
+def test_help_does_not_import_torch(command, shown):
+    code = "import sys; sys.modules['torch'] = None; from polytask.cli import main; main()"
+    done = subprocess.run([sys.executable, "-c", code, *command, "--help"], capture_output=True, text=True, check=True)
+    assert shown in done.stdout

@@ -28,7 +28,9 @@ def test_features_stay_as_they_were_under_new_heads_and_a_grown_vocabulary(setti
 
 def test_fine_tuning_moves_everything_and_gives_a_model_like_any_other():
     source = quick_fit(OLD, ["clicked", "spend"], run_dir="old")
-    model = quick_fit(NEW, ["tier", "bought"], epochs=20, strategy={"name": "transfer", "source": "old", "lr_scale": 2}, run_dir="new")
+    model = quick_fit(
+        NEW, ["tier", "bought"], epochs=20, strategy={"name": "transfer", "source": "old", "lr_scale": 2}, run_dir="new"
+    )
     assert not any(torch.equal(each, trunk(source)[name]) for name, each in trunk(model).items())
     assert not model.predict(NEW).equals(model.predict(NEW.replace({"city": {"Lagos": "never seen"}})))
     assert model.metrics["val"]["tier"]["auc"] > 0.7

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
+from polytask.cli.usage import COMPARE, OVERVIEW, train_usage
 from polytask.core.errors import PolytaskError, plain_warnings, suggest
 
 COMMANDS = {
@@ -17,23 +18,15 @@ COMMANDS = {
     "adapt": "use",
     "export": "use",
 }
-USAGE = """polytask: multi-task learning on tables
-
-  polytask train model=ple data=census
-  polytask train data=table data.path=my.csv data.targets=[clicked,spend]
-  polytask compare data=census models=[shared_bottom,mmoe,ple] seeds=5
-  polytask predict RUN_DIR new.csv -o predictions.csv [--keep id]
-  polytask evaluate RUN_DIR labelled.csv
-  polytask adapt RUN_DIR few_rows.csv -o NEW_RUN_DIR
-  polytask export RUN_DIR -o model.onnx
-
-`polytask COMMAND --help` lists a command's options."""
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if command in ("-h", "--help", "--version"):
-        print(version("polytask") if command == "--version" else USAGE)
+        print(version("polytask") if command == "--version" else OVERVIEW)
+        return
+    if command in ("train", "compare") and {"-h", "--help"} & set(arguments):
+        print(train_usage() if command == "train" else COMPARE)
         return
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end a run

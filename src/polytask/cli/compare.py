@@ -34,23 +34,11 @@ from polytask.run.families import is_network
 from polytask.run.folder import locked
 from polytask.run.launching import make_folder, require_launcher
 
-USAGE = """polytask compare [models=[a,b]] [seeds=3] [key=value ...]
-
-  polytask compare data=census models=[shared_bottom,mmoe,ple] seeds=5
-  polytask compare data=table data.path=my.csv data.targets=[clicked,spend]
-  polytask compare resume=DIR
-
-Trains each model beside a yardstick that shares nothing, and says for each task whether sharing helps.
-It takes the settings of `polytask train`. hydra.run.dir=DIR chooses the folder, and hydra/launcher=parallel or
-hydra/launcher=slurm runs the jobs side by side."""
 FOLDER = "hydra.run.dir=outputs/${now:%Y-%m-%d_%H-%M-%S}_${data.name}_compare_${token:}"
 SHOWN_TASKS = 12
 
 
 def compare(arguments: Sequence[str]) -> None:
-    if {"-h", "--help"} & set(arguments):
-        print(USAGE)
-        return
     given = with_file(typed([word for word in arguments if word not in ("-m", "--multirun")]))
     request, resumed = _request(given), given.pop("resume", None)
     launching = {key: each for key, each in given.items() if key.startswith(("hydra", "trainer"))}

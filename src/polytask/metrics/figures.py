@@ -1,20 +1,33 @@
 """One task's metrics, over all of its rows at once. An undefined one is None."""
 
+import importlib
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torchmetrics.functional import classification as tm
-from torchmetrics.functional import regression
 
 from polytask.core.schema import Kind
 
 EPSILON = 1e-15
 
 Figures = dict[str, float | None]
+
+
+class _Later:
+    """A part of torchmetrics, imported when first used: that is a third of the start of `predict`, which uses none."""
+
+    def __init__(self, part: str) -> None:
+        self.part = part
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(importlib.import_module(f"torchmetrics.functional.{self.part}"), name)
+
+
+tm, regression = _Later("classification"), _Later("regression")
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,9 @@ class Inheriting(Network):
         try:
             network.load_state_dict(state, strict=False)
         except RuntimeError:
-            raise PolytaskError("The source's encoder cannot take new categories. Remove the rows that have them.") from None
+            raise PolytaskError(
+                "The source's encoder cannot take new categories. Remove the rows that have them."
+            ) from None
         network.heads.start_at_base_rates(rows)
         return network
 

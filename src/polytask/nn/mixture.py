@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from polytask.nn.base import EXPERTS, GATES, Expert
+
+LARGE_TERM = 65_536  # numbers in one expert's term, from which memory traffic costs more than a Python loop
 
 
 class Mixture(nn.Module):
@@ -29,6 +32,8 @@ class Mixture(nn.Module):
             self.last_weights = weights.detach()
             if self.dropout:
                 weights = self._drop(weights)
+            if x.is_cpu and weights[:, 0].numel() * experts[0].shape[2] >= LARGE_TERM:
+                return _TermByTerm.apply(weights, *experts)
         blocks = weights.unsqueeze(2).split([block.shape[1] for block in experts], 1)
         first, *rest = (_weighted_sum(weight, block) for weight, block in zip(blocks, experts, strict=True))
         return sum(rest, first)
@@ -42,6 +47,34 @@ class Mixture(nn.Module):
 def _weighted_sum(weights: Tensor, experts: Tensor) -> Tensor:
     terms = weights * experts
     return terms.squeeze(1) if terms.shape[1] == 1 else terms.sum(1)
+
+
+class _TermByTerm(torch.autograd.Function):
+    """The same sum and its gradient, without ever holding all terms: that would overflow the CPU's cache."""
+
+    @staticmethod
+    def forward(context: Any, weights: Tensor, *experts: Tensor) -> Tensor:
+        context.save_for_backward(weights, *experts)
+        return _sum_of_products(weights.split(1, 1), [each for block in experts for each in block.unbind(1)])
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, ...]:
+        weights, *experts = context.saved_tensors
+        for_weights = torch.stack([(gradient * each).sum(1) for block in experts for each in block.unbind(1)], 1)
+        shares = weights.unsqueeze(2).split([block.shape[1] for block in experts], 1)
+        return for_weights, *(
+            share * gradient[:, None]
+            if len(block) == len(share)
+            else _sum_of_products(share.unbind(), gradient.unbind())[None]
+            for share, block in zip(shares, experts, strict=True)
+        )
+
+
+def _sum_of_products(left: Sequence[Tensor], right: Sequence[Tensor]) -> Tensor:
+    total = left[0] * right[0]
+    for pair in zip(left[1:], right[1:], strict=True):
+        total.addcmul_(*pair)
+    return total
 
 
 @dataclass(frozen=True)

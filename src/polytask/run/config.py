@@ -17,13 +17,12 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from polytask.core.errors import PolytaskError, first_line, suggest
+from polytask.core.presets import CONF
 from polytask.core.registry import import_plugins
 from polytask.core.settings import as_list
 from polytask.run.overrides import Typed, alternatives, render, unpacked
 from polytask.run.settings import COMPONENTS, Settings
 
-_PACKAGE = Path(__file__).parents[1]
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"  # a wheel, or a checkout
 GROUPS = (*COMPONENTS, "trainer", "experiment", "search")
 
 Assignments = dict[str, list[Any]]  # key: the values that it takes, more than one in a sweep

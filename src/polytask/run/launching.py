@@ -25,10 +25,11 @@ from rich.console import Console
 from polytask.core.errors import PolytaskError, first_line, plain_warnings
 from polytask.core.files import atomic
 from polytask.core.interrupts import Interrupted, requeue_signal
+from polytask.core.presets import CONF
 from polytask.core.registry import import_plugins
 from polytask.core.settings import as_list
 from polytask.run import cluster
-from polytask.run.config import CONF, as_overrides, composed, config_errors, settings_of, values_of
+from polytask.run.config import as_overrides, composed, config_errors, settings_of, values_of
 from polytask.run.display import say
 from polytask.run.folder import RunFolder, has_trained, require_free
 from polytask.run.following import follow

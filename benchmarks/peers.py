@@ -1,0 +1,67 @@
+"""DeepCTR-Torch's and torch-rechub's PLE at a shape of ours. Each function returns what trains it for one epoch."""
+
+from collections.abc import Callable
+from unittest.mock import patch
+
+import numpy as np
+from torch.utils.data import DataLoader
+
+from polytask.data.dataset import Dataset
+from polytask.run.settings import Settings
+
+
+def _columns(data: Dataset) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    inputs = data.train.rows.inputs
+    return (
+        {f"c{at}": column for at, column in enumerate(inputs.categorical.T.contiguous().numpy())},
+        {f"n{at}": column for at, column in enumerate(np.nan_to_num(inputs.numeric.T.contiguous().numpy()))},
+    )
+
+
+def deepctr(data: Dataset, settings: Settings) -> Callable[[], object]:
+    """Its gates are single layers like ours, and its L2 terms and metrics are off: its fastest setting."""
+    with patch("threading.Thread"):  # importing it would start a version check over the network
+        from deepctr_torch.inputs import DenseFeat, SparseFeat
+        from deepctr_torch.models import PLE
+
+    (slots, numbers), shape, tasks = _columns(data), settings.model, [task.name for task in data.schema.tasks]
+    sizes = zip(slots, data.schema.categorical, strict=True)
+    model = PLE(
+        [SparseFeat(*each, settings.encoder["embedding"]) for each in sizes] + [DenseFeat(name) for name in numbers],
+        shared_expert_num=shape["shared_experts"],
+        specific_expert_num=shape["own_experts"],
+        num_levels=shape["levels"],
+        expert_dnn_hidden_units=shape["hidden"],
+        gate_dnn_hidden_units=(),
+        tower_dnn_hidden_units=shape["tower"],
+        l2_reg_linear=0,
+        l2_reg_embedding=0,
+        task_types=["binary"] * len(tasks),
+        task_names=tasks,
+    )
+    model.compile("adam", ["binary_crossentropy"] * len(tasks))
+    x = {name: column.astype(np.float32) for name, column in (slots | numbers).items()}
+    return lambda: model.fit(x, data.train.rows.labels.numpy(), settings.data["batch_size"], verbose=0)
+
+
+def rechub(data: Dataset, settings: Settings) -> Callable[[], object]:
+    """With its own data set class and trainer. Its layers always have batch normalisation."""
+    from torch_rechub.basic.features import DenseFeature, SparseFeature
+    from torch_rechub.models.multi_task import PLE
+    from torch_rechub.trainers import MTLTrainer
+    from torch_rechub.utils.data import TorchDataset
+
+    (slots, numbers), shape, kinds = _columns(data), settings.model, ["classification"] * len(data.schema.tasks)
+    sizes = zip(slots, data.schema.categorical, strict=True)
+    model = PLE(
+        [SparseFeature(*each, settings.encoder["embedding"]) for each in sizes] + list(map(DenseFeature, numbers)),
+        kinds,
+        n_level=shape["levels"],
+        n_expert_specific=shape["own_experts"],
+        n_expert_shared=shape["shared_experts"],
+        expert_params={"dims": list(shape["hidden"])},
+        tower_params_list=[{"dims": list(shape["tower"])}] * len(kinds),
+    )
+    rows = TorchDataset(slots | numbers, data.train.rows.labels.numpy())
+    trainer = MTLTrainer(model, kinds, optimizer_params={"lr": 1e-3})
+    return lambda: trainer.train_one_epoch(DataLoader(rows, settings.data["batch_size"], shuffle=True))

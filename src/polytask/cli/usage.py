@@ -1,0 +1,46 @@
+"""What `--help` prints, without the seconds that importing torch takes."""
+
+import textwrap
+
+from polytask.core.presets import CONF
+
+OVERVIEW = """polytask: multi-task learning on tables
+
+  polytask train model=ple data=census
+  polytask train data=table data.path=my.csv data.targets=[clicked,spend]
+  polytask compare data=census models=[shared_bottom,mmoe,ple] seeds=5
+  polytask predict RUN_DIR new.csv -o predictions.csv [--keep id]
+  polytask evaluate RUN_DIR labelled.csv
+  polytask adapt RUN_DIR few_rows.csv -o NEW_RUN_DIR
+  polytask export RUN_DIR -o model.onnx
+
+`polytask COMMAND --help` lists a command's options."""
+TRAIN = """polytask train [-m] [key=value ...]
+
+  polytask train model=ple data=census
+  polytask train data=table data.path=my.csv data.targets=[clicked,spend]
+  polytask train -m model=mmoe,ple seed=0,1,2
+  polytask train resume=RUN_DIR
+
+config=my.yaml merges a file under the command line; hydra.run.dir=DIR chooses the run folder.
+--cfg job prints the settings of the groups that you chose, and trains nothing."""
+COMPARE = """polytask compare [models=[a,b]] [seeds=3] [key=value ...]
+
+  polytask compare data=census models=[shared_bottom,mmoe,ple] seeds=5
+  polytask compare data=table data.path=my.csv data.targets=[clicked,spend]
+  polytask compare resume=DIR
+
+Trains each model beside a yardstick that shares nothing, and says for each task whether sharing helps.
+It takes the settings of `polytask train`. hydra.run.dir=DIR chooses the folder, and hydra/launcher=parallel or
+hydra/launcher=slurm runs the jobs side by side."""
+
+
+def train_usage() -> str:
+    groups: dict[str, list[str]] = {}
+    for path in sorted(CONF.glob("*/**/*.yaml")):
+        groups.setdefault(path.parent.relative_to(CONF).as_posix(), []).append(path.stem)
+    lines = (
+        textwrap.fill(f"{group}: {', '.join(names)}", 110, subsequent_indent="  ") for group, names in groups.items()
+    )
+    settings = (CONF / "config.yaml").read_text("utf-8").split("\n\n")[1]
+    return "\n".join([TRAIN, "\n== Groups ==", *lines, "\n== Settings ==", settings])
