@@ -1,6 +1,6 @@
 """Test figures of every architecture with its default settings.
 
-    python benchmarks/accuracy.py [census] [movielens]
+    python benchmarks/accuracy.py [census] [trees] [movielens]
 
 Exits with 1 if a model misses its target.
 """
@@ -25,6 +25,13 @@ def census() -> bool:
     return reached
 
 
+def trees() -> None:
+    header("data", "model", "income AUC", "never_married AUC")
+    for data in ("census", "census_mmoe"):
+        test = train(f"data={data}", "model=lightgbm").metrics["test"]
+        row([data, "lightgbm", *(f"{figures['auc']:.4f}" for figures in test.values())])
+
+
 def movielens() -> bool:
     """CLS and PLE reach a `like` AUC of 0.76 with an `age` MSE of 0.0047."""
     header("model", "like AUC", "age MSE")
@@ -37,4 +44,4 @@ def movielens() -> bool:
 
 
 if __name__ == "__main__":
-    main(movielens, census)
+    main(movielens, census, trees)

@@ -54,10 +54,11 @@ def main() -> None:
         pool.starmap(write, zip(paths, SIZES, strict=True))
         rounds = [[pool.apply(measure, [path]) for path in paths] for _ in range(REPEATS)]
     small, large = ([median(each) for each in zip(*runs, strict=True)] for runs in zip(*rounds, strict=True))
+    print("| rows | seconds | memory |\n|---|---|---|")
     for rows, (seconds, memory) in zip(SIZES, (small, large), strict=True):
-        print(f"{rows:9,} rows: {seconds:5.1f} s, {memory:5.0f} MB")
+        print(f"| {rows:,} | {seconds:.1f} | {memory:.0f} MB |")
     ratios = [more / less for more, less in zip(large, small, strict=True)]
-    print(f"time {ratios[0]:.1f}x, memory {ratios[1]:.1f}x (target: at most {TARGET}x)")
+    print(f"| ratio, at most {TARGET} | {ratios[0]:.1f} | {ratios[1]:.1f} |")
     sys.exit(max(ratios) > TARGET)
 
 

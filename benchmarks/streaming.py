@@ -57,7 +57,7 @@ def main() -> None:
             where = "streamed" if streaming else "in memory"
             print(f"| {rows:,} | {where} | {speed:,} | {memory:.2f} GB | {seconds:.0f} s | {score:.4f} |", flush=True)
     speed, growth = found[LARGE, True][0] / found[LARGE, False][0], found[LARGE, True][1] / found[SMALL, True][1]
-    print(f"\nspeed {speed:.0%} of in-memory; memory {growth:.2f} times that of {SMALL:,} rows")
+    print(f"\nStreaming has {speed:.0%} of the speed in memory, and {growth:.2f} times the memory of {SMALL:,} rows.")
     sys.exit(speed < 0.7 or growth > 1.25 or found[LARGE, True][1] > 3)
 
 
