@@ -1,5 +1,6 @@
 """What released versions stored must open, whole, in this one. Never make a folder under stored/ again: add one."""
 
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -16,3 +17,17 @@ def test_a_stored_model_predicts_as_it_did(folder):
     model = polytask.load(folder.parent)
     pd.testing.assert_frame_equal(model.predict(shop(12, 1)), pd.read_csv(folder), rtol=1e-4, check_dtype=False)
     assert model.metrics["test"].keys() >= {task.name for task in model.schema.tasks}
+
+
+def test_a_stored_run_trains_on_from_its_checkpoint():
+    shutil.copytree(STORED / "1-run", "run")
+    shutil.copy("run/shop.csv", ".")
+    before = pd.read_csv("run/stages/joint/history.csv")
+    model = polytask.fit(resume="run", trainer={"max_epochs": 3}, verbose=False)
+    after = pd.read_csv("run/stages/joint/history.csv")
+    assert model.metrics["train"]["epochs"] == 3 and after["train/loss"][:2].tolist() == before["train/loss"].tolist()
+
+
+def test_a_stored_meta_learner_adapts():
+    adapted = polytask.load(STORED / "1-maml").adapt(rows := shop(20, 2).assign(city="Lagos"))
+    assert adapted.evaluate(rows)["tasks"]["spend"]["r2"] > 0

@@ -58,7 +58,7 @@ def test_every_distance_weans_a_model_off_a_shifted_column(distance):
     rows = {"target_path": domain(1, 8), "test_path": domain(2, 8), "model": "shared_bottom"}
     plain, adapted = (
         quick_fit(domain(0, 0), ["y"], 10, strategy={"name": "domain_adaptation", **each}, **rows).metrics["test"]["y"]
-        for each in ({"gamma": 0}, {"distance": distance})
+        for each in ({"gamma": 0, "epochs": 8}, {"distance": distance, "gamma": 3, "epochs": 8})
     )
     assert plain["accuracy"] < 0.6 and adapted["accuracy"] > 0.75
 
