@@ -37,13 +37,13 @@ def test_a_missing_number_starts_as_the_median_and_can_learn_to_differ():
 
 
 def test_one_table_equals_a_table_per_column():
-    module, slots = Embedded([3, 5], 4), torch.tensor([[2, 0], [4, 1]])
+    module, slots = Embedded([3, 5], 1, 4), torch.tensor([[2, 0], [4, 1]])
     for column, table in enumerate(module.table.T.split([3, 5])):
         assert torch.equal(module(slots)[:, column].T, table[slots[column]])
 
 
 def test_a_list_is_the_mean_of_its_items():
-    module = Pooled([(5, 3)], 4)
+    module = Pooled([(Embedded([5], 1, 4), 3)])
     pooled, table = module(torch.tensor([[1, -1], [3, -1], [-1, -1]])), module.columns[0].table
     torch.testing.assert_close(pooled[:, 0, 0], table[:, [1, 3]].mean(1))
     assert not pooled[:, 0, 1].any()
