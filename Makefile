@@ -1,13 +1,16 @@
 PYTHON ?= python3
-PIP = .venv/bin/python -m pip install --quiet --constraint constraints.txt
+PIP = .venv/bin/python -m pip install --quiet --constraint constraints.txt $(PIP_OPTIONS)
 
-.PHONY: train test install lint
+.PHONY: train test test-all install lint
 
 train: .venv/.train
 	.venv/bin/python train.py model=ple data=census
 
 test: install
 	.venv/bin/python -m pytest -n 2 --dist loadgroup
+
+test-all: install
+	.venv/bin/python -m pytest -n 2 --dist loadgroup --slow
 
 install: .venv/.install
 

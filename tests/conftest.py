@@ -12,6 +12,20 @@ os.environ["NETRC"] = os.devnull  # a developer's own W&B login must not take a 
 torch.set_num_threads(1)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_slow(item):
+        case = item.callspec.id if hasattr(item, "callspec") else None
+        return any(case not in mark.kwargs.get("but", ()) for mark in item.iter_markers("slow"))
+
+    if not config.getoption("slow"):
+        config.hook.pytest_deselected(items=list(filter(is_slow, items)))
+        items[:] = [item for item in items if not is_slow(item)]
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_caches(tmp_path_factory):
     for name in ("POLYTASK_CACHE", "WANDB_DATA_DIR", "WANDB_CACHE_DIR"):

@@ -25,7 +25,7 @@ from polytask.nn import ENCODERS, EXPERTS, GATES, MODELS
 from polytask.objectives import WEIGHTINGS, TaskLosses
 from polytask.objectives.gradients import jacobian
 from polytask.objectives.losses import CellLosses
-from polytask.run.config import composed, nested, settings_of
+from polytask.run.config import composed, settings_of
 from polytask.run.settings import COMPONENTS
 
 
@@ -37,15 +37,16 @@ YAMLS = sorted(f"{path.parent.relative_to(CONF)}={path.stem}" for path in CONF.g
 EVERY = [(group, name) for group, registry in COMPONENTS.items() for name in built_in(registry)]
 TASK_SETS = {"one": binary_tasks(1), "many": binary_tasks(12), "mixed": MIXED, "funnel": (*MIXED, *FUNNEL)}
 CLASSES, POOL = ["clicked", "tier"], shop(300, 1)
-NEEDS = {  # what a component needs beyond a table and tasks of every kind
-    "lspc": {"tasks": CLASSES},
-    "mtgp": {"model.steps": 20, "model.batch": 200},
-    "ensemble": {"strategy.members": 2},
-    "bagging": {"strategy.members": 2},
-    "adaboost": {"tasks": CLASSES, "strategy.members": 3, "strategy.epochs": 6},
-    "self_training": {"unlabelled_path": POOL, "strategy.rounds": 1},
-    "co_training": {"unlabelled_path": POOL, "strategy.rounds": 1},
-    "domain_adaptation": {"target_path": POOL, "strategy.epochs": 2},
+NEEDS = {  # what a component needs beyond a table and tasks of every kind: other settings, and its own
+    "lspc": ({"tasks": CLASSES}, {}),
+    "mtgp": ({}, {"steps": 20, "batch": 200}),
+    "ensemble": ({}, {"members": 2}),
+    "bagging": ({}, {"members": 2}),
+    "adaboost": ({"tasks": CLASSES}, {"members": 3, "epochs": 6}),
+    "self_training": ({"unlabelled_path": POOL}, {"rounds": 1}),
+    "co_training": ({"unlabelled_path": POOL}, {"rounds": 1}),
+    "domain_adaptation": ({"target_path": POOL}, {"epochs": 2}),
+    "sgd": ({"epochs": 12, "batch_size": 32}, {}),
 }
 TESTED_APART = {"conv", "transfer", "maml", "learned_optimizer"}  # they need images, a source or many tasks
 ORDERS = ["alternating", "finetune", "ewc"]
@@ -164,9 +165,10 @@ def test_an_absent_task_adds_nothing_under_any_weighting(name):
 def test_every_component_learns_saves_and_loads(group, name):
     frame = shop()
     frame.loc[::5, "spend"] = np.nan
-    settings = {"tasks": EVERY_KIND, f"{group}.name": name} | NEEDS.get(name, {})
-    tasks = settings["tasks"]
-    model = quick_fit(frame.drop(columns=[] if "spend" in tasks else "spend"), epochs=12, **nested(settings))
+    others, own = NEEDS.get(name, ({}, {}))
+    settings = {"tasks": EVERY_KIND, "epochs": 6, "batch_size": 70, "optimizer": {"lr": 0.01}} | others
+    tasks, settings[group] = settings["tasks"], {"name": name, **own}
+    model = quick_fit(frame.drop(columns=[] if "spend" in tasks else "spend"), **settings)
     val = model.metrics["val"]
     assert val["clicked"]["auc"] > 0.7
     if name != "pooled":  # one set of coefficients cannot serve labels that differ
@@ -176,6 +178,7 @@ def test_every_component_learns_saves_and_loads(group, name):
 
 
 @pytest.mark.parametrize("strategy", ORDERS)
+@pytest.mark.slow
 def test_every_order_of_training_composes_with_models_and_weightings_on_a_file_per_task(strategy):
     """Between them, the strategies meet every model and every weighting."""
     shop(80).drop(columns=["spend", "tier"]).to_csv("clicks.csv", index=False)
@@ -189,5 +192,6 @@ def test_every_order_of_training_composes_with_models_and_weightings_on_a_file_p
 
 
 @pytest.mark.parametrize("model", EXPORTED, ids=lambda model: "-".join(model.values()))
+@pytest.mark.slow
 def test_every_model_expert_and_gate_exports(model):
     assert_export_matches(quick_fit(shop(100), tasks=EVERY_KIND, epochs=1, model=model), shop(9, 1))

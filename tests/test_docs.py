@@ -16,6 +16,7 @@ def blocks(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
+@pytest.mark.slow(but=["README"])
 def test_the_examples_run(page, cli, monkeypatch):
     """Training commands are cut to one epoch. Those on a built-in data set only have their settings checked."""
     monkeypatch.syspath_prepend(Path.cwd())
@@ -25,7 +26,7 @@ def test_the_examples_run(page, cli, monkeypatch):
 
     def train(*words, command="train"):
         if {"data=table", "config=my.yaml"} & set(words):
-            return cli(command, *words, "trainer.max_epochs=1", "logger=csv")
+            return cli(command, *words, "trainer.max_epochs=1", "logger=csv", *["seeds=1"] * (command == "compare"))
         from polytask.run.config import as_overrides, composed, settings_of, typed
 
         swept = typed([word for word in words if word != "-m"])

@@ -61,6 +61,7 @@ def test_an_unseen_task_is_predicted_from_the_shared_part_or_refused():
         quick_fit(shops(), "sales", drop="sold", task_column="shop", model="ridge").predict(new)
 
 
+@pytest.mark.slow
 def test_linear_models_export():
     frame = shop()
     frame.loc[::7, "income"] = np.nan

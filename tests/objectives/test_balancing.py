@@ -51,6 +51,7 @@ def test_gradnorm_settles_where_pulls_follow_the_rates_of_learning():
     torch.testing.assert_close(terms.detach(), 3 * expected / expected.sum(), atol=0.02, rtol=0)
 
 
+@pytest.mark.slow
 def test_uncertainty_recovers_the_ratio_of_two_noise_variances():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(4000, 2))

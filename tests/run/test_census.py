@@ -15,8 +15,13 @@ from polytask.data.prepare import prepare
 from polytask.run.config import composed, settings_of
 
 
-def test_the_wheel_trains_census_in_an_empty_folder(tmp_path):
-    """With the default settings, to the documented accuracy."""
+@pytest.mark.slow(but=["short"])
+@pytest.mark.parametrize(
+    ("words", "income", "never_married"),
+    [([], 0.956, 0.9945), (["trainer.max_epochs=1"], 0.94, 0.99)],
+    ids=["whole", "short"],
+)
+def test_the_wheel_trains_census_in_an_empty_folder(tmp_path, words, income, never_married):
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", "dist", ROOT], check=True)
     install = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", "site"]
     subprocess.run([*install, *Path("dist").glob("*.whl")], check=True)
@@ -24,10 +29,10 @@ def test_the_wheel_trains_census_in_an_empty_folder(tmp_path):
     within = {"cwd": empty, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}, "check": True}
     where = [sys.executable, "-c", "from polytask.run.config import CONF; print(CONF)"]
     assert subprocess.run(where, capture_output=True, text=True, **within).stdout.startswith(str(tmp_path / "site"))
-    subprocess.run([tmp_path / "site/bin/polytask", "train", "model=ple", "data=census"], **within)
+    subprocess.run([tmp_path / "site/bin/polytask", "train", "model=ple", "data=census", *words], **within)
     (metrics,) = empty.glob("outputs/*/metrics.json")
     test = json.loads(metrics.read_text())["test"]
-    assert test["income"]["auc"] >= 0.953 and test["never_married"]["auc"] >= 0.9945
+    assert test["income"]["auc"] >= income and test["never_married"]["auc"] >= never_married
 
 
 @pytest.mark.parametrize(

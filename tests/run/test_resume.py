@@ -43,6 +43,7 @@ def record(folder="cut"):
 
 
 @pytest.mark.parametrize("strategy", ["joint", "alternating", "finetune", "ewc"])
+@pytest.mark.slow(but=["finetune"])
 def test_a_run_killed_again_and_again_ends_as_an_uninterrupted_one(cli, strategy):
     """Each life gets one file further and dies while writing the next, or dies within an epoch."""
     words = [*BASE, f"strategy={strategy}", "trainer.max_epochs=2", f"refit={strategy == 'joint'}"]
@@ -65,6 +66,7 @@ def test_a_run_killed_again_and_again_ends_as_an_uninterrupted_one(cli, strategy
         (signal.SIGTERM, (1, 1, 4), ["weighting=gradnorm", "gradients=pcgrad", "trainer.val_check_interval=2"]),
     ],
 )
+@pytest.mark.slow(but=["15-steps1-more1"])
 def test_a_signal_leaves_a_checkpoint_within_the_epoch_and_the_command(cli, number, steps, more):
     assert cli("train", *BASE, *more, "hydra.run.dir=whole")[0] == 0
     words, done = [*BASE, *more, "hydra.run.dir=cut"], 0
@@ -124,7 +126,7 @@ def test_changes_are_refused_with_what_differs_and_nothing_is_touched(cli):
 
 def test_resuming_imports_nothing_that_the_folder_names(cli):
     signalled([*BASE, "hydra.run.dir=cut"], signal.SIGTERM, step=2)
-    assert "resume=cut" in cli("train", *BASE, "hydra.run.dir=cut")[2]
+    assert f"resume={Path('cut').absolute()}" in cli("train", *BASE, "hydra.run.dir=cut")[2]
     Path("named.py").write_text("open('imported', 'w')")
     stored = record()
     stored["settings"]["plugins"] = ["named"]

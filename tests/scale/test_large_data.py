@@ -43,6 +43,7 @@ def test_an_epoch_streams_every_row_once_in_a_new_order_and_ranks_share_it_evenl
 
 
 @pytest.mark.parametrize("strategy", ["joint", "alternating", "finetune", "ewc"])
+@pytest.mark.slow(but=["alternating"])
 def test_every_strategy_learns_from_a_stream(strategy):
     val = quick_fit(shop(), tasks=EVERY_KIND, epochs=10, streaming=True, strategy=strategy, model="esmm").metrics["val"]
     assert val["clicked"]["auc"] > 0.7 and val["spend"]["r2"] > 0.3
@@ -75,6 +76,7 @@ def test_a_streamed_sparse_run_resumes_within_an_epoch(cli):
     assert len({Path(run, "model/weights.safetensors").read_bytes() for run in ("whole", "cut")}) == 1
 
 
+@pytest.mark.slow
 def test_rare_ids_share_a_slot_those_past_the_limit_are_hashed_and_all_of_it_exports():
     rng = np.random.default_rng(0)
     user = np.concatenate([rng.integers(300, size=6000), np.arange(1000, 1100)])
@@ -102,6 +104,7 @@ def test_row_updates_are_adagrad_on_the_touched_rows_alone():
     assert table.table[0, [0, 3, 5]].equal(expected[[0, 3, 5]])
 
 
+@pytest.mark.slow
 def test_size_chooses_sparse_updates_and_they_work_with_surgery_clipping_and_ewc():
     user = np.arange(44_000) % 22_000
     frame = pd.DataFrame({"user_id": user, "x": user % 5, "y": user % 5 > 2})

@@ -41,6 +41,7 @@ CASES = {
     "domains": {"strategy": {"name": "domain_adaptation", "distance": "adversarial"}, "target_path": "shop.csv"},
     "maml": {"strategy": "maml", "task_column": "city", "targets": ["clicked"], "trainer": {"max_epochs": 1}},
 }
+ALWAYS = ["joint", "alternating", "finetune", "ewc", "uncertainty", "pcgrad"]
 SCRIPT = """
 import json, polytask
 for name, settings in json.load(open("cases.json")).items():
@@ -73,14 +74,15 @@ def settings_of(case, **trainer):
 
 
 @pytest.fixture(scope="module")
-def together(tmp_path_factory):
+def together(tmp_path_factory, request):
     folder = tmp_path_factory.mktemp("ranks")
     table().to_csv(folder / "shop.csv", index=False)
     others = {
         "broken": {"targets": ["nowhere"]},
         "bf16": {"optimizer": "adamw", "trainer": {"precision": "bf16-mixed"}},
     }
-    cases = {name: settings_of(case, devices=2) for name, case in (others | CASES).items()}
+    chosen = {name: CASES[name] for name in (CASES if request.config.getoption("slow") else ALWAYS)}
+    cases = {name: settings_of(case, devices=2) for name, case in (others | chosen).items()}
     (folder / "cases.json").write_text(json.dumps(cases))
     (folder / "script.py").write_text(SCRIPT)
     done = subprocess.run([*TORCHRUN, "script.py"], cwd=folder, capture_output=True, text=True, timeout=600)
@@ -89,9 +91,11 @@ def together(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow(but=ALWAYS)
 def test_two_ranks_equal_one_process(together, name):
     assert not (error := together / f"{name}.error").exists(), error.read_text()
-    quick_fit(together / "shop.csv", run_dir="alone", **settings_of(CASES[name]))
+    table().to_csv("shop.csv", index=False)
+    quick_fit("shop.csv", run_dir="alone", **settings_of(CASES[name]))
     runs = [Path("alone"), together / name]
     if name != "adamw":
         torch.testing.assert_close(*(load_file(run / "model/weights.safetensors") for run in runs), atol=1e-5, rtol=0)
@@ -131,6 +135,7 @@ def test_a_sweep_starts_ranks_in_each_job_with_one_folder_and_one_wandb_run_each
     assert sorted(path.name for path in Path().iterdir()) == ["shop.csv", "sweep"]
 
 
+@pytest.mark.slow
 def test_a_run_stopped_on_two_ranks_goes_on_with_one(cli):
     shop().to_csv("shop.csv", index=False)
     words = [*WORDS, "logger=csv", "optimizer=sgd", "trainer.max_epochs=2"]
@@ -146,6 +151,7 @@ def test_a_run_stopped_on_two_ranks_goes_on_with_one(cli):
     )
 
 
+@pytest.mark.slow
 def test_a_rank_that_dies_ends_the_run_with_one_line(cli):
     shop().to_csv("shop.csv", index=False)
     Path("dying.py").write_text(
@@ -157,6 +163,7 @@ def test_a_rank_that_dies_ends_the_run_with_one_line(cli):
     assert status == 2 and error == "error: Rank 1 ended with status 9. If memory ran out, use fewer devices.\n"
 
 
+@pytest.mark.slow
 def test_two_nodes_under_torchrun_run_the_command():
     shop().to_csv("shop.csv", index=False)
     with socket.create_server(("127.0.0.1", 0)) as free:

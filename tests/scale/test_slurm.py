@@ -37,7 +37,7 @@ def test_two_jobs_of_two_ranks_give_two_results(cli):
 
 @private_slurm
 def test_a_signalled_job_requeues_and_resumes():
-    command = [sys.executable, ROOT / "train.py", *WORDS, "trainer.max_epochs=40", "patience=99"]
+    command = [sys.executable, ROOT / "train.py", *WORDS, "trainer.max_epochs=16", "patience=99"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as submitter:
         try:
             deadline = time.monotonic() + 200
@@ -52,7 +52,7 @@ def test_a_signalled_job_requeues_and_resumes():
             submitter.kill()
     log = Path("sweep/0/train.log").read_text()
     assert submitter.returncode == 0 and log.count("Training on 2 ranks") == 2, output + log
-    assert log.count("epoch 1 ") == 1 and list(pd.read_csv("sweep/0/stages/joint/history.csv").epoch) == [*range(1, 41)]
+    assert log.count("epoch 1 ") == 1 and list(pd.read_csv("sweep/0/stages/joint/history.csv").epoch) == [*range(1, 17)]
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,7 @@ def test_a_failed_job_loses_no_other_and_the_table_has_the_best_first(cli):
     assert f"Best on validation rows: sweep/{results.run[0]}" in output
 
 
+@pytest.mark.slow
 def test_a_restart_skips_what_finished_resumes_what_was_cut_and_adds_what_is_new(cli):
     status, output = signalled([*BASE, "seed=1,2"], signal.SIGTERM, step=24)
     assert status == 128 + signal.SIGTERM and "hydra.sweep.dir=sweep" in output
@@ -48,6 +49,7 @@ def test_settings_that_may_change_on_resuming_still_tell_swept_jobs_apart(cli):
     assert sorted(pd.read_csv("sweep/sweep.csv").epochs) == [1, 2]
 
 
+@pytest.mark.slow
 def test_in_parallel_with_a_plugin(cli):
     Path("halved.py").write_text(
         "from polytask.objectives import WEIGHTINGS, Weighting\n@WEIGHTINGS.register('halved')\n"
@@ -60,6 +62,7 @@ def test_in_parallel_with_a_plugin(cli):
 
 
 @pytest.mark.parametrize("model", ["ple", "mmoe"])
+@pytest.mark.slow(but=["mmoe"])
 def test_a_search_reports_its_best_trial_and_restarts(cli, model):
     words = [*BASE, f"search={model}", "hydra.sweeper.n_trials=2"]
     status, output, error = cli("train", *words)

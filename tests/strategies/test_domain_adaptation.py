@@ -75,6 +75,7 @@ def test_target_rows_fit_nothing_and_their_labels_are_not_read():
         quick_fit(shop(), ["clicked"], strategy="domain_adaptation")
 
 
+@pytest.mark.slow
 def test_the_conv_encoder_finds_a_stroke_anywhere_and_exports():
     rng, images = np.random.default_rng(0), np.zeros((600, 6, 7))
     for image, row, column in zip(images, *rng.integers(0, 4, (2, 600)), strict=True):

@@ -45,6 +45,7 @@ def test_weights_follow_the_validation_loss_and_votes_are_counted():
     np.testing.assert_allclose(voted.predict(rows).clicked, shares, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_a_member_on_some_columns_ignores_the_others_when_saved_refitted_and_exported():
     strategy = {"name": "bagging", "members": 2, "feature_fraction": 0.5}
     quick_fit(shop(), tasks=EVERY_KIND, strategy=strategy, refit=True, run_dir="run")

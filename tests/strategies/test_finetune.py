@@ -8,6 +8,7 @@ from polytask.stage import Stage
 
 
 @pytest.mark.parametrize("scope", ["head", "private", "all"])
+@pytest.mark.slow(but=["private"])
 def test_no_validation_score_falls_and_the_report_is_that_of_the_saved_model(scope):
     shared = quick_fit(shop(), tasks=EVERY_KIND).metrics["val"]
     model = quick_fit(shop(), tasks=EVERY_KIND, strategy={"name": "finetune", "scope": scope}, run_dir="run")

@@ -26,6 +26,7 @@ def test_features_stay_as_they_were_under_new_heads_and_a_grown_vocabulary(setti
     assert torch.equal(old(slots), new(slots))
 
 
+@pytest.mark.slow
 def test_fine_tuning_moves_everything_and_gives_a_model_like_any_other():
     source = quick_fit(OLD, ["clicked", "spend"], run_dir="old")
     model = quick_fit(
