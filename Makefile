@@ -1,5 +1,5 @@
 PYTHON ?= python3
-PIP = .venv/bin/python -m pip install --quiet --constraint constraints.txt $(PIP_OPTIONS)
+PIP = .venv/bin/python -m pip install --quiet --constraint constraints.txt
 
 .PHONY: train test test-all install lint
 

@@ -49,6 +49,14 @@ NEEDS = {  # what a component needs beyond a table and tasks of every kind: othe
     "sgd": ({"epochs": 12, "batch_size": 32}, {}),
 }
 TESTED_APART = {"conv", "transfer", "maml", "learned_optimizer"}  # they need images, a source or many tasks
+ONE_OF_EACH = [f"model-{name}" for name in ("ple", "mmoe", "cls", "esmm", "cross_stitch", "mjlgp", "random_forest")]
+ONE_OF_EACH += [
+    "weighting-gradnorm",
+    "gradients-pcgrad",
+    "strategy-bagging",
+    "strategy-co_training",
+    "strategy-pretrain",
+]
 ORDERS = ["alternating", "finetune", "ewc"]
 EXPERT_MODELS = [name for name in built_in(MODELS) if "expert" in MODELS.fields(name)]
 EXPORTED = [{"name": name} for name in built_in(MODELS)] + [
@@ -162,6 +170,7 @@ def test_an_absent_task_adds_nothing_under_any_weighting(name):
 @pytest.mark.parametrize(
     ("group", "name"), [each for each in EVERY if each[0] not in ("data", "logger") and each[1] not in TESTED_APART]
 )
+@pytest.mark.slow(but=ONE_OF_EACH)
 def test_every_component_learns_saves_and_loads(group, name):
     frame = shop()
     frame.loc[::5, "spend"] = np.nan

@@ -16,7 +16,7 @@ def blocks(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
-@pytest.mark.slow(but=["README"])
+@pytest.mark.slow(but=["extending"])
 def test_the_examples_run(page, cli, monkeypatch):
     """Training commands are cut to one epoch. Those on a built-in data set only have their settings checked."""
     monkeypatch.syspath_prepend(Path.cwd())

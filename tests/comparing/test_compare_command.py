@@ -109,6 +109,7 @@ def test_groups_of_a_task_column(cli):
         assert list(polytask.load(f"group{number}").schema.groups) == group["tasks"]
 
 
+@pytest.mark.slow
 def test_it_resumes_takes_more_seeds_and_refuses_other_settings(cli):
     words = [*SHOP, "models=[ple]", "seeds=1"]
     status, output = signalled(words, signal.SIGTERM, step=20, command="compare")
@@ -122,6 +123,7 @@ def test_it_resumes_takes_more_seeds_and_refuses_other_settings(cli):
     assert status == 2 and "optimizer.lr was None, not 0.5" in error
 
 
+@pytest.mark.slow
 def test_a_model_that_fails_loses_no_other(cli):
     status, _, error = cli("compare", *SHOP, "models=[lspc,mtrl]", "seeds=1")
     assert status == 2 and "lspc predicts classes" in error

@@ -105,6 +105,7 @@ def test_what_only_networks_have_is_refused(cli, word):
 
 
 @real_data("school")
+@pytest.mark.slow
 def test_sharing_beats_ridge_on_school(cli):
     def r2(name):
         assert cli("train", "data=school", f"model={name}", "logger=csv", f"hydra.run.dir={name}")[0] == 0

@@ -39,6 +39,7 @@ def test_lightgbm_keeps_its_best_round_and_a_refit_repeats_it():
 
 
 @pytest.mark.parametrize("name", ["lightgbm", "random_forest"])
+@pytest.mark.slow
 def test_tasks_of_one_row_one_class_or_no_label(name):
     frame = shop(200)
     frame.loc[0, "city"], frame.loc[frame.city == "Oslo", ["clicked", "tier"]] = "Lone", ["yes", "low"]

@@ -100,6 +100,7 @@ def test_the_step_gives_shared_parameters_the_aggregate_and_the_others_their_own
         torch.testing.assert_close(network.get_parameter(name).grad, sum(task[name] for task in each))
 
 
+@pytest.mark.slow
 def test_surgery_with_clipping_accumulation_bf16_and_absent_tasks():
     frame = shop()
     frame.loc[frame.id % 20 > 0, "spend"] = np.nan

@@ -26,6 +26,7 @@ def test_the_command_exports_every_role_and_kind(cli, shop_run):
     ("columns", "settings"),
     [(["income", "visits"], {"encoder": {"bins": 16}}), (["city", "member"], {"task_column": "city"})],
 )
+@pytest.mark.slow
 def test_models_with_only_some_inputs(columns, settings):
     frame = shop()[[*columns, "spend", "tier"]]
     assert_export_matches(quick_fit(frame, ["spend", "tier"], **settings), frame)

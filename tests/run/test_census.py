@@ -39,6 +39,7 @@ def test_the_wheel_trains_census_in_an_empty_folder(tmp_path, words, income, nev
     ("name", "left_out", "correlation"),
     [("census_mmoe", {"income", "education"}, 0.177), ("census_education", {"education", "income"}, 0.237)],
 )
+@pytest.mark.slow
 def test_the_mmoe_papers_groups(name, left_out, correlation):
     data = prepare(*open_dataset(settings_of(composed([f"data={name}"])).data, {}))
     assert [len(split) for split in (data.train, data.val, data.test)] == [199_523, 49_881, 49_881]

@@ -81,6 +81,7 @@ def test_a_signal_leaves_a_checkpoint_within_the_epoch_and_the_command(cli, numb
 
 
 @pytest.mark.parametrize("strategy", ["joint", "ewc"])
+@pytest.mark.slow(but=["joint"])
 def test_a_higher_epoch_limit_trains_a_finished_run_on(cli, strategy):
     cli("train", *BASE, f"strategy={strategy}", "hydra.run.dir=whole")
     cli("train", *BASE, f"strategy={strategy}", "trainer.max_epochs=1", "hydra.run.dir=cut")
@@ -91,6 +92,7 @@ def test_a_higher_epoch_limit_trains_a_finished_run_on(cli, strategy):
     assert (Path("cut/.hydra/config.yaml").read_text(), record()["id"]) == (config, identity)
 
 
+@pytest.mark.slow
 def test_finished_stages_are_skipped(cli):
     signalled([*BASE, "strategy=ewc", "hydra.run.dir=cut"], signal.SIGTERM, step=17)
     first = Path("cut/stages/ewc-1-clicked/last.ckpt").stat().st_mtime_ns
@@ -143,6 +145,7 @@ def test_a_damaged_checkpoint_is_named(cli):
     assert status == 2 and "last.ckpt is missing, cut short or damaged" in error
 
 
+@pytest.mark.slow
 def test_from_python_with_a_frame():
     whole = quick_fit(shop(), ["clicked"], epochs=3)
     quick_fit(shop(), ["clicked"], epochs=1, run_dir="cut")

@@ -43,7 +43,7 @@ def test_an_epoch_streams_every_row_once_in_a_new_order_and_ranks_share_it_evenl
 
 
 @pytest.mark.parametrize("strategy", ["joint", "alternating", "finetune", "ewc"])
-@pytest.mark.slow(but=["alternating"])
+@pytest.mark.slow
 def test_every_strategy_learns_from_a_stream(strategy):
     val = quick_fit(shop(), tasks=EVERY_KIND, epochs=10, streaming=True, strategy=strategy, model="esmm").metrics["val"]
     assert val["clicked"]["auc"] > 0.7 and val["spend"]["r2"] > 0.3
@@ -66,6 +66,7 @@ def test_size_chooses_streaming_and_the_cache_follows_the_file_and_the_settings(
     assert len(entries()) == 3
 
 
+@pytest.mark.slow
 def test_a_streamed_sparse_run_resumes_within_an_epoch(cli):
     shop().to_csv("shop.csv", index=False)
     words = ["data=table", "data.path=shop.csv", "data.targets=[clicked,spend]", "data.streaming=true", "logger=csv"]

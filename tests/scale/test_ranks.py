@@ -113,6 +113,7 @@ def test_a_failed_job_is_told_to_all_ranks_and_the_next_one_runs_in_bf16(togethe
     assert json.loads((together / "bf16/metrics.json").read_text())["val"]["clicked"]["auc"] > 0.6
 
 
+@pytest.mark.slow
 def test_a_sweep_starts_ranks_in_each_job_with_one_folder_and_one_wandb_run_each(cli):
     shop().to_csv("shop.csv", index=False)
     words = [*WORDS, "trainer.max_epochs=1", "strategy=finetune", "logger.log_model=true", "hydra.sweep.dir=sweep"]

@@ -44,6 +44,7 @@ def test_a_restart_skips_what_finished_resumes_what_was_cut_and_adds_what_is_new
     assert (results.run["1"], results.run["2"], results.run["0"][:2]) == ("0", "1", "0_")
 
 
+@pytest.mark.slow
 def test_settings_that_may_change_on_resuming_still_tell_swept_jobs_apart(cli):
     assert cli("train", *BASE, "trainer.max_epochs=1,2")[0] == 0
     assert sorted(pd.read_csv("sweep/sweep.csv").epochs) == [1, 2]
@@ -62,7 +63,7 @@ def test_in_parallel_with_a_plugin(cli):
 
 
 @pytest.mark.parametrize("model", ["ple", "mmoe"])
-@pytest.mark.slow(but=["mmoe"])
+@pytest.mark.slow
 def test_a_search_reports_its_best_trial_and_restarts(cli, model):
     words = [*BASE, f"search={model}", "hydra.sweeper.n_trials=2"]
     status, output, error = cli("train", *words)

@@ -54,6 +54,7 @@ def domain(seed, shift):
 
 
 @pytest.mark.parametrize("distance", DISTANCES.names())
+@pytest.mark.slow(but=["mmd"])
 def test_every_distance_weans_a_model_off_a_shifted_column(distance):
     rows = {"target_path": domain(1, 8), "test_path": domain(2, 8), "model": "shared_bottom"}
     plain, adapted = (
@@ -63,6 +64,7 @@ def test_every_distance_weans_a_model_off_a_shifted_column(distance):
     assert plain["accuracy"] < 0.6 and adapted["accuracy"] > 0.75
 
 
+@pytest.mark.slow
 def test_target_rows_fit_nothing_and_their_labels_are_not_read():
     target = domain(1, 8)
     first, second = (
@@ -92,6 +94,7 @@ def test_the_conv_encoder_finds_a_stroke_anywhere_and_exports():
 
 
 @real_data("mnist")
+@pytest.mark.slow
 def test_rotated_mnist_tests_on_the_target():
     data = prepare(*open_dataset(settings_of(composed(["data=rotated_mnist", "data.train_rows=500"])).data, {}))
     source, target, test = (

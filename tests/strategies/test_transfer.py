@@ -47,6 +47,7 @@ def test_a_missing_or_unfit_source_is_refused():
             quick_fit(NEW, ["tier"], strategy={"name": "transfer", "source": source})
 
 
+@pytest.mark.slow
 def test_pretraining_reads_unlabelled_rows_and_no_label():
     def denoised(frame, folder):
         strategy = {"name": "pretrain", "epochs": 6}
