@@ -43,7 +43,7 @@ def record(folder="cut"):
 
 
 @pytest.mark.parametrize("strategy", ["joint", "alternating", "finetune", "ewc"])
-@pytest.mark.slow(but=["finetune"])
+@pytest.mark.slow
 def test_a_run_killed_again_and_again_ends_as_an_uninterrupted_one(cli, strategy):
     """Each life gets one file further and dies while writing the next, or dies within an epoch."""
     words = [*BASE, f"strategy={strategy}", "trainer.max_epochs=2", f"refit={strategy == 'joint'}"]
@@ -81,7 +81,7 @@ def test_a_signal_leaves_a_checkpoint_within_the_epoch_and_the_command(cli, numb
 
 
 @pytest.mark.parametrize("strategy", ["joint", "ewc"])
-@pytest.mark.slow(but=["joint"])
+@pytest.mark.slow
 def test_a_higher_epoch_limit_trains_a_finished_run_on(cli, strategy):
     cli("train", *BASE, f"strategy={strategy}", "hydra.run.dir=whole")
     cli("train", *BASE, f"strategy={strategy}", "trainer.max_epochs=1", "hydra.run.dir=cut")

@@ -41,7 +41,7 @@ CASES = {
     "domains": {"strategy": {"name": "domain_adaptation", "distance": "adversarial"}, "target_path": "shop.csv"},
     "maml": {"strategy": "maml", "task_column": "city", "targets": ["clicked"], "trainer": {"max_epochs": 1}},
 }
-ALWAYS = ["joint", "alternating", "finetune", "ewc", "uncertainty", "pcgrad"]
+ALWAYS = ["uncertainty", "ewc", "pcgrad"]
 SCRIPT = """
 import json, polytask
 for name, settings in json.load(open("cases.json")).items():

@@ -40,6 +40,7 @@ def test_the_surest_open_cells_are_filled_by_a_quota_per_class():
 
 @pytest.mark.parametrize("model", ["ple", "ridge"])
 @pytest.mark.parametrize("strategy", ["self_training", "co_training"])
+@pytest.mark.slow(but=["self_training-ridge", "co_training-ridge"])
 def test_each_round_reports_its_rows_and_the_best_one_is_kept(cli, strategy, model):
     KNOWN.to_csv("known.csv", index=False)
     POOL.drop(columns=LABELS).to_csv("pool.csv", index=False)
