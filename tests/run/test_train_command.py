@@ -53,7 +53,7 @@ def read(path):
         ("ple", "settings look like model=ple"),
         ("config=none.yaml", "Cannot read config=none.yaml"),
         ("plugins=[nowhere]", "Cannot import the plugin 'nowhere'"),
-        ("hydra.run.dir=shop.csv", "Choose another with hydra.run.dir="),
+        ("hydra.run.dir=shop.csv", "shop.csv: File exists. Choose another with hydra.run.dir="),
     ],
 )
 def test_a_mistake_gets_one_line_with_the_fix(cli, word, message):
@@ -75,7 +75,7 @@ def test_the_run_folder(cli):
         *("predictions/val.parquet", "predictions/test.parquet", "stages/joint/history.csv", "stages/joint/last.ckpt"),
     }
     run, metrics = read("my run/run.json"), read("my run/metrics.json")
-    assert (run["format"], run["status"]) == (1, "finished") and run["fingerprint"]
+    assert (run["format"], run["status"], len(run["fingerprint"])) == (1, "finished", 4)
     assert metrics["summary"]["val"]["score"] == (metrics["val"]["clicked"]["auc"] + metrics["val"]["spend"]["r2"]) / 2
     assert metrics["train"]["epochs"] == 1 and metrics["test"]["clicked"]["rows"] == 90
 
