@@ -53,7 +53,7 @@ def read(path):
         ("ple", "settings look like model=ple"),
         ("config=none.yaml", "Cannot read config=none.yaml"),
         ("plugins=[nowhere]", "Cannot import the plugin 'nowhere'"),
-        ("hydra.run.dir=shop.csv", "shop.csv: File exists. Choose another with hydra.run.dir="),
+        ("hydra.run.dir=shop.csv", "shop.csv is a file. Choose another folder with hydra.run.dir="),
     ],
 )
 def test_a_mistake_gets_one_line_with_the_fix(cli, word, message):

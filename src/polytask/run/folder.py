@@ -31,10 +31,17 @@ def has_trained(path: Path) -> bool:
     return (path / "model").exists() or any(path.glob("stages/*/last.ckpt"))
 
 
+def make(path: Path, key: str = "hydra.run.dir") -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        cause = f"{path} is a file" if path.is_file() else f"Cannot make {path}: {error.strerror}"
+        raise PolytaskError(f"{cause}. Choose another folder with {key}=DIR.") from None
+
+
 def require_free(path: Path) -> None:
     """A new run may replace one that failed before it trained, and nothing else."""
-    if path.exists() and not path.is_dir():
-        raise PolytaskError(f"{path} is a file. Choose a folder for the run with hydra.run.dir=DIR.")
+    make(path)
     status = read_json(path / "run.json", FORMAT).get("status") if (path / "run.json").exists() else None
     if status == "finished" or has_trained(path):
         resume = "" if status in ("finished", None) else f", or continue that run with resume={path}"

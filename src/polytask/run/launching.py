@@ -31,7 +31,7 @@ from polytask.core.settings import as_list
 from polytask.run import cluster
 from polytask.run.config import as_overrides, composed, config_errors, settings_of, values_of
 from polytask.run.display import say
-from polytask.run.folder import RunFolder, has_trained, require_free
+from polytask.run.folder import RunFolder, has_trained, make, require_free
 from polytask.run.following import follow
 from polytask.run.runner import Run
 from polytask.run.settings import Settings
@@ -83,12 +83,7 @@ def alternatives(overrides: Sequence[str]) -> list[list[str]]:
 def make_folder(config: DictConfig, key: str) -> Path:
     with config_errors():
         folder = Path(config.hydra[key].dir).expanduser().absolute()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise PolytaskError(
-            f"Cannot make {folder}: {error.strerror}. Choose another with hydra.{key}.dir=DIR."
-        ) from None
+    make(folder, f"hydra.{key}.dir")
     return folder
 
 
