@@ -66,10 +66,13 @@ def learner_for(data, batch_size=None, unknown_rate=0.0, **settings):
     return NeuralLearner(data, recipe, Path("stages"), batch_size, unknown_rate)
 
 
+def has_data(folder):
+    return "POLYTASK_DATA" in os.environ and (Path(os.environ["POLYTASK_DATA"]) / folder).exists()
+
+
 def real_data(folder):
     """Skips a test unless $POLYTASK_DATA has this data set."""
-    present = "POLYTASK_DATA" in os.environ and (Path(os.environ["POLYTASK_DATA"]) / folder).exists()
-    return pytest.mark.skipif(not present, reason=f"needs $POLYTASK_DATA/{folder}")
+    return pytest.mark.skipif(not has_data(folder), reason=f"needs $POLYTASK_DATA/{folder}")
 
 
 def binary_tasks(count):

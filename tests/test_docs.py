@@ -6,33 +6,52 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, shop
+from support import ROOT, has_data, shop
+
+from polytask.run.config import as_overrides, composed, settings_of, typed
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FOR_A_CLUSTER = {"hydra/launcher=slurm", "trainer.num_nodes=2"}
+DOWNLOADED = {
+    "data=movielens": "ml-100k",
+    "data=school": "school",
+    "data=rotated_mnist": "mnist",
+    "data=permuted_mnist": "mnist",
+}
 
 
 def blocks(page):
     return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+def runs_here(words):
+    """The commands for a cluster are run at a smaller size in tests/scale/."""
+    folders = (DOWNLOADED[word] for word in words if word in DOWNLOADED)
+    return not FOR_A_CLUSTER & set(words) and all(map(has_data, folders))
+
+
+def settings_checked(words):
+    swept = typed([word for word in words if word != "-m"])
+    longest = max(map(len, swept.values()))
+    choices = ({key: [each[at % len(each)]] for key, each in swept.items()} for at in range(longest))
+    return [settings_of(composed(as_overrides(choice))) for choice in choices]
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
 @pytest.mark.slow(but=["extending"])
 def test_the_examples_run(page, cli, monkeypatch):
-    """Training commands are cut to one epoch. Those on a built-in data set only have their settings checked."""
+    """Training is cut to one short epoch."""
     monkeypatch.syspath_prepend(Path.cwd())
     for seed, name in enumerate(("my.csv", "new.csv", "labelled.csv")):
         shop(200, seed).drop(columns=["tier", "bought"]).to_csv(name, index=False)
     shop(10, 3).assign(city="Lagos").to_csv("few_rows.csv", index=False)
 
     def train(*words, command="train"):
-        if {"data=table", "config=my.yaml"} & set(words):
-            return cli(command, *words, "trainer.max_epochs=1", "logger=csv", *["seeds=1"] * (command == "compare"))
-        from polytask.run.config import as_overrides, composed, settings_of, typed
-
-        swept = typed([word for word in words if word != "-m"])
-        longest = max(map(len, swept.values()))
-        choices = ({key: [each[at % len(each)]] for key, each in swept.items()} for at in range(longest))
-        return 0, [settings_of(composed(as_overrides(choice))) for choice in choices]
+        if not runs_here(words):
+            return 0, settings_checked(words)
+        short = ["trainer.max_epochs=1", "++trainer.limit_train_batches=3", "logger=csv"]
+        short += ["seeds=1"] * (command == "compare") + ["hydra.sweeper.n_trials=2"] * ("search=ple" in words)
+        return cli(command, *words, *short)
 
     if page.stem == "using":
         train("data=table", "data.path=my.csv", "data.targets=[clicked,spend]", "hydra.run.dir=runs/first")
