@@ -19,7 +19,7 @@ def domain_adaptation(
     *,
     distance: Annotated[str, AfterValidator(lambda name: DISTANCES[name] and name)] = "mmd",
     gamma: Strength | None = None,
-    epochs: Count = 20,
+    epochs: Count = 50,
     rows: Annotated[int, Field(ge=2)] = 128,
 ) -> Predictor:
     """A stage on the labelled source rows, then `epochs` more with gamma times a distance between the features of
