@@ -9,7 +9,7 @@ from support import assert_export_matches, prepared, quick_fit, real_data, shop
 import polytask
 from polytask.data.catalogue import open_dataset
 from polytask.data.prepare import prepare
-from polytask.objectives.distances import BANDWIDTHS, CMD, DISTANCES, MMD, Adversary
+from polytask.objectives.distances import BANDWIDTHS, CMD, DISTANCES, MMD, Adversary, compared
 from polytask.run.config import composed, settings_of
 
 
@@ -42,6 +42,17 @@ def test_a_step_down_the_gradient_helps_the_critic_and_hinders_it_through_the_fe
     assert adversary(a - 1e-3 * a.grad, b - 1e-3 * b.grad) > before
     torch.optim.SGD(adversary.parameters(), 1e-3).step()
     assert adversary(a, b) < before
+
+
+def test_rows_are_compared_by_features_and_class_probabilities_in_equal_parts():
+    frame = shop()
+    model = quick_fit(frame, ["clicked", "spend"], model="shared_bottom")
+    inputs = prepared(frame, targets=["clicked", "spend"]).train.rows.inputs
+    found = compared(model.module, inputs).detach().numpy()
+    chances = model.module(inputs)[0].sigmoid().detach().numpy()
+    np.testing.assert_allclose(found[:, -1], stats.zscore(chances), atol=1e-3)
+    assert found.shape[1] == len(model.module.features(inputs)) + 1
+    assert found[:, :-1].var(0).sum() == pytest.approx(1, abs=1e-3)
 
 
 def domain(seed, shift):

@@ -68,7 +68,7 @@ class Network(nn.Module):
 
     def forward(self, inputs: Inputs, encoded: Tensor | None = None) -> Tensor:
         """`encoded` is the encoder's output, if that is known."""
-        return self.architecture.link(self.heads(self.represent(inputs, encoded), inputs.group), self.schema)
+        return self.conclude(self.represent(inputs, encoded), inputs.group)
 
     def represent(self, inputs: Inputs, encoded: Tensor | None = None) -> Tensor:
         """What the heads read: [T or 1, H, B]."""
@@ -76,9 +76,12 @@ class Network(nn.Module):
         with joined(self._readers, x):
             return self.architecture(x)
 
-    def features(self, inputs: Inputs) -> Tensor:
+    def conclude(self, represented: Tensor, group: Tensor) -> Tensor:
+        return self.architecture.link(self.heads(represented, group), self.schema)
+
+    def features(self, inputs: Inputs, represented: Tensor | None = None) -> Tensor:
         """All that the heads of a row's own tasks read, [width, B]."""
-        x = self.represent(inputs)
+        x = self.represent(inputs) if represented is None else represented
         if len(x) > 1 and self.schema.groups:
             x = x.unflatten(0, (-1, self.schema.group_count))
             x = x.gather(1, inputs.group.expand(x.shape[0], 1, x.shape[2], -1))

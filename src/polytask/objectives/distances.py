@@ -21,11 +21,30 @@ class Distance(nn.Module):
 DISTANCES: Registry[Distance] = Registry("distance", __name__)
 
 
-def _standardised(source: Tensor, target: Tensor) -> tuple[Tensor, ...]:
+def _unit(x: Tensor) -> Tensor:
     """To mean 0 and a mean square of 1, so that a network gains nothing by shrinking its features."""
-    both = torch.cat([source, target])
-    both = both - both.mean(0)
-    return (both * (both.square().mean() + 1e-8).rsqrt()).split([len(source), len(target)])
+    x = x - x.mean(0)
+    return x * (x.square().mean() + 1e-8).rsqrt()
+
+
+def _standardised(source: Tensor, target: Tensor) -> tuple[Tensor, ...]:
+    return _unit(torch.cat([source, target])).split([len(source), len(target)])
+
+
+def compared(network: Network, inputs: Inputs) -> Tensor:
+    """[B, width]: each row's features and, with as much variance in all, its predicted class probabilities.
+
+    Matching both draws a target row to source rows of its own likely class (Long et al. 2017).
+    """
+    represented, targets = network.represent(inputs), network.schema.targets
+    outputs = network.conclude(represented, inputs.group).float().split([each.width for each in targets])
+    chances = [
+        raw.sigmoid() if target.kind == "binary" else raw.softmax(0)
+        for target, raw in zip(targets, outputs, strict=True)
+        if target.classes
+    ]
+    blocks = [network.features(inputs, represented).float(), *([torch.cat(chances)] if chances else [])]
+    return torch.cat([_unit(block.T) / len(block) ** 0.5 for block in blocks], 1)
 
 
 @DISTANCES.register("mmd")
@@ -79,7 +98,7 @@ class Adversary(Distance):
 
 
 class DomainGap(nn.Module):
-    """gamma times the distance between the features of `rows` random rows of each domain. All ranks draw the same."""
+    """gamma times the distance between what is `compared` of `rows` random rows of each domain. All ranks draw the same."""
 
     def __init__(self, distance: nn.Module, gamma: float, source: Inputs, target: Inputs, rows: int) -> None:
         super().__init__()
@@ -91,6 +110,6 @@ class DomainGap(nn.Module):
         both = Inputs(*map(self.get_buffer, Inputs._fields))
         ranges = ((0, self.sizes[0]), (self.sizes[0], both.rows))
         picks = torch.cat([torch.randint(*each, (self.rows,), device=both.group.device) for each in ranges])
-        features = network.features(both.take(picks)).T.float()
+        features = compared(network, both.take(picks))
         with torch.autocast(features.device.type, enabled=False):
             return self.gamma * self.distance(*features.split(self.rows))

@@ -6,7 +6,7 @@ from polytask.core.errors import PolytaskError
 from polytask.core.seeds import seeded
 from polytask.core.settings import Count, Strength
 from polytask.nn.network import Network
-from polytask.objectives.distances import DISTANCES, DomainGap
+from polytask.objectives.distances import DISTANCES, DomainGap, compared
 from polytask.predictor import Predictor
 from polytask.stage import Learner, Stage
 from polytask.strategies import STRATEGIES, Traits
@@ -22,8 +22,8 @@ def domain_adaptation(
     epochs: Count = 50,
     rows: Annotated[int, Field(ge=2)] = 128,
 ) -> Predictor:
-    """A stage on the labelled source rows, then `epochs` more with gamma times a distance between the features of
-    source and target rows, taken on `rows` of each at every step.
+    """A stage on the labelled source rows, then `epochs` more with gamma times a distance between the features and
+    predicted classes of source and target rows, taken on `rows` of each at every step.
 
     The second stage keeps its last weights: validation rows are the source's, and cannot show a gain on the target.
     """
@@ -34,7 +34,7 @@ def domain_adaptation(
         )
     model = learner.fit(Stage("source"))
     with seeded(learner.seed, "distance"):
-        measure = DISTANCES[distance](len(cast(Network, model.module).features(source.take(slice(2)))))
+        measure = DISTANCES[distance](compared(cast(Network, model.module), source.take(slice(2))).shape[1])
     gamma = measure.usual_gamma if gamma is None else gamma
     penalties = [DomainGap(measure, gamma, source, target, rows)] if gamma else []
     return learner.fit(Stage("aligned", penalties=penalties, epochs=[epochs]), model)
