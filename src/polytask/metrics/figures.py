@@ -120,4 +120,6 @@ def shown(value: float | str | None) -> str:
     """A figure for people to read."""
     if not isinstance(value, float):
         return "-" if value is None else f"{value:,}" if isinstance(value, int) else value
+    if 1000 <= abs(value) < 1e12:
+        return f"{value:,.0f}"
     return f"{value:.4f}" if 0.001 <= abs(value) < 1000 or not value else f"{value:.4g}"

@@ -75,9 +75,8 @@ class RunReport:
         if continual := self.metrics.get("continual"):
             yield _continual(continual)
         for name, steps in self.metrics.get("rounds", {}).items():
-            header = list(steps[0])
             cells = [list(map(shown, step.values())) for step in steps]
-            yield Section(f"Rounds of {name}", tables=[Table(header, cells)])
+            yield Section("Rounds", tables=[Table([name, *list(steps[0])[1:]], cells)])
 
     def _calibration(self) -> Iterator[Picture]:
         frame = pd.read_parquet(self.folder / "predictions" / f"{self.split}.parquet")
