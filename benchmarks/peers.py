@@ -1,6 +1,7 @@
 """DeepCTR-Torch's and torch-rechub's PLE at a shape of ours. Each function returns what trains it for one epoch."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from unittest.mock import patch
 
 import numpy as np
@@ -39,6 +40,8 @@ def deepctr(data: Dataset, settings: Settings) -> Callable[[], object]:
         task_types=["binary"] * len(tasks),
         task_names=tasks,
     )
+    for (experts,) in model.shared_experts:  # it builds as many shared experts as own ones, and then looks for the rest
+        experts.extend(deepcopy(experts[0]) for _ in range(shape["shared_experts"] - len(experts)))
     model.compile("adam", ["binary_crossentropy"] * len(tasks))
     x = {name: column.astype(np.float32) for name, column in (slots | numbers).items()}
     return lambda: model.fit(x, data.train.rows.labels.numpy(), settings.data["batch_size"], verbose=0)
