@@ -63,4 +63,6 @@ class SparseEmbedded(Embedded):
         rows = self.table.view(-1, width).index_select(0, flat)
         if self.taken is not None and self.training:
             self.taken.append((flat, rows.requires_grad_()))
+        if self.training and rows.is_cpu and copies == 1:  # there, this product transposes faster than a copy does
+            return (torch.eye(width, dtype=rows.dtype) @ rows.T).view(width, slots.shape[0], -1)
         return rows.view(copies, -1, width).transpose(1, 2).reshape(copies * width, slots.shape[0], -1)

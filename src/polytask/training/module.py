@@ -29,7 +29,7 @@ from polytask.training.sparse import RowUpdates
 from polytask.training.step import Objective, Outcome
 from polytask.training.stream import Stream
 
-COSINE_STEPS = 200  # between looks at the tasks' gradients, each of which costs a backward pass per task
+COSINE_STEPS = 200  # per 8 tasks, between looks at their gradients, each of which costs a backward pass per task
 DETAILED_TASKS = 32  # with more, cosines are not taken, and tasks are logged one by one only per epoch
 
 
@@ -84,7 +84,7 @@ class StageModule(LightningModule):
             self.reports(index) and self.global_step >= self._next_cosines and len(step.active) <= DETAILED_TASKS
         )
         if with_cosines:
-            self._next_cosines = self.global_step + COSINE_STEPS
+            self._next_cosines = self.global_step + COSINE_STEPS * math.ceil(len(step.active) / 8)
         self.latest = self.objective(self.network, step, seed, with_cosines)
         self.guard.active |= step.active
         self.epoch_sums += torch.stack([self.latest.losses.values * step.counts, step.counts])

@@ -59,10 +59,10 @@ class Selection:
             self.epochs[team] = epoch
             kept[self.teams[team]] = True
         for name, value in network.state_dict().items():
-            value = value.to("cpu", copy=True)
             if len(self.teams) > 1 and name in self.owners:
+                value = value.cpu()
                 value = torch.where(spread(kept, self.owners[name], value), value, self.weights[name])
-            self.weights[name] = value
+            self.weights[name].copy_(value)
 
     def state_dict(self) -> dict[str, Any]:
         return {"weights": self.weights, "ranks": self.ranks, "epochs": self.epochs, "waited": self.waited}

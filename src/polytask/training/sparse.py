@@ -42,4 +42,4 @@ class RowUpdates(nn.Module):
                 0, slots, torch.linalg.vector_norm(gradients, dim=1).square_(), alpha=1 / width / ranks**2
             )
             rates = squares.index_select(0, slots).add_(EPSILON).rsqrt_().mul_(-self.lr / ranks)
-            each.table.view(-1, width).index_add_(0, slots, gradients * rates.unsqueeze(1))
+            each.table.view(-1, width).index_add_(0, slots, gradients.mul_(rates.unsqueeze(1)))
