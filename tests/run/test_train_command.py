@@ -49,6 +49,8 @@ def read(path):
         ("optimizer.lr=fast", "optimizer.lr='fast' is not valid"),
         ("trainer.max_epochs=many", "whole number"),
         ("trainer.precision=12", "Lightning refuses"),
+        ("trainer.precision=64", "weights stay in float32"),
+        ("trainer.precision=bf16-true", "Use 32-true, bf16-mixed"),
         ("seed=0,1", "Add -m"),
         ("ple", "settings look like model=ple"),
         ("config=none.yaml", "Cannot read config=none.yaml"),

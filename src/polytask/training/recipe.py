@@ -22,6 +22,7 @@ RESERVED = {
     "sync_batchnorm",
 }
 WHOLE = ("max_epochs", "accumulate_grad_batches", "log_every_n_steps", "num_nodes")
+NOT_FLOAT32 = ("64", "64-true", "16-true", "bf16-true")
 
 
 def _trainer(settings: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -33,6 +34,11 @@ def _trainer(settings: Mapping[str, Any]) -> Mapping[str, Any]:
             raise ValueError(f"trainer.{key}={value!r} is not valid: give a whole number from 1 up.")
     if settings.get("strategy", "auto") not in ("auto", "ddp"):
         raise ValueError(f"trainer.strategy={settings['strategy']} is not supported. Use trainer=ddp.")
+    if str(settings.get("precision")) in NOT_FLOAT32:
+        raise ValueError(
+            f"trainer.precision={settings['precision']} is not supported, because weights stay in float32. "
+            "Use 32-true, bf16-mixed or 16-mixed."
+        )
     stated_devices(settings.get("devices", "auto"))
     return settings
 
