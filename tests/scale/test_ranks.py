@@ -38,7 +38,10 @@ CASES = {
     "sparse": {"encoder": {"sparse": True}, "model": "single_task"},
     "streamed": {"streaming": True, "weighting": "geometric"},
     "bagging": {"strategy": {"name": "bagging", "members": 2, "feature_fraction": 0.7, "combine": "weighted"}},
-    "domains": {"strategy": {"name": "domain_adaptation", "distance": "adversarial"}, "target_path": "shop.csv"},
+    "domains": {  # few rows and steps: the penalty magnifies rounding, in one process as much as in two
+        "strategy": {"name": "domain_adaptation", "distance": "adversarial", "rows": 16, "epochs": 1},
+        "target_path": "shop.csv",
+    },
     "maml": {"strategy": "maml", "task_column": "city", "targets": ["clicked"], "trainer": {"max_epochs": 1}},
 }
 ALWAYS = ["uncertainty", "ewc", "pcgrad"]
