@@ -38,12 +38,13 @@ CASES = {
     "sparse": {"encoder": {"sparse": True}, "model": "single_task"},
     "streamed": {"streaming": True, "weighting": "geometric"},
     "bagging": {"strategy": {"name": "bagging", "members": 2, "feature_fraction": 0.7, "combine": "weighted"}},
-    "domains": {  # few rows and steps: the penalty magnifies rounding, in one process as much as in two
+    "domains": {
         "strategy": {"name": "domain_adaptation", "distance": "adversarial", "rows": 16, "epochs": 1},
         "target_path": "shop.csv",
     },
     "maml": {"strategy": "maml", "task_column": "city", "targets": ["clicked"], "trainer": {"max_epochs": 1}},
 }
+LOOSER = {"domains": 3e-4}  # its penalty magnifies rounding, in one process as much as in two
 ALWAYS = ["uncertainty", "ewc", "pcgrad"]
 SCRIPT = """
 import json, polytask
@@ -99,16 +100,16 @@ def test_two_ranks_equal_one_process(together, name):
     assert not (error := together / f"{name}.error").exists(), error.read_text()
     table().to_csv("shop.csv", index=False)
     quick_fit("shop.csv", run_dir="alone", **settings_of(CASES[name]))
-    runs = [Path("alone"), together / name]
+    runs, atol = [Path("alone"), together / name], LOOSER.get(name, 1e-5)
     if name != "adamw":
-        torch.testing.assert_close(*(load_file(run / "model/weights.safetensors") for run in runs), atol=1e-5, rtol=0)
+        torch.testing.assert_close(*(load_file(run / "model/weights.safetensors") for run in runs), atol=atol, rtol=0)
     predictions = [pd.read_parquet(run / "predictions/test.parquet") for run in runs]
-    pd.testing.assert_frame_equal(*predictions, atol=1e-5, rtol=1e-5)
+    pd.testing.assert_frame_equal(*predictions, atol=atol, rtol=1e-5)
     for stage in runs[0].glob("stages/*"):  # equal validation figures: no padded row was scored
         curves = [
             pd.read_csv(run / "stages" / stage.name / "history.csv").filter(regex="^(val|train)/") for run in runs
         ]
-        pd.testing.assert_frame_equal(*curves, atol=1e-5, rtol=1e-4)
+        pd.testing.assert_frame_equal(*curves, atol=atol, rtol=1e-4)
 
 
 def test_a_failed_job_is_told_to_all_ranks_and_the_next_one_runs_in_bf16(together):
