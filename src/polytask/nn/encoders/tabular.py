@@ -62,9 +62,8 @@ class TabularEncoder(Encoder):
                 part.place_knots(inputs.numeric[:: max(inputs.rows // KNOT_SAMPLE, 1)])
 
     def forward(self, inputs: Inputs) -> Tensor:
-        shape = self.copies, -1, inputs.rows
-        encoded = [part(getattr(inputs, name).T).reshape(shape) for name, part in self.parts.items()]
-        return torch.cat(encoded, 1) if encoded[1:] else encoded[0]
+        encoded = [part(getattr(inputs, name).T) for name, part in self.parts.items()]
+        return torch.cat([part.reshape(self.copies, -1, inputs.rows) for part in encoded], 1)
 
 
 class Pooled(nn.Module):
