@@ -12,6 +12,7 @@ from sklearn.linear_model import MultiTaskLasso
 
 from polytask import DataWarning, PolytaskError, linear
 from polytask.linear import LSPC, MJLGP, MTFL, MTRL, RMTFL, Dirty, Pooled, Ridge, RobustLowRank, SharedRidge, TProcess
+from polytask.linear.search import search
 
 DEMO = Path(__file__).parent / "demo"
 REGRESSORS = [getattr(linear, name) for name in linear.__all__ if name not in ("LinearModel", "LSPC")]
@@ -198,3 +199,8 @@ def test_lspc_gives_probabilities_for_classes_that_no_line_separates():
     model = LSPC().fit(x[:600], y[:600], task[:600])
     assert (model.predict(x[600:], task[600:]) == y[600:]).mean() > 0.9
     np.testing.assert_allclose(model.predict_proba(x, task).sum(1), 1)
+
+
+@pytest.mark.parametrize("floor", [0.0, -1e-13, np.nan])
+def test_the_search_for_a_penalty_ends_on_an_exact_fit(floor):
+    assert search({"lam": 1.0}, lambda tried: tried["lam"] if tried["lam"] > 0.01 else floor)["lam"] <= 0.1

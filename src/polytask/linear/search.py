@@ -31,6 +31,7 @@ def search(start: Mapping[str, float], loss: Callable[[dict[str, float]], float]
         best = min(seen, key=seen.__getitem__)
     while True:
         around = [moved(best, axis, best[axis] + step) for axis in range(len(start)) for step in (0.5, -0.5)]
-        if at(better := min([best, *around], key=at)) >= at(best) * (1 - 1e-4):
+        better = min([best, *around], key=at)
+        if not at(best) - at(better) > 1e-4 * abs(at(best)):  # rounding can make the loss of an exact fit negative
             return values(better)
         best = better
