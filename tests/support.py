@@ -4,7 +4,9 @@ import json
 import os
 import runpy
 import struct
+import warnings
 from collections import defaultdict
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +19,12 @@ import polytask
 from polytask.core.batch import Batch, Inputs
 from polytask.core.schema import Schema, Task
 from polytask.core.settings import checked
+from polytask.data.portable import Preparer
 from polytask.data.prepare import prepare
+from polytask.data.scoring import opened, stream_inputs
 from polytask.data.spec import TableSpec
 from polytask.nn.network import Network
+from polytask.predictor.export import input_spec
 from polytask.run.config import as_overrides, composed, nested, settings_of
 from polytask.training.learner import NeuralLearner
 
@@ -144,3 +149,34 @@ def wandb_records(folder):
                 record, pending = Record.FromString(pending), b""
                 records[record.WhichOneof("record_type")].append(getattr(record, record.WhichOneof("record_type")))
     return runs
+
+
+def encoded_like(data, source, **reading):
+    """The inputs that a model trained on `data` would get for `source`: one array, with a row per row."""
+    with opened(source, data.transform, reading, every_row=True) as table:
+        inputs = Inputs.concatenate(list(stream_inputs(table, data.schema, data.transform)))
+    return torch.cat([part.double() for part in inputs[:3]], 1).numpy()
+
+
+def exported_inputs(data, rows):
+    """The same, from the export's script."""
+    spec = json.loads(json.dumps(input_spec(data.schema, data.transform)))
+    kinds = {"numeric": "float32", "categorical": "int32", "lists": "int32"}
+    return np.hstack(list(Preparer(spec | {"inputs": kinds})(rows).values()), dtype=float)
+
+
+def with_label(**columns):
+    """A frame of these columns, each repeated to 120 rows, and a label `y`."""
+    repeated = {name: [cells[row % len(cells)] for row in range(120)] for name, cells in columns.items()}
+    return pd.DataFrame(repeated).assign(y=np.random.default_rng(0).normal(size=120))
+
+
+def written(text, name="t.csv"):
+    Path(name).write_text(text, "utf-8")
+    return name
+
+
+@contextmanager
+def no_warning():
+    with warnings.catch_warnings(action="error", category=polytask.DataWarning):
+        yield

@@ -14,7 +14,8 @@ categorical: []
 numeric: []
 dates: []
 lists: []
-verbatim: []  # categories whose case and leading zeros matter
+verbatim: []  # categories or labels in which every spelling differs
+missing: null  # values that stand for a missing one: [-200], or {column: [-200]}
 image: []  # [height, width] or [height, width, channels], if the inputs are pixels
 split:
   by: random  # random, group or time

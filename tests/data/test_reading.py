@@ -189,7 +189,7 @@ def with_line(line):
         (TEXT.replace(f",{CLEAN.income[3]},", ",inf,"), "'income' has 'inf' in data row 4, an infinite value"),
         (TEXT.replace(f",{CLEAN.spend[3]},", ",-inf,"), "'spend'.*an infinite value"),
         (TEXT.replace(f",{CLEAN.spend[3]},", ",lots,"), "'spend' has 'lots' in data row 4.*kind: regression"),
-        (TEXT.replace("visits", "City"), "two columns called 'City'"),
+        (TEXT.replace("visits", "city"), "two columns called 'city'"),
         (spelt(clicked=lambda _: "yes"), "only one value, 'yes'"),
         (spelt(clicked=lambda _: ""), "has no values"),
         ("".join(LINES), "no column 'clicked'.*data.csv.header|two columns.*data.csv.header"),

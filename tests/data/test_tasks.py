@@ -137,7 +137,7 @@ def test_verbatim_keeps_spellings_apart():
     with pytest.warns(DataWarning, match="data.verbatim"):
         merged = prepared(frame[["grade", "clicked"]], targets="clicked")
     apart = prepared(frame[["grade", "clicked"]], targets="clicked", verbatim="grade")
-    assert (merged.schema.categorical, apart.schema.categorical) == ((3,), (5,))
+    assert (merged.schema.categorical, apart.schema.categorical) == ((4,), (5,))
 
 
 def test_transforms_are_fitted_on_training_rows_only():

@@ -129,7 +129,7 @@ class Trap:
         ("weights.safetensors", lambda data: data[:-9], "cut short or damaged"),
         ("weights.safetensors", lambda _: pickle.dumps(Trap()), "cut short or damaged"),
         ("model.json", lambda data: data[:99], "cut short or damaged"),
-        ("model.json", lambda data: data.replace(b'"format": 1', b'"format": 99'), "format 99.*Upgrade"),
+        ("model.json", lambda data: data.replace(b'"format": 2', b'"format": 99'), "format 99.*Upgrade"),
         ("model.json", lambda data: data.replace(b'"ple"', b'"os.system"'), "'os.system', which is not registered"),
     ],
 )
@@ -152,8 +152,8 @@ def test_a_task_column_gives_one_column_and_pooled_metrics():
 
 
 def test_names_that_would_collide_are_refused_before_training():
-    with pytest.raises(PolytaskError, match="'tier.low' and 'Tier.Low' would collide"):
-        quick_fit(shop(), tasks=["tier", {"name": "Tier.Low", "label": "spend"}], run_dir="run")
+    with pytest.raises(PolytaskError, match="called 'tier.low' would collide"):
+        quick_fit(shop(), tasks=["tier", {"name": "tier.low", "label": "spend"}], run_dir="run")
     assert not Path("run/stages").exists()
 
 
@@ -163,7 +163,7 @@ def test_thresholds_are_the_best_on_validation_rows():
     best = max(sk.f1_score(val["bought.label"], val.bought >= cut) for cut in val.bought)
     assert model.metrics["val"]["bought"]["f1"] == pytest.approx(best)
     out = polytask.load("run").predict(shop())
-    assert ((out["bought.decision"] == "1") == (out.bought >= model.metrics["thresholds"]["bought"])).all()
+    assert ((out["bought.decision"] == 1) == (out.bought >= model.metrics["thresholds"]["bought"])).all()
 
 
 @pytest.mark.slow

@@ -62,7 +62,7 @@ def _job(config: DictConfig) -> None:
 def _execute(settings: Settings, path: Path, resume: bool = False) -> None:
     console = Console(highlight=False)
     try:
-        Run(settings, path, console, resume=resume).execute()
+        Run(settings, path, console, resume=resume, checks_data=True).execute()
     except Interrupted as stop:
         say(console, f"\nStopped. To continue: {resume_command(shown_path(path), settings)}")
         sys.exit(128 + stop.number)

@@ -13,6 +13,11 @@ if TYPE_CHECKING:
 READING = "how to read the file, as in training: data.encoding=gbk data.decimal=, data.date_order=dmy data.csv.skip=2"
 
 
+def _path(text: str) -> Path:
+    """The shell leaves the ~ of --output=~/file."""
+    return Path(text).expanduser()
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str, reads: bool = True) -> None:
         super().__init__(f"polytask {command}", description=description)
@@ -27,7 +32,7 @@ class Parser(argparse.ArgumentParser):
 
 def predict(arguments: Sequence[str]) -> None:
     parser = Parser("predict", "Write one row of predictions for each row of a table.")
-    parser.add_argument("-o", "--output", type=Path, required=True, help="a .csv, .tsv, .jsonl or .parquet file")
+    parser.add_argument("-o", "--output", type=_path, required=True, help="a .csv, .tsv, .jsonl or .parquet file")
     parser.add_argument(
         "--keep", action="extend", nargs="+", default=[], metavar="COLUMN", help="columns to copy through"
     )
@@ -36,16 +41,16 @@ def predict(arguments: Sequence[str]) -> None:
     from polytask.predictor.predictor import predict_chunks
 
     files, reading = _files_and_reading([*options.files, *filter(_is_setting, options.keep)])
-    if any(Path(file).resolve() == options.output.resolve() for file in files):
+    if any(Path(file).expanduser().resolve() == options.output.resolve() for file in files):
         raise PolytaskError(f"{options.output} is the input, and would be overwritten. Choose another with -o.")
-    keep = [name for names in options.keep if not _is_setting(names) for name in names.split(",")]
+    keep = [word for word in options.keep if not _is_setting(word)]
     rows = write_table(predict_chunks(_load(options), files, keep, reading), options.output)
     print(f"Wrote {count(rows, 'row')} to {options.output}")
 
 
 def evaluate(arguments: Sequence[str]) -> None:
     parser = Parser("evaluate", "Score a model on a table that has labels.")
-    parser.add_argument("-o", "--output", type=Path, help="also write all the metrics to this JSON file")
+    parser.add_argument("-o", "--output", type=_path, help="also write all the metrics to this JSON file")
     parser.add_argument("--task", action="append", default=[], help="the task that this file's labels are for")
     options = parser.parse_intermixed_args(arguments)
     from rich.console import Console
@@ -65,7 +70,7 @@ def evaluate(arguments: Sequence[str]) -> None:
 def adapt(arguments: Sequence[str]) -> None:
     parser = Parser("adapt", "Fit a new task from a few labelled rows, starting from a meta-learned model.")
     parser.add_argument(
-        "-o", "--output", type=Path, required=True, metavar="NEW_RUN_DIR", help="where the new model goes"
+        "-o", "--output", type=_path, required=True, metavar="NEW_RUN_DIR", help="where the new model goes"
     )
     options = parser.parse_intermixed_args(arguments)
     if (options.output / "model").exists():
@@ -79,7 +84,7 @@ def adapt(arguments: Sequence[str]) -> None:
 
 def export(arguments: Sequence[str]) -> None:
     parser = Parser("export", "Write a model as ONNX, with what prepares raw rows for it.", reads=False)
-    parser.add_argument("-o", "--output", type=Path, default=Path("model.onnx"), help="default: model.onnx")
+    parser.add_argument("-o", "--output", type=_path, default=Path("model.onnx"), help="default: model.onnx")
     options = parser.parse_args(arguments)
     print(f"Wrote {listing(_load(options).export(options.output))}")
 

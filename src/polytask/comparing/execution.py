@@ -12,12 +12,13 @@ from omegaconf import DictConfig
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from polytask.comparing.plan import Plan
+from polytask.comparing.plan import Plan, stored_fingerprint
 from polytask.core.errors import PolytaskError, noted
 from polytask.core.registry import import_plugins
 from polytask.data.cache import prepare_or_reuse
 from polytask.data.catalogue import open_dataset
 from polytask.data.dataset import Dataset
+from polytask.data.fingerprint import is_format1
 from polytask.data.store import save_dataset
 from polytask.run.config import Assignments, as_overrides
 from polytask.run.display import say
@@ -30,8 +31,9 @@ PREPARED = ".prepared"  # removed once every run has finished
 
 def prepare_once(folder: Path, models: Sequence[Settings]) -> Dataset:
     streaming = {} if all(each.streams for each in models) else {"streaming": False}
+    format1 = is_format1(stored_fingerprint(folder))
     with noted() as warnings:
-        data = prepare_or_reuse(*open_dataset(models[0].data | streaming, {}), folder / PREPARED)
+        data = prepare_or_reuse(*open_dataset(models[0].data | streaming, {}, format1), folder / PREPARED)
     save_dataset(folder / PREPARED, data, warnings)
     return data
 

@@ -19,7 +19,7 @@ from polytask.run.settings import Settings
 from polytask.solving.base import DesignOptions
 from polytask.strategies import Traits
 
-FORMAT = 1
+FORMAT = 2
 TREES = "lightgbm"
 SMALL_TASK = 2000  # training rows, under which linear models are worth a try
 FEW_TASKS = 32
@@ -76,6 +76,11 @@ def stored_plan(folder: Path, plugins: Sequence[str]) -> Plan:
         return Plan.model_validate(content)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise damaged(path, error) from None
+
+
+def stored_fingerprint(folder: Path) -> dict[str, Any] | None:
+    """Of the data, if a comparison has begun in the folder."""
+    return read_json(folder / "plan.json", FORMAT).get("fingerprint") if (folder / "plan.json").exists() else None
 
 
 def suitable_models(data: Dataset) -> list[str]:

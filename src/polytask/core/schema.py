@@ -9,6 +9,7 @@ from polytask.core.errors import PolytaskError, suggest
 from polytask.core.settings import Record
 
 Kind = Literal["binary", "multiclass", "regression"]
+LabelType = Literal["text", "integer", "float", "boolean", "date"]
 
 
 class Task(Record):
@@ -17,6 +18,7 @@ class Task(Record):
     name: str
     kind: Kind
     classes: tuple[str, ...] = ()  # binary: (negative, positive)
+    label_type: LabelType = "text"  # in which a predicted class is returned
     given: str | None = None  # the step before this one in a funnel
     mean: float = 0.0
     scale: float = 1.0

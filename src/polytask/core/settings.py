@@ -1,7 +1,7 @@
 """Checking settings against their annotations, with errors that name the key and the fix."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_type_hints
@@ -26,6 +26,15 @@ def as_list(value: Any) -> Any:
     if value is None:
         return ()
     return value if isinstance(value, list | tuple) else (value,)
+
+
+def column_names(given: Any, frame: Any) -> list[Any]:
+    """One name or several, as a list. A frame may name its columns with numbers, dates or tuples."""
+    if isinstance(given, tuple) and given not in list(getattr(frame, "columns", ())):
+        return list(given)
+    if isinstance(given, str | bytes | tuple) or not isinstance(given, Iterable):
+        return [] if given is None else [given]
+    return list(given)
 
 
 Count = Annotated[int, Field(ge=1)]

@@ -10,7 +10,6 @@ from polytask.core.errors import PolytaskError, listing
 from polytask.core.schema import Schema
 from polytask.data.labels import columns_of
 from polytask.data.pool import Pool
-from polytask.data.portable import fold
 from polytask.data.reading.database import Database
 from polytask.data.roles import Column
 from polytask.data.spec import TableSpec, TaskSpec
@@ -28,13 +27,14 @@ class Base(NamedTuple):
 def joined_tasks(base: Base, spec: TableSpec, pool: Pool) -> list[TaskSpec]:
     """The model's targets, labelled where this run names them too, and then the new ones."""
     old, given = base.transform, {task.name: task for task in spec.all_tasks}
-    if base.keeps_tasks and fold(spec.task_column or "") != fold(old.task_column or ""):
+    key = old.conventions.key
+    if base.keeps_tasks and key(spec.task_column or "") != key(old.task_column or ""):
         raise PolytaskError(f"The source model has data.task_column={old.task_column or 'null'}. Set the same.")
     tasks = [given.pop(task.name, task) for task in old.labels if base.keeps_tasks]
-    inputs = {fold(name) for name in old.columns}
+    inputs = {key(name) for name in old.columns}
     for task in given.values():
         columns = columns_of(pool.training, task.label, f"the label of task {task.name!r}")
-        if leaked := [name for name in columns if fold(name) in inputs]:
+        if leaked := [name for name in columns if key(name) in inputs]:
             raise PolytaskError(
                 f"The source model reads {listing(map(repr, leaked))} as an input, so it cannot be the label of "
                 f"{task.name!r}. Train the source with that column in data.drop."
@@ -55,7 +55,7 @@ def with_new_categories(
     for at, f in enumerate(features):
         if f.input != "numeric" and not f.buckets:
             counts = f"SELECT f{at} AS v, count(*) AS n FROM {rows} POSITIONAL JOIN {trains} WHERE trains GROUP BY v"
-            column = Column(f.column, f.role, True, f.optional, f.verbatim, f.separator)
+            column = Column(f.column, f.role, True, f.optional, f.verbatim, f.separator, f.printed, f.codes)
             found = fit_vocabulary(db, counts, column, f.input == "lists", spec, keeps_constant=True)
             joined = dict.fromkeys([*f.categories, *(() if isinstance(found, str) else found["categories"])])
             features[at] = f.model_copy(update={"categories": tuple(joined)})

@@ -8,6 +8,8 @@ import numpy as np
 
 from polytask.core.errors import PolytaskError
 from polytask.core.settings import Record
+from polytask.data.outliers import Distribution, fence, range_without_outliers
+from polytask.data.portable import Lookup, key_for
 from polytask.data.reading.database import Database
 from polytask.data.reading.profile import Role
 from polytask.data.roles import Column
@@ -15,6 +17,7 @@ from polytask.data.spec import TableSpec
 from polytask.data.vocabulary import fit_vocabulary
 
 SAMPLE = 500_000  # rows that a numeric column is scaled on
+LARGEST = 1e300  # stands for no limit, since JSON has no infinity
 
 Input = Literal["numeric", "categorical", "lists"]
 Part = Literal["value", "trend", "day", "month", "weekday", "hour"]
@@ -51,15 +54,21 @@ class Feature(Record):
     optional: bool = False
     center: float = 0.0  # the median, which keeps float32 exact near the bulk of the values
     scale: float = 1.0
+    clip: tuple[float, float] | None = None  # the range that values are held to, if training had outliers
     categories: tuple[str | None, ...] = ()  # slot 1 onwards
     buckets: int = 0  # slots after those, which other categories are hashed into
     verbatim: bool = False
+    codes: bool = False  # training had 007 beside 7, so numbers are matched by their spelling
     separator: str = "|"
+    printed: bool = False  # whether lists are also read as Python and NumPy print them; not in format 1
     items: int = 0
 
     @property
     def slots(self) -> int:
         return 1 + len(self.categories) + self.buckets
+
+    def lookup(self) -> Lookup:
+        return Lookup(self.categories, key_for(self.verbatim, self.codes), self.buckets)
 
     def sql(self, cell: str) -> str:
         return PART_SQL[self.part].format(cell) + ("::DOUBLE" if self.input == "numeric" else "::VARCHAR")
@@ -82,10 +91,11 @@ def fit_features(
                 optional=column.optional,
                 verbatim=column.verbatim,
                 separator=column.separator,
+                printed=kind == "lists" and not spec.format1,
             )
             counts = f"SELECT {blank.sql(f'x{index}')} AS v, count(*) AS n FROM {table} WHERE {{}} GROUP BY v"
             if kind == "numeric":
-                found = _fit_number(db, counts, stride, column.name)
+                found = _fit_number(db, counts, stride, column, spec.format1)
             else:
                 found = fit_vocabulary(db, counts.format("true"), column, kind == "lists", spec)
             if isinstance(found, str):
@@ -112,22 +122,30 @@ def fit_pixels(
     return [pixel.model_copy(update={"column": column.name}) for column in columns], {}
 
 
-def _fit_number(db: Database, counts: str, stride: int, name: str) -> dict[str, Any] | str:
+def _fit_number(db: Database, counts: str, stride: int, column: Column, format1: bool) -> dict[str, Any] | str:
     """The scale, or why the column is useless. Only a column that is all but constant is counted in full."""
     counted = db.arrow(counts.format(f"hash(rowid) % {stride} = 0" if stride > 1 else "true"))
     if stride > 1 and len(counted) < 3:
         counted = db.arrow(counts.format("true"))
     if len(counted) < 2:
         return "empty" if counted["v"].null_count else "constant"
-    return _scale(name, counted["v"].to_numpy(), counted["n"].to_numpy())
+    numbers = Distribution.of(counted["v"].to_numpy(), counted["n"].to_numpy())
+    if np.abs(numbers.values).max() > 1e150:
+        raise PolytaskError(
+            f"Column {column.name!r} has numbers past 1e150. If they stand for missing, name them in data.missing."
+        )
+    center, values = numbers.quantile(0.5), numbers.values
+    fitted: dict[str, Any] = {"center": center}
+    if not format1 and len(values) > 2:
+        low, high = range_without_outliers(numbers)
+        if np.isfinite([low, high]).any() and not column.forced and column.role == "numeric":
+            fitted["clip"] = (max(low, -LARGEST), min(high, LARGEST))
+        values = values.clip(low, high).clip(center - fence(numbers), center + fence(numbers))
+    return fitted | {"scale": _deviation(Distribution(values, numbers.counts))}
 
 
-def _scale(name: str, values: np.ndarray, counts: np.ndarray) -> dict[str, Any]:
-    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
-    values, shares = values[order], counts[order] / counts[order].sum()
-    if np.abs(values).max() > 1e150:
-        raise PolytaskError(f"Column {name!r} has numbers past 1e150. If they stand for missing, empty those cells.")
-    low, median, high = values[np.searchsorted(shares.cumsum(), [0.001, 0.5, 0.999]).clip(max=len(values) - 1)]
-    bulk = values.clip(low, high) if low < high else values  # one wild cell must not flatten the rest
-    deviation = np.sqrt((shares * (bulk - (shares * bulk).sum()) ** 2).sum())
-    return {"center": float(median), "scale": float(deviation) or 1.0}
+def _deviation(numbers: Distribution) -> float:
+    """The standard deviation, with the outermost thousandth on each side drawn in."""
+    low, high, shares = numbers.quantile(0.001), numbers.quantile(0.999), numbers.counts / numbers.counts.sum()
+    bulk = numbers.values.clip(low, high) if low < high else numbers.values
+    return float(np.sqrt((shares * (bulk - (shares * bulk).sum()) ** 2).sum())) or 1.0

@@ -10,23 +10,33 @@ import numpy as np
 from polytask.core.errors import listing
 from polytask.core.schema import Schema
 from polytask.data.dataset import Split
+from polytask.data.reading.conventions import FORMAT
 from polytask.data.splits import TARGET
 from polytask.data.transform import Transform
 
 SPLITS = ("train", "val", "test")
 
 
+def is_format1(fingerprint: Mapping[str, Any] | None) -> bool:
+    """Whether a stored run prepared its data under the rules of format 1."""
+    return fingerprint is not None and "format" not in fingerprint
+
+
 class Fingerprint:
     """Takes the rows in pieces, whose sizes do not matter."""
 
-    def __init__(self, schema: Schema, transform: Transform) -> None:
+    def __init__(self, schema: Schema, transform: Transform, format1: bool) -> None:
         self.schema, self.transform, self.rows = schema, transform, dict.fromkeys(SPLITS, 0)
+        self._format = {} if format1 else {"format": FORMAT}
         # (part, name): a running digest per column of numbers
         self._digests: defaultdict[tuple[str, str], defaultdict[Any, Any]] = defaultdict(
             lambda: defaultdict(hashlib.sha256)
         )
         for feature in transform.features:
-            self._digests["columns", feature.column]["fitted"].update(repr((feature.part, feature.categories)).encode())
+            fitted = self._digests["columns", feature.column]["fitted"]
+            fitted.update(repr((feature.part, feature.categories)).encode())
+            if not format1:  # a column that is doubled or shifted is encoded as it was
+                fitted.update(f"{feature.center:.10g} {feature.scale:.10g}".encode())
         for target in schema.targets:
             self._digests["labels", target.name]["fitted"].update(repr((target.classes, schema.groups)).encode())
 
@@ -45,7 +55,7 @@ class Fingerprint:
                 self._digests["labels", target.name][part, at].update(np.ascontiguousarray(column))
 
     def digest(self, streamed: bool) -> dict[str, Any]:
-        parts: dict[str, Any] = {"rows": self.rows, "streamed": streamed, "columns": {}, "labels": {}}
+        parts: dict[str, Any] = {**self._format, "rows": self.rows, "streamed": streamed, "columns": {}, "labels": {}}
         for (part, name), digests in self._digests.items():
             parts[part][name] = hashlib.sha256(b"".join(each.digest() for each in digests.values())).hexdigest()[:16]
         return parts

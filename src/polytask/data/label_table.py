@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from polytask.core.errors import PolytaskError, count
 from polytask.core.schema import Schema, Task
-from polytask.data.cells import Counted, categories, renumber
-from polytask.data.labels import follow_funnels, label_cell, label_values
+from polytask.data.cells import Counted, distinct, find_all, key_that_suits
+from polytask.data.labels import NO_LABEL, LabelCell, follow_funnels, label_cell, label_values
 from polytask.data.pool import Pool
+from polytask.data.portable import category_key, verbatim_key
 from polytask.data.reading.table import Table, find_column
 from polytask.data.spec import TableSpec, TaskSpec
 from polytask.data.splits import TEST, TRAIN
@@ -38,14 +39,21 @@ class LabelTable:
     def __init__(self, pool: Pool, spec: TableSpec, tasks: Sequence[TaskSpec]) -> None:
         self.db, self.rows = pool.db, len(pool.origin)
         self.block_rows = min(max(4_000_000 // len(tasks), 4096), 500_000)
+        self.format1, self._training_rows = spec.format1, sum(table.rows for table in pool.training)
+        self._verbatim = set(map(pool.conventions.key, spec.verbatim))
+        self._name_key = pool.conventions.key
+        self.labels: list[LabelCell] = []  # each as the first file to have it does
         columns: dict[str, list[str]] = {}
         for index, task in enumerate(tasks):
-            cells = [label_cell(s.table, task) if task in s.tasks else ("NULL", "DOUBLE") for s in pool.sources]
-            kind = "DOUBLE" if all(kind == "DOUBLE" for _, kind in cells) else "VARCHAR"
-            columns[f"y{index}"] = [f"({cell})::{kind}" for cell, _ in cells]
+            cells = [label_cell(s.table, task) if task in s.tasks else NO_LABEL for s in pool.sources]
+            self.labels.append(next((cell for cell in cells if cell is not NO_LABEL), NO_LABEL))
+            kind = "DOUBLE" if all(cell.is_number for cell in cells) else "VARCHAR"
+            columns[f"y{index}"] = [f"({cell.sql})::{kind}" for cell in cells]
             if task.weight:
-                weighted = [(s.table, s.split == TRAIN and task in s.tasks) for s in pool.sources]
-                columns[f"w{index}"] = [weight_cell(table, task) if used else "1::DOUBLE" for table, used in weighted]
+                columns[f"w{index}"] = [
+                    weight_cell(s.table, task, required=s.split == TRAIN) if task in s.tasks else "1::DOUBLE"
+                    for s in pool.sources
+                ]
         tables = [source.table for source in pool.sources]
         labelled = [source.table for source in pool.sources if source.split <= TEST]  # the others come after these
         if spec.task_column:
@@ -68,17 +76,26 @@ class LabelTable:
                 f"Column {spec.split.column!r} has no time in {count(lacking, 'row')}. Fill or remove them."
             )
 
-    def counted(self, column: str) -> Counted:
-        query = f"SELECT {column}, count(*) FROM {self.relation} GROUP BY 1 LIMIT {MOST_VALUES}"
-        found = self.db.arrow(f"FROM ({query}) ORDER BY 1")
-        return Counted(found.column(0), found.column(1).to_numpy())
+    def counted(self, column: str, name: str) -> Counted:
+        """`name` is the user's. Only the training files show whether 7 and 07 differ: a test file may spell otherwise."""
+        totals = f"count(*), min(rowid) < {self._training_rows}"
+        query = f"SELECT {column}, {totals} FROM {self.relation} GROUP BY 1 LIMIT {MOST_VALUES}"
+        values, counts, in_training = self.db.arrow(f"FROM ({query}) ORDER BY 1").columns
+        if self.format1 or pa.types.is_floating(values.type):
+            return Counted(values, counts.to_numpy(), category_key)
+        if self._name_key(name) in self._verbatim:
+            return Counted(values, counts.to_numpy(), verbatim_key)
+        return Counted(values, counts.to_numpy(), key_that_suits(values.filter(in_training).to_pylist()))
 
     def blocks(self, targets: Sequence[Task], groups: Sequence[str], size: int | None = None) -> Iterator[Block]:
         chains, start = Schema(targets=tuple(targets)).chains, 0
         for cells in self.db.chunks(f"FROM {self.relation}", size or self.block_rows, aside=True):
             values = np.stack([label_values(task, cells[f"y{at}"], start) for at, task in enumerate(targets)], 1)
             broken = follow_funnels(targets, chains, values)
-            group = renumber(*categories(cells["task"]), groups) if groups else np.zeros(len(cells), np.int64)
+            group = np.zeros(len(cells), np.int64)
+            if groups:
+                texts, positions = distinct(cells["task"])
+                group = find_all(texts, groups)[positions]
             yield Block(slice(start, start := start + len(cells)), values, group, broken, cells)
 
 

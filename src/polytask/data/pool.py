@@ -1,17 +1,21 @@
 """All the files of a run, seen as one run of rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from polytask.core.errors import PolytaskError, warn
-from polytask.data.labels import has_label, label_cell
+from polytask.core.errors import PolytaskError, listing, warn
+from polytask.data.labels import columns_of, has_label, label_cell
+from polytask.data.reading.conventions import FORMAT, Conventions
 from polytask.data.reading.database import Database
-from polytask.data.reading.table import Table
+from polytask.data.reading.raw import Loading, exact_names_in
+from polytask.data.reading.table import Table, find_column
 from polytask.data.spec import TableSpec, TaskSpec
 from polytask.data.splits import TARGET, TEST, TRAIN, UNLABELLED, VAL
+
+HELD_APART = {"val_path": VAL, "test_path": TEST, "unlabelled_path": UNLABELLED, "target_path": TARGET}
 
 
 @dataclass(frozen=True)
@@ -22,41 +26,86 @@ class Source:
 
 
 class Pool:
-    """`frames` stand in for the files of `path`, `val_path` and the like."""
+    """`frames` stand in for the files of `path`, `val_path` and the like.
 
-    def __init__(self, db: Database, spec: TableSpec, frames: Mapping[str, Any]) -> None:
+    The training files settle the `conventions`, unless those of a model that exists are `inherited`.
+    """
+
+    def __init__(
+        self, db: Database, spec: TableSpec, frames: Mapping[str, Any], inherited: Conventions | None = None
+    ) -> None:
         self.db = db
         main = frames.get("path", spec.path or None)
         if main is None and not (spec.all_tasks and all(task.path for task in spec.all_tasks)):
             raise PolytaskError("There is no table to read. Set data.path=my.csv, or a `path` for every task.")
+        fresh = Conventions() if spec.format1 else Conventions(format=FORMAT, limits=spec.numeric)
+        conventions = (inherited or fresh).with_missing(spec.missing)
+        loading = Loading(db, spec, conventions.format1)
         if not spec.all_tasks:
-            names = ",".join(Table(db, main, spec).names[-2:])
+            names = ",".join(Table(loading, main, conventions).names[-2:])
             raise PolytaskError(f"Name the columns to predict, such as data.targets=[{names}].")
-        self.sources = [
-            Source(
-                Table(db, path or main, spec),
-                TRAIN,
-                tuple(task for task in spec.all_tasks if task.path == path),
-            )
-            for path in dict.fromkeys(task.path for task in spec.all_tasks)
-        ]
+        self.sources = []
+        for path in dict.fromkeys(task.path for task in spec.all_tasks):
+            tasks = tuple(task for task in spec.all_tasks if task.path == path)
+            self.sources.append(Source(Table(loading, path or main, conventions), TRAIN, tasks))
         self.training = [source.table for source in self.sources]
-        for key, split in (
-            ("val_path", VAL),
-            ("test_path", TEST),
-            ("unlabelled_path", UNLABELLED),
-            ("target_path", TARGET),
-        ):
+        for name in spec.missing if isinstance(spec.missing, dict) else ():
+            find_column(self.training, name, "data.missing")
+        for source in () if spec.format1 else self.sources:
+            _refuse_unrelated_files(source, spec)
+        self.conventions = conventions if inherited else _learned(conventions, self.training)
+        for key, split in HELD_APART.items():
             if (given := frames.get(key, getattr(spec, key) or None)) is not None:
-                table = Table(db, given, spec)
-                self.sources.append(
-                    Source(table, split, labelled_tasks(table, spec.all_tasks) if split <= TEST else ())
-                )
+                table = Table(loading, given, self.conventions)
+                tasks = labelled_tasks(table, spec.all_tasks) if split <= TEST else ()
+                self.sources.append(Source(table, split, tasks))
         self.origin = np.concatenate([np.full(s.table.rows, s.split, np.int8) for s in self.sources])
+        self._starts = np.cumsum([0] + [source.table.rows for source in self.sources])
 
     def ids(self, rows: slice) -> np.ndarray:
         """Each row's position in its file; the tasks' own training files count on from one another."""
-        return np.arange(rows.start, rows.stop) - np.searchsorted(self.origin, self.origin[rows])
+        ids, before = [], 0
+        for source, start in zip(self.sources, self._starts, strict=False):
+            table = source.table
+            own = np.arange(max(rows.start - start, 0), min(rows.stop - start, table.rows))
+            ids.append(table.positions_in_file(own) + (before if source.split == TRAIN else 0))
+            before += table.rows + len(table.raw.empty_rows)
+        return np.concatenate(ids)
+
+    def where(self, row: int) -> str:
+        """A row, as a message names it."""
+        at = int(np.searchsorted(self._starts, row, side="right")) - 1
+        table = self.sources[at].table
+        position = int(table.positions_in_file(np.array(row - self._starts[at])))
+        return f"data row {position + 1:,}" + (f" of {table.title}" if len(self.sources) > 1 else "")
+
+
+def _learned(conventions: Conventions, tables: Sequence[Table]) -> Conventions:
+    """Where several files have a column, the first says how it is written."""
+    conventions = conventions.model_copy(update=dict(tables[0].formats.of()))
+    if conventions.format1:
+        return conventions
+    exact_names = tuple(sorted(exact_names_in(table.names for table in tables)))
+    conventions = conventions.model_copy(update={"exact_names": exact_names})
+    columns = {conventions.key(name): table.formats.of(name) for table in reversed(tables) for name in table.names}
+    return conventions.model_copy(update={"columns": columns})
+
+
+def _refuse_unrelated_files(source: Source, spec: TableSpec) -> None:
+    """A stacked file without labels may add rows, but not inputs that no labelled row has."""
+    table = source.table
+    if not table.raw.headers:
+        return
+    labels = [name for task in source.tasks for name in columns_of([table], task.label, f"the label of {task.name!r}")]
+    headers = {file: set(map(table.spelling, header)) for file, header in table.raw.headers.items()}
+    labelled = [file for file, header in headers.items() if not header.isdisjoint(labels)]
+    accounted_for = {table.spelling(name) for name in spec.drop if name in table}.union(*map(headers.get, labelled))  # type: ignore[arg-type]
+    for file, header in headers.items():
+        if own := sorted(header - accounted_for):
+            raise PolytaskError(
+                f"{file} has no label, and {labelled[0]} lacks its columns {listing(map(repr, own), 5)}. Files are "
+                "stacked, not joined, so no labelled row would have those inputs. Join the tables first."
+            )
 
 
 def labelled_tasks(table: Table, tasks: tuple[TaskSpec, ...]) -> tuple[TaskSpec, ...]:

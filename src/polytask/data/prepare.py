@@ -18,8 +18,8 @@ from polytask.data.features import fit_features, fit_pixels
 from polytask.data.fingerprint import Fingerprint
 from polytask.data.label_table import LabelTable
 from polytask.data.leaks import warn_of_leaks
+from polytask.data.outliers import warn_of_suspects
 from polytask.data.pool import Pool
-from polytask.data.portable import fold
 from polytask.data.reading.database import database
 from polytask.data.roles import assign_roles
 from polytask.data.shards import ShardWriter, row_bytes
@@ -45,13 +45,17 @@ def prepare(
     With `shard_folder`, the training rows go there if they are to be streamed.
     """
     with database(frugal=bool(spec.streaming)) as db:
-        pool = Pool(db, spec, frames or {})
+        pool = Pool(db, spec, frames or {}, base.transform.conventions if base else None)
         specs = joined_tasks(base, spec, pool) if base else spec.all_tasks
         known = base.schema if base and base.keeps_tasks else Schema(targets=())
         table = LabelTable(pool, spec, specs)
         tasks = settle_tasks(table, spec, specs, pool.origin, known, train_on_val)
+        values = {each.name: f"y{at}" for at, each in enumerate(tasks.targets) if not each.classes}
+        warn_of_suspects(db, table.relation, values, "the label", pool.where)
         if base:
-            before = base.transform.model_copy(update={"task_column": spec.task_column})
+            before = base.transform.model_copy(
+                update={"task_column": spec.task_column, "conventions": pool.conventions}
+            )
             transform, left_out, query = _as_before(pool, before)
             transform = transform if base.keeps_tasks else with_new_categories(transform, db, query, spec, tasks.split)
         else:
@@ -65,7 +69,7 @@ def prepare(
             rows * row_bytes(schema) > MEMORY_SHARE * db.machine_memory if spec.streaming is None else spec.streaming
         )
         writer = ShardWriter(shard_folder, schema, rows) if streams and shard_folder else None
-        encoder, fingerprint = RowEncoder(transform), Fingerprint(schema, transform)
+        encoder, fingerprint = RowEncoder(transform), Fingerprint(schema, transform, spec.format1)
         pieces: dict[int, list[Split]] = {TRAIN: [], VAL: [], TEST: [], TARGET: []}
         users: dict[int, list[pa.Array]] = {VAL: [], TEST: []}
         for part, piece, cells in _encoded(pool, table, tasks, schema, encoder, query):
@@ -101,7 +105,8 @@ def _encoded(
         weights = np.stack(
             [weigh(block.values[:, at], block.weights(at)) for at, weigh in enumerate(tasks.weighers)], 1
         )
-        weights[tasks.split[block.rows] != TRAIN] = 1
+        if table.format1:
+            weights[tasks.split[block.rows] != TRAIN] = 1
         whole = Split.of(schema, encoder(chunk, block.group), block.values, pool.ids(block.rows), None, weights)
         for part in (TRAIN, VAL, TEST, TARGET):
             chosen = np.flatnonzero(tasks.split[block.rows] == part)
@@ -112,10 +117,8 @@ def _fit_inputs(pool: Pool, spec: TableSpec, split: np.ndarray) -> tuple[Transfo
     """The transform, the columns that it leaves out, and the query for every row's features."""
     db = pool.db
     columns, left_out = assign_roles(pool.training, spec)
-    conventions = pool.training[0].conventions()
     selects = []
     for table in (source.table for source in pool.sources):
-        table.usual = conventions
         cells = [f"{read_column(table, c.name, c.role)} AS x{index}" for index, c in enumerate(columns)]
         selects.append(f"SELECT {', '.join(cells or ['1'])} FROM {table.relation}")
     typed = db.create("TABLE", " UNION ALL ".join(selects))
@@ -124,13 +127,20 @@ def _fit_inputs(pool: Pool, spec: TableSpec, split: np.ndarray) -> tuple[Transfo
     features, useless = (fit_pixels if spec.image else fit_features)(db, training, columns, spec)
     db.execute(f"DROP TABLE {training}")
     left_out |= useless
+    numbers = {c.name: f"x{at}" for at, c in enumerate(columns) if c.role == "numeric" and c.name not in useless}
+    if not spec.image:
+        warn_of_suspects(db, typed, numbers, "column", pool.where)
     if not features:
         reasons = listing(f"{name} ({reason})" for name, reason in left_out.items())
         raise PolytaskError(
             f"No column is left to predict from: {reasons}. Add inputs, or force a role with data.numeric."
         )
     transform = Transform(
-        features=tuple(features), labels=(), task_column=spec.task_column, conventions=conventions, image=spec.image
+        features=tuple(features),
+        labels=(),
+        task_column=spec.task_column,
+        conventions=pool.conventions,
+        image=spec.image,
     )
     for source in pool.sources:
         transform.require_columns(source.table)
@@ -142,9 +152,8 @@ def _as_before(pool: Pool, transform: Transform) -> tuple[Transform, dict[str, s
     selects = []
     for table in (source.table for source in pool.sources):
         transform.require_columns(table)
-        table.usual = transform.conventions
         cells = {name: read_column(table, name, role) for name, role in transform.columns.items()}
         selects.append(f"SELECT {transform.select(cells)} FROM {table.relation}")
-    used = set(map(fold, transform.columns))
-    others = [name for table in pool.training for name in table.names if fold(name) not in used]
+    used = set(map(pool.conventions.key, transform.columns))
+    others = [name for table in pool.training for name in table.names if pool.conventions.key(name) not in used]
     return transform, dict.fromkeys(others, "no input of the source model"), " UNION ALL ".join(selects)

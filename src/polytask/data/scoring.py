@@ -1,37 +1,70 @@
 """A new table, read with a model's own transform: to predict on, or to score against its labels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError
-from polytask.core.schema import Schema, task_index
+from polytask.core.schema import Schema, Task, task_index
+from polytask.core.settings import checked
 from polytask.data.cells import categories
 from polytask.data.dataset import Split
-from polytask.data.labels import follow_funnels, label_cell, label_values, warn_of_broken_funnels
+from polytask.data.labels import NO_LABEL, follow_funnels, label_cell, label_values, warn_of_broken_funnels
 from polytask.data.pool import labelled_tasks
-from polytask.data.reading.table import Table, find_column
+from polytask.data.reading.database import database
+from polytask.data.reading.raw import Loading
+from polytask.data.reading.table import Table
+from polytask.data.spec import ReadOptions, TaskSpec
 from polytask.data.transform import RowEncoder, Transform, read_column
+from polytask.data.weights import Weigher, weight_cell
+
+LISTS = (list, tuple, set, np.ndarray)
 
 
-def stream_inputs(
-    table: Table, schema: Schema, transform: Transform, keep: Sequence[str] = (), takes_unseen: bool = False
-) -> Iterator[tuple[Inputs, pa.RecordBatch]]:
-    """The rows in order, a chunk at a time, each with its `keep` columns as the table has them."""
+@contextmanager
+def opened(
+    data: Any, transform: Transform, reading: Mapping[str, Any], every_row: bool = False, keep: Sequence[str] = ()
+) -> Iterator[Table]:
+    """`reading` has the user's `ReadOptions`. For `every_row` and `keep`, see `Loading`."""
+    options = checked(ReadOptions, reading, "data")
+    conventions = transform.conventions.with_missing(options.missing)
+    with database(frugal=True) as db:
+        loading = Loading(db, options, conventions.format1, every_row, keep)
+        yield Table(loading, _as_rows(data, transform, keep), conventions)
+
+
+def _as_rows(data: Any, transform: Transform, keep: Sequence[str]) -> Any:
+    """A dict is one row if all its lists belong to list columns. A table with nothing in it has the model's columns."""
+    if (isinstance(data, list | dict) and not data) or getattr(data, "shape", None) == (0, 0):
+        names = dict.fromkeys([*transform.columns, *filter(None, [transform.task_column]), *keep])
+        return pa.table({name: pa.array([], pa.string()) for name in names})
+    if not isinstance(data, dict):
+        return data
+    key = transform.conventions.key
+    list_columns = {key(name) for name, role in transform.columns.items() if role == "list"}
+
+    def is_one_cell(name: Any, value: Any) -> bool:
+        if isinstance(value, LISTS) and key(str(name)) in list_columns:
+            return not any(isinstance(item, LISTS) for item in value)
+        return isinstance(value, str | bytes) or not hasattr(value, "__len__")
+
+    return [data] if all(is_one_cell(*each) for each in data.items()) else data
+
+
+def stream_inputs(table: Table, schema: Schema, transform: Transform, takes_unseen: bool = False) -> Iterator[Inputs]:
+    """The rows in order, `transform.chunk_rows` at a time."""
     transform.require_columns(table)
-    extra = [table.cell(find_column([table], name, "keep")) for name in keep]
+    select = transform.select({name: read_column(table, name, role) for name, role in transform.columns.items()})
     if transform.task_column:
-        extra.append(table.read(transform.task_column, "categorical"))
-    cells = {name: read_column(table, name, role) for name, role in transform.columns.items()}
-    select = ", ".join([transform.select(cells), *(f"{cell} AS e{index}" for index, cell in enumerate(extra))])
+        select += f", {table.read(transform.task_column, 'categorical')}"
     encoder = RowEncoder(transform)
-    for chunk in table.db.chunks(f"SELECT {select} FROM {table.relation}", encoder.chunk_rows):
-        group = None
-        if transform.task_column:
-            group = encoder.groups(chunk.columns[-1], schema.groups, takes_unseen)
-        yield encoder(chunk, group), chunk.select([f"e{index}" for index in range(len(keep))])
+    for chunk in table.db.chunks(f"SELECT {select} FROM {table.relation}", transform.chunk_rows):
+        group = encoder.groups(chunk.columns[-1], schema.groups, takes_unseen) if transform.task_column else None
+        yield encoder(chunk, group)
     encoder.report()
 
 
@@ -41,11 +74,9 @@ def read_split(
     """The whole table with its labels, for the named targets or for all that it has labels for."""
     asked = [transform.labels[task_index(schema.targets, name, "tasks")] for name in tasks]
     present = labelled_tasks(table, tuple(asked) or transform.labels)
-    cells = [
-        label_cell(table, spec.model_copy(update={"kind": target.kind}))[0] if spec in present else "NULL::DOUBLE"
-        for spec, target in zip(transform.labels, schema.targets, strict=True)
-    ]
-    labels = table.db.arrow(f"SELECT {', '.join(cells)} FROM {table.extended}").columns
+    pairs = list(zip(transform.labels, schema.targets, strict=True))
+    cells = [label_cell(table, _as_trained(spec, target)) if spec in present else NO_LABEL for spec, target in pairs]
+    labels = table.db.arrow(f"SELECT {', '.join(cell.sql for cell in cells)} FROM {table.extended}").columns
     values = np.stack([label_values(*pair) for pair in zip(schema.targets, labels, strict=True)], 1)
     warn_of_broken_funnels(schema.targets, follow_funnels(schema.targets, schema.chains, values))
     if np.isnan(values).all():
@@ -54,5 +85,23 @@ def read_split(
     if transform.gauc_column and transform.gauc_column in table:
         cell = table.read(transform.gauc_column, "categorical")
         users = categories(table.db.arrow(f"SELECT {cell} FROM {table.relation}").column(0))[1]
-    inputs = Inputs.concatenate([inputs for inputs, _ in stream_inputs(table, schema, transform, (), takes_unseen)])
-    return Split.of(schema, inputs, values, np.arange(table.rows), users)
+    weights = np.stack([_weights(table, *pair, column) for pair, column in zip(pairs, values.T, strict=True)], 1)
+    inputs = Inputs.concatenate(list(stream_inputs(table, schema, transform, takes_unseen)))
+    return Split.of(schema, inputs, values, np.arange(table.rows), users, weights)
+
+
+def _as_trained(spec: TaskSpec, target: Task) -> TaskSpec:
+    """Classes that were found among numbers are read as numbers again, so that 1,0 is the class 1."""
+    return spec if target.label_type in ("integer", "float") else spec.model_copy(update={"kind": target.kind})
+
+
+def _weights(table: Table, spec: TaskSpec, target: Task, values: np.ndarray) -> np.ndarray:
+    row_weights, weigher = np.ones(len(values)), Weigher(spec, target)
+    if spec.weight and not np.isnan(values).all():
+        cell = weight_cell(table, spec, required=False)
+        row_weights = table.db.arrow(f"SELECT {cell} FROM {table.relation}").column(0).to_numpy()
+    row_weights = np.where(row_weights >= 0, row_weights, 0)
+    if not row_weights[~np.isnan(values)].any():
+        return row_weights
+    weigher.add(values, row_weights)
+    return weigher(values, row_weights)

@@ -8,11 +8,11 @@ from pydantic import BeforeValidator, Field, model_validator
 from polytask.core.errors import suggest
 from polytask.core.schema import Kind
 from polytask.core.settings import Count, Location, Names, Natural, Rate, Record, Sizes, Strength, as_list
-from polytask.data.portable import fold
 
 Paths = Annotated[tuple[Location, ...], BeforeValidator(as_list)]
 Decimal = Literal[".", ","]
 DateOrder = Literal["dmy", "mdy"]
+Missing = dict[str, Names] | Names | None  # values that stand for a missing one: by column, or in all
 
 
 class ReadOptions(Record):
@@ -23,6 +23,7 @@ class ReadOptions(Record):
     date_order: DateOrder | None = None
     sheet: str | None = None
     csv: dict[str, Any] = Field(default_factory=dict)
+    missing: Annotated[Missing, Field(union_mode="left_to_right")] = None
 
 
 class TaskSpec(Record):
@@ -92,6 +93,10 @@ class TableSpec(ReadOptions):
     unknown_rate: Rate = 0.01
 
     @property
+    def format1(self) -> bool:
+        return False
+
+    @property
     def all_tasks(self) -> tuple[TaskSpec, ...]:
         """`targets` is the short form of `tasks`."""
         return (*(TaskSpec(name=name, label=name) for name in self.targets), *self.tasks)
@@ -117,13 +122,22 @@ class TableSpec(ReadOptions):
         return self
 
 
+class Format1Spec(TableSpec):
+    """For going on with a run of format 1, whose data must be prepared exactly as it was then."""
+
+    format: Literal[1] = 1
+
+    @property
+    def format1(self) -> bool:
+        return True
+
+
 def refuse_collisions(names: Iterable[str]) -> None:
-    """Names become the columns of a file, which many readers match without regard to case."""
-    seen = {"_row": "_row"}
+    """Names become the columns of a file."""
+    seen = {"_row"}
     for name in names:
-        if fold(name) in seen:
+        if name in seen:
             raise ValueError(
-                f"The output names {seen[fold(name)]!r} and {name!r} would collide. "
-                "Rename a task: data.tasks=[{name: other, label: column}]."
+                f"Two outputs called {name!r} would collide. Rename a task: data.tasks=[{{name: other, label: column}}]."
             )
-        seen[fold(name)] = name
+        seen.add(name)

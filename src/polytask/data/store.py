@@ -15,7 +15,7 @@ from polytask.data.fingerprint import SPLITS
 from polytask.data.shards import Shards
 from polytask.data.transform import Transform
 
-FORMAT = 1
+FORMAT = 2
 
 
 def save_dataset(folder: Path, data: Dataset, warnings: Sequence[str] = ()) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from polytask.core.errors import PolytaskError, count, listing, warn
 from polytask.core.schema import Schema, Task
-from polytask.data.cells import categories, renumber
+from polytask.data.cells import categories, find_all, warn_of_spellings
 from polytask.data.label_table import Block, LabelTable
 from polytask.data.labels import infer_task, warn_of_broken_funnels
 from polytask.data.spec import TableSpec, TaskSpec
@@ -31,7 +31,11 @@ def settle_tasks(
 ) -> Tasks:
     """`known` has the targets and groups of a model that exists, which stay as they are."""
     old = {target.name: target for target in known.targets}
-    targets = [old.get(each.name) or infer_task(each, table.counted(f"y{at}")) for at, each in enumerate(specs)]
+    targets = [
+        old.get(each.name) or infer_task(each, table.counted(f"y{at}", each.label), table.labels[at], spec.format1)
+        for at, each in enumerate(specs)
+    ]
+    _warn_of_numbers_as_classes(table, specs, [target if target.name not in old else None for target in targets])
     groups = _groups(table, spec)
     split = split_rows(spec.split, origin, lambda: _keys(table.blocks(targets, groups), spec, targets))
     if groups:
@@ -50,11 +54,25 @@ def settle_tasks(
     return Tasks([old.get(each.target.name) or each.scaled() for each in moments], groups, weighers, split)
 
 
+def _warn_of_numbers_as_classes(table: LabelTable, specs: Sequence[TaskSpec], targets: Sequence[Task | None]) -> None:
+    names = [
+        spec.name
+        for spec, label, target in zip(specs, table.labels, targets, strict=True)
+        if target and spec.kind is None and label.is_number and len(target.classes) > 2
+    ]
+    if names:
+        warn(
+            f"The whole numbers of {listing(map(repr, names), 5)} are taken as classes. For a count, a rating or an "
+            f"amount, ask for a regression: data.tasks=[{{name: {names[0]}, kind: regression}}] in place of data.targets."
+        )
+
+
 def _groups(table: LabelTable, spec: TableSpec) -> list[str]:
     groups: list[str] = []
     if spec.task_column:
-        counted = table.counted("task")
-        if not (groups := categories(counted.values, counts=counted.counts)[0]):
+        counted = table.counted("task", spec.task_column)
+        warn_of_spellings(spec.task_column, counted.values.to_pylist(), counted.key)
+        if not (groups := categories(counted.values, counted.key, counted.counts)[0]):
             raise PolytaskError(f"The task column {spec.task_column!r} is empty. Name another in data.task_column.")
     if (tasks := max(len(groups), 1) * len(spec.all_tasks)) > MAX_TASKS:
         raise PolytaskError(
@@ -81,7 +99,7 @@ def _trained_groups(
     for block in blocks:
         np.add.at(rows, block.group, 1)
         np.add.at(training, block.group, (split[block.rows] == TRAIN) & ~np.isnan(block.values).all(1))
-    new = renumber(groups, np.arange(len(groups) + 1), known) < 0
+    new = find_all([*groups, None], known) < 0
     kept = new & (training > 0) & (np.arange(len(new)) < len(groups))
     if lost := int(rows[new & ~kept].sum()):
         names = [[*groups, "(empty)"][at] for at in np.flatnonzero(new & ~kept & (rows > 0))]

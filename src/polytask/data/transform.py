@@ -11,11 +11,12 @@ from polytask.core.batch import PADDING, UNKNOWN, Inputs
 from polytask.core.errors import PolytaskError, count, listing, suggest, warn
 from polytask.core.schema import Schema, Task
 from polytask.core.settings import Record
-from polytask.data.cells import categories, distinct, renumber
+from polytask.data.cells import distinct, find_all
 from polytask.data.features import Feature, Input
-from polytask.data.portable import category_key, list_items, slot_of
+from polytask.data.portable import Lookup, list_items
+from polytask.data.reading.conventions import Conventions
 from polytask.data.reading.profile import Role
-from polytask.data.reading.table import Conventions, Table
+from polytask.data.reading.table import Table
 from polytask.data.spec import TaskSpec
 
 CHUNK_CELLS = 4_000_000
@@ -42,6 +43,11 @@ class Transform(Record):
     @property
     def columns(self) -> dict[str, Role]:
         return {feature.column: feature.role for feature in self.features}
+
+    @property
+    def chunk_rows(self) -> int:
+        """How many rows are encoded at a time."""
+        return min(max(CHUNK_CELLS // len(self.features), 2048), 131_072)
 
     def schema_for(self, targets: Sequence[Task], groups: Sequence[str]) -> Schema:
         return Schema(
@@ -82,37 +88,39 @@ class RowEncoder:
     """Turns chunks of `Transform.select` into `Inputs`, counting what the model has not seen."""
 
     def __init__(self, transform: Transform) -> None:
-        self.features, self.task_column = transform.features, transform.task_column
-        self.chunk_rows = min(max(CHUNK_CELLS // len(self.features), 2048), 131_072)
-        self._slots = [{key: slot for slot, key in enumerate(f.categories, 1)} for f in self.features]
+        self.features, self.task_column, self.chunk_rows = (
+            transform.features,
+            transform.task_column,
+            transform.chunk_rows,
+        )
+        self._lookups = [feature.lookup() for feature in self.features]
         self._unseen: Counter[str] = Counter()
         self._cut_short: Counter[str] = Counter()
         self._new_tasks: Counter[str] = Counter()
 
     def groups(self, cells: pa.ChunkedArray, known: Sequence[str], takes_unseen: bool) -> np.ndarray:
         """Each row's position among the tasks that a model knows. An unseen task comes after them."""
-        names, codes = categories(cells)
-        indices = renumber(names, codes, known)
-        unknown = codes[indices < 0]
-        if len(unknown) and (not takes_unseen or unknown.min() < 0):
-            found = "is empty in some rows" if unknown.min() < 0 else f"has the value {names[unknown[0]]!r}"
-            raise PolytaskError(
-                f"The task column {self.task_column!r} {found}, and the model has tasks only for {listing(known, 8)}. "
-                "Remove those rows, or train with that task."
-            )
-        self._new_tasks.update(
-            {names[code]: int(rows) for code, rows in zip(*np.unique(unknown, return_counts=True), strict=True)}
-        )
-        return np.where(indices < 0, len(known), indices)
+        texts, positions = distinct(cells)
+        indices = find_all(texts, known)
+        for text, index, rows in zip(texts, indices, np.bincount(positions).tolist(), strict=True):
+            if index < 0 and (text is None or not takes_unseen):
+                found = "is empty in some rows" if text is None else f"has the value {text!r}"
+                raise PolytaskError(
+                    f"The task column {self.task_column!r} {found}, and the model has tasks only for "
+                    f"{listing(known, 8)}. Remove those rows, or train with that task."
+                )
+            self._new_tasks[text] += rows if index < 0 else 0
+        return np.where(indices < 0, len(known), indices)[positions]
 
     def __call__(self, chunk: pa.RecordBatch, group: np.ndarray | None = None) -> Inputs:
         parts: dict[str, list[np.ndarray]] = {"numeric": [], "categorical": [], "lists": []}
-        for feature, slots, cells in zip(self.features, self._slots, chunk.columns, strict=False):
+        for feature, lookup, cells in zip(self.features, self._lookups, chunk.columns, strict=False):
             if feature.input == "numeric":
-                scaled = (cells.to_numpy(zero_copy_only=False) - feature.center) / feature.scale
+                values = cells.to_numpy(zero_copy_only=False)
+                scaled = ((values.clip(*feature.clip) if feature.clip else values) - feature.center) / feature.scale
                 parts["numeric"].append(scaled.clip(-1e30, 1e30)[None])
             else:
-                parts[feature.input].append(self._look_up(feature, slots, cells))
+                parts[feature.input].append(self._look_up(feature, lookup, cells))
 
         def stack(kind: str, dtype: type) -> torch.Tensor:
             columns: np.ndarray = np.concatenate(parts[kind] or [np.empty((0, len(chunk)), dtype)], dtype=dtype)
@@ -121,17 +129,16 @@ class RowEncoder:
         groups = torch.zeros(len(chunk), dtype=torch.int64) if group is None else torch.tensor(group)
         return Inputs(stack("numeric", np.float32), stack("categorical", np.int32), stack("lists", np.int32), groups)
 
-    def _look_up(self, feature: Feature, slots: Mapping[str | None, int], cells: pa.Array) -> np.ndarray:
+    def _look_up(self, feature: Feature, lookup: Lookup, cells: pa.Array) -> np.ndarray:
         texts, positions = distinct(cells)
         if feature.input == "categorical":
-            found = (slot_of(category_key(text, feature.verbatim), slots, feature.buckets) for text in texts)
-            table = np.fromiter(found, np.int32, len(texts))[:, None]
+            table = np.fromiter(map(lookup.slot, texts), np.int32, len(texts))[:, None]
         else:
             table = np.full((len(texts), feature.items), PADDING, np.int32)
             for row, text, rows in zip(table, texts, np.bincount(positions).tolist(), strict=True):
-                keys = list_items(text, feature.separator, feature.verbatim)
-                row[: len(keys)] = [slot_of(key, slots, feature.buckets) for key in keys[: feature.items]]
-                self._cut_short[feature.column] += rows * (len(keys) > feature.items)
+                slots = lookup.slots_of_items(list_items(text, feature.separator, feature.printed))
+                row[: len(slots)] = slots[: feature.items]
+                self._cut_short[feature.column] += rows * (len(slots) > feature.items)
         if feature.part == "value":
             unseen = (table == UNKNOWN).sum(1) * [text is not None for text in texts]
             self._unseen[feature.column] += int(unseen[positions].sum())

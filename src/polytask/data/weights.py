@@ -4,14 +4,18 @@ from functools import cached_property
 
 import numpy as np
 
-from polytask.core.errors import PolytaskError
+from polytask.core.errors import PolytaskError, warn
 from polytask.core.schema import Task
 from polytask.data.labels import class_index
 from polytask.data.reading.table import Table, find_column
 from polytask.data.spec import TaskSpec
 
 
-def weight_cell(table: Table, spec: TaskSpec) -> str:
+def weight_cell(table: Table, spec: TaskSpec, required: bool) -> str:
+    """A file to score on may lack the column. There, a row without a weight has weight 0."""
+    if not required and str(spec.weight) not in table:
+        warn(f"{table.title} has no column {spec.weight!r}, so its rows count alike for {spec.name!r}.")
+        return "1::DOUBLE"
     name = find_column([table], str(spec.weight), f"`weight` of task {spec.name!r}")
     return table.read(name, "numeric", refusal="A weight must be a number: mend the cell.")
 

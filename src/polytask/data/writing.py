@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,13 +39,27 @@ def write_table(chunks: Iterator[pa.Table], path: Path) -> int:
             else:
                 options = pyarrow.csv.WriteOptions(include_header=not rows, delimiter="\t" if suffix == ".tsv" else ",")
                 names = _inert(pa.array(chunk.column_names)).to_pylist()
-                pyarrow.csv.write_csv(
-                    pa.table([_inert(column) for column in chunk.columns], names=names), file, options
-                )
+                columns = [_inert(_flat(column)) for column in chunk.columns]
+                pyarrow.csv.write_csv(pa.table(columns, names=names), file, options)
             rows += len(chunk)
         if writer:
             writer.close()
     return rows
+
+
+def _flat(cells: pa.ChunkedArray) -> Any:
+    """A CSV file has numbers, truth values, dates and text. Lists and records become JSON, and the rest is printed."""
+    kind = cells.type
+    if pa.types.is_dictionary(kind):
+        return _flat(pa.chunked_array([pa.array(cells.to_pylist())])) if len(cells) else cells.cast(pa.string())
+    if (
+        kind == pa.string()
+        or (pa.types.is_primitive(kind) and not pa.types.is_duration(kind))
+        or pa.types.is_decimal(kind)
+    ):
+        return cells
+    spell = partial(json.dumps, ensure_ascii=False, default=str) if pa.types.is_nested(kind) else str
+    return pa.array([None if cell is None else spell(cell) for cell in cells.to_pylist()], pa.string())
 
 
 def _inert(cells: Any) -> Any:

@@ -20,7 +20,7 @@ from polytask.data.transform import Transform
 from polytask.metrics.scores import outcomes
 from polytask.predictor.outputs import activate, takes_unseen
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Served(nn.Module):
@@ -57,9 +57,7 @@ def export(
     spec = {
         "format": FORMAT,
         "inputs": {name: str(part.numpy().dtype) for name, part in given.items()},
-        "features": [feature.model_dump(mode="json") for feature in transform.features],
-        "task_column": transform.task_column,
-        "groups": schema.groups,
+        **input_spec(schema, transform),
         "takes_unseen_tasks": takes_unseen(module),
         "outputs": [
             {
@@ -67,6 +65,7 @@ def export(
                 "task": outcome.name,
                 "kind": outcome.target.kind,
                 "classes": outcome.target.classes,
+                "label_type": outcome.target.label_type,
                 "threshold": thresholds.get(outcome.name),
             }
             for index, outcome in enumerate(outcomes(schema))
@@ -79,6 +78,22 @@ def export(
         script.write_bytes(Path(portable.__file__).read_bytes())
         write_json(paths[1], spec)
     return paths
+
+
+def input_spec(schema: Schema, transform: Transform) -> dict[str, Any]:
+    """What `portable.Preparer` needs to know of the columns."""
+    conventions = transform.conventions
+    features = [
+        feature.model_dump(mode="json")
+        | {"missing": conventions.missing_in(feature.column), "reads_limits": conventions.reads_limits(feature.column)}
+        for feature in transform.features
+    ]
+    return {
+        "features": features,
+        "exact_names": conventions.exact_names,
+        "task_column": transform.task_column,
+        "groups": schema.groups,
+    }
 
 
 def _trace(served: Served, given: Mapping[str, Tensor], outputs: list[str]) -> Any:

@@ -16,18 +16,17 @@ from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError, listing
 from polytask.core.files import read_json, write_json
 from polytask.core.schema import Schema
-from polytask.core.settings import as_list, checked
+from polytask.core.settings import column_names
 from polytask.data.dataset import Split
-from polytask.data.portable import fold
-from polytask.data.reading.database import database
 from polytask.data.reading.table import Table
-from polytask.data.scoring import read_split, stream_inputs
-from polytask.data.spec import ReadOptions
+from polytask.data.scoring import opened, read_split, stream_inputs
 from polytask.data.transform import Transform
 from polytask.metrics.figures import headline
 from polytask.metrics.scores import Scores, score
 from polytask.predictor.adapting import adapted
-from polytask.predictor.outputs import infer, prediction_columns, takes_unseen
+from polytask.predictor.columns import prediction_columns
+from polytask.predictor.keeping import as_frame, kept_names, with_kept
+from polytask.predictor.outputs import infer, takes_unseen
 from polytask.predictor.storage import read_model, write_model
 
 METRICS_FORMAT = 1
@@ -37,8 +36,9 @@ METRICS_FORMAT = 1
 class Predictor:
     """A trained model. Get one from `polytask.fit` or `polytask.load`.
 
-    `data` is a path, glob or folder, or a pandas, Polars or Arrow frame. `reading` takes `encoding`,
-    `decimal`, `date_order`, `sheet` and `csv`, as under `data.` in training.
+    `data` is a path, glob or folder; a pandas, Polars or Arrow frame; a list of rows, each a dict; a dict of columns;
+    or one row as a dict. `reading` takes `encoding`, `decimal`, `date_order`, `sheet`, `csv` and `missing`, as under
+    `data.` in training.
     """
 
     schema: Schema
@@ -54,34 +54,28 @@ class Predictor:
 
     def predict(self, data: Any, *, keep: Sequence[str] | str = (), **reading: Any) -> Any:
         """One row per row of `data`, in order. Polars and Arrow give their own kind of frame, all else pandas."""
-        table = pa.concat_tables(predict_chunks(self, data, as_list(keep), reading))
-        library = type(data).__module__.partition(".")[0]
-        if library == "pyarrow":
-            return table
-        if library == "polars":
-            import polars
-
-            return polars.from_arrow(table)
-        frame = table.to_pandas()
-        return frame.set_axis(data.index) if library == "pandas" else frame
+        given = column_names(keep, data)
+        with _opened_to_predict(self, data, list(map(str, given)), reading) as (table, kept):
+            result = pa.concat_tables(_predicted(self, table, kept))
+        return as_frame(result, data, list(map(table.position, kept)), given)
 
     def evaluate(self, data: Any, *, tasks: Sequence[str] | str = (), **reading: Any) -> dict[str, Any]:
         """Score labelled rows: `{"format": 1, "tasks": {task: metrics}, "summary": ...}`."""
-        with _opened(self, data, reading) as table:
-            scores = scores_on(
-                self, read_split(table, self.schema, self.transform, as_list(tasks), takes_unseen(self.module))
-            )
+        names = list(map(str, column_names(tasks, data)))
+        with opened(data, self.transform, reading) as table:
+            split = read_split(table, self.schema, self.transform, names, takes_unseen(self.module))
+        scores = scores_on(self, split)
         return {"format": METRICS_FORMAT, "tasks": scores.tasks, "summary": scores.summary}
 
     def adapt(self, data: Any, **reading: Any) -> "Predictor":
         """A model for one new task, from a few labelled rows of it. This one must have been meta-learned."""
-        with _opened(self, data, reading) as table:
+        with opened(data, self.transform, reading) as table:
             network, transform = adapted(self.module, self.transform, table)
         return Predictor(network.schema, transform, network)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model and its metrics to a folder that `polytask.load` and the commands open."""
-        folder = Path(folder)
+        folder = Path(folder).expanduser()
         if (folder / "run.json").exists():
             raise PolytaskError(f"{folder} holds a run, which saving would overwrite. Choose another folder.")
         write_model(folder / "model", self.schema, self.transform, self.module, self.thresholds, self.memory)
@@ -91,7 +85,7 @@ class Predictor:
         """Write an ONNX file and, beside it, what prepares raw rows for it. Returns the three paths."""
         from polytask.predictor.export import export
 
-        return export(self.schema, self.transform, self.module, self.thresholds, Path(path))
+        return export(self.schema, self.transform, self.module, self.thresholds, Path(path).expanduser())
 
 
 def load(run_dir: str | os.PathLike[str]) -> Predictor:
@@ -128,21 +122,32 @@ def task_scores(predictor: Predictor, split: Split) -> dict[str, Any]:
 
 
 def predict_chunks(predictor: Predictor, data: Any, keep: Sequence[str], reading: dict[str, Any]) -> Iterator[pa.Table]:
-    with _opened(predictor, data, reading) as table:
-        for inputs, kept in stream_inputs(
-            table, predictor.schema, predictor.transform, keep, takes_unseen(predictor.module)
-        ):
-            columns = prediction_columns(predictor.schema, predictions_for(predictor, inputs), predictor.thresholds)
-            names = [*keep, *columns.column_names]
-            if len(set(map(fold, names))) < len(names):
-                raise PolytaskError(
-                    f"A kept column ({listing(keep)}) has the name of a prediction or of another. Keep other columns."
-                )
-            yield pa.table([*kept.columns, *columns.columns], names=names)
+    """What `predict` gives, a chunk at a time."""
+    with _opened_to_predict(predictor, data, keep, reading) as (table, kept):
+        yield from _predicted(predictor, table, kept)
 
 
 @contextmanager
-def _opened(predictor: Predictor, data: Any, reading: dict[str, Any]) -> Iterator[Table]:
-    options = checked(ReadOptions, reading, "data")
-    with database(frugal=True) as db:
-        yield Table(db, data, options, predictor.transform.conventions)
+def _opened_to_predict(
+    predictor: Predictor, data: Any, keep: Sequence[str], reading: dict[str, Any]
+) -> Iterator[tuple[Table, list[str]]]:
+    """The table, and the names of its columns to keep."""
+    candidates = [*keep, *(name for word in keep for name in word.split(","))]
+    with opened(data, predictor.transform, reading, every_row=True, keep=candidates) as table:
+        yield table, kept_names(table, keep, _no_predictions(predictor).column_names)
+
+
+def _no_predictions(predictor: Predictor) -> pa.Table:
+    return prediction_columns(predictor.schema, np.empty((0, predictor.schema.offsets[-1])), predictor.thresholds)
+
+
+def _predicted(predictor: Predictor, table: Table, kept: Sequence[str]) -> Iterator[pa.Table]:
+    schema, transform = predictor.schema, predictor.transform
+
+    def chunks() -> Iterator[pa.Table]:
+        for inputs in stream_inputs(table, schema, transform, takes_unseen(predictor.module)):
+            yield prediction_columns(schema, predictions_for(predictor, inputs), predictor.thresholds)
+        if not table.rows:
+            yield _no_predictions(predictor)
+
+    return with_kept(chunks(), table, kept, transform.chunk_rows)

@@ -15,7 +15,7 @@ from polytask.core.schema import Schema
 from polytask.core.settings import Record
 from polytask.data.transform import Transform
 
-FORMAT = 1
+FORMAT = 2
 MEMORY = "memory:"  # before the names of the tensors that are not the module's
 
 # `Module(schema, *, settings)` maps Inputs to outputs [O, B], and keeps its name and settings in `settings`.

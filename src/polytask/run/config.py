@@ -20,6 +20,7 @@ from polytask.core.errors import PolytaskError, first_line, suggest
 from polytask.core.presets import CONF
 from polytask.core.registry import import_plugins
 from polytask.core.settings import as_list
+from polytask.run.names import as_typed
 from polytask.run.overrides import Typed, alternatives, render, unpacked
 from polytask.run.settings import COMPONENTS, Settings
 
@@ -74,7 +75,8 @@ def as_overrides(assignments: Assignments) -> list[str]:
                 _require_option(key, name)
             overrides.append(f"{key}={','.join(names)}")
         else:
-            overrides.append(f"{'' if key.startswith('hydra.') else '++'}{key}={','.join(map(render, values))}")
+            rendered = ",".join(render(as_typed(key, value)) for value in values)
+            overrides.append(f"{'' if key.startswith('hydra.') else '++'}{key}={rendered}")
     return overrides
 
 

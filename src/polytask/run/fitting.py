@@ -1,6 +1,5 @@
 """The part of a run that every rank does: get the data, and let the strategy train."""
 
-import tempfile
 import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -14,6 +13,7 @@ from torch import distributed
 from polytask.core.errors import DataWarning, PolytaskError, warn
 from polytask.core.interrupts import Interrupts
 from polytask.core.ranks import connected
+from polytask.core.scratch import scratch_folder
 from polytask.core.settings import Record
 from polytask.data.cache import prepare_or_reuse
 from polytask.data.catalogue import open_dataset
@@ -43,6 +43,7 @@ class Job(Record):
     path: Path
     resume: bool = False
     streamed: bool | None = None  # as it was before, since that decides the order of the rows
+    format1: bool = False  # the run began under that format, and its data is prepared as it was then
     prepared: Path | None = None  # a folder with the data, where several runs share it
 
 
@@ -108,12 +109,12 @@ class Fitting(ExitStack):
         return load_dataset(Path(nodes[here.node][0]))[0]
 
     def _scratch(self) -> Path:
-        return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="polytask-")))
+        return self.enter_context(scratch_folder())
 
     def _prepared_in(self, scratch: Path, train_on_val: bool) -> Dataset:
         streamed = self.job.streamed if self.settings.streams else False
         streaming = {} if streamed is None else {"streaming": streamed}
-        spec, frames = open_dataset(self.settings.data | streaming, self.frames)
+        spec, frames = open_dataset(self.settings.data | streaming, self.frames, self.job.format1)
         return prepare_or_reuse(spec, frames, scratch, train_on_val=train_on_val, base=self.base)
 
     def fit(self, data: Dataset) -> Fitted:

@@ -14,7 +14,7 @@ from polytask.core.errors import PolytaskError
 from polytask.core.files import damaged, read_json, write_json
 from polytask.run.settings import Settings
 
-FORMAT = 1
+FORMAT = 2
 LIBRARIES = ("polytask", "torch", "lightning", "duckdb")
 
 
@@ -78,7 +78,7 @@ class RunFolder:
             "warnings": [],
         }
         if resume:
-            self.record = read_record(path)
+            self.record = read_record(path) | {"format": FORMAT}
         else:
             require_free(path)
             self.update()

@@ -15,18 +15,28 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from polytask.core.errors import PolytaskError
 
-JSON = "json:"  # Hydra cannot quote a key, so a mapping from users' names travels as text with this prefix
+JSON = "json:"  # Hydra cannot quote a key, nor every name, so those travel as JSON with this prefix
 PLAIN = re.compile(r"[\w./+@*?%-]+", re.ASCII)
 HYDRA_FUNCTION = re.compile(r"(choice|range|interval|glob|sort|shuffle|tag|int|float)\([\w\s.,=()\[\]*+-]*\)", re.ASCII)
 QUOTED = re.compile(r"'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\"")
 # A quote opens only after a mark or a space, so that the apostrophe in `owner's age` is a letter.
 TOKEN = re.compile(rf"(?<![\w'\"])(?:{QUOTED.pattern})|\\.|.", re.DOTALL)
+# In a value with such a path, a backslash parts folders and escapes nothing.
+WINDOWS_PATH = re.compile(r"\b[A-Za-z]:\\|(^|[\[,'\"])(\\\\|\.\.?\\)\w|\w\\\w")
+BACKSLASH = "\0"  # stands in for one while such a value is parsed
 KEY_VALUE = re.compile(rf"\s*({QUOTED.pattern}|[^:]*?)\s*:(.*)", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Typed:
     """A word from the command line, whose type is Hydra's to decide."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Name:
+    """Text that must come out of Hydra exactly as it went in."""
 
     text: str
 
@@ -59,18 +69,22 @@ def parse(text: str) -> Any:
 
 def _unquoted(text: str) -> str:
     if QUOTED.fullmatch(text):
-        return text[1:-1].replace("\\" + text[0], text[0])
-    return re.sub(r"\\([,= \[\]{}()])", r"\1", text)
+        text = text[1:-1].replace("\\" + text[0], text[0])
+    else:
+        text = re.sub(r"\\([,= \[\]{}()])", r"\1", text)
+    return text.replace(BACKSLASH + "${", "/${").replace(BACKSLASH, "\\")  # OmegaConf would read \${ as an escape
 
 
 def render(value: Any) -> str:
     if isinstance(value, Typed):
         return value.text
+    if isinstance(value, Name):
+        is_special = "${" in value.text or value.text.lstrip("\\") == "???" or value.text.startswith(JSON)
+        return _packed(value.text) if is_special else _quote(value.text)
     if isinstance(value, Mapping):
         if all(isinstance(key, str) and re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII) for key in value):
             return "{" + ",".join(f"{key}:{render(item)}" for key, item in value.items()) + "}"
-        text = json.dumps({str(key): item for key, item in value.items()}, ensure_ascii=False, default=_number)
-        return _quote(JSON + text)
+        return _packed({str(key): item for key, item in value.items()})
     if isinstance(value, str | os.PathLike):
         return _quote(os.fspath(value))
     if hasattr(value, "tolist"):  # NumPy and pandas
@@ -82,17 +96,23 @@ def render(value: Any) -> str:
     raise PolytaskError(f"A setting cannot be a {type(value).__name__}. Use numbers, text, lists and dicts.")
 
 
+def _packed(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False, default=_plain)
+    has_names = isinstance(value, str) or any("${" in key for key in value)
+    return _quote(JSON + (text.replace("${", "\\u0024{") if has_names else text))
+
+
 def unpacked(value: Any) -> Any:
-    """A composed config, with the mappings that `render` packed as text restored."""
+    """A composed config, with what `render` packed as JSON restored."""
     if isinstance(value, dict):
         return {key: unpacked(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(unpacked, value))
-    return json.loads(value.removeprefix(JSON)) if str(value).startswith(JSON + '{"') else value
+    return json.loads(value.removeprefix(JSON)) if str(value).startswith((JSON + '{"', JSON + '"')) else value
 
 
-def _number(value: Any) -> Any:
-    return value.text if isinstance(value, Typed) else float(value)
+def _plain(value: Any) -> Any:
+    return value.text if isinstance(value, Typed | Name) else float(value)
 
 
 def _quote(text: str) -> str:
@@ -101,7 +121,7 @@ def _quote(text: str) -> str:
 
 def alternatives(text: str) -> list[Any]:
     """The values that `a,b` sweeps over. A comma with nothing beside it is a value."""
-    parts = split_commas(text)
+    parts = split_commas(text.replace("\\", BACKSLASH) if WINDOWS_PATH.search(text) else text)
     return [parse(part) for part in parts] if all(part.strip() for part in parts) else [text]
 
 

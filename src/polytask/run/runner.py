@@ -1,6 +1,7 @@
 """One run: prepare the data, let the strategy train, then save the model, load it back and score that."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,17 @@ from rich.console import Console
 from rich.progress import track
 from torch import nn
 
-from polytask.core.errors import PolytaskError, noted
+from polytask.core.errors import DataWarning, PolytaskError, noted
 from polytask.core.files import atomic, write_json
 from polytask.core.interrupts import Interrupts
+from polytask.data.catalogue import has_own_files
 from polytask.data.dataset import Dataset, Split
-from polytask.data.fingerprint import difference
+from polytask.data.fingerprint import difference, is_format1
 from polytask.metrics.scores import Scores, score
 from polytask.predictor import Predictor, load
 from polytask.predictor.analysis import permutation_importance, tune_thresholds
-from polytask.predictor.outputs import check_names, label_columns, parameter_count, prediction_columns
+from polytask.predictor.columns import check_names, label_columns, prediction_columns
+from polytask.predictor.outputs import parameter_count
 from polytask.predictor.predictor import METRICS_FORMAT, predictions_for
 from polytask.predictor.storage import write_model
 from polytask.run.describing import describe_run
@@ -43,16 +46,19 @@ class Run:
         resume: bool = False,
         prepared: Path | None = None,
         describes: bool = True,
+        checks_data: bool = False,  # even of a run that has finished
     ) -> None:
         self.settings, self.path, self.console, self.resume = settings, path, console, resume
         self.folder = RunFolder(path, settings, resume)
         self.frames, self.prepared, self.describes = frames or {}, prepared, describes
+        self.checks_data = checks_data
         self.tracker, self.interrupts = Tracker(), Interrupts()
         self.started = not resume  # a resume that is refused leaves the record as it was
 
     def execute(self) -> Predictor:
         with locked(self.path), self.interrupts.listening():
             if self.folder.record["status"] == "finished" and not self._has_more_epochs():
+                self._check_finished_data()
                 say(self.console, "This run has finished. A higher trainer.max_epochs would train it on.")
                 predictor = load(self.path)
             else:
@@ -83,12 +89,25 @@ class Run:
         self.tracker.finish("success")
         return predictor
 
-    def _start(self, data: Dataset, settings: Settings) -> None:
-        record, found = self.folder.record, data.fingerprint
-        if record["fingerprint"] and (change := difference(record["fingerprint"], found)):
+    def _check_finished_data(self) -> None:
+        """The model would pass for one of the rows that were given. Files that are gone claim no such thing."""
+        if self.checks_data and (self.frames or has_own_files(self.settings.data)):
+            with (
+                Fitting(self._job(), None, self.interrupts, self.frames) as fitting,
+                warnings.catch_warnings(action="ignore", category=DataWarning),
+            ):
+                self._require_same(fitting.prepare())
+
+    def _require_same(self, data: Dataset) -> None:
+        before = self.folder.record["fingerprint"]
+        if before and (change := difference(before, data.fingerprint)):
             raise PolytaskError(
                 f"Cannot resume {self.path}: the data has changed: {change}. Restore it, or start a new run."
             )
+
+    def _start(self, data: Dataset, settings: Settings) -> None:
+        record, found = self.folder.record, data.fingerprint
+        self._require_same(data)
         if record["status"] == "finished":
             reopen(self.path / "stages")
         for scratch in self.path.rglob(".*.partial.*"):  # of a run that was killed while it wrote
@@ -98,18 +117,22 @@ class Run:
         show_data(self.console, data)
         self.tracker.start(record["settings"], self.path, record["id"], lambda line: say(self.console, line))
 
-    def _train(self) -> tuple[Fitted, Dataset]:
-        settings, before = self.settings, self.folder.record["fingerprint"] or {}
-        job = Job(
-            settings=settings,
+    def _job(self) -> Job:
+        before = self.folder.record["fingerprint"]
+        return Job(
+            settings=self.settings,
             path=self.path.absolute(),
             resume=self.resume,
-            streamed=before.get("streamed"),
+            streamed=before and before.get("streamed"),
+            format1=is_format1(before),
             prepared=self.prepared,
         )
+
+    def _train(self) -> tuple[Fitted, Dataset]:
+        settings = self.settings
         with (
             team_for(settings.trainer) as team,
-            Fitting(job, team, self.interrupts, self.frames, self.tracker, self.console) as fitting,
+            Fitting(self._job(), team, self.interrupts, self.frames, self.tracker, self.console) as fitting,
         ):
             data = fitting.prepare()
             check_names(data.schema, settings.tune_thresholds)

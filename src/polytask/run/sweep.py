@@ -18,11 +18,14 @@ from polytask.run.resume import FREE, leaves
 
 FORMAT = 1
 SHOWN_TASKS = 20  # with a column each in sweep.csv
+# Settings that format 1 lacked. At their defaults they are no part of a job's name, so older sweeps find their jobs.
+LATER_DEFAULTS = [("data.missing", None)]
 
 
 def job_key(values: Mapping[str, Any], swept: Sequence[str] = ()) -> str:
     """Names a job by its composed settings, less those that may change on resuming, unless they are swept."""
     flat = {".".join(key): value for key, value in leaves(values)}
+    flat = {key: value for key, value in flat.items() if (key, value) not in LATER_DEFAULTS}
     kept = {key: value for key, value in flat.items() if not key.startswith(FREE) or key.startswith(tuple(swept))}
     return hashlib.sha256(json.dumps(kept, sort_keys=True).encode()).hexdigest()[:16]
 

@@ -51,3 +51,16 @@ CREATE MACRO number_as_date(x) AS CASE
     WHEN x BETWEEN 19000101 AND 22000101 THEN try_strptime(x::BIGINT::VARCHAR, '%Y%m%d')
     WHEN x BETWEEN 1e8 AND 1e10 THEN make_timestamp((x * 1e6)::BIGINT)
     WHEN x BETWEEN 1e11 AND 1e13 THEN make_timestamp((x * 1e3)::BIGINT) END;
+
+-- Seconds, from a duration as pandas or Python prints it (2 days 03:04:05), an ISO one (P2DT3H), or a time of day.
+CREATE MACRO part_of(c, pattern) AS coalesce(try_cast(regexp_extract(c, pattern, 1) AS DOUBLE), 0);
+
+CREATE MACRO as_seconds(c) AS CASE
+    WHEN regexp_full_match(c, '-?\d+ days?|(-?\d+ days?,? \+?|-?)\d+:[0-5]\d:[0-5]\d(\.\d+)?')
+    THEN 86400 * part_of(c, '^(-?\d+) day') + (CASE WHEN regexp_matches(c, '^-\d+:') THEN -1 ELSE 1 END)
+        * (3600 * part_of(c, '(\d+):') + 60 * part_of(c, ':(\d+):') + part_of(c, ':([\d.]+)$'))
+    WHEN regexp_full_match(c, '-?P(\d+D)?T(\d+H)?(\d+M)?([\d.]+S)?') AND NOT ends_with(c, 'T') OR regexp_full_match(c, '-?P\d+D')
+    THEN (CASE WHEN starts_with(c, '-') THEN -1 ELSE 1 END)
+        * (86400 * part_of(c, '(\d+)D') + 3600 * part_of(c, '(\d+)H') + 60 * part_of(c, '(\d+)M') + part_of(c, '([\d.]+)S')) END;
+
+CREATE MACRO number_as_boolean(x) AS CASE WHEN x = 1 THEN true WHEN x = 0 THEN false END;

@@ -1,7 +1,8 @@
 """A private DuckDB that reaches no network, spills to a scratch folder and knows how cells are spelt."""
 
+import errno
 import itertools
-import tempfile
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from importlib import resources
@@ -12,6 +13,7 @@ import duckdb
 import pyarrow as pa
 
 from polytask.core.errors import PolytaskError, first_line
+from polytask.core.scratch import no_room, scratch_folder
 from polytask.data.portable import FALSE, MISSING, TRUE
 
 CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
@@ -33,12 +35,12 @@ def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def _sql_list(texts: Iterable[str]) -> str:
+def sql_list(texts: Iterable[str]) -> str:
     return f"[{', '.join(map(literal, texts))}]"
 
 
 def _formats(*days: str) -> str:
-    return _sql_list(day + clock for clock in CLOCKS for day in (*days, *NAMED_MONTHS))
+    return sql_list(day + clock for clock in CLOCKS for day in (*days, *NAMED_MONTHS))
 
 
 class Database:
@@ -63,9 +65,9 @@ class Database:
         self.execute(f"SET disabled_optimizers = {literal(','.join(others))}")
         macros = resources.files(__package__).joinpath("cells.sql").read_text("utf-8")
         for name, value in {
-            "TRUE": _sql_list(TRUE),
-            "FALSE": _sql_list(FALSE),
-            "MISSING": _sql_list((*MISSING, "none")),
+            "TRUE": sql_list(TRUE),
+            "FALSE": sql_list(FALSE),
+            "MISSING": sql_list((*MISSING, "none")),
             "DMY": _formats("%d/%m/%y", "%d/%m/%Y"),
             "MDY": _formats("%m/%d/%y", "%m/%d/%Y"),
         }.items():
@@ -93,16 +95,12 @@ class Database:
 
         No other query may run until it ends, unless it is `aside`, which sees only tables.
         """
-        waiting: list[pa.RecordBatch] = []
         with self.connection.cursor() if aside else nullcontext(self.connection) as connection:
-            for batch in connection.sql(sql).to_arrow_reader(rows):  # which may be shorter
-                waiting.append(batch)
-                while sum(map(len, waiting)) >= rows:
-                    joined = pa.concat_batches(waiting) if len(waiting) > 1 else waiting[0]
-                    waiting = [joined.slice(rows)] * (len(joined) > rows)
-                    yield joined.slice(0, rows)
-        if sum(map(len, waiting)):
-            yield pa.concat_batches(waiting)
+            yield from in_chunks(connection.sql(sql).to_arrow_reader(rows), rows)
+
+    def reader(self, sql: str) -> pa.RecordBatchReader:
+        """Stream a result in order while other queries run. It sees only tables and views of files."""
+        return self.connection.cursor().sql(sql).to_arrow_reader(100_000)
 
     def fresh_name(self) -> str:
         return f"t{next(self._numbers)}"
@@ -117,15 +115,36 @@ class Database:
         return name
 
 
+def in_chunks(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+    """Batches of any size as ones of exactly `rows`, until the last."""
+    waiting: list[pa.RecordBatch] = []
+    for batch in batches:
+        waiting.append(batch)
+        while sum(map(len, waiting)) >= rows:
+            joined = pa.concat_batches(waiting) if len(waiting) > 1 else waiting[0]
+            waiting = [joined.slice(rows)] * (len(joined) > rows)
+            yield joined.slice(0, rows)
+    if sum(map(len, waiting)):
+        yield pa.concat_batches(waiting)
+
+
+def is_out_of_room(error: BaseException) -> bool:
+    """DuckDB reports a full disk only in words."""
+    full = any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+    return full or isinstance(error, duckdb.OutOfMemoryException)
+
+
 @contextmanager
 def database(frugal: bool = False) -> Iterator[Database]:
-    with tempfile.TemporaryDirectory(prefix="polytask-") as scratch:
-        opened = Database(Path(scratch), frugal)
+    with scratch_folder() as scratch:
+        opened = Database(scratch, frugal)
         try:
             yield opened
-        except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
-            raise PolytaskError(
-                f"Reading the table ran out of room: {first_line(error)}. Set TMPDIR to a disk with more free space."
-            ) from None
+        except (duckdb.Error, OSError) as error:
+            if is_out_of_room(error):
+                raise no_room(error) from None
+            if isinstance(error, duckdb.IOException):  # a Parquet file is read only when its cells are needed
+                raise PolytaskError(f"Cannot read the table: {first_line(error)}. Check the file.") from None
+            raise
         finally:
             opened.connection.close()

@@ -1,4 +1,4 @@
-"""Where the table lies in a text file: its separator, its header, and the rows that are not data.
+"""Where the table lies in a text file: its separator and its header.
 
 DuckDB's own sniffer is not used: on a title, a blank line or a comment it drops or merges rows in silence.
 """
@@ -9,11 +9,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from polytask.data.portable import MISSING, fold
-
 SEPARATORS = (",", ";", "\t", "|")
 HEADER_WITHIN = 50  # rows
-TOTALS = re.compile(r"((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesamt|итого|合计|总计|合計|합계):?")
 _NUMBER = re.compile(r"[-−+($€£]*\d[\d.,' \xa0]*(e[+-]?\d+)?[-)%€ ]*", re.IGNORECASE)
 
 Row = Sequence[str | None]
@@ -44,9 +41,9 @@ def find_layout(
         return None
     rows = [row for _, _, row in records]
     at = _header_row(rows) if header and skip is None else 0
-    first_line, next_line, names = records[at]
+    _, next_line, names = records[at]
     if not header:
-        return Layout(separator, [""] * len(names), first_line, 0)
+        return Layout(separator, [""] * len(names), start, 0)
     return Layout(separator, names, next_line, at)
 
 
@@ -92,19 +89,3 @@ def _header_row(rows: Sequence[Row]) -> int:
         if filled[below] > filled[at] and any(any(map(is_number, row)) for row in rows[below + 1 :]):
             at = below
     return at
-
-
-def is_units_row(first: Row, below: Sequence[Row]) -> bool:
-    """Whether the row under the header describes the columns ("kg", "-") rather than being data."""
-    if len(below) < 3:
-        return False
-    over_numbers, others = [], []
-    for cell, column in zip(first, zip(*below, strict=True), strict=True):
-        if sum(map(is_number, column)) > 0.8 * sum(map(bool, column)):
-            over_numbers.append(cell)
-        elif cell and fold(cell) not in MISSING:
-            if cell in column:
-                return False
-            others.append(cell)
-    words = [cell for cell in over_numbers if cell and fold(cell) not in MISSING]
-    return any(over_numbers) and not any(map(is_number, over_numbers)) and (len(words) > 1 or not others)

@@ -2,17 +2,21 @@
 
 import csv
 import gzip
-import math
 import shutil
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from polytask.core.errors import PolytaskError, count, first_line, listing, suggest, warn
 from polytask.data.portable import fold
 from polytask.data.reading.database import Database
-from polytask.data.reading.layout import TOTALS, Layout, find_layout, is_units_row
-from polytask.data.reading.raw import Raw, named
+from polytask.data.reading.layout import Layout, find_layout
+from polytask.data.reading.notes import drop_empty_rows, drop_notes
+from polytask.data.reading.raw import Loading, Raw, named
 from polytask.data.spec import ReadOptions
 
 HEAD_LINES = 500
@@ -26,6 +30,11 @@ ALIASES = {
     "skiprows": "skip",
     "quotechar": "quote",
     "na_values": "nullstr",
+}
+CAUSES = {
+    "MISSING COLUMNS": ("fewer cells than the header's {}", "data.csv.null_padding=true fills it"),
+    "TOO MANY COLUMNS": ("more cells than the header's {}", "data.csv.delim and data.csv.skip set the layout"),
+    "UNQUOTED VALUE": ("a quote that does not close", "data.csv.quote and data.csv.escape set the quoting"),
 }
 
 
@@ -48,14 +57,16 @@ def as_utf8(db: Database, path: Path, encoding: str) -> Path:
     return copy
 
 
-def read_csv(db: Database, path: Path, options: ReadOptions) -> Raw:
-    return _read_delimited(db, as_utf8(db, path, options.encoding), path, _csv_options(options))
+def read_csv(loading: Loading, path: Path) -> Raw:
+    copy = as_utf8(loading.db, path, loading.options.encoding)
+    return _read_delimited(loading, copy, path, _csv_options(loading.options))
 
 
-def read_workbook(db: Database, path: Path, options: ReadOptions) -> Raw:
+def read_workbook(loading: Loading, path: Path) -> Raw:
     """A sheet takes the path of a CSV file, since it has the same titles, totals and numbers typed as text."""
     from python_calamine import CalamineError, CalamineWorkbook
 
+    db, options = loading.db, loading.options
     try:
         book = CalamineWorkbook.from_path(path)
         names = book.sheet_names
@@ -71,7 +82,9 @@ def read_workbook(db: Database, path: Path, options: ReadOptions) -> Raw:
     with copy.open("w", encoding="utf-8", newline="") as target:
         rows = filled[0].to_python(skip_empty_area=False)
         csv.writer(target, lineterminator="\n").writerows(map(_cell_text, row) for row in rows)
-    return _read_delimited(db, copy, path, _csv_options(options) | {"delim": ","})
+    raw = _read_delimited(loading, copy, path, _csv_options(options) | {"delim": ","})
+    as_typed = r"regexp_replace(kept{}, '^(-?\d+\.\d+)e0$', '\1')"
+    return replace(raw, original=lambda at: db.reader(f"SELECT {as_typed.format(at)} FROM {raw.relation}"))
 
 
 def _cell_text(cell: Any) -> str:
@@ -94,7 +107,8 @@ def _csv_options(options: ReadOptions) -> dict[str, Any]:
     return given
 
 
-def _read_delimited(db: Database, copy: Path, path: Path, options: dict[str, Any]) -> Raw:
+def _read_delimited(loading: Loading, copy: Path, path: Path, options: dict[str, Any]) -> Raw:
+    db = loading.db
     with copy.open(encoding="utf-8") as text:
         head = list(islice(text, HEAD_LINES + options.get("skip", 0)))
     if head and head[0].count("\0") > len(head[0]) // 4:
@@ -107,90 +121,58 @@ def _read_delimited(db: Database, copy: Path, path: Path, options: dict[str, Any
     if layout.titles:
         warn(f"{path}: skipped {count(layout.titles, 'line')} above the header. data.csv.skip=N sets where it is.")
     names = layout.names if names is None else [str(name) for name in names]
-    named(names, str(path))
-    table = _load(db, copy, path, layout, len(names), options)
+    table = _load(loading, copy, path, layout, named(names, str(path)), options)
     copy.unlink()
-    _drop_rows_that_are_not_data(db, table, path, names)
-    return Raw(table, names, layout.separator)
+    drop_notes(db, table, path, names)
+    empty_rows = np.empty(0, int) if loading.every_row else drop_empty_rows(db, table, len(names))
+
+    def original(at: int) -> pa.RecordBatchReader:
+        return db.reader(f"SELECT kept{at} FROM {table}")
+
+    return Raw(table, names, original, layout.separator, empty_rows=empty_rows)
 
 
-def _load(db: Database, copy: Path, path: Path, layout: Layout, width: int, options: dict[str, Any]) -> str:
-    columns = [f"c{index}" for index in range(width)]
-    db.make_room(width)
-    rejects, scans = db.fresh_name(), db.fresh_name()
-    lenient = options.pop("ignore_errors", False)
+def _load(loading: Loading, copy: Path, path: Path, layout: Layout, names: list[str], options: dict[str, Any]) -> str:
+    """A table of every line but the blank ones."""
+    db, columns = loading.db, [f"c{index}" for index in range(len(names))]
+    db.make_room(len(columns))
+    rejects, lenient = db.fresh_name(), options.pop("ignore_errors", False)
     settings = {"quote": '"', "escape": options.get("quote", '"'), **options} | {
         "delim": layout.separator,
         "skip": layout.skip,
         "columns": dict.fromkeys(columns, "VARCHAR"),
         "parallel": not options.get("null_padding"),
         "rejects_table": rejects,
-        "rejects_scan": scans,
+        "rejects_scan": db.fresh_name(),
     }
-    cells = ", ".join(f"nullif(trim({column}), '') AS {column}" for column in columns)
+    if len(columns) == 1:  # or DuckDB could not tell a blank line from "", the row of one empty cell
+        settings.setdefault("nullstr", "\x01")
+    is_blank = "false"
+    if len(columns) == 1 or options.get("null_padding"):  # a line of spaces then fills the first cell
+        is_blank = " AND ".join(["coalesce(c0 <> '' AND trim(c0) = '', false)", *(f"{c} IS NULL" for c in columns[1:])])
+    cells = [f"nullif(trim({column}), '') AS {column}" for column in columns]
+    kept = set(map(fold, loading.keep))
+    cells += [f"nullif(line.c{at}, '') AS kept{at}" for at, name in enumerate(names) if fold(name) in kept]
     arguments = ", ".join(f"{key} = ?" for key in settings)
-    source = f"read_csv(?, auto_detect = false, header = false, {arguments})"
-    table = db.create(
-        "TABLE",
-        f"FROM (SELECT {cells} FROM {source}) WHERE coalesce({', '.join(columns)}) IS NOT NULL",
-        str(copy),
-        *settings.values(),
-    )
-    broken = db.rows(
-        f"SELECT DISTINCT line, trim(csv_line, chr(10) || chr(9) || ' '), error_type FROM {rejects} "
-        "WHERE trim(csv_line, chr(10) || chr(9) || ' ' || ?) <> '' ORDER BY line",
-        layout.separator,
-    )
-    notes = [row for row in broken if lenient or (layout.separator not in row[1] and "\n" not in row[1])]
-    if len(notes) < len(broken):
-        line, text, kind = next(row for row in broken if layout.separator in row[1] or "\n" in row[1])
-        cause, fix = {
-            "MISSING COLUMNS": (
-                f"fewer cells than the header's {width}",
-                "data.csv.null_padding=true fills it",
-            ),
-            "TOO MANY COLUMNS": (
-                f"more cells than the header's {width}",
-                "data.csv.delim and data.csv.skip set the layout",
-            ),
-            "UNQUOTED VALUE": (
-                "a quote that does not close",
-                "data.csv.quote and data.csv.escape set the quoting",
-            ),
-        }.get(kind, ("too long a row", "data.csv.max_line_size raises the limit"))
-        raise PolytaskError(f"{path}, line {line}, has {cause}: {text[:80]!r}. Mend the line, or {fix}.")
-    if notes:
-        warn(
-            f"{path}: skipped {count(len(notes), 'line')} outside the table, from line {notes[0][0]}: {notes[0][1][:60]!r}."
-        )
+    lines = f"FROM read_csv(?, auto_detect = false, header = false, {arguments}) WHERE NOT ({is_blank})"
+    table = db.create("TABLE", f"SELECT {', '.join(cells)} FROM ({lines}) AS line", str(copy), *settings.values())
+    _report_broken_lines(loading, rejects, path, layout.separator, len(columns), lenient)
     return table
 
 
-def _drop_rows_that_are_not_data(db: Database, table: str, path: Path, names: list[str]) -> None:
-    head = db.rows(f"FROM {table} LIMIT 100")
-    if head and is_units_row(head[0], head[1:]):
-        warn(f"{path}: skipped the row under the header, which holds units or notes, not values.")
-        db.execute(f"DELETE FROM {table} WHERE rowid = 0")
-    if len(names) > 1:
-        first = names[:8]
-        same = " AND ".join(f"coalesce(c{index}, '') = ?" for index in range(len(first)))
-        if repeats := db.rows(f"DELETE FROM {table} WHERE {same}", *first)[0][0]:
-            warn(f"{path}: skipped {count(repeats, 'repeat')} of the header.")
-    tail = db.rows(f"SELECT rowid, * FROM {table} WHERE rowid > (SELECT max(rowid) - 3 FROM {table}) AND rowid > 1")
-    for position, *row in tail:
-        if _is_total(db, table, position, row):
-            warn(f"{path}: skipped the row of totals at the end.")
-            db.execute(f"DELETE FROM {table} WHERE rowid = {position}")
-
-
-def _is_total(db: Database, table: str, position: int, row: list[str | None]) -> bool:
-    """It starts with a word such as Total that no other row has there, and has a gap or a column's sum."""
-    at, word = next((index, cell) for index, cell in enumerate(row) if cell)
-    if not TOTALS.fullmatch(fold(word)) or db.rows(f"SELECT count(*) FROM {table} WHERE c{at} = ?", word)[0][0] > 1:
-        return False
-    halves = ", ".join(
-        f"sum(as_point_number(c{index})) FILTER (rowid <= {position}) / sum(as_point_number(c{index})) FILTER (rowid = {position})"
-        for index in range(min(len(row), 20))
+def _report_broken_lines(loading: Loading, rejects: str, path: Path, separator: str, width: int, lenient: bool) -> None:
+    """A line of text without a separator is a note. Any other that does not fit the table is an error."""
+    broken = loading.db.rows(
+        f"SELECT DISTINCT line, trim(csv_line, chr(10) || ' '), error_type FROM {rejects} "
+        "WHERE trim(csv_line, chr(10) || ' ' || ?) <> '' ORDER BY line",
+        "\t".strip(separator) + ("" if loading.every_row else separator),
     )
-    ratios = db.rows(f"SELECT {halves} FROM {table}")[0]
-    return None in row or any(ratio and math.isclose(ratio, 2, rel_tol=1e-3) for ratio in ratios)
+    for line, text, kind in () if lenient else broken:
+        if separator in text or "\n" in text:
+            cause, fix = CAUSES.get(kind, ("too long a row", "data.csv.max_line_size raises the limit"))
+            raise PolytaskError(
+                f"{path}, line {line}, has {cause.format(width)}: {text[:80]!r}. Mend the line, or {fix}."
+            )
+    if broken:
+        line, text, _ = broken[0]
+        warn(f"{path}: skipped {count(len(broken), 'line')} outside the table, from line {line}: {text[:60]!r}.")

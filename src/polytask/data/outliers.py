@@ -1,0 +1,114 @@
+"""Numbers that lie far from the rest of their column: typing errors, and codes such as -999 for "not measured"."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from polytask.core.errors import count, listing, warn
+from polytask.data.reading.database import Database
+
+GAP = 10  # an outlier is this many times as far from the median as the last value before it
+FEW = 0.02  # of the rows; more, with several values, are a second cluster
+FENCE = 50  # typical distances from the median, past which the few rows left do not widen the scale
+SAMPLE_CELLS = 5_000_000
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A column's distinct numbers in order, and how many rows have each."""
+
+    values: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray, counts: np.ndarray) -> "Distribution":
+        order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
+        return cls(values[order], counts[order])
+
+    def where(self, chosen: np.ndarray) -> "Distribution":
+        return Distribution(self.values[chosen], self.counts[chosen])
+
+    def quantile(self, share: float) -> float:
+        at = int(np.searchsorted((self.counts / self.counts.sum()).cumsum(), share))
+        return float(self.values[min(at, len(self.values) - 1)])
+
+    @property
+    def distances(self) -> "Distribution":
+        """From the median, without the rows that lie on it: in a column of mostly zeros, the others set the scale."""
+        distances = np.abs(self.values - self.quantile(0.5))
+        return Distribution.of(distances[distances > 0], self.counts[distances > 0])
+
+
+def fence(column: Distribution) -> float:
+    """How far from the median the bulk of a column reaches, however heavy its tails."""
+    distances = column.distances
+    return max(FENCE * distances.quantile(0.5), distances.quantile(1 - FEW))
+
+
+def range_without_outliers(column: Distribution) -> tuple[float, float]:
+    """On a side with outliers, twice as far from the median as the other values reach. Otherwise infinite."""
+    median, typical = column.quantile(0.5), column.distances.quantile(0.5)
+    few_rows = max(FEW * column.counts.sum(), 2)
+    ends = []
+    for sign in (-1, 1):
+        side = column.where(sign * (column.values - median) > 0)
+        outward = Distribution.of(np.abs(side.values - median), side.counts)
+        reach = np.maximum(np.concatenate([[0], outward.values[:-1]]), 2 * typical)
+        rows_beyond = outward.counts[::-1].cumsum()[::-1]
+        is_last = np.arange(len(reach)) == len(reach) - 1
+        gaps = np.flatnonzero((outward.values > GAP * reach) & ((rows_beyond <= few_rows) | is_last))
+        ends.append(median + sign * (2 * reach[gaps[0]] if len(gaps) else np.inf))
+    return float(ends[0]), float(ends[1])
+
+
+def suspect(column: Distribution) -> float | None:
+    """The value that is most likely a code for missing, or else the farthest outlier."""
+    if len(column.values) < 3:
+        return None
+    if codes := [end for end in (0, -1) if _is_code(column, end)]:
+        return float(column.values[codes[0]])
+    low, high = range_without_outliers(column)
+    outliers = column.values[(column.values < low) | (column.values > high)]
+    return float(outliers[np.abs(outliers - column.quantile(0.5)).argmax()]) if len(outliers) else None
+
+
+def _is_code(column: Distribution, end: int) -> bool:
+    """Whether the lowest or highest value is common, and yet stands well apart from a dense range of others."""
+    value, rows = column.values[end], column.counts[end]
+    rest = column.where(column.values != value)
+    if value == 0 or value % 1 or len(rest.values) < 10 or rows < max(3, 0.005 * column.counts.sum()):
+        return False
+    gap, step = abs(value - rest.values[end]), np.median(np.diff(rest.values))
+    is_only_negative = value < 0 <= rest.values[0]
+    return bool(gap >= 10 * step and (is_only_negative or gap > rest.quantile(0.9) - rest.quantile(0.1)))
+
+
+def warn_of_suspects(
+    db: Database, table: str, columns: Mapping[str, str], noun: str, where: Callable[[int], str]
+) -> None:
+    """`columns` has the name in `table` of each of the user's. A sample and the extremes stand for a long table."""
+    if not columns:
+        return
+    cells, rows = list(columns.values()), db.rows(f"SELECT count(*) FROM {table}")[0][0]
+    stride = -(-rows // max(SAMPLE_CELLS // len(cells), 1000))
+    query = f"SELECT {', '.join(cells)} FROM {table} WHERE hash(rowid) % {stride} = 0"
+    for extreme in ("min", "max") if stride > 1 else ():
+        query += f" UNION ALL SELECT {', '.join(f'{extreme}({cell})' for cell in cells)} FROM {table}"
+    found: dict[float, list[str]] = {}
+    for name, sample in zip(columns, db.arrow(query).columns, strict=True):
+        if (value := suspect(Distribution.of(*np.unique(sample.to_numpy(), return_counts=True)))) is not None:
+            found.setdefault(value, []).append(name)
+
+    def describe(value: float, names: list[str]) -> str:
+        first, times = db.rows(f"SELECT min(rowid), count(*) FROM {table} WHERE {columns[names[0]]} = ?", value)[0]
+        also = f" (and in {listing(map(repr, names[1:]), 3)})" if names[1:] else ""
+        return f"{value:.15g} in {noun} {names[0]!r}{also}: {count(times, 'row')}, from {where(first)}"
+
+    if ranked := sorted(found.items(), key=lambda item: -len(item[1])):
+        shown = "; ".join(describe(*each) for each in ranked[:3])
+        more = f"; and {count(len(ranked) - 3, 'more such value')}" if len(ranked) > 3 else ""
+        values = ",".join(f"{value:.15g}" for value, _ in ranked[:3])
+        warn(
+            f'Far from all other values: {shown}{more}. Mend a mistake; for a code that means "not measured", set data.missing=[{values}].'
+        )

@@ -1,0 +1,67 @@
+"""`keep=`: columns of the input beside the predictions, exactly as the input has them."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from polytask.core.errors import PolytaskError, listing
+from polytask.data.reading.database import in_chunks
+from polytask.data.reading.frames import library_of
+from polytask.data.reading.table import Table, find_column
+
+
+def kept_names(table: Table, keep: Sequence[str], predicted: Sequence[str]) -> list[str]:
+    """The command line's a,b names two columns, unless one is called that."""
+    names = [name for word in keep for name in ([word] if word in table else word.split(","))]
+    for name in names:
+        find_column([table], name, "keep")
+    if len({*names, *predicted}) < len(names) + len(predicted):
+        raise PolytaskError(
+            f"A kept column ({listing(names)}) has the name of a prediction or of another. Keep other columns."
+        )
+    return names
+
+
+def with_kept(chunks: Iterator[pa.Table], table: Table, names: Sequence[str], chunk_rows: int) -> Iterator[pa.Table]:
+    """`chunks` have `chunk_rows` rows each, until the last."""
+    readers = [table.original(name) for name in names]
+    columns = [in_chunks(reader, chunk_rows) for reader in readers]
+    for chunk in chunks:
+        if len(chunk):
+            kept = [next(column).column(0) for column in columns]
+        else:
+            kept = [pa.nulls(0, reader.schema.types[0]) for reader in readers]
+        yield pa.table([*kept, *chunk.columns], names=[*names, *chunk.column_names])
+
+
+def as_frame(result: pa.Table, data: Any, positions: Sequence[int], keep: Sequence[Any]) -> Any:
+    """The result in the input's own library. Its first columns are the kept ones, at `positions` in the input.
+
+    A frame's are taken from the frame itself, since Arrow lacks some of its types.
+    """
+    library, names = library_of(data), result.column_names[: len(positions)]
+    if library == "pyarrow":
+        return result
+    is_frame = library in ("pandas", "polars") and data.shape != (0, 0)
+    predicted = result.drop_columns(names) if is_frame else result
+    if library == "polars":
+        import polars
+
+        kept = [data.to_series(at).alias(name) for at, name in zip(positions, names, strict=True) if is_frame]
+        return polars.DataFrame([*kept, *polars.DataFrame(predicted)])
+
+    import pandas as pd
+
+    frame = predicted.to_pandas()
+    for name, column in zip(predicted.column_names, predicted.columns, strict=True):
+        if pa.types.is_integer(column.type) and column.null_count:  # as floats, large ids would lose digits
+            frame[name] = column.to_pandas(types_mapper=pd.ArrowDtype).convert_dtypes(dtype_backend="numpy_nullable")
+    if not is_frame:
+        return frame
+    labels = {str(each): each for each in keep}
+    kept = data.iloc[:, list(positions)].set_axis(
+        pd.Index([labels.get(n, n) for n in names], tupleize_cols=False), axis=1
+    )
+    frame = pd.concat([kept.reset_index(drop=True), frame], axis=1) if names else frame
+    return frame.set_axis(data.index)
