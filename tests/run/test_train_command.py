@@ -1,3 +1,4 @@
+import argparse
 import json
 import subprocess
 import sys
@@ -52,6 +53,7 @@ def read(path):
         ("trainer.precision=64", "weights stay in float32"),
         ("trainer.precision=bf16-true", "Use 32-true, bf16-mixed"),
         ("seed=0,1", "Add -m"),
+        ("--model.levls=2", "Unknown key 'model.levls'. Did you mean 'levels'?"),
         ("ple", "settings look like model=ple"),
         ("config=none.yaml", "Cannot read config=none.yaml"),
         ("plugins=[nowhere]", "Cannot import the plugin 'nowhere'"),
@@ -61,6 +63,27 @@ def read(path):
 def test_a_mistake_gets_one_line_with_the_fix(cli, word, message):
     status, _, error = cli(*TABLE, word)
     assert status == 2 and error.count("\n") == 1 and message in error
+
+
+def test_a_setting_may_be_written_as_an_option_beside_hydras_own(cli):
+    words = ["--model=mmoe", "--model.experts=7", "--patience=None", "--data.drop=['a b', 'c']", "--refit=True"]
+    status, printed, _ = cli(*TABLE, *words, "--cfg=job")
+    config = yaml.safe_load(printed)
+    assert status == 0 and (config["model"]["name"], config["model"]["experts"]) == ("mmoe", 7)
+    assert (config["patience"], config["data"]["drop"], config["refit"]) == (None, ["a b", "c"], True)
+
+
+def test_hydras_options_reach_argparse_with_text_for_help(cli, monkeypatch):
+    """Python 3.14 refuses anything else."""
+    helps, init = [], argparse.Action.__init__
+
+    def noting(action, *arguments, **options):
+        init(action, *arguments, **options)
+        helps.append(action.help)
+
+    monkeypatch.setattr(argparse.Action, "__init__", noting)
+    status, printed, _ = cli("train", "--hydra-help")
+    assert status == 0 and "--shell-completion" in printed and {type(each) for each in helps} == {str}
 
 
 def test_a_misspelt_key_leaves_no_folder(cli):

@@ -1,5 +1,6 @@
 """`polytask train`: check what was typed, then hand it to Hydra."""
 
+import ast
 import signal
 import sys
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from rich.console import Console
 from polytask.cli import fail
 from polytask.core.errors import PolytaskError
 from polytask.core.interrupts import Interrupted
-from polytask.run.config import as_overrides, settings_of, text_of, typed
+from polytask.run.config import Assignments, as_overrides, nested, settings_of, text_of, typed
 from polytask.run.display import say, show_sweep, shown_path
 from polytask.run.following import follow
 from polytask.run.launching import checked_run, checked_sweep, run_hydra, run_sweep
@@ -20,6 +21,9 @@ from polytask.run.resume import resume_command, resumed_settings
 from polytask.run.runner import Run
 from polytask.run.settings import Settings
 from polytask.run.team import launched_team
+
+# Those of Hydra's options that may be written --option=value. Any other --key=value is a setting.
+HYDRA_OPTIONS = ("cfg", "package", "info", "config-path", "config-name", "config-dir", "experimental-rerun")
 
 
 def train(arguments: Sequence[str]) -> None:
@@ -35,7 +39,9 @@ def train(arguments: Sequence[str]) -> None:
 
 
 def _lead(flags: Sequence[str], words: Sequence[str]) -> None:
-    assignments = typed(words)
+    assignments: Assignments = {}
+    for word in words:
+        assignments |= _from_sweep_agent(word.removeprefix("--")) if word.startswith("--") else typed([word])
     if "resume" in assignments:  # ahead of Hydra, which would overwrite .hydra/
         path = Path(",".join(map(text_of, assignments.pop("resume")))).expanduser()
         if flags:
@@ -94,5 +100,19 @@ def _flags_and_words(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     words: list[str] = []
     for argument in arguments:
         takes_value = flags and flags[-1] in ("-c", "--cfg", "-p", "--package", "-i", "--info") and "=" not in argument
-        (flags if argument.startswith("-") or takes_value else words).append(argument)
+        key, equals, _ = argument.partition("=")
+        is_setting = key.startswith("--") and equals and key.removeprefix("--") not in HYDRA_OPTIONS
+        is_flag = argument.startswith("-") and not is_setting
+        (flags if is_flag or takes_value else words).append(argument)
     return flags, words
+
+
+def _from_sweep_agent(word: str) -> Assignments:
+    """A W&B agent writes `--key=value`, with the value as Python prints it: None, ['a', 'b'] or {'lr': 0.01}."""
+    assignments = typed([word])
+    key, _, text = word.partition("=")
+    try:
+        value = ast.literal_eval(text)
+    except (SyntaxError, ValueError, TypeError):
+        return assignments
+    return nested({key: value}) if value is None or isinstance(value, list | dict) else assignments

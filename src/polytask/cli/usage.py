@@ -23,6 +23,7 @@ TRAIN = """polytask train [-m] [key=value ...]
   polytask train resume=RUN_DIR
 
 config=my.yaml merges a file under the command line; hydra.run.dir=DIR chooses the run folder.
+--key=value, as a W&B sweep agent writes it, is the same as key=value.
 --cfg job prints the settings of the groups that you chose, and trains nothing."""
 COMPARE = """polytask compare [models=[a,b]] [seeds=3] [key=value ...]
 

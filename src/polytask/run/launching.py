@@ -1,5 +1,6 @@
 """Handing runs to Hydra: what is refused before it writes anything, and what a sweep's job does under any launcher."""
 
+import argparse
 import importlib
 import logging
 import math
@@ -58,10 +59,21 @@ OmegaConf.register_new_resolver("slurm_tasks", cluster.tasks_per_node, replace=T
 OmegaConf.register_new_resolver("slurm_gpus", cluster.gpus_per_node, replace=True)
 
 
+_ADD_ARGUMENT = argparse.ArgumentParser.add_argument
+
+
+def _add_argument_with_plain_help(parser: argparse.ArgumentParser, *names: str, **options: Any) -> argparse.Action:
+    """One of Hydra 1.3's options has an object for its help text, which argparse refuses from Python 3.14 on."""
+    if options.get("help") is not None:
+        options["help"] = str(options["help"])
+    return _ADD_ARGUMENT(parser, *names, **options)
+
+
 def run_hydra(job: Callable[[DictConfig], Any], arguments: Sequence[str]) -> None:
     """Hydra reads sys.argv, and prints a traceback unless it is told to let errors through."""
     with (
         patch.object(sys, "argv", [sys.argv[0], *arguments]),
+        patch.object(argparse.ArgumentParser, "add_argument", _add_argument_with_plain_help),
         patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
         config_errors(),
     ):
@@ -201,7 +213,9 @@ def run_job(settings: Settings, path: Path, console: Console, group: str, prepar
     settings = _placed(settings, group)
     if not (resume := has_trained(path)):
         require_free(path)
-    predictor = Run(settings, path, console, resume=resume, prepared=prepared).execute()
+    with patch.dict(os.environ):
+        os.environ.pop("WANDB_RUN_ID", None)  # it names one run, and each job is a run of its own
+        predictor = Run(settings, path, console, resume=resume, prepared=prepared).execute()
     score: float | None = predictor.metrics["summary"]["val"]["score"]
     return score
 
@@ -210,7 +224,7 @@ def _placed(settings: Settings, sweep: str) -> Settings:
     """A job's logger is grouped by its sweep. Jobs that run side by side on one machine take its GPUs in turn."""
     node, logger, trainer = HydraConfig.get(), dict(settings.logger), dict(settings.trainer)
     if "group" in logger:
-        logger["group"] = logger["group"] or sweep
+        logger["group"] = logger["group"] or os.environ.get("WANDB_RUN_GROUP") or sweep
     side_by_side = node.runtime.choices["hydra/launcher"] == "parallel" and trainer["accelerator"] != "cpu"
     if side_by_side and trainer["devices"] == 1 and (gpus := torch.cuda.device_count()) > 1:
         trainer["devices"] = [node.job.num % gpus]
