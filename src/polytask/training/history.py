@@ -10,7 +10,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from polytask.core.files import write_rows
 from polytask.objectives import TaskLosses
-from polytask.training.loggers import Tracker
+from polytask.training.loggers import LOGGED_TASKS, Tracker
 from polytask.training.module import DETAILED_TASKS, StageModule
 
 
@@ -38,7 +38,7 @@ class History(Callback):
                 self._sampled[key].append(value)
             per_task = _per_task(module, "step/", losses) if len(tasks) <= DETAILED_TASKS else {}
             figures = {"step/loss": float(losses.values.sum()), **per_task}
-            self.tracker.log(figures | {f"step/{key}": value for key, value in sampled.items()}, trainer.global_step)
+            self._log(module, figures, {f"step/{key}": value for key, value in sampled.items()})
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         scores, monitor = cast(StageModule, module).scores, cast(StageModule, module).selection.monitor
@@ -54,14 +54,24 @@ class History(Callback):
         row: dict[str, Any] = {"epoch": trainer.current_epoch + 1, "step": trainer.global_step, "seconds": self.seconds}
         row |= {"train/loss": float(losses.values.sum()), **_per_task(module, "train/", losses)}
         module.end_epoch()
-        row |= self._validated | {key: fmean(values) for key, values in self._sampled.items()}
+        row |= self._validated
+        sampled = {key: fmean(values) for key, values in self._sampled.items()}
         self._sampled.clear()
         self._validated = {}
-        self.rows.append(row)
+        self.rows.append(row | sampled)
         if trainer.is_global_zero:
-            self.tracker.log(row, trainer.global_step)
+            self._log(module, row, sampled)
             write_rows(self.path, self.rows)
         self._clock = time.perf_counter()
+
+    def _log(self, module: StageModule, figures: dict[str, Any], sampled: dict[str, float]) -> None:
+        """Of very many tasks the logger gets the first ones, and no gates or cosines, which grow faster still."""
+        names = [task.name for task in module.network.schema.tasks]
+        if len(names) <= LOGGED_TASKS:
+            self.tracker.log(figures | sampled, module.global_step)
+            return
+        logged = {None, *names[:LOGGED_TASKS]}
+        self.tracker.log({key: value for key, value in figures.items() if _task_of(key) in logged}, module.global_step)
 
     def state_dict(self) -> dict[str, Any]:
         return {"rows": self.rows, "seconds": self.seconds, "sampled": dict(self._sampled), "val": self._validated}
@@ -69,6 +79,12 @@ class History(Callback):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.rows, self.seconds, self._validated = state["rows"], state["seconds"], state["val"]
         self._sampled.update(state["sampled"])
+
+
+def _task_of(key: str) -> str | None:
+    """Of `<section>/<figure>/<task>`. A shorter key is about all tasks."""
+    parts = key.split("/", 2)
+    return parts[2] if len(parts) == 3 else None
 
 
 def _per_task(module: StageModule, prefix: str, losses: TaskLosses) -> dict[str, float]:

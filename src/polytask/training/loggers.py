@@ -1,21 +1,21 @@
 """Experiment trackers (`logger=`). None of them may prompt, stall or end a run."""
 
 import contextlib
-import io
-import os
 from collections.abc import Callable, Iterator, Mapping
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
-from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
 
 from polytask.core.errors import first_line, warn
 from polytask.core.registry import Registry
 from polytask.core.settings import Names
+from polytask.metrics.scores import Scores
 
 Say = Callable[[str], None]
-CONNECT_SECONDS = 10
+LOGGED_TASKS = 20  # with curves of their own in a logger; history.csv and metrics.json have every task
 
 # `logger(folder, run id, say, *, settings)`
 LOGGERS: Registry[Logger | None] = Registry("logger", __name__)
@@ -35,18 +35,6 @@ def tensorboard(folder: Path, run_id: str, say: Say) -> Logger:
     return TensorBoardLogger(folder, "tensorboard", "", default_hp_metric=False)
 
 
-class WandbRun(WandbLogger):
-    uploads = False
-
-    def keep_model(self, folder: Path) -> None:
-        if self.uploads:
-            with contextlib.redirect_stderr(io.StringIO()):
-                self.experiment.log_artifact(str(folder / "model"), name=f"model-{self.experiment.id}", type="model")
-
-    def finalize(self, status: str) -> None:
-        self.experiment.finish(exit_code=int(status != "success"))
-
-
 @LOGGERS.register("wandb")
 def weights_and_biases(
     folder: Path,
@@ -61,44 +49,11 @@ def weights_and_biases(
     mode: Literal["auto", "online", "offline"] = "auto",
     log_model: bool = False,
 ) -> Logger | None:
-    """`auto` follows WANDB_MODE, and else is online for a user who is logged in."""
-    import wandb
+    """What is set here wins over W&B's environment variables. `auto` follows WANDB_MODE, and else the login."""
+    from polytask.training.wandb_run import start_run  # importing W&B takes a second
 
-    def start(offline: bool) -> WandbRun:
-        logger = WandbRun(
-            name=run_name or folder.name,
-            save_dir=folder.absolute(),
-            id=run_id,
-            project=project or os.environ.get("WANDB_PROJECT", "polytask"),
-            entity=entity,
-            group=group,
-            tags=list(tags),
-            mode="offline" if offline else "online",
-            resume=None if offline else "allow",
-            reinit="create_new",
-            settings=wandb.Settings(silent=True, console="off", init_timeout=CONNECT_SECONDS),
-        )
-        with contextlib.redirect_stderr(io.StringIO()):  # W&B objects to an argument that Lightning passes
-            logger.experiment  # noqa: B018  (starts the run)
-        logger.uploads = log_model
-        return logger
-
-    chosen = wandb.setup().settings.mode if mode == "auto" else mode
-    if chosen == "disabled":
-        return None
-    hint = "`wandb sync` uploads the run later"
-    if chosen not in ("offline", "dryrun"):
-        try:
-            with contextlib.redirect_stderr(io.StringIO()):
-                if wandb.login(prompt=False, verify=False):
-                    logger = start(offline=False)
-                    say(f"W&B: {logger.experiment.url}")
-                    return logger
-            hint = "`wandb login` tracks runs online, and logger=csv turns it off"
-        except wandb.Error as error:
-            hint = f"it could not connect ({first_line(error)}); {hint}"
-    say(f"W&B is offline: {hint}.")
-    return start(offline=True)
+    given = {"project": project, "entity": entity, "run_name": run_name, "run_group": group, "run_tags": tuple(tags)}
+    return start_run(folder, run_id, say, {key: value for key, value in given.items() if value}, mode, log_model)
 
 
 class Tracker:
@@ -120,20 +75,27 @@ class Tracker:
                 defined = {name: value for name, value in figures.items() if value is not None}
                 self.logger.log_metrics(defined, self.steps_before + step)
 
+    def log_final(self, split: str, scores: Scores) -> None:
+        figures = {f"final/{split}/score": scores.summary["score"]}
+        for task, metrics in islice(scores.tasks.items(), LOGGED_TASKS):
+            figures |= {f"final/{split}/{metric}/{task}": value for metric, value in metrics.items()}
+        self.log(figures)
+
     def keep_model(self, folder: Path) -> None:
         if keep := getattr(self.logger, "keep_model", None):
             with self._guarded():
                 keep(folder)
 
     def finish(self, status: str) -> None:
-        if self.logger:
+        logger, self.logger = self.logger, None
+        if logger:
             with self._guarded():
-                self.logger.finalize(status)
+                logger.finalize(status)
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self.logger = None
             warn(f"The logger failed ({first_line(error)}). The run goes on, and still writes history.csv.")
+            self.finish("failed")
