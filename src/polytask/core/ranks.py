@@ -1,9 +1,12 @@
 """Where this process stands among those that train one model, and the little that they must tell each other."""
 
+import os
+import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar, cast
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, distributed
@@ -32,11 +35,20 @@ def place() -> Place:
     return _PLACE.get() or Place()
 
 
+def _gloo_settings(here: Place) -> dict[str, str]:
+    """Ranks on one node listen on loopback only, unless the user has named an interface."""
+    loopback = [name for _, name in socket.if_nameindex() if name in ("lo", "lo0")]
+    if here.per_node < here.ranks or "GLOO_SOCKET_IFNAME" in os.environ or not loopback:
+        return {}
+    return {"GLOO_SOCKET_IFNAME": loopback[0]}
+
+
 @contextmanager
 def connected(here: Place, store: distributed.Store, on_gpus: bool) -> Iterator[None]:
     """Tensors on the host always travel by gloo, so that agreeing on something never waits for a GPU."""
     backend = "cpu:gloo,cuda:nccl" if on_gpus else "gloo"
-    distributed.init_process_group(backend, store=store, rank=here.rank, world_size=here.ranks)
+    with patch.dict(os.environ, _gloo_settings(here)):
+        distributed.init_process_group(backend, store=store, rank=here.rank, world_size=here.ranks)
     token = _PLACE.set(here)
     try:
         yield

@@ -20,6 +20,7 @@ from torch import distributed
 
 from polytask.core.errors import PolytaskError, count, first_line
 from polytask.core.ranks import Place
+from polytask.run.nodes import Whereabouts, first_slurm_host, place_among, place_in_slurm_step, whereabouts
 from polytask.training.devices import ranks_per_node, stated_devices
 
 LOOPBACK = "127.0.0.1"
@@ -85,33 +86,41 @@ def joined_locally(port: int, place: Place) -> Team:
     return Team(distributed.TCPStore(LOOPBACK, port, place.ranks, False, JOIN), place)
 
 
-def _keep_gloo_local() -> None:
-    names = (name for _, name in socket.if_nameindex() if name.startswith("lo"))
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", next(names, "lo"))
-
-
 @cache
 def launched_team() -> Team | None:
-    """The team that torchrun or srun started, if this process is one of several."""
+    """The team that a launcher started, if this process is one of several."""
     env = os.environ
-    if int(env.get("WORLD_SIZE", 1)) > 1 and "RANK" in env:
-        store, rank, ranks = next(distributed.rendezvous("env://", timeout=JOIN))
-        here = Place(rank, ranks, int(env.get("LOCAL_WORLD_SIZE", ranks)))
-        if here.per_node == ranks:
-            _keep_gloo_local()
-        return Team(distributed.PrefixStore(env.get("TORCHELASTIC_RESTART_COUNT", "0"), store), here)
-    if int(env.get("SLURM_STEP_NUM_TASKS", 1)) == 1 or "SLURM_PTY_PORT" in env:  # the second is an interactive shell
-        return None
-    rank, ranks, nodes = (int(env[f"SLURM_{key}"]) for key in ("PROCID", "STEP_NUM_TASKS", "STEP_NUM_NODES"))
-    here = Place(rank, ranks, ranks // nodes)
-    if ranks % nodes or here.local_rank != int(env["SLURM_LOCALID"]):
-        raise PolytaskError("SLURM spread the tasks unevenly over the nodes. Set --ntasks-per-node.")
-    port = int(env.get("MASTER_PORT", 15_000 + (int(env["SLURM_JOB_ID"]) * 7 + int(env["SLURM_STEP_ID"])) % 15_000))
-    if nodes == 1:
-        _keep_gloo_local()
-        return joined_locally(port, here) if rank else Team(_serve(port, ranks), here)
-    hosts = subprocess.check_output(["scontrol", "show", "hostnames", env["SLURM_STEP_NODELIST"]], text=True)
-    return Team(distributed.TCPStore(env.get("MASTER_ADDR", hosts.split()[0]), port, ranks, rank == 0, JOIN), here)
+    try:
+        if int(env.get("WORLD_SIZE", 1)) > 1 and "RANK" in env:
+            return _torch_team()
+        if int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1 and "SLURM_PTY_PORT" not in env:  # not an interactive shell
+            return _slurm_team()
+    except (ValueError, OSError, distributed.DistError) as error:
+        raise PolytaskError(
+            f"The ranks cannot meet: {first_line(error)}. On every rank, set MASTER_ADDR to rank 0's host and "
+            "MASTER_PORT to a free port there. To train in one process, unset RANK or start one task."
+        ) from None
+    return None
+
+
+def _torch_team() -> Team:
+    """Started by torchrun, or by anything else that sets RANK and WORLD_SIZE."""
+    store, rank, ranks = next(distributed.rendezvous("env://", timeout=JOIN))
+    store = distributed.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
+    if "LOCAL_WORLD_SIZE" in os.environ:
+        return Team(store, Place(rank, ranks, int(os.environ["LOCAL_WORLD_SIZE"])))
+    store.set(f"whereabouts/{rank}", json.dumps(whereabouts()))
+    everyone = [Whereabouts(*json.loads(store.get(f"whereabouts/{other}"))) for other in range(ranks)]
+    return Team(store, place_among(everyone, rank))
+
+
+def _slurm_team() -> Team:
+    here, env = place_in_slurm_step(), os.environ
+    port = int(env.get("MASTER_PORT") or 15_000 + (int(env["SLURM_JOB_ID"]) * 7 + int(env["SLURM_STEP_ID"])) % 15_000)
+    if here.per_node == here.ranks:
+        return joined_locally(port, here) if here.rank else Team(_serve(port, here.ranks), here)
+    host = env.get("MASTER_ADDR") or first_slurm_host()
+    return Team(distributed.TCPStore(host, port, here.ranks, here.rank == 0, JOIN), here)
 
 
 @contextmanager
@@ -144,17 +153,20 @@ def team_for(trainer: Mapping[str, Any]) -> Iterator[Team | None]:
 
 
 def _require_match(here: Place, devices: int | None, nodes: int) -> None:
+    """The right number in all is enough, since what the settings call two nodes may be containers on one host."""
+    if devices and devices * nodes == here.ranks:
+        return
     if devices not in (None, here.per_node) or nodes not in (1, here.ranks // here.per_node):
         raise PolytaskError(
             f"The launcher started {count(here.ranks, 'rank')}, {here.per_node} on each node, and the settings ask for "
-            f"trainer.devices={devices or 'auto'} trainer.num_nodes={nodes}. Start one per device, with trainer=ddp."
+            f"trainer.devices={devices or 'auto'} trainer.num_nodes={nodes}. "
+            "Use trainer=ddp with trainer.devices=auto, which takes the ranks as they were started."
         )
 
 
 @contextmanager
 def _started(ranks: int) -> Iterator[Team]:
     """The ranks share this process's threads. In sessions of their own, they hear of Ctrl-C only through rank 0."""
-    _keep_gloo_local()
     store, threads = _serve(0, ranks), torch.get_num_threads()
     share, children = max(threads // ranks, 1), []
     try:
