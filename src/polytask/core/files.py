@@ -3,12 +3,31 @@
 import csv
 import json
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from polytask.core.errors import PolytaskError, first_line
+
+PAUSES = [0.01, 0.03, 0.1, 0.3, 1.0, 0]  # seconds after each try to replace a file
+
+
+class FileInUseError(PolytaskError):
+    """Windows does not replace a file that a program has open."""
+
+
+def replace(source: Path, target: Path) -> None:
+    """Rename, and outwait a brief reader of either file, such as a virus scanner or a comparison's progress bar."""
+    for pause in PAUSES:
+        try:
+            source.replace(target)
+            return
+        except PermissionError as error:
+            cause = error.strerror
+            time.sleep(pause)
+    raise FileInUseError(f"Cannot replace {target}: {cause}. If another program has it open, close it.")
 
 
 @contextmanager
@@ -19,7 +38,7 @@ def atomic(path: Path) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield scratch
-            scratch.replace(path)
+            replace(scratch, path)
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:

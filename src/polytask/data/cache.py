@@ -14,6 +14,7 @@ import pooch
 from filelock import FileLock
 
 from polytask.core.errors import PolytaskError, noted, warn
+from polytask.core.files import FileInUseError, replace
 from polytask.data.catalogue import SOURCES
 from polytask.data.continuing import Base
 from polytask.data.dataset import Dataset
@@ -38,7 +39,8 @@ def prepare_or_reuse(
         return into(scratch)
     settings = spec.model_dump_json(exclude={"streaming", "cache_dir", "batch_size", "unknown_rate"})
     key = (FORMAT, version("polytask"), files, settings, train_on_val, repr(base))
-    root = Path(spec.cache_dir or os.environ.get("POLYTASK_CACHE") or pooch.os_cache("polytask") / "shards").absolute()
+    chosen = spec.cache_dir or os.environ.get("POLYTASK_CACHE") or pooch.os_cache("polytask") / "shards"
+    root = Path(chosen).expanduser().absolute()
     folder = root / hashlib.sha256(repr(key).encode()).hexdigest()[:20]
     with ExitStack() as stack:
         try:
@@ -62,8 +64,8 @@ def prepare_or_reuse(
         if not data.shards:
             return data
         save_dataset(partial, data, warnings)
-        with suppress(OSError):  # another job was quicker
-            partial.rename(folder)
+        with suppress(OSError, FileInUseError):  # another job was quicker
+            replace(partial, folder)
         return load_dataset(folder)[0]
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from polytask.core.errors import PolytaskError, first_line, listing
+from polytask.core.files import replace
 
 T = TypeVar("T")
 TIMEOUT = 30  # seconds of silence from the server
@@ -63,23 +64,28 @@ class Download:
         folder = (home / missing[0]).parent
         folder.mkdir(parents=True, exist_ok=True)
         # Beside the files, so that renaming is atomic even where several processes download at once.
-        with tempfile.TemporaryDirectory(prefix=".partial.", dir=folder) as scratch:
+        with tempfile.TemporaryDirectory(prefix=".partial.", dir=folder, ignore_cleanup_errors=True) as scratch:
             received = Path(scratch) / "received"
             pooch.HTTPDownloader(timeout=TIMEOUT)(self.url, str(received), None)
             if (found := pooch.file_hash(str(received))) != self.sha256:
                 raise ValueError(f"its SHA-256 is {found}, not {self.sha256}")
             if not self.zipped:
-                received.replace(home / missing[0])
+                _place(received, home / missing[0])
                 return
             with zipfile.ZipFile(received) as archive:
                 for file in missing:
-                    Path(archive.extract(file, scratch)).replace(home / file)
+                    _place(Path(archive.extract(file, scratch)), home / file)
 
     def _placing(self, home: Path) -> str:
         first = home / self.files[0]
         if self.zipped:
             return f"unpack {listing(Path(file).name for file in self.files)} into {first.parent}"
         return f"save it as {first}"
+
+
+def _place(received: Path, target: Path) -> None:
+    if not target.exists():  # another process may have been quicker, and be reading it
+        replace(received, target)
 
 
 def _reason(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """A prepared data set as a folder, for the cache and for the other ranks of a node. Its tensors are mapped, not read."""
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from polytask.data.shards import Shards
 from polytask.data.transform import Transform
 
 FORMAT = 2
+MAPS_FILES = sys.platform != "win32"  # Windows cannot delete a mapped file, and the tensors outlive their folder
 
 
 def save_dataset(folder: Path, data: Dataset, warnings: Sequence[str] = ()) -> None:
@@ -51,7 +53,8 @@ def load_dataset(folder: Path) -> tuple[Dataset, list[str]]:
     """Also gives the warnings that preparing it raised."""
     try:
         content = read_json(folder / "dataset.json", FORMAT)
-        tensors = safetensors.torch.load_file(folder / "splits.safetensors")
+        path = folder / "splits.safetensors"
+        tensors = safetensors.torch.load_file(path) if MAPS_FILES else safetensors.torch.load(path.read_bytes())
     except (PolytaskError, OSError, safetensors.SafetensorError):
         raise PolytaskError(f"The prepared data in {folder} is damaged. Delete that folder, and run again.") from None
 

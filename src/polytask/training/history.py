@@ -8,7 +8,8 @@ from typing import Any, cast
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from polytask.core.files import write_rows
+from polytask.core.errors import warn
+from polytask.core.files import FileInUseError, write_rows
 from polytask.objectives import TaskLosses
 from polytask.training.loggers import LOGGED_TASKS, Tracker
 from polytask.training.module import DETAILED_TASKS, StageModule
@@ -24,6 +25,7 @@ class History(Callback):
         self._clock = 0.0
         self._sampled: defaultdict[str, list[float]] = defaultdict(list)  # this epoch's gate use and cosines
         self._validated: dict[str, float | None] = {}  # this epoch's latest figures
+        self._warned = False
 
     def on_train_start(self, *_: Any) -> None:
         self._clock = time.perf_counter()
@@ -61,8 +63,16 @@ class History(Callback):
         self.rows.append(row | sampled)
         if trainer.is_global_zero:
             self._log(module, row, sampled)
-            write_rows(self.path, self.rows)
+            self._write()
         self._clock = time.perf_counter()
+
+    def _write(self) -> None:
+        try:
+            write_rows(self.path, self.rows)
+        except FileInUseError as error:
+            if not self._warned:
+                warn(f"{error} Training goes on, and tries again after each epoch.")
+            self._warned = True
 
     def _log(self, module: StageModule, figures: dict[str, Any], sampled: dict[str, float]) -> None:
         """Of very many tasks the logger gets the first ones, and no gates or cosines, which grow faster still."""
