@@ -101,7 +101,7 @@ def _carry_out(folder: Path, plan: Plan, data: Dataset, launching: Assignments, 
     plan.save(folder)
     show_data(console, data)
     say(console, f"Comparing {listing(plan.models)} over {count(plan.seeds, 'seed')}, in {shown_path(folder)}")
-    again = shlex.join(["polytask", "compare", f"resume={shown_path(folder)}"])
+    again = shlex.join(["polytask", "compare", f"resume={shown_path(folder).as_posix()}"])
     try:
         execute(folder, plan, launching, console)
     except (Interrupted, KeyboardInterrupt) as stop:

@@ -49,7 +49,7 @@ def suggest_groups(
         )
         with atomic(path := folder / "groups" / f"{number}.yaml") as scratch:
             scratch.write_text(yaml.safe_dump(values, allow_unicode=True, sort_keys=False), "utf-8")
-        command = shlex.join(["polytask", "train", f"config={shown_path(path)}"])
+        command = shlex.join(["polytask", "train", f"config={shown_path(path).as_posix()}"])
         found.append(
             {"tasks": [schema.tasks[t].name for t in tasks], "together": settings is shared, "command": command}
         )

@@ -68,7 +68,7 @@ def differences(stored: Mapping[str, Any], settings: Settings, free: tuple[str, 
 
 def resume_command(folder: Path, settings: Settings) -> str:
     plugins = [f"plugins=[{','.join(settings.plugins)}]"] if settings.plugins else []
-    return shlex.join(["polytask", "train", f"resume={folder}", *plugins])
+    return shlex.join(["polytask", "train", f"resume={folder.as_posix()}", *plugins])
 
 
 def leaves(values: Mapping[str, Any], prefix: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:

@@ -180,9 +180,7 @@ class Run:
         with atomic(self.path / "predictions" / f"{name}.parquet") as scratch, scratch.open("wb") as file:
             pq.write_table(pa.table(columns), file)
         scores = score(schema, predictions, split, predictor.thresholds)
-        figures = {f"{metric}/{task}": value for task, each in scores.tasks.items() for metric, value in each.items()}
-        figures["score"] = scores.summary["score"]
-        self.tracker.log({f"final/{name}/{key}": value for key, value in figures.items()})
+        self.tracker.log_final(name, scores)
         return scores
 
 

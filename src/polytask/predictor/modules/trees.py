@@ -1,6 +1,7 @@
 """The modules of the tree baselines, which have a model per task."""
 
 import importlib
+import sys
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -9,18 +10,29 @@ import torch
 from torch import Tensor, nn
 
 from polytask.core.batch import Inputs
-from polytask.core.errors import PolytaskError
+from polytask.core.errors import PolytaskError, first_line
 from polytask.core.schema import Schema
 from polytask.predictor.storage import MODULES
 
 ITEMS = 100  # a list's commonest, which get a column each
 FLOOR = 1e-4  # under a forest's probabilities
+ON_MACOS = sys.platform == "darwin"
+
+
+def lightgbm_threads() -> int:
+    """On macOS, LightGBM and PyTorch each load an OpenMP library, and LightGBM's crashes if it starts threads."""
+    return 1 if ON_MACOS else torch.get_num_threads()
 
 
 def library(name: str) -> Any:
     try:
         return importlib.import_module(name)
-    except (ImportError, OSError):
+    except OSError as error:
+        raise PolytaskError(
+            f"{name} cannot load a library ({first_line(error)}). It needs OpenMP: `brew install libomp` on macOS, "
+            "or the package libgomp1 on Debian."
+        ) from None
+    except ImportError:
         raise PolytaskError(
             f'This model needs {name}, of the trees extra. In a checkout: pip install ".[trees]"'
         ) from None
@@ -72,12 +84,15 @@ class Boosted(PerTask):
     @cached_property
     def boosters(self) -> list[Any]:
         texts = (each.numpy().tobytes().decode() for each in self.texts.split(self.sizes))
-        return [library("lightgbm").Booster(model_str=text) if text else None for text in texts]
+        lightgbm = library("lightgbm")
+        with library("threadpoolctl").threadpool_limits(lightgbm_threads(), "openmp"):  # loading has no such setting
+            return [lightgbm.Booster(model_str=text) if text else None for text in texts]
 
     def outputs_of(self, task: int, x: Tensor) -> Tensor:
         if self.boosters[task] is None:
             return torch.zeros(1).double()
-        return torch.from_numpy(self.boosters[task].predict(x.numpy(), raw_score=True)).view(len(x), -1)
+        outputs = self.boosters[task].predict(x.numpy(), raw_score=True, num_threads=lightgbm_threads())
+        return torch.from_numpy(outputs).view(len(x), -1)
 
 
 @MODULES.register("forest")

@@ -14,7 +14,7 @@ from polytask.core.schema import Schema
 from polytask.core.settings import Count, Positive, Record, Share
 from polytask.data.schedules import marked
 from polytask.metrics.monitor import stopping_teams
-from polytask.predictor.modules.trees import Boosted, Forest, library, tree_columns
+from polytask.predictor.modules.trees import Boosted, Forest, library, lightgbm_threads, tree_columns
 from polytask.solving.base import SOLVED, Problem, Solved, solve
 
 UNVALIDATED_ROUNDS = 100
@@ -82,7 +82,7 @@ def _booster(model: LightGBM, problem: Problem, task: int) -> Any:
         **{"objective": target.kind, "num_class": target.width, "learning_rate": model.lr, "num_leaves": model.leaves},
         **{"feature_fraction": model.feature_fraction, "min_data_in_leaf": min(max(len(y) // 10, 2), 20)},
         **{"seed": problem.seed % 2**31, "deterministic": True, "force_col_wise": True, "verbosity": -1},
-        "num_threads": torch.get_num_threads() if len(y) > 5000 else 1,
+        "num_threads": lightgbm_threads() if len(y) > 5000 else 1,
     }
     categories = list(range(schema.numeric, schema.numeric + len(schema.categorical)))
     train = lightgbm.Dataset(x, y, weight=weights, categorical_feature=categories, params=settings)
