@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from scipy import stats
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import mean_squared_error, roc_auc_score
 
 from polytask.metrics.gains import auc_sample, combined, gain_over, mse_sample
 from polytask.metrics.relations import block_correlation, task_groups
@@ -54,6 +54,26 @@ def test_equally_good_models_get_a_verdict_about_one_time_in_twenty(sample, seed
         )
         verdicts.append(gain_over(*(sample(list(each), y, ROWS) for each in pair)).verdict)
     assert verdicts.count("unclear") >= 0.925 * 300
+
+
+def test_weighted_figures_are_scikit_learns():
+    rng = np.random.default_rng(0)
+    y, p, w = rng.integers(3, size=200), rng.dirichlet(np.ones(3), 200), rng.lognormal(size=200)
+    assert auc_sample([p], y, ROWS, w).values[0] == pytest.approx(
+        roc_auc_score(y, p, multi_class="ovr", sample_weight=w)
+    )
+    assert -mse_sample([p[:, 0]], y, ROWS, w).values[0] == pytest.approx(
+        mean_squared_error(y, p[:, 0], sample_weight=w)
+    )
+
+
+@pytest.mark.parametrize("sample", [auc_sample, mse_sample])
+def test_with_weights_the_interval_still_covers_95_in_100(sample):
+    rng, verdicts = np.random.default_rng(0), []
+    for _ in range(600):
+        y, w = 1.0 * (rng.random(200) < 0.4), rng.choice([10.0, 90.0], 200)
+        verdicts.append(gain_over(*(sample([y + rng.normal(size=200)], y, ROWS, w) for _ in range(2))).verdict)
+    assert verdicts.count("unclear") / 600 == pytest.approx(0.95, abs=0.025)  # three standard errors
 
 
 def test_too_few_rows_give_no_verdict():

@@ -20,6 +20,7 @@ from polytask.data.catalogue import open_dataset
 from polytask.data.dataset import Dataset
 from polytask.data.fingerprint import is_format1
 from polytask.data.store import save_dataset
+from polytask.metrics.monitor_checks import require_defined
 from polytask.run.config import Assignments, as_overrides
 from polytask.run.display import say
 from polytask.run.folder import read_record
@@ -31,9 +32,11 @@ PREPARED = ".prepared"  # removed once every run has finished
 
 def prepare_once(folder: Path, models: Sequence[Settings]) -> Dataset:
     streaming = {} if all(each.streams for each in models) else {"streaming": False}
-    format1 = is_format1(stored_fingerprint(folder))
+    begun = stored_fingerprint(folder)
     with noted() as warnings:
-        data = prepare_or_reuse(*open_dataset(models[0].data | streaming, {}, format1), folder / PREPARED)
+        data = prepare_or_reuse(*open_dataset(models[0].data | streaming, {}, is_format1(begun)), folder / PREPARED)
+    if not begun:
+        require_defined(models[0].monitor, data)
     save_dataset(folder / PREPARED, data, warnings)
     return data
 

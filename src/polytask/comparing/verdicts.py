@@ -1,6 +1,6 @@
 """From the finished runs to the figures and verdicts of compare.json."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -12,8 +12,9 @@ import pandas as pd
 from polytask.core.files import read_json
 from polytask.core.schema import Schema
 from polytask.data.dataset import Dataset, Split
+from polytask.metrics.figures import LOWER_IS_BETTER, WEIGHTED
 from polytask.metrics.gains import Gain, Sample, auc_sample, combined, gain_over, mse_sample
-from polytask.metrics.scores import mean, outcomes
+from polytask.metrics.scores import mean, outcomes, rows_by_task
 from polytask.predictor.predictor import METRICS_FORMAT
 
 CHANCE = 0.05  # the share of tasks that may get a verdict by chance
@@ -27,31 +28,37 @@ class Measured:
     tasks: dict[str, Sample | None]
     overall: Sample | None
 
+    @property
+    def overall_metric(self) -> str:
+        return WEIGHTED + "score" if any(each.startswith(WEIGHTED) for each in self.metrics.values()) else "score"
+
 
 def measure(schema: Schema, split: Split, files: Sequence[Path]) -> Measured:
     frames, metrics, samples, units = [pd.read_parquet(file) for file in files], {}, {}, {}
     for outcome in outcomes(schema):
-        name, target, labels = outcome.name, outcome.target, outcome.labels(schema, split.values)
+        name, target = outcome.name, outcome.target
+        labels, weights = outcome.labels(schema, split.values), outcome.weights(split)
         columns = [f"{name}.{each}" for each in target.classes] if target.kind == "multiclass" else name
-        predictions, known = [frame[columns].to_numpy() for frame in frames], ~np.isnan(labels)
-        variance = 1.0 if target.classes or not known.any() else float(labels[known].var()) or 1.0
-        for task, rows in _rows_by_task(schema, split, target.name):
-            task, rows = task + outcome.suffix, rows[known[rows]]
-            metrics[task], units[task] = "auc" if target.classes else "mse", variance
-            samples[task] = (auc_sample if target.classes else mse_sample)(
-                [p[rows] for p in predictions], labels[rows], rows
-            )
+        predictions, counted = [frame[columns].to_numpy() for frame in frames], ~np.isnan(labels) & (weights > 0)
+        metric, sample = ("auc", auc_sample) if target.classes else ("mse", mse_sample)
+        unit = 1.0 if target.classes or not counted.any() else _variance(labels[counted], weights[counted]) or 1.0
+        for task, rows in rows_by_task(schema, split, outcome):
+            rows = rows[counted[rows]]
+            metrics[task], units[task] = WEIGHTED + metric if outcome.is_weighted(split) else metric, unit
+            samples[task] = sample([each[rows] for each in predictions], labels[rows], rows, weights[rows])
     if not (defined := {task: each for task, each in samples.items() if each}):
         return Measured(metrics, samples, None)
     overall = combined(list(defined.values()), [1 / units[task] / len(defined) for task in defined])
-    overall.values[:] += fmean(metrics[task] == "mse" for task in defined)
+    overall.values[:] += fmean(_is_error(metrics[task]) for task in defined)
     return Measured(metrics, samples, overall)
 
 
-def _rows_by_task(schema: Schema, split: Split, target: str) -> Iterator[tuple[str, np.ndarray]]:
-    group = split.rows.inputs.group.numpy()
-    members = np.split(np.argsort(group, kind="stable"), np.bincount(group, minlength=schema.group_count).cumsum())
-    return zip([schema.task_name(target, each) for each in schema.groups] or [target], members, strict=False)
+def _variance(labels: np.ndarray, weights: np.ndarray) -> float:
+    return float(np.average((labels - np.average(labels, weights=weights)) ** 2, weights=weights))
+
+
+def _is_error(metric: str) -> bool:
+    return metric.removeprefix(WEIGHTED) in LOWER_IS_BETTER
 
 
 class Entrant:
@@ -69,7 +76,7 @@ class Entrant:
                 return {"metric": metric, "mean": None, "gain": None, "ci": None, "verdict": "unclear"}
             found, sure = gain_over(theirs, ours), self.conclusive and baseline.conclusive
             found = Gain(0.0, (0.0, 0.0)) if ours is theirs else found
-            figures = {"mean": float(ours.values.mean()) * (-1 if metric == "mse" else 1), "gain": found.gain}
+            figures = {"mean": float(ours.values.mean()) * (-1 if _is_error(metric) else 1), "gain": found.gain}
             return {"metric": metric, **figures, "ci": found.ci, "verdict": found.verdict if sure else "unclear"}
 
         test, val = self.test, self.val.overall
@@ -81,7 +88,7 @@ class Entrant:
             "run_dir": str(self.runs[int(val.values.argmax()) if val else 0]),
             "runs": list(map(str, self.runs)),
             "val_score": val and float(val.values.mean()),
-            "overall": judged("score", baseline.test.overall, test.overall),
+            "overall": judged(test.overall_metric, baseline.test.overall, test.overall),
             "delta_m": mean(tasks[task]["gain"] / size for task, size in theirs.items() if size),
             "mcv": _sums(tasks),
             "verdicts": counts,

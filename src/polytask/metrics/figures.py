@@ -2,7 +2,7 @@
 
 import importlib
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,10 @@ import torch
 from torch import Tensor
 
 from polytask.core.schema import Kind
+from polytask.metrics import weighted
 
 EPSILON = 1e-15
+WEIGHTED = "weighted_"  # before the name of a metric
 
 Figures = dict[str, float | None]
 
@@ -36,6 +38,7 @@ class Scored:
     labels: Tensor  # [N] int64 classes, or float64 values
     threshold: float = 0.5
     users: np.ndarray | None = None
+    weights: np.ndarray | None = None  # [N] float64, if the task has any
 
     @property
     def varied(self) -> bool:
@@ -47,6 +50,42 @@ class Scored:
             return None
         each = [metric(self.predicted[:, c], (self.labels == c).long()) for c in self.labels.unique()]
         return torch.stack(each).mean()
+
+
+@dataclass(frozen=True)
+class Weighed:
+    """The rows of a `Scored` that have weight, as arrays."""
+
+    predicted: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+    threshold: float
+    users: np.ndarray | None
+
+    @classmethod
+    def of(cls, rows: Scored, weights: np.ndarray) -> "Weighed":
+        kept = weights > 0
+        users = None if rows.users is None else rows.users[kept]
+        return cls(rows.predicted.numpy()[kept], rows.labels.numpy()[kept], weights[kept], rows.threshold, users)
+
+    @property
+    def varied(self) -> bool:
+        return bool(self.labels.min() != self.labels.max())
+
+    def mean(self, values: np.ndarray) -> float:
+        return float(np.average(values, weights=self.weights))
+
+    def ranking(self, metric: weighted.RankingMetric) -> float | None:
+        return metric(self.predicted, self.labels == 1, self.weights) if self.varied else None
+
+    def one_against_rest(self, metric: weighted.RankingMetric) -> float | None:
+        return weighted.one_against_rest(metric, self.predicted, self.labels, self.weights) if self.varied else None
+
+    def log_loss(self, right: np.ndarray) -> float:
+        return -self.mean(np.log(right.clip(EPSILON)))
+
+    def squared_error(self, predicted: np.ndarray | float) -> float:
+        return self.mean((predicted - self.labels) ** 2)
 
 
 def _log_loss(right: Tensor) -> Tensor:
@@ -98,22 +137,78 @@ METRICS: dict[Kind, dict[str, Callable[[Scored], Tensor | float | None]]] = {
         ),
     },
 }
+WEIGHTED_METRICS: dict[Kind, dict[str, Callable[[Weighed], float | None]]] = {
+    "binary": {
+        "auc": lambda r: r.ranking(weighted.auc),
+        "pr_auc": lambda r: r.ranking(weighted.average_precision),
+        "log_loss": lambda r: r.log_loss(np.where(r.labels == 1, r.predicted, 1 - r.predicted)),
+        "accuracy": lambda r: r.mean((r.predicted >= r.threshold) == r.labels),
+        "f1": lambda r: weighted.f1(r.predicted >= r.threshold, r.labels == 1, r.weights),
+        "ece": lambda r: weighted.calibration_error(r.predicted, r.labels, r.weights),
+        "gauc": lambda r: (
+            None if r.users is None else weighted.group_auc(r.predicted, r.labels == 1, r.weights, r.users)
+        ),
+    },
+    "multiclass": {
+        "auc": lambda r: r.one_against_rest(weighted.auc),
+        "pr_auc": lambda r: r.one_against_rest(weighted.average_precision),
+        "log_loss": lambda r: r.log_loss(r.predicted[np.arange(len(r.labels)), r.labels]),
+        "accuracy": lambda r: r.mean(r.predicted.argmax(1) == r.labels),
+        "f1": lambda r: weighted.macro_f1(r.predicted.argmax(1), r.labels, r.weights),
+        "ece": lambda r: weighted.calibration_error(r.predicted.max(1), r.predicted.argmax(1) == r.labels, r.weights),
+    },
+    "regression": {
+        "mse": lambda r: r.squared_error(r.predicted),
+        "rmse": lambda r: math.sqrt(r.squared_error(r.predicted)),
+        "mae": lambda r: r.mean(np.abs(r.predicted - r.labels)),
+        "r2": lambda r: 1 - r.squared_error(r.predicted) / r.squared_error(r.mean(r.labels)) if r.varied else None,
+    },
+}
 NAMES = list({name: None for metrics in METRICS.values() for name in metrics})
 LOWER_IS_BETTER = {"log_loss", "ece", "mse", "rmse", "mae"}
 
 
 def figures(kind: Kind, rows: Scored, only: Collection[str] | None = None) -> Figures:
-    found: Figures = {}
-    for name, metric in METRICS[kind].items():
-        if only is None or name in only:
-            value = metric(rows) if len(rows.labels) else None
-            found[name] = None if value is None or not math.isfinite(value) else float(value)
+    """The plain metrics and, for rows with weights, the weighted version of each."""
+    names = [name for name in METRICS[kind] if only is None or name in only]
+    found = {name: _measured(METRICS[kind][name], rows) for name in names}
+    if rows.weights is not None:
+        weighed = Weighed.of(rows, rows.weights)
+        found |= {WEIGHTED + name: _measured(WEIGHTED_METRICS[kind][name], weighed) for name in names}
     return found | {"rows": len(rows.labels)}
 
 
-def headline(task: Figures) -> float | None:
-    """What a task adds to `score`."""
+def _measured(metric: Callable[[Any], Tensor | float | None], rows: Scored | Weighed) -> float | None:
+    value = metric(rows) if len(rows.labels) else None
+    return None if value is None or not math.isfinite(value) else float(value)
+
+
+def has_weights(found: Mapping[str, Any]) -> bool:
+    """Of a task's figures, or of a summary."""
+    return any(name.startswith(WEIGHTED) for name in found)
+
+
+def with_weights(found: Mapping[str, Any]) -> Figures:
+    """A task's figures or a summary, with the weighted values under the plain names. Every choice is made by these."""
+    return {name: found.get(WEIGHTED + name, value) for name, value in found.items() if not name.startswith(WEIGHTED)}
+
+
+def plain_headline(task: Figures) -> float | None:
+    """What a task adds to `score`: its AUC or R2."""
     return task.get("auc", task.get("r2"))
+
+
+def headline(task: Figures) -> float | None:
+    """A task's AUC or R2, weighted if it has weights."""
+    return plain_headline(with_weights(task))
+
+
+def with_weighted_rows(rows: Iterable[tuple[str, Figures]]) -> Iterator[tuple[str, Figures]]:
+    """The rows of a table of tasks: one that has weights is followed by its weighted figures."""
+    for name, task in rows:
+        yield name, task
+        if has_weights(task):
+            yield f"{name} (weighted)", with_weights(task)
 
 
 def shown(value: float | str | None) -> str:

@@ -2,7 +2,7 @@
 
 A metric is close to a sum over rows of each row's influence. Two models' influences are subtracted row by row, so
 what the rows do to both cancels; for AUC that is DeLong's test (1988). The variance over seeds is added, and the
-degrees of freedom are Welch and Satterthwaite's.
+degrees of freedom are Welch and Satterthwaite's. A row's weight scales its influence: a heavy row is still one draw.
 """
 
 from collections.abc import Sequence
@@ -11,6 +11,8 @@ from typing import Literal
 
 import numpy as np
 from scipy import stats
+
+from polytask.metrics.weighted import effective_rows, share_below
 
 Verdict = Literal["helps", "hurts", "unclear"]
 LEVEL = 0.95
@@ -36,35 +38,51 @@ class Gain:
         return "unclear" if not self.ci or self.ci[0] <= 0 <= self.ci[1] else "helps" if self.gain > 0 else "hurts"
 
 
-def _about_mean(parts: np.ndarray) -> np.ndarray:
-    return np.asarray((parts - parts.mean()) / np.sqrt(len(parts) * max(len(parts) - 1, 1)))
+def _about_mean(parts: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each part's influence on their weighted mean, with Bessel's correction for the effective number of rows."""
+    rows = len(parts)
+    deviations = weights / weights.mean() * (parts - np.average(parts, weights=weights))
+    return np.asarray(deviations / np.sqrt(rows * max(rows - rows / effective_rows(weights), 1)))
 
 
-def _auc(scores: np.ndarray, positive: np.ndarray) -> tuple[float, np.ndarray]:
-    ranks, influence = stats.rankdata(scores), np.empty(len(scores))
-    beaten = (ranks[positive] - stats.rankdata(scores[positive])) / np.sum(~positive)
-    beating = (ranks[~positive] - stats.rankdata(scores[~positive])) / np.sum(positive)
-    influence[positive], influence[~positive] = _about_mean(beaten), -_about_mean(beating)
-    return float(beaten.mean()), influence
+def _freedom(weights: np.ndarray) -> int:
+    return round(effective_rows(weights)) - 1
 
 
-def auc_sample(predictions: Sequence[np.ndarray], labels: np.ndarray, rows: np.ndarray) -> Sample | None:
-    """From each seed's probabilities, [n] or [n, classes]. None where the rows have one class."""
-    classes, sizes = np.unique(labels.astype(int), return_counts=True)
+def _auc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
+    beaten = share_below(scores[positive], scores[~positive], weights[~positive])
+    beating = share_below(scores[~positive], scores[positive], weights[positive])
+    influence = np.empty(len(scores))
+    influence[positive] = _about_mean(beaten, weights[positive])
+    influence[~positive] = -_about_mean(beating, weights[~positive])
+    return float(np.average(beaten, weights=weights[positive])), influence
+
+
+def auc_sample(
+    predictions: Sequence[np.ndarray], labels: np.ndarray, rows: np.ndarray, weights: np.ndarray | None = None
+) -> Sample | None:
+    """From each seed's probabilities, [n] or [n, classes], and positive weights. None where the rows have one class."""
+    weights = np.ones(len(labels)) if weights is None else weights
+    classes = np.unique(labels.astype(int))
     if len(classes) < 2:
         return None
     found = [
-        [_auc(p, labels == 1)] if p.ndim == 1 else [_auc(p[:, c], labels == c) for c in classes] for p in predictions
+        [_auc(p, labels == 1, weights)] if p.ndim == 1 else [_auc(p[:, c], labels == c, weights) for c in classes]
+        for p in predictions
     ]
     values = np.array([np.mean([auc for auc, _ in seed]) for seed in found])
-    return Sample(values, rows, np.mean([each for seed in found for _, each in seed], 0), int(np.sort(sizes)[-2]) - 1)
+    freedom = sorted(_freedom(weights[labels == c]) for c in classes)[-2]
+    return Sample(values, rows, np.mean([each for seed in found for _, each in seed], 0), freedom)
 
 
-def mse_sample(predictions: Sequence[np.ndarray], labels: np.ndarray, rows: np.ndarray) -> Sample | None:
+def mse_sample(
+    predictions: Sequence[np.ndarray], labels: np.ndarray, rows: np.ndarray, weights: np.ndarray | None = None
+) -> Sample | None:
     if not len(labels):
         return None
+    weights = np.ones(len(labels)) if weights is None else weights
     scores = -((np.array(predictions) - labels) ** 2)
-    return Sample(scores.mean(1), rows, _about_mean(scores.mean(0)), len(labels) - 1)
+    return Sample(np.average(scores, 1, weights), rows, _about_mean(scores.mean(0), weights), _freedom(weights))
 
 
 def combined(samples: Sequence[Sample], weights: Sequence[float]) -> Sample:

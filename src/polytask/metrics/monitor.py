@@ -2,34 +2,71 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from polytask.core.errors import PolytaskError, suggest
+from polytask.core.errors import PolytaskError, listing, suggest
 from polytask.core.schema import Schema, Task
-from polytask.metrics.figures import LOWER_IS_BETTER, METRICS, headline
-from polytask.metrics.scores import Scores, mean, outcomes
+from polytask.data.dataset import Split
+from polytask.metrics.figures import LOWER_IS_BETTER, NAMES, WEIGHTED, headline, with_weights
+from polytask.metrics.scores import Outcome, Scores, mean, outcomes, rows_by_task, target_outcomes
+from polytask.metrics.weighted import effective_rows
 
 ROWS_TO_STOP_ALONE = 50
+SUMMARIES = ("", "mean", "pooled")  # the scopes that name no task
 
 Rank = tuple[float, float]  # more is better; the second breaks ties
 
 
-class Monitor:
-    """`score`, a metric (its mean over the tasks), `<task>.<metric>` or `pooled.<metric>`."""
+class Monitored(NamedTuple):
+    """What a monitor's name says."""
 
-    def __init__(self, name: str, schema: Schema) -> None:
-        valid = {"score": ("", "score")}
+    scope: str  # a task, or one of SUMMARIES
+    metric: str  # its plain name
+    outcomes: list[Outcome]  # those in its scope
+
+    @classmethod
+    def named(cls, name: str, schema: Schema) -> "Monitored":
+        scopes = dict.fromkeys(SUMMARIES, outcomes(schema))
         for outcome in outcomes(schema):
-            target = outcome.target
-            tasks = [schema.task_name(target.name, group) for group in schema.groups] or [target.name]
-            for metric in METRICS[target.kind]:
-                valid |= {metric: ("", metric), f"mean.{metric}": ("", metric)}
-                valid |= {f"{task}{outcome.suffix}.{metric}": (task + outcome.suffix, metric) for task in tasks}
-                if schema.groups:
-                    valid[f"pooled.{metric}"] = ("pooled", metric)
-        if name not in valid:
-            raise PolytaskError(f"Unknown monitor {name!r}. {suggest(name, valid)}")
-        self.name, (self.scope, self.metric) = name, valid[name]
+            scopes |= {task: [outcome] for task in outcome.task_names(schema)}
+        scope, _, last = name.rpartition(".")
+        metric = last.removeprefix(WEIGHTED)
+        if scope not in scopes and scope in (each.name for each in outcomes(schema)):
+            raise PolytaskError(
+                f"monitor={name} names a label, and with a task column the tasks are named after its values. "
+                f"Use monitor={last} for their mean, monitor=pooled.{last}, or one task: {listing(list(scopes)[len(SUMMARIES) :], 3)}."
+            )
+        if scope not in scopes or not (metric in NAMES or (metric, scope) == ("score", "")):
+            prefix = WEIGHTED * last.startswith(WEIGHTED)
+            valid = [
+                f"{each}{'.' * bool(each)}{prefix}{other}" for each in scopes for other in metrics_of(scopes[each])
+            ]
+            raise PolytaskError(f"Unknown monitor {name!r}. {suggest(name, [prefix + 'score', *valid])}")
+        return cls(scope, metric, scopes[scope])
+
+    @property
+    def measured(self) -> list[Outcome]:
+        """The outcomes in its scope whose kind has the metric."""
+        return [each for each in self.outcomes if self.metric in ("score", *each.metrics)]
+
+
+def metrics_of(chosen: Sequence[Outcome]) -> list[str]:
+    return list(dict.fromkeys(metric for outcome in chosen for metric in outcome.metrics))
+
+
+class Monitor:
+    """`score`, a metric (its mean over the tasks), `<task>.<metric>` or `pooled.<metric>`.
+
+    A task that has weights is judged with them, whether or not the metric is spelt `weighted_<metric>`.
+    `name` is spelt so if they are among `val`.
+    """
+
+    def __init__(self, name: str, schema: Schema, val: Split | None = None) -> None:
+        monitored = Monitored.named(name, schema)
+        self.scope, self.metric = monitored.scope, monitored.metric
         self.needs = {"auc", "r2", "log_loss", "mse", self.metric}
+        weighted = val is not None and any(each.is_weighted(val) for each in monitored.measured)
+        self.name = ".".join(filter(None, [self.scope, WEIGHTED + self.metric])) if weighted else name
 
     def value(self, scores: Scores) -> float | None:
         """The figure over the tasks in `scores`. If it names a task that is not among them, theirs."""
@@ -37,19 +74,30 @@ class Monitor:
             chosen = [scores.tasks[self.scope]]
         else:
             chosen = list((scores.pooled if self.scope == "pooled" and scores.pooled else scores.tasks).values())
-        return mean(headline(task) if self.metric == "score" else task.get(self.metric) for task in chosen)
+        if self.metric == "score":
+            return mean(map(headline, chosen))
+        return mean(with_weights(task).get(self.metric) for task in chosen)
 
     def rank(self, scores: Scores, tasks: Sequence[Task]) -> Rank:
-        """Order checkpoints for `tasks`. Their plain loss decides where the figure is tied or undefined."""
+        """Order checkpoints for `tasks`. Their loss decides where the figure is tied or undefined."""
         own = scores.of([task.name for task in tasks])
         value = self.value(own if len(tasks) > 1 else Scores(own.tasks, {}))
-        losses = ((own.tasks[task.name]["log_loss" if task.classes else "mse"], task.scale) for task in tasks)
+        losses = ((own.loss(task), task.scale) for task in tasks)
         loss = mean(each / scale**2 for each, scale in losses if each is not None)
         sign = -1 if self.metric in LOWER_IS_BETTER else 1
         return (-math.inf if value is None else sign * value, -math.inf if loss is None else -loss)
 
 
-def stopping_teams(tasks: Sequence[int], val_rows: Sequence[int]) -> list[list[int]]:
+def validation_rows(schema: Schema, val: Split) -> list[float]:
+    """How many labelled rows each task has or, with weights, how many they are worth."""
+    counts = []
+    for outcome in target_outcomes(schema):
+        weights = outcome.weights(val)
+        counts += [effective_rows(weights[rows]) for _, rows in rows_by_task(schema, val, outcome)]
+    return counts
+
+
+def stopping_teams(tasks: Sequence[int], val_rows: Sequence[float]) -> list[list[int]]:
     """Independent tasks each stop at their own best point. Those with few validation rows stop together:
     alone they would stop by chance, and their validation scores would flatter them.
     """

@@ -1,6 +1,6 @@
 """Every task's metrics on one split, and their summary."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -10,9 +10,21 @@ import torch
 
 from polytask.core.schema import Schema, Task
 from polytask.data.dataset import Split
-from polytask.metrics.figures import NAMES, Figures, Scored, figures, headline
+from polytask.metrics.figures import (
+    METRICS,
+    NAMES,
+    WEIGHTED,
+    Figures,
+    Scored,
+    figures,
+    has_weights,
+    headline,
+    plain_headline,
+    with_weights,
+)
 
 JOINT = ".joint"
+WEIGHT_COLUMN = ".label_weight"  # after a task's name, in predictions/*.parquet
 
 
 @dataclass(frozen=True)
@@ -27,6 +39,14 @@ class Outcome:
     def name(self) -> str:
         return self.target.name + self.suffix
 
+    @property
+    def metrics(self) -> list[str]:
+        return list(METRICS[self.target.kind])
+
+    def task_names(self, schema: Schema) -> list[str]:
+        """One, or one per value of the task column."""
+        return [schema.task_name(self.target.name, group) + self.suffix for group in schema.groups] or [self.name]
+
     def predicted(self, schema: Schema, predictions: Any) -> Any:
         """This outcome's part of predictions [N, O], an array or a tensor."""
         first = schema.offsets[self.index]
@@ -40,6 +60,12 @@ class Outcome:
             return np.where((values[:, schema.chains[self.index]] == 0).any(1), 0, values[:, self.index])
         return values[:, self.index]
 
+    def weights(self, split: Split) -> np.ndarray:
+        return split.rows.weights[:, self.index].double().numpy()
+
+    def is_weighted(self, split: Split) -> bool:
+        return bool((split.rows.weights[:, self.index] != 1).any())
+
 
 def outcomes(schema: Schema) -> list[Outcome]:
     return [
@@ -47,6 +73,24 @@ def outcomes(schema: Schema) -> list[Outcome]:
         for index, target in enumerate(schema.targets)
         for suffix in (("", JOINT) if target.given else ("",))
     ]
+
+
+def target_outcomes(schema: Schema) -> list[Outcome]:
+    """Without the funnels' products."""
+    return [Outcome(target, index) for index, target in enumerate(schema.targets)]
+
+
+def weight_columns(schema: Schema, split: Split) -> dict[str, np.ndarray]:
+    """What the weighted metrics need, beside the predictions and the labels."""
+    return {each.name + WEIGHT_COLUMN: each.weights(split) for each in outcomes(schema) if each.is_weighted(split)}
+
+
+def rows_by_task(schema: Schema, split: Split, outcome: Outcome) -> Iterator[tuple[str, np.ndarray]]:
+    """The name and the labelled rows of each of an outcome's tasks."""
+    labelled = np.flatnonzero(~np.isnan(outcome.labels(schema, split.values)))
+    group = split.rows.inputs.group.numpy()[labelled]
+    ends = np.bincount(group, minlength=schema.group_count).cumsum()
+    return zip(outcome.task_names(schema), np.split(labelled[np.argsort(group, kind="stable")], ends), strict=False)
 
 
 def mean(values: Iterable[float | None]) -> float | None:
@@ -60,15 +104,32 @@ class Scores:
     pooled: dict[str, Figures]  # with a task column: each target over all rows
 
     @property
+    def overall(self) -> Figures:
+        """`score` and, if any task has weights, `weighted_score`."""
+        tasks = self.tasks.values()
+        found = {"score": mean(map(plain_headline, tasks))}
+        if any(map(has_weights, tasks)):
+            found[WEIGHTED + "score"] = mean(map(headline, tasks))
+        return found
+
+    @property
     def summary(self) -> dict[str, Any]:
+        """In a weighted mean or sum over tasks, one without weights counts with its plain figure."""
         tasks = self.tasks.values()
         columns = {name: [task[name] for task in tasks if name in task] for name in NAMES}
+        for name in NAMES:
+            if any(WEIGHTED + name in task for task in tasks):
+                columns[WEIGHTED + name] = [with_weights(task)[name] for task in tasks if name in task]
         means = {name: mean(column) for name, column in columns.items() if column}
         sums = {name: value and sum(filter(None, columns[name])) for name, value in means.items()}
-        summary: dict[str, Any] = {"score": mean(map(headline, tasks)), "mean": means, "mcv": sums}
+        summary: dict[str, Any] = {**self.overall, "mean": means, "mcv": sums}
         if self.pooled:
             summary["pooled"] = next(iter(self.pooled.values())) if len(self.pooled) == 1 else self.pooled
         return summary
+
+    def loss(self, task: Task) -> float | None:
+        """Its log loss or MSE, weighted if it has weights."""
+        return with_weights(self.tasks[task.name])["log_loss" if task.classes else "mse"]
 
     def of(self, names: Collection[str]) -> "Scores":
         """Only the named tasks, with their funnel products."""
@@ -84,19 +145,16 @@ def score(
     only: Collection[str] | None = None,
 ) -> Scores:
     """Score predictions [N, O]. `only` names the metrics to compute, where not all are needed."""
-    group = split.rows.inputs.group.numpy()
-    members = np.split(np.argsort(group, kind="stable"), np.bincount(group, minlength=schema.group_count).cumsum())
     tasks, pooled = {}, {}
     for outcome in outcomes(schema):
         predicted, labels = outcome.predicted(schema, predictions), outcome.labels(schema, split.values)
         threshold = (thresholds or {}).get(outcome.name, 0.5)
-        whole = (outcome.target, predicted, labels, threshold, split.users, only)
-        if not schema.groups:
-            tasks[outcome.name] = _score_rows(np.arange(len(split)), *whole)
-            continue
-        pooled[outcome.name] = _score_rows(np.arange(len(split)), *whole)
-        for name, rows in zip(schema.groups, members, strict=False):
-            tasks[schema.task_name(outcome.target.name, name) + outcome.suffix] = _score_rows(rows, *whole)
+        weights = outcome.weights(split) if outcome.is_weighted(split) else None
+        whole = (outcome.target, predicted, labels, threshold, split.users, weights, only)
+        if schema.groups:
+            pooled[outcome.name] = _score_rows(np.flatnonzero(~np.isnan(labels)), *whole)
+        for name, rows in rows_by_task(schema, split, outcome):
+            tasks[name] = _score_rows(rows, *whole)
     return Scores(tasks, pooled)
 
 
@@ -107,9 +165,9 @@ def _score_rows(
     labels: np.ndarray,
     threshold: float,
     users: np.ndarray | None,
+    weights: np.ndarray | None,
     only: Collection[str] | None,
 ) -> Figures:
-    rows = rows[~np.isnan(labels[rows])]
     truth = torch.tensor(labels[rows], dtype=torch.int64 if target.classes else torch.float64)
-    scored = Scored(torch.tensor(predicted[rows]), truth, threshold, None if users is None else users[rows])
-    return figures(target.kind, scored, only)
+    users, weights = (None if each is None else each[rows] for each in (users, weights))
+    return figures(target.kind, Scored(torch.tensor(predicted[rows]), truth, threshold, users, weights), only)

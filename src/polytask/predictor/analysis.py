@@ -5,7 +5,6 @@ from itertools import accumulate
 
 import numpy as np
 import torch
-from torchmetrics.functional.classification import binary_precision_recall_curve
 
 from polytask.core.batch import Inputs
 from polytask.core.seeds import generator
@@ -14,6 +13,7 @@ from polytask.data.transform import Transform
 from polytask.metrics.figures import headline
 from polytask.metrics.relations import block_correlation
 from polytask.metrics.scores import outcomes, score
+from polytask.metrics.weighted import best_threshold
 from polytask.predictor.predictor import Predictor, predictions_for
 
 IMPORTANCE_REPEATS = 3
@@ -27,12 +27,8 @@ def tune_thresholds(predictor: Predictor, val: Split) -> dict[str, float]:
     for outcome in (each for each in outcomes(schema) if each.target.kind == "binary"):
         labels = outcome.labels(schema, val.values)
         rows = ~np.isnan(labels)
-        thresholds[outcome.name] = 0.5
-        if len(np.unique(labels[rows])) == 2:
-            predicted = torch.tensor(outcome.predicted(schema, predictions)[rows])
-            precision, recall, cuts = binary_precision_recall_curve(predicted, torch.tensor(labels[rows]).long())
-            best = int((precision * recall / (precision + recall)).nan_to_num()[:-1].argmax())
-            thresholds[outcome.name] = float(cuts[best] + (cuts[best - 1] if best else 0)) / 2
+        predicted, weights = outcome.predicted(schema, predictions), outcome.weights(val)
+        thresholds[outcome.name] = best_threshold(predicted[rows], labels[rows] == 1, weights[rows])
     return thresholds
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from polytask.core.errors import count, listing
-from polytask.metrics.figures import shown
+from polytask.metrics.figures import WEIGHTED, shown
 from polytask.metrics.relations import alike_together
 from polytask.report.page import Cell, Section, Table, write_page
 from polytask.report.pictures import Picture, heat_map, intervals
@@ -24,6 +24,11 @@ MODELS = (
     "The score is the mean over tasks of AUC, or of 1 - MSE / the label's variance. Delta-m is the mean relative gain, "
     "and MCV a metric's sum over tasks. A seesaw is one task's clear gain beside another's clear loss."
 )
+WEIGHTS = " Tasks that have weights are scored with them."
+
+
+def _is_weighted(result: Mapping[str, Any]) -> bool:
+    return bool(result["models"][result["recommended"]]["overall"]["metric"].startswith(WEIGHTED))
 
 
 def signed(value: float | None) -> str:
@@ -60,7 +65,8 @@ def model_table(result: Mapping[str, Any]) -> Table:
         sums = ", ".join(f"{metric} {value:.5g}" for metric, value in each["mcv"].items())
         gains = ("", "") if each["baseline"] == name else (change, verdicts)
         rows.append([name, shown(each["val_score"]), *gains, sums, f"{each['parameters']:,}", f"{each['seconds']:.1f}"])
-    return Table(["model", "val score", "delta-m", "helps / hurts", "MCV", "parameters", "seconds"], rows)
+    score = "weighted val score" if _is_weighted(result) else "val score"
+    return Table(["model", score, "delta-m", "helps / hurts", "MCV", "parameters", "seconds"], rows)
 
 
 def group_items(result: Mapping[str, Any]) -> list[tuple[str, str]]:
@@ -78,7 +84,7 @@ def write_comparison(path: Path, result: Mapping[str, Any], detailed: str) -> No
     notes += [f"{name} failed: {error}" for name, error in result["failed"].items()]
     sections = [
         Section("Gains", GAINS, [_gain_table(result)], list(_spreads(result))),
-        Section("Models", MODELS, [model_table(result)], items=notes),
+        Section("Models", MODELS + WEIGHTS * _is_weighted(result), [model_table(result)], items=notes),
         _affinity(result),
         *(replace(each, title=f"{each.title} ({detailed})") for each in run.details()),
         run.warnings(),

@@ -1,11 +1,13 @@
 """The sections of a report that come from a run's histories: learning curves, loss weights and gate use."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from polytask.metrics.figures import WEIGHTED
 from polytask.report.page import Cell, Section, Table
 from polytask.report.pictures import Line, Picture, curves
 
@@ -31,13 +33,20 @@ class Histories:
             if name.startswith(prefix) and column.notna().any()
         ]
 
+    def weighted_lines(self, *metrics: str) -> list[Line]:
+        """Validation curves, each in its weighted version if it has one."""
+        plain = self.lines(*(f"val/{metric}" for metric in metrics))
+        weighted = self.lines(*(f"val/{WEIGHTED}{metric}" for metric in metrics))
+        by_name = {line.name: replace(line, name=f"{line.name} (weighted)") for line in weighted}
+        return [by_name.get(line.name, line) for line in plain]
+
     def pictures(self, caption: str, lines: Sequence[Line]) -> list[Picture]:
         stages = " A vertical line starts a stage." * bool(self.breaks)
         return [curves(lines, "epoch", caption + stages, self.breaks)] if lines else []
 
 
 def training_sections(history: Histories, tasks: Sequence[str]) -> Iterator[Section]:
-    scores = history.lines("val/auc/", "val/r2/") if len(tasks) <= 12 else history.lines("val/score")
+    scores = history.weighted_lines("auc/", "r2/") if len(tasks) <= 12 else history.weighted_lines("score")
     learning = history.pictures("Training loss per task.", history.lines("train/loss/"))
     yield Section("Learning curves", pictures=learning + history.pictures("Validation AUC or R2.", scores))
     weights = history.lines("train/weight/")

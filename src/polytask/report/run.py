@@ -10,8 +10,8 @@ import pandas as pd
 
 from polytask.core.errors import count, listing
 from polytask.core.schema import Schema
-from polytask.metrics.figures import NAMES, headline, shown
-from polytask.metrics.scores import outcomes
+from polytask.metrics.figures import NAMES, has_weights, headline, shown, with_weighted_rows, with_weights
+from polytask.metrics.scores import WEIGHT_COLUMN, outcomes
 from polytask.report.curves import Histories, training_sections
 from polytask.report.learned import CAPTIONS, read_learned
 from polytask.report.page import Cell, Section, Table, write_page
@@ -44,11 +44,15 @@ class RunReport:
             return f"{name} is trained, but no held-out rows can score it."
         rows = "test" if self.split == "test" else "validation"
         if len(scored) <= 4:
-            each = (f"{'AUC' if 'auc' in t else 'R2'} {headline(t):.3f} on {task}" for task, t in scored.items())
+            each = (
+                f"{_weighted(t)}{'AUC' if 'auc' in t else 'R2'} {headline(t):.3f} on {task}"
+                for task, t in scored.items()
+            )
             return f"On {rows} rows, {name} reaches {listing(each)}."
         pooled = headline(summary["pooled"]) if "rows" in summary.get("pooled", {}) else None
         whole = "" if pooled is None else f", and {pooled:.3f} over all rows together"
-        return f"On {rows} rows, {name} has a mean AUC or R2 of {summary['score']:.3f} on {len(scored)} tasks{whole}."
+        mean = f"a mean {_weighted(summary)}AUC or R2 of {with_weights(summary)['score']:.3f}"
+        return f"On {rows} rows, {name} has {mean} on {len(scored)} tasks{whole}."
 
     def _figures(self) -> tuple[dict[str, Any], dict[str, Any]]:
         return self.metrics[self.split], self.metrics["summary"][self.split]
@@ -57,7 +61,7 @@ class RunReport:
         tasks, summary = self._figures()
         pooled = summary.get("pooled", {})
         rows = [(f"{k} (pooled)", v) for k, v in ({"all rows": pooled} if "rows" in pooled else pooled).items()]
-        rows += tasks.items()
+        rows = list(with_weighted_rows([*rows, *tasks.items()]))
         names = [name for name in NAMES if any(each.get(name) is not None for _, each in rows)]
         cells = [[task, *(shown(t[n]) if n in t else "" for n in names), f"{t['rows']:,}"] for task, t in rows]
         return Section("Scores", ADVICE, [Table(["task", *names, "rows"], cells)])
@@ -79,23 +83,31 @@ class RunReport:
             yield Section("Rounds", tables=[Table([name, *list(steps[0])[1:]], cells)])
 
     def _calibration(self) -> Iterator[Picture]:
+        classes, values = self.calibration_lines()
+        if classes:
+            yield curves(classes, "predicted probability", "How often it came true.", diagonal=True)
+        if values:
+            yield curves(values, "prediction", "The mean label. Both are in standard deviations.", diagonal=True)
+
+    def calibration_lines(self) -> tuple[list[Line], list[Line]]:
+        """Those of the tasks with classes, and those of the regression tasks."""
         frame = pd.read_parquet(self.folder / "predictions" / f"{self.split}.parquet")
         classes: list[Line] = []
         values: list[Line] = []
         for outcome in outcomes(self.schema):
             name, target = outcome.name, outcome.target
             rows = frame[frame[f"{name}.label"].notna()]
+            if (weight := name + WEIGHT_COLUMN) in rows:
+                rows = rows[rows[weight] > 0]
             said, true = rows[name], rows[f"{name}.label"]
             if target.kind == "multiclass":
                 said, true = rows[[f"{name}.{each}" for each in target.classes]].max(axis=1), said == true
             if len(rows) >= 20:
                 pairs = (np.column_stack([said, true]).astype(float) - target.mean) / target.scale
-                bins = np.array_split(pairs[np.argsort(pairs[:, 0], kind="stable")], min(max(len(rows) // 50, 2), 20))
-                (classes if target.classes else values).append(Line(name, *np.array([b.mean(0) for b in bins]).T))
-        if classes:
-            yield curves(classes, "predicted probability", "How often it came true.", diagonal=True)
-        if values:
-            yield curves(values, "prediction", "The mean label. Both are in standard deviations.", diagonal=True)
+                weights = rows[weight].to_numpy() if weight in rows else None
+                title = name if weights is None else f"{name} (weighted)"
+                (classes if target.classes else values).append(Line(title, *_binned_means(pairs, weights).T))
+        return classes, values
 
     def relations(self) -> Iterator[Section]:
         for fit in read_learned(self.folder / "learned")[:SHOWN_FITS]:
@@ -114,6 +126,16 @@ class RunReport:
 
     def warnings(self) -> Section:
         return Section("Warnings about the data", items=list(dict.fromkeys(self.record["warnings"])))
+
+
+def _weighted(figures: Mapping[str, Any]) -> str:
+    return "weighted " if has_weights(figures) else ""
+
+
+def _binned_means(pairs: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """From each row's (prediction, label), their means in up to 20 bins of equally many rows, by prediction."""
+    bins = np.array_split(np.argsort(pairs[:, 0], kind="stable"), min(max(len(pairs) // 50, 2), 20))
+    return np.array([np.average(pairs[rows], 0, None if weights is None else weights[rows]) for rows in bins])
 
 
 def _continual(report: Mapping[str, Any]) -> Section:

@@ -13,7 +13,7 @@ from rich.text import Text
 from polytask.core.errors import count, listing
 from polytask.core.schema import Task
 from polytask.data.dataset import Dataset
-from polytask.metrics.figures import shown
+from polytask.metrics.figures import has_weights, shown, with_weighted_rows, with_weights
 from polytask.run.sweep import Entry, varied
 
 SHOWN_TASKS = 20
@@ -88,6 +88,7 @@ def show_scores(console: Console, title: str, tasks: Mapping[str, Any], summary:
     rows = list(tasks.items())[:SHOWN_TASKS]
     if pooled := summary.get("pooled"):
         rows += [("(pooled)", pooled)] if "rows" in pooled else [(f"{k} (pooled)", v) for k, v in pooled.items()]
+    rows = list(with_weighted_rows(rows))
     metrics = [name for name in SHOWN_METRICS if any(name in figures for _, figures in rows)]
     metrics += ["gauc"] * any(figures.get("gauc") is not None for _, figures in rows)
     cells = (
@@ -146,6 +147,9 @@ def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
         f"Score: {shown(summary['val']['score'])} validation, {shown(summary['test']['score'])} test. "
         f"{count(train['epochs'], 'epoch') if train['epochs'] else 'Solved'} in {train['seconds']:.1f} s.",
     )
+    if any(map(has_weights, summary.values())):
+        val, test = (shown(with_weights(summary[each])["score"]) for each in ("val", "test"))
+        say(console, f"Weighted score: {val} validation, {test} test.")
 
 
 def show_sweep(console: Console, entries: Sequence[Entry], saved: Path) -> None:
@@ -160,7 +164,8 @@ def show_sweep(console: Console, entries: Sequence[Entry], saved: Path) -> None:
         for e in entries[:SHOWN_RUNS]
     )
     titles = (key.replace(".", ".\n") for key in keys)  # narrow, since a search has many
-    show_table(console, ("run", *titles, "status", "val score", "test score"), rows, numbers_from=len(keys) + 2)
+    score = "weighted\nscore" if any(entry.is_weighted for entry in entries) else "score"
+    show_table(console, ("run", *titles, "status", f"val {score}", f"test {score}"), rows, numbers_from=len(keys) + 2)
     say(console, f"\nAll {count(len(entries), 'run')}: {shown_path(saved)}")
     if entries[0].score() is not None:
         say(console, f"Best on validation rows: {shown_path(entries[0].folder)}")

@@ -36,7 +36,7 @@ from polytask.run.folder import RunFolder, has_trained, make, require_free
 from polytask.run.following import follow
 from polytask.run.runner import Run
 from polytask.run.settings import Settings
-from polytask.run.sweep import Sweep, job_key
+from polytask.run.sweep import Sweep, job_key, sweep_score
 from polytask.run.team import launched_team
 
 CHECKED_JOBS = 20  # of a sweep, to find one whose settings are valid
@@ -216,8 +216,7 @@ def run_job(settings: Settings, path: Path, console: Console, group: str, prepar
     with patch.dict(os.environ):
         os.environ.pop("WANDB_RUN_ID", None)  # it names one run, and each job is a run of its own
         predictor = Run(settings, path, console, resume=resume, prepared=prepared).execute()
-    score: float | None = predictor.metrics["summary"]["val"]["score"]
-    return score
+    return sweep_score(predictor.metrics)
 
 
 def _placed(settings: Settings, sweep: str) -> Settings:

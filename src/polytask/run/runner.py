@@ -18,7 +18,9 @@ from polytask.core.interrupts import Interrupts
 from polytask.data.catalogue import has_own_files
 from polytask.data.dataset import Dataset, Split
 from polytask.data.fingerprint import difference, is_format1
-from polytask.metrics.scores import Scores, score
+from polytask.metrics.monitor_checks import check_monitor
+from polytask.metrics.sanity import warn_of_poor_predictions
+from polytask.metrics.scores import Scores, score, weight_columns
 from polytask.predictor import Predictor, load
 from polytask.predictor.analysis import permutation_importance, tune_thresholds
 from polytask.predictor.columns import check_names, label_columns, prediction_columns
@@ -32,6 +34,7 @@ from polytask.run.folder import RunFolder, locked
 from polytask.run.settings import Settings
 from polytask.run.team import team_for
 from polytask.stage import StageResult
+from polytask.strategies import Traits
 from polytask.training.ledger import reopen
 from polytask.training.loggers import Tracker
 
@@ -136,6 +139,8 @@ class Run:
         ):
             data = fitting.prepare()
             check_names(data.schema, settings.tune_thresholds)
+            if not before:  # a run that has begun goes on as it began
+                check_monitor(settings.monitor, data, Traits.of(settings.strategy["name"]).needs_task_column)
             self._start(data, settings)
             if team:
                 say(self.console, f"Training on {team.place.ranks} ranks.")
@@ -149,10 +154,11 @@ class Run:
             self.path / "model", final.schema, final.transform, final.module, validated.thresholds, final.memory
         )
         final = load(self.path / "model")
+        judged = "test" if fitted.test.rows.observed.any() else "val"
         # A refitted model has seen the validation rows, so their figures stay those of the first one.
         scores = {
-            "val": self._score(validated if settings.refit else final, data.val, "val"),
-            "test": self._score(final, fitted.test, "test"),
+            "val": self._score(validated if settings.refit else final, data.val, "val", judged == "val"),
+            "test": self._score(final, fitted.test, "test", judged == "test"),
         }
         final.metrics = (
             _metrics(scores, fitted.results, final.module)
@@ -170,17 +176,20 @@ class Run:
         self.tracker.keep_model(self.path)
         return final
 
-    def _score(self, predictor: Predictor, split: Split, name: str) -> Scores:
+    def _score(self, predictor: Predictor, split: Split, name: str, warns: bool) -> Scores:
         schema, predictions = predictor.schema, predictions_for(predictor, split.rows.inputs)
         parts = [
             prediction_columns(schema, predictions, predictor.thresholds),
             label_columns(schema, split.values),
         ]
         columns = {"_row": split.ids} | {name: part[name] for part in parts for name in part.column_names}
+        columns |= weight_columns(schema, split)
         with atomic(self.path / "predictions" / f"{name}.parquet") as scratch, scratch.open("wb") as file:
             pq.write_table(pa.table(columns), file)
         scores = score(schema, predictions, split, predictor.thresholds)
         self.tracker.log_final(name, scores)
+        if warns:
+            warn_of_poor_predictions(schema, predictions, split, name)
         return scores
 
 

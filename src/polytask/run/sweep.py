@@ -11,12 +11,13 @@ import pyarrow as pa
 
 from polytask.core.files import read_json, write_json
 from polytask.data.writing import write_table
-from polytask.metrics.figures import headline
+from polytask.metrics.figures import WEIGHTED, has_weights, headline, plain_headline, with_weights
 from polytask.predictor.predictor import METRICS_FORMAT
 from polytask.run.folder import read_record
 from polytask.run.resume import FREE, leaves
 
 FORMAT = 1
+SPLITS = ("val", "test")
 SHOWN_TASKS = 20  # with a column each in sweep.csv
 # Settings that format 1 lacked. At their defaults they are no part of a job's name, so older sweeps find their jobs.
 LATER_DEFAULTS = [("data.missing", None)]
@@ -30,6 +31,11 @@ def job_key(values: Mapping[str, Any], swept: Sequence[str] = ()) -> str:
     return hashlib.sha256(json.dumps(kept, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def sweep_score(metrics: Mapping[str, Any], split: str = "val") -> float | None:
+    """What a sweep ranks its runs by, and a search maximises: the score, weighted if any task has weights."""
+    return with_weights(metrics["summary"][split])["score"]
+
+
 @dataclass(frozen=True)
 class Entry:
     folder: Path
@@ -38,8 +44,15 @@ class Entry:
     error: str | None
     metrics: dict[str, Any] | None
 
+    @property
+    def is_weighted(self) -> bool:
+        return self.metrics is not None and any(map(has_weights, self.metrics["summary"].values()))
+
     def score(self, split: str = "val") -> float | None:
-        return self.metrics and self.metrics["summary"][split]["score"]  # type: ignore[return-value]
+        return sweep_score(self.metrics, split) if self.metrics else None
+
+    def plain_score(self, split: str) -> float | None:
+        return self.metrics["summary"][split]["score"] if self.metrics else None
 
 
 class Sweep:
@@ -77,15 +90,20 @@ class Sweep:
         return sorted(found, key=lambda entry: (entry.score() is None, -(entry.score() or 0)))
 
     def write_table(self, entries: Sequence[Entry]) -> Path:
-        keys, rows = varied(entries), []
+        keys, rows, weighted = varied(entries), [], any(entry.is_weighted for entry in entries)
         for entry in entries:
             row: dict[str, Any] = {"run": entry.folder.name, **{key: entry.overrides.get(key) for key in keys}}
-            row |= {"status": entry.status, "val_score": entry.score(), "test_score": entry.score("test")}
+            row |= {"status": entry.status, **{f"{split}_score": entry.plain_score(split) for split in SPLITS}}
+            if weighted:
+                row |= {f"{split}_{WEIGHTED}score": entry.score(split) for split in SPLITS}
             if entry.metrics:
                 row |= {key: entry.metrics["train"][key] for key in ("epochs", "seconds")}
-                for split in ("val", "test"):
+                for split in SPLITS:
                     tasks = list(entry.metrics[split].items())[:SHOWN_TASKS]
-                    row |= {f"{split}_score/{task}": headline(figures) for task, figures in tasks}
+                    row |= {f"{split}_score/{task}": plain_headline(each) for task, each in tasks}
+                    row |= {
+                        f"{split}_{WEIGHTED}score/{task}": headline(each) for task, each in tasks if has_weights(each)
+                    }
             rows.append(row | {"error": entry.error})
         names = sorted({name: None for row in rows for name in row}, key="error".__eq__)
         write_table(

@@ -4,6 +4,7 @@ from typing import Literal
 import torch
 
 from polytask.core.settings import Count
+from polytask.metrics.figures import with_weights
 from polytask.predictor import Predictor
 from polytask.predictor.modules.combined import combined
 from polytask.predictor.predictor import scores_on
@@ -32,4 +33,4 @@ def joined(learner: Learner, members: Sequence[Predictor], combine: Combine) -> 
 def _losses(learner: Learner, member: Predictor) -> list[float]:
     scores = scores_on(member, learner.data.val, ("log_loss", "mse"))
     figures = scores.pooled or scores.tasks
-    return [figures[t.name]["log_loss" if t.classes else "mse"] or 1e-12 for t in member.schema.targets]
+    return [with_weights(figures[t.name])["log_loss" if t.classes else "mse"] or 1e-12 for t in member.schema.targets]

@@ -44,7 +44,8 @@ class History(Callback):
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         scores, monitor = cast(StageModule, module).scores, cast(StageModule, module).selection.monitor
-        self._validated = {"val/score": scores.summary["score"], f"val/{monitor.name}": monitor.value(scores)}
+        self._validated = {f"val/{name}": value for name, value in scores.overall.items()}
+        self._validated[f"val/{monitor.name}"] = monitor.value(scores)
         for task, figures in scores.tasks.items():
             if figures["rows"]:
                 self._validated |= {f"val/{name}/{task}": value for name, value in figures.items() if name != "rows"}

@@ -23,7 +23,7 @@ from polytask.core.ranks import agreed, place
 from polytask.core.seeds import derive, seeded
 from polytask.data.dataset import Dataset
 from polytask.data.schedules import batch_size_for, marked, rows_of
-from polytask.metrics.monitor import Monitor, stopping_teams
+from polytask.metrics.monitor import Monitor, stopping_teams, validation_rows
 from polytask.nn.funnels import over_entire_space
 from polytask.nn.network import Network
 from polytask.predictor import Predictor
@@ -128,14 +128,10 @@ class NeuralLearner:
         own = marked(tasks, len(schema.tasks))
         feed = self._feed(stage, rows, own, seed)
         patience = recipe.patience or min(max(PATIENCE_STEPS // max(feed.steps, 1), 3), 40)
-        teams = (
-            stopping_teams(tasks, self.data.val.rows.labelled(schema.group_count).tolist())
-            if network.independent
-            else [tasks]
-        )
+        teams = stopping_teams(tasks, validation_rows(schema, self.data.val)) if network.independent else [tasks]
         if stage.epochs is not None and len(stage.epochs) > 1:
             teams = [[task] for task in sorted(tasks)]
-        selection = Selection(network, teams, Monitor(recipe.monitor, schema), patience)
+        selection = Selection(network, teams, Monitor(recipe.monitor, schema, self.data.val), patience)
         val = self.data.val if len(self.data.val) and stage.epochs is None else None
         if val is not None and stage.tasks is not None:  # a stage sees no other task's rows
             val = val.take(rows_of(over_entire_space(schema, val.rows), own))

@@ -76,7 +76,7 @@ class Tracker:
                 self.logger.log_metrics(defined, self.steps_before + step)
 
     def log_final(self, split: str, scores: Scores) -> None:
-        figures = {f"final/{split}/score": scores.summary["score"]}
+        figures = {f"final/{split}/{name}": value for name, value in scores.overall.items()}
         for task, metrics in islice(scores.tasks.items(), LOGGED_TASKS):
             figures |= {f"final/{split}/{metric}/{task}": value for metric, value in metrics.items()}
         self.log(figures)

@@ -46,10 +46,10 @@ def solve_gp(model: MTGP, problem: Problem) -> Solved:
     if cells.tasks > MOST_TASKS:
         raise PolytaskError(f"model=mtgp takes {MOST_TASKS:,} tasks, not {cells.tasks:,}. Use model=shared_ridge.")
     output = cells.task // groups
-    overall = np.bincount(output, cells.y) / np.bincount(output).clip(1)
+    overall = _mean_per_output(problem, cells, cells.y)
     sums, counts = (np.bincount(cells.task, each, cells.tasks) for each in (cells.y * cells.weight, cells.weight))
     means = (sums + overall.repeat(groups)) / (counts + 1)  # a task of one row is not taken at its word
-    spread = np.sqrt(np.bincount(output, (cells.y - means[cells.task]) ** 2) / np.bincount(output).clip(1)).clip(1e-9)
+    spread = np.sqrt(_mean_per_output(problem, cells, (cells.y - means[cells.task]) ** 2)).clip(1e-9)
     centred = replace(cells, y=(cells.y - means[cells.task]) / spread[output])
 
     targets = tuple(t.model_copy(update={"has_std": t.kind == "regression"}) for t in schema.targets)
@@ -70,6 +70,13 @@ def solve_gp(model: MTGP, problem: Problem) -> Solved:
     learned = {name: getattr(module, name).numpy() for name in ("task_covariance", "lengths", "noise")}
     learned |= {"tasks": np.array(names), "features": np.array(matrix.names)}
     return Solved(module, module.schema, history, summary={"iterations": model.steps}, learned={"": learned})
+
+
+def _mean_per_output(problem: Problem, cells: Cells, values: np.ndarray) -> np.ndarray:
+    """Over all groups. Weights count where the table has them; a strategy's resampling alone does not move the prior."""
+    has_weights = any(spec.weight or spec.class_weight for spec in problem.transform.labels)
+    output, weights = cells.task // problem.schema.group_count, cells.weight if has_weights else np.ones(len(values))
+    return np.asarray(np.bincount(output, values * weights) / np.bincount(output, weights).clip(1e-30))
 
 
 def _tensors(cells: Cells, chosen: Any) -> tuple[Tensor, ...]:

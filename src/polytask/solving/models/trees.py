@@ -13,7 +13,7 @@ from polytask.core.batch import Batch
 from polytask.core.schema import Schema
 from polytask.core.settings import Count, Positive, Record, Share
 from polytask.data.schedules import marked
-from polytask.metrics.monitor import stopping_teams
+from polytask.metrics.monitor import stopping_teams, validation_rows
 from polytask.predictor.modules.trees import Boosted, Forest, library, lightgbm_threads, tree_columns
 from polytask.solving.base import SOLVED, Problem, Solved, solve
 
@@ -31,7 +31,7 @@ def _rows_of(schema: Schema, rows: Batch, task: int) -> tuple[np.ndarray, np.nda
 @SOLVED.register("lightgbm")
 @dataclass(kw_only=True)
 class LightGBM:
-    """Gradient-boosted trees (Ke et al. 2017). Tasks are kept at their best validation loss."""
+    """Gradient-boosted trees (Ke et al. 2017). Tasks are kept at their best validation loss, weighted as in training."""
 
     options: ClassVar = Record
     shares: ClassVar = False
@@ -45,11 +45,11 @@ class LightGBM:
 @solve.register
 def solve_lightgbm(model: LightGBM, problem: Problem) -> Solved:
     schema, tasks = problem.schema, range(len(problem.schema.tasks))
-    val_rows = problem.val.rows.labelled(schema.group_count).tolist() if problem.val else [0] * len(tasks)
+    val_rows = validation_rows(schema, problem.val) if problem.val else [0] * len(tasks)
     texts, rounds = [""] * len(tasks), [1] * len(tasks)
     for team in [[task] for task in tasks] if problem.rounds else stopping_teams(tasks, val_rows):
         boosters = {task: booster for task in team if (booster := _booster(model, problem, task))}
-        judges = [(booster, val_rows[task]) for task, booster in boosters.items() if booster.valid_sets]
+        judges = [(booster, _validation_weight(booster)) for booster in boosters.values() if booster.valid_sets]
         limit = (
             problem.rounds[team[0] % len(problem.rounds)]
             if problem.rounds
@@ -59,7 +59,7 @@ def solve_lightgbm(model: LightGBM, problem: Problem) -> Solved:
         for done in range(1, limit + 1):
             for booster in boosters.values():
                 booster.update()
-            loss = sum(booster.eval_valid()[0][2] * rows for booster, rows in judges)
+            loss = sum(booster.eval_valid()[0][2] * weight for booster, weight in judges)
             best = min(best, (loss, done)) if judges else (loss, done)
             problem.tick()
             if done - best[1] >= model.patience:
@@ -87,9 +87,17 @@ def _booster(model: LightGBM, problem: Problem, task: int) -> Any:
     categories = list(range(schema.numeric, schema.numeric + len(schema.categorical)))
     train = lightgbm.Dataset(x, y, weight=weights, categorical_feature=categories, params=settings)
     booster = lightgbm.Booster(settings, train)
-    if problem.val and not problem.rounds and len((val := _rows_of(schema, problem.val.rows, task))[1]):
-        booster.add_valid(train.create_valid(*val[:2], params=settings), "val")
+    if problem.val and not problem.rounds:
+        x, y, weights = _rows_of(schema, problem.val.rows, task)
+        if len(y):
+            booster.add_valid(train.create_valid(x, y, weight=weights, params=settings), "val")
     return booster
+
+
+def _validation_weight(booster: Any) -> float:
+    """The sum over its validation rows. LightGBM keeps no weights where all are 1."""
+    val = booster.valid_sets[0]
+    return float(val.num_data() if (weights := val.get_weight()) is None else weights.sum())
 
 
 @SOLVED.register("random_forest")

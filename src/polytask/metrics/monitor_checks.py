@@ -1,0 +1,74 @@
+"""Before training: whether the monitor can ever have a value on this data, and if not, why."""
+
+import numpy as np
+
+from polytask.core.errors import PolytaskError, listing, warn
+from polytask.data.dataset import Dataset
+from polytask.metrics.figures import WEIGHTED
+from polytask.metrics.monitor import SUMMARIES, Monitor, Monitored, metrics_of
+from polytask.metrics.scores import score
+
+
+def check_monitor(name: str, data: Dataset, meta_learning: bool = False) -> None:
+    """An error if the settings rule the monitor out, and a warning if the validation rows do."""
+    require_defined(name, data)
+    if meta_learning:
+        _require_suited_to_held_out_tasks(name, data)
+    elif name != "score" and (lack := _lack_of_rows(name, data)):
+        warn(f"monitor={name} is undefined, because {lack}")
+
+
+def require_defined(name: str, data: Dataset) -> None:
+    """Refuse a monitor that the tasks' kinds, or a missing setting, leave without a value."""
+    monitored = Monitored.named(name, data.schema)
+    metric, specs = monitored.metric, [data.transform.labels[each.index] for each in monitored.measured]
+    if not specs:
+        kinds = dict.fromkeys(f"{each.target.name!r} is {each.target.kind}" for each in monitored.outcomes)
+        raise PolytaskError(
+            f"monitor={name} needs a task that has {metric}, and {listing(kinds, 5)}. "
+            f"Monitor one of: {listing(metrics_of(monitored.outcomes))}."
+        )
+    if metric == "gauc" and not data.transform.gauc_column:
+        raise PolytaskError(
+            f"monitor={name} is the AUC within each group of rows, and data.group is not set. "
+            "Name the column that groups the rows, such as data.group=user, or use monitor=auc."
+        )
+    if (
+        monitored.scope == "pooled"
+        and not data.schema.groups
+        and "pooled" not in (task.name for task in data.schema.tasks)
+    ):
+        raise PolytaskError(
+            f"monitor={name} pools the tasks of a task column, and data.task_column is not set. "
+            f"Set it, or use monitor={name.removeprefix('pooled.')}."
+        )
+    if name.endswith(WEIGHTED + metric) and not any(spec.weight or spec.class_weight for spec in specs):
+        plain = name.removesuffix(WEIGHTED + metric) + metric
+        raise PolytaskError(
+            f"monitor={name} needs weights, and none are set for {listing(dict.fromkeys(repr(spec.name) for spec in specs), 5)}. "
+            f"Add weight or class_weight under data.tasks, or use monitor={plain}."
+        )
+
+
+def _require_suited_to_held_out_tasks(name: str, data: Dataset) -> None:
+    monitored = Monitored.named(name, data.schema)
+    if monitored.metric == "gauc" or monitored.scope not in SUMMARIES:
+        raise PolytaskError(
+            f"monitor={name} needs each row's task or group, and meta-learning validates on the rows of its "
+            "held-out tasks together. Use monitor=score."
+        )
+
+
+def _lack_of_rows(name: str, data: Dataset) -> str | None:
+    """Whether a metric is defined depends on the labels alone, so any predictions will do to find out."""
+    if not len(data.val):
+        return "there are no validation rows: the last weights are kept. Raise data.split.val above 0."
+    monitor = Monitor(name, data.schema)
+    halves = np.full((len(data.val), data.schema.offsets[-1]), 0.5)
+    if monitor.value(score(data.schema, halves, data.val, only=[monitor.metric, "auc", "r2"])) is not None:
+        return None
+    if monitor.metric == "gauc":
+        cause = f"no value of data.group={data.transform.gauc_column} has both classes among the validation rows"
+    else:
+        cause = "its validation rows have no labels, or all the same label"
+    return f"{cause}: the validation loss picks the checkpoint. Raise data.split.val, or choose another monitor."

@@ -1,0 +1,90 @@
+"""Metrics of weighted rows. Weight 2 is the row twice, weight 0 is no row, and a common factor changes nothing.
+
+`positive` is a boolean array. A function that compares two classes needs some weight on both.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+CALIBRATION_BINS = 15
+
+RankingMetric = Callable[[np.ndarray, np.ndarray, np.ndarray], float]
+
+
+def effective_rows(weights: np.ndarray) -> float:
+    """Kish's sample size: how many equally weighted rows would give a mean of the same precision."""
+    if not weights.any():
+        return 0.0
+    shares = weights / weights.max()
+    return float(shares.sum() / np.square(shares).sum() * shares.sum())
+
+
+def share_below(scores: np.ndarray, others: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """For each of `scores`, the weighted share of `others` that are lower. A tie counts half."""
+    order = np.argsort(others)
+    ranked, running = others[order], np.append(0, weights[order].cumsum())
+    lower, not_higher = (running[np.searchsorted(ranked, scores, side)] for side in ("left", "right"))
+    return np.asarray((lower + not_higher) / 2 / running[-1])
+
+
+def auc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float:
+    beaten = share_below(scores[positive], scores[~positive], weights[~positive])
+    return float(np.average(beaten, weights=weights[positive]))
+
+
+def _precision_recall(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The distinct scores in rising order, and the precision and recall of a threshold at each."""
+    cuts, at = np.unique(scores, return_inverse=True)
+    hits, flagged = (np.bincount(at, each)[::-1].cumsum()[::-1] for each in (weights * positive, weights))
+    return cuts, hits / flagged, hits / hits[0]
+
+
+def average_precision(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float:
+    _, precision, recall = _precision_recall(scores, positive, weights)
+    return float(precision @ -np.diff(recall, append=0))
+
+
+def best_threshold(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float:
+    """The threshold with the best F1, halfway between two neighbouring scores. With one class it is 0.5."""
+    scores, positive, weights = (each[weights > 0] for each in (scores, positive, weights))
+    if positive.all() or not positive.any():
+        return 0.5
+    cuts, precision, recall = _precision_recall(scores, positive, weights)
+    precision, recall = precision.astype(np.float32), recall.astype(np.float32)  # settles ties as torchmetrics does
+    best = int(np.argmax(precision * recall / (precision + recall).clip(1e-30)))
+    return float(cuts[best] + (cuts[best - 1] if best else 0)) / 2
+
+
+def one_against_rest(metric: RankingMetric, chances: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+    """The macro average over the classes that occur."""
+    return float(np.mean([metric(chances[:, each], labels == each, weights) for each in np.unique(labels)]))
+
+
+def f1(decided: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float | None:
+    total = weights[decided].sum() + weights[positive].sum()
+    return float(2 * weights[decided & positive].sum() / total) if total else None
+
+
+def macro_f1(decided: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+    """Over the classes that occur or are predicted."""
+    return float(np.mean([f1(decided == each, labels == each, weights) or 0 for each in np.union1d(decided, labels)]))
+
+
+def calibration_error(chances: np.ndarray, came_true: np.ndarray, weights: np.ndarray) -> float:
+    bins = np.digitize(chances, np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1])
+    return float(np.abs(np.bincount(bins, weights * (chances - came_true))).sum() / weights.sum())
+
+
+def group_auc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray, users: np.ndarray) -> float | None:
+    """The mean of each user's AUC, weighted by the sum of their weights, over the users who have both classes."""
+    import pandas as pd
+
+    rows = pd.DataFrame({"user": users, "score": scores, "yes": weights * positive, "no": weights * ~positive})
+    ties = rows[rows["user"] >= 0].groupby(["user", "score"]).sum()
+    ties["wins"] = ties["yes"] * (ties.groupby("user")["no"].cumsum() - ties["no"] / 2)
+    totals = ties.groupby("user").sum()
+    totals = totals[(totals["yes"] > 0) & (totals["no"] > 0)]
+    if totals.empty:
+        return None
+    return float(np.average(totals["wins"] / (totals["yes"] * totals["no"]), weights=totals["yes"] + totals["no"]))
