@@ -24,6 +24,9 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("run_dir", metavar="RUN_DIR", help="the folder that training printed")
         if reads:
             self.add_argument("files", metavar="FILE", nargs="+", help=f"a file, glob or folder; then {READING}")
+            self.add_argument("--device", default="auto", help="cpu, cuda or cuda:N; by default a GPU if there is one")
+        else:
+            self.set_defaults(device="cpu")
         self.add_argument("--plugin", action="append", default=[], metavar="MODULE", help="import your components")
 
     def error(self, message: str) -> NoReturn:
@@ -94,7 +97,7 @@ def _load(options: argparse.Namespace) -> "Predictor":
     from polytask.predictor import load
 
     import_plugins(options.plugin)
-    return load(options.run_dir)
+    return load(options.run_dir, options.device)
 
 
 def _is_setting(word: str) -> bool:

@@ -26,7 +26,7 @@ def affinity(data: Dataset, run: Path) -> np.ndarray | None:
         with np.load(file, allow_pickle=False) as arrays:
             if "task_correlation" in arrays and arrays["tasks"].tolist() == names:
                 return np.asarray(arrays["task_correlation"])
-    return task_correlation(load(run), data.train.rows.inputs) if 1 < len(names) <= RELATED_TASKS else None
+    return task_correlation(load(run, "cpu"), data.train.rows.inputs) if 1 < len(names) <= RELATED_TASKS else None
 
 
 def suggest_groups(

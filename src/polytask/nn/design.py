@@ -8,7 +8,7 @@ from polytask.core.schema import Schema
 
 
 class Design(nn.Module):
-    """Maps `Inputs` to [B, width] float64: numbers, then marks for missing ones, categories and list items.
+    """Maps `Inputs` to [B, width], float64 unless it is cast: numbers, then marks for missing ones, categories and list items.
 
     A missing number is the median. A category outside its column's `levels` commonest is all zeros, and of two
     categories only the rarer has a column. `center` and `scale` are then applied to every column.
@@ -42,5 +42,5 @@ class Design(nn.Module):
         if len(self.slots):
             parts.append(inputs.categorical.index_select(1, self.columns) == self.slots)
         for slots, items in zip(self.items, inputs.lists.split(self.lengths, 1) if self.items else (), strict=True):
-            parts.append((items[:, :, None] == torch.arange(slots.start, slots.stop)).sum(1))
-        return (torch.cat([part.double() for part in parts], 1) - self.center) / self.scale
+            parts.append((items[:, :, None] == torch.arange(slots.start, slots.stop, device=items.device)).sum(1))
+        return (torch.cat([part.to(self.center.dtype) for part in parts], 1) - self.center) / self.scale

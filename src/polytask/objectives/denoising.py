@@ -18,17 +18,17 @@ class Denoising(nn.Module):
 
     def __init__(self, network: Network, rows: Batch, noise: float) -> None:
         super().__init__()
-        self.noise, self.design = noise, Design(network.schema, LEVELS, [])
+        self.noise, self.design = noise, Design(network.schema, LEVELS, []).float()
         with torch.no_grad():
             self.decoder = nn.Linear(len(network.eval().features(rows.inputs.take(slice(2)))), self.design.width)
-            self.decoder.bias[:] = self.design(rows.inputs.take(slice(4096))).clamp(-CLIP, CLIP).mean(0)
+            self.decoder.bias[:] = self.design(rows.inputs.take(slice(4096))).double().clamp(-CLIP, CLIP).mean(0)
 
     def forward(self, network: Network, batch: Batch) -> Tensor:
         clean, (rows, targets) = batch.inputs, batch.labels.shape
         noisy = Inputs(
             self._swapped(clean.numeric), self._swapped(clean.categorical), self._swapped(clean.lists), clean.group
         )
-        errors = self.decoder(network.features(noisy).T).float() - self.design(clean).float().clamp(-CLIP, CLIP)
+        errors = self.decoder(network.features(noisy).T).float() - self.design(clean).clamp(-CLIP, CLIP)
         return errors.square().sum(1).expand(targets, rows) * batch.observed.T / (targets * self.design.width**0.5)
 
     def _swapped(self, cells: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 
 from polytask.core.batch import Batch, Inputs
+from polytask.core.devices import device_of
 from polytask.core.schema import Schema
 from polytask.objectives.losses import CellLosses
 
@@ -15,12 +16,15 @@ CHUNK_NUMBERS = 8_000_000  # of per-row gradients held at once
 
 
 def fisher_diagonal(schema: Schema, module: nn.Module, rows: Batch, chunk: int | None = None) -> dict[str, Tensor]:
-    """By parameter name. A row's log-likelihood is minus the unweighted sum of its observed cells' losses.
+    """By parameter name. It is worked out on the module's device, and returned on the CPU.
 
-    So a regression task counts as a Gaussian of variance 1/2, and for every kind of task the Fisher of
-    sampled labels is the curvature (Gauss-Newton) of the loss that it was trained with.
+    A row's log-likelihood is minus the unweighted sum of its observed cells' losses. So a regression task counts as
+    a Gaussian of variance 1/2, and for every kind of task the Fisher of sampled labels is the curvature
+    (Gauss-Newton) of the loss that it was trained with.
     """
-    losses, parameters = CellLosses(schema), {name: each.detach() for name, each in module.named_parameters()}
+    device = device_of(module)
+    losses, rows = CellLosses(schema).to(device), rows.to(device)
+    parameters = {name: each.detach() for name, each in module.named_parameters()}
 
     def row_loss(values: Mapping[str, Tensor], inputs: Inputs, labels: Tensor, observed: Tensor) -> Tensor:
         row = Batch(Inputs(*(part[None] for part in inputs)), labels[None], observed[None], torch.ones_like(labels))
@@ -34,14 +38,15 @@ def fisher_diagonal(schema: Schema, module: nn.Module, rows: Batch, chunk: int |
         gradients = vmap(grad(row_loss), (None, 0, 0, 0))(parameters, part.inputs, part.labels, part.observed)
         for name, each in gradients.items():
             sums[name] += each.square().sum(0)
-    return {name: total / max(len(rows), 1) for name, total in sums.items()}
+    return {name: total.cpu() / max(len(rows), 1) for name, total in sums.items()}
 
 
 @torch.no_grad()
 def with_sampled_labels(schema: Schema, module: nn.Module, rows: Batch, random: torch.Generator) -> Batch:
     """The same rows, labelled by draws from the model's own predictions."""
     module.eval()
-    outputs = torch.cat([module(rows.inputs.take(slice(at, at + 1024))) for at in range(0, len(rows), 1024)], 1)
+    inputs = rows.inputs.to(device_of(module))
+    outputs = torch.cat([module(inputs.take(slice(at, at + 1024))) for at in range(0, len(rows), 1024)], 1).cpu()
     labels = []
     for target, raw in zip(schema.targets, outputs.split([each.width for each in schema.targets]), strict=True):
         if target.kind == "regression":

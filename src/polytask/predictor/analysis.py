@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from polytask.core.batch import Inputs
+from polytask.core.devices import on_device
 from polytask.core.seeds import generator
 from polytask.data.dataset import Split
 from polytask.data.transform import Transform
@@ -14,6 +15,7 @@ from polytask.metrics.figures import headline
 from polytask.metrics.relations import block_correlation
 from polytask.metrics.scores import outcomes, score
 from polytask.metrics.weighted import best_threshold
+from polytask.predictor.outputs import infer
 from polytask.predictor.predictor import Predictor, predictions_for
 
 IMPORTANCE_REPEATS = 3
@@ -51,9 +53,10 @@ def permutation_importance(
     predictor: Predictor, val: Split, seed: int, track: Callable[[list[str]], Iterable[str]] = iter
 ) -> dict[str, dict[str, float]]:
     """For each task, how far its AUC or R2 falls when one column is shuffled (Breiman 2001), largest first."""
+    module = on_device(predictor.module, predictor.device)
 
     def headlines(inputs: Inputs) -> dict[str, float]:
-        scores = score(predictor.schema, predictions_for(predictor, inputs), val, only=("auc", "r2"))
+        scores = score(predictor.schema, infer(predictor.schema, module, inputs), val, only=("auc", "r2"))
         return {name: value for name, task in scores.tasks.items() if (value := headline(task)) is not None}
 
     intact = headlines(val.rows.inputs)

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from polytask.core.batch import Inputs
+from polytask.core.devices import device_of
 from polytask.core.schema import Schema
 
 
@@ -21,8 +22,8 @@ def activate(schema: Schema, outputs: Tensor) -> Tensor:
 
 @torch.no_grad()
 def infer(schema: Schema, module: nn.Module, inputs: Inputs) -> np.ndarray:
-    """Predictions [N, O] in float64, so that confident probabilities keep their order."""
-    device = next(iter(module.state_dict().values())).device
+    """Predictions [N, O], made on the module's device. In float64, so that confident probabilities keep their order."""
+    device = device_of(module)
     size = min(max(65_536 // len(schema.tasks), 16), 4096)
     predictions = np.empty((inputs.rows, schema.offsets[-1]))
     module.eval()

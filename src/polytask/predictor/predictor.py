@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from polytask.core.batch import Inputs
+from polytask.core.devices import CPU, device_named, on_device
 from polytask.core.errors import PolytaskError, listing
 from polytask.core.files import read_json, write_json
+from polytask.core.process import torch_defaults
 from polytask.core.schema import Schema
 from polytask.core.settings import column_names
 from polytask.data.dataset import Split
@@ -48,10 +50,12 @@ class Predictor:
     memory: dict[str, Tensor] = field(default_factory=dict)  # what its strategy needs to go on learning later
     metrics: dict[str, Any] = field(default_factory=dict)  # its run's metrics.json
     learned: dict[str, dict[str, Any]] = field(default_factory=dict)  # arrays for the run folder; not stored with it
+    device: torch.device = CPU  # where it predicts
 
     def __repr__(self) -> str:
         return f"Predictor({listing(f'{target.name}: {target.kind}' for target in self.schema.targets)})"
 
+    @torch_defaults()
     def predict(self, data: Any, *, keep: Sequence[str] | str = (), **reading: Any) -> Any:
         """One row per row of `data`, in order. Polars and Arrow give their own kind of frame, all else pandas."""
         given = column_names(keep, data)
@@ -59,6 +63,7 @@ class Predictor:
             result = pa.concat_tables(_predicted(self, table, kept))
         return as_frame(result, data, list(map(table.position, kept)), given)
 
+    @torch_defaults()
     def evaluate(self, data: Any, *, tasks: Sequence[str] | str = (), **reading: Any) -> dict[str, Any]:
         """Score labelled rows: `{"format": 1, "tasks": {task: metrics}, "summary": ...}`."""
         names = list(map(str, column_names(tasks, data)))
@@ -67,11 +72,12 @@ class Predictor:
         scores = scores_on(self, split)
         return {"format": METRICS_FORMAT, "tasks": scores.tasks, "summary": scores.summary}
 
+    @torch_defaults()
     def adapt(self, data: Any, **reading: Any) -> "Predictor":
         """A model for one new task, from a few labelled rows of it. This one must have been meta-learned."""
         with opened(data, self.transform, reading) as table:
             network, transform = adapted(self.module, self.transform, table)
-        return Predictor(network.schema, transform, network)
+        return Predictor(network.schema, transform, network, device=self.device)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model and its metrics to a folder that `polytask.load` and the commands open."""
@@ -81,15 +87,26 @@ class Predictor:
         write_model(folder / "model", self.schema, self.transform, self.module, self.thresholds, self.memory)
         write_json(folder / "metrics.json", {"format": METRICS_FORMAT, **self.metrics})
 
+    @torch_defaults()
     def export(self, path: str | os.PathLike[str]) -> list[Path]:
         """Write an ONNX file and, beside it, what prepares raw rows for it. Returns the three paths."""
         from polytask.predictor.export import export
 
-        return export(self.schema, self.transform, self.module, self.thresholds, Path(path).expanduser())
+        module = on_device(self.module, CPU)
+        return export(self.schema, self.transform, module, self.thresholds, Path(path).expanduser())
 
 
-def load(run_dir: str | os.PathLike[str]) -> Predictor:
-    """Open the model in a run folder, or one written by `Predictor.save`. Runs no code from it."""
+@torch_defaults()
+def load(run_dir: str | os.PathLike[str], device: str | torch.device = "auto") -> Predictor:
+    """Open the model in a run folder, or one written by `Predictor.save`. Runs no code from it.
+
+    It predicts on `device`: `cpu`, `cuda`, one GPU such as `cuda:1`, or `auto` for a CUDA GPU if there is one.
+    """
+    chosen, predictor = device_named(device), _read(run_dir)
+    return replace(predictor, module=on_device(predictor.module, chosen), device=chosen)
+
+
+def _read(run_dir: str | os.PathLike[str]) -> Predictor:
     folder = Path(run_dir).expanduser()
     if (folder / "model.json").exists():
         return Predictor(*read_model(folder))
@@ -102,7 +119,7 @@ def load(run_dir: str | os.PathLike[str]) -> Predictor:
 
 
 def predictions_for(predictor: Predictor, inputs: Inputs) -> np.ndarray:
-    return infer(predictor.schema, predictor.module, inputs)
+    return infer(predictor.schema, on_device(predictor.module, predictor.device), inputs)
 
 
 def class_chances(predictor: Predictor, inputs: Inputs) -> dict[int, Tensor]:

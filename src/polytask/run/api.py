@@ -10,6 +10,7 @@ from rich.console import Console
 
 from polytask.core.errors import PolytaskError
 from polytask.core.interrupts import Interrupted
+from polytask.core.process import torch_defaults
 from polytask.core.scratch import scratch_folder
 from polytask.core.settings import column_names
 from polytask.data.catalogue import SOURCES
@@ -24,6 +25,7 @@ from polytask.run.runner import Run
 from polytask.run.team import launched_team
 
 
+@torch_defaults()
 def fit(
     data: Any = None,
     targets: Sequence[str] | str = (),

@@ -10,9 +10,10 @@ from typing import Any, Self
 from rich.console import Console
 from torch import distributed
 
+from polytask.core.devices import CPU
 from polytask.core.errors import DataWarning, PolytaskError, warn
 from polytask.core.interrupts import Interrupts
-from polytask.core.ranks import connected
+from polytask.core.ranks import Place, connected
 from polytask.core.scratch import scratch_folder
 from polytask.core.settings import Record
 from polytask.data.cache import prepare_or_reuse
@@ -31,9 +32,10 @@ from polytask.run.team import Team
 from polytask.solving.learner import SolvingLearner
 from polytask.stage import StageResult
 from polytask.strategies import STRATEGIES, Traits
-from polytask.training.devices import on_gpus
+from polytask.training.devices import device_for, on_gpus
 from polytask.training.learner import NeuralLearner
 from polytask.training.loggers import Tracker
+from polytask.training.trainer import torch_settings
 
 
 class Job(Record):
@@ -70,7 +72,9 @@ class Fitting(ExitStack):
         self.job, self.settings, self.team, self.interrupts = job, job.settings, team, interrupts
         self.frames, self.tracker, self.console = frames or {}, tracker or Tracker(), console or Console(quiet=True)
         self.results: dict[str, StageResult] = {}
-        self.base = self._take_over(load(source)) if (source := self.settings.strategy.get("source")) else None
+        self.base = self._take_over(load(source, "cpu")) if (source := self.settings.strategy.get("source")) else None
+        neural, here = is_network(self.settings.model["name"]), team.place if team else Place()
+        self.device = device_for(self.settings.trainer, here) if neural else CPU
 
     def __enter__(self) -> Self:
         if self.team and self.team.place.rank == 0:
@@ -118,7 +122,7 @@ class Fitting(ExitStack):
         return prepare_or_reuse(spec, frames, scratch, train_on_val=train_on_val, base=self.base)
 
     def fit(self, data: Dataset) -> Fitted:
-        with ExitStack() as stack:
+        with torch_settings(self.settings.trainer), ExitStack() as stack:
             if self.team:
                 self.team.post(f"ready/{self.team.place.rank}", True)
                 for rank in range(self.team.place.ranks):

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import track
 from torch import nn
 
+from polytask.core.devices import device_title
 from polytask.core.errors import DataWarning, PolytaskError, noted
 from polytask.core.files import atomic, write_json
 from polytask.core.interrupts import Interrupts
@@ -63,7 +64,7 @@ class Run:
             if self.folder.record["status"] == "finished" and not self._has_more_epochs():
                 self._check_finished_data()
                 say(self.console, "This run has finished. A higher trainer.max_epochs would train it on.")
-                predictor = load(self.path)
+                predictor = load(self.path, "cpu" if self.settings.trainer["accelerator"] == "cpu" else "auto")
             else:
                 predictor = self._recorded()
         show_results(self.console, predictor.metrics)
@@ -139,9 +140,10 @@ class Run:
         ):
             data = fitting.prepare()
             check_names(data.schema, settings.tune_thresholds)
-            if not before:  # a run that has begun goes on as it began
+            if not self.folder.record["fingerprint"]:  # a run that has begun goes on as it began
                 check_monitor(settings.monitor, data, Traits.of(settings.strategy["name"]).needs_task_column)
             self._start(data, settings)
+            say(self.console, f"Device: {device_title(fitting.device)}")
             if team:
                 say(self.console, f"Training on {team.place.ranks} ranks.")
             return fitting.fit(data), data
@@ -153,7 +155,7 @@ class Run:
         write_model(
             self.path / "model", final.schema, final.transform, final.module, validated.thresholds, final.memory
         )
-        final = load(self.path / "model")
+        final = load(self.path / "model", final.device)
         judged = "test" if fitted.test.rows.observed.any() else "val"
         # A refitted model has seen the validation rows, so their figures stay those of the first one.
         scores = {

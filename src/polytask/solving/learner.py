@@ -6,12 +6,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-import torch
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from polytask.core.files import write_rows
-from polytask.core.seeds import derive
+from polytask.core.seeds import derive, seeded
 from polytask.data.dataset import Dataset
 from polytask.predictor import Predictor
 from polytask.solving.base import SOLVED, DesignOptions, Problem, solve
@@ -46,9 +45,8 @@ class SolvingLearner:
         )
         with (
             Progress(*columns, console=self.console, transient=True, disable=not self.console.is_terminal) as bar,
-            torch.random.fork_rng(devices=[]),
+            seeded(self.seed, stage.name),
         ):
-            torch.manual_seed(seed)
             task, val = bar.add_task(stage.name, total=None), data.val if len(data.val) else None
             rounds = None if stage.epochs is None else list(stage.epochs)
             problem = Problem(data.schema, data.transform, rows, val, options, seed, lambda: bar.advance(task), rounds)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from polytask.core.devices import on_device
 from polytask.core.errors import PolytaskError
 from polytask.core.seeds import generator
 from polytask.data.dataset import Split
@@ -98,15 +99,15 @@ class Family:
             )
         return Predictor(self.data.schema, self.data.transform, network)
 
-    def finished(self, network: Adaptable) -> Predictor:
+    def finished(self, network: Adaptable, device: torch.device) -> Predictor:
         """Reports the test tasks, and gives every task a version that is adapted on all its training rows."""
-        data = self.learner.data
+        data, placed = self.learner.data, on_device(network, device)
         self.learner.report["meta"] = {
             "tasks": [data.schema.groups[task] for task in self.test.tasks],
             "shots": self.shots,
             "adapter": network.settings["adapter"],
-            "before": self.test.figures(network, Descent(steps=0, rate=0)),
-            "after": self.test.figures(network),
+            "before": self.test.figures(placed, Descent(steps=0, rate=0)),
+            "after": self.test.figures(placed),
         }
-        versions = adapt(network, self.val.train.rows, [each[:MOST_ROWS] for each in self.members])
-        return Predictor(data.schema, data.transform, Adapted(network, versions).eval())
+        versions = adapt(placed, self.val.train.rows, [each[:MOST_ROWS] for each in self.members]).cpu()
+        return Predictor(data.schema, data.transform, Adapted(network, versions).eval(), device=device)

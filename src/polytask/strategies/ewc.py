@@ -4,6 +4,7 @@ from typing import Annotated, Literal, cast
 
 from pydantic import BeforeValidator, Field
 
+from polytask.core.devices import on_device
 from polytask.core.errors import PolytaskError, listing
 from polytask.core.schema import task_index
 from polytask.core.seeds import generator, seeded
@@ -69,15 +70,16 @@ def _anchors(learner: Learner, model: Predictor, tasks: Sequence[int], kind: str
     own, random = marked(tasks, len(model.schema.tasks)), generator(learner.seed, "fisher", *tasks)
     rows = learner.data.sample(own, most, random)
     rows = replace(rows, observed=rows.observed & rows.cells_of(own))
+    network = on_device(model.module, model.device)
     if kind == "sampled":
-        rows = with_sampled_labels(model.schema, model.module, rows, random)
+        rows = with_sampled_labels(model.schema, network, rows, random)
     centre = {name: each.detach().clone() for name, each in model.module.named_parameters()}
-    return Anchors(fisher_diagonal(model.schema, model.module, rows), centre)
+    return Anchors(fisher_diagonal(model.schema, network, rows), centre)
 
 
 def _start_from(learner: Learner, source: str) -> tuple[Predictor, Anchors, list[str]]:
     """The source's network and anchors, grown to this run's tasks, and the tasks that it knows."""
-    old, data = load(source), learner.data
+    old, data = load(source, device="cpu"), learner.data
     anchors = Anchors.from_tensors(old.memory)
     if not anchors.fisher:
         raise PolytaskError(

@@ -45,4 +45,5 @@ def learned_optimizer(
         loss=TrajectoryLoss(shots, unroll),
         infer=family.val.predictions,
     )
-    return family.finished(cast(Adaptable, meta.fit(stage, family.starting(network)).module))
+    model = meta.fit(stage, family.starting(network))
+    return family.finished(cast(Adaptable, model.module), model.device)

@@ -1,6 +1,7 @@
 import math
 from typing import cast
 
+from polytask.core.devices import on_device
 from polytask.core.seeds import seeded
 from polytask.core.settings import Count, Natural, Positive, Rate
 from polytask.nn.adapters import Adaptable, Descent
@@ -49,7 +50,8 @@ def maml(
     model = meta.fit(stage, family.starting(adaptable(meta.untrained("maml"), rate)))
 
     def merit(rate: float) -> float:
-        return -math.inf if (score := family.val.figures(adaptable(model, rate))["score"]) is None else float(score)
+        score = family.val.figures(on_device(adaptable(model, rate), model.device))["score"]
+        return -math.inf if score is None else float(score)
 
     chosen = learner.decide("rate", lambda: max((rate * factor for factor in RATE_FACTORS), key=merit))
-    return family.finished(adaptable(model, chosen))
+    return family.finished(adaptable(model, chosen), model.device)

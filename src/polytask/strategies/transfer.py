@@ -25,6 +25,6 @@ def transfer(
     """
     data = learner.data
     with seeded(learner.seed, "heads"):
-        network = Inheriting.of(cast(Network, load(str(source)).module), data.schema, data.train.rows)
+        network = Inheriting.of(cast(Network, load(str(source), device="cpu").module), data.schema, data.train.rows)
     model = learner.fit(Stage("heads", scope="head"), Predictor(data.schema, data.transform, network))
     return learner.fit(Stage("finetune", lr_scale=lr_scale), model) if mode == "finetune" else model

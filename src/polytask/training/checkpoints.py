@@ -1,8 +1,8 @@
 """last.ckpt: written whole or not at all, and read without running code from it."""
 
 import math
-import pickle
 import time
+import zipfile
 from pathlib import Path
 from typing import Any, cast
 
@@ -22,13 +22,21 @@ LONG_EPOCH = 300  # seconds, after which an epoch is saved on its way
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
     try:
-        checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+        _require_intact(path)
+        checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True, mmap=False)
         version = int(checkpoint["format"])
-    except (pickle.UnpicklingError, RuntimeError, OSError, EOFError, KeyError, TypeError) as error:
+    except Exception as error:  # damage shows as nearly any kind, in zipfile and in the unpickler
         raise damaged(path, error) from None
     if version > FORMAT:
         raise PolytaskError(f"{path} has format {version}, newer than this polytask reads. Upgrade polytask.")
     return checkpoint
+
+
+def _require_intact(path: Path) -> None:
+    """torch.save writes a zip file with a checksum for each record, and torch.load does not look at them."""
+    with zipfile.ZipFile(path) as archive:
+        if record := archive.testzip():
+            raise ValueError(f"the checksum of its record {record} fails")
 
 
 class SafeCheckpointIO(TorchCheckpointIO):

@@ -78,7 +78,8 @@ class Feed:
         """Show a few categories as unknown, so that the slot for unseen ones is trained."""
         if amount := math.ceil(slots.numel() * self.unknown_rate):
             picked = torch.randint(slots.numel(), (amount,), generator=random).to(slots.device, non_blocking=True)
-            slots.put_(picked, slots.take(picked).clamp(PADDING, UNKNOWN))
+            cells = slots.view(-1)
+            cells[picked] = cells[picked].clamp(PADDING, UNKNOWN)
 
     def _share(self, batch: Batch) -> Batch:
         """This rank's rows. Where they do not divide evenly, masked rows fill up."""

@@ -1,23 +1,19 @@
 """Fits networks: a new Trainer for each stage."""
 
 import copy
-import logging
 import math
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, cast
 
 import torch
-from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
 from rich.console import Console
 from torch import Tensor
 
 from polytask.core.batch import Batch
-from polytask.core.errors import PolytaskError, first_line
+from polytask.core.errors import PolytaskError, warn
 from polytask.core.interrupts import Interrupts
 from polytask.core.ranks import agreed, place
 from polytask.core.seeds import derive, seeded
@@ -28,8 +24,8 @@ from polytask.nn.funnels import over_entire_space
 from polytask.nn.network import Network
 from polytask.predictor import Predictor
 from polytask.stage import Stage, StageResult
-from polytask.training.checkpoints import Checkpoint, SafeCheckpointIO, read_checkpoint
-from polytask.training.devices import Started, placement
+from polytask.training.checkpoints import Checkpoint, read_checkpoint
+from polytask.training.devices import device_for
 from polytask.training.feed import Feed
 from polytask.training.history import History
 from polytask.training.ledger import record, recorded
@@ -39,6 +35,9 @@ from polytask.training.progress import ProgressBar
 from polytask.training.recipe import Recipe
 from polytask.training.selection import Selection
 from polytask.training.stream import Stream
+from polytask.training.trainer import contained, new_trainer, profile_in, run_trainer, torch_settings
+from polytask.training.trainer_keys import remarks
+from polytask.training.validation import limited
 
 PATIENCE_STEPS = 400  # a small table's epochs are too short to judge by a few
 
@@ -62,6 +61,10 @@ class NeuralLearner:
     def seed(self) -> int:
         return self.recipe.seed
 
+    @property
+    def device(self) -> torch.device:
+        return device_for(self.recipe.trainer, place())
+
     def on(self, data: Dataset) -> Self:
         return replace(self, data=data)
 
@@ -69,7 +72,7 @@ class NeuralLearner:
         data, recipe = self.data, self.recipe
         with seeded(recipe.seed, name):
             network = Network.for_rows(data.schema, data.train.rows, recipe.encoder, recipe.model, data.labelled_rows)
-        return Predictor(data.schema, data.transform, network)
+        return Predictor(data.schema, data.transform, network, device=self.device)
 
     def decide(self, name: str, choose: Callable[[], Any]) -> Any:
         return self.decisions.setdefault(name, agreed(choose))
@@ -77,7 +80,10 @@ class NeuralLearner:
     def fit(self, stage: Stage, init: Predictor | None = None) -> Predictor:
         folder = self.folder / stage.name
         finished = recorded(folder) if self.resume else None
-        with torch.random.fork_rng(devices=[]), torch.enable_grad(), _quiet_lightning():
+        if not self.results:  # once in a run
+            for remark in remarks(self.recipe.trainer, on_cpu=self.device.type == "cpu"):
+                warn(remark)
+        with torch_settings(self.recipe.trainer), contained(self.device):
             module = self.module_for(stage, init)
             if finished:
                 module.on_load_checkpoint(read_checkpoint(folder / "last.ckpt"))
@@ -86,7 +92,7 @@ class NeuralLearner:
         self.results[stage.name] = result
         best = module.average.cpu().requires_grad_(True)
         best.load_state_dict(module.selection.weights)
-        return Predictor(self.data.schema, self.data.transform, best.eval())
+        return Predictor(self.data.schema, self.data.transform, best.eval(), device=self.device)
 
     def _train(self, module: StageModule, folder: Path) -> StageResult:
         history, last = History(folder / "history.csv", self.tracker), folder / "last.ckpt"
@@ -97,11 +103,9 @@ class NeuralLearner:
             history.load_state_dict(checkpoint["callbacks"][history.state_key])
         patient = not module.selection.exhausted or len(history.rows) < (trainer.min_epochs or 0)
         if patient and not 0 <= (trainer.max_epochs or -1) <= len(history.rows):
-            steps, val = range(module.feed.steps), None if module.val is None else range(1)
-            try:
-                trainer.fit(module, steps, val, ckpt_path=last if resumes else None)
-            except MisconfigurationException as error:
-                raise _refused(error) from None
+            run_trainer(trainer, module, last if resumes else None)
+        if self.console and (profile := profile_in(folder)):
+            self.console.out(profile, highlight=False)
         if not history.rows:
             raise PolytaskError("The trainer settings leave no step to take. Raise its limits.")
         wanted = max(module.stage.epochs) if module.stage.epochs else module.stage.most_epochs or math.inf
@@ -122,19 +126,22 @@ class NeuralLearner:
         schema, recipe = self.data.schema, self.recipe
         rows = self.data.train.rows if stage.rows is None else stage.rows
         seed = derive(recipe.seed, stage.name)
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
         network = self._network(stage, init)
         tasks = list(range(len(schema.tasks)) if stage.tasks is None else stage.tasks)
         own = marked(tasks, len(schema.tasks))
         feed = self._feed(stage, rows, own, seed)
         patience = recipe.patience or min(max(PATIENCE_STEPS // max(feed.steps, 1), 3), 40)
-        teams = stopping_teams(tasks, validation_rows(schema, self.data.val)) if network.independent else [tasks]
-        if stage.epochs is not None and len(stage.epochs) > 1:
-            teams = [[task] for task in sorted(tasks)]
-        selection = Selection(network, teams, Monitor(recipe.monitor, schema, self.data.val), patience)
         val = self.data.val if len(self.data.val) and stage.epochs is None else None
         if val is not None and stage.tasks is not None:  # a stage sees no other task's rows
             val = val.take(rows_of(over_entire_space(schema, val.rows), own))
+        if val is not None:
+            stage, val = limited(stage, val, recipe.trainer.get("limit_val_batches"), feed.batch_size)
+        val_rows = validation_rows(schema, self.data.val if val is None else val)
+        teams = stopping_teams(tasks, val_rows) if network.independent else [tasks]
+        if stage.epochs is not None and len(stage.epochs) > 1:
+            teams = [[task] for task in sorted(tasks)]
+        selection = Selection(network, teams, Monitor(recipe.monitor, schema, self.data.val), patience)
         return StageModule(network, stage, recipe, feed, val, selection)
 
     def _feed(self, stage: Stage, rows: Batch, own: Tensor, seed: int) -> Feed | Stream:
@@ -168,46 +175,9 @@ class NeuralLearner:
         return min((each for each in limits if isinstance(each, int) and each > 0), default=-1)
 
     def _trainer(self, stage: Stage, history: History) -> Trainer:
-        settings = self.recipe.trainer | placement(self.recipe.trainer)
-        callbacks: list[Callback] = [history, Checkpoint(self.folder / stage.name / "last.ckpt", self.interrupts)]
+        settings, folder = dict(self.recipe.trainer), self.folder / stage.name
+        callbacks: list[Callback] = [history, Checkpoint(folder / "last.ckpt", self.interrupts)]
         if settings.pop("enable_progress_bar", True) and self.console:
             callbacks.append(ProgressBar(history, self.console))
         settings |= {"max_epochs": self._limit(stage)} | ({} if stage.epochs is None else {"min_epochs": None})
-        try:
-            trainer = Trainer(
-                **settings,
-                callbacks=callbacks,
-                plugins=[SafeCheckpointIO(), Started()],
-                default_root_dir=self.folder / stage.name,
-                logger=False,
-                enable_checkpointing=False,
-                enable_progress_bar=False,
-                enable_model_summary=False,
-                num_sanity_val_steps=0,
-                use_distributed_sampler=False,
-            )
-        except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
-            raise _refused(error) from None
-        # Lightning would ask all ranks about SIGTERM at every step, and wait for the device. Checkpoint asks seldom.
-        trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
-        return trainer
-
-
-def _refused(error: Exception) -> PolytaskError:
-    return PolytaskError(f"Lightning refuses the trainer settings: {first_line(error)}. Change that trainer key.")
-
-
-@contextmanager
-def _quiet_lightning() -> Iterator[None]:
-    """Its notes on devices and tips on loaders do not apply here, or say nothing new."""
-    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
-    levels = [logger.level for logger in loggers]
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="lightning")
-        try:
-            for logger in loggers:
-                logger.setLevel(logging.ERROR)
-            yield
-        finally:
-            for logger, level in zip(loggers, levels, strict=True):
-                logger.setLevel(level)
+        return new_trainer(settings, callbacks, folder)

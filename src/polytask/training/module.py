@@ -123,20 +123,25 @@ class StageModule(LightningModule):
         optimizer.register_step_post_hook(self._update_average)
         return optimizer
 
+    @property
+    def _scaler(self) -> torch.amp.GradScaler | None:
+        """What scales the loss under 16-mixed."""
+        return getattr(self.trainer.precision_plugin, "scaler", None)
+
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
         self.guard.save(optimizer)
         if self.row_updates.tables:
-            scaler = getattr(self.trainer.precision_plugin, "scaler", None)
-            self.row_updates.step(scaler and scaler.scale(self.epoch_sums.new_ones(())))
+            self.row_updates.step(self._scaler.scale(self.epoch_sums.new_ones(())) if self._scaler else None)
 
     def configure_gradient_clipping(
         self, optimizer: Optimizer, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
     ) -> None:
-        """Lightning refuses to clip for a fused optimiser under any mixed precision; only loss scaling is at odds."""
-        if gradient_clip_val:
-            plugin = self.trainer.precision_plugin
-            clipper = plugin if getattr(plugin, "scaler", None) else Precision()
-            clipper.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm or "norm")  # type: ignore[arg-type]
+        """Lightning refuses to clip for a fused optimiser under mixed precision, since it leaves the gradients scaled."""
+        if not gradient_clip_val:
+            return
+        if self._scaler and optimizer.defaults.get("fused"):
+            self._scaler.unscale_(optimizer)
+        Precision().clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm or "norm")  # type: ignore[arg-type]
 
     def _update_average(self, *_: Any) -> None:
         """Early on the average looks back a tenth of the steps so far, so it never clings to the start."""

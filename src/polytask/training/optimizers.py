@@ -74,6 +74,7 @@ class IdleGuard:
     @torch.no_grad()
     def save(self, optimizer: Optimizer) -> None:
         """Call between the backward pass and the step."""
+        self._saved.clear()  # of a step that 16-mixed skipped after an overflow
         if not self.active.all():
             for parameter, tasks in self.owners.items():
                 moves = spread(self.active, tasks, parameter).to(parameter.device, non_blocking=True)

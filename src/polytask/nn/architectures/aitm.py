@@ -14,16 +14,24 @@ SUREST = -1e-4  # the largest log probability of a step given the one before
 class Transfer(nn.Module):
     """The attention of all the tasks at one depth of their funnels."""
 
-    def __init__(self, count: int, width: int) -> None:
+    steps: Tensor
+    parents: Tensor
+
+    def __init__(self, chains: Sequence[Sequence[int]], width: int) -> None:
         super().__init__()
+        count = len(chains)
+        self.register_buffer("steps", torch.tensor([chain[-1] for chain in chains]), persistent=False)
+        self.register_buffer("parents", torch.tensor([chain[-2] for chain in chains]), persistent=False)
         self.hand_on = BatchedMLP(count, width, [width])
         self.project = BatchedLinear(count, width, 3 * width)
 
-    def forward(self, own: Tensor, before: Tensor) -> Tensor:
+    def forward(self, z: Tensor) -> Tensor:
+        """All tasks' representations [T, width, B], with those of its own tasks replaced."""
+        own, before = z[self.steps], z[self.parents]
         both = torch.stack([self.project(own), self.project(self.hand_on(before))])
         value, query, key = both.chunk(3, 2)
         scores = (query * key).sum(2, keepdim=True) / own.shape[1] ** 0.5
-        return (scores.softmax(0) * value).sum(0)
+        return z.index_copy(0, self.steps, (scores.softmax(0) * value).sum(0).to(z.dtype))
 
 
 @MODELS.register("aitm")
@@ -54,16 +62,15 @@ class AITM(Architecture):
         self.width, self.strength = hidden[-1], strength
         self.towers = per_task(BatchedMLP(len(tasks), width, hidden, dropout))
         chains = Schema(targets=tuple(tasks)).chains
-        self.depths = [[c for c in chains if len(c) == length] for length in range(2, max(map(len, chains)) + 1)]
+        depths = [[c for c in chains if len(c) == length] for length in range(2, max(map(len, chains)) + 1)]
         self.transfers = nn.ModuleList(
-            per_task(Transfer(len(depth), self.width), [chain[-1] for chain in depth]) for depth in self.depths
+            per_task(Transfer(depth, self.width), [chain[-1] for chain in depth]) for depth in depths
         )
 
     def forward(self, x: Tensor) -> Tensor:
         z = self.towers(x)
-        for depth, transfer in zip(self.depths, self.transfers, strict=True):
-            steps, parents = (torch.tensor([chain[at] for chain in depth], device=z.device) for at in (-1, -2))
-            z = z.index_copy(0, steps, transfer(z[steps], z[parents]).to(z.dtype))
+        for transfer in self.transfers:
+            z = transfer(z)
         return z
 
     def link(self, outputs: Tensor, schema: Schema) -> Tensor:

@@ -48,6 +48,7 @@ def tree_columns(schema: Schema, inputs: Inputs) -> Tensor:
 
 class PerTask(nn.Module):
     exportable = False
+    cpu_only = True
 
     def __init__(self, schema: Schema) -> None:
         super().__init__()

@@ -1,0 +1,108 @@
+"""Lightning's Trainer for one stage, kept from the caller's process."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch import Callback, Trainer
+
+from polytask.core.errors import PolytaskError, first_line
+from polytask.core.process import torch_defaults
+from polytask.core.ranks import place
+from polytask.training.checkpoints import SafeCheckpointIO
+from polytask.training.devices import Started, placement
+from polytask.training.module import StageModule
+
+# `torch_settings` applies the first two, since Lightning would never undo them. The learner limits the validation.
+APPLIED_BY_US = ("deterministic", "benchmark", "limit_val_batches")
+
+
+def torch_settings(settings: Mapping[str, Any]) -> AbstractContextManager[None]:
+    """PyTorch's global settings, as the `trainer.` keys ask for them."""
+    return torch_defaults(settings.get("deterministic") or False, bool(settings.get("benchmark")))
+
+
+@contextmanager
+def contained(device: torch.device) -> Iterator[None]:
+    """Undoes what a stage does to the random state, the current GPU and the environment, and keeps Lightning quiet.
+
+    Its notes on devices and tips on loaders do not apply here, or say nothing new.
+    """
+    with ExitStack() as stack:
+        gpus = [device.index] if device.type == "cuda" else []
+        stack.enter_context(torch.random.fork_rng(gpus, device_type="cuda"))
+        if gpus:
+            stack.enter_context(torch.cuda.device(device))
+
+        stack.enter_context(patch.dict(os.environ))
+        for name in [name for name in os.environ if name.startswith(("PL_TRAINER_", "PL_GLOBAL_SEED"))]:
+            del os.environ[name]  # Lightning would take arguments from them, and seed every generator again
+
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", module="lightning")
+        for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        yield
+
+
+def new_trainer(settings: Mapping[str, Any], callbacks: list[Callback], folder: Path) -> Trainer:
+    if place().ranks > 1 and isinstance(settings.get("val_check_interval"), str | dict):
+        raise PolytaskError(
+            "trainer.val_check_interval cannot be a time on several ranks, whose clocks would disagree. "
+            "Give a number of batches."
+        )
+    arguments = {key: value for key, value in settings.items() if key not in APPLIED_BY_US} | placement(settings)
+    if place().rank > 0:
+        arguments["profiler"] = None
+    try:
+        trainer = Trainer(
+            **arguments,
+            callbacks=callbacks,
+            plugins=[SafeCheckpointIO(), Started()],
+            default_root_dir=folder,
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+            num_sanity_val_steps=0,
+            use_distributed_sampler=False,
+        )
+    except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
+        raise _refused(error) from None
+    # Lightning would ask all ranks about SIGTERM at every step, and wait for the device. Checkpoint asks seldom.
+    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
+    trainer.profiler.dirpath, trainer.profiler.filename = folder, "profile"  # type: ignore[attr-defined]
+    return trainer
+
+
+def run_trainer(trainer: Trainer, module: StageModule, checkpoint: Path | None) -> None:
+    """The loaders only count: a training batch is derived from its number, and a validation is one step."""
+    steps, validation = range(module.feed.steps), None if module.val is None else range(1)
+    try:
+        trainer.fit(module, steps, validation, ckpt_path=checkpoint)
+    except MisconfigurationException as error:
+        raise _refused(error) from None
+    except ValueError as error:
+        if "`val_check_interval`" not in str(error):  # which Lightning checks once it knows the length of an epoch
+            raise
+        raise PolytaskError(
+            f"trainer.val_check_interval={trainer.val_check_interval} is more than the {trainer.num_training_batches} "
+            "batches of an epoch. Lower it, or count over epochs with trainer.check_val_every_n_epoch=null."
+        ) from None
+
+
+def profile_in(folder: Path) -> str:
+    """What `trainer.profiler` has reported on the stage in this folder."""
+    return "".join(path.read_text() for path in folder.glob("fit-profile*.txt"))
+
+
+def _refused(error: Exception) -> PolytaskError:
+    return PolytaskError(f"Lightning refuses the trainer settings: {first_line(error)}. Change that trainer key.")
