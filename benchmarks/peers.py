@@ -7,8 +7,10 @@ from unittest.mock import patch
 import numpy as np
 from torch.utils.data import DataLoader
 
+from polytask.core.ranks import Place
 from polytask.data.dataset import Dataset
 from polytask.run.settings import Settings
+from polytask.training.devices import device_for
 
 
 def _columns(data: Dataset) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
@@ -17,6 +19,10 @@ def _columns(data: Dataset) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray
         {f"c{at}": column for at, column in enumerate(inputs.categorical.T.contiguous().numpy())},
         {f"n{at}": column for at, column in enumerate(np.nan_to_num(inputs.numeric.T.contiguous().numpy()))},
     )
+
+
+def _device(settings: Settings) -> str:
+    return str(device_for(settings.trainer, Place()))
 
 
 def deepctr(data: Dataset, settings: Settings) -> Callable[[], object]:
@@ -39,6 +45,7 @@ def deepctr(data: Dataset, settings: Settings) -> Callable[[], object]:
         l2_reg_embedding=0,
         task_types=["binary"] * len(tasks),
         task_names=tasks,
+        device=_device(settings),
     )
     for (experts,) in model.shared_experts:  # it builds as many shared experts as own ones, and then looks for the rest
         experts.extend(deepcopy(experts[0]) for _ in range(shape["shared_experts"] - len(experts)))
@@ -66,5 +73,5 @@ def rechub(data: Dataset, settings: Settings) -> Callable[[], object]:
         tower_params_list=[{"dims": list(shape["tower"])}] * len(kinds),
     )
     rows = TorchDataset(slots | numbers, data.train.rows.labels.numpy())
-    trainer = MTLTrainer(model, kinds, optimizer_params={"lr": 1e-3})
+    trainer = MTLTrainer(model, kinds, optimizer_params={"lr": 1e-3}, device=_device(settings))
     return lambda: trainer.train_one_epoch(DataLoader(rows, settings.data["batch_size"], shuffle=True))

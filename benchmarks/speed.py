@@ -1,6 +1,6 @@
 """Training rows per second of PLE, side by side with DeepCTR-Torch and torch-rechub.
 
-    python benchmarks/speed.py [small] [wide] [ids] [tasks] [--json FILE]
+    python benchmarks/speed.py [small] [wide] [ids] [tasks] [--json FILE] [--device cuda]
 
 All train one shape through their own loops, on the same rows, batch size and threads, without validation. A peer's
 clock is around one epoch. Ours is around a whole fit of EPOCHS, so it includes building the network and the Trainer,
@@ -80,6 +80,8 @@ def seconds(work: Callable[[], object]) -> float:
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         start = time.perf_counter()
         work()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
         return time.perf_counter() - start
 
 
@@ -94,14 +96,15 @@ def speeds(data: Dataset, settings: Settings, repeats: int) -> dict[str, list[fl
     return found
 
 
-def arithmetic(repeats: int) -> None:
+def arithmetic(repeats: int, device: str) -> None:
     """On `wide`: the share of this machine's best rate for a large product, and what bf16 changes."""
-    (data, settings), square = workload("wide"), torch.randn(2048, 2048)
+    on_device = f"trainer.accelerator={device}"
+    (data, settings), square = workload("wide", on_device), torch.randn(2048, 2048, device=device)
     network = NeuralLearner(data, settings, Path()).untrained("count").module
     with FlopCounterMode(display=False) as counter:
         network(data.train.rows.inputs.take(slice(1024))).sum().backward()
     halved = settings_of(
-        composed(["experiment=small_ple", *WORKLOADS["wide"][1].split(), "++trainer.precision=bf16-mixed"])
+        composed(["experiment=small_ple", *WORKLOADS["wide"][1].split(), on_device, "++trainer.precision=bf16-mixed"])
     )
     works = (polytask(data, settings), polytask(data, halved), lambda: [square @ square for _ in range(10)])
     plain, bf16, product = map(median, zip(*([seconds(work) for work in works] for _ in range(repeats)), strict=True))
@@ -116,11 +119,15 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--json", type=Path, help="write {workload: {tool: rows per second}}")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="where every tool trains")
     options, medians, missed = parser.parse_args(), {}, False
     if unknown := set(options.workloads) - WORKLOADS.keys():
         parser.error(f"unknown workload {min(unknown)!r}")
+    if options.device == "cuda" and not torch.cuda.is_available():
+        parser.error("--device cuda needs a CUDA GPU, and PyTorch sees none")
+    hardware = torch.cuda.get_device_name() if options.device == "cuda" else f"{torch.get_num_threads()} threads"
     header(
-        f"rows/s on {torch.get_num_threads()} threads",
+        f"rows/s on {hardware}",
         "polytask",
         "DeepCTR-Torch",
         "torch-rechub",
@@ -128,7 +135,7 @@ def main() -> None:
         "target",
     )
     for name in options.workloads:
-        found = speeds(*workload(name), options.repeats)
+        found = speeds(*workload(name, f"trainer.accelerator={options.device}"), options.repeats)
         medians[name] = {tool: median(each) for tool, each in found.items()}
         ours, *peers = medians[name].values()
         rounds = [a / max(others) for a, *others in zip(*found.values(), strict=True)]
@@ -138,7 +145,7 @@ def main() -> None:
     if options.json:
         options.json.write_text(json.dumps(medians, indent=1))
     if "wide" in options.workloads:
-        arithmetic(options.repeats)
+        arithmetic(options.repeats, options.device)
     sys.exit(missed)
 
 
