@@ -1,5 +1,6 @@
 import os
 import socket
+from collections import defaultdict
 
 import pytest
 import torch
@@ -13,17 +14,24 @@ torch.set_num_threads(1)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
+    parser.addoption("--slow", action="store_true", help="run every case of the tests that are marked slow")
 
 
 def pytest_collection_modifyitems(config, items):
-    def is_slow(item):
-        case = item.callspec.id if hasattr(item, "callspec") else None
-        return any(case not in mark.kwargs.get("but", ()) for mark in item.iter_markers("slow"))
-
-    if not config.getoption("slow"):
-        config.hook.pytest_deselected(items=list(filter(is_slow, items)))
-        items[:] = [item for item in items if not is_slow(item)]
+    """Of a slow test, only the cases that its mark names run, or else the first that is not skipped."""
+    if config.getoption("slow"):
+        return
+    cases_of, left_out = defaultdict(list), set()
+    for item in items:
+        if item.get_closest_marker("slow"):
+            cases_of[item.function].append(item)
+    for cases in cases_of.values():
+        named = cases[0].get_closest_marker("slow").kwargs.get("but", ())
+        runnable = [case for case in cases if not any(mark.args[0] for mark in case.iter_markers("skipif"))]
+        kept = [case for case in cases if named and case.callspec.id in named] or (runnable or cases)[:1]
+        left_out |= set(cases) - set(kept)
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(scope="session", autouse=True)

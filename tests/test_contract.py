@@ -190,14 +190,15 @@ def test_every_component_learns_saves_and_loads(group, name):
 @pytest.mark.slow
 def test_every_order_of_training_composes_with_models_and_weightings_on_a_file_per_task(strategy):
     """Between them, the strategies meet every model and every weighting."""
-    shop(80).drop(columns=["spend", "tier"]).to_csv("clicks.csv", index=False)
-    shop(60, 1).drop(columns=["clicked", "bought", "tier", "tags"]).to_csv("sales.csv", index=False)
+    shop(400).drop(columns=["spend", "tier"]).to_csv("clicks.csv", index=False)
+    shop(300, 1).drop(columns=["clicked", "bought", "tier", "tags"]).to_csv("sales.csv", index=False)
     tasks = [{"name": "spend", "path": "sales.csv"}, {"name": "clicked", "path": "clicks.csv"}]
     tasks.append({"name": "bought", "given": "clicked", "path": "clicks.csv"})
     turn = ORDERS.index(strategy)
     for model, weighting in list(zip(built_in(MODELS), cycle(built_in(WEIGHTINGS))))[turn::3]:
-        metrics = quick_fit(None, tasks=tasks, epochs=1, strategy=strategy, model=model, weighting=weighting).metrics
-        assert metrics["val"]["spend"]["mse"] > 0 and metrics["val"]["clicked"]["log_loss"] > 0
+        settings = {"strategy": strategy, "model": model, "weighting": weighting, "optimizer": {"lr": 0.01}}
+        scores = quick_fit(None, tasks=tasks, epochs=6, **settings).evaluate(shop(400, 2))["tasks"]
+        assert scores["spend"]["r2"] > 0.3 and scores["clicked"]["auc"] > 0.7, settings
 
 
 @pytest.mark.parametrize("model", EXPORTED, ids=lambda model: "-".join(model.values()))

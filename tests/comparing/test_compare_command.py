@@ -60,7 +60,6 @@ def test_the_figures_are_those_of_the_runs(cli):
     assert (settings["model"]["experts"], settings["weighting"]["name"]) == (3, "dwa")
 
 
-@pytest.mark.slow
 def test_sharing_helps_a_small_task_beside_a_related_rich_one(cli):
     words = generated(
         rich=lambda x: np.sin(2 * x.x0 + x.x1), small=lambda x: np.sin(2 * x.x0 + x.x1).where(x.index < 250)
@@ -69,7 +68,6 @@ def test_sharing_helps_a_small_task_beside_a_related_rich_one(cli):
     assert result()["models"]["shared_bottom"]["tasks"]["small"]["verdict"] == "helps"
 
 
-@pytest.mark.slow
 def test_a_narrow_trunk_hurts_unrelated_tasks_and_each_groups_command_trains_that_group(cli):
     words = generated(a=lambda x: x.x0, b=lambda x: x.x1, c=lambda x: x.x2, d=lambda x: -x.x0)
     words += ["trainer.max_epochs=8", "optimizer.lr=0.01"]
@@ -82,7 +80,6 @@ def test_a_narrow_trunk_hurts_unrelated_tasks_and_each_groups_command_trains_tha
     assert list(model.metrics["test"]) == ["a", "d"] and list(model.transform.columns) == [f"x{n}" for n in range(8)]
 
 
-@pytest.mark.slow
 def test_groups_of_a_task_column(cli):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(
@@ -109,7 +106,6 @@ def test_groups_of_a_task_column(cli):
         assert list(polytask.load(f"group{number}").schema.groups) == group["tasks"]
 
 
-@pytest.mark.slow
 def test_it_resumes_takes_more_seeds_and_refuses_other_settings(cli):
     words = [*SHOP, "models=[ple]", "seeds=1"]
     status, output = signalled(words, signal.SIGTERM, step=20, command="compare")
@@ -123,7 +119,6 @@ def test_it_resumes_takes_more_seeds_and_refuses_other_settings(cli):
     assert status == 2 and "optimizer.lr was None, not 0.5" in error
 
 
-@pytest.mark.slow
 def test_a_model_that_fails_loses_no_other(cli):
     status, _, error = cli("compare", *SHOP, "models=[lspc,mtrl]", "seeds=1")
     assert status == 2 and "lspc predicts classes" in error
@@ -147,7 +142,6 @@ def test_refused(cli, word, message):
 
 
 @real_data("school")
-@pytest.mark.slow
 def test_on_school_shared_ridge_helps_and_is_recommended(cli):
     assert cli("compare", "data=school", "models=[shared_ridge]", "seeds=1", *COMMON)[0] == 0
     assert (

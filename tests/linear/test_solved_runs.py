@@ -61,7 +61,6 @@ def test_an_unseen_task_is_predicted_from_the_shared_part_or_refused():
         quick_fit(shops(), "sales", drop="sold", task_column="shop", model="ridge").predict(new)
 
 
-@pytest.mark.slow
 def test_linear_models_export():
     frame = shop()
     frame.loc[::7, "income"] = np.nan
@@ -105,7 +104,6 @@ def test_what_only_networks_have_is_refused(cli, word):
 
 
 @real_data("school")
-@pytest.mark.slow
 def test_sharing_beats_ridge_on_school(cli):
     def r2(name):
         assert cli("train", "data=school", f"model={name}", "logger=csv", f"hydra.run.dir={name}")[0] == 0

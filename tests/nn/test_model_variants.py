@@ -49,7 +49,6 @@ def test_vmap_gives_the_gradient_of_each_row(name, settings):
 
 
 @every_variant
-@pytest.mark.slow
 def test_onnx_takes_any_number_of_rows(name, settings):
     runtime = pytest.importorskip("onnxruntime")
     net = build(name, MIXED, **settings).float().eval()

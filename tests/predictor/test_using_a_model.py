@@ -166,7 +166,6 @@ def test_thresholds_are_the_best_on_validation_rows():
     assert ((out["bought.decision"] == 1) == (out.bought >= model.metrics["thresholds"]["bought"])).all()
 
 
-@pytest.mark.slow
 def test_importance_finds_each_tasks_own_columns():
     found = quick_fit(shop(1500), ["spend", "tier"], epochs=10, importance=True).metrics["importance"]
     assert list(found["spend"])[:2] == ["visits", "city"] and next(iter(found["tier"])) == "income"

@@ -92,7 +92,6 @@ def test_a_higher_epoch_limit_trains_a_finished_run_on(cli, strategy):
     assert (Path("cut/.hydra/config.yaml").read_text(), record()["id"]) == (config, identity)
 
 
-@pytest.mark.slow
 def test_finished_stages_are_skipped(cli):
     signalled([*BASE, "strategy=ewc", "hydra.run.dir=cut"], signal.SIGTERM, step=17)
     first = Path("cut/stages/ewc-1-clicked/last.ckpt").stat().st_mtime_ns
@@ -145,7 +144,6 @@ def test_a_damaged_checkpoint_is_named(cli):
     assert status == 2 and "last.ckpt is missing, cut short or damaged" in error
 
 
-@pytest.mark.slow
 def test_from_python_with_a_frame():
     whole = quick_fit(shop(), ["clicked"], epochs=3)
     quick_fit(shop(), ["clicked"], epochs=1, run_dir="cut")

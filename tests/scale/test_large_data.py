@@ -66,7 +66,6 @@ def test_size_chooses_streaming_and_the_cache_follows_the_file_and_the_settings(
     assert len(entries()) == 3
 
 
-@pytest.mark.slow
 def test_a_streamed_sparse_run_resumes_within_an_epoch(cli):
     shop().to_csv("shop.csv", index=False)
     words = ["data=table", "data.path=shop.csv", "data.targets=[clicked,spend]", "data.streaming=true", "logger=csv"]
@@ -77,7 +76,6 @@ def test_a_streamed_sparse_run_resumes_within_an_epoch(cli):
     assert len({Path(run, "model/weights.safetensors").read_bytes() for run in ("whole", "cut")}) == 1
 
 
-@pytest.mark.slow
 def test_rare_ids_share_a_slot_those_past_the_limit_are_hashed_and_all_of_it_exports():
     rng = np.random.default_rng(0)
     user = np.concatenate([rng.integers(300, size=6000), np.arange(1000, 1100)])
@@ -105,7 +103,6 @@ def test_row_updates_are_adagrad_on_the_touched_rows_alone():
     assert table.table[0, [0, 3, 5]].equal(expected[[0, 3, 5]])
 
 
-@pytest.mark.slow
 def test_size_chooses_sparse_updates_and_they_work_with_surgery_clipping_and_ewc():
     user = np.arange(44_000) % 22_000
     frame = pd.DataFrame({"user_id": user, "x": user % 5, "y": user % 5 > 2})

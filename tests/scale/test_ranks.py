@@ -38,13 +38,8 @@ CASES = {
     "sparse": {"encoder": {"sparse": True}, "model": "single_task"},
     "streamed": {"streaming": True, "weighting": "geometric"},
     "bagging": {"strategy": {"name": "bagging", "members": 2, "feature_fraction": 0.7, "combine": "weighted"}},
-    "domains": {
-        "strategy": {"name": "domain_adaptation", "distance": "adversarial", "rows": 16, "epochs": 1},
-        "target_path": "shop.csv",
-    },
     "maml": {"strategy": "maml", "task_column": "city", "targets": ["clicked"], "trainer": {"max_epochs": 1}},
 }
-LOOSER = {"domains": 3e-4}  # its penalty magnifies rounding, in one process as much as in two
 ALWAYS = ["uncertainty", "ewc", "pcgrad"]
 SCRIPT = """
 import json, polytask
@@ -100,7 +95,7 @@ def test_two_ranks_equal_one_process(together, name):
     assert not (error := together / f"{name}.error").exists(), error.read_text()
     table().to_csv("shop.csv", index=False)
     quick_fit("shop.csv", run_dir="alone", **settings_of(CASES[name]))
-    runs, atol = [Path("alone"), together / name], LOOSER.get(name, 1e-5)
+    runs, atol = [Path("alone"), together / name], 1e-5
     if name != "adamw":
         torch.testing.assert_close(*(load_file(run / "model/weights.safetensors") for run in runs), atol=atol, rtol=0)
     predictions = [pd.read_parquet(run / "predictions/test.parquet") for run in runs]
@@ -112,12 +107,36 @@ def test_two_ranks_equal_one_process(together, name):
         pd.testing.assert_frame_equal(*curves, atol=atol, rtol=1e-4)
 
 
+IN_FLOAT64 = """
+import numpy, torch
+from_numpy = torch.from_numpy
+torch.from_numpy = lambda array: from_numpy(array.astype("float64") if array.dtype == numpy.float32 else array)
+torch.float32, torch.Tensor.float = torch.float64, torch.Tensor.double
+"""
+
+
+def test_domain_adaptation_on_two_ranks_differs_from_one_process_only_by_rounding():
+    """Its penalty magnifies rounding past 1e-5 in float32. A fault would not shrink with the precision."""
+    case = {
+        "strategy": {"name": "domain_adaptation", "distance": "adversarial", "epochs": 3},
+        "target_path": "shop.csv",
+    }
+    table().to_csv("shop.csv", index=False)
+    Path("script.py").write_text(IN_FLOAT64 + SCRIPT)
+    for name, devices, launcher in (("alone", 1, [sys.executable]), ("together", 2, TORCHRUN)):
+        Path("cases.json").write_text(json.dumps({name: settings_of(case, devices=devices)}))
+        done = subprocess.run([*launcher, "script.py"], capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, done.stderr
+    alone, together = (load_file(f"{run}/model/weights.safetensors") for run in ("alone", "together"))
+    assert {each.dtype for each in alone.values() if each.is_floating_point()} == {torch.float64}
+    torch.testing.assert_close(together, alone, atol=1e-12, rtol=0)
+
+
 def test_a_failed_job_is_told_to_all_ranks_and_the_next_one_runs_in_bf16(together):
     assert (together / "broken.error").read_text().count("has no column 'nowhere'") == 2
     assert json.loads((together / "bf16/metrics.json").read_text())["val"]["clicked"]["auc"] > 0.6
 
 
-@pytest.mark.slow
 def test_a_sweep_starts_ranks_in_each_job_with_one_folder_and_one_wandb_run_each(cli):
     shop().to_csv("shop.csv", index=False)
     words = [*WORDS, "trainer.max_epochs=1", "strategy=finetune", "logger.log_model=true", "hydra.sweep.dir=sweep"]
@@ -140,7 +159,6 @@ def test_a_sweep_starts_ranks_in_each_job_with_one_folder_and_one_wandb_run_each
     assert sorted(path.name for path in Path().iterdir()) == ["shop.csv", "sweep"]
 
 
-@pytest.mark.slow
 def test_a_run_stopped_on_two_ranks_goes_on_with_one(cli):
     shop().to_csv("shop.csv", index=False)
     words = [*WORDS, "logger=csv", "optimizer=sgd", "trainer.max_epochs=2"]
@@ -156,7 +174,6 @@ def test_a_run_stopped_on_two_ranks_goes_on_with_one(cli):
     )
 
 
-@pytest.mark.slow
 def test_a_rank_that_dies_ends_the_run_with_one_line(cli):
     shop().to_csv("shop.csv", index=False)
     Path("dying.py").write_text(
@@ -168,7 +185,6 @@ def test_a_rank_that_dies_ends_the_run_with_one_line(cli):
     assert status == 2 and error == "error: Rank 1 ended with status 9. If memory ran out, use fewer devices.\n"
 
 
-@pytest.mark.slow
 def test_two_nodes_under_torchrun_run_the_command():
     shop().to_csv("shop.csv", index=False)
     with socket.create_server(("127.0.0.1", 0)) as free:

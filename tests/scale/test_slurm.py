@@ -25,7 +25,6 @@ def table(isolated):
 
 
 @private_slurm
-@pytest.mark.slow
 def test_two_jobs_of_two_ranks_give_two_results(cli):
     status, _, error = cli("train", *WORDS, "model=mmoe,cgc", "trainer.max_epochs=2")
     assert status == 0, error

@@ -33,7 +33,6 @@ def test_a_failed_job_loses_no_other_and_the_table_has_the_best_first(cli):
     assert f"Best on validation rows: sweep/{results.run[0]}" in output
 
 
-@pytest.mark.slow
 def test_a_restart_skips_what_finished_resumes_what_was_cut_and_adds_what_is_new(cli):
     status, output = signalled([*BASE, "seed=1,2"], signal.SIGTERM, step=24)
     assert status == 128 + signal.SIGTERM and "hydra.sweep.dir=sweep" in output
@@ -44,13 +43,11 @@ def test_a_restart_skips_what_finished_resumes_what_was_cut_and_adds_what_is_new
     assert (results.run["1"], results.run["2"], results.run["0"][:2]) == ("0", "1", "0_")
 
 
-@pytest.mark.slow
 def test_settings_that_may_change_on_resuming_still_tell_swept_jobs_apart(cli):
     assert cli("train", *BASE, "trainer.max_epochs=1,2")[0] == 0
     assert sorted(pd.read_csv("sweep/sweep.csv").epochs) == [1, 2]
 
 
-@pytest.mark.slow
 def test_in_parallel_with_a_plugin(cli):
     Path("halved.py").write_text(
         "from polytask.objectives import WEIGHTINGS, Weighting\n@WEIGHTINGS.register('halved')\n"

@@ -104,7 +104,6 @@ def test_a_finished_model_learns_a_new_group_without_the_old_rows():
     assert falls[0] < falls[1] / 2
 
 
-@pytest.mark.slow
 def test_a_finished_model_learns_a_new_label_column(cli):
     quick_fit(
         shop(),

@@ -22,7 +22,6 @@ def test_no_validation_score_falls_and_the_report_is_that_of_the_saved_model(sco
         assert_export_matches(polytask.load("run"), shop(9, 1))
 
 
-@pytest.mark.slow
 def test_a_version_that_scores_worse_is_dropped(cli):
     shop().to_csv("shop.csv", index=False)
     words = "strategy=finetune strategy.first=alternating strategy.lr_scale=1000 trainer.max_epochs=4 logger=csv"
@@ -56,7 +55,6 @@ def test_each_task_is_answered_by_its_own_version_in_as_few_networks_as_that_tak
             assert torch.equal(old, version.module.get_parameter(name)) != moves, name
 
 
-@pytest.mark.slow
 def test_refit_repeats_the_choices():
     model = quick_fit(shop(), ["clicked", "spend"], strategy={"name": "finetune", "scope": "all"}, refit=True)
     assert len(model.module.members) == 1 + sum(task["kept"] for task in model.metrics["finetune"].values())

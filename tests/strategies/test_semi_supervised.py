@@ -56,7 +56,6 @@ def test_each_round_reports_its_rows_and_the_best_one_is_kept(cli, strategy, mod
     assert metrics["summary"]["val"]["score"] == pytest.approx(max(each["val_score"] for each in rounds))
 
 
-@pytest.mark.slow
 def test_each_view_reads_only_its_own_columns():
     strategy = {"name": "co_training", "views": [["Visits", "city"]], "rounds": 1}
     model = quick_fit(KNOWN, LABELS, strategy=strategy, unlabelled_path=POOL)

@@ -42,7 +42,6 @@ def test_training_stops_early_and_the_best_weights_come_back(data):
     assert scores_on(model, data.val).summary["score"] == pytest.approx(curve.max(), abs=1e-9)
 
 
-@pytest.mark.slow
 def test_a_monitor_where_less_is_better(data):
     model = learner_for(data, patience=3, monitor="spend.mae").fit(Stage("joint"))
     assert scores_on(model, data.val).tasks["spend"]["mae"] == pytest.approx(history()["val/spend.mae"].min())

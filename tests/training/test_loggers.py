@@ -18,7 +18,6 @@ from polytask import DataWarning
 from polytask.training import loggers
 
 
-@pytest.mark.slow
 def test_by_default_wandb_runs_offline_with_one_hint_and_nothing_else(tmp_path):
     shop().to_csv("shop.csv", index=False)
     command = [sys.executable, ROOT / "train.py", "data=table", "data.path=shop.csv", "data.targets=clicked"]
@@ -215,7 +214,6 @@ def test_a_failing_logger_does_not_end_the_run(monkeypatch):
         assert quick_fit(shop(), ["clicked"]).metrics["train"]["epochs"] == 2
 
 
-@pytest.mark.slow
 def test_a_resumed_run_is_the_same_wandb_run_and_goes_on_counting():
     quick_fit(shop(), ["clicked"], epochs=1, logger="wandb", run_dir="run")
     time.sleep(1)  # W&B names a folder by the second
