@@ -29,6 +29,16 @@ def test_a_stored_run_trains_on_from_its_checkpoint():
     assert model.metrics["train"]["epochs"] == 3 and after["train/loss"][:2].tolist() == before["train/loss"].tolist()
 
 
+@pytest.mark.parametrize("folder", sorted(STORED.glob("*-awkward")), ids=lambda path: path.name)
+def test_a_stored_run_keeps_its_own_matching_scaling_and_parsing(folder):
+    """Its table has look-alike codes, wild values, durations, limits, weights and a class called NA."""
+    shutil.copytree(folder, ".", dirs_exist_ok=True)
+    predicted, resumed = (pd.read_parquet(f"{name}.parquet") for name in ("predicted", "resumed"))
+    pd.testing.assert_frame_equal(polytask.load("run").predict("new.csv"), predicted, rtol=1e-4)
+    model = polytask.fit(resume="run", trainer={"max_epochs": 4}, verbose=False)
+    pd.testing.assert_frame_equal(model.predict("new.csv"), resumed, rtol=1e-4)
+
+
 def test_a_stored_meta_learner_adapts():
     adapted = polytask.load(STORED / "1-maml").adapt(rows := shop(20, 2).assign(city="Lagos"))
     assert adapted.evaluate(rows)["tasks"]["spend"]["r2"] > 0
