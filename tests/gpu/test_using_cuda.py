@@ -81,6 +81,6 @@ def test_a_model_on_the_gpu_saves_adapts_and_is_a_source(gpu):
         assert model.device.type == "cuda" and model.predict(ROWS)["spend"].notna().all()
 
 
-@pytest.mark.slow(but=["simulated"])
-def test_a_model_on_the_gpu_exports(shop_run, gpu):
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU: a simulated one cannot be traced")
+def test_a_model_on_the_gpu_exports(shop_run):
     assert_export_matches(polytask.load(shop_run, "cuda"), ROWS)
