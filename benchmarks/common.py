@@ -13,7 +13,7 @@ from typing import Any
 from rich.console import Console
 
 from polytask import DataWarning, Predictor, load
-from polytask.run.config import as_overrides, composed, settings_of, typed
+from polytask.config.composing import as_overrides, composed, settings_of, typed
 from polytask.run.folder import has_trained
 from polytask.run.runner import Run
 

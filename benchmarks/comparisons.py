@@ -19,7 +19,7 @@ import pandas as pd
 from common import header, main, row, run
 
 from polytask.cli import main as command
-from polytask.comparing.verdicts import Entrant
+from polytask.comparison.verdicts import Entrant
 from polytask.data.catalogue import open_dataset
 from polytask.data.prepare import prepare
 

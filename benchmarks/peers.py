@@ -7,10 +7,10 @@ from unittest.mock import patch
 import numpy as np
 from torch.utils.data import DataLoader
 
-from polytask.core.ranks import Place
+from polytask.config.settings import Settings
+from polytask.core.ranks import RankInfo
 from polytask.data.dataset import Dataset
-from polytask.run.settings import Settings
-from polytask.training.devices import device_for
+from polytask.training.distributed.devices import device_for
 
 
 def _columns(data: Dataset) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
@@ -22,7 +22,7 @@ def _columns(data: Dataset) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray
 
 
 def _device(settings: Settings) -> str:
-    return str(device_for(settings.trainer, Place()))
+    return str(device_for(settings.trainer, RankInfo()))
 
 
 def deepctr(data: Dataset, settings: Settings) -> Callable[[], object]:

@@ -13,12 +13,12 @@ import pandas as pd
 import torch
 from common import SEEDS, header, main, row, run, spread, train
 
+from polytask.config.composing import composed, settings_of
 from polytask.data.catalogue import open_dataset
 from polytask.data.datasets.census import census
 from polytask.data.prepare import prepare
 from polytask.nn.adapters import Adapter, Descent
 from polytask.objectives.distances import DISTANCES
-from polytask.run.config import composed, settings_of
 from polytask.strategies._family import Family
 from polytask.training.learner import NeuralLearner
 

@@ -26,11 +26,11 @@ from common import header, row
 from peers import deepctr, rechub
 from torch.utils.flop_counter import FlopCounterMode
 
+from polytask.config.composing import composed, settings_of
+from polytask.config.settings import Settings
 from polytask.data.catalogue import open_dataset
 from polytask.data.dataset import Dataset
 from polytask.data.prepare import prepare
-from polytask.run.config import composed, settings_of
-from polytask.run.settings import Settings
 from polytask.stage import Stage
 from polytask.training.learner import NeuralLearner
 

@@ -16,6 +16,7 @@ import pytest
 import torch
 
 import polytask
+from polytask.config.composing import as_overrides, composed, nested, settings_of
 from polytask.core.batch import Batch, Inputs
 from polytask.core.schema import Schema, Task
 from polytask.core.settings import checked
@@ -25,7 +26,6 @@ from polytask.data.scoring import opened, stream_inputs
 from polytask.data.spec import TableSpec
 from polytask.nn.network import Network
 from polytask.predictor.export import input_spec
-from polytask.run.config import as_overrides, composed, nested, settings_of
 from polytask.training.learner import NeuralLearner
 
 ROOT = Path(__file__).parents[1]

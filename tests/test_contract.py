@@ -19,14 +19,14 @@ from support import (
 )
 
 import polytask
+from polytask.config.composing import composed, settings_of
+from polytask.config.settings import COMPONENTS
 from polytask.core.presets import CONF
 from polytask.core.settings import Record
 from polytask.nn import ENCODERS, EXPERTS, GATES, MODELS
 from polytask.objectives import WEIGHTINGS, TaskLosses
 from polytask.objectives.gradients import jacobian
 from polytask.objectives.losses import CellLosses
-from polytask.run.config import composed, settings_of
-from polytask.run.settings import COMPONENTS
 
 
 def built_in(registry):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, has_data, shop
 
-from polytask.run.config import as_overrides, composed, settings_of, typed
+from polytask.config.composing import as_overrides, composed, settings_of, typed
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FOR_A_CLUSTER = {"hydra/launcher=slurm", "trainer.num_nodes=2"}

@@ -15,10 +15,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import polytask
 from polytask import DataWarning, PolytaskError
+from polytask.config.composing import composed, settings_of
 from polytask.core import files
-from polytask.data import store
+from polytask.data.storage import prepared as store
 from polytask.predictor.modules import trees
-from polytask.run.config import composed, settings_of
 from polytask.run.resume import resume_command
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -12,10 +12,10 @@ import pytest
 from sklearn import metrics as sk
 from support import learner_for, prepared, quick_fit
 
+from polytask.launch.sweep import Sweep
 from polytask.metrics.figures import shown
 from polytask.predictor.predictor import task_scores
 from polytask.report.run import RunReport
-from polytask.run.sweep import Sweep
 from polytask.stage import Stage
 from polytask.strategies import STRATEGIES
 from polytask.strategies._rounds import val_score

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from polytask.core.errors import DataWarning, PolytaskError
 
 if TYPE_CHECKING:
+    from polytask.api import fit
     from polytask.predictor import Predictor, load
-    from polytask.run.api import fit
 
 __all__ = ["DataWarning", "PolytaskError", "Predictor", "fit", "load"]
 
-_LAZY = {"Predictor": "polytask.predictor", "load": "polytask.predictor", "fit": "polytask.run.api"}
+_LAZY = {"Predictor": "polytask.predictor", "load": "polytask.predictor", "fit": "polytask.api"}
 
 
 def __getattr__(name: str) -> Any:

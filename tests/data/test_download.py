@@ -14,8 +14,8 @@ import pooch
 import pytest
 
 from polytask.core.errors import PolytaskError
-from polytask.data import download
-from polytask.data.download import Download, data_home
+from polytask.data.datasets import _download as download
+from polytask.data.datasets._download import Download, data_home
 
 CONTENT = b"a,b\n1,2\n"
 

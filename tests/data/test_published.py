@@ -10,12 +10,12 @@ import pytest
 import yaml
 from support import real_data
 
+from polytask.config.composing import CONF, as_overrides, composed, settings_of, typed
 from polytask.core.errors import DataWarning, PolytaskError
 from polytask.data.catalogue import DATASETS, open_dataset
 from polytask.data.datasets import hillstrom, mnist, movielens
-from polytask.data.download import data_home
+from polytask.data.datasets._download import data_home
 from polytask.data.prepare import prepare
-from polytask.run.config import CONF, as_overrides, composed, settings_of, typed
 
 NAMES = ["hillstrom", "movielens", "permuted_mnist"]
 

@@ -12,7 +12,7 @@ from support import prepared, quick_fit, shop, with_label, written
 
 import polytask
 from polytask import DataWarning, PolytaskError
-from polytask.run.config import as_overrides, composed, typed, values_of
+from polytask.config.composing import as_overrides, composed, typed, values_of
 
 
 def test_unrelated_files_are_not_stacked():

@@ -7,7 +7,7 @@ import pytest
 from pyarrow import csv
 from support import prepared, quick_fit
 
-from polytask.data.reading.database import Database
+from polytask.data.io.database import Database
 
 ROWS = 260_000  # more than two of DuckDB's row groups
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
+from polytask.config.composing import as_overrides, composed, settings_of, typed
 from polytask.core.errors import PolytaskError
 from polytask.data.catalogue import open_dataset
 from polytask.data.datasets.synthetic import parameters, synthetic
 from polytask.data.prepare import prepare
-from polytask.run.config import as_overrides, composed, settings_of, typed
 
 
 def opened(*words):

@@ -12,10 +12,10 @@ from safetensors.torch import load_file
 from support import learner_for, prepared, quick_fit, shop
 from torch import distributed
 
-from polytask.core.ranks import Place, connected
+from polytask.core.ranks import RankInfo, connected
 from polytask.stage import Stage
 from polytask.training import trainer
-from polytask.training.devices import StartedDDP, placement
+from polytask.training.distributed.devices import StartedDDP, placement
 
 GPUS = torch.cuda.device_count()
 TORCHRUN = [
@@ -72,7 +72,7 @@ def test_ddp_in_a_world_of_one_rank_equals_plain_training(accelerator, monkeypat
     plain, ddp = weights(), StartedDDP(broadcast_buffers=False)
     monkeypatch.setattr(trainer, "placement", lambda settings: placement(settings) | {"strategy": ddp})
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    with connected(Place(), distributed.HashStore(), accelerator == "gpu"):
+    with connected(RankInfo(), distributed.HashStore(), accelerator == "gpu"):
         torch.testing.assert_close(weights(), plain, atol=1e-5, rtol=0)
     assert ddp.root_device.type == ("cuda" if accelerator == "gpu" else "cpu")
 

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from support import shop
 
-from polytask.run.config import as_overrides, composed, settings_of, typed
+from polytask.config.composing import as_overrides, composed, settings_of, typed
 
 TABLE = [
     "train",

@@ -10,9 +10,9 @@ import pytest
 from torch import distributed
 
 from polytask import PolytaskError
-from polytask.core.ranks import Place, connected
+from polytask.core.ranks import RankInfo, connected
 from polytask.run import team
-from polytask.run.nodes import Whereabouts, place_among
+from polytask.training.distributed.nodes import Whereabouts, place_among
 
 SLURM = {"SLURM_JOB_ID": "1", "SLURM_STEP_ID": "0", "SLURM_STEP_NODELIST": "node[1-2]", "SLURM_STEP_NUM_NODES": "2"}
 SLURM |= {"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
@@ -91,7 +91,7 @@ def test_ranks_find_out_which_of_them_share_a_node():
 def test_nodes_hold_as_many_ranks_each_in_a_row(nodes, local_ranks, per_node):
     everyone = list(map(Whereabouts, nodes, local_ranks or [None] * 4))
     if per_node:
-        assert place_among(everyone, 3) == Place(3, 4, per_node)
+        assert place_among(everyone, 3) == RankInfo(3, 4, per_node)
     else:
         with pytest.raises(PolytaskError, match="unevenly or out of order"):
             place_among(everyone, 0)
@@ -125,7 +125,7 @@ def test_the_settings_must_ask_for_the_ranks_that_were_started(monkeypatch, trai
     """However few GPUs rank 0 sees: under `srun --gpus-per-task=1`, it is one."""
     monkeypatch.setattr("torch.cuda.is_available", lambda: True)
     monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
-    started = team.Team(distributed.HashStore(), Place(0, 2, 2))
+    started = team.Team(distributed.HashStore(), RankInfo(0, 2, 2))
     monkeypatch.setattr(team, "launched_team", lambda: started)
     if accepted:
         with team.team_for(trainer) as found:
@@ -137,7 +137,11 @@ def test_the_settings_must_ask_for_the_ranks_that_were_started(monkeypatch, trai
 
 @pytest.mark.parametrize(
     ("place", "chosen", "used"),
-    [(Place(0, 2, 2), None, {"lo", "lo0"}), (Place(0, 2, 2), "eth1", {"eth1"}), (Place(0, 2, 1), None, {None})],
+    [
+        (RankInfo(0, 2, 2), None, {"lo", "lo0"}),
+        (RankInfo(0, 2, 2), "eth1", {"eth1"}),
+        (RankInfo(0, 2, 1), None, {None}),
+    ],
 )
 def test_gloo_stays_on_loopback_on_one_node_unless_an_interface_is_named(monkeypatch, place, chosen, used):
     def joining(*_, **__):

@@ -177,9 +177,9 @@ def test_a_run_stopped_on_two_ranks_goes_on_with_one(cli):
 def test_a_rank_that_dies_ends_the_run_with_one_line(cli):
     shop().to_csv("shop.csv", index=False)
     Path("dying.py").write_text(
-        "import os\nfrom polytask.core.ranks import place\nfrom polytask.objectives import WEIGHTINGS, Weighting\n"
+        "import os\nfrom polytask.core.ranks import rank_info\nfrom polytask.objectives import WEIGHTINGS, Weighting\n"
         "@WEIGHTINGS.register('dying')\nclass Dying(Weighting):\n"
-        "    def forward(self, losses):\n        return os._exit(9) if place().rank else losses.values\n"
+        "    def forward(self, losses):\n        return os._exit(9) if rank_info().rank else losses.values\n"
     )
     status, _, error = cli("train", *WORDS, "logger=csv", "plugins=[dying]", "weighting=dying")
     assert status == 2 and error == "error: Rank 1 ended with status 9. If memory ran out, use fewer devices.\n"

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from support import ROOT, shop
 
-from polytask.run import cluster
+from polytask.launch import cluster
 
 WORDS = ["-m", "hydra/launcher=slurm", "trainer=ddp", "hydra.sweep.dir=sweep", "logger=csv"]
 WORDS += ["data=table", "data.path=shop.csv", "data.targets=[clicked,spend]"]

@@ -11,28 +11,28 @@ from typing import Any
 
 from rich.console import Console
 
-from polytask.comparing.conclusion import conclude
-from polytask.comparing.execution import PREPARED, execute, prepare_once
-from polytask.comparing.plan import (
+from polytask.comparison.conclusion import conclude
+from polytask.comparison.execution import PREPARED, execute, prepare_once
+from polytask.comparison.plan import (
     Plan,
     Request,
     require_comparable,
     settings_for,
     stored_plan,
     suitable_models,
-    with_yardsticks,
+    with_baselines,
 )
+from polytask.config.composing import Assignments, as_overrides, composed, settings_of, text_of, typed, with_file
+from polytask.config.families import is_network
 from polytask.core.errors import PolytaskError, count, listing
 from polytask.core.interrupts import Interrupted
 from polytask.core.settings import as_list, checked
 from polytask.data.dataset import Dataset
+from polytask.launch.launching import make_folder, require_launcher
 from polytask.metrics.figures import shown
 from polytask.report.comparison import by_task, group_items, interval, model_table, signed
-from polytask.run.config import Assignments, as_overrides, composed, settings_of, text_of, typed, with_file
 from polytask.run.display import say, show_data, show_table, shown_path
-from polytask.run.families import is_network
 from polytask.run.folder import locked
-from polytask.run.launching import make_folder, require_launcher
 
 FOLDER = "hydra.run.dir=outputs/${now:%Y-%m-%d_%H-%M-%S}_${data.name}_compare_${token:}"
 SHOWN_TASKS = 12
@@ -55,7 +55,7 @@ def compare(arguments: Sequence[str]) -> None:
 
 def _planned(given: Assignments, request: Request, stack: ExitStack) -> tuple[Path, Plan, Dataset]:
     """Settings are checked before the data is read, as far as the models are known without it."""
-    models = settings_for(with_yardsticks(request.models), given) if request.models else {}
+    models = settings_for(with_baselines(request.models), given) if request.models else {}
     config = composed(
         [FOLDER, *as_overrides({key: each for key, each in given.items() if not key.startswith("model.")})]
     )
@@ -65,7 +65,7 @@ def _planned(given: Assignments, request: Request, stack: ExitStack) -> tuple[Pa
         raise PolytaskError(f"{folder} holds a single run. Choose another folder with hydra.run.dir=DIR.")
     stack.enter_context(locked(folder))
     data = prepare_once(folder, readers)
-    names = with_yardsticks(request.models or suitable_models(data), trees=not data.shards)
+    names = with_baselines(request.models or suitable_models(data), trees=not data.shards)
     models = {name: models[name] for name in names} if models else settings_for(names, given)
     return folder, Plan(models=models, seeds=request.seeds, fingerprint=data.fingerprint), data
 

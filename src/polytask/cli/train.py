@@ -11,15 +11,16 @@ from omegaconf import DictConfig
 from rich.console import Console
 
 from polytask.cli import fail
+from polytask.config.composing import Assignments, as_overrides, nested, settings_of, text_of, typed
+from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError
 from polytask.core.interrupts import Interrupted
-from polytask.run.config import Assignments, as_overrides, nested, settings_of, text_of, typed
-from polytask.run.display import say, show_sweep, shown_path
+from polytask.launch.display import show_sweep
+from polytask.launch.launching import checked_run, checked_sweep, run_hydra, run_sweep
+from polytask.run.display import say, shown_path
 from polytask.run.following import follow
-from polytask.run.launching import checked_run, checked_sweep, run_hydra, run_sweep
 from polytask.run.resume import resume_command, resumed_settings
 from polytask.run.runner import Run
-from polytask.run.settings import Settings
 from polytask.run.team import launched_team
 
 # Those of Hydra's options that may be written --option=value. Any other --key=value is a setting.

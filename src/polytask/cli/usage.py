@@ -31,7 +31,7 @@ COMPARE = """polytask compare [models=[a,b]] [seeds=3] [key=value ...]
   polytask compare data=table data.path=my.csv data.targets=[clicked,spend]
   polytask compare resume=DIR
 
-Trains each model beside a yardstick that shares nothing, and says for each task whether sharing helps.
+Trains each model beside a baseline that shares nothing, and says for each task whether sharing helps.
 It takes the settings of `polytask train`. hydra.run.dir=DIR chooses the folder, and hydra/launcher=parallel or
 hydra/launcher=slurm runs the jobs side by side."""
 

@@ -40,7 +40,7 @@ def predict(arguments: Sequence[str]) -> None:
         "--keep", action="extend", nargs="+", default=[], metavar="COLUMN", help="columns to copy through"
     )
     options = parser.parse_intermixed_args(arguments)
-    from polytask.data.writing import write_table
+    from polytask.data.io.writing import write_table
     from polytask.predictor.predictor import predict_chunks
 
     files, reading = _files_and_reading([*options.files, *filter(_is_setting, options.keep)])
@@ -106,7 +106,7 @@ def _is_setting(word: str) -> bool:
 
 def _files_and_reading(words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
     """The reading options keep the names that they have in training, since the messages use those."""
-    from polytask.run.overrides import plain_value
+    from polytask.config.overrides import plain_value
 
     reading: dict[str, Any] = {}
     for word in filter(_is_setting, words):

@@ -14,7 +14,7 @@ from torch import Tensor, distributed
 T = TypeVar("T")
 
 
-class Place(NamedTuple):
+class RankInfo(NamedTuple):
     rank: int = 0  # rank 0 leads: it alone prints, logs and writes
     ranks: int = 1
     per_node: int = 1
@@ -28,14 +28,14 @@ class Place(NamedTuple):
         return self.rank % self.per_node
 
 
-_PLACE: ContextVar[Place | None] = ContextVar("place", default=None)
+_RANK_INFO: ContextVar[RankInfo | None] = ContextVar("rank_info", default=None)
 
 
-def place() -> Place:
-    return _PLACE.get() or Place()
+def rank_info() -> RankInfo:
+    return _RANK_INFO.get() or RankInfo()
 
 
-def _gloo_settings(here: Place) -> dict[str, str]:
+def _gloo_settings(here: RankInfo) -> dict[str, str]:
     """Ranks on one node listen on loopback only, unless the user has named an interface."""
     loopback = [name for _, name in socket.if_nameindex() if name in ("lo", "lo0")]
     if here.per_node < here.ranks or "GLOO_SOCKET_IFNAME" in os.environ or not loopback:
@@ -44,33 +44,33 @@ def _gloo_settings(here: Place) -> dict[str, str]:
 
 
 @contextmanager
-def connected(here: Place, store: distributed.Store, on_gpus: bool) -> Iterator[None]:
+def connected(here: RankInfo, store: distributed.Store, on_gpus: bool) -> Iterator[None]:
     """Tensors on the host always travel by gloo, so that agreeing on something never waits for a GPU."""
     backend = "cpu:gloo,cuda:nccl" if on_gpus else "gloo"
     with patch.dict(os.environ, _gloo_settings(here)):
         distributed.init_process_group(backend, store=store, rank=here.rank, world_size=here.ranks)
-    token = _PLACE.set(here)
+    token = _RANK_INFO.set(here)
     try:
         yield
         distributed.all_reduce(torch.zeros(1))  # no rank hangs up on another
     finally:
-        _PLACE.reset(token)
+        _RANK_INFO.reset(token)
         distributed.destroy_process_group()
 
 
-def agreed(choose: Callable[[], T]) -> T:
+def broadcast(choose: Callable[[], T]) -> T:
     """Rank 0 chooses for all. Two machines may round differently, and must still take the same turn."""
-    if place().ranks == 1:
+    if rank_info().ranks == 1:
         return choose()
-    choice: list[Any] = [None if place().rank else choose()]
+    choice: list[Any] = [None if rank_info().rank else choose()]
     distributed.broadcast_object_list(choice, device=torch.device("cpu"))
     return cast(T, choice[0])
 
 
 def gathered(share: Tensor, axis: int = 0) -> Tensor:
     """Every rank's share, all of one shape, in the order of the ranks."""
-    if place().ranks == 1:
+    if rank_info().ranks == 1:
         return share
-    shares = [share.new_empty(share.shape) for _ in range(place().ranks)]
+    shares = [share.new_empty(share.shape) for _ in range(rank_info().ranks)]
     distributed.all_gather(shares, share.contiguous())
     return torch.cat(shares, axis)

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from polytask.core.errors import PolytaskError, listing
 from polytask.core.schema import Schema
-from polytask.data.labels import columns_of
+from polytask.data.io.database import Database
+from polytask.data.labels.reading import columns_of
 from polytask.data.pool import Pool
-from polytask.data.reading.database import Database
 from polytask.data.roles import Column
 from polytask.data.spec import TableSpec, TaskSpec
 from polytask.data.splits import TRAIN

@@ -10,7 +10,7 @@ import torch
 from polytask.core.batch import Batch, Inputs
 from polytask.core.schema import Schema
 from polytask.data.schedules import rows_of
-from polytask.data.shards import Shards
+from polytask.data.storage.shards import Shards
 from polytask.data.transform import Transform
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from polytask.core.errors import PolytaskError
 from polytask.core.settings import Record
+from polytask.data.io.database import Database
+from polytask.data.io.profile import Role
 from polytask.data.outliers import Distribution, fence, range_without_outliers
 from polytask.data.portable import Lookup, key_for
-from polytask.data.reading.database import Database
-from polytask.data.reading.profile import Role
 from polytask.data.roles import Column
 from polytask.data.spec import TableSpec
 from polytask.data.vocabulary import fit_vocabulary

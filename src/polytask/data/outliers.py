@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polytask.core.errors import count, listing, warn
-from polytask.data.reading.database import Database
+from polytask.data.io.database import Database
 
 GAP = 10  # an outlier is this many times as far from the median as the last value before it
 FEW = 0.02  # of the rows; more, with several values, are a second cluster

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from polytask.core.errors import PolytaskError, listing, warn
-from polytask.data.labels import columns_of, has_label, label_cell
-from polytask.data.reading.conventions import FORMAT, Conventions
-from polytask.data.reading.database import Database
-from polytask.data.reading.raw import Loading, exact_names_in
-from polytask.data.reading.table import Table, find_column
+from polytask.data.io.conventions import FORMAT, Conventions
+from polytask.data.io.database import Database
+from polytask.data.io.raw import Loading, exact_names_in
+from polytask.data.io.table import Table, find_column
+from polytask.data.labels.reading import columns_of, has_label, label_cell
 from polytask.data.spec import TableSpec, TaskSpec
 from polytask.data.splits import TARGET, TEST, TRAIN, UNLABELLED, VAL
 

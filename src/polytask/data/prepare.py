@@ -15,17 +15,17 @@ from polytask.data.cells import categories
 from polytask.data.continuing import Base, joined_tasks, with_new_categories
 from polytask.data.dataset import Dataset, Split
 from polytask.data.features import fit_features, fit_pixels
-from polytask.data.fingerprint import Fingerprint
-from polytask.data.label_table import LabelTable
-from polytask.data.leaks import warn_of_leaks
+from polytask.data.io.database import database
+from polytask.data.labels.leaks import warn_of_leaks
+from polytask.data.labels.settling import Tasks, settle_tasks
+from polytask.data.labels.table import LabelTable
 from polytask.data.outliers import warn_of_suspects
 from polytask.data.pool import Pool
-from polytask.data.reading.database import database
 from polytask.data.roles import assign_roles
-from polytask.data.shards import ShardWriter, row_bytes
 from polytask.data.spec import TableSpec
 from polytask.data.splits import TARGET, TEST, TRAIN, VAL
-from polytask.data.tasks import Tasks, settle_tasks
+from polytask.data.storage.fingerprint import Fingerprint
+from polytask.data.storage.shards import ShardWriter, row_bytes
 from polytask.data.transform import RowEncoder, Transform, read_column
 
 MEMORY_SHARE = 0.2  # training rows that would take more of the machine's memory are streamed

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from polytask.core.errors import PolytaskError, warn
 from polytask.data.cells import spellings
-from polytask.data.labels import columns_of
+from polytask.data.io.formats import DECIMAL
+from polytask.data.io.profile import CLEAN_SHARE, Profile, Role
+from polytask.data.io.raw import exact_names_in
+from polytask.data.io.table import Table, find_column
+from polytask.data.labels.reading import columns_of
 from polytask.data.portable import LIMIT_SIGNS, category_key, fold, name_key
-from polytask.data.reading.formats import DECIMAL
-from polytask.data.reading.profile import CLEAN_SHARE, Profile, Role
-from polytask.data.reading.raw import exact_names_in
-from polytask.data.reading.table import Table, find_column
 from polytask.data.spec import TableSpec
 
 CODE_NAME = re.compile(r"(?i:(^|[\W_])(id|ids|code|zip|zipcode|postcode|key)$)|[a-z](Id|ID)$|(编号|编码)$")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from polytask.core.batch import Batch
-from polytask.core.ranks import place
+from polytask.core.ranks import rank_info
 from polytask.core.seeds import generator
 
 
@@ -126,7 +126,7 @@ class Episodes:
             tasks,
             seed,
         )
-        self.count = -(-count // place().ranks) * place().ranks  # a rank takes whole tasks
+        self.count = -(-count // rank_info().ranks) * rank_info().ranks  # a rank takes whole tasks
         self.batch_size = self.count * parts * shots
 
     def step(self, epoch: int, index: int) -> tuple[Tensor, Tensor]:

@@ -13,14 +13,14 @@ from polytask.core.schema import Schema, Task, task_index
 from polytask.core.settings import checked
 from polytask.data.cells import categories
 from polytask.data.dataset import Split
-from polytask.data.labels import NO_LABEL, follow_funnels, label_cell, label_values, warn_of_broken_funnels
+from polytask.data.io.database import database
+from polytask.data.io.raw import Loading
+from polytask.data.io.table import Table
+from polytask.data.labels.reading import NO_LABEL, follow_funnels, label_cell, label_values, warn_of_broken_funnels
+from polytask.data.labels.weights import Weigher, weight_cell
 from polytask.data.pool import labelled_tasks
-from polytask.data.reading.database import database
-from polytask.data.reading.raw import Loading
-from polytask.data.reading.table import Table
 from polytask.data.spec import ReadOptions, TaskSpec
 from polytask.data.transform import RowEncoder, Transform, read_column
-from polytask.data.weights import Weigher, weight_cell
 
 LISTS = (list, tuple, set, np.ndarray)
 

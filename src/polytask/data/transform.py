@@ -13,10 +13,10 @@ from polytask.core.schema import Schema, Task
 from polytask.core.settings import Record
 from polytask.data.cells import distinct, find_all
 from polytask.data.features import Feature, Input
+from polytask.data.io.conventions import Conventions
+from polytask.data.io.profile import Role
+from polytask.data.io.table import Table
 from polytask.data.portable import Lookup, list_items
-from polytask.data.reading.conventions import Conventions
-from polytask.data.reading.profile import Role
-from polytask.data.reading.table import Table
 from polytask.data.spec import TaskSpec
 
 CHUNK_CELLS = 4_000_000

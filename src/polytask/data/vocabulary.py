@@ -6,8 +6,8 @@ from typing import Any
 
 from polytask.core.errors import count, warn
 from polytask.data.cells import look_alike_codes, warn_of_spellings
+from polytask.data.io.database import Database
 from polytask.data.portable import key_for, list_items
-from polytask.data.reading.database import Database
 from polytask.data.roles import ID_ROWS, Column
 from polytask.data.spec import TableSpec
 

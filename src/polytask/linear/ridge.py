@@ -17,7 +17,7 @@ def _ridge(grams: Grams, lam: float) -> np.ndarray:
 
 @dataclass(kw_only=True, eq=False)
 class Ridge(LinearModel):
-    """The yardstick: |X_t w_t + b_t - y_t|^2 + lam |w_t|^2 for each task alone."""
+    """The baseline: |X_t w_t + b_t - y_t|^2 + lam |w_t|^2 for each task alone."""
 
     name = "ridge"
     lam: Strength | None = penalty()
@@ -31,7 +31,7 @@ class Ridge(LinearModel):
 
 @dataclass(kw_only=True, eq=False)
 class Pooled(Ridge):
-    """The other yardstick: sum_t |X_t w + b - y_t|^2 + lam |w|^2, one model and one intercept for all tasks."""
+    """The other baseline: sum_t |X_t w + b - y_t|^2 + lam |w|^2, one model and one intercept for all tasks."""
 
     name = "pooled"
 

@@ -97,7 +97,7 @@ def validation_rows(schema: Schema, val: Split) -> list[float]:
     return counts
 
 
-def stopping_teams(tasks: Sequence[int], val_rows: Sequence[float]) -> list[list[int]]:
+def stopping_groups(tasks: Sequence[int], val_rows: Sequence[float]) -> list[list[int]]:
     """Independent tasks each stop at their own best point. Those with few validation rows stop together:
     alone they would stop by chance, and their validation scores would flatter them.
     """

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from polytask.core.errors import PolytaskError, first_line
-from polytask.core.ranks import place
+from polytask.core.ranks import rank_info
 from polytask.core.registry import Registry
 from polytask.core.settings import Count, Positive, Strength
 
@@ -25,9 +25,9 @@ def jacobian(losses: Sequence[Tensor], parameters: Sequence[nn.Parameter]) -> Te
     """Each loss's gradient as a row, averaged over the ranks as DDP would. The graph is kept."""
     rows = (torch.autograd.grad(loss, parameters, retain_graph=True, materialize_grads=True) for loss in losses)
     matrix = torch.stack([torch.cat([part.flatten() for part in row]) for row in rows])
-    if place().ranks > 1:
+    if rank_info().ranks > 1:
         distributed.all_reduce(matrix)
-        matrix /= place().ranks
+        matrix /= rank_info().ranks
     return matrix
 
 

@@ -6,7 +6,7 @@ import torch
 
 from polytask.core.errors import PolytaskError, listing
 from polytask.data.cells import categories
-from polytask.data.reading.table import Table
+from polytask.data.io.table import Table
 from polytask.data.scoring import read_split
 from polytask.data.transform import Transform
 from polytask.nn.adapters import Adaptable

@@ -6,9 +6,9 @@ from typing import Any
 import pyarrow as pa
 
 from polytask.core.errors import PolytaskError, listing
-from polytask.data.reading.database import in_chunks
-from polytask.data.reading.frames import library_of
-from polytask.data.reading.table import Table, find_column
+from polytask.data.io.database import in_chunks
+from polytask.data.io.frames import library_of
+from polytask.data.io.table import Table, find_column
 
 
 def kept_names(table: Table, keep: Sequence[str], predicted: Sequence[str]) -> list[str]:

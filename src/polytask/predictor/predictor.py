@@ -20,7 +20,7 @@ from polytask.core.process import torch_defaults
 from polytask.core.schema import Schema
 from polytask.core.settings import column_names
 from polytask.data.dataset import Split
-from polytask.data.reading.table import Table
+from polytask.data.io.table import Table
 from polytask.data.scoring import opened, read_split, stream_inputs
 from polytask.data.transform import Transform
 from polytask.metrics.figures import headline

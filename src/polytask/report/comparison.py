@@ -17,7 +17,7 @@ from polytask.report.run import RunReport
 MANY_TASKS = 12
 OVERALL = "(all tasks)"
 GAINS = (
-    "Each model against its yardstick, which shares nothing, on test rows. More is better. A bar is a 95% interval "
+    "Each model against its baseline, which shares nothing, on test rows. More is better. A bar is a 95% interval "
     "for both the seeds and the finite rows; if it clears zero, the model helps or hurts."
 )
 MODELS = (

@@ -1,6 +1,5 @@
 """What a run prints. Users' names go in as `Text`, never as markup."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,10 +13,9 @@ from polytask.core.errors import count, listing
 from polytask.core.schema import Task
 from polytask.data.dataset import Dataset
 from polytask.metrics.figures import has_weights, shown, with_weighted_rows, with_weights
-from polytask.run.sweep import Entry, varied
 
 SHOWN_TASKS = 20
-SHOWN_RUNS = 50
+SHOWN_ROUNDS = 50
 SHOWN_METRICS = ("auc", "log_loss", "accuracy", "r2", "rmse")
 
 
@@ -126,7 +124,7 @@ def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
         say(console, f"Penalties: {' '.join(f'model.{name}={value:g}' for name, value in penalties.items())}")
     for name, steps in metrics.get("rounds", {}).items():
         show_table(
-            console, (name, *list(steps[0])[1:]), (list(map(shown, step.values())) for step in steps[-SHOWN_RUNS:]), 1
+            console, (name, *list(steps[0])[1:]), (list(map(shown, step.values())) for step in steps[-SHOWN_ROUNDS:]), 1
         )
         console.print()
     if meta := metrics.get("meta"):
@@ -150,27 +148,3 @@ def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
     if any(map(has_weights, summary.values())):
         val, test = (shown(with_weights(summary[each])["score"]) for each in ("val", "test"))
         say(console, f"Weighted score: {val} validation, {test} test.")
-
-
-def show_sweep(console: Console, entries: Sequence[Entry], saved: Path) -> None:
-    keys = varied(entries)
-    rows = (
-        (
-            e.folder.name,
-            *(_short(e.overrides.get(key, "")) for key in keys),
-            e.status,
-            *map(shown, map(e.score, ("val", "test"))),
-        )
-        for e in entries[:SHOWN_RUNS]
-    )
-    titles = (key.replace(".", ".\n") for key in keys)  # narrow, since a search has many
-    score = "weighted\nscore" if any(entry.is_weighted for entry in entries) else "score"
-    show_table(console, ("run", *titles, "status", f"val {score}", f"test {score}"), rows, numbers_from=len(keys) + 2)
-    say(console, f"\nAll {count(len(entries), 'run')}: {shown_path(saved)}")
-    if entries[0].score() is not None:
-        say(console, f"Best on validation rows: {shown_path(entries[0].folder)}")
-
-
-def _short(value: str) -> str:
-    """A searched rate, without its seventeen digits."""
-    return f"{float(value):.3g}" if re.fullmatch(r"\d\.\d{7,}(e-\d+)?", value) else value

@@ -10,29 +10,29 @@ from typing import Any, Self
 from rich.console import Console
 from torch import distributed
 
+from polytask.config.families import is_network
+from polytask.config.settings import Settings
 from polytask.core.devices import CPU
 from polytask.core.errors import DataWarning, PolytaskError, warn
 from polytask.core.interrupts import Interrupts
-from polytask.core.ranks import Place, connected
+from polytask.core.ranks import RankInfo, connected
 from polytask.core.scratch import scratch_folder
 from polytask.core.settings import Record
-from polytask.data.cache import prepare_or_reuse
 from polytask.data.catalogue import open_dataset
 from polytask.data.continuing import Base
 from polytask.data.dataset import Dataset, Split
-from polytask.data.fingerprint import difference
-from polytask.data.store import load_dataset, save_dataset
+from polytask.data.storage.cache import prepare_or_reuse
+from polytask.data.storage.fingerprint import difference
+from polytask.data.storage.prepared import load_dataset, save_dataset
 from polytask.nn.network import Network
 from polytask.predictor import Predictor, load
 from polytask.run.display import say
-from polytask.run.families import is_network
 from polytask.run.refit import Refitter
-from polytask.run.settings import Settings
 from polytask.run.team import Team
 from polytask.solving.learner import SolvingLearner
 from polytask.stage import StageResult
 from polytask.strategies import STRATEGIES, Traits
-from polytask.training.devices import device_for, on_gpus
+from polytask.training.distributed.devices import device_for, on_gpus
 from polytask.training.learner import NeuralLearner
 from polytask.training.loggers import Tracker
 from polytask.training.trainer import torch_settings
@@ -73,7 +73,7 @@ class Fitting(ExitStack):
         self.frames, self.tracker, self.console = frames or {}, tracker or Tracker(), console or Console(quiet=True)
         self.results: dict[str, StageResult] = {}
         self.base = self._take_over(load(source, "cpu")) if (source := self.settings.strategy.get("source")) else None
-        neural, here = is_network(self.settings.model["name"]), team.place if team else Place()
+        neural, here = is_network(self.settings.model["name"]), team.place if team else RankInfo()
         self.device = device_for(self.settings.trainer, here) if neural else CPU
 
     def __enter__(self) -> Self:

@@ -10,9 +10,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError
 from polytask.core.files import damaged, read_json, write_json
-from polytask.run.settings import Settings
 
 FORMAT = 2
 LIBRARIES = ("polytask", "torch", "lightning", "duckdb")

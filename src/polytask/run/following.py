@@ -5,7 +5,7 @@ import warnings
 from contextlib import suppress
 
 from polytask.core.interrupts import Interrupted, Interrupts
-from polytask.core.ranks import Place
+from polytask.core.ranks import RankInfo
 from polytask.core.registry import import_plugins
 from polytask.predictor import Predictor
 from polytask.run.fitting import Fitting, Job
@@ -50,4 +50,4 @@ def follow(team: Team) -> None:
 if __name__ == "__main__":
     port, rank, ranks = map(int, sys.argv[1:])
     with suppress(Exception, Interrupted):
-        follow_one(joined_locally(port, Place(rank, ranks, ranks)))
+        follow_one(joined_locally(port, RankInfo(rank, ranks, ranks)))

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from polytask.config.composing import Assignments, as_overrides, composed, text_of, values_of, with_file
+from polytask.config.settings import COMPONENTS, Settings
 from polytask.core.errors import PolytaskError, listing
 from polytask.core.settings import as_list
-from polytask.run.config import Assignments, as_overrides, composed, text_of, values_of, with_file
 from polytask.run.folder import read_record
-from polytask.run.settings import COMPONENTS, Settings
 
 # Where a run trains and reports.
 PLACES = (

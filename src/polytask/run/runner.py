@@ -12,13 +12,14 @@ from rich.console import Console
 from rich.progress import track
 from torch import nn
 
+from polytask.config.settings import Settings
 from polytask.core.devices import device_title
 from polytask.core.errors import DataWarning, PolytaskError, noted
 from polytask.core.files import atomic, write_json
 from polytask.core.interrupts import Interrupts
 from polytask.data.catalogue import has_own_files
 from polytask.data.dataset import Dataset, Split
-from polytask.data.fingerprint import difference, is_format1
+from polytask.data.storage.fingerprint import difference, is_format1
 from polytask.metrics.monitor_checks import check_monitor
 from polytask.metrics.sanity import warn_of_poor_predictions
 from polytask.metrics.scores import Scores, score, weight_columns
@@ -32,7 +33,6 @@ from polytask.run.describing import describe_run
 from polytask.run.display import say, show_data, show_results
 from polytask.run.fitting import Fitted, Fitting, Job
 from polytask.run.folder import RunFolder, locked
-from polytask.run.settings import Settings
 from polytask.run.team import team_for
 from polytask.stage import StageResult
 from polytask.strategies import Traits

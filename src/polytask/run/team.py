@@ -19,9 +19,15 @@ import torch
 from torch import distributed
 
 from polytask.core.errors import PolytaskError, count, first_line
-from polytask.core.ranks import Place
-from polytask.run.nodes import Whereabouts, first_slurm_host, place_among, place_in_slurm_step, whereabouts
-from polytask.training.devices import ranks_per_node, stated_devices
+from polytask.core.ranks import RankInfo
+from polytask.training.distributed.devices import ranks_per_node, stated_devices
+from polytask.training.distributed.nodes import (
+    Whereabouts,
+    first_slurm_host,
+    place_among,
+    place_in_slurm_step,
+    whereabouts,
+)
 
 LOOPBACK = "127.0.0.1"
 JOIN = timedelta(minutes=10)  # for all ranks to start
@@ -32,7 +38,7 @@ class Team:
     """A board of JSON notes that all ranks read, with a fresh page for each job."""
 
     def __init__(
-        self, store: distributed.Store, place: Place, children: Sequence[subprocess.Popen[bytes]] = ()
+        self, store: distributed.Store, place: RankInfo, children: Sequence[subprocess.Popen[bytes]] = ()
     ) -> None:
         self.place, self.children, self._store, self._jobs = place, children, store, 0
 
@@ -82,7 +88,7 @@ def _serve(port: int, ranks: int) -> distributed.TCPStore:
     return distributed.TCPStore(LOOPBACK, port, ranks, True, JOIN, wait_for_workers=False, master_listen_fd=handle)
 
 
-def joined_locally(port: int, place: Place) -> Team:
+def joined_locally(port: int, place: RankInfo) -> Team:
     return Team(distributed.TCPStore(LOOPBACK, port, place.ranks, False, JOIN), place)
 
 
@@ -108,7 +114,7 @@ def _torch_team() -> Team:
     store, rank, ranks = next(distributed.rendezvous("env://", timeout=JOIN))
     store = distributed.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
     if "LOCAL_WORLD_SIZE" in os.environ:
-        return Team(store, Place(rank, ranks, int(os.environ["LOCAL_WORLD_SIZE"])))
+        return Team(store, RankInfo(rank, ranks, int(os.environ["LOCAL_WORLD_SIZE"])))
     store.set(f"whereabouts/{rank}", json.dumps(whereabouts()))
     everyone = [Whereabouts(*json.loads(store.get(f"whereabouts/{other}"))) for other in range(ranks)]
     return Team(store, place_among(everyone, rank))
@@ -152,7 +158,7 @@ def team_for(trainer: Mapping[str, Any]) -> Iterator[Team | None]:
             raise
 
 
-def _require_match(here: Place, devices: int | None, nodes: int) -> None:
+def _require_match(here: RankInfo, devices: int | None, nodes: int) -> None:
     """The right number in all is enough, since what the settings call two nodes may be containers on one host."""
     if devices and devices * nodes == here.ranks:
         return
@@ -175,7 +181,7 @@ def _started(ranks: int) -> Iterator[Team]:
             command = [sys.executable, "-P", "-m", "polytask.run.following", *map(str, (store.port, rank, ranks))]
             env = os.environ | {"OMP_NUM_THREADS": str(share), "TORCH_CPP_LOG_LEVEL": "ERROR"}
             children.append(subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, start_new_session=True))
-        yield Team(store, Place(0, ranks, ranks), children)
+        yield Team(store, RankInfo(0, ranks, ranks), children)
     finally:
         torch.set_num_threads(threads)
         for child in children:  # they write nothing, so nothing is lost

@@ -15,26 +15,26 @@ from torch import Tensor
 from polytask.core.batch import Batch
 from polytask.core.errors import PolytaskError, warn
 from polytask.core.interrupts import Interrupts
-from polytask.core.ranks import agreed, place
+from polytask.core.ranks import broadcast, rank_info
 from polytask.core.seeds import derive, seeded
 from polytask.data.dataset import Dataset
 from polytask.data.schedules import batch_size_for, marked, rows_of
-from polytask.metrics.monitor import Monitor, stopping_teams, validation_rows
+from polytask.metrics.monitor import Monitor, stopping_groups, validation_rows
 from polytask.nn.funnels import over_entire_space
 from polytask.nn.network import Network
 from polytask.predictor import Predictor
 from polytask.stage import Stage, StageResult
-from polytask.training.checkpoints import Checkpoint, read_checkpoint
-from polytask.training.devices import device_for
-from polytask.training.feed import Feed
-from polytask.training.history import History
+from polytask.training.batching.sampler import Feed
+from polytask.training.batching.shards import Stream
+from polytask.training.callbacks.checkpoints import Checkpoint, read_checkpoint
+from polytask.training.callbacks.history import History
+from polytask.training.callbacks.progress import ProgressBar
+from polytask.training.distributed.devices import device_for
 from polytask.training.ledger import record, recorded
 from polytask.training.loggers import Tracker
 from polytask.training.module import StageModule
-from polytask.training.progress import ProgressBar
-from polytask.training.recipe import Recipe
 from polytask.training.selection import Selection
-from polytask.training.stream import Stream
+from polytask.training.settings import TrainingSettings
 from polytask.training.trainer import contained, new_trainer, profile_in, run_trainer, torch_settings
 from polytask.training.trainer_keys import remarks
 from polytask.training.validation import limited
@@ -45,7 +45,7 @@ PATIENCE_STEPS = 400  # a small table's epochs are too short to judge by a few
 @dataclass
 class NeuralLearner:
     data: Dataset
-    recipe: Recipe
+    recipe: TrainingSettings
     folder: Path  # gets a folder per stage
     batch_size: int | None = None
     unknown_rate: float = 0.0
@@ -63,7 +63,7 @@ class NeuralLearner:
 
     @property
     def device(self) -> torch.device:
-        return device_for(self.recipe.trainer, place())
+        return device_for(self.recipe.trainer, rank_info())
 
     def on(self, data: Dataset) -> Self:
         return replace(self, data=data)
@@ -75,7 +75,7 @@ class NeuralLearner:
         return Predictor(data.schema, data.transform, network, device=self.device)
 
     def decide(self, name: str, choose: Callable[[], Any]) -> Any:
-        return self.decisions.setdefault(name, agreed(choose))
+        return self.decisions.setdefault(name, broadcast(choose))
 
     def fit(self, stage: Stage, init: Predictor | None = None) -> Predictor:
         folder = self.folder / stage.name
@@ -118,7 +118,7 @@ class NeuralLearner:
             history.rows[-1]["step"],
             cut_short,
         )
-        if place().rank == 0:
+        if rank_info().rank == 0:
             record(folder, len(self.results), result)
         return result
 
@@ -138,7 +138,7 @@ class NeuralLearner:
         if val is not None:
             stage, val = limited(stage, val, recipe.trainer.get("limit_val_batches"), feed.batch_size)
         val_rows = validation_rows(schema, self.data.val if val is None else val)
-        teams = stopping_teams(tasks, val_rows) if network.independent else [tasks]
+        teams = stopping_groups(tasks, val_rows) if network.independent else [tasks]
         if stage.epochs is not None and len(stage.epochs) > 1:
             teams = [[task] for task in sorted(tasks)]
         selection = Selection(network, teams, Monitor(recipe.monitor, schema, self.data.val), patience)

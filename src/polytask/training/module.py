@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from polytask.core.errors import PolytaskError, listing
-from polytask.core.ranks import agreed, gathered, place
+from polytask.core.ranks import broadcast, gathered, rank_info
 from polytask.core.seeds import derive
 from polytask.data.dataset import Split
 from polytask.metrics.scores import Scores, score
@@ -21,13 +21,13 @@ from polytask.nn.network import Network
 from polytask.objectives import TaskLosses
 from polytask.predictor.outputs import infer
 from polytask.stage import Stage
-from polytask.training.feed import Feed
+from polytask.training.batching.sampler import Feed
+from polytask.training.batching.shards import Stream
 from polytask.training.optimizers import OPTIMIZERS, IdleGuard
-from polytask.training.recipe import Recipe
 from polytask.training.selection import Selection
+from polytask.training.settings import TrainingSettings
 from polytask.training.sparse import RowUpdates
 from polytask.training.step import Objective, Outcome
-from polytask.training.stream import Stream
 
 COSINE_STEPS = 200  # per 8 tasks, between looks at their gradients, each of which costs a backward pass per task
 DETAILED_TASKS = 32  # with more, cosines are not taken, and tasks are logged one by one only per epoch
@@ -47,7 +47,7 @@ class StageModule(LightningModule):
         self,
         network: Network,
         stage: Stage,
-        recipe: Recipe,
+        recipe: TrainingSettings,
         feed: Feed | Stream,
         val: Split | None,
         selection: Selection,
@@ -159,7 +159,7 @@ class StageModule(LightningModule):
         val, network = self.val, self._averaged_network()
         assert val is not None
         predictions = self.stage.infer(network) if self.stage.infer else _predicted_in_shares(network, val)
-        self.scores = agreed(lambda: score(network.schema, predictions, val, only=self.selection.monitor.needs))
+        self.scores = broadcast(lambda: score(network.schema, predictions, val, only=self.selection.monitor.needs))
         self.selection.consider(network, self.scores, epoch)
 
     def validation_step(self, *_: Any) -> None:
@@ -193,7 +193,7 @@ class StageModule(LightningModule):
 
 def _predicted_in_shares(network: Network, val: Split) -> np.ndarray:
     """Each rank predicts a share of the rows. What pads the last shares is cut off."""
-    rank, size = place().rank, -(-len(val) // place().ranks)
+    rank, size = rank_info().rank, -(-len(val) // rank_info().ranks)
     share = torch.from_numpy(
         infer(network.schema, network, val.rows.inputs.take(slice(rank * size, (rank + 1) * size)))
     )

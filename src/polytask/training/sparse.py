@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from polytask.core.ranks import gathered, place
+from polytask.core.ranks import gathered, rank_info
 from polytask.nn.tables import SparseEmbedded
 
 EPSILON = 1e-16  # under the root; a row's gradient is a mean over the batch, and so is small
@@ -37,7 +37,7 @@ class RowUpdates(nn.Module):
             slots, gradients = (gathered(torch.cat(part) if part[1:] else part[0]) for part in zip(*taken, strict=True))
             if loss_scale is not None:  # float16, where an overflow means "skip"
                 gradients = (gradients / loss_scale).nan_to_num(0, 0, 0)
-            width, ranks = gradients.shape[1], place().ranks  # each rank's gradient is `ranks` times its share
+            width, ranks = gradients.shape[1], rank_info().ranks  # each rank's gradient is `ranks` times its share
             squares.index_add_(
                 0, slots, torch.linalg.vector_norm(gradients, dim=1).square_(), alpha=1 / width / ranks**2
             )

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, distributed, nn
 
-from polytask.core.ranks import place
+from polytask.core.ranks import rank_info
 from polytask.core.seeds import derive
 from polytask.nn.network import Network
 from polytask.objectives import GRADIENTS, WEIGHTINGS, TaskLosses
 from polytask.objectives.gradients import correction, jacobian
 from polytask.objectives.losses import CellLosses
 from polytask.stage import Stage
-from polytask.training.feed import Step
-from polytask.training.recipe import Recipe
+from polytask.training.batching.sampler import Step
+from polytask.training.settings import TrainingSettings
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Outcome:
 
 
 class Objective(nn.Module):
-    def __init__(self, network: Network, recipe: Recipe, stage: Stage) -> None:
+    def __init__(self, network: Network, recipe: TrainingSettings, stage: Stage) -> None:
         super().__init__()
         self.cell_losses = CellLosses(network.schema, recipe.model["entire_space"])
         self.weighting = WEIGHTINGS.build(recipe.weighting, network.schema.tasks)
@@ -36,7 +36,7 @@ class Objective(nn.Module):
         self.shared = [p for name, p in network.named_parameters() if p.requires_grad and name not in network.owners]
 
     def forward(self, network: Network, step: Step, seed: int, with_cosines: bool = False) -> Outcome:
-        rank, ranks, _ = place()
+        rank, ranks, _ = rank_info()
         _seed(step.counts.device, derive(seed, rank))
         own_loss, batch = self.own_loss[0], step.batch
         cells = own_loss(network, batch) if own_loss else self.cell_losses(network(batch.inputs), batch)

@@ -15,9 +15,9 @@ from lightning.pytorch import Callback, Trainer
 
 from polytask.core.errors import PolytaskError, first_line
 from polytask.core.process import torch_defaults
-from polytask.core.ranks import place
-from polytask.training.checkpoints import SafeCheckpointIO
-from polytask.training.devices import Started, placement
+from polytask.core.ranks import rank_info
+from polytask.training.callbacks.checkpoints import SafeCheckpointIO
+from polytask.training.distributed.devices import Started, placement
 from polytask.training.module import StageModule
 
 # `torch_settings` applies the first two, since Lightning would never undo them. The learner limits the validation.
@@ -54,13 +54,13 @@ def contained(device: torch.device) -> Iterator[None]:
 
 
 def new_trainer(settings: Mapping[str, Any], callbacks: list[Callback], folder: Path) -> Trainer:
-    if place().ranks > 1 and isinstance(settings.get("val_check_interval"), str | dict):
+    if rank_info().ranks > 1 and isinstance(settings.get("val_check_interval"), str | dict):
         raise PolytaskError(
             "trainer.val_check_interval cannot be a time on several ranks, whose clocks would disagree. "
             "Give a number of batches."
         )
     arguments = {key: value for key, value in settings.items() if key not in APPLIED_BY_US} | placement(settings)
-    if place().rank > 0:
+    if rank_info().rank > 0:
         arguments["profiler"] = None
     try:
         trainer = Trainer(

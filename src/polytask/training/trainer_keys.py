@@ -9,7 +9,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from polytask.core.errors import suggest
 from polytask.core.settings import Count, Share, Strength
-from polytask.training.devices import stated_devices
+from polytask.training.distributed.devices import stated_devices
 
 # polytask sets these itself, or they take Python objects.
 RESERVED = {

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from polytask.data.catalogue import DATASETS
 from polytask.data.datasets._delimited import read_delimited
-from polytask.data.download import Download
+from polytask.data.datasets._download import Download
 
 FILE = "hillstrom/hillstrom.csv"
 SOURCE = Download(

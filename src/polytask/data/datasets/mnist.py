@@ -13,7 +13,7 @@ from scipy import ndimage
 
 from polytask.core.settings import Count
 from polytask.data.catalogue import DATASETS
-from polytask.data.download import Download
+from polytask.data.datasets._download import Download
 
 MIRROR = "https://ossci-datasets.s3.amazonaws.com/mnist/"
 SHA256 = {

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from polytask.data.catalogue import DATASETS
 from polytask.data.datasets._delimited import read_delimited
-from polytask.data.download import Download
+from polytask.data.datasets._download import Download
 
 SOURCE = Download(
     "https://files.grouplens.org/datasets/movielens/ml-100k.zip",

@@ -4,8 +4,8 @@ from typing import Any
 import pyarrow as pa
 
 from polytask.data.catalogue import DATASETS
+from polytask.data.datasets._download import Download
 from polytask.data.datasets._matlab import numbered, read_matrices
-from polytask.data.download import Download
 
 FILE = "sarcos/sarcos_inv_test.mat"
 SOURCE = Download(

@@ -1,8 +1,8 @@
 from typing import Any
 
 from polytask.data.catalogue import DATASETS
+from polytask.data.datasets._download import Download
 from polytask.data.datasets._matlab import task_table
-from polytask.data.download import Download
 
 FILE = "school/school.mat"
 SOURCE = Download(

@@ -9,7 +9,7 @@ from polytask.nn import MODELS, Architecture, BatchedMLP, per_task
 
 @MODELS.register("single_task")
 class SingleTask(Architecture):
-    """The yardstick: y_k = h_k(f_k(x_k)), an independent network per task, encoder included.
+    """The baseline: y_k = h_k(f_k(x_k)), an independent network per task, encoder included.
 
     The networks run side by side as batched products, and each is kept at its own best epoch.
     """

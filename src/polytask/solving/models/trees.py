@@ -13,7 +13,7 @@ from polytask.core.batch import Batch
 from polytask.core.schema import Schema
 from polytask.core.settings import Count, Positive, Record, Share
 from polytask.data.schedules import marked
-from polytask.metrics.monitor import stopping_teams, validation_rows
+from polytask.metrics.monitor import stopping_groups, validation_rows
 from polytask.predictor.modules.trees import Boosted, Forest, library, lightgbm_threads, tree_columns
 from polytask.solving.base import SOLVED, Problem, Solved, solve
 
@@ -47,7 +47,7 @@ def solve_lightgbm(model: LightGBM, problem: Problem) -> Solved:
     schema, tasks = problem.schema, range(len(problem.schema.tasks))
     val_rows = validation_rows(schema, problem.val) if problem.val else [0] * len(tasks)
     texts, rounds = [""] * len(tasks), [1] * len(tasks)
-    for team in [[task] for task in tasks] if problem.rounds else stopping_teams(tasks, val_rows):
+    for team in [[task] for task in tasks] if problem.rounds else stopping_groups(tasks, val_rows):
         boosters = {task: booster for task in team if (booster := _booster(model, problem, task))}
         judges = [(booster, _validation_weight(booster)) for booster in boosters.values() if booster.valid_sets]
         limit = (

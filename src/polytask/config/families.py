@@ -1,0 +1,44 @@
+"""`model=` names a network or a solved model. Each kind has its own registry and its own learner."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from polytask.core.registry import Registry
+from polytask.core.schema import Task
+from polytask.core.settings import Record
+from polytask.nn import MODELS
+from polytask.nn.network import ModelOptions
+from polytask.solving.base import SOLVED, DesignOptions
+
+
+def is_network(name: str) -> bool:
+    return name in MODELS.names()
+
+
+def baseline_of(name: str) -> str | None:
+    """The model of its kind that shares nothing. None for a baseline that is such a model of a kind of its own."""
+    if is_network(name):
+        return "single_task"
+    return "ridge" if getattr(ALL_MODELS[name], "shares", True) else None
+
+
+def can_train_alone(model: Mapping[str, Any], tasks: Sequence[Task]) -> bool:
+    """A model for funnels cannot, on tasks that have none."""
+    needs_funnel = getattr(ALL_MODELS[model["name"]], "needs_funnel", False) or model.get("entire_space")
+    return not needs_funnel or any(task.given for task in tasks)
+
+
+class AllModels(Registry[Any]):
+    def _discover(self) -> dict[str, Callable[..., Any]]:
+        self._entries = SOLVED._discover() | MODELS._discover()
+        return self._entries
+
+    def common(self, name: str) -> type[Record]:
+        """The settings that every model of its kind takes."""
+        return ModelOptions if is_network(name) else getattr(self[name], "options", DesignOptions)
+
+    def check(self, settings: Mapping[str, Any], common: type[Record] = Record) -> dict[str, Any]:
+        return super().check(settings, self.common(settings.get("name", "")))
+
+
+ALL_MODELS = AllModels("model", "")

@@ -1,0 +1,97 @@
+"""A run's settings, checked as a whole before any data is read."""
+
+from typing import Annotated, Any, Self, cast
+
+from pydantic import AfterValidator, model_validator
+
+from polytask.config.families import ALL_MODELS, is_network
+from polytask.core.registry import Registry
+from polytask.core.settings import Names, checked
+from polytask.data.catalogue import DATASETS
+from polytask.data.spec import TableSpec
+from polytask.nn import ENCODERS, MODELS, Architecture
+from polytask.objectives import GRADIENTS, WEIGHTINGS, Weighting
+from polytask.strategies import STRATEGIES, Traits
+from polytask.training.distributed.devices import stated_devices
+from polytask.training.loggers import LOGGERS
+from polytask.training.optimizers import OPTIMIZERS
+from polytask.training.settings import TrainingSettings
+
+COMPONENTS: dict[str, Registry[Any]] = {
+    registry.kind: registry
+    for registry in (DATASETS, ENCODERS, ALL_MODELS, WEIGHTINGS, GRADIENTS, STRATEGIES, OPTIMIZERS, LOGGERS)
+}
+
+
+class Settings(TrainingSettings):
+    data: Annotated[dict[str, Any], AfterValidator(lambda settings: DATASETS.check(settings, TableSpec))]
+    model: Annotated[dict[str, Any], AfterValidator(lambda settings: ALL_MODELS.check(settings))]
+    strategy: Annotated[dict[str, Any], AfterValidator(lambda settings: STRATEGIES.check(settings))]
+    logger: Annotated[dict[str, Any], AfterValidator(lambda settings: LOGGERS.check(settings))]
+    plugins: Names
+    refit: bool
+    tune_thresholds: bool
+    importance: bool
+
+    @classmethod
+    def checked(cls, values: Any) -> Self:
+        return checked(cls, values)
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        """The one place that refuses combinations."""
+        strategy, traits = f"strategy={self.strategy['name']}", Traits.of(self.strategy["name"])
+        validating = [f"{key}=true" for key in ("refit", "tune_thresholds", "importance") if getattr(self, key)]
+        validating += [strategy] * traits.needs_validation
+        if validating and self.data["split"]["val"] == 0 and not self.data["val_path"]:
+            raise ValueError(f"{validating[0]} needs validation rows, and data.split.val=0 leaves none.")
+        if traits.needs_rows and self.data["streaming"]:
+            raise ValueError(f"{strategy} needs the training rows in memory. Remove data.streaming=true.")
+        if traits.needs_task_column and not self.data["task_column"]:
+            raise ValueError(
+                f"{strategy} learns from many tasks. Name the column that tells them apart in data.task_column."
+            )
+        if traits.new_heads and not self.strategy["source"]:
+            raise ValueError(f"{strategy} starts from a trained model. Name its folder: strategy.source=RUN_DIR.")
+        if self.strategy.get("source"):  # the model is that run's
+            return self
+        if not is_network(self.model["name"]):
+            return self._suits_solving(strategy if traits.needs_network else None)
+        name, model = self.model["name"], cast(type[Architecture], MODELS[self.model["name"]])
+        if (model.needs_funnel or self.model["entire_space"]) and not any(task["given"] for task in self.data["tasks"]):
+            raise ValueError(
+                f"{f'model={name}' if model.needs_funnel else 'model.entire_space=true'} needs a funnel. "
+                "Say which task follows which: data.tasks=[click, {name: purchase, given: click}]."
+            )
+        balances = GRADIENTS.build(self.gradients) is not None  # also refuses a method that is not installed
+        if balances and traits.one_task_a_step:
+            raise ValueError(
+                f"gradients={self.gradients['name']} combines the tasks of a step, and {strategy} has one task a step. "
+                "Use gradients=sum."
+            )
+        if model.own_encoders and (balances or cast(type[Weighting], WEIGHTINGS[self.weighting["name"]]).needs_sharing):
+            key = "gradients" if balances else "weighting"
+            raise ValueError(
+                f"{key}={getattr(self, key)['name']} acts on shared parameters, and model={name} has none."
+            )
+        return self
+
+    def _suits_solving(self, strategy: str | None) -> Self:
+        for setting, given in {
+            strategy: strategy,
+            f"weighting={self.weighting['name']}": self.weighting["name"] != "fixed",
+            "weighting.eta": self.weighting.get("eta"),
+            f"gradients={self.gradients['name']}": self.gradients["name"] != "sum",
+            "data.streaming=true": self.data["streaming"],
+            "trainer=ddp": self.trainer.get("strategy") == "ddp" or (stated_devices(self.trainer["devices"]) or 1) > 1,
+        }.items():
+            if given:
+                raise ValueError(
+                    f"{setting} is for neural models, and model={self.model['name']} is not one. Remove it."
+                )
+        return self
+
+    @property
+    def streams(self) -> bool:
+        """Whether this run can train from shards on disk."""
+        return is_network(self.model["name"]) and not Traits.of(self.strategy["name"]).needs_rows

@@ -1,0 +1,98 @@
+"""SQL that reads a column's cells as numbers, truth values or dates, and what to say of those that it cannot."""
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from polytask.core.errors import PolytaskError, count, warn
+from polytask.data.io.database import literal
+from polytask.data.io.formats import DATE_ORDER, DECIMAL
+from polytask.data.io.profile import Role
+from polytask.data.portable import LIMIT_SIGNS
+
+if TYPE_CHECKING:
+    from polytask.data.io.table import Table
+
+NOUNS = {"numeric": "a number", "boolean": "yes or no", "date": "a date"}
+
+
+class Unread(NamedTuple):
+    """The cells of a column that a reading fails on, and the first of them."""
+
+    good: int
+    bad: int
+    infinite: bool
+    row: int
+    example: str
+
+
+def checked_reading(table: "Table", name: str, role: Role, refusal: str | None) -> str:
+    """The first reader mostly reads every cell, and then spares DuckDB the others."""
+    first, *others = _readers(table, name, role)
+    span = table.typed_spans.get(table.cell(name)) if role == "numeric" else None
+    if span and (not span.filled or math.isfinite(span.high - span.low)):
+        return first
+    reading, unread = first, _unread(table, name, first)
+    if unread and others and not table.format1:
+        reading = f"coalesce({', '.join([first, *others])})"
+        unread = _unread(table, name, reading)
+    if unread:
+        _report(table, name, role, unread, refusal)
+    return reading
+
+
+def _readers(table: "Table", name: str, role: Role) -> list[str]:
+    """SQL for each way to read a cell. The first that can read it counts, whatever the other rows hold."""
+    cell, profile = table.cell(name), table.profile(name)
+    if role == "date" and table.sql_type(name) == "TIMESTAMP":
+        return [cell]
+    if role == "numeric":
+        return _number_readers(table, name)
+    if role == "boolean":
+        as_numbers = not table.format1 and table.role(name) != "boolean"
+        numbers = _number_readers(table, name) if as_numbers else [f"as_point_number({cell}::VARCHAR)"]
+        return [f"as_boolean({cell}::VARCHAR)", *(f"number_as_boolean({each})" for each in numbers)]
+    if profile is None or (table.format1 and profile.role == "numeric"):
+        return [f"number_as_date({_number_readers(table, name)[0]})"]
+    order = table.formats.choose(DATE_ORDER, name, profile)
+    serials = [f"number_as_date({DECIMAL.sql(mark, cell)})" for mark in DECIMAL.options]
+    return [DATE_ORDER.sql(order, cell), DATE_ORDER.sql(DATE_ORDER.other(order), cell), *serials]
+
+
+def _number_readers(table: "Table", name: str) -> list[str]:
+    cell, profile = table.cell(name), table.profile(name)
+    if profile is None:
+        return [f"try_cast({cell} AS DOUBLE)"]
+    mark = table.formats.choose(DECIMAL, name, profile)
+    cells = [cell, f"ltrim({cell}, {literal(LIMIT_SIGNS)})"] if table.conventions.reads_limits(name) else [cell]
+    numbers = [DECIMAL.sql(each, text) for text in cells for each in (mark, DECIMAL.other(mark))]
+    return [*numbers, f"as_seconds({cell})"]
+
+
+def _unread(table: "Table", name: str, reading: str) -> Unread | None:
+    text = f"{table.cell(name)}::VARCHAR"
+    cells = f"(SELECT row_number() OVER () AS row, {text} AS text, {reading} AS x FROM {table.relation})"
+    is_bad = "CASE WHEN x IS NULL THEN NOT is_missing(text) ELSE false END"
+    is_infinite = "isinf(try_cast(x AS DOUBLE))"
+    totals = f"count(x), count(*) FILTER ({is_bad}), count(*) FILTER ({is_infinite})"
+    good, bad, infinite = table.db.rows(f"SELECT {totals} FROM {cells}")[0]
+    if not bad and not infinite:
+        return None
+    row, example = table.db.rows(f"SELECT row, text FROM {cells} WHERE {is_infinite if infinite else is_bad} LIMIT 1")[
+        0
+    ]
+    return Unread(good, bad, bool(infinite), int(table.positions_in_file(np.array(row - 1))) + 1, example)
+
+
+def _report(table: "Table", name: str, role: Role, unread: Unread, refusal: str | None) -> None:
+    where = f"{table.title}: column {name!r} has {unread.example[:60]!r} in data row {unread.row:,}"
+    if unread.infinite:
+        raise PolytaskError(f"{where}, an infinite value. Replace it with a number, or leave the cell empty.")
+    where += f", which is not {NOUNS[role]} ({count(unread.bad, 'such cell')})."
+    if refusal or unread.bad > max(unread.good, 1):
+        raise PolytaskError(f"{where} {refusal or 'Check that this is the right column, and mend its cells.'}")
+    if role == "numeric" and unread.example[0] in LIMIT_SIGNS:
+        warn(f"{where} Read as missing. To read a limit as its number, train with data.numeric=[{name}].")
+    else:
+        warn(f"{where} Read as missing. If the column holds categories, train with data.categorical=[{name}].")

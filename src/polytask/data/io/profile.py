@@ -1,0 +1,122 @@
+"""What the text in a column looks like, judged on its commonest values."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from polytask.data.cells import look_alike_codes, means_yes_and_no
+from polytask.data.io.database import Database
+from polytask.data.io.layout import is_number
+from polytask.data.portable import ITEM_SEPARATOR, LIMIT_SIGNS, category_key, code_key, list_items, truth
+
+Role = Literal["numeric", "boolean", "date", "categorical", "list"]
+SAMPLE = 2_000
+CLEAN_SHARE = 0.9  # of the cells must read as numbers or dates for the rest to count as dirt
+FEW_DURATIONS = 10  # as few as this, such as "30 days" and "60 days", are categories
+
+
+class Value(NamedTuple):
+    text: str
+    rows: int
+    boolean: bool | None
+    point: float | None  # the number, if "." is the decimal mark
+    comma: float | None
+    dmy: int | None  # the time, if the day comes first
+    mdy: int | None
+    seconds: float | None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Rows that only one of two conventions can read, and a value that they read differently."""
+
+    first: int
+    second: int
+    doubtful: str | None
+
+
+@dataclass(frozen=True)
+class Profile:
+    values: list[Value]
+    format1: bool
+
+    @classmethod
+    def of(cls, db: Database, relation: str, cell: str, format1: bool) -> "Profile":
+        common = (
+            f"SELECT {cell} AS v, count(*) AS n FROM {relation} WHERE {cell} IS NOT NULL "
+            f"GROUP BY v ORDER BY n DESC, hash(v) LIMIT {SAMPLE}"
+        )
+        readings = (
+            "as_boolean(v), as_point_number(v), as_comma_number(v), epoch(as_dmy_date(v)), epoch(as_mdy_date(v)), "
+            + ("NULL" if format1 else "as_seconds(v)")
+        )
+        rows = db.rows(f"SELECT v, n, {readings} FROM ({common}) WHERE NOT is_missing(v)")
+        return cls([Value(*row) for row in rows], format1)
+
+    @property
+    def texts(self) -> list[str]:
+        return [value.text for value in self.values]
+
+    def share(self, *readings: str) -> float:
+        """The share of rows that any of the named readings understands."""
+        read = sum(v.rows for v in self.values if any(getattr(v, name) is not None for name in readings))
+        return read / max(sum(value.rows for value in self.values), 1)
+
+    def evidence(self, first: str, second: str) -> Evidence:
+        pairs = [(getattr(value, first), getattr(value, second), value) for value in self.values]
+        return Evidence(
+            sum(value.rows for one, other, value in pairs if one is not None and other is None),
+            sum(value.rows for one, other, value in pairs if one is None and other is not None),
+            next((value.text for one, other, value in pairs if None not in (one, other) and one != other), None),
+        )
+
+    @cached_property
+    def role(self) -> Role:
+        if self.share("point", "comma") >= CLEAN_SHARE:
+            return "categorical" if self._holds_padded_codes() else "numeric"
+        if self.share("seconds") >= CLEAN_SHARE and len(self.values) > FEW_DURATIONS:
+            return "numeric"
+        if self.share("boolean") == 1 and (self.format1 or means_yes_and_no(self.texts)):
+            return "boolean"
+        if self.share("dmy", "mdy") >= CLEAN_SHARE:
+            return "date"
+        return "list" if self._holds_lists() else "categorical"
+
+    @property
+    def separator(self) -> str:
+        """What parts the items, if this is a column of lists."""
+        return next((mark for mark in "|;," if any(mark in value.text for value in self.values)), "|")
+
+    @property
+    def limits(self) -> list[Value]:
+        """The values such as <0.5, which say only that a number lies past a limit."""
+        signed = (value for value in self.values if value.text[0] in LIMIT_SIGNS)
+        return [value for value in signed if is_number(value.text.lstrip(LIMIT_SIGNS))]
+
+    @property
+    def holds_vectors(self) -> bool:
+        """Whether these lists are measurements: fractions in brackets, or equally long rows of bits."""
+        numbers = r"[\[\]\s,\d.eE+-]*"
+        bracketed = [text for text in self.texts if text[0] == "[" and re.fullmatch(numbers, text.replace("nan", ""))]
+        if len(bracketed) == len(self.values) and any("." in text for text in bracketed):
+            return True
+        lists = [list(filter(None, list_items(text, self.separator))) for text in self.texts[:20]]
+        bits = all(truth(item) is not None for each in lists for item in each)
+        return bits and len(set(map(len, lists))) == 1 and len(lists[0]) > 2
+
+    def _holds_padded_codes(self) -> bool:
+        if not any(re.fullmatch(r"0\d+", text) for text in self.texts):
+            return False
+        return all(text.isalnum() for text in self.texts) or bool(not self.format1 and look_alike_codes(self.texts))
+
+    def _holds_lists(self) -> bool:
+        texts = self.texts
+        if texts and all(ITEM_SEPARATOR in text or text[0] + text[-1] == "[]" for text in texts):
+            return True
+        key = category_key if self.format1 else code_key
+        lists = [set(map(key, list_items(text, self.separator, False))) - {None} for text in texts]
+        items = set().union(*lists)
+        if self.separator == ",":  # "Portland, OR" always has two parts; a list does not
+            return len(items) < len(texts) / 2 and len({len(each) for each in lists}) > 2
+        return len(items) <= len(texts) and any(len(each) > 1 for each in lists)

@@ -1,0 +1,144 @@
+"""A loaded table: its columns by name, and SQL that reads each in a given role or says why it cannot."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from polytask.core.errors import PolytaskError, listing, suggest
+from polytask.data.io.conventions import Conventions
+from polytask.data.io.database import literal, sql_list
+from polytask.data.io.formats import FormatChooser
+from polytask.data.io.parsing import checked_reading
+from polytask.data.io.profile import Profile, Role
+from polytask.data.io.raw import Declared, Loading, exact_names_in, named
+from polytask.data.io.sources import load, paths_in
+from polytask.data.portable import EMPTY_ENDING, fold, marker_key, name_key, numbers_among
+
+
+class Span(NamedTuple):
+    """What a numeric column holds. All but `filled` are None if it is empty."""
+
+    filled: int
+    low: float
+    high: float
+    whole: bool
+
+
+class Table:
+    """A column that `conventions` knows is read as in training. Any other is read as its own cells show."""
+
+    def __init__(self, loading: Loading, source: Any, conventions: Conventions) -> None:
+        self.db, self.options, self.format1, self.conventions = (
+            loading.db,
+            loading.options,
+            loading.format1,
+            conventions,
+        )
+        self.title = listing(paths_in(source) or ["The frame"], 3)
+        self.raw = load(loading, source)
+        self.names = named(self.raw.names, self.title)
+        self.relation = self._without_markers(self.raw.relation)
+        self.extended = self.relation  # with the columns that users' SQL computed
+        self._exact_names = exact_names_in([self.names]) | set(conventions.exact_names)
+        self._positions = {name_key(name, self._exact_names): at for at, name in enumerate(self.names)}
+        self._types = {name: kind for name, kind, *_ in self.db.rows(f"DESCRIBE {self.relation}")}
+        self._profiles: dict[str, Profile] = {}
+        self._readings: dict[tuple[str, Role], str] = {}
+        self.formats = FormatChooser(self)
+        self.rows: int = self.db.rows(f"SELECT count(*) FROM {self.relation}")[0][0]
+        if not self.rows and not loading.every_row:
+            raise PolytaskError(f"{self.title} has a header but no rows. Export the table again.")
+
+    def __contains__(self, name: str) -> bool:
+        return name_key(name, self._exact_names) in self._positions
+
+    def position(self, name: str) -> int:
+        return self._positions[name_key(name, self._exact_names)]
+
+    def spelling(self, name: str) -> str:
+        return self.names[self.position(name)]
+
+    def cell(self, name: str) -> str:
+        """SQL for a column as it was loaded."""
+        return f"c{self.position(name)}"
+
+    def sql_type(self, name: str) -> str:
+        return str(self._types[self.cell(name)])
+
+    def declared(self, name: str) -> Declared | None:
+        return self.raw.declared.get(self.position(name))
+
+    def original(self, name: str) -> pa.RecordBatchReader:
+        """A column as the source has it. It must be among `Loading.keep`."""
+        return self.raw.original(self.position(name))
+
+    def positions_in_file(self, rows: np.ndarray) -> np.ndarray:
+        """Counts the empty rows too, as `predict` does."""
+        empty = self.raw.empty_rows
+        return rows + np.searchsorted(empty - np.arange(len(empty)), rows, side="right")
+
+    def profile(self, name: str) -> Profile | None:
+        """None for a column that came with a type of its own."""
+        cell = self.cell(name)
+        if self._types[cell] == "VARCHAR" and cell not in self._profiles:
+            self._profiles[cell] = Profile.of(self.db, self.relation, cell, self.format1)
+        return self._profiles.get(cell)
+
+    def role(self, name: str) -> Role:
+        """What the cells look like."""
+        if profile := self.profile(name):
+            return profile.role
+        typed: dict[str, Role] = {"BOOLEAN": "boolean", "TIMESTAMP": "date"}
+        return typed.get(self.sql_type(name), "numeric")
+
+    def read(self, name: str, role: Role, refusal: str | None = None) -> str:
+        """SQL for a column in a role. Unreadable cells become missing with a warning, or raise `refusal`."""
+        if role in ("categorical", "list"):
+            return f"{self.cell(name)}::VARCHAR"
+        if (key := (self.cell(name), role)) not in self._readings:
+            reading = checked_reading(self, name, role, refusal)
+            if role == "numeric" and (markers := numbers_among(self.conventions.missing_in(name))):
+                reading = f"CASE WHEN list_contains({markers}::DOUBLE[], {reading}) THEN NULL ELSE {reading} END"
+            self._readings[key] = reading
+        return self._readings[key]
+
+    def span(self, name: str) -> Span:
+        return self.typed_spans.get(self.cell(name)) or self._spans([self.read(name, "numeric")])[0]
+
+    def _without_markers(self, relation: str) -> str:
+        """The values of `data.missing` are gone before anything is inferred from the cells."""
+        cells = []
+        for at, name in enumerate(self.names):
+            if markers := self.conventions.missing_in(name):
+                key = f"regexp_replace(lower(c{at}::VARCHAR), {literal(EMPTY_ENDING)}, '')"
+                is_marker = f"list_contains({sql_list(map(marker_key, markers))}, {key})"
+                cells.append(f"CASE WHEN {is_marker} THEN NULL ELSE c{at} END AS c{at}")
+        return self.db.create("VIEW", f"SELECT * REPLACE ({', '.join(cells)}) FROM {relation}") if cells else relation
+
+    @cached_property
+    def typed_spans(self) -> dict[str, Span]:
+        """One pass for all the columns that came as numbers: a query each is slow on a wide table."""
+        cells = [cell for cell, kind in self._types.items() if kind not in ("VARCHAR", "TIMESTAMP", "BOOLEAN")]
+        return dict(zip(cells, self._spans([f"{cell}::DOUBLE" for cell in cells]), strict=True)) if cells else {}
+
+    def _spans(self, numbers: Sequence[str]) -> list[Span]:
+        totals = ", ".join(f"count({x}), min({x}), max({x}), bool_and({x} = floor({x}))" for x in numbers)
+        row = self.db.rows(f"SELECT {totals} FROM {self.relation}")[0]
+        return [Span(*row[at : at + 4]) for at in range(0, len(row), 4)]
+
+
+def find_column(tables: Sequence[Table], name: str, key: str) -> str:
+    """The spelling that the first of `tables` to have it uses for the column that the setting `key` names."""
+    for table in tables:
+        if name in table:
+            return table.spelling(name)
+    names = list(dict.fromkeys(each for table in tables for each in table.names))
+    hint = suggest(name, names)
+    if len(alike := [repr(each) for each in names if fold(each) == fold(name)]) > 1:
+        hint = f"Write it exactly: there are {' and '.join(alike)}."
+    elif tables[0].raw.separator and (len(names) == 1 or any(each.replace(".", "").isdigit() for each in names)):
+        hint += " If that is not the header, set data.csv.delim, data.csv.skip or data.csv.header."
+    raise PolytaskError(f"{tables[0].title} has no column {name!r} ({key}). {hint}")

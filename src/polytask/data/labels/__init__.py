@@ -1,0 +1,1 @@
+"""From label columns to tasks, their values and their weights."""

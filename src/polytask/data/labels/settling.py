@@ -1,0 +1,136 @@
+"""Settling a run's tasks and its split, in a few passes over the labels that keep one byte per row."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from polytask.core.errors import PolytaskError, count, listing, warn
+from polytask.core.schema import Schema, Task
+from polytask.data.cells import categories, find_all, warn_of_spellings
+from polytask.data.labels.reading import infer_task, warn_of_broken_funnels
+from polytask.data.labels.table import Block, LabelTable
+from polytask.data.labels.weights import Weigher
+from polytask.data.spec import TableSpec, TaskSpec
+from polytask.data.splits import TRAIN, VAL, group_ranks, split_rows, strata
+
+MAX_TASKS = 10_000
+UNUSED = -1  # the split of a row that belongs to no task
+
+
+@dataclass(frozen=True)
+class Tasks:
+    targets: list[Task]
+    groups: list[str]
+    weighers: list[Weigher]
+    split: np.ndarray  # [N] int8
+
+
+def settle_tasks(
+    table: LabelTable, spec: TableSpec, specs: Sequence[TaskSpec], origin: np.ndarray, known: Schema, train_on_val: bool
+) -> Tasks:
+    """`known` has the targets and groups of a model that exists, which stay as they are."""
+    old = {target.name: target for target in known.targets}
+    targets = [
+        old.get(each.name) or infer_task(each, table.counted(f"y{at}", each.label), table.labels[at], spec.format1)
+        for at, each in enumerate(specs)
+    ]
+    _warn_of_numbers_as_classes(table, specs, [target if target.name not in old else None for target in targets])
+    groups = _groups(table, spec)
+    split = split_rows(spec.split, origin, lambda: _keys(table.blocks(targets, groups), spec, targets))
+    if groups:
+        groups = _trained_groups(table.blocks(targets, groups), spec, groups, split, known.groups)
+    if train_on_val:
+        split[split == VAL] = TRAIN
+    weighers = [Weigher(*pair) for pair in zip(specs, targets, strict=True)]
+    moments, broken = [Moments(target) for target in targets], np.zeros(len(targets), int)
+    for block in table.blocks(targets, groups):
+        split[block.rows][block.group < 0] = UNUSED
+        trains, broken = split[block.rows] == TRAIN, broken + block.broken
+        for at, column in enumerate(block.values[trains].T):
+            moments[at].add(column)
+            weighers[at].add(column, block.weights(at)[trains])
+    warn_of_broken_funnels(targets, broken)
+    return Tasks([old.get(each.target.name) or each.scaled() for each in moments], groups, weighers, split)
+
+
+def _warn_of_numbers_as_classes(table: LabelTable, specs: Sequence[TaskSpec], targets: Sequence[Task | None]) -> None:
+    names = [
+        spec.name
+        for spec, label, target in zip(specs, table.labels, targets, strict=True)
+        if target and spec.kind is None and label.is_number and len(target.classes) > 2
+    ]
+    if names:
+        warn(
+            f"The whole numbers of {listing(map(repr, names), 5)} are taken as classes. For a count, a rating or an "
+            f"amount, ask for a regression: data.tasks=[{{name: {names[0]}, kind: regression}}] in place of data.targets."
+        )
+
+
+def _groups(table: LabelTable, spec: TableSpec) -> list[str]:
+    groups: list[str] = []
+    if spec.task_column:
+        counted = table.counted("task", spec.task_column)
+        warn_of_spellings(spec.task_column, counted.values.to_pylist(), counted.key)
+        if not (groups := categories(counted.values, counted.key, counted.counts)[0]):
+            raise PolytaskError(f"The task column {spec.task_column!r} is empty. Name another in data.task_column.")
+    if (tasks := max(len(groups), 1) * len(spec.all_tasks)) > MAX_TASKS:
+        raise PolytaskError(
+            f"That makes at least {tasks:,} tasks; the limit is {MAX_TASKS:,}. Use a coarser data.task_column."
+        )
+    return groups
+
+
+def _keys(blocks: Iterator[Block], spec: TableSpec, targets: Sequence[Task]) -> Iterator[tuple[slice, np.ndarray]]:
+    for block in blocks:
+        if spec.split.by == "random":
+            yield block.rows, strata(targets, block.values, block.group)
+        elif spec.split.by == "group":
+            yield block.rows, group_ranks(block.cells["key"], spec.split.seed, block.rows.start)
+        else:
+            yield block.rows, block.cells["key"].to_numpy()
+
+
+def _trained_groups(
+    blocks: Iterator[Block], spec: TableSpec, groups: list[str], split: np.ndarray, known: Sequence[str]
+) -> list[str]:
+    """The `known` groups, and after them those that have a labelled training row."""
+    rows, training = np.zeros((2, len(groups) + 1), int)  # the last entry is for an empty cell
+    for block in blocks:
+        np.add.at(rows, block.group, 1)
+        np.add.at(training, block.group, (split[block.rows] == TRAIN) & ~np.isnan(block.values).all(1))
+    new = find_all([*groups, None], known) < 0
+    kept = new & (training > 0) & (np.arange(len(new)) < len(groups))
+    if lost := int(rows[new & ~kept].sum()):
+        names = [[*groups, "(empty)"][at] for at in np.flatnonzero(new & ~kept & (rows > 0))]
+        warn(f"Left out {count(lost, 'row')} whose {spec.task_column!r} has no training labels: {listing(names, 8)}.")
+    if not known and not kept.any():
+        raise PolytaskError(f"No value of {spec.task_column!r} has a labelled training row. Check the labels.")
+    return [*known, *(groups[at] for at in np.flatnonzero(kept))]
+
+
+class Moments:
+    """The mean and deviation of a target's training labels, merged block by block (Chan, Golub and LeVeque 1983)."""
+
+    def __init__(self, target: Task) -> None:
+        self.target = target
+        self.rows, self.mean, self.squares, self.low, self.high = 0, 0.0, 0.0, np.inf, -np.inf
+
+    def add(self, column: np.ndarray) -> None:
+        if not len(seen := column[~np.isnan(column)]):
+            return
+        if np.abs(seen).max() > 1e150:
+            raise PolytaskError(f"The label of {self.target.name!r} has numbers past 1e150. Empty those cells.")
+        shift, share = seen.mean() - self.mean, len(seen) / (self.rows + len(seen))
+        self.squares += seen.var() * len(seen) + shift**2 * self.rows * share
+        self.rows, self.mean = self.rows + len(seen), self.mean + shift * share
+        self.low, self.high = min(self.low, seen.min()), max(self.high, seen.max())
+
+    def scaled(self) -> Task:
+        if self.low >= self.high:
+            raise PolytaskError(
+                f"The label of {self.target.name!r} has {'only one value' if self.rows else 'no values'} in the "
+                "training rows: nothing to learn. Check its `where` and the split, or remove the task."
+            )
+        scale = {"mean": float(self.mean), "scale": float(np.sqrt(self.squares / self.rows))}
+        return self.target.model_copy(update=scale if self.target.kind == "regression" else {})

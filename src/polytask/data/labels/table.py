@@ -1,0 +1,112 @@
+"""All that a run reads besides its inputs, for all its files, a block of rows at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from polytask.core.errors import PolytaskError, count
+from polytask.core.schema import Schema, Task
+from polytask.data.cells import Counted, distinct, find_all, key_that_suits
+from polytask.data.io.table import Table, find_column
+from polytask.data.labels.reading import NO_LABEL, LabelCell, follow_funnels, label_cell, label_values
+from polytask.data.labels.weights import weight_cell
+from polytask.data.pool import Pool
+from polytask.data.portable import category_key, verbatim_key
+from polytask.data.spec import TableSpec, TaskSpec
+from polytask.data.splits import TEST, TRAIN
+
+MOST_VALUES = 100_000  # of a column, counted; more than any limit on classes or tasks
+
+
+@dataclass(frozen=True)
+class Block:
+    rows: slice  # of all the files together
+    values: np.ndarray  # [N, S] class indices or values, NaN where not observed
+    group: np.ndarray  # [N] the task column's value among the known ones, or -1
+    broken: np.ndarray  # [S] how many rows are positive without the funnel's step before
+    cells: pa.RecordBatch
+
+    def weights(self, target: int) -> np.ndarray:
+        name = f"w{target}"
+        return self.cells[name].to_numpy(False) if name in self.cells.column_names else np.ones(len(self.values))
+
+
+class LabelTable:
+    """Its columns are y0, y1, ... and, where the settings ask, w0, w1, ..., `task`, `user` and `key` (to split on)."""
+
+    def __init__(self, pool: Pool, spec: TableSpec, tasks: Sequence[TaskSpec]) -> None:
+        self.db, self.rows = pool.db, len(pool.origin)
+        self.block_rows = min(max(4_000_000 // len(tasks), 4096), 500_000)
+        self.format1, self._training_rows = spec.format1, sum(table.rows for table in pool.training)
+        self._verbatim = set(map(pool.conventions.key, spec.verbatim))
+        self._name_key = pool.conventions.key
+        self.labels: list[LabelCell] = []  # each as the first file to have it does
+        columns: dict[str, list[str]] = {}
+        for index, task in enumerate(tasks):
+            cells = [label_cell(s.table, task) if task in s.tasks else NO_LABEL for s in pool.sources]
+            self.labels.append(next((cell for cell in cells if cell is not NO_LABEL), NO_LABEL))
+            kind = "DOUBLE" if all(cell.is_number for cell in cells) else "VARCHAR"
+            columns[f"y{index}"] = [f"({cell.sql})::{kind}" for cell in cells]
+            if task.weight:
+                columns[f"w{index}"] = [
+                    weight_cell(s.table, task, required=s.split == TRAIN) if task in s.tasks else "1::DOUBLE"
+                    for s in pool.sources
+                ]
+        tables = [source.table for source in pool.sources]
+        labelled = [source.table for source in pool.sources if source.split <= TEST]  # the others come after these
+        if spec.task_column:
+            columns["task"] = _categories(tables, spec.task_column, "data.task_column")
+        if spec.group:
+            columns["user"] = _categories(labelled, spec.group, "data.group") + ["NULL"] * len(tables)
+        if spec.split.column:
+            filler = "0" if spec.split.by == "time" else "NULL"
+            columns["key"] = _split_keys(labelled, spec.split.column, spec.split.by) + [filler] * len(tables)
+        selects = (
+            f"SELECT {', '.join(f'{cells[at]} AS {name}' for name, cells in columns.items())} FROM {table.extended}"
+            for at, table in enumerate(tables)
+        )
+        self.db.make_room(len(columns))
+        self.relation = self.db.create("TABLE", " UNION ALL ".join(selects))
+        if spec.split.by == "time" and (
+            lacking := self.db.rows(f"SELECT count(*) - count(key) FROM {self.relation}")[0][0]
+        ):
+            raise PolytaskError(
+                f"Column {spec.split.column!r} has no time in {count(lacking, 'row')}. Fill or remove them."
+            )
+
+    def counted(self, column: str, name: str) -> Counted:
+        """`name` is the user's. Only the training files show whether 7 and 07 differ: a test file may spell otherwise."""
+        totals = f"count(*), min(rowid) < {self._training_rows}"
+        query = f"SELECT {column}, {totals} FROM {self.relation} GROUP BY 1 LIMIT {MOST_VALUES}"
+        values, counts, in_training = self.db.arrow(f"FROM ({query}) ORDER BY 1").columns
+        if self.format1 or pa.types.is_floating(values.type):
+            return Counted(values, counts.to_numpy(), category_key)
+        if self._name_key(name) in self._verbatim:
+            return Counted(values, counts.to_numpy(), verbatim_key)
+        return Counted(values, counts.to_numpy(), key_that_suits(values.filter(in_training).to_pylist()))
+
+    def blocks(self, targets: Sequence[Task], groups: Sequence[str], size: int | None = None) -> Iterator[Block]:
+        chains, start = Schema(targets=tuple(targets)).chains, 0
+        for cells in self.db.chunks(f"FROM {self.relation}", size or self.block_rows, aside=True):
+            values = np.stack([label_values(task, cells[f"y{at}"], start) for at, task in enumerate(targets)], 1)
+            broken = follow_funnels(targets, chains, values)
+            group = np.zeros(len(cells), np.int64)
+            if groups:
+                texts, positions = distinct(cells["task"])
+                group = find_all(texts, groups)[positions]
+            yield Block(slice(start, start := start + len(cells)), values, group, broken, cells)
+
+
+def _categories(tables: Sequence[Table], name: str, key: str) -> list[str]:
+    return [table.read(find_column([table], name, key), "categorical") for table in tables]
+
+
+def _split_keys(tables: Sequence[Table], name: str, by: str) -> list[str]:
+    names = [find_column([table], name, "data.split.column") for table in tables]
+    if by == "group":
+        return [table.read(name, "categorical") for table in tables]
+    if tables[0].role(names[0]) == "date":
+        return [f"epoch({table.read(name, 'date')})" for table in tables]
+    return [table.read(name, "numeric") for table in tables]

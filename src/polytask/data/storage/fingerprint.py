@@ -1,0 +1,71 @@
+"""A digest of everything that training and scoring would see, in parts, so that a change can be named."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from polytask.core.errors import listing
+from polytask.core.schema import Schema
+from polytask.data.dataset import Split
+from polytask.data.io.conventions import FORMAT
+from polytask.data.splits import TARGET
+from polytask.data.transform import Transform
+
+SPLITS = ("train", "val", "test")
+
+
+def is_format1(fingerprint: Mapping[str, Any] | None) -> bool:
+    """Whether a stored run prepared its data under the rules of format 1."""
+    return fingerprint is not None and "format" not in fingerprint
+
+
+class Fingerprint:
+    """Takes the rows in pieces, whose sizes do not matter."""
+
+    def __init__(self, schema: Schema, transform: Transform, format1: bool) -> None:
+        self.schema, self.transform, self.rows = schema, transform, dict.fromkeys(SPLITS, 0)
+        self._format = {} if format1 else {"format": FORMAT}
+        # (part, name): a running digest per column of numbers
+        self._digests: defaultdict[tuple[str, str], defaultdict[Any, Any]] = defaultdict(
+            lambda: defaultdict(hashlib.sha256)
+        )
+        for feature in transform.features:
+            fitted = self._digests["columns", feature.column]["fitted"]
+            fitted.update(repr((feature.part, feature.categories)).encode())
+            if not format1:  # a column that is doubled or shifted is encoded as it was
+                fitted.update(f"{feature.center:.10g} {feature.scale:.10g}".encode())
+        for target in schema.targets:
+            self._digests["labels", target.name]["fitted"].update(repr((target.classes, schema.groups)).encode())
+
+    def add(self, part: int, piece: Split) -> None:
+        if len(piece):
+            name = "target" if part == TARGET else SPLITS[part]
+            self.rows[name] = self.rows.get(name, 0) + len(piece)
+        inputs = piece.rows.inputs
+        for kind in ("numeric", "categorical", "lists"):
+            names = [f.column for f in self.transform.of(kind) for _ in range(f.items or 1)]
+            for at, (name, column) in enumerate(zip(names, getattr(inputs, kind).T.contiguous().numpy(), strict=True)):
+                self._digests["columns", name][part, kind, at].update(column)
+        for index, target in enumerate(self.schema.targets):
+            columns = (piece.values[:, index], piece.rows.weights[:, index].numpy(), inputs.group.numpy())
+            for at, column in enumerate(columns):
+                self._digests["labels", target.name][part, at].update(np.ascontiguousarray(column))
+
+    def digest(self, streamed: bool) -> dict[str, Any]:
+        parts: dict[str, Any] = {**self._format, "rows": self.rows, "streamed": streamed, "columns": {}, "labels": {}}
+        for (part, name), digests in self._digests.items():
+            parts[part][name] = hashlib.sha256(b"".join(each.digest() for each in digests.values())).hexdigest()[:16]
+        return parts
+
+
+def difference(before: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
+    if before["rows"] != now["rows"]:
+        return f"it had {sum(before['rows'].values()):,} rows, and has {sum(now['rows'].values()):,}"
+    found = []
+    for part, title in (("labels", "the labels of"), ("columns", "the cells of")):
+        if names := [name for name in before[part] | now[part] if before[part].get(name) != now[part].get(name)]:
+            found.append(f"{title} {listing(map(repr, names), 6)} differ")
+    return " and ".join(found) or None

@@ -1,0 +1,73 @@
+"""A prepared data set as a folder, for the cache and for the other ranks of a node. Its tensors are mapped, not read."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+from polytask.core.batch import Batch, Inputs
+from polytask.core.errors import PolytaskError, first_line
+from polytask.core.files import atomic, read_json, write_json
+from polytask.core.schema import Schema
+from polytask.data.dataset import Dataset, Split
+from polytask.data.storage.fingerprint import SPLITS
+from polytask.data.storage.shards import Shards
+from polytask.data.transform import Transform
+
+FORMAT = 2
+MAPS_FILES = sys.platform != "win32"  # Windows cannot delete a mapped file, and the tensors outlive their folder
+
+
+def save_dataset(folder: Path, data: Dataset, warnings: Sequence[str] = ()) -> None:
+    """Shards stay where they are."""
+    tensors: dict[str, torch.Tensor] = {}
+    for name in SPLITS:
+        split: Split = getattr(data, name)
+        parts = {**split.rows.inputs._asdict(), **vars(split.rows), **vars(split)}
+        tensors |= {
+            f"{name}.{key}": torch.as_tensor(each).contiguous()
+            for key, each in parts.items()
+            if key not in ("inputs", "rows") and each is not None
+        }
+    tensors |= (
+        {f"target.{key}": each.contiguous() for key, each in data.target._asdict().items()} if data.target else {}
+    )
+    with atomic(folder / "splits.safetensors") as scratch:
+        try:
+            safetensors.torch.save_file(tensors, scratch)
+        except safetensors.SafetensorError as error:
+            raise OSError(first_line(error)) from None
+    shards = data.shards and {
+        "folder": str(data.shards.folder) if data.shards.folder != folder else ".",
+        "sizes": data.shards.sizes,
+        "labelled": data.shards.labelled,
+    }
+    content = {"schema": data.schema.model_dump(mode="json"), "transform": data.transform.model_dump(mode="json")}
+    notes = {"left_out": data.left_out, "fingerprint": data.fingerprint, "warnings": warnings}
+    write_json(folder / "dataset.json", {"format": FORMAT, **content, **notes, "shards": shards})
+
+
+def load_dataset(folder: Path) -> tuple[Dataset, list[str]]:
+    """Also gives the warnings that preparing it raised."""
+    try:
+        content = read_json(folder / "dataset.json", FORMAT)
+        path = folder / "splits.safetensors"
+        tensors = safetensors.torch.load_file(path) if MAPS_FILES else safetensors.torch.load(path.read_bytes())
+    except (PolytaskError, OSError, safetensors.SafetensorError):
+        raise PolytaskError(f"The prepared data in {folder} is damaged. Delete that folder, and run again.") from None
+
+    def split(name: str) -> Split:
+        part = {key.partition(".")[2]: each for key, each in tensors.items() if key.startswith(f"{name}.")}
+        rows = Batch(Inputs(*map(part.__getitem__, Inputs._fields)), part["labels"], part["observed"], part["weights"])
+        return Split(
+            rows, part["values"].numpy(), part["ids"].numpy(), part["users"].numpy() if "users" in part else None
+        )
+
+    schema, found = Schema.model_validate(content["schema"]), content["shards"]
+    shards = found and Shards(folder / found["folder"], schema, found["sizes"], found["labelled"])
+    transform, (train, val, test) = Transform.model_validate(content["transform"]), map(split, SPLITS)
+    target = Inputs(*(tensors[f"target.{key}"] for key in Inputs._fields)) if "target.group" in tensors else None
+    data = Dataset(schema, transform, train, val, test, content["left_out"], content["fingerprint"], shards, target)
+    return data, content["warnings"]

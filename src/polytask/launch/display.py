@@ -1,0 +1,38 @@
+"""What a sweep prints."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Console
+
+from polytask.core.errors import count
+from polytask.launch.sweep import Entry, varied
+from polytask.metrics.figures import shown
+from polytask.run.display import say, show_table, shown_path
+
+SHOWN_RUNS = 50
+
+
+def show_sweep(console: Console, entries: Sequence[Entry], saved: Path) -> None:
+    keys = varied(entries)
+    rows = (
+        (
+            e.folder.name,
+            *(_short(e.overrides.get(key, "")) for key in keys),
+            e.status,
+            *map(shown, map(e.score, ("val", "test"))),
+        )
+        for e in entries[:SHOWN_RUNS]
+    )
+    titles = (key.replace(".", ".\n") for key in keys)  # narrow, since a search has many
+    score = "weighted\nscore" if any(entry.is_weighted for entry in entries) else "score"
+    show_table(console, ("run", *titles, "status", f"val {score}", f"test {score}"), rows, numbers_from=len(keys) + 2)
+    say(console, f"\nAll {count(len(entries), 'run')}: {shown_path(saved)}")
+    if entries[0].score() is not None:
+        say(console, f"Best on validation rows: {shown_path(entries[0].folder)}")
+
+
+def _short(value: str) -> str:
+    """A searched rate, without its seventeen digits."""
+    return f"{float(value):.3g}" if re.fullmatch(r"\d\.\d{7,}(e-\d+)?", value) else value

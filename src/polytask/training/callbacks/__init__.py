@@ -1,0 +1,1 @@
+"""What our own runs need of a Trainer, as ordinary callbacks."""

@@ -1,0 +1,125 @@
+"""From the `trainer.` settings to a number of ranks and each one's device, and Lightning's DDP on ranks that are running already."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies import DDPStrategy
+
+from polytask.core.devices import CPU, gpu_count
+from polytask.core.errors import PolytaskError, count
+from polytask.core.ranks import RankInfo, gathered, rank_info
+from polytask.core.seeds import derive
+
+CPU_RANKS = 2  # for trainer=ddp on a machine without GPUs
+
+
+def on_gpus(trainer: Mapping[str, Any]) -> bool:
+    return trainer.get("accelerator", "auto") in ("auto", "gpu", "cuda") and torch.cuda.is_available()
+
+
+def stated_devices(devices: Any) -> int | None:
+    """How many devices `trainer.devices` names, or None for all."""
+    if devices in ("auto", -1, "-1"):
+        return None
+    if isinstance(devices, list | tuple) and devices and all(isinstance(each, int) and each >= 0 for each in devices):
+        return len(devices)
+    if isinstance(devices, int) and devices >= 1:
+        return devices
+    raise PolytaskError(
+        f"trainer.devices={devices!r} is not valid: give a number, a list of GPUs such as [0,2], or auto."
+    )
+
+
+def ranks_per_node(trainer: Mapping[str, Any]) -> int:
+    stated, gpus = stated_devices(trainer.get("devices", "auto")), torch.cuda.device_count() * on_gpus(trainer)
+    if stated and 0 < gpus < stated:
+        raise PolytaskError(f"trainer.devices asks for {stated} GPUs, and this machine has {gpus}. Lower it.")
+    return stated or gpus or (CPU_RANKS if trainer.get("strategy") == "ddp" else 1)
+
+
+def device_for(trainer: Mapping[str, Any], here: RankInfo) -> torch.device:
+    """The device of the rank at `here`. Only `auto` falls back to the CPU."""
+    accelerator, devices, gpus = trainer.get("accelerator", "auto"), trainer.get("devices"), gpu_count()
+    listed = devices if isinstance(devices, list | tuple) else None
+    if accelerator not in ("auto", "cpu", "gpu", "cuda"):
+        raise PolytaskError(
+            f"trainer.accelerator={accelerator} is not supported: polytask trains on CUDA GPUs and on CPUs. "
+            "Use auto, gpu or cpu."
+        )
+    if accelerator in ("gpu", "cuda") and not gpus:
+        raise PolytaskError(
+            f"trainer.accelerator={accelerator} needs a CUDA GPU, and PyTorch {torch.__version__} sees none. "
+            "Check the driver, CUDA_VISIBLE_DEVICES and that PyTorch is built for CUDA, or use trainer.accelerator=cpu."
+        )
+    usable = gpus if on_gpus(trainer) else 0
+    if listed and max(listed) >= usable:
+        raise PolytaskError(
+            f"trainer.devices={list(listed)} names GPUs, counted from 0, and this run has {count(usable, 'GPU')}. "
+            "Give a number of devices instead."
+        )
+    if not usable:
+        return CPU
+    # A launcher may show each rank only its own GPU, as `srun --gpus-per-task=1` does.
+    return torch.device("cuda", listed[here.local_rank] if listed else here.local_rank % usable)
+
+
+class Started(LightningEnvironment):
+    """Keeps Lightning from starting processes, and from taking over SLURM's signals."""
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def global_rank(self) -> int:
+        return rank_info().rank
+
+    def world_size(self) -> int:
+        return rank_info().ranks
+
+    def local_rank(self) -> int:
+        return rank_info().local_rank
+
+    def node_rank(self) -> int:
+        return rank_info().node
+
+    def teardown(self) -> None:
+        """Lightning's own would remove WORLD_SIZE from the environment."""
+
+
+class StartedDDP(DDPStrategy):
+    def _configure_launcher(self) -> None:
+        """Lightning's launcher would run `sys.argv` again, a whole sweep included."""
+
+    def setup_distributed(self) -> None:
+        super().setup_distributed()
+        if self.root_device.type == "cuda":
+            require_own_gpu(self.root_device)
+
+
+def require_own_gpu(device: torch.device) -> None:
+    """NCCL cannot serve two ranks on one GPU. Its number does not tell, since each rank may count from 0."""
+    own = derive(str(torch.cuda.get_device_properties(device).uuid))
+    gpus = len(gathered(torch.tensor([own])).unique())
+    if gpus < rank_info().ranks:
+        raise PolytaskError(
+            f"The {rank_info().ranks} ranks have {count(gpus, 'GPU')} between them, and each needs its own. "
+            "Start one rank per GPU, or use trainer.accelerator=cpu."
+        )
+
+
+def placement(trainer: Mapping[str, Any]) -> dict[str, Any]:
+    """The Trainer's arguments for this process's place. Buffers change alike on every rank, so none is sent.
+
+    Lightning takes a rank's device from a list for the whole node, of which a rank knows only its own entry.
+    """
+    here = rank_info()
+    device = device_for(trainer, here)
+    ddp = StartedDDP(parallel_devices=[device] * here.per_node, broadcast_buffers=False) if here.ranks > 1 else None
+    return {
+        "accelerator": device.type,
+        "devices": [device.index] if device.type == "cuda" else here.per_node,
+        "num_nodes": here.ranks // here.per_node,
+        "strategy": ddp or "auto",
+    }

@@ -1,0 +1,26 @@
+"""The settings that say how a network is built and trained."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
+
+from polytask.core.settings import Count, Natural, Positive, Rate, Record
+from polytask.nn import ENCODERS, MODELS
+from polytask.nn.network import ModelOptions
+from polytask.objectives import GRADIENTS, WEIGHTINGS
+from polytask.training.optimizers import OPTIMIZERS
+from polytask.training.trainer_keys import checked_trainer
+
+
+class TrainingSettings(Record):
+    seed: Natural
+    monitor: str
+    patience: Count | None
+    ema: Rate
+    sparse_lr: Positive
+    encoder: Annotated[dict[str, Any], AfterValidator(lambda settings: ENCODERS.check(settings))]
+    model: Annotated[dict[str, Any], AfterValidator(lambda settings: MODELS.check(settings, ModelOptions))]
+    weighting: Annotated[dict[str, Any], AfterValidator(lambda settings: WEIGHTINGS.check(settings))]
+    gradients: Annotated[dict[str, Any], AfterValidator(lambda settings: GRADIENTS.check(settings))]
+    optimizer: Annotated[dict[str, Any], AfterValidator(lambda settings: OPTIMIZERS.check(settings))]
+    trainer: Annotated[dict[str, Any], AfterValidator(checked_trainer)]
