@@ -1,3 +1,4 @@
+import logging
 import os
 import socket
 from collections import defaultdict
@@ -52,6 +53,16 @@ def isolated(tmp_path, monkeypatch):
         return resolve(host, *args, **kwargs)
 
     monkeypatch.setattr(socket, "getaddrinfo", local_only)
+
+
+@pytest.fixture(autouse=True)
+def own_logging():
+    """A Hydra application that a test runs in this process sends the root logger to that test's captured output."""
+    root = logging.getLogger()
+    handlers, level = list(root.handlers), root.level
+    yield
+    root.handlers[:] = handlers
+    root.setLevel(level)
 
 
 @pytest.fixture(scope="session")

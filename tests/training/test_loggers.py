@@ -139,7 +139,7 @@ def test_an_agents_command_is_its_trial(cli, new_session, monkeypatch):
         monkeypatch.setenv(f"WANDB_{name}", value)
     shop().to_csv("shop.csv", index=False)
     status, _, error = cli("train", *create_sweep_command_args({"args": parameters})["args"])
-    assert (status, error) == (0, "")
+    assert status == 0, error
     settings = json.loads(Path("run/run.json").read_text())["settings"]
     assert (settings["model"]["name"], settings["optimizer"]["lr"], settings["patience"]) == ("mmoe", 1e-5, None)
     (records,) = wandb_records("run")

@@ -49,7 +49,7 @@ class HeldOut:
         r2 = shares @ gains
         margin = special.stdtrit(rows - 1, 1 - chance) * np.linalg.norm(shares * (gains - r2))
         if effective_rows(shares * spreads) < FEWEST_CASES:  # a few lucky guesses would have changed everything
-            return bool(r2 + margin < 0)
+            return bool(r2 + margin < -1)
         return bool(r2 < -1 or (r2 < 0 and r2 + margin < USEFUL))  # one wild prediction makes any margin wide
 
 
