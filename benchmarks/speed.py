@@ -54,10 +54,10 @@ def workload(name: str, *words: str) -> tuple[Dataset, Settings]:
     if name == "ids":  # in place of census's inputs; id k has the chance 1 / k
         chances = (1 / np.arange(1, values + 1) for values in ID_VALUES)
         ids = pd.DataFrame({at: rng.choice(len(p), len(rows), p=p / p.sum()) for at, p in enumerate(chances)})
-        inputs = rows.inputs._replace(
+        inputs = rows.inputs.replace(
             numeric=rows.inputs.numeric[:, :0], categorical=torch.tensor(ids.to_numpy("int32")).contiguous()
         )
-        rows, schema = replace(rows, inputs=inputs), schema.model_copy(update={"numeric": 0, "categorical": ID_VALUES})
+        rows, schema = replace(rows, inputs=inputs), schema.replace(numeric=0, categorical=ID_VALUES, features=())
     if name == "tasks":  # census's two labels, 16 times each, on a quarter of its rows
         rows = rows.take(slice(50_000))
         rows = replace(rows, **{part: getattr(rows, part).repeat(1, 16) for part in ("labels", "observed", "weights")})

@@ -18,14 +18,16 @@ import torch
 import polytask
 from polytask.config.composing import as_overrides, composed, nested, settings_of
 from polytask.core.batch import Batch, Inputs
-from polytask.core.schema import Schema, Task
 from polytask.core.settings import checked
-from polytask.data.portable import Preparer
 from polytask.data.prepare import prepare
 from polytask.data.scoring import opened, stream_inputs
 from polytask.data.spec import TableSpec
+from polytask.metrics.scores import outcomes
 from polytask.nn.network import Network
 from polytask.predictor.export import input_spec
+from polytask.predictor.script import preparing_script
+from polytask.schema import Schema
+from polytask.tasks.base import Task
 from polytask.training.learner import NeuralLearner
 
 ROOT = Path(__file__).parents[1]
@@ -120,15 +122,16 @@ def assert_export_matches(model, frame, exported=False):
     spec = json.loads(Path("model_inputs.json").read_text("utf-8"))
     prepare_rows = runpy.run_path("model_prepare.py")["Preparer"](spec)
     session = onnxruntime.InferenceSession("model.onnx")
-    scales = {target.name: target.scale for target in model.schema.targets}
     for rows in (frame[:1], frame):
         expected = model.predict(rows)
         for output, found in zip(
             spec["outputs"], session.run(None, prepare_rows(rows.to_dict("records"))), strict=True
         ):
             task = output["task"]
-            columns = [f"{task}.{each}" for each in output["classes"]] if output["kind"] == "multiclass" else task
-            np.testing.assert_allclose(found, expected[columns], rtol=0, atol=1e-5 * scales.get(task, 1))
+            target = next(each.target for each in outcomes(model.schema) if each.name == task)
+            predicted = target.main(expected[[task + suffix for suffix in target.main_columns]].to_numpy())
+            unit = target.scale if target.predicts_mean else np.abs(predicted).max()
+            np.testing.assert_allclose(found, predicted, rtol=0, atol=1e-5 * unit)
 
 
 def wandb_records(folder):
@@ -155,14 +158,15 @@ def encoded_like(data, source, **reading):
     """The inputs that a model trained on `data` would get for `source`: one array, with a row per row."""
     with opened(source, data.transform, reading, every_row=True) as table:
         inputs = Inputs.concatenate(list(stream_inputs(table, data.schema, data.transform)))
-    return torch.cat([part.double() for part in inputs[:3]], 1).numpy()
+    return torch.cat([part.double() for part in inputs.tensors.values()], 1).numpy()
 
 
 def exported_inputs(data, rows):
     """The same, from the export's script."""
     spec = json.loads(json.dumps(input_spec(data.schema, data.transform)))
-    kinds = {"numeric": "float32", "categorical": "int32", "lists": "int32"}
-    return np.hstack(list(Preparer(spec | {"inputs": kinds})(rows).values()), dtype=float)
+    types = {name: str(data.schema.blank_inputs(0)[name].numpy().dtype) for name in data.schema.inputs}
+    exec(preparing_script(data.transform.features), script := {})
+    return np.hstack(list(script["Preparer"](spec | {"inputs": types})(rows).values()), dtype=float)
 
 
 def with_label(**columns):

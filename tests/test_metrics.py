@@ -2,22 +2,22 @@
 
 import numpy as np
 import pytest
-import torch
 from sklearn import metrics as sk
 from support import MIXED, random_rows
 
 from polytask import PolytaskError
 from polytask.data.dataset import Split
-from polytask.metrics.figures import Scored, figures
+from polytask.metrics.figures import figures
 from polytask.metrics.monitor import Monitor
 from polytask.metrics.scores import Scores, score
+from polytask.tasks import Task
 
 rng = np.random.default_rng(0)
 N = 400
 
 
 def of(kind, predicted, labels, **more):
-    return figures(kind, Scored(torch.tensor(predicted), torch.tensor(labels), **more))
+    return figures(Task(name="y", kind=kind), np.array(predicted), np.array(labels), **more)
 
 
 def test_binary():

@@ -2,15 +2,15 @@
 
 import numpy as np
 import pytest
-import torch
 from sklearn import metrics as sk
 from support import MIXED, random_rows
 
+from polytask.core.weighted_metrics import best_threshold
 from polytask.data.dataset import Split
-from polytask.metrics.figures import METRICS, Scored, figures, with_weights
+from polytask.metrics.figures import figures, with_weights
 from polytask.metrics.monitor import Monitor, validation_rows
 from polytask.metrics.scores import Scores, score
-from polytask.metrics.weighted import best_threshold
+from polytask.tasks import Task
 
 N = 400
 
@@ -27,10 +27,10 @@ def example(kind):
 
 
 def of(kind, predicted, labels, **more):
-    return figures(kind, Scored(torch.tensor(predicted), torch.tensor(labels), 0.3, **more))
+    return figures(Task(name="y", kind=kind), np.array(predicted), np.array(labels), 0.3, **more)
 
 
-@pytest.mark.parametrize("kind", METRICS)
+@pytest.mark.parametrize("kind", ["binary", "multiclass", "regression"])
 def test_a_whole_weight_is_the_row_that_many_times(kind):
     (p, y), rng = example(kind), np.random.default_rng(1)
     times, users = rng.integers(0, 4, N), rng.integers(-1, 40, N)

@@ -14,6 +14,7 @@ categorical: []
 numeric: []
 dates: []
 lists: []
+roles: null  # any role, also that of a plugin: {column: role}
 verbatim: []  # categories or labels in which every spelling differs
 missing: null  # values that stand for a missing one: [-200], or {column: [-200]}
 image: []  # [height, width] or [height, width, channels], if the inputs are pixels

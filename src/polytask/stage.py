@@ -9,10 +9,10 @@ import numpy as np
 from torch import Tensor, nn
 
 from polytask.core.batch import Batch
-from polytask.core.schema import Schema
 from polytask.data.dataset import Dataset
 from polytask.data.schedules import AllTasks, MakeSchedule
 from polytask.predictor import Predictor
+from polytask.schema import Schema
 
 Penalty = Callable[[nn.Module], Tensor]
 Scope = Literal["all", "private", "head"]

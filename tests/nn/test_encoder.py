@@ -1,13 +1,16 @@
 import torch
 from support import MIXED, network_for, random_rows
 
-from polytask.nn.encoders.tabular import Binned, Embedded, Pooled
+from polytask.columns import Feature, LayerOptions
+from polytask.columns.lists import MeanOfItems
+from polytask.columns.numeric import Binned
+from polytask.core.embeddings import Embedded
 
 
 def binned(train, bins):
     torch.manual_seed(0)
-    module = Binned(train.shape[1], 3, bins)
-    module.place_knots(train)
+    module = Binned(train.shape[1], LayerOptions(1, 3, bins, sparse=False))
+    module.prepare(train)
     module.steps.data.normal_()
     return module
 
@@ -43,7 +46,9 @@ def test_one_table_equals_a_table_per_column():
 
 
 def test_a_list_is_the_mean_of_its_items():
-    module = Pooled([(Embedded([5], 1, 4), 3)])
+    module = MeanOfItems(
+        [Feature(column="", role="list", input="lists", buckets=4, items=3)], LayerOptions(1, 4, 0, sparse=False)
+    )
     pooled, table = module(torch.tensor([[1, -1], [3, -1], [-1, -1]])), module.columns[0].table
     torch.testing.assert_close(pooled[:, 0, 0], table[:, [1, 3]].mean(1))
     assert not pooled[:, 0, 1].any()

@@ -10,11 +10,11 @@ from killing import signalled
 from support import EVERY_KIND, assert_export_matches, learner_for, prepared, quick_fit, shop
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from polytask.core.embeddings import SparseEmbedded
 from polytask.data import prepare
 from polytask.data.spec import TableSpec
 from polytask.data.storage import cache, shards
 from polytask.nn import MODELS
-from polytask.nn.tables import SparseEmbedded
 from polytask.objectives import WEIGHTINGS
 from polytask.stage import Stage
 from polytask.training.sparse import RowUpdates

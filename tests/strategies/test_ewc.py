@@ -9,13 +9,13 @@ from torch import nn
 
 import polytask
 from polytask import PolytaskError
-from polytask.core.schema import Schema
 from polytask.metrics.continual import forgetting
 from polytask.nn import MODELS
 from polytask.nn.growth import Growth
 from polytask.objectives.anchors import Anchors, Elastic
 from polytask.objectives.fisher import fisher_diagonal, with_sampled_labels
 from polytask.objectives.losses import CellLosses
+from polytask.schema import Schema
 
 BUILT_IN = [name for name in MODELS.names() if MODELS[name].__module__.startswith("polytask.nn")]
 

@@ -88,6 +88,7 @@ def suitable_models(data: Dataset) -> list[str]:
     networks = ["shared_bottom", "mmoe", "ple"] + ["esmm"] * any(target.given for target in schema.targets)
     width = Design(schema, DesignOptions().levels, []).width + schema.numeric
     linear = width <= NARROW and schema.group_count * schema.offsets[-1] * (width + 2) ** 2 <= MOST_NUMBERS
+    linear &= all(target.least_squares for target in schema.targets)
     if data.shards or not linear or data.labelled.median() >= SMALL_TASK:
         return networks if tasks <= FEW_TASKS else networks[:1]
     return ["shared_ridge"] * bool(schema.groups) + ["mtrl"] + ["shared_bottom", "mmoe"] * (tasks <= FEW_TASKS)
@@ -128,6 +129,12 @@ def _for_solving(values: Mapping[str, Any], on_cluster: bool) -> dict[str, Any]:
 
 
 def require_comparable(data: Dataset, seeds: int) -> None:
+    for target in data.schema.targets:
+        if not target.has_classes and not (target.predicts_mean and len(target.main_columns) == 1):
+            raise PolytaskError(
+                f"A comparison judges numbers by squared error, and {target.name!r} ({target.kind}) does not predict "
+                "one mean. Leave that task out, or sweep over the models with `train -m`."
+            )
     for name, split in (("val", data.val), ("test", data.test)):
         if not len(split):
             raise PolytaskError(f"A comparison needs validation and test rows. Raise data.split.{name} above 0.")

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from polytask.core.files import read_json
-from polytask.core.schema import Schema
 from polytask.data.dataset import Dataset, Split
-from polytask.metrics.figures import LOWER_IS_BETTER, WEIGHTED
+from polytask.metrics.figures import WEIGHTED
 from polytask.metrics.gains import Gain, Sample, auc_sample, combined, gain_over, mse_sample
 from polytask.metrics.scores import mean, outcomes, rows_by_task
 from polytask.predictor.predictor import METRICS_FORMAT
+from polytask.schema import Schema
 
 CHANCE = 0.05  # the share of tasks that may get a verdict by chance
 
@@ -38,8 +38,11 @@ def measure(schema: Schema, split: Split, files: Sequence[Path]) -> Measured:
     for outcome in outcomes(schema):
         name, target = outcome.name, outcome.target
         labels, weights = outcome.labels(schema, split.values), outcome.weights(split)
-        columns = [f"{name}.{each}" for each in target.classes] if target.kind == "multiclass" else name
-        predictions, counted = [frame[columns].to_numpy() for frame in frames], ~np.isnan(labels) & (weights > 0)
+        columns = [name + suffix for suffix in target.main_columns]
+        predictions, counted = (
+            [target.main(frame[columns].to_numpy()) for frame in frames],
+            ~np.isnan(labels) & (weights > 0),
+        )
         metric, sample = ("auc", auc_sample) if target.classes else ("mse", mse_sample)
         unit = 1.0 if target.classes or not counted.any() else _variance(labels[counted], weights[counted]) or 1.0
         for task, rows in rows_by_task(schema, split, outcome):
@@ -58,7 +61,7 @@ def _variance(labels: np.ndarray, weights: np.ndarray) -> float:
 
 
 def _is_error(metric: str) -> bool:
-    return metric.removeprefix(WEIGHTED) in LOWER_IS_BETTER
+    return metric.removeprefix(WEIGHTED) == "mse"
 
 
 class Entrant:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from polytask.core.registry import Registry
-from polytask.core.schema import Task
 from polytask.core.settings import Record
 from polytask.nn import MODELS
 from polytask.nn.network import ModelOptions
 from polytask.solving.base import SOLVED, DesignOptions
+from polytask.tasks.base import Task
 
 
 def is_network(name: str) -> bool:

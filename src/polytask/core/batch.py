@@ -1,39 +1,101 @@
 """Encoded rows. The same types hold a whole split and one batch of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
 UNKNOWN = 0  # the slot of categories that training did not see
 PADDING = -1  # fills a list column after its last item
+ALWAYS_PRESENT = ("numeric", "categorical", "lists")  # inputs that have no columns where no feature goes into them
 
 
 def _take(tensor: Tensor, rows: Tensor | slice) -> Tensor:
     return tensor[rows] if isinstance(rows, slice) else tensor.index_select(0, rows)
 
 
-class Inputs(NamedTuple):
-    numeric: Tensor  # [B, columns] float32, centred and scaled, NaN where missing
-    categorical: Tensor  # [B, columns] int32 slots
-    lists: Tensor  # [B, items] int32 slots, the list columns side by side
-    group: Tensor  # [B] int64, the row's value of the task column, or 0
+class Inputs:
+    """What a model is given for B rows: a tensor `[B, columns]` for each input, by its name, and each row's `group`.
+
+    Args:
+        numeric: float32, centred and scaled, NaN where missing.
+        categorical: int32 slots.
+        lists: int32 slots, the list columns side by side, each filled up with -1.
+        group: `[B]` int64, the row's value of the task column, or 0.
+        **others: The inputs of further roles.
+
+    Example:
+        ```python
+        inputs.numeric  # the same as inputs["numeric"]
+        ```
+    """
+
+    __slots__ = ("group", "tensors")
+
+    def __init__(self, numeric: Tensor, categorical: Tensor, lists: Tensor, group: Tensor, **others: Tensor) -> None:
+        self.tensors = {"numeric": numeric, "categorical": categorical, "lists": lists, **others}
+        self.group = group
+
+    @property
+    def numeric(self) -> Tensor:
+        return self.tensors["numeric"]
+
+    @property
+    def categorical(self) -> Tensor:
+        return self.tensors["categorical"]
+
+    @property
+    def lists(self) -> Tensor:
+        return self.tensors["lists"]
 
     @property
     def rows(self) -> int:
         return self.group.shape[0]
 
-    def take(self, rows: Tensor | slice) -> "Inputs":
-        return Inputs(*(_take(part, rows) for part in self))
+    def __getitem__(self, name: str) -> Tensor:
+        return self.tensors[name]
 
-    def to(self, device: torch.device) -> "Inputs":
-        return Inputs(*(part.to(device) for part in self))
+    def __iter__(self) -> Iterator[Tensor]:
+        """An encoder may unpack `numeric, categorical, lists, group = inputs`."""
+        return iter((self.numeric, self.categorical, self.lists, self.group))
+
+    def as_dict(self) -> dict[str, Tensor]:
+        """The inputs and `group`: the arguments that make it again."""
+        return self.tensors | {"group": self.group}
+
+    def replace(self, **changes: Tensor) -> "Inputs":
+        """A copy with other tensors under some names."""
+        return Inputs(**self.as_dict() | changes)
+
+    _replace = replace
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Inputs":
+        """With `function` applied to every input and to `group`."""
+        return Inputs(**{name: function(tensor) for name, tensor in self.as_dict().items()})
+
+    def take(self, rows: Tensor | slice) -> "Inputs":
+        """Some of the rows."""
+        return self.map(lambda tensor: _take(tensor, rows))
+
+    def to(self, device: torch.device, **options: Any) -> "Inputs":
+        """On another device."""
+        return self.map(lambda tensor: tensor.to(device, **options))
 
     @staticmethod
     def concatenate(parts: Sequence["Inputs"]) -> "Inputs":
-        return Inputs(*(torch.cat(pieces) for pieces in zip(*parts, strict=True)))
+        """The rows of all parts."""
+        each: list[Mapping[str, Tensor]] = [part.as_dict() for part in parts]
+        return Inputs(**{name: torch.cat([part[name] for part in each]) for name in each[0]})
+
+
+pytree.register_pytree_node(  # so that vmap and export see the tensors
+    Inputs,
+    lambda inputs: (list(inputs.as_dict().values()), list(inputs.as_dict())),
+    lambda tensors, names: Inputs(**dict(zip(names, tensors, strict=True))),
+)
 
 
 @dataclass(frozen=True)

@@ -55,13 +55,17 @@ class Record(BaseModel):
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, protected_namespaces=())
 
+    @classmethod
+    def known_keys(cls, values: Mapping[str, Any]) -> list[str]:
+        return list(cls.model_fields)
+
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, Mapping) else ():
-            if key not in cls.model_fields:
-                context = {"key": key, "hint": suggest(key, cls.model_fields)}
-                raise PydanticCustomError("unknown_key", "unknown key {key}", context)
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        if isinstance(values, Mapping):
+            known = cls.known_keys(values)
+            for key in (key for key in values if key not in known):
+                raise PydanticCustomError("unknown_key", "unknown key {key}", {"key": key, "hint": suggest(key, known)})
         return values
 
 

@@ -3,19 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
-
 from polytask.core.errors import PolytaskError, listing
-from polytask.core.schema import Schema
-from polytask.data.io.database import Database
+from polytask.data.inputs.transform import Transform
 from polytask.data.labels.reading import columns_of
 from polytask.data.pool import Pool
-from polytask.data.roles import Column
 from polytask.data.spec import TableSpec, TaskSpec
-from polytask.data.splits import TRAIN
-from polytask.data.transform import Transform
-from polytask.data.vocabulary import fit_vocabulary
+from polytask.schema import Schema
 
 
 class Base(NamedTuple):
@@ -44,23 +37,6 @@ def joined_tasks(base: Base, spec: TableSpec, pool: Pool) -> list[TaskSpec]:
             f"With a task column, new tasks are its new values. Keep the source's targets: {_names(old.labels)}."
         )
     return [*tasks, *given.values()]
-
-
-def with_new_categories(
-    transform: Transform, db: Database, query: str, spec: TableSpec, split: np.ndarray
-) -> Transform:
-    """Those of the training rows follow the known ones. `query` gives all rows' features. Hashed columns need none."""
-    rows, trains = db.create("TABLE", query), db.register(pa.table({"trains": split == TRAIN}))
-    features = list(transform.features)
-    for at, f in enumerate(features):
-        if f.input != "numeric" and not f.buckets:
-            counts = f"SELECT f{at} AS v, count(*) AS n FROM {rows} POSITIONAL JOIN {trains} WHERE trains GROUP BY v"
-            column = Column(f.column, f.role, True, f.optional, f.verbatim, f.separator, f.printed, f.codes)
-            found = fit_vocabulary(db, counts, column, f.input == "lists", spec, keeps_constant=True)
-            joined = dict.fromkeys([*f.categories, *(() if isinstance(found, str) else found["categories"])])
-            features[at] = f.model_copy(update={"categories": tuple(joined)})
-    db.execute(f"DROP TABLE {rows}")
-    return transform.model_copy(update={"features": tuple(features)})
 
 
 def _names(tasks: Sequence[TaskSpec]) -> str:

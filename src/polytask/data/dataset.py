@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from polytask.core.batch import Batch, Inputs
-from polytask.core.schema import Schema
+from polytask.data.inputs.transform import Transform
 from polytask.data.schedules import rows_of
 from polytask.data.storage.shards import Shards
-from polytask.data.transform import Transform
+from polytask.schema import Schema
 
 
 @dataclass(frozen=True)

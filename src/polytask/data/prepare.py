@@ -1,6 +1,7 @@
 """The table pipeline: read, label, split, fit on the training rows, encode. No step holds more than a block."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -8,25 +9,26 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from polytask.columns.base import role_named
 from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError, listing
-from polytask.core.schema import Schema
 from polytask.data.cells import categories
-from polytask.data.continuing import Base, joined_tasks, with_new_categories
+from polytask.data.continuing import Base, joined_tasks
 from polytask.data.dataset import Dataset, Split
-from polytask.data.features import fit_features, fit_pixels
-from polytask.data.io.database import database
+from polytask.data.inputs.features import extend_features, fit_features, fit_pixels
+from polytask.data.inputs.roles import assign_roles
+from polytask.data.inputs.transform import RowEncoder, Transform, select_columns
+from polytask.data.io.database import Database, database
 from polytask.data.labels.leaks import warn_of_leaks
 from polytask.data.labels.settling import Tasks, settle_tasks
 from polytask.data.labels.table import LabelTable
-from polytask.data.outliers import warn_of_suspects
 from polytask.data.pool import Pool
-from polytask.data.roles import assign_roles
 from polytask.data.spec import TableSpec
 from polytask.data.splits import TARGET, TEST, TRAIN, VAL
 from polytask.data.storage.fingerprint import Fingerprint
 from polytask.data.storage.shards import ShardWriter, row_bytes
-from polytask.data.transform import RowEncoder, Transform, read_column
+from polytask.data.suspects import warn_of_suspects
+from polytask.schema import Schema
 
 MEMORY_SHARE = 0.2  # training rows that would take more of the machine's memory are streamed
 
@@ -57,7 +59,10 @@ def prepare(
                 update={"task_column": spec.task_column, "conventions": pool.conventions}
             )
             transform, left_out, query = _as_before(pool, before)
-            transform = transform if base.keeps_tasks else with_new_categories(transform, db, query, spec, tasks.split)
+            if not base.keeps_tasks:
+                with _training_rows(db, f"({query})", tasks.split) as training:
+                    features = extend_features(db, training, transform.features, spec)
+                transform = transform.model_copy(update={"features": tuple(features)})
         else:
             transform, left_out, query = _fit_inputs(pool, spec, tasks.split)
         labels = tuple(each.model_copy(update={"path": ()}) for each in specs)
@@ -89,7 +94,7 @@ def prepare(
         Split.concatenate(pieces.pop(part), categories(pa.chunked_array(cells))[1] if cells else None)
         for part, cells in users.items()
     )
-    warn_of_leaks(schema, transform, train.rows)
+    warn_of_leaks(schema, train.rows)
     target = Inputs.concatenate([piece.rows.inputs for piece in pieces[TARGET]])
     digest = fingerprint.digest(bool(shards))
     return Dataset(schema, transform, train, val, test, left_out, digest, shards, target if target.rows else None)
@@ -114,20 +119,17 @@ def _encoded(
 
 
 def _fit_inputs(pool: Pool, spec: TableSpec, split: np.ndarray) -> tuple[Transform, dict[str, str], str]:
-    """The transform, the columns that it leaves out, and the query for every row's features."""
+    """The transform, the columns that it leaves out, and the query for every row's typed columns."""
     db = pool.db
     columns, left_out = assign_roles(pool.training, spec)
-    selects = []
-    for table in (source.table for source in pool.sources):
-        cells = [f"{read_column(table, c.name, c.role)} AS x{index}" for index, c in enumerate(columns)]
-        selects.append(f"SELECT {', '.join(cells or ['1'])} FROM {table.relation}")
+    roles = {column.name: column.role for column in columns}
+    selects = [f"SELECT {select_columns(each.table, roles) or 1} FROM {each.table.relation}" for each in pool.sources]
     typed = db.create("TABLE", " UNION ALL ".join(selects))
-    trains = db.register(pa.table({"trains": split == TRAIN}))
-    training = db.create("TABLE", f"FROM {typed} POSITIONAL JOIN {trains} WHERE trains")
-    features, useless = (fit_pixels if spec.image else fit_features)(db, training, columns, spec)
-    db.execute(f"DROP TABLE {training}")
+    with _training_rows(db, typed, split) as training:
+        features, useless = (fit_pixels if spec.image else fit_features)(db, training, columns, spec)
     left_out |= useless
-    numbers = {c.name: f"x{at}" for at, c in enumerate(columns) if c.role == "numeric" and c.name not in useless}
+    cells = {name: f"x{index}" for index, name in enumerate(roles) if name not in useless}
+    numbers = {name: cell for name, cell in cells.items() if role_named(roles[name]).cell_type == "number"}
     if not spec.image:
         warn_of_suspects(db, typed, numbers, "column", pool.where)
     if not features:
@@ -144,16 +146,22 @@ def _fit_inputs(pool: Pool, spec: TableSpec, split: np.ndarray) -> tuple[Transfo
     )
     for source in pool.sources:
         transform.require_columns(source.table)
-    select = transform.select({column.name: f"x{index}" for index, column in enumerate(columns)})
-    return transform, left_out, f"SELECT {select} FROM {typed}"
+    return transform, left_out, f"SELECT {', '.join(cells.values())} FROM {typed}"
+
+
+@contextmanager
+def _training_rows(db: Database, relation: str, split: np.ndarray) -> Iterator[str]:
+    trains = db.register(pa.table({"trains": split == TRAIN}))
+    table = db.create("TABLE", f"FROM {relation} POSITIONAL JOIN {trains} WHERE trains")
+    yield table
+    db.execute(f"DROP TABLE {table}")
 
 
 def _as_before(pool: Pool, transform: Transform) -> tuple[Transform, dict[str, str], str]:
     selects = []
     for table in (source.table for source in pool.sources):
         transform.require_columns(table)
-        cells = {name: read_column(table, name, role) for name, role in transform.columns.items()}
-        selects.append(f"SELECT {transform.select(cells)} FROM {table.relation}")
+        selects.append(f"SELECT {select_columns(table, transform.columns)} FROM {table.relation}")
     used = set(map(pool.conventions.key, transform.columns))
     others = [name for table in pool.training for name in table.names if pool.conventions.key(name) not in used]
     return transform, dict.fromkeys(others, "no input of the source model"), " UNION ALL ".join(selects)

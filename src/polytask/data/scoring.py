@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from polytask.columns.base import role_named
 from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError
-from polytask.core.schema import Schema, Task, task_index
 from polytask.core.settings import checked
 from polytask.data.cells import categories
 from polytask.data.dataset import Split
+from polytask.data.inputs.transform import RowEncoder, Transform, select_columns
 from polytask.data.io.database import database
 from polytask.data.io.raw import Loading
 from polytask.data.io.table import Table
@@ -20,7 +21,8 @@ from polytask.data.labels.reading import NO_LABEL, follow_funnels, label_cell, l
 from polytask.data.labels.weights import Weigher, weight_cell
 from polytask.data.pool import labelled_tasks
 from polytask.data.spec import ReadOptions, TaskSpec
-from polytask.data.transform import RowEncoder, Transform, read_column
+from polytask.schema import Schema
+from polytask.tasks.base import Task, task_index
 
 LISTS = (list, tuple, set, np.ndarray)
 
@@ -45,7 +47,7 @@ def _as_rows(data: Any, transform: Transform, keep: Sequence[str]) -> Any:
     if not isinstance(data, dict):
         return data
     key = transform.conventions.key
-    list_columns = {key(name) for name, role in transform.columns.items() if role == "list"}
+    list_columns = {key(name) for name, role in transform.columns.items() if role_named(role).takes_lists}
 
     def is_one_cell(name: Any, value: Any) -> bool:
         if isinstance(value, LISTS) and key(str(name)) in list_columns:
@@ -58,9 +60,9 @@ def _as_rows(data: Any, transform: Transform, keep: Sequence[str]) -> Any:
 def stream_inputs(table: Table, schema: Schema, transform: Transform, takes_unseen: bool = False) -> Iterator[Inputs]:
     """The rows in order, `transform.chunk_rows` at a time."""
     transform.require_columns(table)
-    select = transform.select({name: read_column(table, name, role) for name, role in transform.columns.items()})
+    select = select_columns(table, transform.columns)
     if transform.task_column:
-        select += f", {table.read(transform.task_column, 'categorical')}"
+        select += f", {table.read(transform.task_column, 'text')}"
     encoder = RowEncoder(transform)
     for chunk in table.db.chunks(f"SELECT {select} FROM {table.relation}", transform.chunk_rows):
         group = encoder.groups(chunk.columns[-1], schema.groups, takes_unseen) if transform.task_column else None
@@ -83,7 +85,7 @@ def read_split(
         raise PolytaskError(f"{table.title} has no labelled row to score. Use predict for unlabelled rows.")
     users = None
     if transform.gauc_column and transform.gauc_column in table:
-        cell = table.read(transform.gauc_column, "categorical")
+        cell = table.read(transform.gauc_column, "text")
         users = categories(table.db.arrow(f"SELECT {cell} FROM {table.relation}").column(0))[1]
     weights = np.stack([_weights(table, *pair, column) for pair, column in zip(pairs, values.T, strict=True)], 1)
     inputs = Inputs.concatenate(list(stream_inputs(table, schema, transform, takes_unseen)))

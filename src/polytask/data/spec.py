@@ -1,13 +1,14 @@
 """The `data.` settings of a table."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
+from polytask.columns.base import ROLES
 from polytask.core.errors import suggest
-from polytask.core.schema import Kind
 from polytask.core.settings import Count, Location, Names, Natural, Rate, Record, Sizes, Strength, as_list
+from polytask.tasks.base import Task, kind_named
 
 Paths = Annotated[tuple[Location, ...], BeforeValidator(as_list)]
 Decimal = Literal[".", ","]
@@ -27,15 +28,25 @@ class ReadOptions(Record):
 
 
 class TaskSpec(Record):
+    """An entry of `data.tasks`. Any other key is a setting of its `kind`, and ends in `model_extra`."""
+
+    model_config = ConfigDict(extra="allow")
+
     name: str = Field(min_length=1)
     label: str  # a column or SQL
-    kind: Kind | None = None
+    kind: Annotated[str, AfterValidator(lambda name: kind_named(name) and name)] | None = None
     positive: Annotated[str | None, BeforeValidator(lambda v: str(v) if isinstance(v, bool) else v)] = None
     where: str | None = None
     given: str | None = None
     weight: str | None = None
     class_weight: dict[str, Strength] | Literal["balanced"] | None = None
     path: Paths = ()
+
+    @classmethod
+    def known_keys(cls, values: Mapping[str, Any]) -> list[str]:
+        kind = values.get("kind")
+        kind_fields = kind_named(kind).model_fields if isinstance(kind, str) else {}
+        return [*cls.model_fields, *(name for name in kind_fields if name not in Task.model_fields)]
 
     @model_validator(mode="before")
     @classmethod
@@ -81,6 +92,7 @@ class TableSpec(ReadOptions):
     numeric: Names = ()
     dates: Names = ()
     lists: Names = ()
+    roles: dict[str, Annotated[str, AfterValidator(lambda name: ROLES[name] and name)]] | None = None
     verbatim: Names = ()
     image: Annotated[Sizes, Field(max_length=3)] = ()
     split: SplitSpec = SplitSpec()

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from polytask.core.errors import PolytaskError
-from polytask.core.schema import Task
 from polytask.core.seeds import derive
+from polytask.core.text import category_key
 from polytask.data.cells import distinct
-from polytask.data.portable import category_key
 from polytask.data.spec import SplitSpec
+from polytask.tasks.base import Task
 
 TRAIN, VAL, TEST, UNLABELLED, TARGET = range(5)
 LARGE = 100_000  # rows, past which a tenth is enough to score on

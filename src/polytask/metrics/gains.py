@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 from scipy import stats
 
-from polytask.metrics.weighted import effective_rows, share_below
+from polytask.core.weighted_metrics import effective_rows, share_below
 
 Verdict = Literal["helps", "hurts", "unclear"]
 LEVEL = 0.95

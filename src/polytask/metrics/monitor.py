@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from polytask.core.errors import PolytaskError, listing, suggest
-from polytask.core.schema import Schema, Task
+from polytask.core.weighted_metrics import effective_rows
 from polytask.data.dataset import Split
-from polytask.metrics.figures import LOWER_IS_BETTER, NAMES, WEIGHTED, headline, with_weights
+from polytask.metrics.figures import WEIGHTED, all_metrics, headline, with_weights
 from polytask.metrics.scores import Outcome, Scores, mean, outcomes, rows_by_task, target_outcomes
-from polytask.metrics.weighted import effective_rows
+from polytask.schema import Schema
+from polytask.tasks.base import Task
 
 ROWS_TO_STOP_ALONE = 50
 SUMMARIES = ("", "mean", "pooled")  # the scopes that name no task
@@ -36,7 +37,7 @@ class Monitored(NamedTuple):
                 f"monitor={name} names a label, and with a task column the tasks are named after its values. "
                 f"Use monitor={last} for their mean, monitor=pooled.{last}, or one task: {listing(list(scopes)[len(SUMMARIES) :], 3)}."
             )
-        if scope not in scopes or not (metric in NAMES or (metric, scope) == ("score", "")):
+        if scope not in scopes or not (metric in all_metrics() or (metric, scope) == ("score", "")):
             prefix = WEIGHTED * last.startswith(WEIGHTED)
             valid = [
                 f"{each}{'.' * bool(each)}{prefix}{other}" for each in scopes for other in metrics_of(scopes[each])
@@ -64,7 +65,8 @@ class Monitor:
     def __init__(self, name: str, schema: Schema, val: Split | None = None) -> None:
         monitored = Monitored.named(name, schema)
         self.scope, self.metric = monitored.scope, monitored.metric
-        self.needs = {"auc", "r2", "log_loss", "mse", self.metric}
+        self.needs = {self.metric} | {name for each in schema.targets for name in (each.main_metric, each.loss_metric)}
+        self.lower_is_better = self.metric in all_metrics() and all_metrics()[self.metric].lower_is_better
         weighted = val is not None and any(each.is_weighted(val) for each in monitored.measured)
         self.name = ".".join(filter(None, [self.scope, WEIGHTED + self.metric])) if weighted else name
 
@@ -84,7 +86,7 @@ class Monitor:
         value = self.value(own if len(tasks) > 1 else Scores(own.tasks, {}))
         losses = ((own.loss(task), task.scale) for task in tasks)
         loss = mean(each / scale**2 for each, scale in losses if each is not None)
-        sign = -1 if self.metric in LOWER_IS_BETTER else 1
+        sign = -1 if self.lower_is_better else 1
         return (-math.inf if value is None else sign * value, -math.inf if loss is None else -loss)
 
 

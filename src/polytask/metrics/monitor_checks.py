@@ -65,7 +65,7 @@ def _lack_of_rows(name: str, data: Dataset) -> str | None:
         return "there are no validation rows: the last weights are kept. Raise data.split.val above 0."
     monitor = Monitor(name, data.schema)
     halves = np.full((len(data.val), data.schema.offsets[-1]), 0.5)
-    if monitor.value(score(data.schema, halves, data.val, only=[monitor.metric, "auc", "r2"])) is not None:
+    if monitor.value(score(data.schema, halves, data.val, only=monitor.needs)) is not None:
         return None
     if monitor.metric == "gauc":
         cause = f"no value of data.group={data.transform.gauc_column} has both classes among the validation rows"

@@ -1,6 +1,6 @@
 """After training: a warning about the tasks whose predictions are constant, or worse than the label's mean.
 
-Every kind of task is judged by R2. For classes that is the R2 of their indicators, the Brier skill score, which
+Every kind of task that predicts a mean is judged by R2. For classes that is the R2 of their indicators, the Brier skill score, which
 unlike log loss stays finite for a model that votes.
 """
 
@@ -11,10 +11,10 @@ import numpy as np
 from scipy import special
 
 from polytask.core.errors import listing, warn
-from polytask.core.schema import Schema
+from polytask.core.weighted_metrics import effective_rows
 from polytask.data.dataset import Split
 from polytask.metrics.scores import rows_by_task, target_outcomes
-from polytask.metrics.weighted import effective_rows
+from polytask.schema import Schema
 
 FEWEST_ROWS = 10  # with fewer, a task is not judged
 FEWEST_CASES = 5  # rows that carry the label's variance, such as the positives of a rare class
@@ -69,16 +69,13 @@ def warn_of_poor_predictions(schema: Schema, predictions: np.ndarray, split: Spl
 
 def _tasks(schema: Schema, predictions: np.ndarray, split: Split) -> Iterator[HeldOut]:
     """With a task column each target is judged over all rows too, since its tasks may be too small to judge."""
-    for outcome in target_outcomes(schema):
+    for outcome in (each for each in target_outcomes(schema) if each.target.predicts_mean):
         labels, weights = outcome.labels(schema, split.values), outcome.weights(split)
-        predicted = outcome.predicted(schema, predictions)
+        predicted = outcome.outputs(schema, predictions)[:, : len(outcome.target.main_columns)]
         parts = [(repr(name), rows) for name, rows in rows_by_task(schema, split, outcome)]
         if schema.groups:
             parts.insert(0, (f"{outcome.name!r} over all tasks", np.flatnonzero(~np.isnan(labels))))
         for name, rows in parts:
             rows = rows[weights[rows] > 0]
-            if predicted.ndim == 1:
-                columns = predicted[rows, None], labels[rows, None]
-            else:
-                columns = predicted[rows], 1.0 * (labels[rows, None] == np.arange(predicted.shape[1]))
-            yield HeldOut(name, *columns, weights[rows], outcome.target.scale)
+            expected = outcome.target.label_matrix(labels[rows])
+            yield HeldOut(name, predicted[rows], expected, weights[rows], outcome.target.scale)

@@ -6,22 +6,20 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-import torch
 
-from polytask.core.schema import Schema, Task
 from polytask.data.dataset import Split
 from polytask.metrics.figures import (
-    METRICS,
-    NAMES,
     WEIGHTED,
     Figures,
-    Scored,
+    all_metrics,
     figures,
     has_weights,
     headline,
     plain_headline,
     with_weights,
 )
+from polytask.schema import Schema
+from polytask.tasks.base import Task
 
 JOINT = ".joint"
 WEIGHT_COLUMN = ".label_weight"  # after a task's name, in predictions/*.parquet
@@ -41,19 +39,22 @@ class Outcome:
 
     @property
     def metrics(self) -> list[str]:
-        return list(METRICS[self.target.kind])
+        return list(self.target.metrics)
 
     def task_names(self, schema: Schema) -> list[str]:
         """One, or one per value of the task column."""
         return [schema.task_name(self.target.name, group) + self.suffix for group in schema.groups] or [self.name]
 
-    def predicted(self, schema: Schema, predictions: Any) -> Any:
-        """This outcome's part of predictions [N, O], an array or a tensor."""
-        first = schema.offsets[self.index]
+    def outputs(self, schema: Schema, predictions: Any) -> Any:
+        """This outcome's part [N, width] of predictions [N, O], an array or a tensor."""
         if self.suffix:
-            return predictions[:, [schema.offsets[step] for step in schema.chains[self.index]]].prod(1)
-        many = self.target.kind == "multiclass"
-        return predictions[:, first : first + self.target.width] if many else predictions[:, first]
+            steps = [schema.offsets[step] for step in schema.chains[self.index]]
+            return predictions[:, steps].prod(1)[:, None]
+        return predictions[:, schema.offsets[self.index] : schema.offsets[self.index + 1]]
+
+    def predicted(self, schema: Schema, predictions: Any) -> Any:
+        """Of that part, what is scored and exported."""
+        return self.target.main(self.outputs(schema, predictions))
 
     def labels(self, schema: Schema, values: np.ndarray) -> np.ndarray:
         if self.suffix:  # a row that stopped at any step never reached this one
@@ -116,8 +117,8 @@ class Scores:
     def summary(self) -> dict[str, Any]:
         """In a weighted mean or sum over tasks, one without weights counts with its plain figure."""
         tasks = self.tasks.values()
-        columns = {name: [task[name] for task in tasks if name in task] for name in NAMES}
-        for name in NAMES:
+        columns = {name: [task[name] for task in tasks if name in task] for name in all_metrics()}
+        for name in all_metrics():
             if any(WEIGHTED + name in task for task in tasks):
                 columns[WEIGHTED + name] = [with_weights(task)[name] for task in tasks if name in task]
         means = {name: mean(column) for name, column in columns.items() if column}
@@ -128,8 +129,8 @@ class Scores:
         return summary
 
     def loss(self, task: Task) -> float | None:
-        """Its log loss or MSE, weighted if it has weights."""
-        return with_weights(self.tasks[task.name])["log_loss" if task.classes else "mse"]
+        """The metric that matches its loss, weighted if it has weights."""
+        return with_weights(self.tasks[task.name])[task.loss_metric]
 
     def of(self, names: Collection[str]) -> "Scores":
         """Only the named tasks, with their funnel products."""
@@ -168,6 +169,5 @@ def _score_rows(
     weights: np.ndarray | None,
     only: Collection[str] | None,
 ) -> Figures:
-    truth = torch.tensor(labels[rows], dtype=torch.int64 if target.classes else torch.float64)
     users, weights = (None if each is None else each[rows] for each in (users, weights))
-    return figures(target.kind, Scored(torch.tensor(predicted[rows]), truth, threshold, users, weights), only)
+    return figures(target, predicted[rows], labels[rows], threshold, users, weights, only)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from polytask.core.registry import Registry
-from polytask.core.schema import Schema
 from polytask.nn.network import Network
+from polytask.schema import Schema
 
 MOST_NORM = 10.0
 LOG_RANGE = 10.0

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from polytask.core.batch import Inputs
 from polytask.core.registry import Registry
-from polytask.core.schema import Schema, Task
+from polytask.schema import Schema
+from polytask.tasks.base import Task
 
 
 class Penalised(nn.Module):

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from polytask.core.batch import Batch
-from polytask.core.schema import Schema
+from polytask.schema import Schema
 
 
 def over_entire_space(schema: Schema, rows: Batch) -> Batch:

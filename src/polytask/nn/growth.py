@@ -12,8 +12,8 @@ from torch import Tensor
 
 from polytask.core.batch import Batch
 from polytask.core.errors import PolytaskError
-from polytask.core.schema import Schema
 from polytask.nn.network import Network
+from polytask.schema import Schema
 
 SHUT = -20.0
 DRIFT = 0.05  # of a logit or a scaled value
@@ -31,7 +31,7 @@ class Growth:
         for name, value in old.state_dict().items():
             self._place(name, value, state[name], SHUT if name.endswith("bias") else 0.0)
         inputs = rows.inputs.take(slice(256))
-        inputs = inputs._replace(group=torch.arange(inputs.rows) % old.schema.group_count)
+        inputs = inputs.replace(group=torch.arange(inputs.rows) % old.schema.group_count)
         with torch.no_grad():
             before = old.eval()(inputs)
             if not torch.allclose(self.network(inputs)[: len(before)], before, atol=DRIFT, rtol=DRIFT):

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from polytask.core.batch import Batch
-from polytask.core.schema import Schema
 from polytask.nn.layers import BatchedLinear, BatchedMLP
 from polytask.nn.ownership import per_task
+from polytask.schema import Schema
 
 
 class Heads(nn.Module):
@@ -44,12 +44,8 @@ class Heads(nn.Module):
 
     @torch.no_grad()
     def start_at_base_rates(self, rows: Batch) -> None:
-        """Begin from each class's weighted frequency or the weighted mean, so that a model stopped early is still calibrated."""
+        """Begin from the constant that suits the labels best, so that a model stopped early is still calibrated."""
         biases = [bias for layer in self.outputs for bias in layer.get_parameter("bias").split(self.schema.group_count)]
         for index, (target, bias) in enumerate(zip(self.schema.targets, biases, strict=True)):
             labels, weights = (each[rows.observed[:, index], index].double() for each in (rows.labels, rows.weights))
-            if target.classes:
-                log_counts = labels.long().bincount(weights, len(target.classes)).float().add(1).log()
-                bias[:] = log_counts.diff() if target.kind == "binary" else log_counts - log_counts.mean()
-            elif weights.any():  # labels are centred on their plain mean
-                bias += (labels * weights).sum() / weights.sum() - labels.sum() / len(labels)
+            bias[:] = target.initial_bias(bias, labels, weights)

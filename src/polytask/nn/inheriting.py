@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 
 from polytask.core.batch import Batch, Inputs
+from polytask.core.embeddings import Embedded
 from polytask.core.errors import PolytaskError
-from polytask.core.schema import Schema, Task
 from polytask.nn.heads import Heads
 from polytask.nn.network import Network
 from polytask.nn.ownership import owners
-from polytask.nn.tables import Embedded
+from polytask.schema import Schema
+from polytask.tasks.base import Task
 
 SIDE_BY_SIDE = 32  # of the source's representations; more are averaged
 
@@ -20,7 +21,7 @@ class Inheriting(Network):
     """The architecture is that of the `inherited` tasks. Every new head reads what all of their heads read."""
 
     def __init__(self, schema: Schema, *, encoder: dict[str, Any], model: dict[str, Any], inherited: list[Any]) -> None:
-        tasks = tuple(map(Task.model_validate, inherited))
+        tasks = tuple(Task(**fields) for fields in inherited)
         super().__init__(schema.ungrouped(targets=tasks), encoder=encoder, model=model)
         with torch.no_grad():
             copies = len(tasks) if self.architecture.own_encoders else 1

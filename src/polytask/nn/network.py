@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from polytask.core.batch import Batch, Inputs
-from polytask.core.schema import Schema
 from polytask.core.settings import Record, Sizes
 from polytask.nn.base import ENCODERS, MODELS, Architecture, Encoder, Penalised
 from polytask.nn.funnels import over_entire_space
@@ -16,6 +15,7 @@ from polytask.nn.heads import Heads
 from polytask.nn.layers import BatchedLinear
 from polytask.nn.mixture import Mixture
 from polytask.nn.ownership import owners, per_task
+from polytask.schema import Schema
 
 
 class ModelOptions(Record):

@@ -7,7 +7,7 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from polytask.core.registry import Registry
-from polytask.core.schema import Task
+from polytask.tasks.base import Task
 
 
 @dataclass(frozen=True)

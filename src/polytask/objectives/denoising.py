@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from polytask.core.batch import Batch, Inputs
+from polytask.core.batch import Batch
 from polytask.nn.design import Design
 from polytask.nn.network import Network
 
@@ -25,9 +25,7 @@ class Denoising(nn.Module):
 
     def forward(self, network: Network, batch: Batch) -> Tensor:
         clean, (rows, targets) = batch.inputs, batch.labels.shape
-        noisy = Inputs(
-            self._swapped(clean.numeric), self._swapped(clean.categorical), self._swapped(clean.lists), clean.group
-        )
+        noisy = clean.replace(**{name: self._swapped(cells) for name, cells in clean.tensors.items()})
         errors = self.decoder(network.features(noisy).T).float() - self.design(clean).clamp(-CLIP, CLIP)
         return errors.square().sum(1).expand(targets, rows) * batch.observed.T / (targets * self.design.width**0.5)
 

@@ -38,11 +38,7 @@ def compared(network: Network, inputs: Inputs) -> Tensor:
     """
     represented, targets = network.represent(inputs), network.schema.targets
     outputs = network.conclude(represented, inputs.group).float().split([each.width for each in targets])
-    chances = [
-        raw.sigmoid() if target.kind == "binary" else raw.softmax(0)
-        for target, raw in zip(targets, outputs, strict=True)
-        if target.classes
-    ]
+    chances = [target.activate(raw) for target, raw in zip(targets, outputs, strict=True) if target.classes]
     blocks = [network.features(inputs, represented).float(), *([torch.cat(chances)] if chances else [])]
     return torch.cat([_unit(block.T) / len(block) ** 0.5 for block in blocks], 1)
 
@@ -103,11 +99,13 @@ class DomainGap(nn.Module):
     def __init__(self, distance: nn.Module, gamma: float, source: Inputs, target: Inputs, rows: int) -> None:
         super().__init__()
         self.distance, self.gamma, self.rows, self.sizes = distance, gamma, rows, (source.rows, target.rows)
-        for name, part in Inputs.concatenate([source, target])._asdict().items():
+        both = Inputs.concatenate([source, target]).as_dict()
+        self.names = list(both)
+        for name, part in both.items():
             self.register_buffer(name, part, persistent=False)
 
     def forward(self, network: Network) -> Tensor:
-        both = Inputs(*map(self.get_buffer, Inputs._fields))
+        both = Inputs(**{name: self.get_buffer(name) for name in self.names})
         ranges = ((0, self.sizes[0]), (self.sizes[0], both.rows))
         picks = torch.cat([torch.randint(*each, (self.rows,), device=both.group.device) for each in ranges])
         features = compared(network, both.take(picks))

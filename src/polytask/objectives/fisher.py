@@ -9,8 +9,8 @@ from torch.func import functional_call, grad, vmap
 
 from polytask.core.batch import Batch, Inputs
 from polytask.core.devices import device_of
-from polytask.core.schema import Schema
 from polytask.objectives.losses import CellLosses
+from polytask.schema import Schema
 
 CHUNK_NUMBERS = 8_000_000  # of per-row gradients held at once
 
@@ -27,7 +27,7 @@ def fisher_diagonal(schema: Schema, module: nn.Module, rows: Batch, chunk: int |
     parameters = {name: each.detach() for name, each in module.named_parameters()}
 
     def row_loss(values: Mapping[str, Tensor], inputs: Inputs, labels: Tensor, observed: Tensor) -> Tensor:
-        row = Batch(Inputs(*(part[None] for part in inputs)), labels[None], observed[None], torch.ones_like(labels))
+        row = Batch(inputs.map(lambda part: part[None]), labels[None], observed[None], torch.ones_like(labels))
         return losses(functional_call(module, dict(values), (row.inputs,)), row).sum()
 
     module.eval()
@@ -47,11 +47,6 @@ def with_sampled_labels(schema: Schema, module: nn.Module, rows: Batch, random: 
     module.eval()
     inputs = rows.inputs.to(device_of(module))
     outputs = torch.cat([module(inputs.take(slice(at, at + 1024))) for at in range(0, len(rows), 1024)], 1).cpu()
-    labels = []
-    for target, raw in zip(schema.targets, outputs.split([each.width for each in schema.targets]), strict=True):
-        if target.kind == "regression":
-            labels.append(torch.normal(raw[0], 0.5**0.5, generator=random))
-        else:
-            logits = raw if target.kind == "multiclass" else torch.cat([torch.zeros_like(raw), raw])
-            labels.append(logits.softmax(0).T.multinomial(1, generator=random)[:, 0].to(raw.dtype))
+    parts = outputs.split([target.width for target in schema.targets])
+    labels = [target.sample_labels(part, random) for target, part in zip(schema.targets, parts, strict=True)]
     return replace(rows, labels=torch.stack(labels, 1))

@@ -6,9 +6,9 @@ import torch
 
 from polytask.core.errors import PolytaskError, listing
 from polytask.data.cells import categories
+from polytask.data.inputs.transform import Transform
 from polytask.data.io.table import Table
 from polytask.data.scoring import read_split
-from polytask.data.transform import Transform
 from polytask.nn.adapters import Adaptable
 from polytask.objectives.adaptation import adapt
 
@@ -28,7 +28,7 @@ def adapted(module: torch.nn.Module, transform: Transform, table: Table) -> tupl
             f"{table.title} has {table.rows:,} rows; adapting takes {MOST_ROWS:,}. Train on them instead."
         )
     if (column := transform.task_column) and column in table:
-        cells = table.db.arrow(f"SELECT {table.read(column, 'categorical')} FROM {table.relation}").column(0)
+        cells = table.db.arrow(f"SELECT {table.read(column, 'text')} FROM {table.relation}").column(0)
         if len(names := categories(cells)[0]) > 1:
             raise PolytaskError(
                 f"{table.title} has rows of several tasks ({listing(names, 5)}). Adapt to one at a time."

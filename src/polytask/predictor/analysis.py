@@ -1,7 +1,6 @@
 """What can be learnt about a finished model from its validation rows."""
 
 from collections.abc import Callable, Iterable
-from itertools import accumulate
 
 import numpy as np
 import torch
@@ -9,14 +8,14 @@ import torch
 from polytask.core.batch import Inputs
 from polytask.core.devices import on_device
 from polytask.core.seeds import generator
+from polytask.core.weighted_metrics import best_threshold
 from polytask.data.dataset import Split
-from polytask.data.transform import Transform
-from polytask.metrics.figures import headline
+from polytask.metrics.figures import headline, main_metrics
 from polytask.metrics.relations import block_correlation
 from polytask.metrics.scores import outcomes, score
-from polytask.metrics.weighted import best_threshold
 from polytask.predictor.outputs import infer
 from polytask.predictor.predictor import Predictor, predictions_for
+from polytask.schema import Schema
 
 IMPORTANCE_REPEATS = 3
 RELATED_CELLS = 20_000  # rows times groups
@@ -26,7 +25,7 @@ def tune_thresholds(predictor: Predictor, val: Split) -> dict[str, float]:
     """For each binary outcome the cut with the best F1, halfway between two neighbouring predictions."""
     schema, predictions = predictor.schema, predictions_for(predictor, val.rows.inputs)
     thresholds = {}
-    for outcome in (each for each in outcomes(schema) if each.target.kind == "binary"):
+    for outcome in (each for each in outcomes(schema) if each.target.is_event):
         labels = outcome.labels(schema, val.values)
         rows = ~np.isnan(labels)
         predicted, weights = outcome.predicted(schema, predictions), outcome.weights(val)
@@ -40,9 +39,9 @@ def task_correlation(predictor: Predictor, inputs: Inputs) -> np.ndarray:
     rows = inputs.take(
         torch.randperm(inputs.rows, generator=generator("related"))[: min(RELATED_CELLS // groups, 2000)]
     )
-    shown = (rows._replace(group=torch.full_like(rows.group, group)) for group in range(groups))
+    shown = (rows.replace(group=torch.full_like(rows.group, group)) for group in range(groups))
     predictions = [predictions_for(predictor, each) for each in shown]
-    widths = [target.width - target.has_std for target in schema.targets]
+    widths = [len(target.main_columns) for target in schema.targets]
     columns = [
         each[:, at : at + width] for at, width in zip(schema.offsets, widths, strict=False) for each in predictions
     ]
@@ -56,28 +55,23 @@ def permutation_importance(
     module = on_device(predictor.module, predictor.device)
 
     def headlines(inputs: Inputs) -> dict[str, float]:
-        scores = score(predictor.schema, infer(predictor.schema, module, inputs), val, only=("auc", "r2"))
+        scores = score(predictor.schema, infer(predictor.schema, module, inputs), val, only=main_metrics())
         return {name: value for name, task in scores.tasks.items() if (value := headline(task)) is not None}
 
     intact = headlines(val.rows.inputs)
     falls: dict[str, dict[str, float]] = {task: {} for task in intact}
     for column in track(list(predictor.transform.columns)):
         orders = (torch.randperm(len(val), generator=generator(seed, column, n)) for n in range(IMPORTANCE_REPEATS))
-        shuffled = [headlines(_shuffled(predictor.transform, val.rows.inputs, column, order)) for order in orders]
+        shuffled = [headlines(_shuffled(predictor.schema, val.rows.inputs, column, order)) for order in orders]
         for task, value in intact.items():
             falls[task][column] = value - float(np.mean([each[task] for each in shuffled]))
     return {task: dict(sorted(each.items(), key=lambda item: -item[1])) for task, each in falls.items()}
 
 
-def _shuffled(transform: Transform, inputs: Inputs, column: str, order: torch.Tensor) -> Inputs:
+def _shuffled(schema: Schema, inputs: Inputs, column: str, order: torch.Tensor) -> Inputs:
     """All the features of one column, such as the parts of a date, move together."""
-    for kind in ("numeric", "categorical", "lists"):
-        features = transform.of(kind)
-        ends = accumulate(feature.items or 1 for feature in features)
-        spans = [slice(end - (f.items or 1), end) for f, end in zip(features, ends, strict=True) if f.column == column]
-        if spans:
-            part = getattr(inputs, kind).clone()
-            for span in spans:
-                part[:, span] = part[order, span]
-            inputs = inputs._replace(**{kind: part})
+    for name in schema.inputs:
+        own = torch.tensor([each == column for each in schema.columns_of(name)])
+        if own.any():
+            inputs = inputs.replace(**{name: torch.where(own, inputs[name][order], inputs[name])})
     return inputs

@@ -11,14 +11,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from polytask.columns.base import role_named
 from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError, first_line
 from polytask.core.files import atomic, write_json
-from polytask.core.schema import Schema
-from polytask.data import portable
-from polytask.data.transform import Transform
+from polytask.data.inputs.transform import Transform
 from polytask.metrics.scores import outcomes
 from polytask.predictor.outputs import activate, takes_unseen
+from polytask.predictor.script import preparing_script
+from polytask.schema import Schema
 
 FORMAT = 2
 
@@ -26,16 +27,14 @@ FORMAT = 2
 class Served(nn.Module):
     """Takes only the inputs that the model has, and gives one output per prediction."""
 
-    def __init__(self, schema: Schema, module: nn.Module, example: Inputs) -> None:
+    def __init__(self, schema: Schema, module: nn.Module) -> None:
         super().__init__()
         self.schema, self.module = schema, module
-        self.names = [name for name, part in zip(Inputs._fields[:3], example, strict=False) if part.shape[1]]
-        self.names += ["group"] * bool(schema.groups)
+        self.names = [*schema.inputs, *["group"] * bool(schema.groups)]
 
     def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
-        rows = given[0].shape[0]
-        absent = Inputs(*[given[0][:, :0]] * 3, group=torch.zeros(rows, dtype=torch.int64))  # type: ignore[misc]
-        inputs = absent._replace(**dict(zip(self.names, given, strict=True)))
+        empty, group = given[0][:, :0], torch.zeros(given[0].shape[0], dtype=torch.int64)
+        inputs = Inputs(empty, empty, empty, group).replace(**dict(zip(self.names, given, strict=True)))
         predictions = activate(self.schema, self.module(inputs).double())
         return tuple(outcome.predicted(self.schema, predictions) for outcome in outcomes(self.schema))
 
@@ -49,11 +48,9 @@ def export(
         raise PolytaskError(
             "Only neural and linear models can be exported, and a meta-learned one after `polytask adapt`. Serve this one with polytask.load."
         )
-    widths = (len(schema.categorical), sum(items for _, items in schema.lists))
-    slots = [torch.zeros(3, width, dtype=torch.int32) for width in widths]
-    example = Inputs(torch.zeros(3, schema.numeric), slots[0], slots[1], torch.zeros(3, dtype=torch.int64))
-    served = Served(schema, module, example).eval()
-    given = {name: getattr(example, name) for name in served.names}
+    served, example = Served(schema, module).eval(), schema.blank_inputs(3).as_dict()
+    given = {name: example[name] for name in served.names}
+    source = preparing_script(transform.features)
     spec = {
         "format": FORMAT,
         "inputs": {name: str(part.numpy().dtype) for name, part in given.items()},
@@ -75,16 +72,17 @@ def export(
     paths = [path, path.with_name(f"{path.stem}_inputs.json"), path.with_name(f"{path.stem}_prepare.py")]
     with atomic(paths[0]) as graph, atomic(paths[2]) as script:
         program.save(graph, external_data=False)
-        script.write_bytes(Path(portable.__file__).read_bytes())
+        script.write_text(source, "utf-8")
         write_json(paths[1], spec)
     return paths
 
 
 def input_spec(schema: Schema, transform: Transform) -> dict[str, Any]:
-    """What `portable.Preparer` needs to know of the columns."""
+    """What `Preparer` needs to know of the columns."""
     conventions = transform.conventions
     features = [
         feature.model_dump(mode="json")
+        | {"cell_type": role_named(feature.role).cell_type}
         | {"missing": conventions.missing_in(feature.column), "reads_limits": conventions.reads_limits(feature.column)}
         for feature in transform.features
     ]

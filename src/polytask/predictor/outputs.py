@@ -6,18 +6,13 @@ from torch import Tensor, nn
 
 from polytask.core.batch import Inputs
 from polytask.core.devices import device_of
-from polytask.core.schema import Schema
+from polytask.schema import Schema
 
 
 def activate(schema: Schema, outputs: Tensor) -> Tensor:
     """Logits and scaled values [O, B] to probabilities and values in the labels' units, [B, O]."""
-    parts = []
-    for target, raw in zip(schema.targets, outputs.split([target.width for target in schema.targets]), strict=True):
-        if target.kind == "regression":
-            parts.append(raw * raw.new_tensor(target.scale) + raw.new_tensor([[target.mean], [0]][: target.width]))
-        else:
-            parts.append(raw.sigmoid() if target.kind == "binary" else raw.softmax(0))
-    return torch.cat(parts).T
+    parts = outputs.split([target.width for target in schema.targets])
+    return torch.cat([target.activate(part) for target, part in zip(schema.targets, parts, strict=True)]).T
 
 
 @torch.no_grad()

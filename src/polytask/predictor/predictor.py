@@ -17,19 +17,19 @@ from polytask.core.devices import CPU, device_named, on_device
 from polytask.core.errors import PolytaskError, listing
 from polytask.core.files import read_json, write_json
 from polytask.core.process import torch_defaults
-from polytask.core.schema import Schema
 from polytask.core.settings import column_names
 from polytask.data.dataset import Split
+from polytask.data.inputs.transform import Transform
 from polytask.data.io.table import Table
 from polytask.data.scoring import opened, read_split, stream_inputs
-from polytask.data.transform import Transform
-from polytask.metrics.figures import headline
+from polytask.metrics.figures import headline, main_metrics
 from polytask.metrics.scores import Scores, score
 from polytask.predictor.adapting import adapted
 from polytask.predictor.columns import prediction_columns
 from polytask.predictor.keeping import as_frame, kept_names, with_kept
 from polytask.predictor.outputs import infer, takes_unseen
 from polytask.predictor.storage import read_model, write_model
+from polytask.schema import Schema
 
 METRICS_FORMAT = 1
 
@@ -135,7 +135,7 @@ def scores_on(predictor: Predictor, split: Split, only: Collection[str] | None =
 
 def task_scores(predictor: Predictor, split: Split) -> dict[str, Any]:
     """Each task's AUC or R2, or None."""
-    return {name: headline(figures) for name, figures in scores_on(predictor, split, ("auc", "r2")).tasks.items()}
+    return {name: headline(figures) for name, figures in scores_on(predictor, split, main_metrics()).tasks.items()}
 
 
 def predict_chunks(predictor: Predictor, data: Any, keep: Sequence[str], reading: dict[str, Any]) -> Iterator[pa.Table]:

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from polytask.core.errors import PolytaskError
 from polytask.core.files import atomic, damaged, read_json, write_json
 from polytask.core.registry import Registry, UnknownComponentError
-from polytask.core.schema import Schema
 from polytask.core.settings import Record
-from polytask.data.transform import Transform
+from polytask.data.inputs.transform import Transform
+from polytask.schema import Schema
 
 FORMAT = 2
 MEMORY = "memory:"  # before the names of the tensors that are not the module's
@@ -62,8 +62,9 @@ def read_model(folder: Path) -> tuple[Schema, Transform, nn.Module, dict[str, fl
         description = Description.model_validate(
             {"layout" if key == "schema" else key: content[key] for key in content}
         )
+        schema = description.layout.with_features(description.transform.features)
         with torch.random.fork_rng(devices=[]):
-            module = MODULES.build(description.module, description.layout)
+            module = MODULES.build(description.module, schema)
         weights = (path := folder / "weights.safetensors").read_bytes()
         if hashlib.sha256(weights).hexdigest() != description.weights_sha256:
             raise ValueError("its checksum is not the one in model.json")
@@ -77,4 +78,4 @@ def read_model(folder: Path) -> tuple[Schema, Transform, nn.Module, dict[str, fl
         ) from None
     except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise damaged(path, error) from None
-    return description.layout, description.transform, module.eval(), description.thresholds, memory
+    return schema, description.transform, module.eval(), description.thresholds, memory

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from polytask.metrics.figures import WEIGHTED
+from polytask.metrics.figures import WEIGHTED, main_metrics
 from polytask.report.page import Cell, Section, Table
 from polytask.report.pictures import Line, Picture, curves
 
@@ -46,9 +46,13 @@ class Histories:
 
 
 def training_sections(history: Histories, tasks: Sequence[str]) -> Iterator[Section]:
-    scores = history.weighted_lines("auc/", "r2/") if len(tasks) <= 12 else history.weighted_lines("score")
+    main = [name for name in sorted(main_metrics()) if history.lines(f"val/{name}/")]
+    scores = history.weighted_lines(*([f"{name}/" for name in main] if len(tasks) <= 12 else ["score"]))
     learning = history.pictures("Training loss per task.", history.lines("train/loss/"))
-    yield Section("Learning curves", pictures=learning + history.pictures("Validation AUC or R2.", scores))
+    yield Section(
+        "Learning curves",
+        pictures=learning + history.pictures(f"Validation {' or '.join(map(str.upper, main))}.", scores),
+    )
     weights = history.lines("train/weight/")
     if len({round(weight, 6) for line in weights for weight in line.y}) > 1:
         yield Section("Loss weights", pictures=history.pictures("The total's slope in each task's loss.", weights))

@@ -9,13 +9,21 @@ import numpy as np
 import pandas as pd
 
 from polytask.core.errors import count, listing
-from polytask.core.schema import Schema
-from polytask.metrics.figures import NAMES, has_weights, headline, shown, with_weighted_rows, with_weights
+from polytask.metrics.figures import (
+    all_metrics,
+    has_weights,
+    headline,
+    main_metric_of,
+    shown,
+    with_weighted_rows,
+    with_weights,
+)
 from polytask.metrics.scores import WEIGHT_COLUMN, outcomes
 from polytask.report.curves import Histories, training_sections
 from polytask.report.learned import CAPTIONS, read_learned
 from polytask.report.page import Cell, Section, Table, write_page
 from polytask.report.pictures import Line, Picture, curves, heat_map
+from polytask.schema import Schema
 
 SHOWN_FITS = 4
 ADVICE = "One run cannot tell whether sharing helps: polytask compare sets it beside separate models."
@@ -45,13 +53,13 @@ class RunReport:
         rows = "test" if self.split == "test" else "validation"
         if len(scored) <= 4:
             each = (
-                f"{_weighted(t)}{'AUC' if 'auc' in t else 'R2'} {headline(t):.3f} on {task}"
-                for task, t in scored.items()
+                f"{_weighted(t)}{main_metric_of(t).upper()} {headline(t):.3f} on {task}" for task, t in scored.items()
             )
             return f"On {rows} rows, {name} reaches {listing(each)}."
         pooled = headline(summary["pooled"]) if "rows" in summary.get("pooled", {}) else None
         whole = "" if pooled is None else f", and {pooled:.3f} over all rows together"
-        mean = f"a mean {_weighted(summary)}AUC or R2 of {with_weights(summary)['score']:.3f}"
+        main = " or ".join(sorted({main_metric_of(each).upper() for each in scored.values()}))
+        mean = f"a mean {_weighted(summary)}{main} of {with_weights(summary)['score']:.3f}"
         return f"On {rows} rows, {name} has {mean} on {len(scored)} tasks{whole}."
 
     def _figures(self) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -62,7 +70,7 @@ class RunReport:
         pooled = summary.get("pooled", {})
         rows = [(f"{k} (pooled)", v) for k, v in ({"all rows": pooled} if "rows" in pooled else pooled).items()]
         rows = list(with_weighted_rows([*rows, *tasks.items()]))
-        names = [name for name in NAMES if any(each.get(name) is not None for _, each in rows)]
+        names = [name for name in all_metrics() if any(each.get(name) is not None for _, each in rows)]
         cells = [[task, *(shown(t[n]) if n in t else "" for n in names), f"{t['rows']:,}"] for task, t in rows]
         return Section("Scores", ADVICE, [Table(["task", *names, "rows"], cells)])
 
@@ -99,11 +107,10 @@ class RunReport:
             rows = frame[frame[f"{name}.label"].notna()]
             if (weight := name + WEIGHT_COLUMN) in rows:
                 rows = rows[rows[weight] > 0]
-            said, true = rows[name], rows[f"{name}.label"]
-            if target.kind == "multiclass":
-                said, true = rows[[f"{name}.{each}" for each in target.classes]].max(axis=1), said == true
-            if len(rows) >= 20:
-                pairs = (np.column_stack([said, true]).astype(float) - target.mean) / target.scale
+            columns = {column.removeprefix(name): rows[column].to_numpy() for column in rows if column.startswith(name)}
+            said_and_true = target.calibration_pairs(columns.__getitem__)
+            if said_and_true and len(rows) >= 20:
+                pairs = (np.column_stack(said_and_true).astype(float) - target.mean) / target.scale
                 weights = rows[weight].to_numpy() if weight in rows else None
                 title = name if weights is None else f"{name} (weighted)"
                 (classes if target.classes else values).append(Line(title, *_binned_means(pairs, weights).T))

@@ -10,9 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from polytask.core.errors import count, listing
-from polytask.core.schema import Task
 from polytask.data.dataset import Dataset
-from polytask.metrics.figures import has_weights, shown, with_weighted_rows, with_weights
+from polytask.metrics.figures import has_weights, main_metric_of, shown, with_weighted_rows, with_weights
 
 SHOWN_TASKS = 20
 SHOWN_ROUNDS = 50
@@ -63,7 +62,7 @@ def show_data(console: Console, data: Dataset) -> None:
     show_table(
         console,
         ("task", "kind", "training labels"),
-        ((t.name, t.kind, f"{n:,}; {_about(t)}") for t, n in targets),
+        ((t.name, t.kind, f"{n:,}; {t.describe()}") for t, n in targets),
     )
     if data.schema.groups:
         groups = data.schema.groups
@@ -74,20 +73,13 @@ def show_data(console: Console, data: Dataset) -> None:
     console.print()
 
 
-def _about(task: Task) -> str:
-    if task.kind == "regression":
-        return f"mean {task.mean:.4g}, deviation {task.scale:.4g}"
-    if task.kind == "multiclass":
-        return f"classes {listing(task.classes, 10)}"
-    return f"positive class {task.classes[1]!r}" + (f", given {task.given}" if task.given else "")
-
-
 def show_scores(console: Console, title: str, tasks: Mapping[str, Any], summary: Mapping[str, Any]) -> None:
     rows = list(tasks.items())[:SHOWN_TASKS]
     if pooled := summary.get("pooled"):
         rows += [("(pooled)", pooled)] if "rows" in pooled else [(f"{k} (pooled)", v) for k, v in pooled.items()]
     rows = list(with_weighted_rows(rows))
-    metrics = [name for name in SHOWN_METRICS if any(name in figures for _, figures in rows)]
+    wanted = dict.fromkeys([*SHOWN_METRICS, *(main_metric_of(figures) for _, figures in rows)])
+    metrics = [name for name in wanted if any(name in figures for _, figures in rows)]
     metrics += ["gauc"] * any(figures.get("gauc") is not None for _, figures in rows)
     cells = (
         (name, *(shown(figures[m]) if m in figures else "" for m in metrics), f"{figures['rows']:,}")

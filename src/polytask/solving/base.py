@@ -9,10 +9,10 @@ from torch import nn
 
 from polytask.core.batch import Batch
 from polytask.core.registry import Registry
-from polytask.core.schema import Schema
 from polytask.core.settings import Count, Record
 from polytask.data.dataset import Split
-from polytask.data.transform import Transform
+from polytask.data.inputs.transform import Transform
+from polytask.schema import Schema
 
 # Classes whose fields are their settings. `solve` has an implementation for each.
 SOLVED: Registry[Any] = Registry("model", "polytask.solving.models")

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch.nn.functional import one_hot
 
 from polytask.core.errors import PolytaskError, listing, warn
 from polytask.linear.grams import Cells
 from polytask.nn.design import Design
 from polytask.solving.base import Problem
+from polytask.tasks.base import require_of_kinds
 
 MOST_CELLS = 2_000_000_000
 BLOCK = 8192
@@ -43,16 +43,9 @@ def matrix_of(problem: Problem) -> Matrix:
     for at in range(0, inputs.rows, BLOCK):
         x[at : at + BLOCK] = design(inputs.take(slice(at, at + BLOCK))).numpy()
 
-    marked = [*problem.transform.of("categorical"), *problem.transform.of("lists")]
-    if cut := [repr(f.column) for f in marked if f.slots > levels + 1]:
+    if cut := [repr(feature.column) for feature in problem.transform.features if feature.slots > levels + 1]:
         warn(f"Only the {levels} commonest values of {listing(cut, 5)} get a column. model.levels keeps more.")
-    titles = {f: f.column if f.part == "value" else f"{f.column} ({f.part})" for f in (*numbers, *marked)}
-    names = [titles[f] for f in numbers] + [f"{titles[numbers[at]]} is missing" for at in design.gaps]
-    for f, slots in zip(marked, (*design.levels, *design.items), strict=True):
-        names += [
-            f"{titles[f]} = {f.categories[s - 1] or '(empty)' if s <= len(f.categories) else '(hashed)'}" for s in slots
-        ]
-    return Matrix(design, x, names)
+    return Matrix(design, x, design.names)
 
 
 @dataclass(frozen=True)
@@ -66,13 +59,13 @@ class Labels:
 
 
 def labels_of(problem: Problem, x: np.ndarray) -> Labels:
+    require_of_kinds(problem.schema.targets, "least_squares", "A model of least squares", "Use a neural model.")
     rows, groups, raw = problem.rows, problem.schema.group_count, not problem.options.scale
     columns, owners, names, units = [], [], [], []
     for at, target in enumerate(problem.schema.targets):
-        column, many = rows.labels[:, at], target.kind == "multiclass"
-        columns.append((one_hot(column.long(), target.width) if many else column[:, None]).double().numpy())
+        columns.append(target.label_matrix(rows.labels[:, at].double().numpy()))
         owners += [at] * target.width
-        names += [f"{target.name}.{each}" for each in target.classes] if many else [target.name]
+        names += [target.name + suffix for suffix in target.main_columns]
         units += [(target.scale, target.mean) if raw else (1, 0)] * target.width
     scale, mean = np.array(units, float).T
     weights = (rows.weights * rows.observed).numpy()[:, owners]

@@ -27,7 +27,7 @@ MOST_ROWS = 1000  # of a task, that its stored version adapts on
 
 
 def _ungrouped(split: Split) -> Split:
-    inputs = split.rows.inputs._replace(group=torch.zeros_like(split.rows.inputs.group))
+    inputs = split.rows.inputs.replace(group=torch.zeros_like(split.rows.inputs.group))
     return replace(split, rows=replace(split.rows, inputs=inputs))
 
 
@@ -36,7 +36,7 @@ class HeldOut:
 
     def __init__(self, train: Split, tasks: Tensor, supports: list[Tensor], queries: Split) -> None:
         queries = queries.take(torch.isin(queries.rows.inputs.group, tasks).nonzero().flatten())
-        self.inputs = queries.rows.inputs._replace(group=torch.searchsorted(tasks, queries.rows.inputs.group))
+        self.inputs = queries.rows.inputs.replace(group=torch.searchsorted(tasks, queries.rows.inputs.group))
         self.train, self.tasks, self.supports, self.queries = _ungrouped(train), tasks, supports, _ungrouped(queries)
 
     def predictions(self, network: Adaptable, adapter: Adapter | None = None) -> np.ndarray:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from polytask.metrics.figures import headline
+from polytask.metrics.figures import headline, main_metrics
 from polytask.metrics.scores import mean
 from polytask.predictor import Predictor
 from polytask.predictor.predictor import scores_on
@@ -14,7 +14,7 @@ def val_score(learner: Learner, name: str, model: Predictor) -> float | None:
     """Over all rows, where a task column's small tasks would make the mean over tasks too noisy to choose by."""
 
     def measure() -> float | None:
-        scores = scores_on(model, learner.data.val, ("auc", "r2"))
+        scores = scores_on(model, learner.data.val, main_metrics())
         return mean(map(headline, (scores.pooled or scores.tasks).values()))
 
     score: float | None = learner.decide(f"score of {name}", measure)

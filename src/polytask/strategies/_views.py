@@ -13,13 +13,7 @@ def fit_on_columns(learner: Learner, stage: Stage, columns: Collection[str]) -> 
     data = learner.data
     if set(columns) == data.transform.columns.keys():
         return learner.fit(stage)
-    kinds = ("numeric", "categorical", "lists")
-    view = View(
-        {
-            k: [f.column in columns for f in data.transform.features if f.input == k for _ in range(f.items or 1)]
-            for k in kinds
-        }
-    )
+    view = View({name: [each in columns for each in data.schema.columns_of(name)] for name in data.schema.widths})
 
     def blanked(split: Split) -> Split:
         return replace(split, rows=replace(split.rows, inputs=view(split.rows.inputs)))

@@ -5,11 +5,11 @@ from torch import Tensor
 
 from polytask.core.batch import Batch
 from polytask.core.errors import PolytaskError, listing
-from polytask.core.schema import Schema
 from polytask.core.settings import Count
 from polytask.predictor import Predictor
 from polytask.predictor.modules.combined import combined
 from polytask.predictor.predictor import class_chances
+from polytask.schema import Schema
 from polytask.stage import Learner, Stage
 from polytask.strategies import STRATEGIES, Traits
 from polytask.strategies._rounds import best_round, val_score

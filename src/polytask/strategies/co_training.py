@@ -7,7 +7,7 @@ from pydantic import Field
 from polytask.core.errors import PolytaskError, listing, suggest
 from polytask.core.seeds import generator
 from polytask.core.settings import Count, Names, Positive
-from polytask.data.portable import fold
+from polytask.core.text import fold
 from polytask.predictor import Predictor
 from polytask.predictor.modules.combined import combined
 from polytask.stage import Learner, Stage

@@ -31,6 +31,6 @@ def joined(learner: Learner, members: Sequence[Predictor], combine: Combine) -> 
 
 
 def _losses(learner: Learner, member: Predictor) -> list[float]:
-    scores = scores_on(member, learner.data.val, ("log_loss", "mse"))
+    scores = scores_on(member, learner.data.val, {target.loss_metric for target in member.schema.targets})
     figures = scores.pooled or scores.tasks
-    return [with_weights(figures[t.name])["log_loss" if t.classes else "mse"] or 1e-12 for t in member.schema.targets]
+    return [with_weights(figures[t.name])[t.loss_metric] or 1e-12 for t in member.schema.targets]

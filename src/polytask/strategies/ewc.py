@@ -6,7 +6,6 @@ from pydantic import BeforeValidator, Field
 
 from polytask.core.devices import on_device
 from polytask.core.errors import PolytaskError, listing
-from polytask.core.schema import task_index
 from polytask.core.seeds import generator, seeded
 from polytask.core.settings import Count, Location, Names, Strength, as_list
 from polytask.data.schedules import marked
@@ -19,6 +18,7 @@ from polytask.predictor import Predictor, load
 from polytask.predictor.predictor import scores_on
 from polytask.stage import Learner, Stage, stage_name
 from polytask.strategies import STRATEGIES, Traits
+from polytask.tasks.base import require_of_kinds, task_index
 
 
 @STRATEGIES.register("ewc")
@@ -40,6 +40,8 @@ def ewc(
     Fisher diagonal on up to `fisher_rows` of that stage's rows. What an earlier task owns is frozen outright.
     """
     data = learner.data
+    if fisher == "sampled":
+        require_of_kinds(data.schema.targets, "sample_labels", "strategy.fisher=sampled", "Use empirical.")
     model, anchors, known = _start_from(learner, source) if source else (None, Anchors({}, {}), [])
     scored = data.test if len(data.test) else data.val
     after = [(known, scores_on(model, scored))] if model else []

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from polytask.core.embeddings import SparseEmbedded
 from polytask.core.ranks import gathered, rank_info
-from polytask.nn.tables import SparseEmbedded
 
 EPSILON = 1e-16  # under the root; a row's gradient is a mean over the batch, and so is small
 

@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import Field
 
 from polytask.core.settings import Record
-from polytask.data.portable import name_key
+from polytask.core.text import name_key
 from polytask.data.spec import DateOrder, Decimal, Missing
 
 FORMAT = 2

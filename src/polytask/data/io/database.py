@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from polytask.core.errors import PolytaskError, first_line
 from polytask.core.scratch import no_room, scratch_folder
-from polytask.data.portable import FALSE, MISSING, TRUE
+from polytask.core.text import FALSE, MISSING, TRUE
 
 CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 NAMED_MONTHS = ("%d/%b/%y", "%d/%b/%Y", "%d/%B/%Y", "%b/%d/%Y", "%B/%d/%Y")

@@ -58,7 +58,7 @@ def evaluate(table: Table, sql: str, what: str, cast: str = "") -> tuple[str, st
     if len({name.casefold() for name in names}) < len(names):  # SQL would take b and B for one
         aliases = {name: f"{name}_{at}" for at, name in enumerate(names)}
         expression = _with_aliases(db, sql, aliases)
-    cells = [f"{table.read(name, table.role(name))} AS {identifier(aliases[name])}" for name in names] or ["1"]
+    cells = [f"{table.read(name, table.cell_type(name))} AS {identifier(aliases[name])}" for name in names] or ["1"]
     try:
         rows = f"SELECT {', '.join(cells)} FROM {table.relation}"
         values = db.create("TABLE", f"SELECT ({expression}\n){cast} AS {cell} FROM ({rows})")

@@ -51,7 +51,7 @@ class Choice:
 
     def agreed_by(self, profiles: Sequence[Profile]) -> str | None:
         """The option that all columns with evidence show, if there is one."""
-        readable = [each for each in profiles if each.role in ("numeric", "date")]
+        readable = [each for each in profiles if each.cell_type in ("number", "time")]
         shown = {self.shown_by(each) for each in readable if self.evidence(each).first != self.evidence(each).second}
         return shown.pop() if len(shown) == 1 else None
 

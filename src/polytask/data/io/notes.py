@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from polytask.core.errors import count, warn
+from polytask.core.text import LIMIT_SIGNS, MISSING, fold
 from polytask.data.io.database import Database
 from polytask.data.io.layout import Row, is_number
-from polytask.data.portable import LIMIT_SIGNS, MISSING, fold
 
 TOTALS = re.compile(r"((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesamt|итого|合计|总计|合計|합계):?")
 

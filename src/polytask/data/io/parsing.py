@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from polytask.columns.encoding import CellType
 from polytask.core.errors import PolytaskError, count, warn
+from polytask.core.text import LIMIT_SIGNS
 from polytask.data.io.database import literal
 from polytask.data.io.formats import DATE_ORDER, DECIMAL
-from polytask.data.io.profile import Role
-from polytask.data.portable import LIMIT_SIGNS
 
 if TYPE_CHECKING:
     from polytask.data.io.table import Table
 
-NOUNS = {"numeric": "a number", "boolean": "yes or no", "date": "a date"}
+NOUNS = {"number": "a number", "flag": "yes or no", "time": "a date"}
 
 
 class Unread(NamedTuple):
@@ -27,10 +27,10 @@ class Unread(NamedTuple):
     example: str
 
 
-def checked_reading(table: "Table", name: str, role: Role, refusal: str | None) -> str:
+def checked_reading(table: "Table", name: str, cell_type: CellType, refusal: str | None) -> str:
     """The first reader mostly reads every cell, and then spares DuckDB the others."""
-    first, *others = _readers(table, name, role)
-    span = table.typed_spans.get(table.cell(name)) if role == "numeric" else None
+    first, *others = _readers(table, name, cell_type)
+    span = table.typed_spans.get(table.cell(name)) if cell_type == "number" else None
     if span and (not span.filled or math.isfinite(span.high - span.low)):
         return first
     reading, unread = first, _unread(table, name, first)
@@ -38,22 +38,22 @@ def checked_reading(table: "Table", name: str, role: Role, refusal: str | None) 
         reading = f"coalesce({', '.join([first, *others])})"
         unread = _unread(table, name, reading)
     if unread:
-        _report(table, name, role, unread, refusal)
+        _report(table, name, cell_type, unread, refusal)
     return reading
 
 
-def _readers(table: "Table", name: str, role: Role) -> list[str]:
+def _readers(table: "Table", name: str, cell_type: CellType) -> list[str]:
     """SQL for each way to read a cell. The first that can read it counts, whatever the other rows hold."""
     cell, profile = table.cell(name), table.profile(name)
-    if role == "date" and table.sql_type(name) == "TIMESTAMP":
+    if cell_type == "time" and table.sql_type(name) == "TIMESTAMP":
         return [cell]
-    if role == "numeric":
+    if cell_type == "number":
         return _number_readers(table, name)
-    if role == "boolean":
-        as_numbers = not table.format1 and table.role(name) != "boolean"
+    if cell_type == "flag":
+        as_numbers = not table.format1 and table.cell_type(name) != "flag"
         numbers = _number_readers(table, name) if as_numbers else [f"as_point_number({cell}::VARCHAR)"]
         return [f"as_boolean({cell}::VARCHAR)", *(f"number_as_boolean({each})" for each in numbers)]
-    if profile is None or (table.format1 and profile.role == "numeric"):
+    if profile is None or (table.format1 and profile.cell_type == "number"):
         return [f"number_as_date({_number_readers(table, name)[0]})"]
     order = table.formats.choose(DATE_ORDER, name, profile)
     serials = [f"number_as_date({DECIMAL.sql(mark, cell)})" for mark in DECIMAL.options]
@@ -85,14 +85,14 @@ def _unread(table: "Table", name: str, reading: str) -> Unread | None:
     return Unread(good, bad, bool(infinite), int(table.positions_in_file(np.array(row - 1))) + 1, example)
 
 
-def _report(table: "Table", name: str, role: Role, unread: Unread, refusal: str | None) -> None:
+def _report(table: "Table", name: str, cell_type: CellType, unread: Unread, refusal: str | None) -> None:
     where = f"{table.title}: column {name!r} has {unread.example[:60]!r} in data row {unread.row:,}"
     if unread.infinite:
         raise PolytaskError(f"{where}, an infinite value. Replace it with a number, or leave the cell empty.")
-    where += f", which is not {NOUNS[role]} ({count(unread.bad, 'such cell')})."
+    where += f", which is not {NOUNS[cell_type]} ({count(unread.bad, 'such cell')})."
     if refusal or unread.bad > max(unread.good, 1):
         raise PolytaskError(f"{where} {refusal or 'Check that this is the right column, and mend its cells.'}")
-    if role == "numeric" and unread.example[0] in LIMIT_SIGNS:
+    if cell_type == "number" and unread.example[0] in LIMIT_SIGNS:
         warn(f"{where} Read as missing. To read a limit as its number, train with data.numeric=[{name}].")
     else:
         warn(f"{where} Read as missing. If the column holds categories, train with data.categorical=[{name}].")

@@ -3,14 +3,14 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from polytask.data.cells import look_alike_codes, means_yes_and_no
+from polytask.columns.encoding import CellType
+from polytask.core.spellings import look_alike_codes, means_yes_and_no
+from polytask.core.text import LIMIT_SIGNS
 from polytask.data.io.database import Database
 from polytask.data.io.layout import is_number
-from polytask.data.portable import ITEM_SEPARATOR, LIMIT_SIGNS, category_key, code_key, list_items, truth
 
-Role = Literal["numeric", "boolean", "date", "categorical", "list"]
 SAMPLE = 2_000
 CLEAN_SHARE = 0.9  # of the cells must read as numbers or dates for the rest to count as dirt
 FEW_DURATIONS = 10  # as few as this, such as "30 days" and "60 days", are categories
@@ -19,7 +19,7 @@ FEW_DURATIONS = 10  # as few as this, such as "30 days" and "60 days", are categ
 class Value(NamedTuple):
     text: str
     rows: int
-    boolean: bool | None
+    flag: bool | None
     point: float | None  # the number, if "." is the decimal mark
     comma: float | None
     dmy: int | None  # the time, if the day comes first
@@ -72,21 +72,16 @@ class Profile:
         )
 
     @cached_property
-    def role(self) -> Role:
+    def cell_type(self) -> CellType:
         if self.share("point", "comma") >= CLEAN_SHARE:
-            return "categorical" if self._holds_padded_codes() else "numeric"
+            return "text" if self._holds_padded_codes() else "number"
         if self.share("seconds") >= CLEAN_SHARE and len(self.values) > FEW_DURATIONS:
-            return "numeric"
-        if self.share("boolean") == 1 and (self.format1 or means_yes_and_no(self.texts)):
-            return "boolean"
+            return "number"
+        if self.share("flag") == 1 and (self.format1 or means_yes_and_no(self.texts)):
+            return "flag"
         if self.share("dmy", "mdy") >= CLEAN_SHARE:
-            return "date"
-        return "list" if self._holds_lists() else "categorical"
-
-    @property
-    def separator(self) -> str:
-        """What parts the items, if this is a column of lists."""
-        return next((mark for mark in "|;," if any(mark in value.text for value in self.values)), "|")
+            return "time"
+        return "text"
 
     @property
     def limits(self) -> list[Value]:
@@ -94,29 +89,7 @@ class Profile:
         signed = (value for value in self.values if value.text[0] in LIMIT_SIGNS)
         return [value for value in signed if is_number(value.text.lstrip(LIMIT_SIGNS))]
 
-    @property
-    def holds_vectors(self) -> bool:
-        """Whether these lists are measurements: fractions in brackets, or equally long rows of bits."""
-        numbers = r"[\[\]\s,\d.eE+-]*"
-        bracketed = [text for text in self.texts if text[0] == "[" and re.fullmatch(numbers, text.replace("nan", ""))]
-        if len(bracketed) == len(self.values) and any("." in text for text in bracketed):
-            return True
-        lists = [list(filter(None, list_items(text, self.separator))) for text in self.texts[:20]]
-        bits = all(truth(item) is not None for each in lists for item in each)
-        return bits and len(set(map(len, lists))) == 1 and len(lists[0]) > 2
-
     def _holds_padded_codes(self) -> bool:
         if not any(re.fullmatch(r"0\d+", text) for text in self.texts):
             return False
         return all(text.isalnum() for text in self.texts) or bool(not self.format1 and look_alike_codes(self.texts))
-
-    def _holds_lists(self) -> bool:
-        texts = self.texts
-        if texts and all(ITEM_SEPARATOR in text or text[0] + text[-1] == "[]" for text in texts):
-            return True
-        key = category_key if self.format1 else code_key
-        lists = [set(map(key, list_items(text, self.separator, False))) - {None} for text in texts]
-        items = set().union(*lists)
-        if self.separator == ",":  # "Portland, OR" always has two parts; a list does not
-            return len(items) < len(texts) / 2 and len({len(each) for each in lists}) > 2
-        return len(items) <= len(texts) and any(len(each) > 1 for each in lists)

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from polytask.core.errors import PolytaskError
+from polytask.core.text import fold
 from polytask.data.io.database import Database
-from polytask.data.portable import fold
 from polytask.data.spec import ReadOptions
 
 MAX_COLUMNS = 5_000

@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from polytask.core.errors import PolytaskError, first_line, listing, suggest, warn
+from polytask.core.text import name_key
 from polytask.data.io.database import is_out_of_room
 from polytask.data.io.raw import Loading, Raw, exact_names_in, named
 from polytask.data.io.text_files import as_utf8, read_csv, read_workbook
 from polytask.data.io.typed import read_frame, read_parquet, read_relation
-from polytask.data.portable import name_key
 
 PARQUET = (".parquet", ".pq")
 JSON = (".jsonl", ".ndjson", ".json")

@@ -1,30 +1,23 @@
-"""A loaded table: its columns by name, and SQL that reads each in a given role or says why it cannot."""
+"""A loaded table: its columns by name, and SQL that reads each as a given type or says why it cannot."""
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from polytask.columns.base import Span
+from polytask.columns.encoding import CellType
 from polytask.core.errors import PolytaskError, listing, suggest
+from polytask.core.text import EMPTY_ENDING, fold, marker_key, name_key, numbers_among
 from polytask.data.io.conventions import Conventions
 from polytask.data.io.database import literal, sql_list
 from polytask.data.io.formats import FormatChooser
 from polytask.data.io.parsing import checked_reading
-from polytask.data.io.profile import Profile, Role
+from polytask.data.io.profile import Profile
 from polytask.data.io.raw import Declared, Loading, exact_names_in, named
 from polytask.data.io.sources import load, paths_in
-from polytask.data.portable import EMPTY_ENDING, fold, marker_key, name_key, numbers_among
-
-
-class Span(NamedTuple):
-    """What a numeric column holds. All but `filled` are None if it is empty."""
-
-    filled: int
-    low: float
-    high: float
-    whole: bool
 
 
 class Table:
@@ -46,7 +39,7 @@ class Table:
         self._positions = {name_key(name, self._exact_names): at for at, name in enumerate(self.names)}
         self._types = {name: kind for name, kind, *_ in self.db.rows(f"DESCRIBE {self.relation}")}
         self._profiles: dict[str, Profile] = {}
-        self._readings: dict[tuple[str, Role], str] = {}
+        self._readings: dict[tuple[str, CellType], str] = {}
         self.formats = FormatChooser(self)
         self.rows: int = self.db.rows(f"SELECT count(*) FROM {self.relation}")[0][0]
         if not self.rows and not loading.every_row:
@@ -87,26 +80,26 @@ class Table:
             self._profiles[cell] = Profile.of(self.db, self.relation, cell, self.format1)
         return self._profiles.get(cell)
 
-    def role(self, name: str) -> Role:
+    def cell_type(self, name: str) -> CellType:
         """What the cells look like."""
         if profile := self.profile(name):
-            return profile.role
-        typed: dict[str, Role] = {"BOOLEAN": "boolean", "TIMESTAMP": "date"}
-        return typed.get(self.sql_type(name), "numeric")
+            return profile.cell_type
+        typed: dict[str, CellType] = {"BOOLEAN": "flag", "TIMESTAMP": "time"}
+        return typed.get(self.sql_type(name), "number")
 
-    def read(self, name: str, role: Role, refusal: str | None = None) -> str:
-        """SQL for a column in a role. Unreadable cells become missing with a warning, or raise `refusal`."""
-        if role in ("categorical", "list"):
+    def read(self, name: str, cell_type: CellType, refusal: str | None = None) -> str:
+        """SQL for a column as a type. Unreadable cells become missing with a warning, or raise `refusal`."""
+        if cell_type == "text":
             return f"{self.cell(name)}::VARCHAR"
-        if (key := (self.cell(name), role)) not in self._readings:
-            reading = checked_reading(self, name, role, refusal)
-            if role == "numeric" and (markers := numbers_among(self.conventions.missing_in(name))):
+        if (key := (self.cell(name), cell_type)) not in self._readings:
+            reading = checked_reading(self, name, cell_type, refusal)
+            if cell_type == "number" and (markers := numbers_among(self.conventions.missing_in(name))):
                 reading = f"CASE WHEN list_contains({markers}::DOUBLE[], {reading}) THEN NULL ELSE {reading} END"
             self._readings[key] = reading
         return self._readings[key]
 
     def span(self, name: str) -> Span:
-        return self.typed_spans.get(self.cell(name)) or self._spans([self.read(name, "numeric")])[0]
+        return self.typed_spans.get(self.cell(name)) or self._spans([self.read(name, "number")])[0]
 
     def _without_markers(self, relation: str) -> str:
         """The values of `data.missing` are gone before anything is inferred from the cells."""

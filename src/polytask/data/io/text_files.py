@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from polytask.core.errors import PolytaskError, count, first_line, listing, suggest, warn
+from polytask.core.text import fold
 from polytask.data.io.database import Database
 from polytask.data.io.layout import Layout, find_layout
 from polytask.data.io.notes import drop_empty_rows, drop_notes
 from polytask.data.io.raw import Loading, Raw, named
-from polytask.data.portable import fold
 from polytask.data.spec import ReadOptions
 
 HEAD_LINES = 500

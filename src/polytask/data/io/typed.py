@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from polytask.core.text import ITEM_SEPARATOR
 from polytask.data.io.database import identifier, literal
 from polytask.data.io.frames import as_arrow, as_text
 from polytask.data.io.raw import Declared, Loading, Raw, named
-from polytask.data.portable import ITEM_SEPARATOR
 
 PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 FLOAT_LIST = re.compile(r"(FLOAT|DOUBLE|DECIMAL\(.*\))(\[\d*\])+")

@@ -4,18 +4,21 @@ import numpy as np
 
 from polytask.core.batch import Batch
 from polytask.core.errors import warn
-from polytask.core.schema import Schema, Task
-from polytask.data.transform import Transform
+from polytask.schema import Schema
+from polytask.tasks.base import Task
 
 SAMPLE = 20_000  # rows per target; classes are sampled alike, so a rare one is not missed
 BINS = 64
 EXPLAINED = 0.95
 
 
-def warn_of_leaks(schema: Schema, transform: Transform, train: Batch) -> None:
+def warn_of_leaks(schema: Schema, train: Batch) -> None:
     """Warn where a look-up table on one column, fitted on half the rows, all but settles the other half."""
-    columns = [*train.inputs.numeric.T.numpy(), *train.inputs.categorical.T.numpy()]
-    features = [*transform.of("numeric"), *transform.of("categorical")]
+    features, columns = [], []
+    for name, own in schema.inputs.items():
+        if not any(feature.items for feature in own):  # one value per row
+            features += own
+            columns += list(train.inputs[name].T.numpy())
     size = min(SAMPLE, max(100_000_000 // (len(features) * len(schema.targets) or 1), 1000) // 10)
     for index, target in enumerate(schema.targets):
         labels = train.labels[:, index].numpy()

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from polytask.core.errors import PolytaskError, count, listing, warn
-from polytask.core.schema import Schema, Task
-from polytask.data.cells import categories, find_all, warn_of_spellings
-from polytask.data.labels.reading import infer_task, warn_of_broken_funnels
+from polytask.core.spellings import warn_of_spellings
+from polytask.data.cells import categories, find_all
+from polytask.data.labels.inference import infer_task
+from polytask.data.labels.reading import warn_of_broken_funnels
 from polytask.data.labels.table import Block, LabelTable
 from polytask.data.labels.weights import Weigher
 from polytask.data.spec import TableSpec, TaskSpec
 from polytask.data.splits import TRAIN, VAL, group_ranks, split_rows, strata
+from polytask.schema import Schema
+from polytask.tasks.base import Task
 
 MAX_TASKS = 10_000
 UNUSED = -1  # the split of a row that belongs to no task
@@ -132,5 +135,4 @@ class Moments:
                 f"The label of {self.target.name!r} has {'only one value' if self.rows else 'no values'} in the "
                 "training rows: nothing to learn. Check its `where` and the split, or remove the task."
             )
-        scale = {"mean": float(self.mean), "scale": float(np.sqrt(self.squares / self.rows))}
-        return self.target.model_copy(update=scale if self.target.kind == "regression" else {})
+        return self.target.scaled_to(float(self.mean), float(np.sqrt(self.squares / self.rows)))

@@ -7,15 +7,17 @@ import numpy as np
 import pyarrow as pa
 
 from polytask.core.errors import PolytaskError, count
-from polytask.core.schema import Schema, Task
-from polytask.data.cells import Counted, distinct, find_all, key_that_suits
+from polytask.core.spellings import key_that_suits
+from polytask.core.text import category_key, verbatim_key
+from polytask.data.cells import Counted, distinct, find_all
 from polytask.data.io.table import Table, find_column
 from polytask.data.labels.reading import NO_LABEL, LabelCell, follow_funnels, label_cell, label_values
 from polytask.data.labels.weights import weight_cell
 from polytask.data.pool import Pool
-from polytask.data.portable import category_key, verbatim_key
 from polytask.data.spec import TableSpec, TaskSpec
 from polytask.data.splits import TEST, TRAIN
+from polytask.schema import Schema
+from polytask.tasks.base import Task
 
 MOST_VALUES = 100_000  # of a column, counted; more than any limit on classes or tasks
 
@@ -100,13 +102,13 @@ class LabelTable:
 
 
 def _categories(tables: Sequence[Table], name: str, key: str) -> list[str]:
-    return [table.read(find_column([table], name, key), "categorical") for table in tables]
+    return [table.read(find_column([table], name, key), "text") for table in tables]
 
 
 def _split_keys(tables: Sequence[Table], name: str, by: str) -> list[str]:
     names = [find_column([table], name, "data.split.column") for table in tables]
     if by == "group":
-        return [table.read(name, "categorical") for table in tables]
-    if tables[0].role(names[0]) == "date":
-        return [f"epoch({table.read(name, 'date')})" for table in tables]
-    return [table.read(name, "numeric") for table in tables]
+        return [table.read(name, "text") for table in tables]
+    if tables[0].cell_type(names[0]) == "time":
+        return [f"epoch({table.read(name, 'time')})" for table in tables]
+    return [table.read(name, "number") for table in tables]

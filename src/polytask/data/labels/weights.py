@@ -5,10 +5,10 @@ from functools import cached_property
 import numpy as np
 
 from polytask.core.errors import PolytaskError, warn
-from polytask.core.schema import Task
 from polytask.data.io.table import Table, find_column
-from polytask.data.labels.reading import class_index
 from polytask.data.spec import TaskSpec
+from polytask.tasks.base import Task
+from polytask.tasks.classification import class_index
 
 
 def weight_cell(table: Table, spec: TaskSpec, required: bool) -> str:
@@ -17,7 +17,7 @@ def weight_cell(table: Table, spec: TaskSpec, required: bool) -> str:
         warn(f"{table.title} has no column {spec.weight!r}, so its rows count alike for {spec.name!r}.")
         return "1::DOUBLE"
     name = find_column([table], str(spec.weight), f"`weight` of task {spec.name!r}")
-    return table.read(name, "numeric", refusal="A weight must be a number: mend the cell.")
+    return table.read(name, "number", refusal="A weight must be a number: mend the cell.")
 
 
 class Weigher:

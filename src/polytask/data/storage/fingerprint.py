@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from polytask.core.errors import listing
-from polytask.core.schema import Schema
 from polytask.data.dataset import Split
+from polytask.data.inputs.transform import Transform
 from polytask.data.io.conventions import FORMAT
 from polytask.data.splits import TARGET
-from polytask.data.transform import Transform
+from polytask.schema import Schema
 
 SPLITS = ("train", "val", "test")
 
@@ -45,13 +45,13 @@ class Fingerprint:
             name = "target" if part == TARGET else SPLITS[part]
             self.rows[name] = self.rows.get(name, 0) + len(piece)
         inputs = piece.rows.inputs
-        for kind in ("numeric", "categorical", "lists"):
-            names = [f.column for f in self.transform.of(kind) for _ in range(f.items or 1)]
-            for at, (name, column) in enumerate(zip(names, getattr(inputs, kind).T.contiguous().numpy(), strict=True)):
-                self._digests["columns", name][part, kind, at].update(column)
+        for input_name in self.schema.inputs:
+            columns = zip(self.schema.columns_of(input_name), inputs[input_name].T.contiguous().numpy(), strict=True)
+            for at, (name, column) in enumerate(columns):
+                self._digests["columns", name][part, input_name, at].update(column)
         for index, target in enumerate(self.schema.targets):
-            columns = (piece.values[:, index], piece.rows.weights[:, index].numpy(), inputs.group.numpy())
-            for at, column in enumerate(columns):
+            arrays = (piece.values[:, index], piece.rows.weights[:, index].numpy(), inputs.group.numpy())
+            for at, column in enumerate(arrays):
                 self._digests["labels", target.name][part, at].update(np.ascontiguousarray(column))
 
     def digest(self, streamed: bool) -> dict[str, Any]:

@@ -10,11 +10,11 @@ import torch
 from polytask.core.batch import Batch, Inputs
 from polytask.core.errors import PolytaskError, first_line
 from polytask.core.files import atomic, read_json, write_json
-from polytask.core.schema import Schema
 from polytask.data.dataset import Dataset, Split
+from polytask.data.inputs.transform import Transform
 from polytask.data.storage.fingerprint import SPLITS
 from polytask.data.storage.shards import Shards
-from polytask.data.transform import Transform
+from polytask.schema import Schema
 
 FORMAT = 2
 MAPS_FILES = sys.platform != "win32"  # Windows cannot delete a mapped file, and the tensors outlive their folder
@@ -25,14 +25,14 @@ def save_dataset(folder: Path, data: Dataset, warnings: Sequence[str] = ()) -> N
     tensors: dict[str, torch.Tensor] = {}
     for name in SPLITS:
         split: Split = getattr(data, name)
-        parts = {**split.rows.inputs._asdict(), **vars(split.rows), **vars(split)}
+        parts = {**split.rows.inputs.as_dict(), **vars(split.rows), **vars(split)}
         tensors |= {
             f"{name}.{key}": torch.as_tensor(each).contiguous()
             for key, each in parts.items()
             if key not in ("inputs", "rows") and each is not None
         }
     tensors |= (
-        {f"target.{key}": each.contiguous() for key, each in data.target._asdict().items()} if data.target else {}
+        {f"target.{key}": each.contiguous() for key, each in data.target.as_dict().items()} if data.target else {}
     )
     with atomic(folder / "splits.safetensors") as scratch:
         try:
@@ -58,16 +58,22 @@ def load_dataset(folder: Path) -> tuple[Dataset, list[str]]:
     except (PolytaskError, OSError, safetensors.SafetensorError):
         raise PolytaskError(f"The prepared data in {folder} is damaged. Delete that folder, and run again.") from None
 
+    transform = Transform.model_validate(content["transform"])
+    schema = Schema.model_validate(content["schema"]).with_features(transform.features)
+
+    def inputs(name: str) -> Inputs:
+        return Inputs(**{key: tensors[f"{name}.{key}"] for key in (*schema.widths, "group")})
+
     def split(name: str) -> Split:
         part = {key.partition(".")[2]: each for key, each in tensors.items() if key.startswith(f"{name}.")}
-        rows = Batch(Inputs(*map(part.__getitem__, Inputs._fields)), part["labels"], part["observed"], part["weights"])
+        rows = Batch(inputs(name), part["labels"], part["observed"], part["weights"])
         return Split(
             rows, part["values"].numpy(), part["ids"].numpy(), part["users"].numpy() if "users" in part else None
         )
 
-    schema, found = Schema.model_validate(content["schema"]), content["shards"]
+    found = content["shards"]
     shards = found and Shards(folder / found["folder"], schema, found["sizes"], found["labelled"])
-    transform, (train, val, test) = Transform.model_validate(content["transform"]), map(split, SPLITS)
-    target = Inputs(*(tensors[f"target.{key}"] for key in Inputs._fields)) if "target.group" in tensors else None
+    train, val, test = map(split, SPLITS)
+    target = inputs("target") if "target.group" in tensors else None
     data = Dataset(schema, transform, train, val, test, content["left_out"], content["fingerprint"], shards, target)
     return data, content["warnings"]

@@ -13,14 +13,13 @@ from torch import Tensor
 
 from polytask.core.batch import Batch, Inputs
 from polytask.core.errors import PolytaskError
-from polytask.core.schema import Schema
+from polytask.schema import Schema
 
 SHARD_BYTES = 32_000_000
 
 
 def _widths(schema: Schema) -> dict[str, list[int]]:
-    inputs = [schema.numeric, len(schema.categorical), sum(items for _, items in schema.lists)]
-    return {"inputs": inputs, "labels": [*[len(schema.targets)] * 3, 1]}
+    return {"inputs": list(schema.widths.values()), "labels": [*[len(schema.targets)] * 3, 1]}
 
 
 def row_bytes(schema: Schema) -> int:
@@ -37,8 +36,10 @@ class Shards:
     def read(self, shard: int, with_inputs: bool = True) -> Batch:
         """Without inputs, the rows are good for counting."""
         labels, weights, observed, group = self._cells(shard, "labels")
-        numeric, categorical, lists = self._cells(shard, "inputs") if with_inputs else [group[:, :0]] * 3
-        inputs = Inputs(numeric.view(torch.float32), categorical, lists, group[:, 0].long())
+        types = self.schema.blank_inputs(0).tensors
+        cells = self._cells(shard, "inputs") if with_inputs else [group[:, :0]] * len(types)
+        tensors = {name: part.view(like.dtype) for (name, like), part in zip(types.items(), cells, strict=True)}
+        inputs = Inputs(**tensors, group=group[:, 0].long())
         return Batch(inputs, labels.view(torch.float32), observed.bool(), weights.view(torch.float32))
 
     def __iter__(self) -> Iterator[Batch]:
@@ -76,7 +77,7 @@ class ShardWriter:
         rows, self._waiting = Batch.concatenate(self._waiting), []
         hands = np.array_split(self._rng.permutation(len(rows)), len(self.sizes))
         parts = {
-            "inputs": [rows.inputs.numeric.view(torch.int32), rows.inputs.categorical, rows.inputs.lists],
+            "inputs": [rows.inputs[name].view(torch.int32) for name in self.schema.widths],
             "labels": [rows.labels.view(torch.int32), rows.weights.view(torch.int32), rows.observed.int()],
         }
         parts["labels"].append(rows.inputs.group[:, None].int())

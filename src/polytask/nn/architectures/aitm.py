@@ -4,9 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
-from polytask.core.schema import Schema, Task
 from polytask.core.settings import Layers, Rate, Strength
 from polytask.nn import MODELS, Architecture, BatchedLinear, BatchedMLP, per_task
+from polytask.schema import Schema
+from polytask.tasks.base import Task
 
 SUREST = -1e-4  # the largest log probability of a step given the one before
 

@@ -2,12 +2,12 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from polytask.core.schema import Task
 from polytask.core.settings import Count, Layers, Rate
 from polytask.nn import MODELS, Architecture
 from polytask.nn.architectures.ple import Level
 from polytask.nn.base import ExpertName, GateName
 from polytask.nn.mixture import Parts
+from polytask.tasks.base import Task
 
 
 @MODELS.register("cgc")

@@ -4,11 +4,11 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from polytask.core.schema import Task
 from polytask.core.settings import Count, Layers, Rate
 from polytask.nn import MODELS, Architecture, per_task
 from polytask.nn.base import ExpertName, GateName
 from polytask.nn.mixture import Parts
+from polytask.tasks.base import Task
 
 
 class TaskExperts(nn.Module):

@@ -5,9 +5,9 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from polytask.core.schema import Task
 from polytask.core.settings import Layers, Rate
 from polytask.nn import MODELS, Architecture, BatchedLinear, BatchedMLP, per_task
+from polytask.tasks.base import Task
 
 BORROWED = 0.1  # the share of a column's mix that starts out on the other columns
 KEY_WIDTH = 8

@@ -2,9 +2,9 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from polytask.core.schema import Task
 from polytask.core.settings import Layers, Rate
 from polytask.nn import MODELS, Architecture, BatchedMLP, per_task
+from polytask.tasks.base import Task
 
 
 @MODELS.register("esmm")

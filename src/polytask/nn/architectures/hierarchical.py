@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from polytask.core.errors import PolytaskError, count
-from polytask.core.schema import Task, task_index
 from polytask.core.settings import Count, Layers, Rate
 from polytask.nn import MODELS, Architecture, BatchedMLP
+from polytask.tasks.base import Task, task_index
 
 
 def _stated(tasks: Sequence[Task], layers: int, depths: Mapping[str, int]) -> list[int]:

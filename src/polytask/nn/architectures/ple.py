@@ -2,11 +2,11 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from polytask.core.schema import Task
 from polytask.core.settings import Count, Layers, Rate
 from polytask.nn import MODELS, Architecture, per_task
 from polytask.nn.base import ExpertName, GateName
 from polytask.nn.mixture import Parts
+from polytask.tasks.base import Task
 
 
 class Level(nn.Module):

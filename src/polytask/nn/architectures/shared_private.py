@@ -3,9 +3,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from polytask.core.schema import Task
 from polytask.core.settings import Layers, Rate, Strength
 from polytask.nn import MODELS, Architecture, BatchedMLP, per_task
+from polytask.tasks.base import Task
 
 
 def _unit(h: Tensor) -> Tensor:

@@ -3,10 +3,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from polytask.core.schema import Task
 from polytask.core.settings import Layers, Rate, Strength
 from polytask.nn import MODELS, Architecture, BatchedLinear, per_task
 from polytask.nn.architectures.cross_stitch import near_identity
+from polytask.tasks.base import Task
 
 
 class SluiceLayer(nn.Module):

@@ -5,9 +5,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from polytask.core.schema import Task
 from polytask.core.settings import Count, Layers, Rate, Strength
 from polytask.nn import MODELS, Architecture, BatchedMLP, Penalised, per_task
+from polytask.tasks.base import Task
 
 TEMPERATURE = 2 / 3
 LOW, HIGH = -0.1, 1.1  # the stretch that lets a switch reach exactly 0 and 1

@@ -4,9 +4,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from polytask.core.schema import Task
 from polytask.core.settings import Layers, Rate, Strength
 from polytask.nn import MODELS, Architecture, BatchedMLP, per_task
+from polytask.tasks.base import Task
 
 SMOOTHING = 1e-8
 

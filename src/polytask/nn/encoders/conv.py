@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError
-from polytask.core.schema import Schema
 from polytask.core.settings import Layers
 from polytask.nn.base import ENCODERS, Encoder
+from polytask.schema import Schema
 
 
 @ENCODERS.register("conv")

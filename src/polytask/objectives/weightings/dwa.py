@@ -3,9 +3,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from polytask.core.schema import Task
 from polytask.core.settings import Positive
 from polytask.objectives import WEIGHTINGS, TaskLosses, Weighting
+from polytask.tasks.base import Task
 
 
 @WEIGHTINGS.register("dwa")

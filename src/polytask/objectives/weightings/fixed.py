@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from polytask.core.errors import PolytaskError
-from polytask.core.schema import Task, task_index
 from polytask.core.settings import Strength
 from polytask.objectives import WEIGHTINGS, TaskLosses, Weighting
+from polytask.tasks.base import Task, task_index
 
 
 @WEIGHTINGS.register("fixed")

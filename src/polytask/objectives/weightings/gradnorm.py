@@ -3,9 +3,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from polytask.core.schema import Task
 from polytask.core.settings import Strength
 from polytask.objectives import WEIGHTINGS, TaskLosses, Weighting
+from polytask.tasks.base import Task
 
 
 @WEIGHTINGS.register("gradnorm")

@@ -3,8 +3,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from polytask.core.schema import Task
 from polytask.objectives import WEIGHTINGS, TaskLosses, Weighting
+from polytask.tasks.base import Task
 
 
 @WEIGHTINGS.register("uncertainty")
@@ -20,7 +20,7 @@ class Uncertainty(Weighting):
     def __init__(self, tasks: Sequence[Task]) -> None:
         super().__init__(tasks)
         self.log_variance = nn.Parameter(torch.zeros(len(tasks)))
-        self.register_buffer("factor", torch.tensor([0.5 if task.kind == "regression" else 1.0 for task in tasks]))
+        self.register_buffer("factor", torch.tensor([task.likelihood_factor for task in tasks]))
 
     def forward(self, losses: TaskLosses) -> Tensor:
         s = self.log_variance

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from polytask.core.batch import Inputs
-from polytask.core.schema import Schema
 from polytask.nn.adapters import Adaptable
 from polytask.predictor.storage import MODULES
+from polytask.schema import Schema
 
 MODULES.register("adaptable")(Adaptable)
 

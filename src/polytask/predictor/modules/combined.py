@@ -2,26 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from polytask.core.batch import PADDING, UNKNOWN, Inputs
-from polytask.core.schema import Schema, Task
+from polytask.columns.base import input_owners
+from polytask.core.batch import Inputs
 from polytask.predictor.outputs import takes_unseen
 from polytask.predictor.predictor import Predictor
 from polytask.predictor.storage import MODULES
-
-Rule = Literal["mean", "vote", "boost"]
-FLOOR = {"mean": 1e-15, "vote": 1e-3}  # under a probability
+from polytask.schema import Schema
+from polytask.tasks.base import Rule
 
 
 class Combined(nn.Module):
-    """`weights` are [members, S, G or 1]. Values are averaged. For classes:
-
-    `mean` averages probabilities, `vote` gives each class its share of the votes, and `boost` sums votes as logits.
-    """
+    """`weights` are [members, S, G or 1]. Each task combines its members' outputs by the `rule`."""
 
     weights: Tensor
 
@@ -43,22 +39,7 @@ class Combined(nn.Module):
         outputs, targets = torch.stack([member(inputs).double() for member in self.members]), self.schema.targets
         weights = self.weights if self.weights.shape[2] == 1 else self.weights[:, :, inputs.group]
         parts = zip(targets, outputs.split([each.width for each in targets], 1), weights.split(1, 1), strict=True)
-        return torch.cat([self._joined(*part) for part in parts])
-
-    def _joined(self, target: Task, outputs: Tensor, weights: Tensor) -> Tensor:
-        """From [members, width, B] to [width, B]."""
-        if not target.classes:
-            mean = (weights * outputs[:, :1]).sum(0)
-            if not target.has_std:
-                return mean
-            return torch.cat(
-                [mean, (weights * (outputs[:, 1:].square() + (outputs[:, :1] - mean).square())).sum(0).sqrt()]
-            )
-        logits = torch.cat([torch.zeros_like(outputs), outputs], 1) if target.kind == "binary" else outputs
-        votes = logits.argmax(1, keepdim=True) == torch.arange(logits.shape[1], device=logits.device)[:, None]
-        total = (weights * (logits.softmax(1) if self.rule == "mean" else votes)).sum(0)
-        total = total if self.rule == "boost" else (total + FLOOR[self.rule]).log()
-        return total[1:] - total[:1] if target.kind == "binary" else total
+        return torch.cat([target.combine(part, shares, self.rule) for target, part, shares in parts])
 
 
 @MODULES.register("combined")
@@ -79,14 +60,14 @@ class View(nn.Module):
 
     def __init__(self, seen: dict[str, list[bool]]) -> None:
         super().__init__()
-        self.seen = seen
-        for kind, marks in seen.items():
-            self.register_buffer(kind, ~torch.tensor(marks, dtype=torch.bool), persistent=False)
+        self.seen, owners = seen, input_owners()
+        self.blanks = {name: owners[name].blank for name, marks in seen.items() if marks}
+        for name, marks in seen.items():
+            self.register_buffer(name, ~torch.tensor(marks, dtype=torch.bool), persistent=False)
 
     def forward(self, inputs: Inputs) -> Inputs:
-        blanks = {"numeric": 0, "categorical": UNKNOWN, "lists": PADDING}
-        kinds = (kind for kind, marks in self.seen.items() if marks)
-        return inputs._replace(**{k: getattr(inputs, k).masked_fill(self.get_buffer(k), blanks[k]) for k in kinds})
+        hidden = {name: inputs[name].masked_fill(self.get_buffer(name), blank) for name, blank in self.blanks.items()}
+        return inputs.replace(**hidden)
 
 
 class Viewing(nn.Module):

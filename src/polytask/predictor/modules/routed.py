@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from polytask.core.batch import Inputs
-from polytask.core.schema import Schema
 from polytask.nn.inheriting import Inheriting
 from polytask.nn.network import Network
 from polytask.nn.ownership import spread
 from polytask.predictor.predictor import Predictor
 from polytask.predictor.storage import MODULES
+from polytask.schema import Schema
 
 SAMPLE = 4096  # rows on which two networks are compared
 

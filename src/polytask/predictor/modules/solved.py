@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from polytask.core.batch import Inputs
-from polytask.core.schema import Schema
 from polytask.nn.design import Design
 from polytask.predictor.storage import MODULES
+from polytask.schema import Schema
 
 FLOOR = 1e-4  # under a probability that was clipped at zero
 
@@ -89,7 +89,7 @@ class GaussianProcess(nn.Module):
         super().__init__()
         self.schema, self.design = schema, Design(schema, **design)
         self.settings = {"name": "gaussian_process", "design": design, "points": points}
-        self.outputs = [t.kind == "regression" for t in schema.targets for _ in range(t.width - t.has_std)]
+        self.outputs = [target.has_std for target in schema.targets for _ in target.main_columns]
         tasks, width = len(self.outputs) * schema.group_count, self.design.width
         _zeros(self, lengths=(width,), points=(points, width), point_tasks=(points,), task_covariance=(tasks, tasks))
         _zeros(self, alpha=(points,), reduction=(points, points), noise=(tasks,), gain=(tasks,), offset=(tasks,))

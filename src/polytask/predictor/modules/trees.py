@@ -9,13 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from polytask.columns.base import input_owners
 from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError, first_line
-from polytask.core.schema import Schema
 from polytask.predictor.storage import MODULES
+from polytask.schema import Schema
 
-ITEMS = 100  # a list's commonest, which get a column each
-FLOOR = 1e-4  # under a forest's probabilities
 ON_MACOS = sys.platform == "darwin"
 
 
@@ -39,11 +38,10 @@ def library(name: str) -> Any:
 
 
 def tree_columns(schema: Schema, inputs: Inputs) -> Tensor:
-    """Numbers with their gaps, each category's slot, and a mark for each list item."""
-    lists = inputs.lists.split([items for _, items in schema.lists], 1) if schema.lists else ()
-    items = (torch.arange(1, min(slots, ITEMS + 1)) for slots, _ in schema.lists)
-    marks = [(column[:, :, None] == each).any(1) for column, each in zip(lists, items, strict=True)]
-    return torch.cat([part.float() for part in (inputs.numeric, inputs.categorical, *marks)], 1)
+    """Each input as its role shows it to trees. The numeric features come first, and then the categorical ones."""
+    owners = input_owners()
+    columns = [owners[name].tree_columns(features, inputs[name]) for name, features in schema.inputs.items()]
+    return torch.cat([part.float() for part in columns], 1)
 
 
 class PerTask(nn.Module):
@@ -124,7 +122,4 @@ class Forest(PerTask):
             value = x[walking // trees, self.features[at]]
             nodes[walking] = self.branches[at, (value > self.thresholds[at]) + 2 * value.isnan()]
         mean = self.values[nodes, : target.width].view(len(x), trees, -1).double().mean(1)
-        if not target.classes:
-            return mean
-        shares = FLOOR + (1 - 2 * FLOOR) * mean
-        return shares.logit() if target.kind == "binary" else shares.log()
+        return target.outputs_for_mean(mean)

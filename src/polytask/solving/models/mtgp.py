@@ -52,9 +52,9 @@ def solve_gp(model: MTGP, problem: Problem) -> Solved:
     spread = np.sqrt(_mean_per_output(problem, cells, (cells.y - means[cells.task]) ** 2)).clip(1e-9)
     centred = replace(cells, y=(cells.y - means[cells.task]) / spread[output])
 
-    targets = tuple(t.model_copy(update={"has_std": t.kind == "regression"}) for t in schema.targets)
+    targets = tuple(target.model_copy(update={"has_std": not target.has_classes}) for target in schema.targets)
     module = GaussianProcess(
-        type(schema).model_validate(schema.model_dump() | {"targets": targets}),
+        schema.replace(targets=targets),
         design=matrix.design.settings,
         points=min(model.points, len(cells.y)),
     )

@@ -10,12 +10,13 @@ import torch
 from pydantic import Field
 
 from polytask.core.batch import Batch
-from polytask.core.schema import Schema
 from polytask.core.settings import Count, Positive, Record, Share
 from polytask.data.schedules import marked
 from polytask.metrics.monitor import stopping_groups, validation_rows
 from polytask.predictor.modules.trees import Boosted, Forest, library, lightgbm_threads, tree_columns
+from polytask.schema import Schema
 from polytask.solving.base import SOLVED, Problem, Solved, solve
+from polytask.tasks.base import require_of_kinds
 
 UNVALIDATED_ROUNDS = 100
 
@@ -45,13 +46,14 @@ class LightGBM:
 @solve.register
 def solve_lightgbm(model: LightGBM, problem: Problem) -> Solved:
     schema, tasks = problem.schema, range(len(problem.schema.tasks))
+    require_of_kinds(schema.targets, "lightgbm_objective", "model=lightgbm", "Use a neural model.")
     val_rows = validation_rows(schema, problem.val) if problem.val else [0] * len(tasks)
     texts, rounds = [""] * len(tasks), [1] * len(tasks)
-    for team in [[task] for task in tasks] if problem.rounds else stopping_groups(tasks, val_rows):
-        boosters = {task: booster for task in team if (booster := _booster(model, problem, task))}
+    for together in [[task] for task in tasks] if problem.rounds else stopping_groups(tasks, val_rows):
+        boosters = {task: booster for task in together if (booster := _booster(model, problem, task))}
         judges = [(booster, _validation_weight(booster)) for booster in boosters.values() if booster.valid_sets]
         limit = (
-            problem.rounds[team[0] % len(problem.rounds)]
+            problem.rounds[together[0] % len(problem.rounds)]
             if problem.rounds
             else min(model.rounds, model.rounds if judges else UNVALIDATED_ROUNDS)
         )
@@ -79,7 +81,8 @@ def _booster(model: LightGBM, problem: Problem, task: int) -> Any:
     if not len(y):
         return None
     settings = {
-        **{"objective": target.kind, "num_class": target.width, "learning_rate": model.lr, "num_leaves": model.leaves},
+        **target.lightgbm_objective(),
+        **{"learning_rate": model.lr, "num_leaves": model.leaves},
         **{"feature_fraction": model.feature_fraction, "min_data_in_leaf": min(max(len(y) // 10, 2), 20)},
         **{"seed": problem.seed % 2**31, "deterministic": True, "force_col_wise": True, "verbosity": -1},
         "num_threads": lightgbm_threads() if len(y) > 5000 else 1,
@@ -115,6 +118,7 @@ class RandomForest:
 @solve.register
 def solve_forest(model: RandomForest, problem: Problem) -> Solved:
     schema, grown = problem.schema, []
+    require_of_kinds(schema.targets, "outputs_for_mean", "model=random_forest", "Use a neural model.")
     for task in range(len(schema.tasks)):
         grown.append(_grown(model, problem, task))
         problem.tick()

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from polytask.core.batch import PADDING, UNKNOWN, Batch
-from polytask.core.schema import Schema
 from polytask.core.seeds import generator
 from polytask.data.schedules import Schedule
+from polytask.schema import Schema
 
 BLOCK_CELLS = 1_000_000  # input cells that are gathered at once; a step then takes a slice
 
@@ -29,7 +29,7 @@ class Feed:
         self.rows = self._host = rows
         self.steps, self.batch_size = schedule.steps, schedule.batch_size
         self.device, self.rank, self.ranks = rows.labels.device, 0, 1
-        cells = schedule.batch_size * sum(part.shape[1] for part in (*rows.inputs[:3], rows.labels))
+        cells = schedule.batch_size * sum(part.shape[1] for part in (*rows.inputs.tensors.values(), rows.labels))
         self._block_steps = max(BLOCK_CELLS // cells, 1)
         self._block: tuple[int, int] | None = None
         self._ready: list[Step] = []

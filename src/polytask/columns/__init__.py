@@ -1,0 +1,17 @@
+"""Column roles, one file each. A role is a subclass of `Role` in the registry `ROLES`."""
+
+from polytask.columns.base import ROLES, Column, Feature, FitOptions, InputLayer, LayerOptions, Role, TrainingValues
+from polytask.columns.encoding import FeatureEncoder, Texts
+
+__all__ = [
+    "ROLES",
+    "Column",
+    "Feature",
+    "FeatureEncoder",
+    "FitOptions",
+    "InputLayer",
+    "LayerOptions",
+    "Role",
+    "Texts",
+    "TrainingValues",
+]

@@ -1,0 +1,68 @@
+"""Which categories get a slot of their own: for a column of categories, and for the items of lists."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from polytask.columns.base import Feature, FitOptions
+from polytask.core.spellings import look_alike_codes, warn_of_spellings
+from polytask.core.text import Lookup, key_for
+
+MANY = 100  # categories, past which one must be seen twice
+VERY_MANY = 100_000  # and five times
+UNSEEN = "Unseen categories: {values} that training did not keep ({columns}), predicted as unknown."
+
+Cells = Callable[[], Iterable[tuple[Sequence[str | None], int]]]  # each distinct cell's categories, and its rows
+
+
+@dataclass(frozen=True)
+class Tally:
+    rows: Counter[str | None]  # of each category, by its key
+    lengths: Counter[int]  # the rows that have this many categories
+    codes: bool
+
+
+def tally(feature: Feature, cells: Cells, codes: bool | None, counts_empty: bool) -> Tally:
+    """Whether numbers are matched as `codes` follows from the cells, unless it is given."""
+    spellings = list({text for texts, _ in cells() for text in texts})
+    codes = bool(look_alike_codes(spellings)) if codes is None else codes
+    key = key_for(feature.verbatim, codes)
+    warn_of_spellings(feature.column, spellings, key)
+    key_of = {text: key(text) for text in spellings}
+    found = Tally(Counter(), Counter([0]), codes)
+    for texts, rows in cells():
+        keys = {key_of[text] for text in texts if key_of[text] or counts_empty}
+        found.lengths[len(keys)] += rows
+        for each in keys:
+            found.rows[each] += rows
+    return found
+
+
+def with_vocabulary(feature: Feature, found: Tally, size: int, options: FitOptions) -> Feature:
+    """The commonest categories first. `size` counts all of the column's, also those too rare to have been tallied."""
+    min_rows = options.min_count or (5 if size > VERY_MANY else 2 if size > MANY else 1)
+    kept = [key for key, rows in found.rows.items() if rows >= min_rows]
+    kept.sort(key=lambda key: (-found.rows[key], key or ""))
+    is_cut = len(kept) > options.max_categories
+    buckets = min(options.hash_buckets, 4 * (size - options.max_categories)) if is_cut else 0
+    return feature.replace(categories=tuple(kept[: options.max_categories]), buckets=buckets, codes=found.codes)
+
+
+def extended(feature: Feature, refitted: Feature) -> Feature:
+    """New categories follow the known ones."""
+    return feature.replace(categories=tuple(dict.fromkeys([*feature.categories, *refitted.categories])))
+
+
+def lookup_for(feature: Mapping[str, Any]) -> Lookup:
+    return Lookup(feature["categories"], key_for(feature["verbatim"], feature["codes"]), feature["buckets"])
+
+
+def slot_names(features: Sequence[Feature], slots: Sequence[range]) -> list[str]:
+    """For each of the features' slots that gets a column of its own, such as `city = oslo`."""
+    names = []
+    for feature, own in zip(features, slots, strict=True):
+        for slot in own:
+            category = feature.categories[slot - 1] or "(empty)" if slot <= len(feature.categories) else "(hashed)"
+            names.append(f"{feature.title} = {category}")
+    return names

@@ -1,0 +1,328 @@
+"""What every column role provides.
+
+A role turns a column into features. Each feature goes into one of a model's inputs, a tensor `[B, width]`. A role such as
+`date` only splits its column into features of other roles' inputs. A role such as `numeric` also owns an input: it says
+how the features there are fitted, encoded and embedded.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from polytask.columns.encoding import CellType, FeatureEncoder, whole_column
+from polytask.core.batch import ALWAYS_PRESENT
+from polytask.core.registry import Registry
+from polytask.core.settings import Record
+
+ID_ROWS = 20  # with fewer rows, all values may differ by chance
+
+
+class Feature(Record):
+    """A column, or one part of it, with what was fitted on the training rows. It is stored with a model.
+
+    Attributes:
+        column: The column's name.
+        role: The column's role.
+        part: `value`, or a part such as a date's `month`.
+        input: The input that it goes into, such as `numeric`.
+        center: With `scale`, a number enters as `(value - center) / scale`.
+        categories: The vocabulary, from slot 1 on. Slot 0 is for unknown values.
+        items: How many numbers it has in a row, if it can have several.
+        fitted: Whatever else a role fits, as JSON values.
+
+    Example:
+        ```python
+        city = schema.feature("city")
+        slots = inputs[city.input][:, schema.position(city)]
+        name_of_first = city.categories[slots[0, 0] - 1]
+        ```
+    """
+
+    column: str
+    role: str
+    part: str = "value"
+    input: str
+    optional: bool = False  # some training file lacked the column
+    center: float = 0.0  # the median, which keeps float32 exact near the bulk of the values
+    scale: float = 1.0
+    clip: tuple[float, float] | None = None  # the range that values are held to, if training had outliers
+    categories: tuple[str | None, ...] = ()
+    buckets: int = 0  # slots after those, which other categories are hashed into
+    verbatim: bool = False
+    codes: bool = False  # training had 007 beside 7, so numbers are matched by their spelling
+    separator: str = "|"
+    printed: bool = False  # whether lists are also read as Python and NumPy print them; not in format 1
+    items: int = 0
+    fitted: dict[str, Any] = Field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        """Its name for people, such as `signup (month)`."""
+        return self.column if self.part == "value" else f"{self.column} ({self.part})"
+
+    @property
+    def width(self) -> int:
+        """How many columns of its input it fills."""
+        return self.items or 1
+
+    @property
+    def slots(self) -> int:
+        """The size of its embedding table."""
+        return 1 + len(self.categories) + self.buckets
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other values for some fields."""
+        return self.model_copy(update=changes)
+
+    def __deepcopy__(self, memo: Any = None) -> Self:
+        return self  # it is frozen, and a network that is copied may hold a million categories
+
+
+class Span(NamedTuple):
+    """What a column of numbers holds. All but `filled` are None if it is empty."""
+
+    filled: int
+    low: float
+    high: float
+    whole: bool
+
+
+class Column(Protocol):
+    """A column of the training table, from which a role is recognised.
+
+    Example:
+        ```python
+        def recognises(self, column: Column) -> bool:
+            return bool(column.texts) and all("@" in text for text in column.texts)
+        ```
+    """
+
+    name: str
+    format1: bool  # it is read for a run of format 1, under that format's rules
+
+    @property
+    def cell_type(self) -> CellType:
+        """What its cells are, or look like: `number`, `flag`, `time` or `text`. Numbers that are codes are text."""
+
+    @property
+    def declared(self) -> str | None:
+        """What a typed source says beyond that: `categorical`, `vector`, or None."""
+
+    @property
+    def texts(self) -> list[str]:
+        """Up to 2,000 of its commonest values, if they are text."""
+
+    @property
+    def span(self) -> Span:
+        """Of its numbers."""
+
+    def distinct_numbers(self) -> int:
+        """How many different numbers it has."""
+
+
+class TrainingValues(Protocol):
+    """One feature's distinct values in the training rows, and how many rows have each. A missing value is one of them.
+
+    Example:
+        ```python
+        def fit(self, feature, values, options):
+            numbers, rows = values.sample()
+            return feature.replace(center=float(np.nanmin(numbers)))
+        ```
+    """
+
+    def sample(self) -> tuple[np.ndarray, np.ndarray]:
+        """The values and their counts in about 500,000 rows at most. In all rows, if those have under three values."""
+
+    def totals(self) -> tuple[int, int, int]:
+        """The number of distinct values, of those that are not missing, and of rows that are not missing."""
+
+    def each(self, min_rows: int = 1, most: int | None = None) -> Iterator[tuple[Any, int]]:
+        """Each value that is in `min_rows` rows, with its count. With `most`, only that many of the commonest."""
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    """The settings that bear on fitting a feature: those of the same names under `data.`, and `forced`.
+
+    Example:
+        ```python
+        kept = [value for value, rows in values.each(options.min_count or 1, options.max_categories)]
+        ```
+    """
+
+    forced: bool = False  # the user named the column's role
+    min_count: int | None = None
+    max_categories: int = 1_000_000
+    hash_buckets: int = 250_000
+    format1: bool = False
+
+
+@dataclass(frozen=True)
+class LayerOptions:
+    """The settings of `encoder=tabular`. There are `copies` independent encoders in one.
+
+    Example:
+        ```python
+        weights = nn.Parameter(torch.randn(options.copies * options.embedding, len(features)))
+        ```
+    """
+
+    copies: int
+    embedding: int
+    bins: int
+    sparse: bool
+
+
+class UselessFeatureError(Exception):
+    """Raised by `Role.fit`. Its message is the reason, such as `constant`."""
+
+
+class InputLayer(nn.Module):
+    """Embeds one input: from its transposed tensor `[columns, B]` to any shape that reshapes to `[copies, width, B]`.
+
+    Every parameter's first axis must split evenly among the copies.
+
+    Attributes:
+        width: How many numbers each copy gives for a row.
+
+    Example:
+        ```python
+        class Squares(InputLayer):
+            def __init__(self, columns: int, copies: int):
+                super().__init__()
+                self.width, self.copies = columns, copies
+
+            def forward(self, x):
+                return x.square().expand(self.copies, -1, -1)
+        ```
+    """
+
+    width: int
+
+    def prepare(self, training: Tensor) -> None:
+        """Fill buffers from the training rows `[N, columns]`, once, before training."""
+
+
+class PlainColumns(nn.Module):
+    """One input as linear models see it: from `[B, columns]` to `[B, len(names)]`, without NaN."""
+
+    def __init__(self, names: list[str]) -> None:
+        super().__init__()
+        self.names = names
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.masked_fill(x.isnan(), 0)
+
+
+class _AsItIs(InputLayer):
+    def __init__(self, columns: int, copies: int) -> None:
+        super().__init__()
+        self.width, self.copies = columns, copies
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.masked_fill(x.isnan(), 0).expand(self.copies, -1, -1)
+
+
+class Role:
+    """How a column becomes inputs of a model. Each role is a subclass, and all other code asks the role what to do.
+
+    A role that feeds existing inputs sets `parts` and `split`. A role with an input of its own names it in `input` and
+    `parts`, and sets `encoder`; the methods from `fit` on have defaults that treat that input as plain numbers.
+
+    Attributes:
+        cell_type: What the reader makes of its cells.
+        parts: The input that each of a column's features goes into.
+        split: A function from a column's typed cells and a part's name to that part's cells: numbers for the input
+            `numeric`, and `Texts` for `categorical`. An export copies it, as it does a `FeatureEncoder`.
+        example: A few cells, from which the contract tests make a table.
+        precedence: Roles are asked whether they recognise a column in falling order. The built-in ones are below 0.
+        input: The name of the input that it owns, if any.
+        dtype: That input's type: float32, or int32 for slots.
+        encoder: What fills it.
+        blank: The value in it that says nothing, for strategies that hide columns.
+
+    Example:
+        ```python
+        def domain(cells: Texts, part: str) -> Texts:
+            return Texts([text and text.partition("@")[2] for text in cells.values], cells.positions)
+
+
+        @ROLES.register("email")
+        class Email(Role):
+            parts = {"domain": "categorical"}
+            split = staticmethod(domain)
+            example = ("a@x.org", "b@y.org")
+        ```
+    """
+
+    cell_type: ClassVar[CellType] = "text"
+    parts: ClassVar[Mapping[str, str]]
+    split: ClassVar[Any] = staticmethod(whole_column)
+    example: ClassVar[Sequence[Any]]
+    precedence: ClassVar[int] = 0
+    key: ClassVar[str | None] = None  # the `data.` key that lists its columns, besides `data.roles`
+    takes_lists: ClassVar[bool] = False  # a cell may be a Python list
+
+    input: ClassVar[str | None] = None
+    dtype: ClassVar[torch.dtype] = torch.float32
+    encoder: ClassVar[type[FeatureEncoder]]
+    blank: ClassVar[float] = 0
+
+    def recognises(self, column: Column) -> bool:
+        """Whether a column for which no role is set has this one."""
+        return False
+
+    def why_useless(self, column: Column) -> str | None:
+        """Of a column that it has recognised: the reason to leave it out, if there is one."""
+        return None
+
+    def fields_for(self, column: Column) -> dict[str, Any]:
+        """The fields of its features that the look of the column decides, before any fitting."""
+        return {}
+
+    # For the input that it owns
+
+    def fit(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
+        """The feature with what it learns from the training rows."""
+        return feature
+
+    def extend(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
+        """A fitted feature, ready for the further rows of `strategy=transfer`."""
+        return feature
+
+    def layer(self, features: Sequence[Feature], options: LayerOptions) -> InputLayer:
+        """What embeds the input in `encoder=tabular`."""
+        return _AsItIs(sum(feature.width for feature in features), options.copies)
+
+    def plain_columns(self, features: Sequence[Feature], levels: int, gaps: Sequence[int]) -> PlainColumns:
+        """What linear models see. A vocabulary gets `levels` columns; `gaps` are the numeric features seen missing."""
+        return PlainColumns([f"{each.title} [{at}]" for each in features for at in range(each.width)])
+
+    def tree_columns(self, features: Sequence[Feature], x: Tensor) -> Tensor:
+        """What trees see of the input `[B, columns]`. NaN is a missing value."""
+        return x
+
+
+ROLES: Registry[Role] = Registry("column role", "polytask.columns")
+"""The column roles, by the name that `data.roles` takes."""
+
+
+def role_named(name: str) -> Role:
+    return ROLES[name]()
+
+
+def roles_by_precedence() -> dict[str, Role]:
+    roles = {name: role_named(name) for name in ROLES.names()}
+    return dict(sorted(roles.items(), key=lambda item: -item[1].precedence))
+
+
+def input_owners() -> dict[str, Role]:
+    """The role that owns each input, by the input's name, in the order in which models take them."""
+    owners = {role.input: role for role in map(role_named, ROLES.names()) if role.input}
+    return {name: owners[name] for name in dict.fromkeys([*ALWAYS_PRESENT, *sorted(owners)])}

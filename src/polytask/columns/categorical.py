@@ -1,0 +1,108 @@
+"""Categories: each has a slot in a vocabulary, and a learned vector."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from polytask.columns._vocabulary import UNSEEN, VERY_MANY, extended, lookup_for, slot_names, tally, with_vocabulary
+from polytask.columns.base import (
+    ID_ROWS,
+    ROLES,
+    Column,
+    Feature,
+    FitOptions,
+    InputLayer,
+    LayerOptions,
+    PlainColumns,
+    Role,
+    TrainingValues,
+    UselessFeatureError,
+)
+from polytask.columns.encoding import FeatureEncoder, Texts
+from polytask.core.embeddings import Embedded, SparseEmbedded
+
+
+class CategoryEncoder(FeatureEncoder):
+    def __init__(self, feature: Mapping[str, Any]) -> None:
+        super().__init__(feature)
+        self.lookup = lookup_for(feature)
+
+    def __call__(self, cells: Texts) -> np.ndarray:
+        slots = np.fromiter(map(self.lookup.slot, cells.values), np.int32, len(cells.values))
+        if self.feature["part"] == "value":  # an unseen month is no news
+            is_unseen = (slots == 0) & np.array([text is not None for text in cells.values], bool)
+            self.problems[UNSEEN] += int(cells.counts[is_unseen].sum())
+        return np.asarray(slots[cells.positions, None])
+
+
+@ROLES.register("categorical")
+class Categorical(Role):
+    parts: ClassVar = {"value": "categorical"}
+    example = ("Oslo", "São Paulo", "New York")
+    precedence = -5
+    key = input = "categorical"
+    dtype = torch.int32
+    encoder = CategoryEncoder
+
+    def recognises(self, column: Column) -> bool:
+        """It is asked last, and any value can be a category."""
+        return True
+
+    def fit(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
+        distinct, texts, filled_rows = values.totals()
+        if distinct < 2:
+            raise UselessFeatureError("constant" if texts else "empty")
+        if feature.part == "value" and not options.forced and filled_rows >= ID_ROWS and texts > 0.9 * filled_rows:
+            raise UselessFeatureError("row id or free text")
+        return _with_vocabulary(feature, values, options, codes=False if options.format1 else None)
+
+    def extend(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
+        """A column that is hashed has a slot for any category already."""
+        return (
+            feature if feature.buckets else extended(feature, _with_vocabulary(feature, values, options, feature.codes))
+        )
+
+    def layer(self, features: Sequence[Feature], options: LayerOptions) -> InputLayer:
+        table = SparseVectors if options.sparse else Vectors
+        layer = table([feature.slots for feature in features], options.copies, options.embedding)
+        layer.width = len(features) * options.embedding
+        return layer
+
+    def plain_columns(self, features: Sequence[Feature], levels: int, gaps: Sequence[int]) -> PlainColumns:
+        return Indicators(features, levels)
+
+
+def _with_vocabulary(feature: Feature, values: TrainingValues, options: FitOptions, codes: bool | None) -> Feature:
+    """Of a column with very many values, only those that may be kept are fetched."""
+    distinct = values.totals()[0]
+    limits = (options.min_count or 5, options.max_categories + VERY_MANY) if distinct > VERY_MANY else ()
+    found = tally(feature, lambda: (([text], rows) for text, rows in values.each(*limits)), codes, counts_empty=True)
+    return with_vocabulary(feature, found, distinct if limits else len(found.rows), options)
+
+
+class Vectors(Embedded, InputLayer):
+    pass
+
+
+class SparseVectors(SparseEmbedded, InputLayer):
+    pass
+
+
+class Indicators(PlainColumns):
+    """A 0 or 1 for each of a feature's `levels` commonest categories. Of two categories, only the rarer gets one."""
+
+    columns: Tensor
+    slots: Tensor
+
+    def __init__(self, features: Sequence[Feature], levels: int) -> None:
+        shown = [range(2 if feature.slots == 3 else 1, min(feature.slots, levels + 1)) for feature in features]
+        super().__init__(slot_names(features, shown))
+        pairs = torch.tensor([(at, slot) for at, slots in enumerate(shown) for slot in slots]).long().view(-1, 2)
+        self.register_buffer("columns", pairs[:, 0], persistent=False)
+        self.register_buffer("slots", pairs[:, 1], persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.index_select(1, self.columns) == self.slots

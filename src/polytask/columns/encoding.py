@@ -1,0 +1,103 @@
+"""From typed columns to a model's input arrays. Training, `predict` and an export's script all run this code.
+
+So it, and each role's `split` and `encoder`, may use only NumPy and the standard library. By its cell type, a column is:
+
+    number   float64 [N], NaN where missing
+    flag     float64 [N] of 0 and 1, NaN where missing
+    time     datetime64[us] [N] in UTC, NaT where missing
+    text     Texts
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+CellType = Literal["number", "flag", "time", "text"]
+
+
+class Texts(NamedTuple):
+    """A column of text as its distinct values, so that each is looked at once.
+
+    Attributes:
+        values: The distinct cells. None is a missing one.
+        positions: `[N]`, each row's position among them.
+
+    Example:
+        ```python
+        lengths = np.array([len(text or "") for text in cells.values])[cells.positions]
+        ```
+    """
+
+    values: list[str | None]
+    positions: np.ndarray
+
+    @classmethod
+    def of(cls, cells: Sequence[str | None]) -> "Texts":
+        """From a cell per row."""
+        position: dict[str | None, int] = {}
+        positions = np.array([position.setdefault(cell, len(position)) for cell in cells], np.int64)
+        return cls(list(position), positions)
+
+    @property
+    def counts(self) -> np.ndarray:
+        """How many rows have each value."""
+        return np.bincount(self.positions, minlength=len(self.values))
+
+
+class FeatureEncoder:
+    """Turns the cells of one feature into an array `[N, width]`.
+
+    An export copies the source of a subclass, with the functions and constants that it names. So it can use only NumPy
+    and the standard library.
+
+    Args:
+        feature: The fields of its `Feature`, as a dict.
+
+    Example:
+        ```python
+        class Centred(FeatureEncoder):
+            def __call__(self, cells):
+                return cells[:, None] - self.feature["center"]
+        ```
+    """
+
+    def __init__(self, feature: Mapping[str, Any]) -> None:
+        self.feature = feature
+        self.problems: Counter[str] = (
+            Counter()
+        )  # by the sentence that reports them, with {rows} or {values}, and {columns}
+
+    def __call__(self, cells: Any) -> np.ndarray:
+        raise NotImplementedError
+
+
+def whole_column(cells: Any, part: str) -> Any:
+    """The `split` of a role whose column is one feature."""
+    return cells
+
+
+class TableEncoder:
+    """`splits` has each role's `split` by its name, and `encoders` its `encoder` by the name of its input."""
+
+    def __init__(
+        self,
+        features: Sequence[Mapping[str, Any]],
+        splits: Mapping[str, Callable[[Any, str], Any]],
+        encoders: Mapping[str, type[FeatureEncoder]],
+    ) -> None:
+        self.splits = splits
+        self.encoders = [encoders[feature["input"]](feature) for feature in features]
+
+    def __call__(self, columns: Mapping[str, Any], dtypes: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """Typed columns by name, to an array [N, width] for each input that has features."""
+        arrays: dict[str, list[np.ndarray]] = {}
+        for encoder in self.encoders:
+            feature = encoder.feature
+            cells = self.splits[feature["role"]](columns[feature["column"]], feature["part"])
+            arrays.setdefault(feature["input"], []).append(encoder(cells).T)
+        # Joining them as rows and transposing once is several times as fast as writing each into a column.
+        return {
+            name: np.ascontiguousarray(np.concatenate(parts, dtype=dtypes[name]).T) for name, parts in arrays.items()
+        }

@@ -1,0 +1,190 @@
+"""Lists of categories, such as tags: the mean of their items' vectors."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from polytask.columns._vocabulary import UNSEEN, extended, lookup_for, slot_names, tally, with_vocabulary
+from polytask.columns.base import (
+    ROLES,
+    Column,
+    Feature,
+    FitOptions,
+    InputLayer,
+    LayerOptions,
+    PlainColumns,
+    Role,
+    TrainingValues,
+    UselessFeatureError,
+)
+from polytask.columns.encoding import FeatureEncoder, Texts
+from polytask.core.batch import PADDING
+from polytask.core.embeddings import Embedded, SparseEmbedded
+from polytask.core.errors import PolytaskError, count, warn
+from polytask.core.text import ITEM_SEPARATOR, NUMBER, category_key, code_key, truth
+
+MAX_ITEMS = 64  # of a list in one row
+TREE_ITEMS = 100  # a list's commonest, which get a column each in trees
+CUT_SHORT = "Long lists: {rows} with more items than the model takes ({columns}), cut short."
+_PRINTED_ITEM = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^,\s][^,]*)""")
+
+
+def list_items(text: str | None, separator: str, printed: bool = True) -> list[str]:
+    """The items of "a|b", '["a", "b"]' or a real list. With `printed`, of any list as Python or NumPy prints it."""
+    text = text or ""
+    if ITEM_SEPARATOR in text:
+        separator = ITEM_SEPARATOR
+    elif printed and (text[:1] + text[-1:] == "[]" or re.fullmatch(r"""[({]['"\d-].*[)}]|\(\)""", text)):
+        return _printed_items(text[1:-1])
+    elif text.startswith("[") and text.endswith("]"):
+        text, separator = text[1:-1], ","
+    return [item.strip().strip("'\"") for item in text.split(separator)]
+
+
+def _printed_items(text: str) -> list[str]:
+    if all(NUMBER.fullmatch(word) for word in text.split()):  # NumPy prints no commas
+        return text.split()
+    found = _PRINTED_ITEM.findall(text)
+    return [(single or double or bare).strip() for single, double, bare in found if bare not in ("None", "null", "nan")]
+
+
+class ListEncoder(FeatureEncoder):
+    def __init__(self, feature: Mapping[str, Any]) -> None:
+        super().__init__(feature)
+        self.lookup = lookup_for(feature)
+
+    def __call__(self, cells: Texts) -> np.ndarray:
+        feature, most = self.feature, self.feature["items"]
+        table = np.full((len(cells.values), most), PADDING, np.int32)
+        for row, text, rows in zip(table, cells.values, cells.counts.tolist(), strict=True):
+            slots = self.lookup.slots_of_items(list_items(text, feature["separator"], feature["printed"]))
+            row[: len(slots)] = slots[:most]
+            self.problems[UNSEEN] += rows * slots[:most].count(0)
+            self.problems[CUT_SHORT] += rows * (len(slots) > most)
+        return np.asarray(table[cells.positions])
+
+
+@ROLES.register("list")
+class List(Role):
+    parts: ClassVar = {"value": "lists"}
+    example = ("a", "a|b", "b|c|d", "d|e", "c|e")
+    precedence = -1
+    key = input = "lists"
+    takes_lists = True
+    dtype = torch.int32
+    encoder = ListEncoder
+    blank = PADDING
+
+    def recognises(self, column: Column) -> bool:
+        if column.cell_type != "text" or column.declared == "categorical":
+            return False
+        holds_lists = _holds_lists(column)
+        if column.declared == "vector" or (holds_lists and not column.format1 and _holds_vectors(column.texts)):
+            name = column.name
+            raise PolytaskError(
+                f"Column {name!r} holds vectors of numbers, which are not supported as one input. Give each number a "
+                f"column, or leave it out with data.drop=[{name}]. If the numbers are categories, set data.lists=[{name}]."
+            )
+        return holds_lists
+
+    def fields_for(self, column: Column) -> dict[str, Any]:
+        return {"separator": _separator(column.texts), "printed": not column.format1}
+
+    def fit(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
+        distinct, texts, _ = values.totals()
+        if distinct < 2:
+            raise UselessFeatureError("constant" if texts else "empty")
+        return _with_vocabulary(feature, values, options, codes=False if options.format1 else None)
+
+    def extend(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
+        return (
+            feature if feature.buckets else extended(feature, _with_vocabulary(feature, values, options, feature.codes))
+        )
+
+    def layer(self, features: Sequence[Feature], options: LayerOptions) -> InputLayer:
+        return MeanOfItems(features, options)
+
+    def plain_columns(self, features: Sequence[Feature], levels: int, gaps: Sequence[int]) -> PlainColumns:
+        return ItemCounts(features, levels)
+
+    def tree_columns(self, features: Sequence[Feature], x: Tensor) -> Tensor:
+        return ItemCounts(features, TREE_ITEMS)(x) > 0
+
+
+def _separator(texts: Sequence[str]) -> str:
+    return next((mark for mark in "|;," if any(mark in text for text in texts)), "|")
+
+
+def _holds_lists(column: Column) -> bool:
+    texts, separator = column.texts, _separator(column.texts)
+    if texts and all(ITEM_SEPARATOR in text or text[0] + text[-1] == "[]" for text in texts):
+        return True
+    key = category_key if column.format1 else code_key
+    lists = [set(map(key, list_items(text, separator, printed=False))) - {None} for text in texts]
+    items = set().union(*lists)
+    if separator == ",":  # "Portland, OR" always has two parts; a list does not
+        return len(items) < len(texts) / 2 and len({len(each) for each in lists}) > 2
+    return len(items) <= len(texts) and any(len(each) > 1 for each in lists)
+
+
+def _holds_vectors(texts: Sequence[str]) -> bool:
+    """Whether these lists are measurements: fractions in brackets, or equally long rows of bits."""
+    numbers = r"[\[\]\s,\d.eE+-]*"
+    are_bracketed = all(text[0] == "[" and re.fullmatch(numbers, text.replace("nan", "")) for text in texts)
+    if are_bracketed and any("." in text for text in texts):
+        return True
+    separator = _separator(texts)
+    lists = [list(filter(None, list_items(text, separator))) for text in texts[:20]]
+    are_bits = all(truth(item) is not None for each in lists for item in each)
+    return are_bits and len(set(map(len, lists))) == 1 and len(lists[0]) > 2
+
+
+def _with_vocabulary(feature: Feature, values: TrainingValues, options: FitOptions, codes: bool | None) -> Feature:
+    def cells() -> Iterator[tuple[list[str], int]]:
+        return ((list_items(text, feature.separator, feature.printed), rows) for text, rows in values.each())
+
+    found = tally(feature, cells, codes, counts_empty=False)
+    if cut := sum(rows for length, rows in found.lengths.items() if length > MAX_ITEMS):
+        warn(
+            f"Column {feature.column!r} has lists of up to {max(found.lengths):,} items. The model takes the first "
+            f"{MAX_ITEMS}, which cuts {count(cut, 'training row')} short. Put the items that matter most first."
+        )
+    items = min(max(1, *found.lengths), MAX_ITEMS)
+    return with_vocabulary(feature, found, len(found.rows), options).replace(items=items)
+
+
+class MeanOfItems(InputLayer):
+    """The mean of a list's vectors; zero for an empty list."""
+
+    def __init__(self, features: Sequence[Feature], options: LayerOptions) -> None:
+        super().__init__()
+        table = SparseEmbedded if options.sparse else Embedded
+        self.width, self.lengths = len(features) * options.embedding, [feature.items for feature in features]
+        self.columns = nn.ModuleList(table([each.slots], options.copies, options.embedding) for each in features)
+
+    def forward(self, slots: Tensor) -> Tensor:
+        means = []
+        for column, items in zip(self.columns, slots.split(self.lengths), strict=True):
+            present = (items != PADDING).float()
+            means.append((column(items.clamp_min(0)) * (present / present.sum(0).clamp_min(1))).sum(1))
+        return torch.stack(means, 1)
+
+
+class ItemCounts(PlainColumns):
+    """How often a list has each of its feature's `levels` commonest items."""
+
+    def __init__(self, features: Sequence[Feature], levels: int) -> None:
+        shown = [range(1, min(feature.slots, levels + 1)) for feature in features]
+        super().__init__(slot_names(features, shown))
+        self.shown, self.lengths = shown, [feature.items for feature in features]
+
+    def forward(self, x: Tensor) -> Tensor:
+        counts = [
+            (items[:, :, None] == torch.arange(slots.start, slots.stop, device=x.device)).sum(1)
+            for slots, items in zip(self.shown, x.split(self.lengths, 1), strict=True)
+        ]
+        return torch.cat(counts, 1)

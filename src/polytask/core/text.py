@@ -1,0 +1,100 @@
+"""When two spellings of a name, a category or a truth value are the same. An export's script has these functions too."""
+
+import re
+import unicodedata
+import zlib
+from collections.abc import Callable, Collection, Sequence
+from decimal import Decimal
+
+TRUE = ("1", "true", "t", "yes", "y")
+FALSE = ("0", "false", "f", "no", "n")
+MISSING = ("na", "n/a", "n.a.", "nan", "nat", "null", "\\n", "<na>", "?", "-", "--", "–", "—", ".")
+ITEM_SEPARATOR = "\x1f"  # joins the items of a real list, as opposed to text that spells one
+LIMIT_SIGNS = "<>≤≥= "  # before a number that is only a limit, such as <0.5
+# What says nothing about a value: .0 and .00 (but .000 may be a thousand), and midnight.
+EMPTY_ENDING = r"([.,](0|00|0{4,})| 00:00:00)$"
+NUMBER = re.compile(r"[+-]?(\d{1,40}(\.\d*)?|\.\d+)(e[+-]?\d{1,2})?")
+
+Key = Callable[[str | None], str | None]
+
+
+def fold(text: str) -> str:
+    """One spelling for text that differs only in letter case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("\0", "").split())
+
+
+def name_key(name: str, exact_names: Collection[str]) -> str:
+    """What a column is matched by. `exact_names` has the folded names that two columns share, as b and B do."""
+    return name if fold(name) in exact_names else fold(name)
+
+
+def category_key(text: str | None, verbatim: bool = False) -> str | None:
+    """What a category is matched by: 7, "7.0" and "007" are one, as are "Oslo" and " OSLO"."""
+    if text is None or verbatim:
+        return text
+    if text.isascii() and text.isalnum() and (text[0] != "0" if text.isdigit() else text[0].isalpha()):
+        return text.lower()  # what the rest would give, sooner: ids come by the million
+    key = fold(text).removesuffix(" 00:00:00")
+    if NUMBER.fullmatch(key):
+        number = f"{Decimal(key):f}"
+        return number.rstrip("0").rstrip(".") if "." in number else number
+    return key.removesuffix(".") or key or None
+
+
+def code_key(text: str | None) -> str | None:
+    """As `category_key`, but a number keeps its spelling: for a column that has both 007 and 7."""
+    if text is not None and NUMBER.fullmatch(folded := fold(text)):
+        return folded
+    return category_key(text)
+
+
+def verbatim_key(text: str | None) -> str | None:
+    return text
+
+
+def key_for(verbatim: bool, codes: bool) -> Key:
+    return verbatim_key if verbatim else code_key if codes else category_key
+
+
+def truth(text: str | None) -> bool | None:
+    key = category_key(text)
+    return True if key in TRUE else False if key in FALSE else None
+
+
+class Lookup:
+    """Numbers the categories that training kept, from 1. Others get one of the `buckets` after those, or else 0."""
+
+    def __init__(self, keys: Sequence[str | None], key: Key = category_key, buckets: int = 0) -> None:
+        self.slots = {each: slot for slot, each in enumerate(keys, 1)}
+        self.key, self.buckets = key, buckets
+
+    @classmethod
+    def of_names(cls, names: Sequence[str]) -> "Lookup":
+        """For classes or tasks: matches as loosely as keeps the names apart."""
+        for key in (category_key, code_key):
+            if len(set(map(key, names))) == len(names):
+                return cls([key(name) for name in names], key)
+        return cls(names, verbatim_key)
+
+    def slot(self, text: str | None) -> int:
+        return self._slot_of(self.key(text))
+
+    def slots_of_items(self, items: Sequence[str]) -> list[int]:
+        """A repeated item counts once."""
+        return [self._slot_of(key) for key in dict.fromkeys(map(self.key, items)) if key]
+
+    def _slot_of(self, key: str | None) -> int:
+        if key in self.slots or key is None:
+            return self.slots.get(key, 0)
+        if self.key is code_key and key.removesuffix(".0") in self.slots:  # pandas writes 7.0 in a column with gaps
+            return self.slots[key.removesuffix(".0")]
+        return len(self.slots) + 1 + zlib.crc32(key.encode()) % self.buckets if self.buckets else 0
+
+
+def numbers_among(texts: Sequence[str]) -> list[float]:
+    return [float(text) for text in texts if NUMBER.fullmatch(text.lower())]
+
+
+def marker_key(text: str) -> str:
+    """What a value of `data.missing` is matched by."""
+    return re.sub(EMPTY_ENDING, "", text.lower())

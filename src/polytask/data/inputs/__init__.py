@@ -1,0 +1,1 @@
+"""From input columns to their roles, their fitted features, and encoded rows."""

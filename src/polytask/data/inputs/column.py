@@ -1,0 +1,111 @@
+"""A column of the training table, as the roles see it when they are asked whether they recognise it."""
+
+import re
+from functools import cached_property
+
+from polytask.columns.base import Span
+from polytask.columns.encoding import CellType
+from polytask.core.errors import PolytaskError, warn
+from polytask.core.spellings import spellings
+from polytask.core.text import LIMIT_SIGNS, category_key
+from polytask.data.io.formats import DECIMAL
+from polytask.data.io.profile import CLEAN_SHARE, Profile
+from polytask.data.io.table import Table
+
+CODE_NAME = re.compile(r"(?i:(^|[\W_])(id|ids|code|zip|zipcode|postcode|key)$)|[a-z](Id|ID)$|(编号|编码)$")
+
+
+class TableColumn:
+    """A `polytask.columns.Column`."""
+
+    def __init__(self, table: Table, name: str) -> None:
+        self.table, self.name, self.format1 = table, name, table.format1
+
+    @property
+    def declared(self) -> str | None:
+        return self.table.declared(self.name)
+
+    @cached_property
+    def texts(self) -> list[str]:
+        profile = self.table.profile(self.name)
+        return profile.texts if profile else []
+
+    @cached_property
+    def span(self) -> Span:
+        return self.table.span(self.name)
+
+    def distinct_numbers(self) -> int:
+        number = self.table.read(self.name, "number")
+        return int(self.table.db.rows(f"SELECT count(DISTINCT {number}) FROM {self.table.relation}")[0][0])
+
+    @cached_property
+    def cell_type(self) -> CellType:
+        if self.declared:
+            return "text"
+        if (looks_like := self.table.cell_type(self.name)) != "number":
+            return looks_like
+        if profile := self.table.profile(self.name):
+            _refuse_commas_among_points(self.table, self.name, profile)
+            if _holds_codes(self.name, profile):
+                return "text"
+        if not self.span.whole:
+            return "number"
+        if (self.span.low, self.span.high) == (0, 1):
+            return "flag"
+        return "text" if CODE_NAME.search(self.name) else "number"
+
+    def warn_if_partly_numbers(self) -> None:
+        """Of a column that is read as categories, though nobody asked for that."""
+        profile = None if self.declared else self.table.profile(self.name)
+        if profile and profile.cell_type == "text":
+            _warn_if_partly_numbers(self.name, profile)
+
+
+def _holds_codes(name: str, profile: Profile) -> bool:
+    """Whether text that reads as numbers is a code, going by the column's name."""
+    if CODE_NAME.search(name) and all(text.isalnum() for text in profile.texts):
+        return True
+    fractions = [text for text in profile.texts if re.fullmatch(r"\d+\.\d+", text)]
+    look_alikes = [] if profile.format1 else spellings(fractions, category_key)
+    if look_alikes and not CODE_NAME.search(name):
+        warn(
+            f"Column {name!r} is read as numbers, so {' and '.join(map(repr, look_alikes[0][:4]))} are one. "
+            f"If they are codes, data.categorical=[{name}] keeps them apart."
+        )
+    return bool(look_alikes and CODE_NAME.search(name))
+
+
+def _refuse_commas_among_points(table: Table, name: str, profile: Profile) -> None:
+    with_comma = [value.text for value in profile.values if value.comma is not None and value.point is None]
+    could_be_lists = with_comma and all(re.fullmatch(r"\d+,\d+", text) for text in with_comma)
+    if not table.format1 and could_be_lists and table.options.decimal != "," and _uses_points(table, name):
+        raise PolytaskError(
+            f"{table.title}: {with_comma[0]!r} in column {name!r} is a list, or a number with a decimal comma where "
+            f"other numbers have a point. Say which: data.lists=[{name}] or data.numeric=[{name}]."
+        )
+
+
+def _uses_points(table: Table, but: str) -> bool:
+    def has_points(name: str) -> bool:
+        profile = table.profile(name)
+        return DECIMAL.shown_by(profile) == "." if profile else table.span(name).whole is False
+
+    others = (name for name in table.names if name != but and table.cell_type(name) == "number")
+    return table.options.decimal == "." or any(map(has_points, others))
+
+
+def _warn_if_partly_numbers(name: str, profile: Profile) -> None:
+    share = profile.share("point", "comma")
+    limits = sum(value.rows for value in profile.limits) / max(sum(value.rows for value in profile.values), 1)
+    if limits and share and share + limits >= CLEAN_SHARE:
+        warn(
+            f"Column {name!r} holds numbers, and in {limits:.0%} of its cells only a limit, such as "
+            f"{profile.limits[0].text!r}. Read as categories; data.numeric=[{name}] reads it as numbers, with {profile.limits[0].text!r} "
+            f"as {profile.limits[0].text.lstrip(LIMIT_SIGNS)}."
+        )
+    elif 0.5 <= share < 1:
+        example = next(value.text for value in profile.values if value.point is None and value.comma is None)
+        warn(
+            f"Column {name!r} is {share:.0%} numbers, beside text such as {example[:40]!r}. Read as categories; "
+            f"data.numeric=[{name}] reads the numbers and takes the rest as missing."
+        )

@@ -1,0 +1,95 @@
+"""Which columns are inputs, and in which role."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from polytask.columns.base import Feature, Role, role_named, roles_by_precedence
+from polytask.core.errors import PolytaskError
+from polytask.core.text import fold, name_key
+from polytask.data.inputs.column import TableColumn
+from polytask.data.io.raw import exact_names_in
+from polytask.data.io.table import Table, find_column
+from polytask.data.labels.reading import columns_of
+from polytask.data.spec import TableSpec
+
+
+@dataclass(frozen=True)
+class InputColumn:
+    name: str
+    role: str
+    forced: bool  # the user named its role
+    fields: dict[str, Any] = field(default_factory=dict)  # that all its features have
+
+    def unfitted_features(self) -> list[Feature]:
+        return [
+            Feature(column=self.name, role=self.role, part=part, input=input_name, **self.fields)
+            for part, input_name in role_named(self.role).parts.items()
+        ]
+
+
+def assign_roles(tables: Sequence[Table], spec: TableSpec) -> tuple[list[InputColumn], dict[str, str]]:
+    """The input columns, and why each other column is left out.
+
+    They are in the order of their names, and pixels in that of the file.
+    """
+    roles, left_out = roles_by_precedence(), _never_inputs(tables, spec)
+    forced = _forced_roles(tables, spec, roles, left_out)
+    verbatim = {find_column(tables, name, "data.verbatim") for name in spec.verbatim}
+    for name in verbatim - left_out.keys():
+        forced.setdefault(name, "categorical")
+    if spec.split.by == "group" and spec.split.column:
+        name = find_column(tables, spec.split.column, "data.split.column")
+        if name not in forced:
+            left_out.setdefault(name, "splits the rows, so no test value is known")
+    if spec.image:
+        return [InputColumn(name, "numeric", forced=True) for name in tables[0].names if name not in left_out], left_out
+    exact_names = exact_names_in(table.names for table in tables)
+    names = {name_key(name, exact_names): name for table in reversed(tables) for name in table.names}
+    columns = []
+    for name in sorted(set(names.values()) - left_out.keys(), key=lambda name: (fold(name), name)):
+        having = [table for table in tables if name in table]
+        column = TableColumn(having[0], name)
+        role_name = forced.get(name) or next(each for each, role in roles.items() if role.recognises(column))
+        role = roles[role_name]
+        if name not in forced:
+            if reason := role.why_useless(column):
+                left_out[name] = reason
+                continue
+            if role.cell_type == "text" and not role.takes_lists:
+                column.warn_if_partly_numbers()
+        fields = {"optional": len(having) < len(tables), "verbatim": name in verbatim} | role.fields_for(column)
+        columns.append(InputColumn(name, role_name, name in forced, fields))
+    return columns, left_out
+
+
+def _never_inputs(tables: Sequence[Table], spec: TableSpec) -> dict[str, str]:
+    left_out = {find_column(tables, name, "data.drop"): "data.drop" for name in spec.drop}
+    for task in spec.all_tasks:
+        if task.weight:
+            left_out[find_column(tables, task.weight, f"`weight` of task {task.name!r}")] = "weight"
+        left_out.update(dict.fromkeys(columns_of(tables, task.label, f"the label of task {task.name!r}"), "label"))
+    if spec.task_column:
+        left_out[find_column(tables, spec.task_column, "data.task_column")] = "task column"
+    return left_out
+
+
+def _forced_roles(
+    tables: Sequence[Table], spec: TableSpec, roles: Mapping[str, Role], left_out: Mapping[str, str]
+) -> dict[str, str]:
+    """Each column's role, where `data.roles` or a role's own key such as `data.dates` gives it."""
+    named = [("roles", column, role) for column, role in (spec.roles or {}).items()]
+    for role in sorted(roles):
+        if key := roles[role].key:
+            named += [(key, column, role) for column in getattr(spec, key)]
+    forced: dict[str, str] = {}
+    for key, column, role in named:
+        name = find_column(tables, column, f"data.{key}")
+        if forced.setdefault(name, role) != role:
+            raise PolytaskError(f"Column {name!r} is listed as both {forced[name]} and {role}. Keep one.")
+        if left_out.get(name) == "label":
+            raise PolytaskError(
+                f"Column {name!r} is a label, and data.{key} is for inputs. "
+                f"Set the task's kind instead: data.tasks=[{{name: {name}, kind: multiclass}}] (or regression)."
+            )
+    return forced

@@ -1,0 +1,125 @@
+"""Everything fitted or chosen about a table that travels with the model, and encoding rows with it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from polytask.columns.base import Feature, input_owners, role_named
+from polytask.columns.encoding import TableEncoder
+from polytask.core.batch import ALWAYS_PRESENT, Inputs
+from polytask.core.errors import PolytaskError, count, listing, suggest, warn
+from polytask.core.settings import Record
+from polytask.data.cells import distinct, find_all
+from polytask.data.inputs.typed_cells import SQL_TYPES, from_arrow
+from polytask.data.io.conventions import Conventions
+from polytask.data.io.table import Table
+from polytask.data.spec import TaskSpec
+from polytask.schema import Schema
+from polytask.tasks.base import Task
+
+CHUNK_CELLS = 4_000_000
+UNSEEN_TASKS = "Unseen tasks: {rows} ({columns}), predicted from the part that all tasks share."
+
+
+class Transform(Record):
+    features: tuple[Feature, ...]
+    labels: tuple[TaskSpec, ...]  # how to read each target's labels from a file
+    task_column: str | None = None
+    gauc_column: str | None = None
+    conventions: Conventions = Conventions()
+    image: tuple[int, ...] = ()
+
+    def of(self, input_name: str) -> list[Feature]:
+        return [feature for feature in self.features if feature.input == input_name]
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """Each input column's role."""
+        return {feature.column: feature.role for feature in self.features}
+
+    @property
+    def chunk_rows(self) -> int:
+        """How many rows are encoded at a time."""
+        return min(max(CHUNK_CELLS // len(self.features), 2048), 131_072)
+
+    def schema_for(self, targets: Sequence[Task], groups: Sequence[str]) -> Schema:
+        return Schema(targets=tuple(targets), groups=tuple(groups), image=self.image).with_features(self.features)
+
+    def require_columns(self, table: Table) -> None:
+        needed = {feature.column: None for feature in self.features if not feature.optional}
+        lacking = [name for name in (*needed, *filter(None, [self.task_column])) if name not in table]
+        if lacking:
+            spare = [name for name in table.names if name not in self.columns]
+            hint = suggest(lacking[0], spare)
+            raise PolytaskError(
+                f"{table.title} lacks the model's column{'s' * (len(lacking) > 1)} {listing(map(repr, lacking))}. "
+                + (
+                    hint.replace("Did you mean", "Is it called")
+                    if hint.startswith("Did")
+                    else "Add what is missing; empty cells will do."
+                )
+            )
+
+
+def select_columns(table: Table, roles: Mapping[str, str]) -> str:
+    """SQL for the named columns as x0, x1, ..., each typed for its role. One that the table lacks is all missing."""
+    cells = []
+    for name, role in roles.items():
+        cell_type = role_named(role).cell_type
+        cells.append(table.read(name, cell_type) if name in table else f"NULL::{SQL_TYPES[cell_type]}")
+    return ", ".join(f"{cell} AS x{index}" for index, cell in enumerate(cells))
+
+
+class RowEncoder:
+    """Turns chunks of a transform's typed columns into `Inputs`, counting what the model has not seen."""
+
+    def __init__(self, transform: Transform) -> None:
+        self.task_column, self.chunk_rows = transform.task_column, transform.chunk_rows
+        roles, owners = {name: role_named(name) for name in transform.columns.values()}, input_owners()
+        self._cell_types = {column: roles[role].cell_type for column, role in transform.columns.items()}
+        self._empty = {name: torch.empty(0, dtype=owner.dtype) for name, owner in owners.items()}
+        self._encoder = TableEncoder(
+            [dict(feature) for feature in transform.features],
+            splits={name: role.split for name, role in roles.items()},
+            encoders={name: owner.encoder for name, owner in owners.items()},
+        )
+        self._new_tasks: Counter[str] = Counter()
+
+    def groups(self, cells: pa.ChunkedArray, known: Sequence[str], takes_unseen: bool) -> np.ndarray:
+        """Each row's position among the tasks that a model knows. An unseen task comes after them."""
+        texts, positions = distinct(cells)
+        indices = find_all(texts, known)
+        for text, index, rows in zip(texts, indices, np.bincount(positions).tolist(), strict=True):
+            if index < 0 and (text is None or not takes_unseen):
+                found = "is empty in some rows" if text is None else f"has the value {text!r}"
+                raise PolytaskError(
+                    f"The task column {self.task_column!r} {found}, and the model has tasks only for "
+                    f"{listing(known, 8)}. Remove those rows, or train with that task."
+                )
+            self._new_tasks[text] += rows if index < 0 else 0
+        return np.where(indices < 0, len(known), indices)[positions]
+
+    def __call__(self, chunk: pa.RecordBatch, group: np.ndarray | None = None) -> Inputs:
+        columns = {
+            name: from_arrow(cells, cell_type)
+            for (name, cell_type), cells in zip(self._cell_types.items(), chunk.columns, strict=False)
+        }
+        arrays = self._encoder(columns, {name: empty.numpy().dtype for name, empty in self._empty.items()})
+        tensors = {name: self._empty[name].new_empty(len(chunk), 0) for name in ALWAYS_PRESENT}
+        tensors |= {name: torch.from_numpy(arrays[name]) for name in self._empty if name in arrays}
+        groups = torch.zeros(len(chunk), dtype=torch.int64) if group is None else torch.tensor(group)
+        return Inputs(**tensors, group=groups)
+
+    def report(self) -> None:
+        """One warning for each kind of problem, over all the rows so far."""
+        problems: defaultdict[str, Counter[str]] = defaultdict(Counter, {UNSEEN_TASKS: self._new_tasks})
+        for encoder in self._encoder.encoders:
+            for message, times in encoder.problems.items():
+                problems[message][encoder.feature["column"]] += times
+        for message, by_column in problems.items():
+            if total := by_column.total():
+                where = listing((f"{name}: {times:,}" for name, times in (+by_column).most_common()), 8)
+                warn(message.format(values=count(total, "value"), rows=count(total, "row"), columns=where))

@@ -1,0 +1,115 @@
+"""An export's `*_prepare.py`: the source of `Preparer`, of the encoders of a model's roles, and of all that those name.
+
+It is put together from the code that `predict` runs, so the two cannot disagree.
+"""
+
+import ast
+import importlib
+import inspect
+import symtable
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from polytask.columns.base import Feature, input_owners, role_named
+from polytask.core.errors import PolytaskError
+from polytask.core.text import category_key
+from polytask.predictor.preparer import Preparer
+
+HEADER = '''"""Prepare raw rows for an exported polytask model. Needs only Python and NumPy.
+
+    spec = json.loads(Path("model_inputs.json").read_text("utf-8"))
+    feed = Preparer(spec)([{"age": 41, "city": "Oslo", "signup": "2024-01-31"}])
+    outputs = onnxruntime.InferenceSession("model.onnx").run(None, feed)
+
+Numbers must be numbers (or plain text such as "12.5") and dates ISO text or date objects; None is missing.
+"""
+'''
+
+
+def preparing_script(features: Sequence[Feature]) -> str:
+    owners, script = input_owners(), Script()
+    script.add(category_key)
+    script.add(Preparer)
+    splits = {feature.role: role_named(feature.role).split for feature in features}
+    encoders = {feature.input: owners[feature.input].encoder for feature in features}
+    entries = [f"SPLITS[{role!r}] = {script.add(split)}" for role, split in splits.items()]
+    entries += [f"ENCODERS[{name!r}] = {script.add(encoder)}" for name, encoder in encoders.items()]
+    parts = [HEADER + "\n" + "\n".join(sorted(script.imports)), *script.definitions, "\n".join(entries)]
+    return "\n\n\n".join(parts) + "\n"
+
+
+class Script:
+    """Top-level definitions from several modules, each after those that it names."""
+
+    def __init__(self) -> None:
+        self.imports: set[str] = set()
+        self.definitions: list[str] = []
+        self._objects: dict[str, Any] = {}  # by the name that each has in the script
+
+    def add(self, definition: Any) -> str:
+        """Gives the function's or class's name."""
+        if not definition.__qualname__.isidentifier():
+            raise PolytaskError(f"Cannot export {definition.__qualname__}: define it at the top level of its module.")
+        self._add(definition.__module__, definition.__name__)
+        return str(definition.__name__)
+
+    def _add(self, module_name: str, name: str) -> None:
+        module = importlib.import_module(module_name)
+        if name not in vars(module) or name.startswith("__"):  # a built-in
+            return
+        if name in self._objects:
+            if self._objects[name] is not vars(module)[name]:
+                raise PolytaskError(f"Cannot export {module_name}.{name}: the script has another {name}. Rename it.")
+            return
+        self._objects[name] = vars(module)[name]
+        self._copy(module, name)
+
+    def _copy(self, module: Any, name: str) -> None:
+        try:
+            source = inspect.getsource(module)
+        except (OSError, TypeError):
+            raise PolytaskError(f"Cannot export {name}: it has no source file. Define it in a module.") from None
+        statement = next((each for each in ast.parse(source).body if name in _names_bound_by(each)), None)
+        if isinstance(statement, ast.Import | ast.ImportFrom):
+            self._copy_import(module, statement, name)
+        elif statement is not None:
+            first = min(each.lineno for each in (statement, *getattr(statement, "decorator_list", ())))
+            text = "\n".join(source.split("\n")[first - 1 : statement.end_lineno])
+            for used in sorted(set(_globals_in(symtable.symtable(text, name, "exec")))):
+                self._add(module.__name__, used)
+            self.definitions.append(text)
+
+    def _copy_import(self, module: Any, statement: ast.Import | ast.ImportFrom, name: str) -> None:
+        alias = next(each for each in statement.names if _bound_name(each) == name)
+        is_from = isinstance(statement, ast.ImportFrom)
+        origin = "." * getattr(statement, "level", 0) + (getattr(statement, "module", None) or "") or alias.name
+        package = origin.partition(".")[0]
+        if package == "numpy" or package in sys.stdlib_module_names:
+            self.imports.add(f"from {origin} " * is_from + f"import {ast.unparse(alias)}")
+        elif is_from and not alias.asname and package in ("", "polytask", module.__name__.partition(".")[0]):
+            self._copy(importlib.import_module(origin, module.__package__), name)
+        else:
+            raise PolytaskError(
+                f"Cannot export {module.__name__}, whose encoding uses {name} from {origin}. "
+                "A role's `split` and `encoder` may use only NumPy and the standard library."
+            )
+
+
+def _bound_name(alias: ast.alias) -> str:
+    return alias.asname or alias.name.partition(".")[0]
+
+
+def _names_bound_by(statement: ast.stmt) -> list[str]:
+    if isinstance(statement, ast.Import | ast.ImportFrom):
+        return list(map(_bound_name, statement.names))
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return [statement.name]
+    stored = (each for each in ast.walk(statement) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store))
+    return [each.id for each in stored] if isinstance(statement, ast.Assign | ast.AnnAssign) else []
+
+
+def _globals_in(scope: symtable.SymbolTable) -> Iterator[str]:
+    yield from (each.get_name() for each in scope.get_symbols() if each.is_global() and each.is_referenced())
+    for inner in scope.get_children():
+        yield from _globals_in(inner)

@@ -1,0 +1,150 @@
+"""What a model is built from: the tasks, and the sizes of the encoded inputs."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import torch
+from pydantic import Field
+
+from polytask.columns.base import ROLES, Feature, input_owners
+from polytask.core.batch import ALWAYS_PRESENT, Inputs
+from polytask.core.errors import PolytaskError, suggest
+from polytask.core.settings import Record
+from polytask.tasks.base import AnyTask, Task
+
+
+class Schema(Record):
+    """The tasks and the inputs of a model. An encoder is built from it.
+
+    A table has S `targets` (label columns). With a task column, each is a task in each of G `groups`. The T = S * G
+    tasks are numbered target by target. Without a task column G is 1, and the tasks are the targets.
+
+    Attributes:
+        numeric: The number of numeric features.
+        categorical: The slots of each categorical feature, the one for unknown values included.
+        lists: The slots and the items per row of each list.
+        image: `(height, width)` or `(height, width, channels)`, if the numbers are its pixels.
+        features: Every feature, with its column's name and its vocabulary.
+
+    Example:
+        ```python
+        city = schema.feature("city")
+        slots = inputs[city.input][:, schema.position(city)]
+        ```
+    """
+
+    targets: tuple[AnyTask, ...]
+    groups: tuple[str, ...] = ()
+    numeric: int = 0
+    categorical: tuple[int, ...] = ()
+    lists: tuple[tuple[int, int], ...] = ()
+    image: tuple[int, ...] = ()
+    features: tuple[Feature, ...] = Field(default=(), exclude=True, repr=False)  # stored once, with the transform
+
+    def with_features(self, features: Sequence[Feature]) -> "Schema":
+        """The same tasks, for these inputs."""
+        inputs = _by_input(features)
+        return self.replace(
+            features=tuple(features),
+            numeric=len(inputs.get("numeric", ())),
+            categorical=tuple(feature.slots for feature in inputs.get("categorical", ())),
+            lists=tuple((feature.slots, feature.items) for feature in inputs.get("lists", ())),
+        )
+
+    @cached_property
+    def inputs(self) -> dict[str, list[Feature]]:
+        """The features in each input that has any, in the order of its columns."""
+        return _by_input(self.features or self._unnamed_features())
+
+    @cached_property
+    def widths(self) -> dict[str, int]:
+        """The columns of each tensor of `Inputs`."""
+        widths = {name: sum(feature.width for feature in features) for name, features in self.inputs.items()}
+        return dict.fromkeys(ALWAYS_PRESENT, 0) | widths
+
+    def feature(self, column: str, part: str | None = None) -> Feature:
+        """A column's feature. Where it has several, `part` chooses, such as a date's `month`."""
+        for feature in self.features:
+            if feature.column == column and part in (None, feature.part):
+                return feature
+        wanted = column if part is None else f"{column} ({part})"
+        raise PolytaskError(f"The model has no input {wanted!r}. {suggest(wanted, [f.title for f in self.features])}")
+
+    def position(self, feature: Feature) -> slice:
+        """A feature's columns in its input."""
+        neighbours = self.inputs[feature.input]
+        start = sum(each.width for each in neighbours[: neighbours.index(feature)])
+        return slice(start, start + feature.width)
+
+    def columns_of(self, name: str) -> list[str]:
+        """For each column of an input, the table's column that it comes from."""
+        return [feature.column for feature in self.inputs.get(name, ()) for _ in range(feature.width)]
+
+    def blank_inputs(self, rows: int) -> Inputs:
+        """Rows of zeros, in the types and widths that the model takes."""
+        owners = input_owners()
+        tensors = {name: torch.zeros(rows, width, dtype=owners[name].dtype) for name, width in self.widths.items()}
+        return Inputs(**tensors, group=torch.zeros(rows, dtype=torch.int64))
+
+    def _unnamed_features(self) -> list[Feature]:
+        """For a schema that was given only sizes."""
+        numbers = [Feature(column="", role="numeric", input="numeric")] * self.numeric
+        categories = [
+            Feature(column="", role="categorical", input="categorical", buckets=n - 1) for n in self.categorical
+        ]
+        lists = [Feature(column="", role="list", input="lists", buckets=n - 1, items=items) for n, items in self.lists]
+        return [*numbers, *categories, *lists]
+
+    @property
+    def group_count(self) -> int:
+        return max(len(self.groups), 1)
+
+    @cached_property
+    def tasks(self) -> tuple[Task, ...]:
+        if not self.groups:
+            return self.targets
+        return tuple(
+            target.model_copy(
+                update={
+                    "name": self.task_name(target.name, group),
+                    "given": target.given and self.task_name(target.given, group),
+                }
+            )
+            for target in self.targets
+            for group in self.groups
+        )
+
+    def replace(self, **changes: Any) -> "Schema":
+        """A copy that, unlike pydantic's, works out its cached properties again."""
+        return Schema(**{name: getattr(self, name) for name in Schema.model_fields} | changes)
+
+    def ungrouped(self, **changes: Any) -> "Schema":
+        return self.replace(groups=(), **changes)
+
+    def task_name(self, target: str, group: str) -> str:
+        return group if len(self.targets) == 1 else f"{group}.{target}"
+
+    @cached_property
+    def offsets(self) -> tuple[int, ...]:
+        """Where each target starts among a model's O outputs; the last entry is O."""
+        return tuple(accumulate((target.width for target in self.targets), initial=0))
+
+    @cached_property
+    def chains(self) -> tuple[tuple[int, ...], ...]:
+        """For each target, the funnel steps that lead to it, itself last."""
+        position = {target.name: index for index, target in enumerate(self.targets)}
+
+        def chain(index: int) -> tuple[int, ...]:
+            given = self.targets[index].given
+            return (*(chain(position[given]) if given else ()), index)
+
+        return tuple(map(chain, range(len(self.targets))))
+
+
+def _by_input(features: Sequence[Feature]) -> dict[str, list[Feature]]:
+    for role in {feature.role for feature in features}:
+        ROLES[role]  # a stored model may have one whose plugin is not imported
+    grouped = {name: [feature for feature in features if feature.input == name] for name in input_owners()}
+    return {name: own for name, own in grouped.items() if own}

@@ -1,0 +1,6 @@
+"""Task kinds, one file each. A kind is a subclass of `Task` in the registry `KINDS`."""
+
+from polytask.core.metric import Metric, Scored
+from polytask.tasks.base import KINDS, LabelSummary, Task
+
+__all__ = ["KINDS", "LabelSummary", "Metric", "Scored", "Task"]

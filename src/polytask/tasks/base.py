@@ -1,0 +1,249 @@
+"""What every kind of task provides. Shape letters: B or N rows, W the task's width, M members of an ensemble."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal, Self, cast
+
+import numpy as np
+import torch
+from pydantic import BeforeValidator, SerializeAsAny
+from torch import Tensor
+
+from polytask.core.errors import PolytaskError, listing, suggest
+from polytask.core.metric import Metric
+from polytask.core.registry import Registry
+from polytask.core.settings import Record
+
+LabelType = Literal["text", "integer", "float", "boolean", "date"]
+Rule = Literal["mean", "vote", "boost"]
+
+
+@dataclass(frozen=True)
+class Classes:
+    """A column's distinct labels, in sorted order."""
+
+    names: list[str]
+    sizes: np.ndarray  # the rows of each
+    label_type: LabelType
+
+
+@dataclass(frozen=True)
+class LabelSummary:
+    """A label column and its entry in `data.tasks`, from which a kind is recognised and a task is made.
+
+    Attributes:
+        name: The task's name.
+        label: The column, or the SQL, that gives the labels.
+        numbers: The distinct labels in rising order if they are numbers, and otherwise None.
+        positive: The setting of that name.
+        has_class_weight: Whether `class_weight` is set.
+
+    Example:
+        ```python
+        @classmethod
+        def recognises(cls, labels: LabelSummary) -> bool:
+            return labels.name.endswith("_count") and labels.numbers is not None
+        ```
+    """
+
+    name: str
+    label: str
+    numbers: np.ndarray | None
+    find_classes: Callable[[], Classes] = field(repr=False)
+    positive: str | None = None
+    has_class_weight: bool = False
+
+    @cached_property
+    def classes(self) -> Classes:
+        """The labels taken as classes. It is an error if there are under two, or too many."""
+        return self.find_classes()
+
+
+class Task(Record):
+    """One thing to predict. Each kind of task is a subclass, and all other code asks the task what to do.
+
+    A new kind sets the four class attributes that have no default, and defines `activate` and `loss`. That serves every
+    network. The other methods have defaults for one number per row, or open further features: what a kind lacks is
+    refused before training. Fields that a subclass adds are its settings in `data.tasks`, and are stored with a model.
+
+    A network is trained on `(label - mean) / scale`, where a class counts as its index.
+
+    Attributes:
+        metrics: By name. A name means the same in every kind that has it.
+        main_metric: What the task adds to `score`. Higher is better, and 1 is perfect.
+        loss_metric: The metric that matches `loss`. It breaks ties between checkpoints.
+        example: A few labels in rising order, from which the contract tests make a table.
+        precedence: Kinds are asked whether they recognise a column in falling order. The built-in ones are below 0.
+        likelihood_factor: The loss times this is a negative log-likelihood, for `weighting=uncertainty`.
+        predicts_mean: Whether the main columns are the expectation of `label_matrix`.
+        least_squares: Whether least squares on `label_matrix` fits it, which linear models and `mtgp` need.
+
+    Example:
+        ```python
+        @KINDS.register("share")
+        class Share(Task):
+            metrics = KINDS["regression"].metrics
+            main_metric, loss_metric, example = "r2", "mse", (0.0, 0.25, 0.9)
+
+            def activate(self, outputs):
+                return outputs.sigmoid()
+
+            def loss(self, outputs, labels):
+                return binary_cross_entropy_with_logits(outputs[:, 0], labels, reduction="none")
+        ```
+    """
+
+    metrics: ClassVar[Mapping[str, Metric]]
+    main_metric: ClassVar[str]
+    loss_metric: ClassVar[str]
+    example: ClassVar[Sequence[Any]]
+    precedence: ClassVar[int] = 0
+    likelihood_factor: ClassVar[float] = 1.0
+    predicts_mean: ClassVar[bool] = True
+    least_squares: ClassVar[bool] = False
+    has_classes: ClassVar[bool] = False  # its labels are read as text, and become indices into `classes`
+    is_event: ClassVar[bool] = False  # it predicts one probability, so it can have a threshold or be a funnel's step
+    shares_loss: ClassVar[bool] = False  # `loss` reads no field, so one call serves all tasks of this kind and width
+
+    name: str
+    kind: str
+    classes: tuple[str, ...] = ()
+    label_type: LabelType = "text"  # in which a predicted class is returned
+    given: str | None = None  # the step before this one in a funnel
+    mean: float = 0.0
+    scale: float = 1.0
+    has_std: bool = False  # a model also gives the standard deviation of its value, as its last output
+
+    def __new__(cls, /, **fields: Any) -> Self:
+        """`Task(kind=...)` is an instance of that kind."""
+        return cast(Self, super().__new__(kind_named(fields["kind"]) if cls is Task else cls))
+
+    # From labels to a task
+
+    @classmethod
+    def recognises(cls, labels: LabelSummary) -> bool:
+        """Whether a column for which no `kind` is set is of this kind."""
+        return False
+
+    @classmethod
+    def fields_for(cls, labels: LabelSummary) -> dict[str, Any]:
+        """The values of the fields that the labels decide. Raises a `PolytaskError` for settings that do not suit."""
+        if labels.positive is not None or labels.has_class_weight:
+            raise PolytaskError(
+                f"{labels.name!r} is a number, not a class: remove `positive` and `class_weight`, or set `kind`."
+            )
+        return {}
+
+    def scaled_to(self, mean: float, deviation: float) -> Self:
+        """The task for training labels that have this mean and standard deviation."""
+        return self
+
+    def check_labels(self, labels: np.ndarray) -> None:
+        """Raises a `PolytaskError` for labels `[N]` that this kind cannot have. Missing ones are NaN."""
+
+    def describe(self) -> str:
+        """A few words for the table that is printed before training."""
+        return "numbers"
+
+    # In a network
+
+    @property
+    def width(self) -> int:
+        """How many numbers a model puts out for this task."""
+        return 1
+
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """From outputs `[tasks, W, B]` and scaled labels `[tasks, B]` to losses `[tasks, B]`. A missing label is 0."""
+        raise NotImplementedError
+
+    def activate(self, outputs: Tensor) -> Tensor:
+        """From a model's outputs `[W, B]` to predictions `[W, B]`: probabilities, or values in the label's units."""
+        raise NotImplementedError
+
+    def initial_bias(self, bias: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+        """What the output layer's random `bias` `[tasks, W]` becomes, given the scaled training labels `[N]`."""
+        return bias
+
+    def sample_labels(self, outputs: Tensor, random: torch.Generator) -> Tensor:
+        """Scaled labels `[B]` drawn from the distribution that `loss` implies. For `strategy.fisher=sampled`."""
+        raise NotImplementedError
+
+    def combine(self, outputs: Tensor, weights: Tensor, rule: Rule) -> Tensor:
+        """An ensemble's outputs `[W, B]`, from its members' `[M, W, B]` and their weights `[M, 1, B or 1]`."""
+        return (weights * outputs).sum(0)
+
+    # In trees and linear models
+
+    def label_matrix(self, labels: np.ndarray) -> np.ndarray:
+        """Labels `[N]` as a number for each main column."""
+        return labels[:, None]
+
+    def lightgbm_objective(self) -> dict[str, Any]:
+        """The LightGBM parameters under which its raw scores are this kind's outputs."""
+        raise NotImplementedError
+
+    def outputs_for_mean(self, means: Tensor) -> Tensor:
+        """The outputs `[B, W]` that predict these means of the scaled `label_matrix`. For `model=random_forest`."""
+        raise NotImplementedError
+
+    # In tables of predictions
+
+    @property
+    def main_columns(self) -> list[str]:
+        """What follows the task's name in the columns of its first predictions: those that are scored and exported."""
+        return [""]
+
+    def main(self, predictions: Any) -> Any:
+        """The main columns of predictions `[N, W]`, an array or a tensor. A single one is `[N]`."""
+        columns = len(self.main_columns)
+        return predictions[:, 0] if columns == 1 else predictions[:, :columns]
+
+    def columns(self, predictions: np.ndarray, threshold: float | None) -> dict[str, Any]:
+        """The columns that `predict` gives for predictions `[N, W]`, each by what follows the task's name."""
+        return dict(zip(self.main_columns, predictions.T, strict=False))
+
+    def label_column(self, labels: np.ndarray) -> Any:
+        """Labels `[N]` in the terms of the predictions, for `predictions/*.parquet`."""
+        return np.ma.masked_invalid(labels)
+
+    def calibration_pairs(self, column: Callable[[str], np.ndarray]) -> tuple[np.ndarray, np.ndarray] | None:
+        """For the report: what was predicted, and what should equal that on average. `column` reads the stored ones."""
+        is_one_mean = self.predicts_mean and self.main_columns == [""]
+        return (column(""), column(".label")) if is_one_mean else None
+
+
+KINDS: Registry[Task] = Registry("task kind", "polytask.tasks")
+"""The kinds of task, by the name that `kind` takes in `data.tasks`."""
+
+
+def kind_named(name: str) -> type[Task]:
+    return cast(type[Task], KINDS[name])
+
+
+def kinds_by_precedence() -> dict[str, type[Task]]:
+    names = sorted(KINDS.names(), key=lambda name: -kind_named(name).precedence)
+    return {name: kind_named(name) for name in names}
+
+
+def _of_its_kind(task: Any) -> Any:
+    return Task(**task) if isinstance(task, Mapping) else task
+
+
+AnyTask = Annotated[SerializeAsAny[Task], BeforeValidator(_of_its_kind)]  # a field that keeps its task's own fields
+
+
+def task_index(tasks: Sequence[Task], name: str, key: str) -> int:
+    """The position of the task that the setting `key` names."""
+    names = [task.name for task in tasks]
+    if name not in names:
+        raise PolytaskError(f"Unknown task {name!r} in {key}. {suggest(name, names)}")
+    return names.index(name)
+
+
+def require_of_kinds(tasks: Sequence[Task], ability: str, setting: str, fix: str) -> None:
+    """Refuse a `setting` that needs a method or a flag, `ability`, which some task's kind leaves as `Task` has it."""
+    lacking = [task for task in tasks if getattr(type(task), ability) is getattr(Task, ability)]
+    if lacking:
+        names = listing((f"{task.name!r} ({task.kind})" for task in lacking), 5)
+        raise PolytaskError(f"{setting} cannot fit this kind of task: {names}. {fix}")

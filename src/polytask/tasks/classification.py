@@ -1,0 +1,103 @@
+"""What the kinds with classes share."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from polytask.core.errors import PolytaskError, suggest
+from polytask.core.metric import Metric, Scored, Torchmetrics
+from polytask.core.text import Lookup, truth
+from polytask.tasks.base import LabelSummary, LabelType, Rule, Task
+
+EPSILON = 1e-15  # under a probability in the log loss
+ENSEMBLE_FLOOR = {"mean": 1e-15, "vote": 1e-3}  # under an ensemble's probability
+FOREST_FLOOR = 1e-4
+CLASS_VALUES: dict[LabelType, Callable[[str], Any]] = {
+    "text": str,
+    "integer": lambda name: int(Decimal(name)),
+    "float": float,
+    "boolean": truth,
+    "date": datetime.fromisoformat,
+}
+
+torchmetrics = Torchmetrics("classification")
+
+
+def log_loss(chance_of_label: Callable[[Scored], np.ndarray]) -> Metric:
+    return Metric(
+        lambda rows: -rows.mean(np.log(chance_of_label(rows).clip(EPSILON))),
+        lower_is_better=True,
+        unweighted=lambda rows: -torch.tensor(chance_of_label(rows)).clamp_min(EPSILON).log().mean(),
+    )
+
+
+def class_indices(texts: Sequence[str | None], classes: Sequence[str]) -> np.ndarray:
+    """-1 for no class. Classes that mean no and yes match any spelling of those."""
+    truths = [truth(name) for name in classes]
+    if truths in ([False, True], [True, False]):
+        return np.array([-1 if truth(text) is None else truths.index(truth(text)) for text in texts], np.int64)
+    lookup = Lookup.of_names(classes)
+    return np.array([lookup.slot(text) - 1 for text in texts], np.int64)
+
+
+def class_index(classes: Sequence[str], name: str, key: str) -> int:
+    """The position of the class that the setting `key` names."""
+    index = int(class_indices([name], classes)[0])
+    if index < 0:
+        raise PolytaskError(f"Unknown class {name!r} in {key}. {suggest(name, classes)}")
+    return index
+
+
+class Classification(Task):
+    """A task with C classes. A subclass says how its W outputs relate to one logit per class."""
+
+    main_metric: ClassVar = "auc"
+    loss_metric: ClassVar = "log_loss"
+    has_classes: ClassVar = True
+    least_squares: ClassVar = True
+    shares_loss: ClassVar = True
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        """From `[..., W, B]` to `[..., C, B]`."""
+        raise NotImplementedError
+
+    def outputs_for_logits(self, logits: Tensor) -> Tensor:
+        """From `[C, B]` to `[W, B]`."""
+        raise NotImplementedError
+
+    @classmethod
+    def fields_for(cls, labels: LabelSummary) -> dict[str, Any]:
+        return {"classes": tuple(labels.classes.names), "label_type": labels.classes.label_type}
+
+    def log_counts(self, labels: Tensor, weights: Tensor) -> Tensor:
+        """Of each class `[C]`, weighted and smoothed."""
+        return labels.long().bincount(weights, len(self.classes)).float().add(1).log()
+
+    def sample_labels(self, outputs: Tensor, random: torch.Generator) -> Tensor:
+        chances = self.logits(outputs).softmax(0)
+        return chances.T.multinomial(1, generator=random)[:, 0].to(outputs.dtype)
+
+    def combine(self, outputs: Tensor, weights: Tensor, rule: Rule) -> Tensor:
+        """`mean` averages probabilities, `vote` gives each class its share of votes, `boost` sums votes as logits."""
+        logits = self.logits(outputs)
+        classes = torch.arange(logits.shape[1], device=logits.device)[:, None]
+        opinions = logits.softmax(1) if rule == "mean" else logits.argmax(1, keepdim=True) == classes
+        total = (weights * opinions).sum(0)
+        return self.outputs_for_logits(total if rule == "boost" else (total + ENSEMBLE_FLOOR[rule]).log())
+
+    def class_values(self, indices: np.ndarray) -> pa.Array:
+        """The classes at these indices, in the type that the labels had. NaN gives null."""
+        values = list(map(CLASS_VALUES[self.label_type], self.classes))
+        is_huge = self.label_type == "integer" and max(values) >= 2**63
+        classes = pa.array(values, pa.uint64() if is_huge else None)
+        return classes.take(pa.array(np.nan_to_num(indices).astype(int), mask=np.isnan(indices)))
+
+
+def away_from_certainty(shares: Tensor) -> Tensor:
+    return FOREST_FLOOR + (1 - 2 * FOREST_FLOOR) * shares

@@ -1,0 +1,131 @@
+"""Several classes in no order, of which each row has one."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from polytask.core import weighted_metrics as weighted
+from polytask.core.errors import PolytaskError, listing, warn
+from polytask.core.metric import Metric, Scored
+from polytask.tasks.base import KINDS, LabelSummary
+from polytask.tasks.classification import Classification, away_from_certainty, log_loss, torchmetrics
+
+FEW_CLASSES = 10  # whole numbers that count up from 0 or 1 this far are taken for classes
+
+
+def _one_against_rest(compute: weighted.RankingMetric, in_torchmetrics: str) -> Metric:
+    """The macro average over the classes that occur."""
+
+    def with_weights(rows: Scored) -> float | None:
+        return weighted.one_against_rest(compute, rows.predicted, rows.labels, rows.weights) if rows.varied else None
+
+    def unweighted(rows: Scored) -> Tensor | None:
+        if not rows.varied:
+            return None
+        (chances, labels), metric = rows.tensors(), getattr(torchmetrics, in_torchmetrics)
+        return torch.stack([metric(chances[:, each], (labels == each).long()) for each in labels.unique()]).mean()
+
+    return Metric(with_weights, unweighted=unweighted)
+
+
+def _from_torchmetrics(name: str, **options: Any) -> Callable[[Scored], Tensor]:
+    return lambda rows: getattr(torchmetrics, name)(*rows.tensors(), rows.predicted.shape[1], **options)
+
+
+def _is_right(rows: Scored) -> np.ndarray:
+    return np.asarray(rows.predicted.argmax(1) == rows.labels)
+
+
+@KINDS.register("multiclass")
+class Multiclass(Classification):
+    """A logit per class, trained by cross-entropy."""
+
+    metrics: ClassVar = {
+        "auc": _one_against_rest(weighted.auc, "binary_auroc"),
+        "pr_auc": _one_against_rest(weighted.average_precision, "binary_average_precision"),
+        "log_loss": log_loss(lambda rows: rows.predicted[np.arange(len(rows.labels)), rows.labels]),
+        "accuracy": Metric(
+            lambda rows: rows.mean(_is_right(rows)),
+            unweighted=_from_torchmetrics("multiclass_accuracy", average="micro"),
+        ),
+        "f1": Metric(
+            lambda rows: weighted.macro_f1(rows.predicted.argmax(1), rows.labels, rows.weights),
+            unweighted=_from_torchmetrics("multiclass_f1_score"),
+        ),
+        "ece": Metric(
+            lambda rows: weighted.calibration_error(rows.predicted.max(1), _is_right(rows), rows.weights),
+            lower_is_better=True,
+            unweighted=_from_torchmetrics("multiclass_calibration_error"),
+        ),
+    }
+    example: ClassVar = ("low", "mid", "top")
+    precedence: ClassVar = -1
+
+    @classmethod
+    def recognises(cls, labels: LabelSummary) -> bool:
+        if labels.positive is not None:
+            return False
+        if labels.numbers is None:
+            return len(labels.classes.names) > 2
+        numbers = labels.numbers
+        return 2 < len(numbers) <= FEW_CLASSES and numbers[0] in (0, 1) and bool((np.diff(numbers) == 1).all())
+
+    @classmethod
+    def fields_for(cls, labels: LabelSummary) -> dict[str, Any]:
+        classes = labels.classes
+        if labels.positive is not None:
+            raise PolytaskError(f"{labels.name!r} is a multiclass task: remove `positive`.")
+        if rare := [repr(name) for name, size in zip(classes.names, classes.sizes, strict=True) if size < 3]:
+            warn(
+                f"Task {labels.name!r} has classes with under 3 rows: {listing(rare, 5)}. If they are typos, mend them."
+            )
+        return super().fields_for(labels)
+
+    def describe(self) -> str:
+        return f"classes {listing(self.classes, 10)}"
+
+    @property
+    def width(self) -> int:
+        return len(self.classes)
+
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return -outputs.log_softmax(1).gather(1, labels.long().unsqueeze(1)).squeeze(1)
+
+    def activate(self, outputs: Tensor) -> Tensor:
+        return outputs.softmax(0)
+
+    def initial_bias(self, bias: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+        log_counts = self.log_counts(labels, weights)
+        return log_counts - log_counts.mean()
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def outputs_for_logits(self, logits: Tensor) -> Tensor:
+        return logits
+
+    def label_matrix(self, labels: np.ndarray) -> np.ndarray:
+        return 1.0 * (labels[:, None] == np.arange(self.width))
+
+    def lightgbm_objective(self) -> dict[str, Any]:
+        return {"objective": "multiclass", "num_class": self.width}
+
+    def outputs_for_mean(self, means: Tensor) -> Tensor:
+        return away_from_certainty(means).log()
+
+    @property
+    def main_columns(self) -> list[str]:
+        return [f".{name}" for name in self.classes]
+
+    def columns(self, predictions: np.ndarray, threshold: float | None) -> dict[str, Any]:
+        return {"": self.class_values(predictions.argmax(1))} | super().columns(predictions, threshold)
+
+    def label_column(self, labels: np.ndarray) -> Any:
+        return self.class_values(labels)
+
+    def calibration_pairs(self, column: Callable[[str], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The chance of the likeliest class, and whether that was the label."""
+        return np.max([column(each) for each in self.main_columns], 0), column("") == column(".label")

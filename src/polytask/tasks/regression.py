@@ -1,0 +1,104 @@
+"""Any number, predicted by its mean."""
+
+import math
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from polytask.core.metric import Metric, Scored, Torchmetrics
+from polytask.tasks.base import KINDS, LabelSummary, Rule, Task
+
+torchmetrics = Torchmetrics("regression")
+
+
+def _mse(rows: Scored) -> float:
+    return rows.mean((rows.predicted - rows.labels) ** 2)
+
+
+def _r2(rows: Scored) -> float | None:
+    return 1 - _mse(rows) / rows.mean((rows.mean(rows.labels) - rows.labels) ** 2) if rows.varied else None
+
+
+def _unweighted_r2(rows: Scored) -> Any:
+    """Not `r2_score`, which takes any sum of squares under 1e-4 for zero: a label's unit would change it."""
+    predicted, labels = rows.tensors()
+    return 1 - torchmetrics.mean_squared_error(predicted, labels) / labels.var(correction=0) if rows.varied else None
+
+
+@KINDS.register("regression")
+class Regression(Task):
+    """One output in standard deviations of the label, trained by squared error."""
+
+    metrics: ClassVar = {
+        "mse": Metric(
+            _mse, lower_is_better=True, unweighted=lambda rows: torchmetrics.mean_squared_error(*rows.tensors())
+        ),
+        "rmse": Metric(
+            lambda rows: math.sqrt(_mse(rows)),
+            lower_is_better=True,
+            unweighted=lambda rows: torchmetrics.mean_squared_error(*rows.tensors(), squared=False),
+        ),
+        "mae": Metric(
+            lambda rows: rows.mean(np.abs(rows.predicted - rows.labels)),
+            lower_is_better=True,
+            unweighted=lambda rows: torchmetrics.mean_absolute_error(*rows.tensors()),
+        ),
+        "r2": Metric(_r2, unweighted=_unweighted_r2),
+    }
+    main_metric: ClassVar = "r2"
+    loss_metric: ClassVar = "mse"
+    example: ClassVar = (-12.5, 3.0, 20.25, 47.0)
+    precedence: ClassVar = -2
+    likelihood_factor: ClassVar = 0.5
+    least_squares: ClassVar = True
+    shares_loss: ClassVar = True
+
+    @classmethod
+    def recognises(cls, labels: LabelSummary) -> bool:
+        return labels.numbers is not None and len(labels.numbers) > 2
+
+    def scaled_to(self, mean: float, deviation: float) -> Self:
+        return self.model_copy(update={"mean": mean, "scale": deviation})
+
+    def describe(self) -> str:
+        return f"mean {self.mean:.4g}, deviation {self.scale:.4g}"
+
+    @property
+    def width(self) -> int:
+        return 1 + self.has_std
+
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return (outputs.squeeze(1) - labels).square()
+
+    def activate(self, outputs: Tensor) -> Tensor:
+        offsets = [[self.mean], [0]][: self.width]  # a standard deviation is only scaled
+        return outputs * outputs.new_tensor(self.scale) + outputs.new_tensor(offsets)
+
+    def initial_bias(self, bias: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+        """Labels are centred on their plain mean, and the output starts at the weighted one."""
+        if not weights.any():
+            return bias
+        return bias + ((labels * weights).sum() / weights.sum() - labels.sum() / len(labels))
+
+    def sample_labels(self, outputs: Tensor, random: torch.Generator) -> Tensor:
+        """The squared error is the log-likelihood of a Gaussian with variance 1/2."""
+        return torch.normal(outputs[0], 0.5**0.5, generator=random)
+
+    def combine(self, outputs: Tensor, weights: Tensor, rule: Rule) -> Tensor:
+        means, deviations = outputs[:, :1], outputs[:, 1:]
+        mean = (weights * means).sum(0)
+        if not self.has_std:
+            return mean
+        variance = (weights * (deviations.square() + (means - mean).square())).sum(0)
+        return torch.cat([mean, variance.sqrt()])
+
+    def lightgbm_objective(self) -> dict[str, Any]:
+        return {"objective": "regression"}
+
+    def outputs_for_mean(self, means: Tensor) -> Tensor:
+        return means
+
+    def columns(self, predictions: np.ndarray, threshold: float | None) -> dict[str, Any]:
+        return dict(zip(["", ".std"], predictions.T, strict=False))
