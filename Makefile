@@ -9,7 +9,7 @@ ARGS =
 PIP = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 PYTEST = -m pytest -n 2 --dist loadgroup
 
-.PHONY: train train-pythons test test-all test-oldest test-gpu install lint
+.PHONY: train train-pythons test test-all test-oldest test-gpu install lint docs
 
 train: $(VENV)/.train
 	$(VENV)/bin/python train.py model=ple data=census $(ARGS)
@@ -36,6 +36,9 @@ lint: install
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports --no-cache
+
+docs: install
+	$(VENV)/bin/mkdocs build --strict --quiet
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)

@@ -16,7 +16,7 @@ from polytask.core.process import torch_defaults
 from polytask.core.scratch import scratch_folder
 from polytask.core.settings import column_names
 from polytask.data.catalogue import SOURCES
-from polytask.data.io.sources import paths_in
+from polytask.data.io.loading import paths_in
 from polytask.data.spec import TableSpec
 from polytask.predictor import Predictor
 from polytask.run.following import follow_one

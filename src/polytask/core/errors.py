@@ -9,11 +9,26 @@ from typing import Any
 
 
 class PolytaskError(Exception):
-    """Bad input or settings. The message is one line that names the cause and the fix."""
+    """Bad input or settings. The message is one line that names the cause and the fix.
+
+    Example:
+        ```python
+        try:
+            polytask.fit("my.csv", ["no_such_column"])
+        except polytask.PolytaskError as error:
+            print(error)
+        ```
+    """
 
 
 class DataWarning(UserWarning):
-    """Something about the data that may change the result, and what was done about it."""
+    """Something about the data that may change the result, and what was done about it.
+
+    Example:
+        ```python
+        warnings.simplefilter("error", polytask.DataWarning)  # stop at any doubt about the data
+        ```
+    """
 
 
 def warn(message: str) -> None:

@@ -22,6 +22,19 @@ class Registry(Generic[T]):
     """Classes or functions of one kind. A component's keyword-only arguments are its settings.
 
     Every module under `home` is imported on first use, so a new file there needs no other line.
+
+    Args:
+        kind: What its components are called in messages.
+        home: The package that holds the built-in ones.
+
+    Example:
+        ```python
+        @MODELS.register("mine")
+        class Mine(Architecture): ...
+
+
+        MODELS.names()  # [..., "mine", "mmoe", ...]
+        ```
     """
 
     def __init__(self, kind: str, home: str) -> None:
@@ -30,6 +43,8 @@ class Registry(Generic[T]):
         self._entries: dict[str, Callable[..., T]] = {}
 
     def register(self, name: str) -> Callable[[F], F]:
+        """A decorator that adds a class or function under this name."""
+
         def add(component: F) -> F:
             taken = self._discover().get(name, component)
             if taken.__module__ != component.__module__:  # a notebook cell may be run twice
@@ -40,6 +55,7 @@ class Registry(Generic[T]):
         return add
 
     def names(self) -> list[str]:
+        """In alphabetical order."""
         return sorted(self._discover())
 
     def __getitem__(self, name: str) -> Callable[..., T]:

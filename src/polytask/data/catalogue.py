@@ -7,7 +7,7 @@ from typing import Any
 from polytask.core.errors import PolytaskError
 from polytask.core.registry import Registry
 from polytask.core.settings import checked
-from polytask.data.io.sources import files_at
+from polytask.data.io.loading import files_at
 from polytask.data.spec import Format1Spec, TableSpec
 
 SOURCES = ("path", "val_path", "test_path", "unlabelled_path", "target_path")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from polytask.core.errors import PolytaskError, listing
 from polytask.data.inputs.transform import Transform
 from polytask.data.labels.reading import columns_of
-from polytask.data.pool import Pool
+from polytask.data.sources import Sources
 from polytask.data.spec import TableSpec, TaskSpec
 from polytask.schema import Schema
 
@@ -17,7 +17,7 @@ class Base(NamedTuple):
     keeps_tasks: bool = True
 
 
-def joined_tasks(base: Base, spec: TableSpec, pool: Pool) -> list[TaskSpec]:
+def joined_tasks(base: Base, spec: TableSpec, sources: Sources) -> list[TaskSpec]:
     """The model's targets, labelled where this run names them too, and then the new ones."""
     old, given = base.transform, {task.name: task for task in spec.all_tasks}
     key = old.conventions.key
@@ -26,7 +26,7 @@ def joined_tasks(base: Base, spec: TableSpec, pool: Pool) -> list[TaskSpec]:
     tasks = [given.pop(task.name, task) for task in old.labels if base.keeps_tasks]
     inputs = {key(name) for name in old.columns}
     for task in given.values():
-        columns = columns_of(pool.training, task.label, f"the label of task {task.name!r}")
+        columns = columns_of(sources.training, task.label, f"the label of task {task.name!r}")
         if leaked := [name for name in columns if key(name) in inputs]:
             raise PolytaskError(
                 f"The source model reads {listing(map(repr, leaked))} as an input, so it cannot be the label of "

@@ -19,7 +19,7 @@ from polytask.data.io.raw import Loading
 from polytask.data.io.table import Table
 from polytask.data.labels.reading import NO_LABEL, follow_funnels, label_cell, label_values, warn_of_broken_funnels
 from polytask.data.labels.weights import Weigher, weight_cell
-from polytask.data.pool import labelled_tasks
+from polytask.data.sources import labelled_tasks
 from polytask.data.spec import ReadOptions, TaskSpec
 from polytask.schema import Schema
 from polytask.tasks.base import Task, task_index

@@ -28,10 +28,21 @@ class Solution:
 
 @dataclass(kw_only=True, eq=False)
 class LinearModel:
-    """A penalty left at None is chosen by cross-validation over `folds` parts of each task's rows.
+    """The base of the linear estimators. A penalty left at None is chosen by cross-validation.
 
-    After `fit`: `tasks_`, `coef_` [T, d], `intercept_` [T], `penalties_`, `cv_results_`, `n_iter_`, `converged_`.
     A subclass gives `solve` and, for each penalty, a value in `typical` that the search starts around.
+    After `fit` it has `tasks_`, `coef_` `[T, d]`, `intercept_` `[T]`, `penalties_`, `cv_results_`, `n_iter_` and
+    `converged_`. The iterative ones also take `max_iter` and `tol`.
+
+    Args:
+        intercept: Whether each task has an intercept, which is not penalised.
+        folds: The parts of each task's rows in cross-validation.
+
+    Example:
+        ```python
+        model = SharedRidge(folds=3).fit(X, y, task)
+        predicted = model.predict(X, task)
+        ```
     """
 
     name: ClassVar[str]
@@ -55,7 +66,14 @@ class LinearModel:
         return self
 
     def fit(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> Self:
-        """`y` is [n] with each row's `task`, or [n, T] with a column per task. NaN is a missing label."""
+        """Fits all tasks, and returns the model.
+
+        Args:
+            X: `[n, d]` numbers without gaps. They are used as given, so scale them first.
+            y: `[n]` with each row's `task`, or `[n, T]` with a column per task. NaN is a missing label.
+            task: `[n]` names or numbers.
+            sample_weight: `[n]`, not negative.
+        """
         return self.fit_cells(*as_cells(X, y, task, sample_weight))
 
     def fit_cells(
@@ -125,7 +143,12 @@ class LinearModel:
         return predicted
 
     def predict(self, X: Any, task: Any = None) -> np.ndarray:
-        """[n] for each row's `task`, or without it [n, T]. An unseen task gets the shared part, if there is one."""
+        """Gives `[n]` for each row's `task`, or without it `[n, T]`.
+
+        Args:
+            X: `[n, d]`, with the columns of `fit`.
+            task: `[n]`. An unseen task gets the shared part, if the model has one.
+        """
         if not hasattr(self, "coef_"):
             raise PolytaskError("This model is not fitted yet. Call fit first.")
         x = as_matrix(X, self.n_features_in_)

@@ -38,7 +38,17 @@ class Decomposed(IterativeModel):
 
 @dataclass(kw_only=True, eq=False)
 class Dirty(Decomposed):
-    """The dirty model (Jalali et al. 2010): S(P + Q) + l1 sum_j max_t |P_tj| + l2 sum_tj |Q_tj|."""
+    """The dirty model (Jalali et al. 2010): S(P + Q) + l1 sum_j max_t |P_tj| + l2 sum_tj |Q_tj|.
+
+    Args:
+        l1: The penalty that selects columns for all tasks.
+        l2: The penalty on single coefficients beyond those.
+
+    Example:
+        ```python
+        coefficients = Dirty(l1=0.1, l2=0.05).fit(X, y, task).coef_
+        ```
+    """
 
     name = "dirty"
     maps = (proximal.feature_maxima, proximal.entries)
@@ -52,6 +62,16 @@ class RMTFL(Decomposed):
     """Robust multi-task feature learning (Gong, Ye and Zhang 2012): S(P + Q) + l1 sum_j |P_.j| + l2 sum_t |Q_t.|.
 
     `outliers_` marks the tasks whose row of Q is not zero, and `outlier_score_` is that row's length.
+
+    Args:
+        l1: The penalty that selects columns for all tasks.
+        l2: The penalty on a task's being an outlier.
+
+    Example:
+        ```python
+        model = RMTFL().fit(X, y, task)
+        outliers = model.tasks_[model.outliers_]
+        ```
     """
 
     name = "rmtfl"
@@ -63,7 +83,17 @@ class RMTFL(Decomposed):
 
 @dataclass(kw_only=True, eq=False)
 class RobustLowRank(Decomposed):
-    """Chen, Zhou and Ye 2011: S(P + Q) + l1 nuclear(P) + l2 sum_t |Q_t.|, with outliers as in `RMTFL`."""
+    """Chen, Zhou and Ye 2011: S(P + Q) + l1 nuclear(P) + l2 sum_t |Q_t.|, with outliers as in `RMTFL`.
+
+    Args:
+        l1: The penalty on the rank of the shared part.
+        l2: The penalty on a task's being an outlier.
+
+    Example:
+        ```python
+        scores = RobustLowRank().fit(X, y, task).outlier_score_
+        ```
+    """
 
     name = "robust_low_rank"
     maps = (proximal.nuclear, proximal.task_norms)

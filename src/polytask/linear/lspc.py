@@ -18,6 +18,17 @@ class LSPC(SharedRidge):
     at zero and normalised. A bump's deviation is `width` times the median distance between centres. Departures:
     there is at most a centre per 20 rows, since the shared part has no penalty, and an intercept unless it is off.
     `coef_` is [classes, T, centres].
+
+    Args:
+        lam: As in `SharedRidge`.
+        task_lam: As in `SharedRidge`.
+        centres: The most bumps.
+        width: A factor on their deviation.
+
+    Example:
+        ```python
+        classes = LSPC(centres=10).fit(X, y > 0, task).predict(X, task)
+        ```
     """
 
     name = "lspc"

@@ -33,6 +33,17 @@ class MJLGP(IterativeModel):
     `objective_` never rises. The paper starts A at I / T, treats the two penalties apart in its A step, and stops
     after 30 rounds, which is short of convergence on School.
     Also learns `feature_covariance_` (A); `task_covariance_` is Om.
+
+    Args:
+        l1: The penalty through the features' covariance.
+        l2: The penalty through both covariances.
+        eps: Keeps both invertible.
+
+    Example:
+        ```python
+        model = MJLGP(l1=0.01, l2=0.01, max_iter=500).fit(X, y, task)
+        tasks, features = model.task_covariance_, model.feature_covariance_
+        ```
     """
 
     name = "mjlgp"

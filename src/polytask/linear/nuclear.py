@@ -30,6 +30,15 @@ class MTFL(IterativeModel):
 
     That is S(W) + gamma nuclear(W)^2. With a `diagonal` D it is S(W) + gamma (sum_j |W_.j|)^2, which selects features.
     Also learns `feature_covariance_` (D).
+
+    Args:
+        gamma: The penalty.
+        diagonal: Whether to select columns, in place of learning directions.
+
+    Example:
+        ```python
+        importance = MTFL(diagonal=True).fit(X, y, task).feature_covariance_.diagonal()
+        ```
     """
 
     name = "mtfl"
@@ -51,6 +60,15 @@ class MTRL(IterativeModel):
     """Task relationship learning (Zhang and Yeung 2010): S(W) + (l1 / 2) |W|^2 + (l2 / 2) tr(W' Om^-1 W), tr Om = 1.
 
     The last term is (l2 / 2) nuclear(W)^2. `task_covariance_` is Om.
+
+    Args:
+        l1: The penalty on the size of the coefficients.
+        l2: The penalty that draws related tasks together.
+
+    Example:
+        ```python
+        relations = MTRL().fit(X, y, task).task_covariance_
+        ```
     """
 
     name = "mtrl"

@@ -17,7 +17,16 @@ def _ridge(grams: Grams, lam: float) -> np.ndarray:
 
 @dataclass(kw_only=True, eq=False)
 class Ridge(LinearModel):
-    """The baseline: |X_t w_t + b_t - y_t|^2 + lam |w_t|^2 for each task alone."""
+    """The baseline: |X_t w_t + b_t - y_t|^2 + lam |w_t|^2 for each task alone.
+
+    Args:
+        lam: The penalty.
+
+    Example:
+        ```python
+        coefficients = Ridge(lam=1.0).fit(X, y, task).coef_
+        ```
+    """
 
     name = "ridge"
     lam: Strength | None = penalty()
@@ -31,7 +40,16 @@ class Ridge(LinearModel):
 
 @dataclass(kw_only=True, eq=False)
 class Pooled(Ridge):
-    """The other baseline: sum_t |X_t w + b - y_t|^2 + lam |w|^2, one model and one intercept for all tasks."""
+    """The other baseline: sum_t |X_t w + b - y_t|^2 + lam |w|^2, one model and one intercept for all tasks.
+
+    Args:
+        lam: The penalty.
+
+    Example:
+        ```python
+        coefficients = Pooled().fit(X, y, task).coef_[0]
+        ```
+    """
 
     name = "pooled"
 
@@ -48,6 +66,16 @@ class SharedRidge(LinearModel):
     lam_t is `lam`, unless `task_lam` names the task. With G_t = X_t'X_t and K_t = lam_t (G_t + lam_t I)^-1,
     eliminating v_t leaves (sum_t K_t G_t) w0 = sum_t K_t X_t'y_t, of which the shortest solution is taken.
     Also learns `shared_coef_` (w0) and `own_coef_` (the v_t).
+
+    Args:
+        lam: The penalty on each task's own part. The higher, the more is shared.
+        task_lam: Other penalties for some tasks, by name.
+
+    Example:
+        ```python
+        model = SharedRidge(task_lam={"east": 0.1}).fit(X, y, task)
+        shared, own = model.shared_coef_, model.own_coef_
+        ```
     """
 
     name = "shared_ridge"

@@ -18,6 +18,15 @@ class TProcess(IterativeModel):
     Departure: Sigma is drawn toward a multiple of I as if by `prior` more tasks (None: one per column), since there
     are often fewer tasks than columns. Also learns `shared_coef_` (mu), `own_coef_`, `feature_covariance_` (Sigma),
     `noise_`, `tau_` and `outlier_score_` (1 / tau). `outliers_` marks a tau under half the median.
+
+    Args:
+        nu: The degrees of freedom. The fewer, the more readily a task is taken for an outlier.
+        prior: How many tasks the prior on Sigma is worth.
+
+    Example:
+        ```python
+        scores = TProcess(nu=4).fit(X, y, task).outlier_score_
+        ```
     """
 
     name = "t_process"

@@ -13,15 +13,40 @@ from polytask.tasks.base import Task
 
 
 class Penalised(nn.Module):
-    """A module that may leave a scalar in `penalty` during a training pass, to be added to the loss."""
+    """A module that may leave a scalar in `penalty` during a training pass, to be added to the loss.
+
+    Example:
+        ```python
+        class Sparse(Penalised):
+            def forward(self, x):
+                self.penalty = 0.01 * x.abs().mean() if self.training else None
+                return x
+        ```
+    """
 
     penalty: Tensor | None = None
 
 
 class Encoder(nn.Module):
-    """`Encoder(schema, copies, *, settings)` maps `Inputs` to [copies, width, B].
+    """Maps `Inputs` to `[copies, width, B]`. A subclass is built as `Encoder(schema, copies, *, settings)`.
 
-    The copies are independent: every parameter's first axis splits evenly among them.
+    The `Schema` has each column's name, place and vocabulary. The copies are independent: every parameter's first axis
+    splits evenly among them.
+
+    Attributes:
+        width: How many numbers each copy gives for a row.
+
+    Example:
+        ```python
+        @ENCODERS.register("income_only")
+        class IncomeOnly(Encoder):
+            def __init__(self, schema, copies):
+                super().__init__()
+                self.position, self.copies, self.width = schema.position(schema.feature("income")), copies, 1
+
+            def forward(self, inputs):
+                return inputs.numeric[:, self.position].nan_to_num().T.expand(self.copies, -1, -1)
+        ```
     """
 
     width: int
@@ -36,9 +61,26 @@ class Encoder(nn.Module):
 
 
 class Architecture(Penalised):
-    """`Architecture(width, tasks, *, settings)` maps encoded rows [1, D, B] to [T or 1, self.width, B].
+    """Maps encoded rows `[1, D, B]` to a representation per task `[T, self.width, B]`, or to one for all.
 
-    Parameters are shared unless their module is wrapped in `per_task`.
+    Parameters are shared unless their module is wrapped in `per_task`. A subclass adds its settings as keyword-only
+    arguments.
+
+    Args:
+        width: D, the width of the encoded rows.
+        tasks: The T tasks.
+
+    Example:
+        ```python
+        @MODELS.register("one_trunk")
+        class OneTrunk(Architecture):
+            def __init__(self, width, tasks, *, size: int = 32):
+                super().__init__(width, tasks)
+                self.trunk, self.width = BatchedMLP(1, width, [size]), size
+
+            def forward(self, x):
+                return self.trunk(x)
+        ```
     """
 
     width: int
@@ -57,20 +99,52 @@ class Architecture(Penalised):
 
 
 class Expert(Penalised):
-    """`Expert(count, width, sizes, dropout)`: `count` networks, from [G, width, B] to [count, sizes[-1], B].
+    """Several networks in one, from `[G, width, B]` to `[count, sizes[-1], B]`.
 
-    G divides `count`, and consecutive experts read the same input.
+    A subclass is built as `Expert(count, width, sizes, dropout)`. G divides `count`, and consecutive experts read the
+    same input.
+
+    Example:
+        ```python
+        @EXPERTS.register("linear")
+        class LinearExpert(Expert):
+            def __init__(self, count, width, sizes, dropout):
+                super().__init__()
+                self.layer = BatchedLinear(count, width, sizes[-1])
+
+            def forward(self, x):
+                return self.layer(x)
+        ```
     """
 
 
 class Gate(Penalised):
-    """`Gate(count, width, experts)`: `count` gates, from [1 or count, width, B] to weights [count, experts, B]."""
+    """Several gates in one, from `[1 or count, width, B]` to weights `[count, experts, B]`.
+
+    A subclass is built as `Gate(count, width, experts)`.
+
+    Example:
+        ```python
+        @GATES.register("sigmoid")
+        class SigmoidGate(Gate):
+            def __init__(self, count, width, experts):
+                super().__init__()
+                self.layer = BatchedLinear(count, width, experts)
+
+            def forward(self, x):
+                return self.layer(x).sigmoid()
+        ```
+    """
 
 
 ENCODERS: Registry[Encoder] = Registry("encoder", "polytask.nn.encoders")
+"""The options of `encoder=`."""
 MODELS: Registry[Architecture] = Registry("model", "polytask.nn.architectures")
+"""The architectures among the options of `model=`."""
 EXPERTS: Registry[Expert] = Registry("expert", "polytask.nn.experts")
+"""The options of `model.expert=`."""
 GATES: Registry[Gate] = Registry("gate", "polytask.nn.gates")
+"""The options of `model.gate=`."""
 
 ExpertName = Annotated[str, AfterValidator(lambda name: EXPERTS[name] and name)]
 GateName = Annotated[str, AfterValidator(lambda name: GATES[name] and name)]

@@ -11,6 +11,16 @@ class BatchedLinear(nn.Module):
     """`count` independent linear layers, from [G, in_features, B] to [count, out_features, B].
 
     G divides `count`, and consecutive layers read the same input. Each starts as `nn.Linear` would.
+
+    Args:
+        count: The number of layers.
+        in_features: The width of each one's input.
+        out_features: The width of each one's output.
+
+    Example:
+        ```python
+        BatchedLinear(3, 8, 4)(torch.randn(1, 8, 100))  # [3, 4, 100]
+        ```
     """
 
     def __init__(self, count: int, in_features: int, out_features: int) -> None:
@@ -31,7 +41,19 @@ class BatchedLinear(nn.Module):
 
 
 class BatchedMLP(nn.Module):
-    """`count` independent stacks of linear, ReLU and dropout. With no `sizes` it is the identity."""
+    """`count` independent stacks of linear, ReLU and dropout. With no `sizes` it is the identity.
+
+    Args:
+        count: The number of stacks.
+        in_features: The width of each one's input.
+        sizes: The widths of its layers.
+        dropout: The rate after each layer.
+
+    Example:
+        ```python
+        BatchedMLP(3, 8, [16, 4])(torch.randn(1, 8, 100))  # [3, 4, 100]
+        ```
+    """
 
     def __init__(self, count: int, in_features: int, sizes: Sequence[int], dropout: float = 0.0) -> None:
         super().__init__()

@@ -9,9 +9,16 @@ M = TypeVar("M", bound=nn.Module)
 
 
 def per_task(module: M, tasks: Sequence[int] | None = None) -> M:
-    """Declare that the first axis of each parameter of `module` splits evenly among the tasks, in order.
+    """Declares that the first axis of each parameter of a module splits evenly among the tasks, in order.
 
-    `tasks` lists them where they are not all.
+    Args:
+        module: The module, which is returned.
+        tasks: The positions of the tasks that own it, where they are not all.
+
+    Example:
+        ```python
+        towers = per_task(BatchedMLP(len(tasks), 32, [16]))
+        ```
     """
     module.__dict__["owners"] = tasks
     return module

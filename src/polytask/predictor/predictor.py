@@ -38,9 +38,20 @@ METRICS_FORMAT = 1
 class Predictor:
     """A trained model. Get one from `polytask.fit` or `polytask.load`.
 
-    `data` is a path, glob or folder; a pandas, Polars or Arrow frame; a list of rows, each a dict; a dict of columns;
-    or one row as a dict. `reading` takes `encoding`, `decimal`, `date_order`, `sheet`, `csv` and `missing`, as under
-    `data.` in training.
+    Its methods take `data` as a path, glob or folder; a pandas, Polars or Arrow frame; a list of rows, each a dict; a dict
+    of columns; or one row as a dict. Their `**reading` takes `encoding`, `decimal`, `date_order`, `sheet`, `csv` and
+    `missing`, as under `data.` in training.
+
+    Attributes:
+        metrics: Its run's `metrics.json`.
+        thresholds: By binary task, the probability from which it decides for the positive class, if that was tuned.
+        device: Where it predicts.
+
+    Example:
+        ```python
+        model = polytask.load("runs/first")
+        model.predict({"city": "Oslo", "visits": 3})
+        ```
     """
 
     schema: Schema
@@ -57,7 +68,21 @@ class Predictor:
 
     @torch_defaults()
     def predict(self, data: Any, *, keep: Sequence[str] | str = (), **reading: Any) -> Any:
-        """One row per row of `data`, in order. Polars and Arrow give their own kind of frame, all else pandas."""
+        """Predicts every task.
+
+        Args:
+            data: The rows. Labels and other extra columns are ignored.
+            keep: Columns to copy into the result.
+            **reading: How to read a file.
+
+        Returns:
+            A row for each row, in order. Polars and Arrow give their own kind of frame, and all else pandas.
+
+        Example:
+            ```python
+            predictions = model.predict("new.csv", keep="id")
+            ```
+        """
         given = column_names(keep, data)
         with _opened_to_predict(self, data, list(map(str, given)), reading) as (table, kept):
             result = pa.concat_tables(_predicted(self, table, kept))
@@ -65,7 +90,21 @@ class Predictor:
 
     @torch_defaults()
     def evaluate(self, data: Any, *, tasks: Sequence[str] | str = (), **reading: Any) -> dict[str, Any]:
-        """Score labelled rows: `{"format": 1, "tasks": {task: metrics}, "summary": ...}`."""
+        """Scores labelled rows.
+
+        Args:
+            data: The rows, with their labels.
+            tasks: The tasks to score. By default, all whose labels are there.
+            **reading: How to read a file.
+
+        Returns:
+            `{"format": 1, "tasks": {task: metrics}, "summary": ...}`.
+
+        Example:
+            ```python
+            model.evaluate("labelled.csv")["tasks"]["clicked"]["auc"]
+            ```
+        """
         names = list(map(str, column_names(tasks, data)))
         with opened(data, self.transform, reading) as table:
             split = read_split(table, self.schema, self.transform, names, takes_unseen(self.module))
@@ -74,13 +113,32 @@ class Predictor:
 
     @torch_defaults()
     def adapt(self, data: Any, **reading: Any) -> "Predictor":
-        """A model for one new task, from a few labelled rows of it. This one must have been meta-learned."""
+        """A model for one new task, from a few labelled rows of it. This one must have been meta-learned.
+
+        Args:
+            data: The labelled rows of the new task.
+            **reading: How to read a file.
+
+        Example:
+            ```python
+            new_shop = model.adapt("few_rows.csv")
+            ```
+        """
         with opened(data, self.transform, reading) as table:
             network, transform = adapted(self.module, self.transform, table)
         return Predictor(network.schema, transform, network, device=self.device)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the model and its metrics to a folder that `polytask.load` and the commands open."""
+        """Write the model and its metrics to a folder that `polytask.load` and the commands open.
+
+        Args:
+            folder: It is made if need be, and must not hold a run.
+
+        Example:
+            ```python
+            model.save("saved")
+            ```
+        """
         folder = Path(folder).expanduser()
         if (folder / "run.json").exists():
             raise PolytaskError(f"{folder} holds a run, which saving would overwrite. Choose another folder.")
@@ -89,7 +147,16 @@ class Predictor:
 
     @torch_defaults()
     def export(self, path: str | os.PathLike[str]) -> list[Path]:
-        """Write an ONNX file and, beside it, what prepares raw rows for it. Returns the three paths."""
+        """Write an ONNX file and, beside it, what prepares raw rows for it. Returns the three paths.
+
+        Args:
+            path: The ONNX file.
+
+        Example:
+            ```python
+            graph, inputs, script = model.export("model.onnx")
+            ```
+        """
         from polytask.predictor.export import export
 
         module = on_device(self.module, CPU)
@@ -98,9 +165,16 @@ class Predictor:
 
 @torch_defaults()
 def load(run_dir: str | os.PathLike[str], device: str | torch.device = "auto") -> Predictor:
-    """Open the model in a run folder, or one written by `Predictor.save`. Runs no code from it.
+    """Opens a saved model. It runs no code from the folder, so import any plugins first.
 
-    It predicts on `device`: `cpu`, `cuda`, one GPU such as `cuda:1`, or `auto` for a CUDA GPU if there is one.
+    Args:
+        run_dir: A run folder, or one written by `Predictor.save`.
+        device: Where it predicts: `cpu`, `cuda`, one GPU such as `cuda:1`, or `auto` for a CUDA GPU if there is one.
+
+    Example:
+        ```python
+        model = polytask.load("runs/first", device="cpu")
+        ```
     """
     chosen, predictor = device_named(device), _read(run_dir)
     return replace(predictor, module=on_device(predictor.module, chosen), device=chosen)

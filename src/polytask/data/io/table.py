@@ -14,10 +14,10 @@ from polytask.core.text import EMPTY_ENDING, fold, marker_key, name_key, numbers
 from polytask.data.io.conventions import Conventions
 from polytask.data.io.database import literal, sql_list
 from polytask.data.io.formats import FormatChooser
+from polytask.data.io.loading import load, paths_in
 from polytask.data.io.parsing import checked_reading
 from polytask.data.io.profile import Profile
 from polytask.data.io.raw import Declared, Loading, exact_names_in, named
-from polytask.data.io.sources import load, paths_in
 
 
 class Table:

@@ -13,7 +13,7 @@ from polytask.data.cells import Counted, distinct, find_all
 from polytask.data.io.table import Table, find_column
 from polytask.data.labels.reading import NO_LABEL, LabelCell, follow_funnels, label_cell, label_values
 from polytask.data.labels.weights import weight_cell
-from polytask.data.pool import Pool
+from polytask.data.sources import Sources
 from polytask.data.spec import TableSpec, TaskSpec
 from polytask.data.splits import TEST, TRAIN
 from polytask.schema import Schema
@@ -38,26 +38,26 @@ class Block:
 class LabelTable:
     """Its columns are y0, y1, ... and, where the settings ask, w0, w1, ..., `task`, `user` and `key` (to split on)."""
 
-    def __init__(self, pool: Pool, spec: TableSpec, tasks: Sequence[TaskSpec]) -> None:
-        self.db, self.rows = pool.db, len(pool.origin)
+    def __init__(self, sources: Sources, spec: TableSpec, tasks: Sequence[TaskSpec]) -> None:
+        self.db, self.rows = sources.db, len(sources.origin)
         self.block_rows = min(max(4_000_000 // len(tasks), 4096), 500_000)
-        self.format1, self._training_rows = spec.format1, sum(table.rows for table in pool.training)
-        self._verbatim = set(map(pool.conventions.key, spec.verbatim))
-        self._name_key = pool.conventions.key
+        self.format1, self._training_rows = spec.format1, sum(table.rows for table in sources.training)
+        self._verbatim = set(map(sources.conventions.key, spec.verbatim))
+        self._name_key = sources.conventions.key
         self.labels: list[LabelCell] = []  # each as the first file to have it does
         columns: dict[str, list[str]] = {}
         for index, task in enumerate(tasks):
-            cells = [label_cell(s.table, task) if task in s.tasks else NO_LABEL for s in pool.sources]
+            cells = [label_cell(s.table, task) if task in s.tasks else NO_LABEL for s in sources.all]
             self.labels.append(next((cell for cell in cells if cell is not NO_LABEL), NO_LABEL))
             kind = "DOUBLE" if all(cell.is_number for cell in cells) else "VARCHAR"
             columns[f"y{index}"] = [f"({cell.sql})::{kind}" for cell in cells]
             if task.weight:
                 columns[f"w{index}"] = [
                     weight_cell(s.table, task, required=s.split == TRAIN) if task in s.tasks else "1::DOUBLE"
-                    for s in pool.sources
+                    for s in sources.all
                 ]
-        tables = [source.table for source in pool.sources]
-        labelled = [source.table for source in pool.sources if source.split <= TEST]  # the others come after these
+        tables = [source.table for source in sources.all]
+        labelled = [source.table for source in sources.all if source.split <= TEST]  # the others come after these
         if spec.task_column:
             columns["task"] = _categories(tables, spec.task_column, "data.task_column")
         if spec.group:

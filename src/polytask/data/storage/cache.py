@@ -18,7 +18,7 @@ from polytask.core.files import FileInUseError, replace
 from polytask.data.catalogue import SOURCES
 from polytask.data.continuing import Base
 from polytask.data.dataset import Dataset
-from polytask.data.io.sources import files_at, paths_in
+from polytask.data.io.loading import files_at, paths_in
 from polytask.data.prepare import prepare
 from polytask.data.spec import TableSpec
 from polytask.data.storage.prepared import FORMAT, load_dataset, save_dataset

@@ -25,7 +25,7 @@ class Source:
     tasks: tuple[TaskSpec, ...]  # those it has labels for
 
 
-class Pool:
+class Sources:
     """`frames` stand in for the files of `path`, `val_path` and the like.
 
     The training files settle the `conventions`, unless those of a model that exists are `inherited`.
@@ -44,28 +44,28 @@ class Pool:
         if not spec.all_tasks:
             names = ",".join(Table(loading, main, conventions).names[-2:])
             raise PolytaskError(f"Name the columns to predict, such as data.targets=[{names}].")
-        self.sources = []
+        self.all = []
         for path in dict.fromkeys(task.path for task in spec.all_tasks):
             tasks = tuple(task for task in spec.all_tasks if task.path == path)
-            self.sources.append(Source(Table(loading, path or main, conventions), TRAIN, tasks))
-        self.training = [source.table for source in self.sources]
+            self.all.append(Source(Table(loading, path or main, conventions), TRAIN, tasks))
+        self.training = [source.table for source in self.all]
         for name in spec.missing if isinstance(spec.missing, dict) else ():
             find_column(self.training, name, "data.missing")
-        for source in () if spec.format1 else self.sources:
+        for source in () if spec.format1 else self.all:
             _refuse_unrelated_files(source, spec)
         self.conventions = conventions if inherited else _learned(conventions, self.training)
         for key, split in HELD_APART.items():
             if (given := frames.get(key, getattr(spec, key) or None)) is not None:
                 table = Table(loading, given, self.conventions)
                 tasks = labelled_tasks(table, spec.all_tasks) if split <= TEST else ()
-                self.sources.append(Source(table, split, tasks))
-        self.origin = np.concatenate([np.full(s.table.rows, s.split, np.int8) for s in self.sources])
-        self._starts = np.cumsum([0] + [source.table.rows for source in self.sources])
+                self.all.append(Source(table, split, tasks))
+        self.origin = np.concatenate([np.full(s.table.rows, s.split, np.int8) for s in self.all])
+        self._starts = np.cumsum([0] + [source.table.rows for source in self.all])
 
     def ids(self, rows: slice) -> np.ndarray:
         """Each row's position in its file; the tasks' own training files count on from one another."""
         ids, before = [], 0
-        for source, start in zip(self.sources, self._starts, strict=False):
+        for source, start in zip(self.all, self._starts, strict=False):
             table = source.table
             own = np.arange(max(rows.start - start, 0), min(rows.stop - start, table.rows))
             ids.append(table.positions_in_file(own) + (before if source.split == TRAIN else 0))
@@ -75,9 +75,9 @@ class Pool:
     def where(self, row: int) -> str:
         """A row, as a message names it."""
         at = int(np.searchsorted(self._starts, row, side="right")) - 1
-        table = self.sources[at].table
+        table = self.all[at].table
         position = int(table.positions_in_file(np.array(row - self._starts[at])))
-        return f"data row {position + 1:,}" + (f" of {table.title}" if len(self.sources) > 1 else "")
+        return f"data row {position + 1:,}" + (f" of {table.title}" if len(self.all) > 1 else "")
 
 
 def _learned(conventions: Conventions, tables: Sequence[Table]) -> Conventions:
