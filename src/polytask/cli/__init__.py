@@ -10,14 +10,7 @@ from typing import NoReturn
 from polytask.cli.usage import COMPARE, OVERVIEW, train_usage
 from polytask.core.errors import PolytaskError, plain_warnings, suggest
 
-COMMANDS = {
-    "train": "train",
-    "compare": "compare",
-    "predict": "use",
-    "evaluate": "use",
-    "adapt": "use",
-    "export": "use",
-}
+COMMANDS = ("train", "compare", "predict", "evaluate", "adapt", "export")  # each is a module here, with a `main`
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -34,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         with plain_warnings():
             if command not in COMMANDS:
                 raise PolytaskError(f"Unknown command {command!r}. {suggest(command, COMMANDS)}")
-            getattr(importlib.import_module(f"{__name__}.{COMMANDS[command]}"), command)(arguments)
+            importlib.import_module(f"{__name__}.{command}").main(arguments)
     except PolytaskError as error:
         fail(error)
     except KeyboardInterrupt:

@@ -1,119 +1,120 @@
-"""`polytask train`: check what was typed, then hand it to Hydra."""
+"""`polytask train`: one run, a sweep, or a run to resume."""
 
-import ast
+import argparse
 import signal
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig
+from hydra.types import RunMode
 from rich.console import Console
 
 from polytask.cli import fail
-from polytask.config.composing import Assignments, as_overrides, nested, settings_of, text_of, typed
+from polytask.cli.options import hydra_parser, parse_command
+from polytask.config.app import ConfigLocation, hydra_app
+from polytask.config.assignments import path_text
+from polytask.config.composing import as_overrides, composed, overrides_of
 from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError
 from polytask.core.interrupts import Interrupted
 from polytask.launch.display import show_sweep
-from polytask.launch.launching import checked_run, checked_sweep, run_hydra, run_sweep
+from polytask.launch.jobs import run_swept
+from polytask.launch.multirun import checked_sweep, launch_sweep
+from polytask.launch.single import launch_run
 from polytask.run.display import say, shown_path
-from polytask.run.following import follow
 from polytask.run.resume import resume_command, resumed_settings
-from polytask.run.runner import Run
-from polytask.run.team import launched_team
+from polytask.run.runner import run
+from polytask.run.worker import run_worker
+from polytask.run.world import launched_world
 
-# Those of Hydra's options that may be written --option=value. Any other --key=value is a setting.
-HYDRA_OPTIONS = ("cfg", "package", "info", "config-path", "config-name", "config-dir", "experimental-rerun")
+SHOWING = ("cfg", "info", "hydra_help", "shell_completion")  # the options that print something and train nothing
 
 
-def train(arguments: Sequence[str]) -> None:
-    team = launched_team()
-    if team and team.place.rank:
-        follow(team)
+def main(arguments: Sequence[str]) -> None:
+    world = launched_world()
+    if world and world.rank_info.rank:
+        run_worker(world)
         return
     try:
-        _lead(*_flags_and_words(arguments))
+        _on_rank_zero(arguments)
     finally:
-        if team:
-            team.dismiss()
+        if world:
+            world.close()
 
 
-def _lead(flags: Sequence[str], words: Sequence[str]) -> None:
-    assignments: Assignments = {}
-    for word in words:
-        assignments |= _from_sweep_agent(word.removeprefix("--")) if word.startswith("--") else typed([word])
-    if "resume" in assignments:  # ahead of Hydra, which would overwrite .hydra/
-        path = Path(",".join(map(text_of, assignments.pop("resume")))).expanduser()
-        if flags:
+def _on_rank_zero(arguments: Sequence[str]) -> None:
+    options, location, assignments = parse_command("train", arguments)
+    actions = [name for name in ("multirun", *SHOWING) if getattr(options, name)]
+    if (options.resolve or options.package) and not options.cfg:
+        raise PolytaskError("--resolve and --package only change what --cfg shows. Add --cfg job.")
+
+    if "resume" in assignments:  # without Hydra's job, which would overwrite .hydra/
+        if actions:
             raise PolytaskError(
-                f"resume= continues one run, and takes no {flags[0]}. "
+                f"resume= continues one run, and takes no --{actions[0].replace('_', '-')}. "
                 "To continue a sweep, repeat its command with hydra.sweep.dir=DIR."
             )
-        _execute(resumed_settings(path, assignments), path, resume=True)
-    elif set(flags) - {"-m", "--multirun"}:
-        run_hydra(_job, [*as_overrides(assignments), *flags])
-    elif flags:
-        _sweep(as_overrides(assignments))
+        path = Path(path_text(assignments.pop("resume"))).expanduser()
+        _run(resumed_settings(path, assignments, location), path, resume=True)
+        return
+
+    overrides = as_overrides(assignments, location)
+    if actions and not options.multirun:
+        _show(options, overrides, location)
+    elif options.multirun or _config_asks_for_sweep(overrides, location):
+        _sweep(overrides, location)
     else:
-        run_hydra(_job, checked_run(as_overrides(assignments)))
+        launch_run(overrides, location, _run)
 
 
-def _job(config: DictConfig) -> None:
-    try:
-        _execute(settings_of(config), Path(HydraConfig.get().runtime.output_dir))
-    except PolytaskError as error:
-        fail(error)  # here, or Hydra would add lines of its own
+def _config_asks_for_sweep(overrides: list[str], location: ConfigLocation) -> bool:
+    with hydra_app(location) as app:
+        return bool(app.get_mode(location.name, overrides) == RunMode.MULTIRUN)
 
 
-def _execute(settings: Settings, path: Path, resume: bool = False) -> None:
+def _show(options: argparse.Namespace, overrides: list[str], location: ConfigLocation) -> None:
+    if options.cfg or options.info:
+        overrides = overrides_of(composed(overrides, location).hydra)
+    with hydra_app(location) as app:
+        if options.cfg:
+            app.show_cfg(location.name, overrides, options.cfg, options.package, options.resolve)
+        elif options.info:
+            app.show_info(options.info, location.name, overrides)
+        elif options.hydra_help:
+            app.hydra_help(location.name, hydra_parser("train"), argparse.Namespace(overrides=[]))
+        else:
+            app.shell_completion(location.name, options.overrides)
+
+
+def _run(settings: Settings, path: Path, resume: bool = False) -> None:
     console = Console(highlight=False)
     try:
-        Run(settings, path, console, resume=resume, checks_data=True).execute()
+        run(settings, path, console, resume=resume, check_finished_data=True)
     except Interrupted as stop:
         say(console, f"\nStopped. To continue: {resume_command(shown_path(path), settings)}")
         sys.exit(128 + stop.number)
+    except PolytaskError as error:
+        fail(error)  # here, or Hydra would add lines of its own
     say(console, f"Run folder: {shown_path(path)}")
 
 
-def _sweep(overrides: Sequence[str]) -> None:
-    console, (sweep, overrides) = Console(highlight=False), checked_sweep(overrides)
+def _sweep(overrides: Sequence[str], location: ConfigLocation) -> None:
+    console = Console(highlight=False)
+    sweep, overrides = checked_sweep(overrides, location)
     again = f"repeat the command with hydra.sweep.dir={shown_path(sweep.folder)}"
     say(console, f"Sweep folder: {shown_path(sweep.folder)}")
     try:
-        run_sweep(overrides)
+        launch_sweep(overrides, location, partial(run_swept, location))
     except (Interrupted, KeyboardInterrupt) as stop:
         say(console, f"\nStopped. To continue, {again}")
         sys.exit(128 + getattr(stop, "number", signal.SIGINT))
     finally:
-        if entries := sweep.entries():
+        entries = sweep.entries()
+        if entries:
             show_sweep(console, entries, sweep.write_table(entries))
     if failed := [entry for entry in entries if entry.error]:
         raise PolytaskError(
             f"{len(failed)} of {len(entries)} jobs failed, such as {shown_path(failed[0].folder)}: {failed[0].error} "
             f"To run only what has not finished, {again}"
         )
-
-
-def _flags_and_words(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Hydra's own options, such as `-m` and `--cfg job`, and the settings."""
-    flags: list[str] = []
-    words: list[str] = []
-    for argument in arguments:
-        takes_value = flags and flags[-1] in ("-c", "--cfg", "-p", "--package", "-i", "--info") and "=" not in argument
-        key, equals, _ = argument.partition("=")
-        is_setting = key.startswith("--") and equals and key.removeprefix("--") not in HYDRA_OPTIONS
-        is_flag = argument.startswith("-") and not is_setting
-        (flags if is_flag or takes_value else words).append(argument)
-    return flags, words
-
-
-def _from_sweep_agent(word: str) -> Assignments:
-    """A W&B agent writes `--key=value`, with the value as Python prints it: None, ['a', 'b'] or {'lr': 0.01}."""
-    assignments = typed([word])
-    key, _, text = word.partition("=")
-    try:
-        value = ast.literal_eval(text)
-    except (SyntaxError, ValueError, TypeError):
-        return assignments
-    return nested({key: value}) if value is None or isinstance(value, list | dict) else assignments

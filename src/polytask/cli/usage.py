@@ -20,11 +20,13 @@ TRAIN = """polytask train [-m] [key=value ...]
   polytask train model=ple data=census
   polytask train data=table data.path=my.csv data.targets=[clicked,spend]
   polytask train -m model=mmoe,ple seed=0,1,2
+  polytask train --config-dir my_configs experiment=mine
   polytask train resume=RUN_DIR
 
-config=my.yaml merges a file under the command line; hydra.run.dir=DIR chooses the run folder.
+config=my.yaml merges a file under the command line, and config=RUN_DIR/run.json repeats a run.
+hydra.run.dir=DIR chooses the run folder. ~key deletes a key, and --config-dir DIR adds your own options to any group.
 --key=value, as a W&B sweep agent writes it, is the same as key=value.
---cfg job prints the settings of the groups that you chose, and trains nothing."""
+--cfg job prints the settings of the groups that you chose, and trains nothing. --hydra-help has Hydra's other options."""
 COMPARE = """polytask compare [models=[a,b]] [seeds=3] [key=value ...]
 
   polytask compare data=census models=[shared_bottom,mmoe,ple] seeds=5
@@ -32,8 +34,8 @@ COMPARE = """polytask compare [models=[a,b]] [seeds=3] [key=value ...]
   polytask compare resume=DIR
 
 Trains each model beside a baseline that shares nothing, and says for each task whether sharing helps.
-It takes the settings of `polytask train`. hydra.run.dir=DIR chooses the folder, and hydra/launcher=parallel or
-hydra/launcher=slurm runs the jobs side by side."""
+It takes the settings of `polytask train`, and --config-dir. hydra.run.dir=DIR chooses the folder, and
+hydra/launcher=parallel or hydra/launcher=slurm runs the jobs side by side."""
 
 
 def train_usage() -> str:

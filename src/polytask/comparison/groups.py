@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import yaml
 
-from polytask.config.families import can_train_alone
+from polytask.config.models import can_train_alone
 from polytask.config.settings import Settings
 from polytask.core.files import atomic
 from polytask.data.dataset import Dataset
 from polytask.metrics.relations import task_groups
 from polytask.predictor import load
 from polytask.predictor.analysis import task_correlation
-from polytask.run.describing import RELATED_TASKS
 from polytask.run.display import shown_path
+from polytask.run.reporting import RELATED_TASKS
 
 
 def affinity(data: Dataset, run: Path) -> np.ndarray | None:

@@ -1,4 +1,4 @@
-"""From the finished runs to the figures and verdicts of compare.json."""
+"""From the finished runs to the gains and verdicts of compare.json."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -61,36 +61,35 @@ def _is_error(metric: str) -> bool:
     return metric.removeprefix(WEIGHTED) in LOWER_IS_BETTER
 
 
-class Entrant:
-    def __init__(self, data: Dataset, runs: Sequence[Path], conclusive: bool) -> None:
-        """`conclusive`: whether its seeds are enough to show how it varies."""
-        self.runs, self.conclusive = runs, conclusive
-        self.val, self.test = (
-            measure(data.schema, getattr(data, name), [run / "predictions" / f"{name}.parquet" for run in runs])
-            for name in ("val", "test")
-        )
+class ModelRuns:
+    """One model's runs, one for each seed, measured on the validation and test rows."""
 
-    def against(self, baseline: "Entrant") -> dict[str, Any]:
-        def judged(metric: str, theirs: Sample | None, ours: Sample | None) -> dict[str, Any]:
-            if not (ours and theirs):
-                return {"metric": metric, "mean": None, "gain": None, "ci": None, "verdict": "unclear"}
-            found, sure = gain_over(theirs, ours), self.conclusive and baseline.conclusive
-            found = Gain(0.0, (0.0, 0.0)) if ours is theirs else found
-            figures = {"mean": float(ours.values.mean()) * (-1 if _is_error(metric) else 1), "gain": found.gain}
-            return {"metric": metric, **figures, "ci": found.ci, "verdict": found.verdict if sure else "unclear"}
+    def __init__(self, data: Dataset, runs: Sequence[Path], has_enough_seeds: bool) -> None:
+        self.runs = runs
+        self.has_enough_seeds = has_enough_seeds  # to show how its result varies
+        self.val = measure(data.schema, data.val, [run / "predictions" / "val.parquet" for run in runs])
+        self.test = measure(data.schema, data.test, [run / "predictions" / "test.parquet" for run in runs])
 
+    def against(self, baseline: "ModelRuns") -> dict[str, Any]:
+        """This model's entry in compare.json."""
         test, val = self.test, self.val.overall
-        tasks = {task: judged(test.metrics[task], baseline.test.tasks[task], test.tasks[task]) for task in test.tasks}
-        counts = {v: sum(each["verdict"] == v for each in tasks.values()) for v in ("helps", "hurts", "unclear")}
-        theirs = {task: abs(float(each.values.mean())) for task, each in baseline.test.tasks.items() if each}
+        can_judge = self.has_enough_seeds and baseline.has_enough_seeds
+        tasks = {
+            task: _judge(test.metrics[task], baseline.test.tasks[task], sample, can_judge)
+            for task, sample in test.tasks.items()
+        }
+        verdicts = [each["verdict"] for each in tasks.values()]
+        counts = {verdict: verdicts.count(verdict) for verdict in ("helps", "hurts", "unclear")}
+        baseline_sizes = {task: abs(float(each.values.mean())) for task, each in baseline.test.tasks.items() if each}
         training = [read_json(run / "metrics.json", METRICS_FORMAT)["train"] for run in self.runs]
+        best_seed = int(val.values.argmax()) if val else 0
         return {
-            "run_dir": str(self.runs[int(val.values.argmax()) if val else 0]),
+            "run_dir": str(self.runs[best_seed]),
             "runs": list(map(str, self.runs)),
             "val_score": val and float(val.values.mean()),
-            "overall": judged(test.overall_metric, baseline.test.overall, test.overall),
-            "delta_m": mean(tasks[task]["gain"] / size for task, size in theirs.items() if size),
-            "mcv": _sums(tasks),
+            "overall": _judge(test.overall_metric, baseline.test.overall, test.overall, can_judge),
+            "delta_m": mean(tasks[task]["gain"] / size for task, size in baseline_sizes.items() if size),
+            "mcv": _sum_by_metric(tasks),
             "verdicts": counts,
             "seesaw": min(counts["helps"], counts["hurts"]) > CHANCE * len(tasks),
             "parameters": round(fmean(each["parameters"] for each in training)),
@@ -99,8 +98,23 @@ class Entrant:
         }
 
 
-def _sums(tasks: Mapping[str, Any]) -> dict[str, float]:
+def _judge(metric: str, baseline: Sample | None, model: Sample | None, can_judge: bool) -> dict[str, Any]:
+    if not (model and baseline):
+        return {"metric": metric, "mean": None, "gain": None, "ci": None, "verdict": "unclear"}
+    gain = Gain(0.0, (0.0, 0.0)) if model is baseline else gain_over(baseline, model)
+    sign = -1 if _is_error(metric) else 1  # a sample holds an error negated, so that more is better
+    return {
+        "metric": metric,
+        "mean": sign * float(model.values.mean()),
+        "gain": gain.gain,
+        "ci": gain.ci,
+        "verdict": gain.verdict if can_judge else "unclear",
+    }
+
+
+def _sum_by_metric(tasks: Mapping[str, Any]) -> dict[str, float]:
     sums: dict[str, float] = {}
-    for each in (each for each in tasks.values() if each["mean"] is not None):
-        sums[each["metric"]] = sums.get(each["metric"], 0) + each["mean"]
+    for task in tasks.values():
+        if task["mean"] is not None:
+            sums[task["metric"]] = sums.get(task["metric"], 0) + task["mean"]
     return sums

@@ -1,5 +1,6 @@
-"""Composing `conf/` with a user's file, command line or Python arguments."""
+"""From what a user asked for to checked settings: assignments, Hydra overrides, a composed config, `Settings`."""
 
+import copy
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -7,137 +8,150 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import yaml
-from hydra import compose, initialize_config_dir
-from hydra.core.config_store import ConfigStore
-from hydra.core.global_hydra import GlobalHydra
-from hydra.core.plugins import Plugins
-from hydra.errors import HydraException
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
+from polytask.config.app import BUILT_IN, ConfigLocation, config_errors, hydra_app
+from polytask.config.assignments import (
+    TARGET,
+    Assignments,
+    first_values,
+    is_hydra_key,
+    key_of,
+    nested,
+    path_text,
+    root_of,
+    text_of,
+    typed,
+)
+from polytask.config.files import read_config_file
+from polytask.config.groups import group_overrides, search_path_override
 from polytask.config.names import as_typed
-from polytask.config.overrides import Typed, alternatives, render, unpacked
+from polytask.config.overrides import render, unpacked
 from polytask.config.settings import COMPONENTS, Settings
-from polytask.core.errors import PolytaskError, first_line, suggest
-from polytask.core.presets import CONF
+from polytask.config.stored import as_assignments, read_run_json, replaced_groups, trusted_settings
+from polytask.core.errors import PolytaskError
 from polytask.core.registry import import_plugins
 from polytask.core.settings import as_list
 
-GROUPS = (*COMPONENTS, "trainer", "experiment", "search")
+__all__ = ["as_overrides", "composed", "nested", "settings_of", "typed", "values_of", "with_file"]
 
-Assignments = dict[str, list[Any]]  # key: the values that it takes, more than one in a sweep
-
-
-def typed(arguments: Sequence[str]) -> Assignments:
-    """`key=value` words from a command line. Hydra's `+` is allowed and not needed."""
-    assignments: Assignments = {}
-    for argument in arguments:
-        key, equals, value = argument.lstrip("+").partition("=")
-        if not equals or not re.fullmatch(r"[A-Za-z_][\w./@-]*", key, re.ASCII):
-            raise PolytaskError(
-                f"Cannot read {argument!r}: settings look like model=ple. Quote one that has spaces, and keep "
-                "column names in values: 'weighting.eta={my task: 2}'."
-            )
-        assignments[key] = alternatives(value)
-    return assignments
+REFERENCE = re.compile(r"\$\{\s*(?:oc\.select:\s*)?(\w+)\s*[.,}\[]")  # the `a` of ${a.b}
 
 
-def nested(settings: Mapping[str, Any], prefix: str = "") -> Assignments:
-    """A YAML file's or `fit`'s settings. A group is its option's name, or a mapping that may have `name`."""
-    assignments: Assignments = {}
-    for key, value in settings.items():
-        if not prefix and key in GROUPS and isinstance(value, Mapping):
-            assignments |= {key: [value["name"]]} if "name" in value else {}
-            assignments |= nested({name: item for name, item in value.items() if name != "name"}, f"{key}.")
-        elif isinstance(value, Mapping) and f"{prefix}{key}".startswith("hydra"):
-            assignments |= nested(value, f"{prefix}{key}.")
-        else:
-            assignments[f"{prefix}{key}"] = [value]
-    return assignments
+def with_file(assignments: Assignments, location: ConfigLocation = BUILT_IN) -> Assignments:
+    """The assignments over those of their `config=` file, which is YAML or a run's run.json."""
+    given = dict(assignments)
+    if "config" not in given:
+        return given
+    path = Path(path_text(given.pop("config"))).expanduser()
+    if path.name == "run.json" or (path / "run.json").exists():
+        from_file = _repeated_run(path / "run.json" if path.is_dir() else path, given, location)
+        given = {key: values for key, values in given.items() if not key.startswith("~") or is_hydra_key(key)}
+    else:
+        from_file = read_config_file(path, given)
+    return {key: values for key, values in from_file.items() if key not in given} | given
 
 
-def text_of(value: Any) -> str:
-    return value.text if isinstance(value, Typed) else str(value)
+def _repeated_run(path: Path, given: Assignments, location: ConfigLocation) -> Assignments:
+    if not path.exists():
+        raise PolytaskError(f"There is no run in {path.parent}. Name the run folder that training printed.")
+    stored = read_run_json(path)["settings"]
+    named = named_values(given, location)
+    repeated = as_assignments(trusted_settings(stored, given, named, path), path)
+    replaced = replaced_groups(stored, given, named)
+    if "data.targets" in given:  # a run stores its targets as tasks
+        repeated.pop("data.tasks", None)
+    return {key: values for key, values in repeated.items() if root_of(key) not in replaced}
 
 
-def as_overrides(assignments: Assignments) -> list[str]:
+def named_values(given: Assignments, location: ConfigLocation) -> dict[str, Any]:
+    """What the user's own words compose to, without the deletions, which are meant for stored settings."""
+    one_run = {key: values for key, values in first_values(given).items() if not key.startswith("~")}
+    return values_of(composed(as_overrides(one_run, location), location))
+
+
+def as_overrides(assignments: Assignments, location: ConfigLocation = BUILT_IN) -> list[str]:
     """Hydra overrides, with a `config=` file's settings under the others. Imports the plugins."""
-    assignments = with_file(assignments)
+    assignments = with_file(assignments, location)
     if "search" in assignments and not find_spec("optuna"):
         raise PolytaskError('search= needs the search extra. In a checkout: pip install ".[search]"')
     import_plugins(text_of(name) for value in assignments.get("plugins", ()) for name in as_list(value))
-    overrides = []
+    choices = group_overrides(assignments, location)
+    roots = _top_level_keys(assignments, location) if "${" in repr(assignments) else set()
+
+    overrides = search_path_override(assignments)
     for key, values in assignments.items():
-        if key in GROUPS or "/" in key:
-            names = [text_of(value) for value in values]
-            for name in names if key in (*GROUPS, "hydra/launcher") else ():
-                _require_option(key, name)
-            overrides.append(f"{key}={','.join(names)}")
-        else:
-            rendered = ",".join(render(as_typed(key, value)) for value in values)
-            overrides.append(f"{'' if key.startswith('hydra.') else '++'}{key}={rendered}")
+        if key in choices:
+            overrides.append(choices[key])
+        elif key != "hydra.searchpath":
+            prefix = "" if key.startswith("~") or is_hydra_key(key) else "++"
+            rendered = ",".join(render(as_typed(key, value, roots)) for value in values)
+            overrides.append(f"{prefix}{key}={rendered}" if values else key)
     return overrides
 
 
-def with_file(assignments: Assignments) -> Assignments:
-    assignments = dict(assignments)
-    if "config" not in assignments:
-        return assignments
-    path = Path(",".join(map(text_of, assignments.pop("config")))).expanduser()
-    try:
-        content = OmegaConf.to_container(OmegaConf.load(path))
-    except (OSError, ValueError, yaml.YAMLError, OmegaConfBaseException) as error:
-        raise PolytaskError(f"Cannot read config={path}: {' '.join(str(error).split())}. Mend the file.") from None
-    if not isinstance(content, dict):
-        raise PolytaskError(f"config={path} must hold settings, such as `model: ple`, not a list.")
-    from_file = nested({str(key): value for key, value in content.items()})
-    if "data" not in from_file and {"data.path", "data.tasks"} & from_file.keys():
-        from_file["data"] = ["table"]
-    for group in COMPONENTS.keys() & from_file.keys() & assignments.keys():
-        if list(map(text_of, assignments[group])) != from_file[group]:  # the file's settings were for another one
-            from_file = {key: values for key, values in from_file.items() if not key.startswith(f"{group}.")}
-    return {key: values for key, values in from_file.items() if key not in assignments} | assignments
+def _top_level_keys(assignments: Assignments, location: ConfigLocation) -> set[str]:
+    """Those that an interpolation can start with, the keys of the user's own config files among them."""
+    choices = group_overrides(first_values(assignments), location)
+    config = composed([*search_path_override(assignments), *choices.values()], location)
+    return {*map(str, config), *map(root_of, assignments)}
 
 
-def _require_option(group: str, name: str) -> None:
-    """A component that has no YAML, such as a plugin's, gets a config that holds just its name."""
-    files = [path.stem for path in sorted((CONF / group).glob("*.yaml"))]
-    registered = COMPONENTS[group].names() if group in COMPONENTS else []
-    if group == "hydra/launcher":  # and those of Hydra's plugins
-        Plugins.instance()
-        files += [Path(each).stem for each in ConfigStore.instance().list(group)]
-    if name in registered and name not in files:
-        ConfigStore.instance().store(name=name, group=group, node={"name": name})
-    elif name not in files and not name.startswith(("glob(", "choice(")):
-        raise PolytaskError(f"Unknown {group} {name!r}. {suggest(name, files + registered)}")
+def composed(overrides: Sequence[str], location: ConfigLocation = BUILT_IN) -> DictConfig:
+    """The config with its `hydra` node. A group that has a `_target_` has none of the keys of our own option."""
+    with hydra_app(location) as app, config_errors(ValueError):
+        config = app.compose_config(location.name, list(overrides), RunMode.RUN, from_shell=False)
+        if groups := groups_with_stray_keys(config, config.hydra.runtime.choices):
+            kept = [text for text in overrides if key_of(text) not in groups]
+            deletions = [f"~{group}" for group in groups]
+            config = app.compose_config(location.name, [*deletions, *kept], RunMode.RUN, from_shell=False)
+    return config
 
 
-@contextmanager
-def config_errors() -> Iterator[None]:
-    try:
-        yield
-    except (HydraException, OmegaConfBaseException) as error:
-        raise PolytaskError(
-            f"Cannot compose the config: {first_line(error if str(error) else error.__cause__ or error)}. Check that setting."
-        ) from None
+def groups_with_stray_keys(config: DictConfig, choices: Mapping[str, Any]) -> list[str]:
+    """Those in which a `_target_` was merged over one of our options, such as the default optimiser."""
+    raw: Any = OmegaConf.to_container(config)
+    has_target = (group for group in COMPONENTS if isinstance(raw.get(group), dict) and TARGET in raw[group])
+    return [group for group in has_target if choices.get(group) in COMPONENTS[group].names()]
 
 
-def composed(overrides: Sequence[str]) -> DictConfig:
-    """The config with its `hydra` node. A Hydra app that calls this keeps its own state."""
-    outer = GlobalHydra.instance().hydra
-    GlobalHydra.instance().clear()
-    try:
-        with config_errors(), initialize_config_dir(str(CONF), version_base="1.3"):
-            return compose("config", list(overrides), return_hydra_config=True)
-    finally:
-        GlobalHydra.instance().hydra = outer
+def overrides_of(hydra_node: Any) -> list[str]:
+    """Those that a config was composed with."""
+    overrides: Any = OmegaConf.to_container(hydra_node.overrides)
+    return [*overrides["hydra"], *overrides["task"]]
 
 
 def values_of(config: DictConfig) -> dict[str, Any]:
-    own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-    with config_errors():
-        return unpacked(OmegaConf.to_container(own, resolve=True))
+    """The settings, resolved and not yet checked. Imports the plugins, which an experiment may have named."""
+    settings = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    with config_errors(), _as_job(config, is_needed="${hydra:" in repr(settings)):
+        values = unpacked(OmegaConf.to_container(settings, resolve=True))
+    import_plugins(map(str, as_list(values.get("plugins"))))
+    variables = _variables(config)
+    return {key: value for key, value in values.items() if key not in variables}
+
+
+def _variables(config: DictConfig) -> set[str]:
+    """A user's own top-level keys that an interpolation refers to. Any other unknown key is taken for a mistake."""
+    text = repr(config) + (repr(HydraConfig.get()) if HydraConfig.initialized() else "")
+    return set(REFERENCE.findall(text)) - Settings.model_fields.keys()
+
+
+@contextmanager
+def _as_job(config: DictConfig, is_needed: bool) -> Iterator[None]:
+    """Lets ${hydra:runtime.output_dir} and the like resolve before Hydra has started a job."""
+    outer = HydraConfig.instance().cfg
+    if is_needed and outer is None:
+        output_dir = Path(config.hydra.run.dir).expanduser().absolute()
+        job = copy.deepcopy(config)
+        job.hydra.runtime.output_dir, job.hydra.job.num, job.hydra.job.id = str(output_dir), 0, "0"
+        HydraConfig.instance().set_config(job)
+    try:
+        yield
+    finally:
+        HydraConfig.instance().cfg = outer
 
 
 def settings_of(config: DictConfig) -> Settings:

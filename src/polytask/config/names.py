@@ -1,27 +1,28 @@
 """A column's name is only a name: Hydra must not take it for a number, a keyword or an interpolation."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from polytask.config.assignments import is_hydra_key
 from polytask.config.overrides import Name, Typed, plain_value
-from polytask.config.settings import Settings
 from polytask.core.settings import column_names
 
 NAME_LISTS = ("targets", "drop", "categorical", "numeric", "dates", "lists", "verbatim")
 # Within a `data.` setting, the keys that hold one name, or SQL that may have names in it.
 NAME_KEYS = ("task_column", "group", "column", "name", "label", "where", "given", "weight")
-# What Hydra can resolve: an escaped ${, a resolver, a relative key, or a key of the config.
-INTERPOLATION = re.compile(rf"\\\$\{{|\$\{{\s*([\w.]+:|\.|({'|'.join(['hydra', *Settings.model_fields])})[.}}])")
+# Hydra's whatever the config holds: an escaped ${, a resolver or a relative key.
+INTERPOLATION = re.compile(r"\\\$\{|\$\{\s*([\w.]+:|\.)")
+ABSOLUTE_KEY = re.compile(r"\$\{\s*(\w+)[.}]")
 
 
-def as_typed(key: str, value: Any) -> Any:
-    """A setting from the command line or a file, where ${data.name} and the like are interpolations."""
-    if key.startswith("hydra"):
+def as_typed(key: str, value: Any, roots: Collection[str]) -> Any:
+    """A setting from the command line or a file. ${a.b} is an interpolation if `a` is among the config's `roots`."""
+    if is_hydra_key(key):
         return value
     if key.startswith("data.") and key != "data.name":
         value = _with_names(key.rpartition(".")[2], value, _typed_name)
-    return _without_false_interpolations(value)
+    return _without_false_interpolations(value, roots)
 
 
 def from_python(key: str, value: Any, frame: Any) -> Any:
@@ -50,11 +51,14 @@ def _typed_name(name: Any) -> Any:
     return name if type(read) in (str, int) and str(read) == name.text else Name(name.text)
 
 
-def _without_false_interpolations(value: Any) -> Any:
+def _without_false_interpolations(value: Any, roots: Collection[str]) -> Any:
     if isinstance(value, Mapping):
-        return {key: _without_false_interpolations(each) for key, each in value.items()}
+        return {key: _without_false_interpolations(each, roots) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_without_false_interpolations, value))
+        return [_without_false_interpolations(each, roots) for each in value]
     if isinstance(value, Typed) and value.text == "???":
         return Name(value.text)
-    return Name(value) if isinstance(value, str) and not INTERPOLATION.search(value) else value
+    if not isinstance(value, str):
+        return value
+    is_interpolation = INTERPOLATION.search(value) or any(root in roots for root in ABSOLUTE_KEY.findall(value))
+    return value if is_interpolation else Name(value)

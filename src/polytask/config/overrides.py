@@ -7,8 +7,9 @@ Here values are quoted and keys prefixed; unknown keys are caught afterwards, on
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -98,8 +99,17 @@ def render(value: Any) -> str:
 
 def _packed(value: Any) -> str:
     text = json.dumps(value, ensure_ascii=False, default=_plain)
-    has_names = isinstance(value, str) or any("${" in key for key in value)
-    return _quote(JSON + (text.replace("${", "\\u0024{") if has_names else text))
+    is_literal = isinstance(value, str) or _has_literal_interpolation(value)
+    return _quote(JSON + (text.replace("${", "\\u0024{") if is_literal else text))
+
+
+def _has_literal_interpolation(value: Any) -> bool:
+    """Whether a key or a `Name` holds ${, which OmegaConf must not see."""
+    if isinstance(value, Mapping):
+        return any("${" in str(key) or _has_literal_interpolation(item) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return any(map(_has_literal_interpolation, value))
+    return isinstance(value, Name) and "${" in value.text
 
 
 def unpacked(value: Any) -> Any:
@@ -125,7 +135,19 @@ def alternatives(text: str) -> list[Any]:
     return [parse(part) for part in parts] if all(part.strip() for part in parts) else [text]
 
 
+def swept_overrides(overrides: Sequence[str], most: int) -> dict[str, list[str]]:
+    """For each override that sweeps, the first of those that it stands for. None for a range to search, or a glob."""
+    swept = {}
+    for text, override in zip(overrides, OverridesParser.create().parse_overrides(list(overrides)), strict=True):
+        if override.is_sweep_override():
+            is_listed = override.is_discrete_sweep() and "glob(" not in text
+            values = islice(override.sweep_string_iterator(), most) if is_listed else ()
+            swept[text] = [f"{text.partition('=')[0]}={value}" for value in values]
+    return swept
+
+
 def plain_value(text: str) -> Any:
     """One typed value as Python holds it, for the commands that compose no config."""
-    value = alternatives(text)[0] if len(alternatives(text)) == 1 else text
+    values = alternatives(text)
+    value = values[0] if len(values) == 1 else text
     return OverridesParser.create().parse_override(f"key={render(value)}").value()

@@ -1,1 +1,1 @@
-"""Many runs, through Hydra's launchers."""
+"""Starting runs through Hydra: one run, or a sweep under any of its launchers."""

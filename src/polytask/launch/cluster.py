@@ -5,8 +5,12 @@ import subprocess
 from functools import cache
 from typing import Any
 
+from omegaconf import DictConfig, OmegaConf
+
 from polytask.core.errors import PolytaskError, first_line
 from polytask.training.distributed.devices import CPU_RANKS, stated_devices
+
+GPU_COUNT = re.compile(r"\bgpu:(?:[^:,(]+:)?(\d+)(?=$|[,(])")  # the 4 of gpu:4 and of gpu:a100:4(S:0)
 
 
 @cache
@@ -21,10 +25,17 @@ def gpus_of_a_node(partition: str | None) -> int:
     except subprocess.CalledProcessError as error:
         raise PolytaskError(f"SLURM does not answer: {first_line(OSError(error.stderr))}. Try `sinfo`.") from None
     counts = [0]
-    for name, _, resources in (line.partition(" ") for line in lines.splitlines()):
-        if name.rstrip("*") in partition.split(",") if partition else name.endswith("*"):
-            counts.append(sum(map(int, re.findall(r"\bgpu:(?:[^:,(]+:)?(\d+)(?=$|[,(])", resources.strip()))))
+    for line in lines.splitlines():
+        name, _, resources = line.partition(" ")  # the default partition's name ends in *
+        is_chosen = name.rstrip("*") in partition.split(",") if partition else name.endswith("*")
+        if is_chosen:
+            counts.append(sum(map(int, GPU_COUNT.findall(resources.strip()))))
     return max(counts)
+
+
+def require_launcher(config: DictConfig) -> None:
+    if config.hydra.runtime.choices["hydra/launcher"] == "slurm":
+        gpus_of_a_node(config.hydra.launcher.partition)
 
 
 def gpus_per_node(devices: Any, accelerator: str, partition: str | None) -> int | None:
@@ -36,3 +47,7 @@ def gpus_per_node(devices: Any, accelerator: str, partition: str | None) -> int 
 
 def tasks_per_node(devices: Any, accelerator: str, partition: str | None) -> int:
     return gpus_per_node(devices, accelerator, partition) or stated_devices(devices) or CPU_RANKS
+
+
+OmegaConf.register_new_resolver("slurm_tasks", tasks_per_node, replace=True)
+OmegaConf.register_new_resolver("slurm_gpus", gpus_per_node, replace=True)

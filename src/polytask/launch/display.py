@@ -16,15 +16,10 @@ SHOWN_RUNS = 50
 
 def show_sweep(console: Console, entries: Sequence[Entry], saved: Path) -> None:
     keys = varied(entries)
-    rows = (
-        (
-            e.folder.name,
-            *(_short(e.overrides.get(key, "")) for key in keys),
-            e.status,
-            *map(shown, map(e.score, ("val", "test"))),
-        )
-        for e in entries[:SHOWN_RUNS]
-    )
+    rows = []
+    for entry in entries[:SHOWN_RUNS]:
+        values = (_short(entry.overrides.get(key, "")) for key in keys)
+        rows.append((entry.folder.name, *values, entry.status, shown(entry.score("val")), shown(entry.score("test"))))
     titles = (key.replace(".", ".\n") for key in keys)  # narrow, since a search has many
     score = "weighted\nscore" if any(entry.is_weighted for entry in entries) else "score"
     show_table(console, ("run", *titles, "status", f"val {score}", f"test {score}"), rows, numbers_from=len(keys) + 2)

@@ -9,25 +9,32 @@ from typing import Any
 
 import pyarrow as pa
 
+from polytask.config.assignments import key_of
+from polytask.config.stored import leaves
 from polytask.core.files import read_json, write_json
 from polytask.data.io.writing import write_table
 from polytask.metrics.figures import WEIGHTED, has_weights, headline, plain_headline, with_weights
 from polytask.predictor.predictor import METRICS_FORMAT
 from polytask.run.folder import read_record
-from polytask.run.resume import FREE, leaves
+from polytask.run.resume import MAY_CHANGE
 
 FORMAT = 1
 SPLITS = ("val", "test")
 SHOWN_TASKS = 20  # with a column each in sweep.csv
-# Settings that format 1 lacked. At their defaults they are no part of a job's name, so older sweeps find their jobs.
-LATER_DEFAULTS = [("data.missing", None)]
+# Settings that were added later. At their defaults they are no part of a job's key, so older sweeps find their jobs.
+LATER_DEFAULTS: dict[str, Any] = {
+    "data.missing": None,
+    "callbacks": {},
+    "scheduler.name": "none",
+    "scheduler.warmup": 0,
+}
 
 
 def job_key(values: Mapping[str, Any], swept: Sequence[str] = ()) -> str:
     """Names a job by its composed settings, less those that may change on resuming, unless they are swept."""
     flat = {".".join(key): value for key, value in leaves(values)}
-    flat = {key: value for key, value in flat.items() if (key, value) not in LATER_DEFAULTS}
-    kept = {key: value for key, value in flat.items() if not key.startswith(FREE) or key.startswith(tuple(swept))}
+    flat = {key: value for key, value in flat.items() if (key, value) not in LATER_DEFAULTS.items()}
+    kept = {key: value for key, value in flat.items() if not key.startswith(MAY_CHANGE) or key.startswith(tuple(swept))}
     return hashlib.sha256(json.dumps(kept, sort_keys=True).encode()).hexdigest()[:16]
 
 
@@ -61,57 +68,69 @@ class Sweep:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def _note(self, key: str) -> Path:
+    def _job_file(self, key: str) -> Path:
         return self.folder / ".jobs" / f"{key}.json"
 
     def subfolder(self, key: str, number: int) -> str:
-        if self._note(key).exists():
-            return str(read_json(self._note(key), FORMAT)["folder"])
-        taken = any((self.folder / str(number) / name).exists() for name in ("run.json", "error.txt"))
-        return f"{number}_{key[:6]}" if taken and not self._note(key).exists() else str(number)
+        if self._job_file(key).exists():
+            return str(read_json(self._job_file(key), FORMAT)["folder"])
+        is_taken = any((self.folder / str(number) / name).exists() for name in ("run.json", "error.txt"))
+        return f"{number}_{key[:6]}" if is_taken else str(number)
 
-    def enter(self, key: str, run: Path, overrides: Sequence[str]) -> None:
-        words = {word.lstrip("+").partition("=")[0]: word.partition("=")[2] for word in overrides}
-        write_json(self._note(key), {"format": FORMAT, "folder": str(run.relative_to(self.folder)), "overrides": words})
+    def add_job(self, key: str, run: Path, overrides: Sequence[str]) -> None:
+        values = {key_of(text): text.partition("=")[2] for text in overrides}
+        job = {"format": FORMAT, "folder": str(run.relative_to(self.folder)), "overrides": values}
+        write_json(self._job_file(key), job)
 
     def entries(self) -> list[Entry]:
-        """Best validation score first."""
-        found = []
-        for path in (self.folder / ".jobs").glob("[!.]*.json"):
-            note = read_json(path, FORMAT)
-            if not (run := self.folder / note["folder"]).exists():
-                continue
-            status = read_record(run)["status"] if (run / "run.json").exists() else "not started"
-            done, failed = status == "finished", run / "error.txt"
-            error = failed.read_text("utf-8").partition("\n")[0] if failed.exists() and not done else None
-            metrics = read_json(run / "metrics.json", METRICS_FORMAT) if done else None
-            found.append(Entry(run, note["overrides"], "failed" if error else status, error, metrics))
-        found.sort(key=lambda entry: (len(entry.folder.name), entry.folder.name))
-        return sorted(found, key=lambda entry: (entry.score() is None, -(entry.score() or 0)))
+        """Best validation score first, and else by number."""
+        jobs = [read_json(path, FORMAT) for path in (self.folder / ".jobs").glob("[!.]*.json")]
+        runs = [(self.folder / job["folder"], job["overrides"]) for job in jobs]
+        entries = [_read_entry(run, overrides) for run, overrides in runs if run.exists()]
+        entries.sort(key=lambda entry: (len(entry.folder.name), entry.folder.name))
+        return sorted(entries, key=lambda entry: (entry.score() is None, -(entry.score() or 0)))
 
     def write_table(self, entries: Sequence[Entry]) -> Path:
-        keys, rows, weighted = varied(entries), [], any(entry.is_weighted for entry in entries)
-        for entry in entries:
-            row: dict[str, Any] = {"run": entry.folder.name, **{key: entry.overrides.get(key) for key in keys}}
-            row |= {"status": entry.status, **{f"{split}_score": entry.plain_score(split) for split in SPLITS}}
-            if weighted:
-                row |= {f"{split}_{WEIGHTED}score": entry.score(split) for split in SPLITS}
-            if entry.metrics:
-                row |= {key: entry.metrics["train"][key] for key in ("epochs", "seconds")}
-                for split in SPLITS:
-                    tasks = list(entry.metrics[split].items())[:SHOWN_TASKS]
-                    row |= {f"{split}_score/{task}": plain_headline(each) for task, each in tasks}
-                    row |= {
-                        f"{split}_{WEIGHTED}score/{task}": headline(each) for task, each in tasks if has_weights(each)
-                    }
-            rows.append(row | {"error": entry.error})
-        names = sorted({name: None for row in rows for name in row}, key="error".__eq__)
-        write_table(
-            iter([pa.table({n: [row.get(n) for row in rows] for n in names})]), path := self.folder / "sweep.csv"
-        )
-        return path
+        keys, is_weighted = varied(entries), any(entry.is_weighted for entry in entries)
+        rows = [_table_row(entry, keys, is_weighted) for entry in entries]
+        names = dict.fromkeys(name for row in rows for name in row)
+        columns = {name: [row.get(name) for row in rows] for name in names}
+        columns["error"] = [entry.error for entry in entries]
+        write_table(iter([pa.table(columns)]), self.folder / "sweep.csv")
+        return self.folder / "sweep.csv"
+
+
+def _read_entry(run: Path, overrides: dict[str, str]) -> Entry:
+    status = read_record(run)["status"] if (run / "run.json").exists() else "not started"
+    if status == "finished":
+        return Entry(run, overrides, status, None, read_json(run / "metrics.json", METRICS_FORMAT))
+    error = job_error(run)
+    return Entry(run, overrides, "failed" if error else status, error, None)
+
+
+def job_error(run: Path) -> str | None:
+    """The first line of what a failed job left in its error.txt."""
+    path = run / "error.txt"
+    return path.read_text("utf-8").partition("\n")[0] if path.exists() else None
+
+
+def _table_row(entry: Entry, keys: Sequence[str], is_weighted: bool) -> dict[str, Any]:
+    row: dict[str, Any] = {"run": entry.folder.name}
+    row |= {key: entry.overrides.get(key) for key in keys}
+    row["status"] = entry.status
+    row |= {f"{split}_score": entry.plain_score(split) for split in SPLITS}
+    if is_weighted:
+        row |= {f"{split}_{WEIGHTED}score": entry.score(split) for split in SPLITS}
+    if entry.metrics:
+        row |= {key: entry.metrics["train"][key] for key in ("epochs", "seconds")}
+        for split in SPLITS:
+            tasks = list(entry.metrics[split].items())[:SHOWN_TASKS]
+            row |= {f"{split}_score/{task}": plain_headline(each) for task, each in tasks}
+            row |= {f"{split}_{WEIGHTED}score/{task}": headline(each) for task, each in tasks if has_weights(each)}
+    return row
 
 
 def varied(entries: Sequence[Entry]) -> list[str]:
+    """The keys whose values differ between the runs."""
     keys = {key: None for entry in entries for key in entry.overrides}
     return [key for key in keys if len({entry.overrides.get(key) for entry in entries}) > 1]

@@ -1,6 +1,6 @@
 """What a run prints. Users' names go in as `Text`, never as markup."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,24 +39,20 @@ def show_table(console: Console, header: Sequence[str], rows: Iterable[Sequence[
 
 def show_data(console: Console, data: Dataset) -> None:
     say(console, f"Rows: {data.training_rows:,} train, {len(data.val):,} validation, {len(data.test):,} test")
-    if (unlabelled := data.training_rows - data.labelled_rows) or data.target:
-        say(
-            console,
-            f"Without labels: {unlabelled:,} training rows"
-            + f", {(data.target and data.target.rows) or 0:,} target rows" * bool(data.target),
-        )
+    unlabelled = data.training_rows - data.labelled_rows
+    if data.target:
+        say(console, f"Without labels: {unlabelled:,} training rows, {data.target.rows:,} target rows")
+    elif unlabelled:
+        say(console, f"Without labels: {unlabelled:,} training rows")
     if data.shards:
-        say(
-            console,
-            f"Streaming the training rows from {count(len(data.shards.sizes), 'shard')} in {data.shards.folder}",
-        )
+        shards = count(len(data.shards.sizes), "shard")
+        say(console, f"Streaming the training rows from {shards} in {data.shards.folder}")
     by_role: dict[str, list[str]] = {}
     for name, role in data.transform.columns.items():
         by_role.setdefault(role, []).append(name)
     for name, reason in data.left_out.items():
-        by_role.setdefault(reason if reason in ("label", "weight", "task column") else f"dropped: {reason}", []).append(
-            name
-        )
+        title = reason if reason in ("label", "weight", "task column") else f"dropped: {reason}"
+        by_role.setdefault(title, []).append(name)
     show_table(console, ("role", "columns"), ((role, listing(names, 40)) for role, names in sorted(by_role.items())))
     labelled = data.labelled.view(len(data.schema.targets), -1).sum(1).tolist()
     targets = list(zip(data.schema.targets, labelled, strict=True))[:SHOWN_TASKS]
@@ -82,69 +78,101 @@ def _about(task: Task) -> str:
     return f"positive class {task.classes[1]!r}" + (f", given {task.given}" if task.given else "")
 
 
+def show_start(console: Console, device: str, ranks: int, strategy: Mapping[str, Any]) -> None:
+    if strategy.get("source"):
+        say(console, f"Continuing the model in {strategy['source']}, with its own architecture.")
+    say(console, f"Device: {device}")
+    if ranks > 1:
+        say(console, f"Training on {ranks} ranks.")
+
+
 def show_scores(console: Console, title: str, tasks: Mapping[str, Any], summary: Mapping[str, Any]) -> None:
     rows = list(tasks.items())[:SHOWN_TASKS]
-    if pooled := summary.get("pooled"):
-        rows += [("(pooled)", pooled)] if "rows" in pooled else [(f"{k} (pooled)", v) for k, v in pooled.items()]
+    pooled = summary.get("pooled") or {}
+    if "rows" in pooled:
+        rows.append(("(pooled)", pooled))
+    else:
+        rows += [(f"{target} (pooled)", scores) for target, scores in pooled.items()]
     rows = list(with_weighted_rows(rows))
-    metrics = [name for name in SHOWN_METRICS if any(name in figures for _, figures in rows)]
-    metrics += ["gauc"] * any(figures.get("gauc") is not None for _, figures in rows)
-    cells = (
-        (name, *(shown(figures[m]) if m in figures else "" for m in metrics), f"{figures['rows']:,}")
-        for name, figures in rows
-    )
+    metrics = [name for name in SHOWN_METRICS if any(name in scores for _, scores in rows)]
+    if any(scores.get("gauc") is not None for _, scores in rows):
+        metrics.append("gauc")
+    cells = []
+    for task, scores in rows:
+        values = (shown(scores[metric]) if metric in scores else "" for metric in metrics)
+        cells.append((task, *values, f"{scores['rows']:,}"))
     show_table(console, (title, *metrics, "rows"), cells, numbers_from=1)
     if len(tasks) > SHOWN_TASKS:
         say(console, f"... and {count(len(tasks) - SHOWN_TASKS, 'more task')}.")
     console.print()
 
 
-def _show_continual(console: Console, report: Mapping[str, Any]) -> None:
+def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
+    """The scores in metrics.json, then what a strategy or a setting added to it, then one line in sum."""
+    summary, train = metrics["summary"], metrics["train"]
+    split = "test" if any(task["rows"] for task in metrics["test"].values()) else "val"
+    show_scores(console, f"task ({split} rows)", metrics[split], summary[split])
+    for key, show in SECTIONS.items():
+        if metrics.get(key):
+            show(console, metrics[key])
+    val, test = (shown(summary[each]["score"]) for each in ("val", "test"))
+    effort = count(train["epochs"], "epoch") if train["epochs"] else "Solved"
+    say(console, f"Score: {val} validation, {test} test. {effort} in {train['seconds']:.1f} s.")
+    if any(map(has_weights, summary.values())):
+        val, test = (shown(with_weights(summary[each])["score"]) for each in ("val", "test"))
+        say(console, f"Weighted score: {val} validation, {test} test.")
+
+
+def _show_finetuning(console: Console, tasks: Mapping[str, Any]) -> None:
     rows = [
-        (listing(stage, 3), *map(shown, row[:8])) for stage, row in zip(report["stages"], report["matrix"], strict=True)
+        (name, shown(task["before"]), shown(task["after"]), "yes" if task["kept"] else "no")
+        for name, task in tasks.items()
     ]
+    show_table(console, ("validation score", "before fine-tuning", "after", "kept"), rows[:SHOWN_TASKS], numbers_from=1)
+    console.print()
+
+
+def _show_penalties(console: Console, stages: Mapping[str, Any]) -> None:
+    if penalties := stages.get("joint", {}).get("penalties"):
+        say(console, f"Penalties: {' '.join(f'model.{name}={value:g}' for name, value in penalties.items())}")
+
+
+def _show_rounds(console: Console, tables: Mapping[str, Any]) -> None:
+    for name, rounds in tables.items():
+        header = (name, *list(rounds[0])[1:])
+        rows = [list(map(shown, each.values())) for each in rounds[-SHOWN_ROUNDS:]]
+        show_table(console, header, rows, numbers_from=1)
+        console.print()
+
+
+def _show_meta_learning(console: Console, report: Mapping[str, Any]) -> None:
+    tasks = count(len(report["tasks"]), "held-out task")
+    before, after = shown(report["before"]["score"]), shown(report["after"]["score"])
+    say(console, f"On {tasks}, from {report['shots']} rows each: score {before} before adapting, {after} after.")
+
+
+def _show_continual(console: Console, report: Mapping[str, Any]) -> None:
+    stages = zip(report["stages"], report["matrix"], strict=True)
+    rows = [(listing(stage, 3), *map(shown, scores[:8])) for stage, scores in stages]
     show_table(console, ("score after learning", *report["tasks"][:8]), rows[-SHOWN_TASKS:], numbers_from=1)
     accuracy = f" ({shown(report['accuracy']['forgetting'])} in accuracy)" if "accuracy" in report else ""
     say(console, f"\nAverage forgetting: {shown(report['forgetting'])}{accuracy}")
 
 
-def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
-    summary, train = metrics["summary"], metrics["train"]
-    split = "test" if any(task["rows"] for task in metrics["test"].values()) else "val"
-    show_scores(console, f"task ({split} rows)", metrics[split], summary[split])
-    if tuned := metrics.get("finetune"):
-        rows = [
-            (name, shown(t["before"]), shown(t["after"]), "yes" if t["kept"] else "no") for name, t in tuned.items()
-        ]
-        show_table(
-            console, ("validation score", "before fine-tuning", "after", "kept"), rows[:SHOWN_TASKS], numbers_from=1
-        )
-        console.print()
-    if penalties := metrics.get("solver", {}).get("joint", {}).get("penalties"):
-        say(console, f"Penalties: {' '.join(f'model.{name}={value:g}' for name, value in penalties.items())}")
-    for name, steps in metrics.get("rounds", {}).items():
-        show_table(
-            console, (name, *list(steps[0])[1:]), (list(map(shown, step.values())) for step in steps[-SHOWN_ROUNDS:]), 1
-        )
-        console.print()
-    if meta := metrics.get("meta"):
-        say(
-            console,
-            f"On {count(len(meta['tasks']), 'held-out task')}, from {meta['shots']} rows each: score {shown(meta['before']['score'])} before adapting, {shown(meta['after']['score'])} after.",
-        )
-    if continual := metrics.get("continual"):
-        _show_continual(console, continual)
-    if importance := metrics.get("importance"):
-        top = (
-            (task, ", ".join(f"{c} {v:.3f}" for c, v in list(each.items())[:5])) for task, each in importance.items()
-        )
-        show_table(console, ("task", "fall in auc or r2 when a column is shuffled"), list(top)[:SHOWN_TASKS])
-        console.print()
-    say(
-        console,
-        f"Score: {shown(summary['val']['score'])} validation, {shown(summary['test']['score'])} test. "
-        f"{count(train['epochs'], 'epoch') if train['epochs'] else 'Solved'} in {train['seconds']:.1f} s.",
-    )
-    if any(map(has_weights, summary.values())):
-        val, test = (shown(with_weights(summary[each])["score"]) for each in ("val", "test"))
-        say(console, f"Weighted score: {val} validation, {test} test.")
+def _show_importance(console: Console, tasks: Mapping[str, Any]) -> None:
+    rows = []
+    for task, columns in list(tasks.items())[:SHOWN_TASKS]:
+        top = list(columns.items())[:5]
+        rows.append((task, ", ".join(f"{column} {fall:.3f}" for column, fall in top)))
+    show_table(console, ("task", "fall in auc or r2 when a column is shuffled"), rows)
+    console.print()
+
+
+SECTIONS: dict[str, Callable[[Console, Mapping[str, Any]], None]] = {
+    "finetune": _show_finetuning,
+    "solver": _show_penalties,
+    "rounds": _show_rounds,
+    "meta": _show_meta_learning,
+    "continual": _show_continual,
+    "importance": _show_importance,
+}

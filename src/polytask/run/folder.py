@@ -1,5 +1,6 @@
 """The run folder, and run.json, which says what is in it."""
 
+import math
 import platform
 import secrets
 from collections.abc import Iterator
@@ -11,27 +12,29 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from polytask.config.settings import Settings
-from polytask.core.errors import PolytaskError
-from polytask.core.files import damaged, read_json, write_json
+from polytask.config.stored import RUN_FORMAT, read_run_json
+from polytask.core.errors import PolytaskError, noted
+from polytask.core.files import read_json, write_json
+from polytask.data.dataset import Dataset
+from polytask.data.storage.fingerprint import difference, is_format1
+from polytask.run.job import Job
+from polytask.training.ledger import reopen
+from polytask.training.loggers import Tracker
 
-FORMAT = 2
 LIBRARIES = ("polytask", "torch", "lightning", "duckdb")
 
 
 def read_record(path: Path) -> dict[str, Any]:
     if not (path / "run.json").exists():
         raise PolytaskError(f"There is no run in {path}. Name the run folder that training printed, or start again.")
-    record = read_json(path / "run.json", FORMAT)
-    if lacking := {"id", "status", "settings", "fingerprint"} - record.keys():
-        raise damaged(path / "run.json", KeyError(min(lacking)))
-    return record
+    return read_run_json(path / "run.json")
 
 
 def has_trained(path: Path) -> bool:
     return (path / "model").exists() or any(path.glob("stages/*/last.ckpt"))
 
 
-def make(path: Path, key: str = "hydra.run.dir") -> None:
+def make_folder(path: Path, key: str = "hydra.run.dir") -> None:
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -41,8 +44,8 @@ def make(path: Path, key: str = "hydra.run.dir") -> None:
 
 def require_free(path: Path) -> None:
     """A new run may replace one that failed before it trained, and nothing else."""
-    make(path)
-    status = read_json(path / "run.json", FORMAT).get("status") if (path / "run.json").exists() else None
+    make_folder(path)
+    status = read_json(path / "run.json", RUN_FORMAT).get("status") if (path / "run.json").exists() else None
     if status == "finished" or has_trained(path):
         resume = "" if status in ("finished", None) else f", or continue that run with resume={path}"
         raise PolytaskError(f"{path} already holds a run, which is never overwritten. Choose another folder{resume}.")
@@ -66,23 +69,80 @@ def locked(path: Path) -> Iterator[None]:
 
 
 class RunFolder:
+    """Keeps run.json up to date. A new run writes it at once; one that resumes, only once nothing can refuse it."""
+
     def __init__(self, path: Path, settings: Settings, resume: bool = False) -> None:
-        self.path = path
-        self.record: dict[str, Any] = {
-            "format": FORMAT,
+        self.path, self.settings, self.resume = path, settings, resume
+        self._has_started = not resume
+        self._warnings: list[str] = []
+        if resume:
+            self.record: dict[str, Any] = read_record(path) | {"format": RUN_FORMAT}
+            return
+        require_free(path)
+        self.record = {
+            "format": RUN_FORMAT,
             "id": secrets.token_hex(6),
             "status": "running",
             "settings": settings.model_dump(mode="json"),
             "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
             "fingerprint": None,
-            "warnings": [],
         }
-        if resume:
-            self.record = read_record(path) | {"format": FORMAT}
-        else:
-            require_free(path)
-            self.update()
+        self.update()
+
+    @property
+    def fingerprint(self) -> dict[str, Any] | None:
+        """Of the data, once the run has read it."""
+        return self.record["fingerprint"]
 
     def update(self, **changes: Any) -> None:
-        self.record |= changes
+        self.record |= changes | {"warnings": self._warnings}
         write_json(self.path / "run.json", self.record)
+
+    def job(self, prepared: Path | None) -> Job:
+        return Job(
+            settings=self.settings,
+            path=self.path.absolute(),
+            resume=self.resume,
+            streamed=self.fingerprint.get("streamed") if self.fingerprint else None,
+            format1=is_format1(self.fingerprint),
+            prepared=prepared,
+        )
+
+    def is_finished(self) -> bool:
+        """A higher epoch limit reopens a finished run."""
+        limit_before = _epoch_limit(self.record["settings"]["trainer"])
+        return self.record["status"] == "finished" and _epoch_limit(self.settings.trainer) <= limit_before
+
+    def require_same_data(self, data: Dataset) -> None:
+        change = self.fingerprint and difference(self.fingerprint, data.fingerprint)
+        if change:
+            raise PolytaskError(
+                f"Cannot resume {self.path}: the data has changed: {change}. Restore it, or start a new run."
+            )
+
+    def start(self, data: Dataset) -> None:
+        self.require_same_data(data)
+        if self.record["status"] == "finished":
+            reopen(self.path / "stages")
+        for scratch in self.path.rglob(".*.partial.*"):  # of a run that was killed while it wrote
+            scratch.unlink()
+        self._has_started = True
+        self.update(status="running", fingerprint=data.fingerprint, settings=self.settings.model_dump(mode="json"))
+
+    @contextmanager
+    def recording(self, tracker: Tracker) -> Iterator[None]:
+        """Collects the warnings about the data, and tells run.json and the logger how the block ended."""
+        try:
+            with noted() as self._warnings:
+                yield
+        except BaseException as error:
+            if self._has_started:
+                self.update(status="failed" if isinstance(error, Exception) else "interrupted")
+            tracker.finish("failed")
+            raise
+        self.update(status="finished")
+        tracker.finish("success")
+
+
+def _epoch_limit(trainer: dict[str, Any]) -> float:
+    return math.inf if trainer["max_epochs"] == -1 else float(trainer["max_epochs"])

@@ -1,52 +1,37 @@
 """`resume=RUN_DIR`: the stored settings, with the few changes that may be made to them."""
 
-import copy
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from polytask.config.composing import Assignments, as_overrides, composed, text_of, values_of, with_file
+from polytask.config.app import BUILT_IN, ConfigLocation
+from polytask.config.assignments import TARGET, Assignments, choice_of, is_hydra_key
+from polytask.config.composing import named_values, with_file
 from polytask.config.settings import COMPONENTS, Settings
+from polytask.config.stored import Key, as_words, importing_values, leaves, trusted_settings, unconfirmed
 from polytask.core.errors import PolytaskError, listing
-from polytask.core.settings import as_list
 from polytask.run.folder import read_record
 
-# Where a run trains and reports.
-PLACES = (
+# Where a run trains and reports, which leaves its result as it is.
+ENVIRONMENT_KEYS = (
     *("trainer.devices", "trainer.num_nodes", "trainer.accelerator", "trainer.strategy"),
     *("trainer.enable_progress_bar", "logger", "plugins"),
 )
-FREE = ("trainer.max_epochs", *PLACES)
+MAY_CHANGE = ("trainer.max_epochs", *ENVIRONMENT_KEYS)
 
 
-def resumed_settings(folder: Path, assignments: Assignments) -> Settings:
-    """The stored values never pass through Hydra, and the plugins that they name are not imported."""
-    stored, given = read_record(folder)["settings"], with_file(assignments)
-    given = {key: values for key, values in given.items() if not key.startswith("hydra")}
-    if several := [key for key, values in given.items() if len(values) > 1]:
+def resumed_settings(folder: Path, assignments: Assignments, location: ConfigLocation = BUILT_IN) -> Settings:
+    """The stored values never pass through Hydra, and what they name is not imported unless the user names it too."""
+    stored = read_record(folder)["settings"]
+    given = with_file(assignments, location)
+    if several := [key for key, values in given.items() if len(values) > 1 and not is_hydra_key(key)]:
         raise PolytaskError(f"resume= continues one run, so {several[0]} takes one value.")
-    imported = as_overrides({"plugins": given.get("plugins", [[]])})
-    names = {group: [stored[group]["name"]] for group in COMPONENTS}
-    try:
-        plain = dict(leaves(values_of(composed(imported + as_overrides(names)))))
-        Settings.checked(stored)
-    except PolytaskError as error:
-        if not stored["plugins"] or "plugins" in given:
-            raise
-        raise PolytaskError(f"{error} The run had plugins=[{','.join(stored['plugins'])}]: repeat that.") from None
+    given = {key: values for key, values in given.items() if not is_hydra_key(key) or key == "hydra.searchpath"}
+    given["hydra.run.dir"] = [folder.absolute()]
 
-    asked, merged = values_of(composed(as_overrides(names | given))), copy.deepcopy(stored)
-    for key, value in leaves(asked):
-        typed = key[0] in given if len(key) == 1 else any(".".join(key[:end]) in given for end in (2, 3, 4))
-        if typed or value != plain.get(key):  # the second is what an experiment or a trainer's file sets
-            _set(merged, key, value)
-    for group in COMPONENTS:
-        if asked[group]["name"] != stored[group]["name"]:
-            merged[group] = asked[group]
-    settings = Settings.checked(
-        merged | {"plugins": [text_of(n) for v in given.get("plugins", []) for n in as_list(v)]}
-    )
+    before = trusted_settings(stored, given, named_values(given, location), folder / "run.json")
+    settings = Settings.checked(_with_changes(before.model_dump(mode="json"), given, location))
     if changes := differences(stored, settings):
         raise PolytaskError(
             f"Cannot resume {folder} with other settings: {changes}. "
@@ -55,32 +40,54 @@ def resumed_settings(folder: Path, assignments: Assignments) -> Settings:
     return settings
 
 
-def differences(stored: Mapping[str, Any], settings: Settings, free: tuple[str, ...] = ("trainer.max_epochs",)) -> str:
-    """Where another component was chosen, its name is all there is to say."""
-    before, now = (dict(leaves(each.model_dump(mode="json"))) for each in (Settings.checked(stored), settings))
-    keys = [key for key in before | now if before.get(key) != now.get(key)]
-    keys = [key for key in keys if not ".".join(key).startswith((*PLACES, *free))]
-    keys = [key for key in keys if key[1:] == ("name",) or (key[0], "name") not in keys]
+def _with_changes(values: dict[str, Any], given: Assignments, location: ConfigLocation) -> dict[str, Any]:
+    """A change is a key that was typed, or one that an experiment or an option's file moves off its default."""
+    options = {group: [values[group]["name"]] for group in COMPONENTS if TARGET not in values[group]}
+    defaults = dict(leaves(named_values(options, BUILT_IN)))
+    unchosen = {group: option for group, option in options.items() if not choice_of(given, group)}
+    asked = named_values(unchosen | given, location)
+    others = [group for group in COMPONENTS if _component(asked[group]) != _component(values[group])]
+
+    for key, value in leaves(asked):
+        prefixes = (".".join(key[:end]) for end in range(min(2, len(key)), len(key) + 1))
+        is_typed = any(prefix in given for prefix in prefixes)
+        if key[0] not in others and (is_typed or value != defaults.get(key)):
+            _set(values, key, value)
+    return values | {group: asked[group] for group in others}
+
+
+def _component(settings: Mapping[str, Any]) -> Any:
+    return settings.get(TARGET) or settings.get("name")
+
+
+def _set(values: dict[str, Any], key: Key, value: Any) -> None:
+    for part in key[:-1]:
+        if not isinstance(values.get(part), dict):
+            values[part] = {}
+        values = values[part]
+    values[key[-1]] = value
+
+
+def differences(stored: Mapping[str, Any], settings: Settings, may_change: tuple[str, ...] = MAY_CHANGE) -> str:
+    """How `settings` differ from stored ones, in words. Empty if they do not."""
+    current = settings.model_dump(mode="json")
+    stored = {**stored, "logger": current["logger"], "plugins": current["plugins"]}
+    now = dict(leaves(current))
+    before = unconfirmed(stored, current)
+    if before:  # to check the stored settings would import these
+        keys = list(before)
+    else:
+        before = dict(leaves(Settings.checked(stored).model_dump(mode="json")))  # with the defaults of newer settings
+        keys = [key for key in before | now if before.get(key) != now.get(key)]
+        keys = [key for key in keys if not ".".join(key).startswith(may_change)]
+        keys = [key for key in keys if key[1:] == ("name",) or (key[0], "name") not in keys]  # another component
     return listing(
         f"{'.'.join(key).removesuffix('.name')} was {before.get(key)!r}, not {now.get(key)!r}" for key in keys
     )
 
 
-def resume_command(folder: Path, settings: Settings) -> str:
+def resume_command(folder: Path, settings: Settings, command: str = "train") -> str:
+    """It names the plugins and the `_target_`s again."""
     plugins = [f"plugins=[{','.join(settings.plugins)}]"] if settings.plugins else []
-    return shlex.join(["polytask", "train", f"resume={folder.as_posix()}", *plugins])
-
-
-def leaves(values: Mapping[str, Any], prefix: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    for key, value in values.items():
-        if isinstance(value, Mapping) and value:
-            yield from leaves(value, (*prefix, key))
-        else:
-            yield (*prefix, key), value
-
-
-def _set(values: dict[str, Any], key: tuple[str, ...], value: Any) -> None:
-    for part in key[:-1]:
-        values[part] = values.get(part) if isinstance(values.get(part), dict) else {}
-        values = values[part]
-    values[key[-1]] = value
+    targets = as_words(importing_values(settings.model_dump(mode="json")))
+    return shlex.join(["polytask", command, f"resume={folder.as_posix()}", *plugins, *targets])

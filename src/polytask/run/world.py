@@ -1,4 +1,4 @@
-"""The processes that train one model. Rank 0 leads: it composes each job and posts it, and the others follow.
+"""The ranks that train one model. Rank 0 composes each job and sends it to the others, which run worker.py.
 
 So a sweep, a run folder and a logger exist once, whoever started the ranks: polytask, torchrun or SLURM.
 """
@@ -19,7 +19,7 @@ import torch
 from torch import distributed
 
 from polytask.core.errors import PolytaskError, count, first_line
-from polytask.core.ranks import RankInfo
+from polytask.core.ranks import RankInfo, connected
 from polytask.training.distributed.devices import ranks_per_node, stated_devices
 from polytask.training.distributed.nodes import (
     Whereabouts,
@@ -30,77 +30,93 @@ from polytask.training.distributed.nodes import (
 )
 
 LOOPBACK = "127.0.0.1"
-JOIN = timedelta(minutes=10)  # for all ranks to start
+JOIN_TIMEOUT = timedelta(minutes=10)  # for all ranks to start
 FAILED = "failed"
 
 
-class Team:
-    """A board of JSON notes that all ranks read, with a fresh page for each job."""
+class World:
+    """All ranks, and the key-value store through which they exchange JSON. Each job has keys of its own."""
 
     def __init__(
-        self, store: distributed.Store, place: RankInfo, children: Sequence[subprocess.Popen[bytes]] = ()
+        self, store: distributed.Store, rank_info: RankInfo, children: Sequence[subprocess.Popen[bytes]] = ()
     ) -> None:
-        self.place, self.children, self._store, self._jobs = place, children, store, 0
+        self.rank_info, self._children, self._store, self._jobs = rank_info, children, store, 0
 
-    def turn_page(self) -> None:
+    def next_job(self) -> None:
         self._jobs += 1
-        self.page = distributed.PrefixStore(f"polytask/{self._jobs}", self._store)
+        self._job_store = distributed.PrefixStore(f"polytask/{self._jobs}", self._store)
 
-    def post(self, key: str, value: Any) -> None:
-        self.page.set(key, json.dumps(value))
+    def put(self, key: str, value: Any) -> None:
+        self._job_store.set(key, json.dumps(value))
 
-    def wait(self, key: str) -> Any:
-        """For as long as it takes, unless a rank fails."""
-        while not self.page.check([key]):
+    def get(self, key: str) -> Any:
+        """Waits for as long as it takes, unless a rank fails."""
+        while not self._job_store.check([key]):
             if failure := self.failure():
                 raise PolytaskError(failure)
             time.sleep(0.02)
-        return json.loads(self.page.get(key))
+        return json.loads(self._job_store.get(key))
+
+    @contextmanager
+    def process_group(self, on_gpus: bool) -> Iterator[None]:
+        """Made once every rank is ready, since a rank that failed would leave the others hanging in it."""
+        self.put(f"ready/{self.rank_info.rank}", True)
+        for rank in range(self.rank_info.ranks):
+            self.get(f"ready/{rank}")
+        with connected(self.rank_info, distributed.PrefixStore("group", self._job_store), on_gpus):
+            yield
 
     def fail(self, error: BaseException) -> None:
         """The first failure stands: the later ones are its echoes."""
         message = str(error) if isinstance(error, PolytaskError) else f"{first_line(error)}."
-        with suppress(RuntimeError):  # the board went down with rank 0
-            self.page.compare_set(FAILED, "", f"Rank {self.place.rank} stopped: {message}")
+        with suppress(RuntimeError):  # the store went down with rank 0
+            self._job_store.compare_set(FAILED, "", f"Rank {self.rank_info.rank} stopped: {message}")
 
     def failure(self) -> str | None:
-        if self.page.check([FAILED]):
-            return self.page.get(FAILED).decode()
-        for rank, child in enumerate(self.children, 1):
+        if self._job_store.check([FAILED]):
+            return self._job_store.get(FAILED).decode()
+        for rank, child in enumerate(self._children, 1):
             if child.poll():
                 return f"Rank {rank} ended with status {child.returncode}. If memory ran out, use fewer devices."
         return None
 
-    def dismiss(self) -> None:
-        self.turn_page()
+    def leave(self) -> None:
+        """Tell rank 0 that this rank has seen the world closed."""
+        self._job_store.add("left", 1)
+
+    def close(self) -> None:
+        """Tell the other ranks that there are no more jobs."""
+        self.next_job()
         with suppress(RuntimeError):
-            self.post("job", None)
-            for _ in range(100):  # the board may live in this process, and must outlast its readers
-                if self.page.add("left", 0) == self.place.ranks - 1:
+            self.put("job", None)
+            for _ in range(100):  # the store may live in this process, and must outlast its readers
+                if self._job_store.add("left", 0) == self.rank_info.ranks - 1:
                     break
                 time.sleep(0.05)
 
 
 def _serve(port: int, ranks: int) -> distributed.TCPStore:
-    """A board that only this machine can reach."""
+    """A store that only this machine can reach."""
     listener = socket.create_server((LOOPBACK, port))
     port, handle = listener.getsockname()[1], listener.detach()
-    return distributed.TCPStore(LOOPBACK, port, ranks, True, JOIN, wait_for_workers=False, master_listen_fd=handle)
+    return distributed.TCPStore(
+        LOOPBACK, port, ranks, True, JOIN_TIMEOUT, wait_for_workers=False, master_listen_fd=handle
+    )
 
 
-def joined_locally(port: int, place: RankInfo) -> Team:
-    return Team(distributed.TCPStore(LOOPBACK, port, place.ranks, False, JOIN), place)
+def join_local_world(port: int, here: RankInfo) -> World:
+    return World(distributed.TCPStore(LOOPBACK, port, here.ranks, False, JOIN_TIMEOUT), here)
 
 
 @cache
-def launched_team() -> Team | None:
-    """The team that a launcher started, if this process is one of several."""
+def launched_world() -> World | None:
+    """The world that a launcher started, if this process is one of several."""
     env = os.environ
     try:
         if int(env.get("WORLD_SIZE", 1)) > 1 and "RANK" in env:
-            return _torch_team()
+            return _torch_world()
         if int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1 and "SLURM_PTY_PORT" not in env:  # not an interactive shell
-            return _slurm_team()
+            return _slurm_world()
     except (ValueError, OSError, distributed.DistError) as error:
         raise PolytaskError(
             f"The ranks cannot meet: {first_line(error)}. On every rank, set MASTER_ADDR to rank 0's host and "
@@ -109,52 +125,58 @@ def launched_team() -> Team | None:
     return None
 
 
-def _torch_team() -> Team:
+def _torch_world() -> World:
     """Started by torchrun, or by anything else that sets RANK and WORLD_SIZE."""
-    store, rank, ranks = next(distributed.rendezvous("env://", timeout=JOIN))
+    store, rank, ranks = next(distributed.rendezvous("env://", timeout=JOIN_TIMEOUT))
     store = distributed.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
     if "LOCAL_WORLD_SIZE" in os.environ:
-        return Team(store, RankInfo(rank, ranks, int(os.environ["LOCAL_WORLD_SIZE"])))
+        return World(store, RankInfo(rank, ranks, int(os.environ["LOCAL_WORLD_SIZE"])))
     store.set(f"whereabouts/{rank}", json.dumps(whereabouts()))
     everyone = [Whereabouts(*json.loads(store.get(f"whereabouts/{other}"))) for other in range(ranks)]
-    return Team(store, place_among(everyone, rank))
+    return World(store, place_among(everyone, rank))
 
 
-def _slurm_team() -> Team:
+def _port_of_slurm_step() -> int:
+    """The same on every rank of a step, and most likely another for any other step."""
+    job, step = int(os.environ["SLURM_JOB_ID"]), int(os.environ["SLURM_STEP_ID"])
+    return 15_000 + (job * 7 + step) % 15_000
+
+
+def _slurm_world() -> World:
     here, env = place_in_slurm_step(), os.environ
-    port = int(env.get("MASTER_PORT") or 15_000 + (int(env["SLURM_JOB_ID"]) * 7 + int(env["SLURM_STEP_ID"])) % 15_000)
+    port = int(env.get("MASTER_PORT") or _port_of_slurm_step())
     if here.per_node == here.ranks:
-        return joined_locally(port, here) if here.rank else Team(_serve(port, here.ranks), here)
+        return join_local_world(port, here) if here.rank else World(_serve(port, here.ranks), here)
     host = env.get("MASTER_ADDR") or first_slurm_host()
-    return Team(distributed.TCPStore(host, port, here.ranks, here.rank == 0, JOIN), here)
+    return World(distributed.TCPStore(host, port, here.ranks, here.rank == 0, JOIN_TIMEOUT), here)
 
 
 @contextmanager
-def team_for(trainer: Mapping[str, Any]) -> Iterator[Team | None]:
-    """For rank 0: the team for one job, which is started here unless a launcher did so. None for one device."""
-    nodes, team = trainer.get("num_nodes", 1), launched_team()
+def world_for(trainer: Mapping[str, Any]) -> Iterator[World | None]:
+    """For rank 0: the world for one job, which is started here unless a launcher did so. None for one device."""
+    nodes, world = trainer.get("num_nodes", 1), launched_world()
     with ExitStack() as stack:
-        if team:
-            _require_match(team.place, stated_devices(trainer.get("devices", "auto")), nodes)
+        if world:
+            _require_match(world.rank_info, stated_devices(trainer.get("devices", "auto")), nodes)
         elif nodes > 1:
             raise PolytaskError(
                 f"trainer.num_nodes={nodes} needs a process per device on each node. "
                 "Start them with -m hydra/launcher=slurm, srun or torchrun."
             )
         elif (ranks := ranks_per_node(trainer)) > 1:
-            team = stack.enter_context(_started(ranks))
-        if not team:
+            world = stack.enter_context(_spawned_world(ranks))
+        if not world:
             yield None
             return
-        team.turn_page()
+        world.next_job()
         try:
-            yield team
+            yield world
         except BaseException as error:
             if isinstance(error, RuntimeError):  # a connection that broke is the echo of another rank's failure
                 time.sleep(0.5)
-                if failure := team.failure():
+                if failure := world.failure():
                     raise PolytaskError(failure) from None
-            team.fail(error)
+            world.fail(error)
             raise
 
 
@@ -171,17 +193,17 @@ def _require_match(here: RankInfo, devices: int | None, nodes: int) -> None:
 
 
 @contextmanager
-def _started(ranks: int) -> Iterator[Team]:
+def _spawned_world(ranks: int) -> Iterator[World]:
     """The ranks share this process's threads. In sessions of their own, they hear of Ctrl-C only through rank 0."""
     store, threads = _serve(0, ranks), torch.get_num_threads()
     share, children = max(threads // ranks, 1), []
     try:
         torch.set_num_threads(share)
         for rank in range(1, ranks):
-            command = [sys.executable, "-P", "-m", "polytask.run.following", *map(str, (store.port, rank, ranks))]
+            command = [sys.executable, "-P", "-m", "polytask.run.worker", *map(str, (store.port, rank, ranks))]
             env = os.environ | {"OMP_NUM_THREADS": str(share), "TORCH_CPP_LOG_LEVEL": "ERROR"}
             children.append(subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, start_new_session=True))
-        yield Team(store, RankInfo(0, ranks, ranks), children)
+        yield World(store, RankInfo(0, ranks, ranks), children)
     finally:
         torch.set_num_threads(threads)
         for child in children:  # they write nothing, so nothing is lost

@@ -1,4 +1,4 @@
-"""`model=` names a network or a solved model. Each kind has its own registry and its own learner."""
+"""`model=` names a network or a solved model (linear, Gaussian process, trees). Each has its registry and learner."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -20,6 +20,11 @@ def baseline_of(name: str) -> str | None:
     if is_network(name):
         return "single_task"
     return "ridge" if getattr(ALL_MODELS[name], "shares", True) else None
+
+
+def shares(name: str) -> bool:
+    """Whether a model's tasks learn from each other."""
+    return baseline_of(name) not in (None, name)
 
 
 def can_train_alone(model: Mapping[str, Any], tasks: Sequence[Task]) -> bool:

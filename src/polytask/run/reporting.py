@@ -17,19 +17,19 @@ RELATED_TASKS = 200  # with more, showing every task the same rows would take lo
 
 
 @contextmanager
-def dispensable(what: str) -> Iterator[None]:
+def warning_on_failure(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
         warn(f"Could not write {what}: {first_line(error)}. The models and their metrics are saved.")
 
 
-def describe_run(folder: Path, model: Predictor, data: Dataset) -> None:
-    with dispensable("learned/"):
+def write_report(folder: Path, model: Predictor, data: Dataset) -> None:
+    with warning_on_failure("learned/"):
         tasks, learned = np.array([task.name for task in model.schema.tasks]), model.learned
         if not learned and 1 < len(tasks) <= RELATED_TASKS:
             learned = {"": {"tasks": tasks, "task_correlation": task_correlation(model, data.train.rows.inputs)}}
         if learned:
             write_learned(folder / "learned", learned)
-    with dispensable("report.html"):
+    with warning_on_failure("report.html"):
         RunReport(folder).write()

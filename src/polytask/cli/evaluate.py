@@ -1,0 +1,25 @@
+"""`polytask evaluate`."""
+
+from collections.abc import Sequence
+
+from polytask.cli.saved_model import files_and_reading_options, load_model, model_parser, output_path
+from polytask.core.errors import PolytaskError
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = model_parser("evaluate", "Score a model on a table that has labels.")
+    parser.add_argument("-o", "--output", type=output_path, help="also write all the metrics to this JSON file")
+    parser.add_argument("--task", action="append", default=[], help="the task that this file's labels are for")
+    options = parser.parse_intermixed_args(arguments)
+    from rich.console import Console
+
+    from polytask.core.files import write_json
+    from polytask.run.display import show_scores
+
+    if options.output and options.output.suffix.lower() != ".json":
+        raise PolytaskError(f"The metrics are JSON, so name a .json file, not {options.output}.")
+    files, reading = files_and_reading_options(options.files)
+    metrics = load_model(options).evaluate(files, tasks=options.task, **reading)
+    show_scores(Console(), "task", metrics["tasks"], metrics["summary"])
+    if options.output:
+        write_json(options.output, metrics)

@@ -1,0 +1,11 @@
+"""An argument parser whose errors are one line, as all others are."""
+
+import argparse
+from typing import NoReturn
+
+from polytask.core.errors import PolytaskError
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise PolytaskError(f"{message}. See `{self.prog} --help`.")

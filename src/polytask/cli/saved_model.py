@@ -1,0 +1,60 @@
+"""What `predict`, `evaluate`, `adapt` and `export` share. Torch is imported late, so that `--help` is quick."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from polytask.cli.parser import Parser
+from polytask.core.errors import PolytaskError
+
+if TYPE_CHECKING:
+    from polytask.predictor import Predictor
+
+READING = "how to read the file, as in training: data.encoding=gbk data.decimal=, data.date_order=dmy data.csv.skip=2"
+
+
+def model_parser(command: str, description: str, reads_files: bool = True) -> Parser:
+    parser = Parser(f"polytask {command}", description=description)
+    parser.add_argument("run_dir", metavar="RUN_DIR", help="the folder that training printed")
+    if reads_files:
+        parser.add_argument("files", metavar="FILE", nargs="+", help=f"a file, glob or folder; then {READING}")
+        parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:N; by default a GPU if there is one")
+    else:
+        parser.set_defaults(device="cpu")
+    parser.add_argument("--plugin", action="append", default=[], metavar="MODULE", help="import your components")
+    return parser
+
+
+def output_path(text: str) -> Path:
+    """The shell leaves the ~ of --output=~/file."""
+    return Path(text).expanduser()
+
+
+def load_model(options: argparse.Namespace) -> "Predictor":
+    from polytask.core.registry import import_plugins
+    from polytask.predictor import load
+
+    import_plugins(options.plugin)
+    return load(options.run_dir, options.device)
+
+
+def is_reading_option(word: str) -> bool:
+    return word.startswith("data.") and "=" in word and not Path(word).exists()
+
+
+def files_and_reading_options(words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+    """The reading options keep the names that they have in training, since the messages use those."""
+    from polytask.config.overrides import plain_value
+
+    reading: dict[str, Any] = {}
+    for word in filter(is_reading_option, words):
+        key, _, value = word.removeprefix("data.").partition("=")
+        if key.startswith("csv."):
+            reading.setdefault("csv", {})[key.removeprefix("csv.")] = plain_value(value)
+        else:
+            reading[key] = plain_value(value)
+    files = [word for word in words if not is_reading_option(word)]
+    if not files:
+        raise PolytaskError("Name the file to read, after the run folder.")
+    return files, reading

@@ -1,0 +1,90 @@
+"""Which models a comparison trains, and with what settings.
+
+A model goes by the name of its option in the `model` group. For an option of the user's, that is not `model.name`.
+"""
+
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from typing import Any
+
+from polytask.config.app import ConfigLocation
+from polytask.config.assignments import Assignments
+from polytask.config.composing import as_overrides, composed, values_of
+from polytask.config.models import ALL_MODELS, baseline_of, is_network, shares
+from polytask.config.settings import Settings
+from polytask.core.errors import PolytaskError
+from polytask.data.dataset import Dataset
+from polytask.linear.grams import MOST_NUMBERS
+from polytask.nn.design import Design
+from polytask.solving.base import DesignOptions
+from polytask.strategies import Traits
+
+TREES = "lightgbm"
+SMALL_TASK = 2000  # training rows, under which linear models are worth a try
+FEW_TASKS = 32
+NARROW = 300  # columns, past which their cross-validation is slow
+
+
+def suitable_models(data: Dataset) -> list[str]:
+    schema, tasks = data.schema, len(data.schema.tasks)
+    networks = ["shared_bottom", "mmoe", "ple"] + ["esmm"] * any(target.given for target in schema.targets)
+    width = Design(schema, DesignOptions().levels, []).width + schema.numeric
+    linear = width <= NARROW and schema.group_count * schema.offsets[-1] * (width + 2) ** 2 <= MOST_NUMBERS
+    if data.shards or not linear or data.labelled.median() >= SMALL_TASK:
+        return networks if tasks <= FEW_TASKS else networks[:1]
+    return ["shared_ridge"] * bool(schema.groups) + ["mtrl"] + ["shared_bottom", "mmoe"] * (tasks <= FEW_TASKS)
+
+
+def with_baselines(
+    options: Sequence[str], given: Assignments, location: ConfigLocation, trees: bool = True
+) -> list[str]:
+    """Baselines first, then the models, then LightGBM if it is installed."""
+    names = [
+        each if each in ALL_MODELS.names() else _values(each, given, location)["model"]["name"] for each in options
+    ]
+    baselines = list(filter(None, map(baseline_of, names))) or ["single_task"]
+    extra = [TREES] if trees and find_spec(TREES) else []
+    return list(dict.fromkeys([*baselines, *options, *extra]))
+
+
+def settings_for(options: Sequence[str], given: Assignments, location: ConfigLocation) -> dict[str, Settings]:
+    """A setting goes to every model that it makes sense for. One that suits none is refused."""
+    values = {option: _values(option, given, location) for option in options}
+    names = {option: values[option]["model"]["name"] for option in options}
+    keys_of_any = {key for name in names.values() for key in _model_keys(name)}
+    has_networks = any(map(is_network, names.values()))
+
+    settings = {}
+    for option in sorted(options, key=lambda option: not shares(names[option])):  # an error names the user's model
+        name, own = names[option], values[option]
+        keys_of_others = keys_of_any - _model_keys(name)
+        own["model"] = {key: value for key, value in own["model"].items() if key not in keys_of_others}
+        is_solved_beside_networks = has_networks and not is_network(name)
+        if is_solved_beside_networks or not shares(name):
+            own |= {"weighting": {"name": "fixed"}, "gradients": {"name": "sum"}}
+        if is_solved_beside_networks:
+            own |= _for_solving(own, on_cluster="hydra/launcher" in given and "ddp" in own["trainer"].values())
+        settings[option] = Settings.checked(own)
+    if settings[options[0]].strategy.get("source"):
+        raise PolytaskError("strategy.source fixes the model, so there is nothing to compare. Remove it.")
+    return {option: settings[option] for option in options}
+
+
+def _values(option: str, given: Assignments, location: ConfigLocation) -> dict[str, Any]:
+    values = values_of(composed(as_overrides({"model": [option]} | given, location), location))
+    if "name" not in values["model"]:
+        raise PolytaskError(
+            f"model={option} does not say which model it is. Add a line such as `name: ple` to its file."
+        )
+    return values
+
+
+def _model_keys(name: str) -> set[str]:
+    return {"name", *ALL_MODELS.fields(name), *ALL_MODELS.common(name).model_fields}
+
+
+def _for_solving(values: Mapping[str, Any], on_cluster: bool) -> dict[str, Any]:
+    """A model that is no network goes without the settings that only networks can take."""
+    strategy = {"name": "joint"} if Traits.of(values["strategy"]["name"]).needs_network else values["strategy"]
+    devices = {"strategy": "auto", "num_nodes": 1, "devices": "auto" if on_cluster else 1}
+    return {"strategy": strategy, "trainer": values["trainer"] | devices, "data": values["data"] | {"streaming": None}}

@@ -1,0 +1,94 @@
+"""Choosing options of config groups, ours and the user's: `model=ple`, `experiment=mine`, `callbacks=[a,b]`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from hydra._internal.hydra import Hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.object_type import ObjectType
+from hydra.errors import ConfigCompositionException
+from hydra.types import RunMode
+
+from polytask.config.app import ConfigLocation, config_errors, hydra_app
+from polytask.config.assignments import GROUPS, Assignments, first_values, text_of
+from polytask.config.overrides import Typed, render
+from polytask.config.settings import COMPONENTS, Settings
+from polytask.core.errors import PolytaskError, suggest
+from polytask.core.presets import CONF
+from polytask.core.settings import as_list
+
+IN_OUR_DEFAULTS = (*COMPONENTS, "trainer", "experiment", "search", "hydra/launcher", "hydra/sweeper")
+NULL = (None, Typed("null"))
+
+
+def search_path_override(assignments: Assignments) -> list[str]:
+    return [f"hydra.searchpath={render(as_list(value))}" for value in assignments.get("hydra.searchpath", [])[-1:]]
+
+
+def group_overrides(assignments: Assignments, location: ConfigLocation) -> dict[str, str]:
+    """For each key that chooses an option, its Hydra override. An option that does not exist is refused."""
+    _add_options_without_files()
+    search_path = search_path_override(assignments)
+    with hydra_app(location) as app, config_errors(ValueError):
+
+        def listed(group: str, kind: ObjectType) -> list[str]:
+            return app.config_loader.get_group_options(group, kind, location.name, search_path)
+
+        groups = {*listed("", ObjectType.GROUP)} - Settings.model_fields.keys() | {*GROUPS}
+        chosen = {key: values for key, values in assignments.items() if _chooses_option(key, values, groups)}
+        for key, values in chosen.items():
+            _require_options(key.partition("@")[0], values, listed)
+
+        has_our_defaults = (location.primary_dir, location.name) == (CONF, "config")
+        certain = [key for key in chosen if has_our_defaults and key in IN_OUR_DEFAULTS]
+        first, one_run, overrides = first_values(chosen), list(search_path), {}
+        for key in dict.fromkeys([*certain, *chosen]):  # ours first, since an experiment may bring in other groups
+            is_new = key in first and key not in certain and _lacks(app, location, one_run, _override(key, first[key]))
+            overrides[key] = _override(key, chosen[key], is_new)
+            if key in first:
+                one_run.append(_override(key, first[key], is_new))
+    return overrides
+
+
+def _add_options_without_files() -> None:
+    """A component that has no YAML file, such as a plugin's, gets an option that holds just its name."""
+    for group, registry in COMPONENTS.items():
+        for name in registry.names():
+            if not (CONF / group / f"{name}.yaml").exists():
+                ConfigStore.instance().store(name=name, group=group, node={"name": name})
+
+
+def _chooses_option(key: str, values: Sequence[Any], groups: set[str]) -> bool:
+    is_group = key.partition("@")[0] in groups or ("/" in key and not key.startswith("~"))
+    return is_group and not any(isinstance(item, Mapping) for value in values for item in as_list(value))
+
+
+def _require_options(group: str, values: Sequence[Any], listed: Callable[[str, ObjectType], list[str]]) -> None:
+    for name in (text_of(item) for value in values if value not in NULL for item in as_list(value)):
+        subfolder, _, stem = name.removesuffix(".yaml").rpartition("/")
+        options = listed(f"{group}/{subfolder}".rstrip("/"), ObjectType.CONFIG)
+        if stem not in options and not name.startswith(("glob(", "choice(")):
+            hint = " For one of your own, add --config-dir DIR." if group in ("experiment", "callbacks") else ""
+            raise PolytaskError(f"Unknown {group} {name!r}. {suggest(stem, options)}{hint}")
+
+
+def _override(key: str, values: Sequence[Any], is_new: bool = False) -> str:
+    if len(values) == 1 and values[0] in NULL:
+        return f"~{key}"
+    texts = (render(value) if isinstance(value, list | tuple) else _option_text(value) for value in values)
+    return f"{'+' if is_new else ''}{key}={','.join(texts)}"
+
+
+def _option_text(value: Any) -> str:
+    """Quoted only if Hydra would not read it as text, since a sweep's table shows it."""
+    text = text_of(value)
+    return text if text.isascii() and " " not in text and not text.isdigit() else render(text)
+
+
+def _lacks(app: Hydra, location: ConfigLocation, earlier: Sequence[str], override: str) -> bool:
+    """Whether the defaults list lacks the override's group, so that Hydra wants a + before it."""
+    try:
+        app.config_loader.compute_defaults_list(location.name, [*earlier, override], RunMode.MULTIRUN)
+    except ConfigCompositionException as error:
+        return str(error).startswith("Could not override")
+    return False

@@ -1,0 +1,145 @@
+"""The settings in a run.json or plan.json, which may be someone else's: nothing that they name is imported.
+
+Checking or using a `_target_` imports it. So `require_named` sees stored settings before anything else does.
+"""
+
+import copy
+import json
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from polytask.config.assignments import GROUPS, TARGET, Assignments, choice_of, nested
+from polytask.config.overrides import Name, render
+from polytask.config.settings import COMPONENTS, Settings
+from polytask.core.errors import PolytaskError
+from polytask.core.files import damaged, read_json
+from polytask.core.settings import as_list
+
+RUN_FORMAT = 2
+
+Key = tuple[str, ...]
+
+
+def read_run_json(path: Path) -> dict[str, Any]:
+    record = read_json(path, RUN_FORMAT)
+    if lacking := {"id", "status", "settings", "fingerprint"} - record.keys():
+        raise damaged(path, KeyError(min(lacking)))
+    settings = record["settings"]
+    if not isinstance(settings, dict) or not all(isinstance(settings.get(group, {}), dict) for group in GROUPS):
+        raise damaged(path, TypeError("its settings are not mappings"))
+    return record
+
+
+def leaves(values: Mapping[str, Any], prefix: Key = ()) -> Iterator[tuple[Key, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping) and value:
+            yield from leaves(value, (*prefix, key))
+        else:
+            yield (*prefix, key), value
+
+
+def importing_values(values: Mapping[str, Any], prefix: Key = (), depth: int = 0) -> dict[Key, Any]:
+    """The values that could make something be imported. `depth` counts the `_target_` entries around `values`.
+
+    They are every `_target_`; an entry's arguments that hold an interpolation; and all arguments of an entry within
+    an entry, since that may be a function such as `hydra.utils.get_class`, which imports its argument.
+    """
+    depth += TARGET in values
+    found: dict[Key, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, Mapping) and value and TARGET not in key:
+            found |= importing_values(value, (*prefix, key), depth)
+        elif TARGET in key or depth > 1 or _holds_target(value) or (depth and "${" in json.dumps(value)):
+            found[*prefix, key] = value
+    return found
+
+
+def _holds_target(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return any(TARGET in key or _holds_target(item) for key, item in value.items())
+    return isinstance(value, list) and any(map(_holds_target, value))
+
+
+def unconfirmed(stored: Mapping[str, Any], named: Mapping[str, Any]) -> dict[Key, Any]:
+    """The stored values that could import something, and that the user's own settings do not repeat."""
+    confirmed = importing_values(named)
+    return {key: value for key, value in importing_values(stored).items() if (key, value) not in confirmed.items()}
+
+
+def require_named(stored: Mapping[str, Any], named: Mapping[str, Any], source: Path) -> None:
+    if missing := unconfirmed(stored, named):
+        raise PolytaskError(
+            f"{source} names code to import, and polytask imports only what you name. If you trust it, add "
+            f"{shlex.join(as_words(missing))} or the experiment or config file that sets it."
+        )
+
+
+def as_words(values: Mapping[Key, Any]) -> list[str]:
+    """As they are typed on a command line."""
+    words = []
+    for key, value in values.items():
+        is_plain = isinstance(value, str) and re.fullmatch(r"[\w./-]+", value, re.ASCII)
+        words.append(f"{'.'.join(key)}={value if is_plain else render(value)}")
+    return words
+
+
+def replaced_groups(stored: Mapping[str, Any], given: Assignments, named: Mapping[str, Any]) -> list[str]:
+    """The groups for which the user chose another component than the stored one."""
+    replaced = []
+    for group in COMPONENTS:
+        before, choice = stored.get(group, {}), choice_of(given, group)
+        if TARGET in before:
+            is_same = len(choice) == 1 and named.get(group, {}).get(TARGET) == before[TARGET]
+        else:
+            is_same = choice == [before.get("name")]
+        if choice and not is_same:
+            replaced.append(group)
+    return replaced
+
+
+def trusted_settings(stored: Mapping[str, Any], given: Assignments, named: Mapping[str, Any], source: Path) -> Settings:
+    """The stored settings, checked, with the user's plugins and without what the user replaced or deleted.
+
+    `given` is what the user typed, and `named` the config that it composes to.
+    """
+    values = copy.deepcopy(dict(stored)) | {"plugins": named.get("plugins", [])}
+    for group in replaced_groups(stored, given, named):
+        values[group] = named.get(group)
+    for key in given:
+        if key.startswith("~"):
+            _delete(values, key.removeprefix("~").split("."))
+    require_named(values, named, source)
+    try:
+        return Settings.checked(values)
+    except PolytaskError as error:
+        lacking = [str(name) for name in as_list(stored.get("plugins")) if name not in as_list(values["plugins"])]
+        if lacking:
+            raise PolytaskError(f"{error} The run had plugins=[{','.join(lacking)}]: repeat that.") from None
+        raise
+
+
+def _delete(values: dict[str, Any], key: list[str]) -> None:
+    if len(key) == 1:
+        values.pop(key[0], None)
+    elif isinstance(values.get(key[0]), dict):
+        _delete(values[key[0]], key[1:])
+
+
+def as_assignments(settings: Settings, source: Path) -> Assignments:
+    """Stored settings for Hydra to compose. Their text stays text, whatever it looks like."""
+    values = settings.model_dump(mode="json", exclude={"plugins"})
+    for group in filter(values.__contains__, GROUPS):
+        if odd := [key for key in values[group] if not re.fullmatch(r"[\w-]+", key, re.ASCII)]:
+            raise damaged(source, KeyError(f"{group}.{odd[0]}"))
+    return nested(_literal(values))
+
+
+def _literal(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _literal(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_literal, value))
+    return Name(value) if isinstance(value, str) else value

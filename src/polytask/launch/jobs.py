@@ -1,0 +1,151 @@
+"""What one job of a sweep does, under any launcher."""
+
+import math
+import os
+import re
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
+from rich.console import Console
+
+from polytask.config.app import ConfigLocation, config_errors
+from polytask.config.assignments import key_of
+from polytask.config.composing import composed, groups_with_stray_keys, overrides_of, settings_of
+from polytask.config.overrides import unpacked
+from polytask.config.settings import Settings
+from polytask.core.errors import PolytaskError, first_line, plain_warnings
+from polytask.core.files import atomic
+from polytask.core.interrupts import Interrupted, requeue_signal
+from polytask.launch.sweep import Sweep, job_key, sweep_score
+from polytask.run.display import say
+from polytask.run.folder import has_trained, require_free
+from polytask.run.runner import run
+from polytask.run.worker import run_worker
+from polytask.run.world import launched_world
+
+SWEPT_KEYS = "POLYTASK_SWEPT"  # in hydra.job.env_set, which reaches a job wherever it runs
+
+# (the job's config, its folder, where it prints): its validation score
+Work = Callable[[DictConfig, Path, Console], float | None]
+
+
+def run_guarded(work: Work, config: DictConfig, quiet: bool) -> float:
+    """The validation score, for a sweeper. It is the lowest there is after a failure, so that the sweep goes on."""
+    world, hydra = launched_world(), HydraConfig.get()
+    if world and world.rank_info.rank:  # submitit starts the job on every rank
+        run_worker(world)
+        return -math.inf
+    path = Path(hydra.runtime.output_dir)
+    in_own_process = hydra.runtime.choices["hydra/launcher"] != "basic"
+    try:
+        with ExitStack() as stack:
+            if world and in_own_process:
+                stack.callback(world.close)
+            log = None
+            if in_own_process or quiet:
+                log = stack.enter_context((path / "train.log").open("a", 1, "utf-8"))
+                stack.enter_context(redirect_stderr(log))
+            stack.enter_context(plain_warnings())
+            (path / "error.txt").unlink(missing_ok=True)
+            score = work(config, path, Console(file=log, highlight=False))
+    except Interrupted as stop:
+        if stop.number == requeue_signal():
+            signal.raise_signal(stop.number)  # the checkpoint is safe: now submitit's handler requeues the job
+        raise
+    except Exception as error:
+        ours = isinstance(error, PolytaskError)
+        with suppress(PolytaskError), atomic(path / "error.txt") as scratch:
+            scratch.write_text(f"{error}\n" if ours else f"{first_line(error)}.\n{traceback.format_exc()}", "utf-8")
+        if not quiet:
+            print(f"Job {path.name} failed: {error if ours else first_line(error)}", file=sys.stderr)
+        return -math.inf
+    if in_own_process and not quiet:
+        print(f"Job {path.name} finished.", flush=True)
+    return -math.inf if score is None else score
+
+
+def run_swept(location: ConfigLocation, config: DictConfig, path: Path, console: Console) -> float | None:
+    """The `Work` of `train -m`."""
+    hydra = HydraConfig.get()
+    sweep = Sweep(Path(hydra.sweep.dir))
+    overrides: Any = OmegaConf.to_container(hydra.overrides.task)
+    sweep.add_job(_key(config, hydra), path, overrides)
+    varying = (text.lstrip("+") for text in overrides if key_of(text) in _swept_keys(hydra))
+    say(console, f"\nJob {path.name}: {' '.join(varying)}")
+    if groups_with_stray_keys(config, hydra.runtime.choices):  # which the sweeper's own composing leaves in
+        config = composed(overrides_of(hydra), location)
+    return run_or_resume(settings_of(config), path, console, sweep.folder.name)
+
+
+def run_or_resume(
+    settings: Settings, path: Path, console: Console, sweep_name: str, prepared: Path | None = None
+) -> float | None:
+    """Train, go on, or find the run finished. Returns the validation score."""
+    settings = _for_this_job(settings, sweep_name)
+    resume = has_trained(path)
+    if not resume:
+        require_free(path)
+    with _own_environment():
+        os.environ.pop("WANDB_RUN_ID", None)  # it names one run, and each job is a run of its own
+        model = run(settings, path, console, resume=resume, prepared=prepared)
+    return sweep_score(model.metrics)
+
+
+@contextmanager
+def _own_environment() -> Iterator[None]:
+    """What a job does to the environment variables does not reach the next one."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def _for_this_job(settings: Settings, sweep_name: str) -> Settings:
+    """A job's W&B run is grouped by its sweep. Jobs that run side by side on one machine take its GPUs in turn."""
+    hydra, logger, trainer = HydraConfig.get(), dict(settings.logger), dict(settings.trainer)
+    if "group" in logger:
+        logger["group"] = logger["group"] or os.environ.get("WANDB_RUN_GROUP") or sweep_name
+    side_by_side = hydra.runtime.choices["hydra/launcher"] == "parallel" and trainer["accelerator"] != "cpu"
+    if side_by_side and trainer["devices"] == 1 and torch.cuda.device_count() > 1:
+        trainer["devices"] = [hydra.job.num % torch.cuda.device_count()]
+    return settings.model_copy(update={"logger": logger, "trainer": trainer})
+
+
+def _swept_keys(hydra: Any) -> list[str]:
+    return str(hydra.job.env_set.get(SWEPT_KEYS, "")).split()
+
+
+def _key(config: DictConfig, hydra: Any) -> str:
+    """The job's folder follows from its key, so ${hydra:runtime.output_dir} and its like count as plain text."""
+    raw: Any = OmegaConf.to_container(config)
+    raw.pop("hydra", None)
+    with config_errors():
+        values = OmegaConf.to_container(OmegaConf.create(_without_hydra_resolver(raw)), resolve=True)
+    return job_key(unpacked(values), _swept_keys(hydra))
+
+
+def _without_hydra_resolver(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_hydra_resolver(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_hydra_resolver, value))
+    return re.sub(r"\$\{(hydra:[^{}]*)\}", r"\1", value) if isinstance(value, str) else value
+
+
+def _job_folder(*, _root_: DictConfig) -> str:
+    hydra = _root_.hydra if "hydra" in _root_ else HydraConfig.get()
+    return Sweep(Path(hydra.sweep.dir)).subfolder(_key(_root_, hydra), hydra.job.num)
+
+
+OmegaConf.register_new_resolver("job_folder", _job_folder, replace=True)

@@ -1,0 +1,79 @@
+"""Starting a sweep. What no job could run with is refused before Hydra writes anything."""
+
+import importlib
+import logging
+from collections.abc import Mapping, Sequence
+from itertools import islice, product
+
+from omegaconf import DictConfig
+
+from polytask.config.app import ConfigLocation, config_errors, hydra_app
+from polytask.config.assignments import key_of
+from polytask.config.composing import composed, settings_of
+from polytask.config.overrides import render, swept_overrides
+from polytask.core.errors import PolytaskError
+from polytask.launch.cluster import require_launcher
+from polytask.launch.jobs import SWEPT_KEYS, Work, run_guarded
+from polytask.launch.single import output_folder
+from polytask.launch.sweep import Sweep
+from polytask.run.folder import make_folder
+
+CHECKED_JOBS = 20  # of a sweep, to find one whose settings are valid
+
+
+def checked_sweep(overrides: Sequence[str], location: ConfigLocation) -> tuple[Sweep, list[str]]:
+    """The sweep's folder, and the overrides that tell its jobs of it."""
+    with config_errors():
+        swept = swept_overrides(overrides, CHECKED_JOBS)
+    config = _first_valid_job(overrides, swept, location)
+    require_launcher(config)
+    if config.hydra.runtime.choices["hydra/sweeper"] == "optuna":
+        importlib.import_module("optuna").logging.set_verbosity(logging.ERROR)
+    folder = output_folder(config, "sweep")
+    make_folder(folder, "hydra.sweep.dir")
+    if (folder / "run.json").exists():
+        raise PolytaskError(f"{folder} holds a single run. Choose another folder with hydra.sweep.dir=DIR.")
+    swept_keys = " ".join(map(key_of, swept))
+    return Sweep(folder), [
+        *(text for text in overrides if key_of(text) != "hydra.sweep.dir"),
+        f"hydra.sweep.dir={render(folder)}",
+        f"++hydra.job.env_set.{SWEPT_KEYS}={render(swept_keys)}",
+    ]
+
+
+def _first_valid_job(overrides: Sequence[str], swept: Mapping[str, list[str]], location: ConfigLocation) -> DictConfig:
+    """One bad combination fails alone, later. The values of a search are not known yet, so they are not checked."""
+    choices = [swept.get(text, [text]) for text in overrides]
+    errors: list[PolytaskError] = []
+    for combination in islice(product(*filter(None, choices)), CHECKED_JOBS):
+        config = composed(combination, location)
+        try:
+            if all(choices):
+                settings_of(config)
+            return config
+        except PolytaskError as error:
+            errors.append(error)
+    tried_all, all_alike = len(errors) < CHECKED_JOBS, len(set(map(str, errors))) == 1
+    if tried_all or all_alike:
+        raise errors[0]
+    return config
+
+
+def launch_sweep(overrides: Sequence[str], location: ConfigLocation, work: Work, quiet: bool = False) -> None:
+    """Have the launcher call `work` for each job. With `quiet`, the caller reports the progress.
+
+    A job's own failure is written to its error.txt. What is raised here is a launcher's.
+    """
+
+    def job(config: DictConfig) -> float:
+        return run_guarded(work, config, quiet)
+
+    try:
+        with hydra_app(location) as app:
+            app.multirun(location.name, job, [*overrides, "hydra.mode=MULTIRUN"])
+    except (RuntimeError, OSError) as error:
+        lines = [line for line in str(error).splitlines() if line.strip()]
+        raise PolytaskError(
+            f"The launcher failed: {' '.join(lines[:2]).rstrip('.')}. Jobs that were queued go on; "
+            "repeat the command with the same folder to run what has not finished."
+        ) from None

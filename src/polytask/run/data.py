@@ -1,0 +1,60 @@
+"""Preparing a run's data, on one rank or on several."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from polytask.core.errors import PolytaskError, warn
+from polytask.core.scratch import scratch_folder
+from polytask.data.catalogue import open_dataset
+from polytask.data.continuing import Base
+from polytask.data.dataset import Dataset
+from polytask.data.storage.cache import prepare_or_reuse
+from polytask.data.storage.fingerprint import difference
+from polytask.data.storage.prepared import load_dataset, save_dataset
+from polytask.run.job import Job
+from polytask.run.world import World
+from polytask.strategies import Traits
+
+
+def prepare_data(
+    job: Job, frames: Mapping[str, Any], world: World | None, cleanup: ExitStack, train_on_val: bool = False
+) -> Dataset:
+    """Read, split and encode the rows. The scratch files that they may need last until `cleanup` closes.
+
+    On several ranks, each node's first rank does the work, and all its ranks map the result into memory.
+    """
+    if job.prepared and not train_on_val:
+        data, messages = load_dataset(job.prepared)
+        for message in messages:
+            warn(message)
+        return data
+    if not world:
+        return _prepare(job, frames, cleanup.enter_context(scratch_folder()), train_on_val)
+
+    here, key = world.rank_info, f"data/{train_on_val}"
+    if here.local_rank == 0:
+        scratch = cleanup.enter_context(scratch_folder())
+        data = _prepare(job, frames, scratch, train_on_val)
+        save_dataset(scratch, data)
+        world.put(f"{key}/{here.node}", [str(scratch), data.fingerprint])
+    nodes = range(here.ranks // here.per_node)
+    folders, fingerprints = zip(*(world.get(f"{key}/{node}") for node in nodes), strict=True)
+    for node in nodes:
+        if fingerprints[node] != fingerprints[0]:
+            change = difference(fingerprints[0], fingerprints[node]) or "one streams and one does not"
+            raise PolytaskError(f"Nodes 0 and {node} read different data: {change}. Give them the same files.")
+    data, _ = load_dataset(Path(folders[here.node]))
+    return data
+
+
+def _prepare(job: Job, frames: Mapping[str, Any], scratch: Path, train_on_val: bool) -> Dataset:
+    settings, base = job.settings, None
+    if source := job.source_model():
+        keeps_tasks = not Traits.of(settings.strategy["name"]).new_heads
+        base = Base(source.schema, source.transform, keeps_tasks)
+    streamed = job.streamed if settings.streams else False
+    data_settings = settings.data if streamed is None else settings.data | {"streaming": streamed}
+    spec, sources = open_dataset(data_settings, frames, job.format1)
+    return prepare_or_reuse(spec, sources, scratch, train_on_val=train_on_val, base=base)

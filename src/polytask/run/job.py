@@ -1,0 +1,28 @@
+"""What rank 0 sends to the other ranks, so that they train the same model."""
+
+from pathlib import Path
+
+from polytask.config.settings import Settings
+from polytask.core.errors import PolytaskError
+from polytask.core.settings import Record
+from polytask.nn.network import Network
+from polytask.predictor import Predictor, load
+
+
+class Job(Record):
+    settings: Settings
+    path: Path  # the run folder
+    resume: bool = False
+    streamed: bool | None = None  # as it was before, since that decides the order of the rows
+    format1: bool = False  # the run began under that format, and its data is prepared as it was then
+    prepared: Path | None = None  # a folder with the data, where several runs share it
+
+    def source_model(self) -> Predictor | None:
+        """The trained network that `strategy.source` starts from."""
+        folder = self.settings.strategy.get("source")
+        if not folder:
+            return None
+        source = load(folder, "cpu")
+        if not isinstance(source.module, Network):
+            raise PolytaskError(f"The model in {folder} is not a single network, so it cannot be trained on.")
+        return source
