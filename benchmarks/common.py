@@ -14,8 +14,8 @@ from rich.console import Console
 
 from polytask import DataWarning, Predictor, load
 from polytask.config.composing import as_overrides, composed, settings_of, typed
+from polytask.run import runner
 from polytask.run.folder import has_trained
-from polytask.run.runner import Run
 
 SEEDS = (0, 1, 2)
 FIGURES = Path(__file__).parents[1] / "docs" / "figures"
@@ -31,7 +31,7 @@ def run(*words: str, frames: Mapping[str, Any] | None = None, about: str = "", d
     folder = Path(os.environ.get("BENCHMARK_RUNS", _SCRATCH.name), name)
     settings = settings_of(composed(as_overrides(typed(["logger=csv", *words]))))
     with warnings.catch_warnings(action="ignore", category=DataWarning):
-        Run(settings, folder, Console(quiet=True), frames, resume=has_trained(folder), describes=describes).execute()
+        runner.run(settings, folder, Console(quiet=True), frames, resume=has_trained(folder), report=describes)
     return folder
 
 

@@ -19,7 +19,7 @@ import pandas as pd
 from common import header, main, row, run
 
 from polytask.cli import main as command
-from polytask.comparison.verdicts import Entrant
+from polytask.comparison.verdicts import ModelRuns
 from polytask.data.catalogue import open_dataset
 from polytask.data.prepare import prepare
 
@@ -32,7 +32,7 @@ def calibration() -> bool:
         words = ["data=synthetic", "model=shared_bottom", "trainer.max_epochs=15"]
         runs = [run(*words, *(f"data.{k}={v}" for k, v in settings.items()), f"seed={seed}") for seed in range(12)]
         data = prepare(*open_dataset({"name": "synthetic", **settings}, {}))
-        for one, other in combinations([Entrant(data, runs[at::4], True) for at in range(4)], 2):
+        for one, other in combinations([ModelRuns(data, runs[at::4], True) for at in range(4)], 2):
             verdicts.update(one.against(other)["verdicts"])
     header("a model against itself", *verdicts)
     row(["tasks", *verdicts.values()])

@@ -1,3 +1,4 @@
+import logging
 import os
 import socket
 from collections import defaultdict
@@ -69,12 +70,15 @@ def cli(capsys):
     from polytask.cli import main
 
     def run(*arguments):
+        handlers, level = list(logging.root.handlers), logging.root.level  # which Hydra's --info replaces
         capsys.readouterr()
         try:
             main([str(argument) for argument in arguments])
             status = 0
         except SystemExit as stop:
             status = stop.code
+        logging.root.handlers = handlers
+        logging.root.setLevel(level)
         return status, *capsys.readouterr()
 
     return run

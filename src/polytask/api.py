@@ -8,8 +8,8 @@ from typing import Any
 
 from rich.console import Console
 
-from polytask.config.composing import as_overrides, composed, nested, settings_of
 from polytask.config.names import from_python
+from polytask.config.python import from_arguments, settings_for_fit
 from polytask.core.errors import PolytaskError
 from polytask.core.interrupts import Interrupted
 from polytask.core.process import torch_defaults
@@ -19,10 +19,10 @@ from polytask.data.catalogue import SOURCES
 from polytask.data.io.sources import paths_in
 from polytask.data.spec import TableSpec
 from polytask.predictor import Predictor
-from polytask.run.following import follow_one
 from polytask.run.resume import resumed_settings
-from polytask.run.runner import Run
-from polytask.run.team import launched_team
+from polytask.run.runner import run
+from polytask.run.worker import run_next_job
+from polytask.run.world import launched_world
 
 
 @torch_defaults()
@@ -44,27 +44,27 @@ def fit(
         fit(frame, tasks=[{"name": "big", "label": "spend > 100"}], model={"name": "ple", "levels": 3})
 
     `run_dir` keeps the whole run folder; without it nothing is left on disk. `resume` continues such a folder;
-    a frame must be passed again. The logger is `csv` unless set.
+    a frame must be passed again. The logger is `csv` unless set. `config=` takes a YAML file or a run.json, and
+    `config_dir=` a folder of your own options and experiments.
     Under torchrun every rank calls this and gets the model; only rank 0's has `.metrics`.
     """
-    if (team := launched_team()) and team.place.rank:
-        return follow_one(team)
+    if (world := launched_world()) and world.rank_info.rank:
+        return run_next_job(world)
     _require_names(data, targets)
     named = column_names(targets, data)
     given = ({} if data is None else {"path": data}) | ({"targets": named} if named else {}) | settings
     frames = {key: given.pop(key) for key in SOURCES if given.get(key) is not None and paths_in(given[key]) is None}
     table = {key: from_python(key, given.pop(key), data) for key in list(given) if key in TableSpec.model_fields}
+    assignments, location = from_arguments(table, given)
     if resume:
-        checked = resumed_settings(Path(resume).expanduser(), nested({"data": table} | given))
+        checked = resumed_settings(Path(resume).expanduser(), assignments, location)
     else:
-        checked = settings_of(
-            composed(as_overrides(nested({"data": {"name": "table", **table}, "logger": "csv"} | given)))
-        )
+        checked = settings_for_fit(assignments, location, has_table=data is not None, run_dir=run_dir)
     with scratch_folder() as scratch:
         folder = Path(resume or run_dir or scratch).expanduser()
         try:
             console, kept = Console(quiet=not verbose), bool(resume or run_dir)
-            return Run(checked, folder, console, frames, bool(resume), describes=kept, checks_data=True).execute()
+            return run(checked, folder, console, frames, resume=bool(resume), report=kept, check_finished_data=True)
         except Interrupted as stop:
             number = stop.number
     signal.raise_signal(number)  # now that the checkpoint is safe, the program's own handler decides

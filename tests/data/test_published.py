@@ -10,8 +10,9 @@ import pytest
 import yaml
 from support import real_data
 
-from polytask.config.composing import CONF, as_overrides, composed, settings_of, typed
+from polytask.config.composing import as_overrides, composed, settings_of, typed
 from polytask.core.errors import DataWarning, PolytaskError
+from polytask.core.presets import CONF
 from polytask.data.catalogue import DATASETS, open_dataset
 from polytask.data.datasets import hillstrom, mnist, movielens
 from polytask.data.datasets._download import data_home

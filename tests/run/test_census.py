@@ -27,7 +27,7 @@ def test_the_wheel_trains_census_in_an_empty_folder(tmp_path, words, income, nev
     subprocess.run([*install, *Path("dist").glob("*.whl")], check=True)
     (empty := tmp_path / "empty").mkdir()
     within = {"cwd": empty, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}, "check": True}
-    where = [sys.executable, "-c", "from polytask.config.composing import CONF; print(CONF)"]
+    where = [sys.executable, "-c", "from polytask.core.presets import CONF; print(CONF)"]
     assert subprocess.run(where, capture_output=True, text=True, **within).stdout.startswith(str(tmp_path / "site"))
     subprocess.run([tmp_path / "site/bin/polytask", "train", "model=ple", "data=census", *words], **within)
     (metrics,) = empty.glob("outputs/*/metrics.json")

@@ -1,4 +1,3 @@
-import argparse
 import json
 import subprocess
 import sys
@@ -73,17 +72,9 @@ def test_a_setting_may_be_written_as_an_option_beside_hydras_own(cli):
     assert (config["patience"], config["data"]["drop"], config["refit"]) == (None, ["a b", "c"], True)
 
 
-def test_hydras_options_reach_argparse_with_text_for_help(cli, monkeypatch):
-    """Python 3.14 refuses anything else."""
-    helps, init = [], argparse.Action.__init__
-
-    def noting(action, *arguments, **options):
-        init(action, *arguments, **options)
-        helps.append(action.help)
-
-    monkeypatch.setattr(argparse.Action, "__init__", noting)
+def test_hydras_help_lists_its_options(cli):
     status, printed, _ = cli("train", "--hydra-help")
-    assert status == 0 and "--shell-completion" in printed and {type(each) for each in helps} == {str}
+    assert status == 0 and "--config-dir,-cd : Adds a folder" in printed and "hydra/launcher" in printed
 
 
 def test_a_misspelt_key_leaves_no_folder(cli):

@@ -11,7 +11,7 @@ from torch import distributed
 
 from polytask import PolytaskError
 from polytask.core.ranks import RankInfo, connected
-from polytask.run import team
+from polytask.run import world
 from polytask.training.distributed.nodes import Whereabouts, place_among
 
 SLURM = {"SLURM_JOB_ID": "1", "SLURM_STEP_ID": "0", "SLURM_STEP_NODELIST": "node[1-2]", "SLURM_STEP_NUM_NODES": "2"}
@@ -20,17 +20,17 @@ SLURM |= {"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"
 MEETING = """
 import json, os, socket, sys
 from unittest.mock import patch
-from polytask.run.team import launched_team
+from polytask.run.world import launched_world
 
 for variables in json.loads(sys.argv[1]):
     with patch.dict(os.environ, variables), patch.object(socket, "gethostname", lambda: variables.get("HOST", "a")):
-        team = launched_team.__wrapped__()
-    team.turn_page()
-    print(json.dumps(team.place), flush=True)
-    if team.place.rank:
-        team.post("done", True)
+        world = launched_world.__wrapped__()
+    world.next_job()
+    print(json.dumps(world.rank_info), flush=True)
+    if world.rank_info.rank:
+        world.put("done", True)
     else:
-        team.wait("done")
+        world.get("done")
 """
 
 
@@ -45,7 +45,7 @@ def free_ports(count):
 def launched(monkeypatch, variables):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    return team.launched_team.__wrapped__()
+    return world.launched_world.__wrapped__()
 
 
 def test_ranks_find_out_which_of_them_share_a_node():
@@ -125,13 +125,13 @@ def test_the_settings_must_ask_for_the_ranks_that_were_started(monkeypatch, trai
     """However few GPUs rank 0 sees: under `srun --gpus-per-task=1`, it is one."""
     monkeypatch.setattr("torch.cuda.is_available", lambda: True)
     monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
-    started = team.Team(distributed.HashStore(), RankInfo(0, 2, 2))
-    monkeypatch.setattr(team, "launched_team", lambda: started)
+    started = world.World(distributed.HashStore(), RankInfo(0, 2, 2))
+    monkeypatch.setattr(world, "launched_world", lambda: started)
     if accepted:
-        with team.team_for(trainer) as found:
+        with world.world_for(trainer) as found:
             assert found is started
     else:
-        with pytest.raises(PolytaskError, match="started 2 ranks.*trainer.devices=auto"), team.team_for(trainer):
+        with pytest.raises(PolytaskError, match="started 2 ranks.*trainer.devices=auto"), world.world_for(trainer):
             pass
 
 

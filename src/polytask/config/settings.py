@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self, cast
 
 from pydantic import AfterValidator, model_validator
 
-from polytask.config.families import ALL_MODELS, is_network
+from polytask.config.models import ALL_MODELS, is_network
 from polytask.core.registry import Registry
 from polytask.core.settings import Names, checked
 from polytask.data.catalogue import DATASETS
