@@ -30,11 +30,11 @@ class Network(nn.Module):
 
     def __init__(self, schema: Schema, *, encoder: dict[str, Any], model: dict[str, Any]) -> None:
         super().__init__()
-        encoder, model = ENCODERS.check(encoder), MODELS.check(model, ModelOptions)
+        model = MODELS.check(model, ModelOptions)
         self.schema = schema
         own_encoders = cast(type[Architecture], MODELS[model["name"]]).own_encoders
         copies = len(schema.tasks) if own_encoders else 1
-        self.encoder = ENCODERS.build(encoder, schema, copies)
+        self.encoder, encoder = self.build_encoder(encoder, copies)
         if own_encoders:
             per_task(self.encoder)
         self.architecture = MODELS.build(model, self.encoder.width, schema.tasks)
@@ -47,6 +47,11 @@ class Network(nn.Module):
         self.owners = owners(self, len(schema.tasks))
         self._readers = readers(self.architecture, torch.zeros(copies, self.encoder.width, 2))
         self._penalised = [module for module in self.modules() if isinstance(module, Penalised)]
+
+    def build_encoder(self, settings: dict[str, Any], copies: int) -> tuple[Encoder, dict[str, Any]]:
+        """The encoder, and its checked settings."""
+        settings = ENCODERS.check(settings)
+        return ENCODERS.build(settings, self.schema, copies), settings
 
     @classmethod
     def for_rows(
