@@ -24,7 +24,7 @@ from polytask.data.datasets.census import census
 
 TO_FIRST_STEP = """
 import os, polytask.cli, polytask.training.module as training
-training.StageModule.training_step = lambda *_: os._exit(0)
+training.MultiTaskModule.training_step = lambda *_: os._exit(0)
 polytask.cli.main(["train", "logger=csv"])
 """
 

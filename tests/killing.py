@@ -23,13 +23,13 @@ def _child(folder, words, number, step, write):
     import torch
 
     from polytask.cli import main
-    from polytask.training.module import StageModule
+    from polytask.training.module import MultiTaskModule
 
     os.chdir(folder)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     torch.set_num_threads(1)
     steps, writes = iter(range(10**9)), iter(range(10**9))
-    training_step, replace = StageModule.training_step, Path.replace
+    training_step, replace = MultiTaskModule.training_step, Path.replace
 
     def counted_step(*arguments):
         if next(steps) == step:
@@ -42,7 +42,7 @@ def _child(folder, words, number, step, write):
             os.kill(os.getpid(), number)
         return replace(scratch, target)
 
-    StageModule.training_step, Path.replace = counted_step, counted_replace
+    MultiTaskModule.training_step, Path.replace = counted_step, counted_replace
     with Path("child.log").open("w", buffering=1) as log, contextlib.redirect_stdout(log):
         sys.stderr = log
         main(words)

@@ -67,8 +67,8 @@ def prepared(source, **settings):
 
 
 def learner_for(data, batch_size=None, unknown_rate=0.0, **settings):
-    recipe = settings_of(composed(as_overrides(nested({"trainer.accelerator": "cpu", **settings}))))
-    return NeuralLearner(data, recipe, Path("stages"), batch_size, unknown_rate)
+    checked_settings = settings_of(composed(as_overrides(nested({"trainer.accelerator": "cpu", **settings}))))
+    return NeuralLearner(data, checked_settings, Path("stages"), batch_size, unknown_rate)
 
 
 def has_data(folder):

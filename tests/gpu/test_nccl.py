@@ -70,7 +70,7 @@ def test_ddp_in_a_world_of_one_rank_equals_plain_training(accelerator, monkeypat
         return learner.fit(Stage("joint", epochs=[1])).module.state_dict()
 
     plain, ddp = weights(), StartedDDP(broadcast_buffers=False)
-    monkeypatch.setattr(trainer, "placement", lambda settings: placement(settings) | {"strategy": ddp})
+    monkeypatch.setattr(trainer, "placement", lambda *arguments: placement(*arguments) | {"strategy": ddp})
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     with connected(RankInfo(), distributed.HashStore(), accelerator == "gpu"):
         torch.testing.assert_close(weights(), plain, atol=1e-5, rtol=0)

@@ -118,11 +118,12 @@ def test_16_mixed_clips_the_gradient_and_not_its_scaled_form(gpu, data, optimize
 @pytest.mark.parametrize("name", PARTS)
 @pytest.mark.slow(but=["simulated-aitm", "simulated-sparse"])
 def test_a_step_never_waits_for_the_gpu(gpu, data, name):
-    device, module = torch.device("cuda", 0), learner_on("gpu", data, **PARTS[name]).module_for(Stage("joint"))
-    module.to(device).feed.place(device, 0, 1)
+    device, parts = torch.device("cuda", 0), learner_on("gpu", data, **PARTS[name]).parts_for(Stage("joint"))
+    module, sampler = parts.module.to(device), parts.loader.sampler
+    sampler.assign(device, 0, 1)
     module.row_updates.begin()
     with torch.random.fork_rng([0]), gpu.never_waiting():
-        total = module.objective(module.network, module.feed(0, 0), seed=0).total
+        total = module.objective(module.network, sampler(0, 0)).total
         total.backward()
         module.row_updates.step()
     assert total.is_cuda and total.isfinite()

@@ -84,13 +84,13 @@ def test_every_method_survives_degenerate_gradients_and_never_ascends_where_task
 
 def test_the_step_gives_shared_parameters_the_aggregate_and_the_others_their_own_gradient():
     data = prepared(shop(), targets=["clicked", "spend", "tier"])
-    module = learner_for(data, gradients="mgda").module_for(Stage("joint"))
-    network, step = module.network, module.feed(0, 0)
+    parts = learner_for(data, gradients="mgda").parts_for(Stage("joint"))
+    module, network, step = parts.module, parts.module.network, parts.loader.sampler(0, 0)
     names, parameters = zip(*network.named_parameters(), strict=True)
     losses = module.objective.cell_losses(network(step.batch.inputs), step.batch).mean(1)
     each = [dict(zip(names, torch.autograd.grad(loss, parameters, retain_graph=True), strict=True)) for loss in losses]
     shared = [name for name in names if name not in network.owners]
-    outcome = module.objective(network, step, seed=0)
+    outcome = module.objective(network, step)
     outcome.total.backward()
     torch.testing.assert_close(outcome.total, losses.sum())
     expected = MGDA()(torch.stack([torch.cat([task[name].flatten() for name in shared]) for task in each]))

@@ -153,13 +153,13 @@ def test_from_python_with_a_frame():
 
 @pytest.mark.parametrize("step", [7, 9], ids=["within an epoch", "in its last step"])
 def test_a_nan_stops_the_run_and_the_last_good_checkpoint_stays(cli, monkeypatch, step):
-    from polytask.training.module import StageModule
+    from polytask.training.module import MultiTaskModule
 
     def spoil(module, *_):
         if module.global_step == step + 1:
             module.network.heads.towers.layers[0].weight.data[1] = torch.nan
 
-    monkeypatch.setattr(StageModule, "on_train_batch_end", spoil)
+    monkeypatch.setattr(MultiTaskModule, "on_train_batch_end", spoil)
     status, _, error = cli("train", *BASE, "hydra.run.dir=cut")
     assert status == 2 and "'spend'" in error and "NaN" in error
     saved = torch.load("cut/stages/joint/last.ckpt", weights_only=True)

@@ -31,9 +31,9 @@ def test_an_epoch_streams_every_row_once_in_a_new_order_and_ranks_share_it_evenl
     data = prepare.prepare(spec, {"path": frame}, shard_folder=Path("shards"))
 
     def epoch(number, rank=0, ranks=1):
-        feed = learner_for(data, 33).module_for(Stage("joint")).feed
-        feed.place(torch.device("cpu"), rank, ranks)
-        batches = [feed(number, index).batch for index in range(feed.steps)]
+        sampler = learner_for(data, 33).parts_for(Stage("joint")).loader.sampler
+        sampler.assign(torch.device("cpu"), rank, ranks)
+        batches = [sampler(number, index).batch for index in range(sampler.steps)]
         return torch.cat([batch.labels[batch.observed] for batch in batches]), list(map(len, batches))
 
     first, everything = epoch(0)[0], prepared(frame, targets=["y"]).train.rows.labels.flatten()
@@ -133,13 +133,13 @@ class NoWaiting(TorchDispatchMode):
     ids=str,
 )
 def test_a_step_never_waits_for_the_device(settings, shop_data):
-    module = learner_for(shop_data, unknown_rate=0.01, **{"data.tasks": EVERY_KIND}, **settings).module_for(
-        Stage("joint")
-    )
-    module.to("meta").feed.place(torch.device("meta"), 1, 2)
+    learner = learner_for(shop_data, unknown_rate=0.01, **{"data.tasks": EVERY_KIND}, **settings)
+    parts = learner.parts_for(Stage("joint"))
+    module, sampler = parts.module.to("meta"), parts.loader.sampler
+    sampler.assign(torch.device("meta"), 1, 2)
     module.row_updates.begin()
     with NoWaiting():
-        total = module.objective(module.network, module.feed(0, 0), seed=0).total
+        total = module.objective(module.network, sampler(0, 0)).total
         total.backward()
         module.row_updates.step()
     assert total.is_meta

@@ -12,7 +12,7 @@ from torch import distributed
 from polytask import PolytaskError
 from polytask.core.ranks import RankInfo, connected
 from polytask.run import team
-from polytask.training.distributed.nodes import Whereabouts, place_among
+from polytask.training.distributed.nodes import Whereabouts, rank_among
 
 SLURM = {"SLURM_JOB_ID": "1", "SLURM_STEP_ID": "0", "SLURM_STEP_NODELIST": "node[1-2]", "SLURM_STEP_NUM_NODES": "2"}
 SLURM |= {"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
@@ -91,10 +91,10 @@ def test_ranks_find_out_which_of_them_share_a_node():
 def test_nodes_hold_as_many_ranks_each_in_a_row(nodes, local_ranks, per_node):
     everyone = list(map(Whereabouts, nodes, local_ranks or [None] * 4))
     if per_node:
-        assert place_among(everyone, 3) == RankInfo(3, 4, per_node)
+        assert rank_among(everyone, 3) == RankInfo(3, 4, per_node)
     else:
         with pytest.raises(PolytaskError, match="unevenly or out of order"):
-            place_among(everyone, 0)
+            rank_among(everyone, 0)
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,7 @@ def test_an_idle_tasks_own_parameters_stay_bit_for_bit(data, optimizer):
 def test_the_slot_for_unknown_categories_is_trained(data):
     def moved(rate):
         learner = learner_for(data, unknown_rate=rate, optimizer={"weight_decay": 0})
-        start = learner.module_for(Stage("joint"))
+        start = learner.parts_for(Stage("joint")).module
         torch.manual_seed(0)
         before, after = (
             n.encoder.parts["categorical"] for n in (start.network, learner.fit(Stage("joint", epochs=[3])).module)

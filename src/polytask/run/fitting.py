@@ -32,6 +32,7 @@ from polytask.run.team import Team
 from polytask.solving.learner import SolvingLearner
 from polytask.stage import StageResult
 from polytask.strategies import STRATEGIES, Traits
+from polytask.training.callbacks.given import CallbackObjects
 from polytask.training.distributed.devices import device_for, on_gpus
 from polytask.training.learner import NeuralLearner
 from polytask.training.loggers import Tracker
@@ -67,8 +68,10 @@ class Fitting(ExitStack):
         frames: Mapping[str, Any] | None = None,
         tracker: Tracker | None = None,
         console: Console | None = None,
+        callbacks: CallbackObjects | None = None,
     ) -> None:
         super().__init__()
+        self.callbacks = callbacks or CallbackObjects()
         self.job, self.settings, self.team, self.interrupts = job, job.settings, team, interrupts
         self.frames, self.tracker, self.console = frames or {}, tracker or Tracker(), console or Console(quiet=True)
         self.results: dict[str, StageResult] = {}
@@ -153,4 +156,5 @@ class Fitting(ExitStack):
             self.results,
             self.interrupts,
             self.job.resume,
+            self.callbacks,
         )

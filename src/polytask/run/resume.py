@@ -23,6 +23,7 @@ FREE = ("trainer.max_epochs", *PLACES)
 def resumed_settings(folder: Path, assignments: Assignments) -> Settings:
     """The stored values never pass through Hydra, and the plugins that they name are not imported."""
     stored, given = read_record(folder)["settings"], with_file(assignments)
+    stored = {"scheduler": {"name": "none", "warmup": 0}, "callbacks": {}} | stored
     given = {key: values for key, values in given.items() if not key.startswith("hydra")}
     if several := [key for key, values in given.items() if len(values) > 1]:
         raise PolytaskError(f"resume= continues one run, so {several[0]} takes one value.")

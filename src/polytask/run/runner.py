@@ -36,6 +36,7 @@ from polytask.run.folder import RunFolder, locked
 from polytask.run.team import team_for
 from polytask.stage import StageResult
 from polytask.strategies import Traits
+from polytask.training.callbacks.given import CallbackObjects
 from polytask.training.ledger import reopen
 from polytask.training.loggers import Tracker
 
@@ -51,11 +52,12 @@ class Run:
         prepared: Path | None = None,
         describes: bool = True,
         checks_data: bool = False,  # even of a run that has finished
+        callbacks: CallbackObjects | None = None,
     ) -> None:
         self.settings, self.path, self.console, self.resume = settings, path, console, resume
         self.folder = RunFolder(path, settings, resume)
         self.frames, self.prepared, self.describes = frames or {}, prepared, describes
-        self.checks_data = checks_data
+        self.checks_data, self.callbacks = checks_data, callbacks
         self.tracker, self.interrupts = Tracker(), Interrupts()
         self.started = not resume  # a resume that is refused leaves the record as it was
 
@@ -136,7 +138,9 @@ class Run:
         settings = self.settings
         with (
             team_for(settings.trainer) as team,
-            Fitting(self._job(), team, self.interrupts, self.frames, self.tracker, self.console) as fitting,
+            Fitting(
+                self._job(), team, self.interrupts, self.frames, self.tracker, self.console, self.callbacks
+            ) as fitting,
         ):
             data = fitting.prepare()
             check_names(data.schema, settings.tune_thresholds)

@@ -24,8 +24,8 @@ from polytask.training.distributed.devices import ranks_per_node, stated_devices
 from polytask.training.distributed.nodes import (
     Whereabouts,
     first_slurm_host,
-    place_among,
-    place_in_slurm_step,
+    rank_among,
+    rank_in_slurm_step,
     whereabouts,
 )
 
@@ -117,11 +117,11 @@ def _torch_team() -> Team:
         return Team(store, RankInfo(rank, ranks, int(os.environ["LOCAL_WORLD_SIZE"])))
     store.set(f"whereabouts/{rank}", json.dumps(whereabouts()))
     everyone = [Whereabouts(*json.loads(store.get(f"whereabouts/{other}"))) for other in range(ranks)]
-    return Team(store, place_among(everyone, rank))
+    return Team(store, rank_among(everyone, rank))
 
 
 def _slurm_team() -> Team:
-    here, env = place_in_slurm_step(), os.environ
+    here, env = rank_in_slurm_step(), os.environ
     port = int(env.get("MASTER_PORT") or 15_000 + (int(env["SLURM_JOB_ID"]) * 7 + int(env["SLURM_STEP_ID"])) % 15_000)
     if here.per_node == here.ranks:
         return joined_locally(port, here) if here.rank else Team(_serve(port, here.ranks), here)
