@@ -7,7 +7,9 @@ defaults:
   - gradients: sum
   - strategy: joint
   - optimizer: adamw
+  - scheduler: none
   - trainer: default
+  - callbacks: none
   - logger: wandb
   - experiment: null
   - search: null
@@ -16,7 +18,7 @@ defaults:
 
 seed: 0  # weights and shuffling; data.split.seed picks the rows
 monitor: score  # picks the checkpoint: score, a metric (log_loss), <task>.<metric> or pooled.<metric>
-patience: null  # validations without a better figure before stopping; null suits it to the data's size
+patience: null  # validations without a better score before stopping; null suits it to the data's size
 ema: 0.998  # decay of the moving average of the weights, which is what gets validated and saved; 0 for none
 sparse_lr: 0.05  # of the row-wise Adagrad that updates a sparse encoder's embeddings
 refit: false  # train the final model again, on training and validation rows together

@@ -11,11 +11,19 @@ from polytask.core.errors import DataWarning, PolytaskError
 
 if TYPE_CHECKING:
     from polytask.api import fit
+    from polytask.lightning_api import TableDataModule
     from polytask.predictor import Predictor, load
+    from polytask.training.module import MultiTaskModule
 
-__all__ = ["DataWarning", "PolytaskError", "Predictor", "fit", "load"]
+__all__ = ["DataWarning", "MultiTaskModule", "PolytaskError", "Predictor", "TableDataModule", "fit", "load"]
 
-_LAZY = {"Predictor": "polytask.predictor", "load": "polytask.predictor", "fit": "polytask.api"}
+_LAZY = {
+    "Predictor": "polytask.predictor",
+    "load": "polytask.predictor",
+    "fit": "polytask.api",
+    "MultiTaskModule": "polytask.training.module",
+    "TableDataModule": "polytask.lightning_api",
+}
 
 
 def __getattr__(name: str) -> Any:

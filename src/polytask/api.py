@@ -2,27 +2,33 @@
 
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
+from polytask.config.arguments import sorted_arguments
 from polytask.config.composing import as_overrides, composed, nested, settings_of
-from polytask.config.names import from_python
+from polytask.config.families import is_network
+from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError
 from polytask.core.interrupts import Interrupted
 from polytask.core.process import torch_defaults
 from polytask.core.scratch import scratch_folder
-from polytask.core.settings import column_names
-from polytask.data.catalogue import SOURCES
-from polytask.data.io.sources import paths_in
-from polytask.data.spec import TableSpec
+from polytask.core.settings import as_list
 from polytask.predictor import Predictor
 from polytask.run.following import follow_one
 from polytask.run.resume import resumed_settings
 from polytask.run.runner import Run
 from polytask.run.team import launched_team
+from polytask.training.callbacks.given import CallbackObjects
+from polytask.training.distributed.devices import ranks_per_node
+
+OBJECTS_ON_RANKS = (
+    "Callback objects cannot be sent to other ranks. Name their classes instead: "
+    'callbacks={"mine": {"_target_": "my_module.MyCallback"}}.'
+)
 
 
 @torch_defaults()
@@ -33,57 +39,68 @@ def fit(
     run_dir: str | os.PathLike[str] | None = None,
     resume: str | os.PathLike[str] | None = None,
     verbose: bool = True,
+    callbacks: Sequence[Any] | Mapping[str, Any] | str | None = None,
     **settings: Any,
 ) -> Predictor:
-    """Train on a table and return the model, with its scores in `.metrics`.
+    """Train on a table.
 
-    `data` is a path, glob or folder, or a pandas, Polars or Arrow frame. `settings` are those of the
-    command line. A group takes a name or a dict, and the keys under `data.` go without their prefix:
-
-        fit(frame, ["clicked", "spend"], model="mmoe", drop=["id"], trainer={"max_epochs": 20})
-        fit(frame, tasks=[{"name": "big", "label": "spend > 100"}], model={"name": "ple", "levels": 3})
-
-    `run_dir` keeps the whole run folder; without it nothing is left on disk. `resume` continues such a folder;
-    a frame must be passed again. The logger is `csv` unless set.
     Under torchrun every rank calls this and gets the model; only rank 0's has `.metrics`.
+
+    Args:
+        data: A path, glob or folder, or a pandas, Polars or Arrow frame.
+        targets: The label columns.
+        run_dir: Keeps the whole run folder there. Without it nothing is left on disk.
+        resume: A run folder to continue. A frame and callback objects must be passed again.
+        verbose: Whether to print the progress and the results.
+        callbacks: A list of Lightning callbacks. Or the setting of that name: a dict of `_target_` entries, or the
+            name of an option.
+        **settings: Those of the command line. A group takes a name or a dict, and the keys under `data.` go without
+            their prefix. The logger is `csv` unless set.
+
+    Returns:
+        The trained model, with its scores in `.metrics`.
+
+    Example:
+        ```python
+        model = polytask.fit(frame, ["clicked", "spend"], model="mmoe", drop=["id"], trainer={"max_epochs": 20})
+        model = polytask.fit(frame, tasks=[{"name": "big", "label": "spend > 100"}], model={"name": "ple", "levels": 3})
+        model = polytask.fit(frame, ["clicked", "spend"], callbacks=[MyCallback()], scheduler="cosine")
+        ```
     """
-    if (team := launched_team()) and team.place.rank:
+    is_setting = isinstance(callbacks, Mapping | str)
+    objects = CallbackObjects(() if is_setting else as_list(callbacks))
+    team = launched_team()
+    if team and objects:
+        raise PolytaskError(OBJECTS_ON_RANKS)
+    if team and team.place.rank:
         return follow_one(team)
-    _require_names(data, targets)
-    named = column_names(targets, data)
-    given = ({} if data is None else {"path": data}) | ({"targets": named} if named else {}) | settings
-    frames = {key: given.pop(key) for key in SOURCES if given.get(key) is not None and paths_in(given[key]) is None}
-    table = {key: from_python(key, given.pop(key), data) for key in list(given) if key in TableSpec.model_fields}
+
+    frames, table, others = sorted_arguments(data, targets, settings | ({"callbacks": callbacks} if is_setting else {}))
     if resume:
-        checked = resumed_settings(Path(resume).expanduser(), nested({"data": table} | given))
+        checked = resumed_settings(Path(resume).expanduser(), nested({"data": table} | others))
     else:
-        checked = settings_of(
-            composed(as_overrides(nested({"data": {"name": "table", **table}, "logger": "csv"} | given)))
-        )
+        overrides = as_overrides(nested({"data": {"name": "table", **table}, "logger": "csv"} | others))
+        checked = settings_of(composed(overrides))
+    if objects:
+        _require_one_trainer(checked)
+
     with scratch_folder() as scratch:
         folder = Path(resume or run_dir or scratch).expanduser()
+        console, is_kept = Console(quiet=not verbose), bool(resume or run_dir)
         try:
-            console, kept = Console(quiet=not verbose), bool(resume or run_dir)
-            return Run(checked, folder, console, frames, bool(resume), describes=kept, checks_data=True).execute()
+            run = Run(
+                checked, folder, console, frames, bool(resume), describes=is_kept, checks_data=True, callbacks=objects
+            )
+            return run.execute()
         except Interrupted as stop:
             number = stop.number
     signal.raise_signal(number)  # now that the checkpoint is safe, the program's own handler decides
     raise KeyboardInterrupt
 
 
-def _require_names(data: Any, targets: Any) -> None:
-    """scikit-learn's habit, fit(X, y), gives values where names belong."""
-    is_array = hasattr(data, "shape") and not hasattr(data, "columns")
-    is_matrix = len(getattr(targets, "shape", ())) > 1
-    if is_array or is_matrix or _has_one_per_row(data, column_names(targets, data)):
-        raise PolytaskError(
-            "fit takes one table that holds both inputs and labels, and the names of its label columns; not arrays "
-            'X and y. Put them together: polytask.fit(pandas.DataFrame(X).assign(y=y), targets=["y"]).'
-        )
-
-
-def _has_one_per_row(frame: Any, targets: Sequence[Any]) -> bool:
-    if not hasattr(frame, "shape") or len(targets) != frame.shape[0] or len(targets) < 2:
-        return False
-    names = set(map(str, getattr(frame, "column_names", frame.columns)))
-    return sum(str(each) in names for each in set(map(str, targets))) < len(targets) / 2
+def _require_one_trainer(settings: Settings) -> None:
+    """Callback objects need a Trainer, in this process."""
+    if not is_network(name := settings.model["name"]) and not settings.strategy.get("source"):
+        raise PolytaskError(f"callbacks is for neural models, and model={name} is not one. Remove it.")
+    if ranks_per_node(settings.trainer) > 1:
+        raise PolytaskError(OBJECTS_ON_RANKS)

@@ -38,6 +38,9 @@ class Stage:
     loss: nn.Module | None = None  # (network, batch) to losses [S, B], in place of the labels' own
     infer: Callable[[Any], np.ndarray] | None = None  # from a network, its predictions for the validation rows
 
+    def task_indices(self, schema: Schema) -> list[int]:
+        return list(range(len(schema.tasks)) if self.tasks is None else self.tasks)
+
 
 def stage_name(kind: str, number: int, schema: Schema, tasks: Sequence[int]) -> str:
     """Such as finetune-2-income: a safe folder name whatever the tasks are called."""

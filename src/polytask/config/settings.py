@@ -15,11 +15,13 @@ from polytask.strategies import STRATEGIES, Traits
 from polytask.training.distributed.devices import stated_devices
 from polytask.training.loggers import LOGGERS
 from polytask.training.optimizers import OPTIMIZERS
+from polytask.training.schedulers import SCHEDULERS
 from polytask.training.settings import TrainingSettings
+from polytask.training.targets import TARGET, checked_component, title
 
 COMPONENTS: dict[str, Registry[Any]] = {
     registry.kind: registry
-    for registry in (DATASETS, ENCODERS, ALL_MODELS, WEIGHTINGS, GRADIENTS, STRATEGIES, OPTIMIZERS, LOGGERS)
+    for registry in (DATASETS, ENCODERS, ALL_MODELS, WEIGHTINGS, GRADIENTS, STRATEGIES, OPTIMIZERS, SCHEDULERS, LOGGERS)
 }
 
 
@@ -27,7 +29,7 @@ class Settings(TrainingSettings):
     data: Annotated[dict[str, Any], AfterValidator(lambda settings: DATASETS.check(settings, TableSpec))]
     model: Annotated[dict[str, Any], AfterValidator(lambda settings: ALL_MODELS.check(settings))]
     strategy: Annotated[dict[str, Any], AfterValidator(lambda settings: STRATEGIES.check(settings))]
-    logger: Annotated[dict[str, Any], AfterValidator(lambda settings: LOGGERS.check(settings))]
+    logger: Annotated[dict[str, Any], AfterValidator(lambda settings: checked_component(LOGGERS, settings))]
     plugins: Names
     refit: bool
     tune_thresholds: bool
@@ -43,6 +45,7 @@ class Settings(TrainingSettings):
         strategy, traits = f"strategy={self.strategy['name']}", Traits.of(self.strategy["name"])
         validating = [f"{key}=true" for key in ("refit", "tune_thresholds", "importance") if getattr(self, key)]
         validating += [strategy] * traits.needs_validation
+        validating += ["scheduler=plateau"] * (self.scheduler.get("name") == "plateau")
         if validating and self.data["split"]["val"] == 0 and not self.data["val_path"]:
             raise ValueError(f"{validating[0]} needs validation rows, and data.split.val=0 leaves none.")
         if traits.needs_rows and self.data["streaming"]:
@@ -82,6 +85,10 @@ class Settings(TrainingSettings):
             f"weighting={self.weighting['name']}": self.weighting["name"] != "fixed",
             "weighting.eta": self.weighting.get("eta"),
             f"gradients={self.gradients['name']}": self.gradients["name"] != "sum",
+            title("optimizer", self.optimizer): TARGET in self.optimizer,
+            title("scheduler", self.scheduler): self.scheduler.get("name") != "none",
+            "scheduler.warmup": self.scheduler.get("warmup"),
+            "callbacks": self.callbacks,
             "data.streaming=true": self.data["streaming"],
             "trainer=ddp": self.trainer.get("strategy") == "ddp" or (stated_devices(self.trainer["devices"]) or 1) > 1,
         }.items():

@@ -1,6 +1,7 @@
 """PyTorch's and NumPy's global settings belong to the caller: we neither depend on them nor leave them changed."""
 
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, Literal
@@ -68,3 +69,22 @@ def torch_defaults(deterministic: bool | Literal["warn"] = False, benchmark: boo
 
 def _detect_anomaly(enabled: bool) -> None:
     torch.set_anomaly_enabled(enabled, torch.is_anomaly_check_nan_enabled())
+
+
+@contextmanager
+def environment(**changes: str | None) -> Iterator[None]:
+    """Within, these environment variables are set, or unset where None. Afterwards all are as they were before."""
+    before = dict(os.environ)
+    try:
+        _set_variables(changes)
+        yield
+    finally:
+        _set_variables(dict.fromkeys(os.environ) | before)
+
+
+def _set_variables(values: Mapping[str, str | None]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        elif os.environ.get(name) != value:
+            os.environ[name] = value

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar, cast
-from unittest.mock import patch
 
 import torch
 from torch import Tensor, distributed
+
+from polytask.core.process import environment
 
 T = TypeVar("T")
 
@@ -47,7 +48,7 @@ def _gloo_settings(here: RankInfo) -> dict[str, str]:
 def connected(here: RankInfo, store: distributed.Store, on_gpus: bool) -> Iterator[None]:
     """Tensors on the host always travel by gloo, so that agreeing on something never waits for a GPU."""
     backend = "cpu:gloo,cuda:nccl" if on_gpus else "gloo"
-    with patch.dict(os.environ, _gloo_settings(here)):
+    with environment(**_gloo_settings(here)):
         distributed.init_process_group(backend, store=store, rank=here.rank, world_size=here.ranks)
     token = _RANK_INFO.set(here)
     try:
@@ -58,19 +59,32 @@ def connected(here: RankInfo, store: distributed.Store, on_gpus: bool) -> Iterat
         distributed.destroy_process_group()
 
 
-def broadcast(choose: Callable[[], T]) -> T:
-    """Rank 0 chooses for all. Two machines may round differently, and must still take the same turn."""
-    if rank_info().ranks == 1:
+def broadcast(choose: Callable[[], T], here: RankInfo | None = None) -> T:
+    """Rank 0 chooses for all. Two machines may round differently, and must still take the same turn.
+
+    Here and below, `here` is needed among ranks that polytask did not connect, such as those of a user's Trainer.
+    """
+    here = here or rank_info()
+    if here.ranks == 1:
         return choose()
-    choice: list[Any] = [None if rank_info().rank else choose()]
-    distributed.broadcast_object_list(choice, device=torch.device("cpu"))
+    choice: list[Any] = [None if here.rank else choose()]
+    distributed.broadcast_object_list(choice)
     return cast(T, choice[0])
 
 
-def gathered(share: Tensor, axis: int = 0) -> Tensor:
+def gathered(share: Tensor, axis: int = 0, here: RankInfo | None = None) -> Tensor:
     """Every rank's share, all of one shape, in the order of the ranks."""
-    if rank_info().ranks == 1:
+    here = here or rank_info()
+    if here.ranks == 1:
         return share
-    shares = [share.new_empty(share.shape) for _ in range(rank_info().ranks)]
+    shares = [share.new_empty(share.shape) for _ in range(here.ranks)]
     distributed.all_gather(shares, share.contiguous())
     return torch.cat(shares, axis)
+
+
+def gathered_objects(own: T, here: RankInfo) -> list[T]:
+    """Every rank's object, in the order of the ranks."""
+    everyones = [own] * here.ranks
+    if here.ranks > 1:
+        distributed.all_gather_object(everyones, own)
+    return everyones

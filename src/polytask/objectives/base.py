@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from polytask.core.registry import Registry
@@ -31,6 +32,9 @@ class Weighting(nn.Module):
 
     def __init__(self, tasks: Sequence[Task]) -> None:
         super().__init__()
+
+    def draw(self, device: torch.device) -> None:
+        """Draw the coming step's random numbers, if any are needed. Every rank draws the same here."""
 
     def end_epoch(self, losses: TaskLosses) -> None:
         """Take note of each task's mean loss over the epoch."""

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor, distributed, nn
 
 from polytask.core.errors import PolytaskError, first_line
-from polytask.core.ranks import rank_info
 from polytask.core.registry import Registry
 from polytask.core.settings import Count, Positive, Strength
 
@@ -21,22 +20,24 @@ Aggregator = Callable[[Tensor], Tensor]
 GRADIENTS: Registry[Aggregator | None] = Registry("gradients", __name__)
 
 
-def jacobian(losses: Sequence[Tensor], parameters: Sequence[nn.Parameter]) -> Tensor:
+def jacobian(losses: Sequence[Tensor], parameters: Sequence[nn.Parameter], world_size: int = 1) -> Tensor:
     """Each loss's gradient as a row, averaged over the ranks as DDP would. The graph is kept."""
     rows = (torch.autograd.grad(loss, parameters, retain_graph=True, materialize_grads=True) for loss in losses)
     matrix = torch.stack([torch.cat([part.flatten() for part in row]) for row in rows])
-    if rank_info().ranks > 1:
+    if world_size > 1:
         distributed.all_reduce(matrix)
-        matrix /= rank_info().ranks
+        matrix /= world_size
     return matrix
 
 
-def correction(aggregate: Aggregator, terms: Sequence[Tensor], shared: Sequence[nn.Parameter]) -> Tensor:
+def correction(
+    aggregate: Aggregator, terms: Sequence[Tensor], shared: Sequence[nn.Parameter], world_size: int = 1
+) -> Tensor:
     """A zero which, added to the sum of `terms`, turns its gradient on `shared` into the aggregated one.
 
     The loss stays an ordinary scalar, so clipping, accumulation and DDP need not know.
     """
-    matrix = jacobian(terms, shared)
+    matrix = jacobian(terms, shared, world_size)
     with torch.autocast(matrix.device.type, enabled=False):
         usable = matrix[matrix.any(1)] if matrix.isfinite().all() else matrix[:0]
         change = aggregate(usable) - matrix.sum(0) if len(usable) > 1 else torch.zeros_like(matrix[0])

@@ -15,7 +15,7 @@ def record(folder: Path, number: int, result: StageResult) -> None:
 
 
 def recorded(folder: Path) -> tuple[int, StageResult] | None:
-    """A finished stage's place in its run, and its result."""
+    """A finished stage's position in its run, and its result."""
     if not (path := folder / "result.json").exists():
         return None
     content = read_json(path, FORMAT)

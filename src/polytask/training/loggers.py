@@ -13,6 +13,7 @@ from polytask.core.errors import first_line, warn
 from polytask.core.registry import Registry
 from polytask.core.settings import Names
 from polytask.metrics.scores import Scores
+from polytask.training.targets import TARGET, build_target
 
 Say = Callable[[str], None]
 LOGGED_TASKS = 20  # with curves of their own in a logger; history.csv and metrics.json have every task
@@ -64,22 +65,24 @@ class Tracker:
         self.steps_before = 0  # in earlier stages
 
     def start(self, settings: Mapping[str, Any], folder: Path, run_id: str, say: Say) -> None:
+        if TARGET in settings["logger"]:  # a mistake in it is the user's to mend, before any training
+            self.logger = build_target("logger", settings["logger"], Logger)
         with self._guarded():
-            self.logger = LOGGERS.build(settings["logger"], folder, run_id, say)
+            self.logger = self.logger or LOGGERS.build(settings["logger"], folder, run_id, say)
             if self.logger:
                 self.logger.log_hyperparams(dict(settings))
 
-    def log(self, figures: Mapping[str, float | None], step: int = 0) -> None:
+    def log(self, metrics: Mapping[str, float | None], step: int = 0) -> None:
         if self.logger:
             with self._guarded():
-                defined = {name: value for name, value in figures.items() if value is not None}
+                defined = {name: value for name, value in metrics.items() if value is not None}
                 self.logger.log_metrics(defined, self.steps_before + step)
 
     def log_final(self, split: str, scores: Scores) -> None:
-        figures = {f"final/{split}/{name}": value for name, value in scores.overall.items()}
-        for task, metrics in islice(scores.tasks.items(), LOGGED_TASKS):
-            figures |= {f"final/{split}/{metric}/{task}": value for metric, value in metrics.items()}
-        self.log(figures)
+        metrics = {f"final/{split}/{name}": value for name, value in scores.overall.items()}
+        for task, own in islice(scores.tasks.items(), LOGGED_TASKS):
+            metrics |= {f"final/{split}/{metric}/{task}": value for metric, value in own.items()}
+        self.log(metrics)
 
     def keep_model(self, folder: Path) -> None:
         if keep := getattr(self.logger, "keep_model", None):
@@ -99,3 +102,39 @@ class Tracker:
         except Exception as error:
             warn(f"The logger failed ({first_line(error)}). The run goes on, and still writes history.csv.")
             self.finish("failed")
+
+
+class StageLogger(Logger):
+    """The run's tracker as a stage's `trainer.logger`, for callbacks that log, such as LearningRateMonitor."""
+
+    def __init__(self, tracker: Tracker, folder: Path) -> None:
+        super().__init__()
+        self.tracker, self.folder = tracker, folder
+
+    @property
+    def name(self) -> str:
+        return ""
+
+    @property
+    def version(self) -> str:
+        return ""
+
+    @property
+    def save_dir(self) -> str:
+        return str(self.folder)
+
+    @property
+    def log_dir(self) -> str:
+        return str(self.folder)
+
+    @property
+    def experiment(self) -> Any:
+        """The W&B run or TensorBoard's writer, if there is one."""
+        logger = self.tracker.logger
+        return getattr(logger, "run", None) or getattr(logger, "experiment", None)
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        """The tracker has the run's settings already."""
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        self.tracker.log(metrics, step or 0)

@@ -1,137 +1,338 @@
-"""The one LightningModule: steps, the optimiser, the weight average and validation."""
+"""The one LightningModule, which runs under polytask's Trainer and under the user's own."""
 
 import copy
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
 
-import numpy as np
 import torch
-from lightning.pytorch import LightningModule
+from lightning.pytorch import Callback, LightningModule
 from lightning.pytorch.plugins import Precision
-from torch import Tensor
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
+from lightning.pytorch.trainer.states import TrainerFn
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError, listing
-from polytask.core.ranks import broadcast, gathered, rank_info
+from polytask.core.ranks import RankInfo, broadcast
 from polytask.core.seeds import derive
 from polytask.data.dataset import Split
+from polytask.data.transform import Transform
+from polytask.metrics.monitor import Monitor
 from polytask.metrics.scores import Scores, score
 from polytask.nn.network import Network
 from polytask.objectives import TaskLosses
-from polytask.predictor.outputs import infer
+from polytask.predictor import Predictor
+from polytask.predictor.outputs import activate
 from polytask.stage import Stage
-from polytask.training.batching.sampler import Feed
-from polytask.training.batching.shards import Stream
-from polytask.training.optimizers import OPTIMIZERS, IdleGuard
-from polytask.training.selection import Selection
+from polytask.training import reporting
+from polytask.training.backbone import BackboneNetwork, inputs_and_labels, is_labelled, step_from
+from polytask.training.batching.loader import StepLoader
+from polytask.training.batching.sampler import Step
+from polytask.training.callbacks.weight_average import WeightAverage
+from polytask.training.evaluation import Predicted, predict_split, score_batches
+from polytask.training.optimizers import IdleGuard, build_optimizer
+from polytask.training.reporting import DETAILED_TASKS, Metrics
+from polytask.training.schedulers import after_validation, needs_validation, scheduler_config
+from polytask.training.seeding import StepSeeds
 from polytask.training.settings import TrainingSettings
 from polytask.training.sparse import RowUpdates
-from polytask.training.step import Objective, Outcome
+from polytask.training.step import Objective, StepLoss
+from polytask.training.targets import title
+from polytask.training.trainer_keys import NOT_FLOAT32
+
+if TYPE_CHECKING:
+    from polytask.lightning_api import TableDataModule
 
 COSINE_STEPS = 200  # per 8 tasks, between looks at their gradients, each of which costs a backward pass per task
-DETAILED_TASKS = 32  # with more, cosines are not taken, and tasks are logged one by one only per epoch
+HYPERPARAMETERS = {"seed", "monitor", "ema", "model", "weighting", "gradients", "optimizer", "scheduler"}
 
 
-class StageModule(LightningModule):
-    """Trains `network`, and validates and keeps `average`, a moving average of its weights.
+class MultiTaskModule(LightningModule):
+    """A multi-task network with its losses, loss weighting, gradient method, optimiser and schedule.
 
-    Lightning's loaders only count steps: a batch is derived from the epoch and the step's number.
+    Build one with `from_data` or `from_backbone`, and train it with any `lightning.Trainer`. `polytask.fit` trains
+    this same module. Callbacks and loggers get `step/loss` every `log_every_n_steps` steps, `train/loss` after each
+    epoch, and `val/score`, `val/loss` and `val/<metric>/<task>` after each validation.
+
+    Attributes:
+        network: The weights that the optimiser moves.
+        average: Their moving average, which is what validates, tests and predicts. With `ema=0` the two are equal.
+        scores: Every task's metrics in the latest validation or test.
+
+    Example:
+        ```python
+        data = polytask.TableDataModule("my.csv", targets=["clicked", "spend"])
+        module = polytask.MultiTaskModule.from_data(data, model="mmoe")
+        lightning.Trainer(max_epochs=10).fit(module, datamodule=data)
+        module.predictor().save("saved")
+        ```
     """
 
     epoch_sums: Tensor  # [2, T]: each task's summed loss and its rows, so far this epoch
-    latest: Outcome
-    scores: Scores  # of the latest validation
+    scores: Scores
 
     def __init__(
         self,
         network: Network,
+        settings: TrainingSettings,
         stage: Stage,
-        recipe: TrainingSettings,
-        feed: Feed | Stream,
-        val: Split | None,
-        selection: Selection,
+        monitor: Monitor,
+        batch_size: int,
+        transform: Transform | None = None,
+        own_trainer: bool = False,
     ) -> None:
         super().__init__()
-        self.stage, self.recipe, self.feed, self.val, self.selection = stage, recipe, feed, val, selection
-        self.network = network.train()
-        plain = not stage.penalties and not stage.loss  # those may read any row of a table
-        self.row_updates = RowUpdates(network, recipe.sparse_lr, enabled=plain)
+        self.settings, self.stage, self.monitor, self.transform = settings, stage, monitor, transform
+        self.rows_per_step = batch_size  # which sets the default learning rate
+        self.own_trainer = own_trainer  # the user's; in polytask's runs the History callback does the logging
+        self.schema = network.schema
+        self.network = network
+        self._is_plain = not stage.penalties and not stage.loss  # those may read any row of a table, or draw at random
+        self.row_updates = RowUpdates(network, settings.sparse_lr, enabled=self._is_plain)
         unaveraged = {id(each.table): each.table for each in self.row_updates.tables}
         self.average = copy.deepcopy(network, unaveraged).requires_grad_(False)
-        self.objective = Objective(network, recipe, stage)
-        self.register_buffer("epoch_sums", torch.zeros(2, len(network.schema.tasks)))
+        self.objective = Objective(network, settings, stage)
+        self.register_buffer("epoch_sums", torch.zeros(2, len(self.schema.tasks)))
+        self._has_backbone = isinstance(network, BackboneNetwork)
+        self._seeds = StepSeeds(derive(settings.seed, stage.name), self.objective.weighting, self._has_backbone)
+
         self.rows_seen = 0
+        self.step_metrics: Metrics = {}  # of the current step; empty unless it is one that reports
+        self.sharing_metrics: Metrics = {}  # likewise: the use of the gates, and cosines between tasks' gradients
+        self.val_metrics: Metrics = {}
+        self._epoch_metrics: Metrics | None = None
+        self._step: Step | None = None
+        self._loss: StepLoss | None = None
+        self._latest_losses: Tensor | None = None
+        self._reports = False
         self._next_cosines = 0
+        self._predicted: list[Predicted] = []
 
-    def on_fit_start(self) -> None:
-        self.feed.place(self.device, self.global_rank, self.trainer.world_size)
-        self.row_updates.begin()
-        pairs = zip(self.average.parameters(), self.network.parameters(), strict=True)
-        self._averaged = tuple(zip(*((a.detach(), b.detach()) for a, b in pairs if a is not b), strict=True))
+    @classmethod
+    def from_data(cls, data: "TableDataModule", **settings: Any) -> "MultiTaskModule":
+        """An untrained module for a table, sized to its columns and tasks.
 
-    @property
-    def period(self) -> int:
-        return int(self.trainer.log_every_n_steps)  # type: ignore[attr-defined]
+        Args:
+            data: The table that it will be trained on.
+            **settings: `model`, `encoder`, `weighting`, `gradients`, `optimizer`, `scheduler`, `seed`, `monitor`,
+                `ema`, `sparse_lr` and `plugins`, as in `polytask.fit`. A group takes a name or a dict.
 
-    def reports(self, index: int) -> bool:
-        """Whether this step's figures are read back from the device."""
-        return index % self.period == 0
+        Example:
+            ```python
+            module = polytask.MultiTaskModule.from_data(data, model={"name": "mmoe", "experts": 8}, scheduler="cosine")
+            ```
+        """
+        from polytask.lightning_api import module_for_table
 
-    def training_step(self, _: int, index: int) -> Tensor:
-        step, seed = self.feed(self.current_epoch, index), derive(self.feed.seed, self.current_epoch, index)
-        with_cosines = (
-            self.reports(index) and self.global_step >= self._next_cosines and len(step.active) <= DETAILED_TASKS
+        return module_for_table(cls, data, settings)
+
+    @classmethod
+    def from_backbone(
+        cls, backbone: nn.Module, width: int, *, tasks: Sequence[Mapping[str, Any]], **settings: Any
+    ) -> "MultiTaskModule":
+        """An untrained architecture and heads on top of your own module, to train on your own loader.
+
+        A batch is `(x, {task: labels})`. A missing label is NaN, or -1 for a class.
+
+        Args:
+            backbone: Maps `x` to features `[rows, width]`. It is trained in place, but for frozen parameters.
+            width: The number of features for each row.
+            tasks: A dict for each task, with its `name` and `kind`. A multiclass task needs `classes`: their number,
+                or their names. A regression task takes `mean` and `scale`, to standardise its labels for training.
+                `given` names the step before it in a funnel.
+            **settings: `model`, `weighting`, `gradients`, `optimizer`, `scheduler`, `seed`, `monitor`, `ema` and
+                `plugins`, as in `polytask.fit`. Adam's learning rate is 0.001 unless set.
+
+        Example:
+            ```python
+            tasks = [{"name": "sign", "kind": "binary"}, {"name": "digit", "kind": "multiclass", "classes": 10}]
+            module = polytask.MultiTaskModule.from_backbone(resnet, width=512, tasks=tasks, gradients="pcgrad")
+            lightning.Trainer(max_epochs=10).fit(module, loader)
+            ```
+        """
+        from polytask.lightning_api import module_for_backbone
+
+        return module_for_backbone(cls, backbone, width, tasks, settings)
+
+    @classmethod
+    def load_from_checkpoint(cls, *_: Any, **__: Any) -> NoReturn:  # type: ignore[override]
+        """Refused, since a checkpoint holds weights and counters but neither the table nor the backbone."""
+        raise PolytaskError(
+            "A checkpoint holds no table or backbone to build the module from. Build it as for training, and then "
+            'pass ckpt_path to the Trainer or call module.load_state_dict(torch.load(path)["state_dict"]).'
         )
-        if with_cosines:
-            self._next_cosines = self.global_step + COSINE_STEPS * math.ceil(len(step.active) / 8)
-        self.latest = self.objective(self.network, step, seed, with_cosines)
-        self.guard.active |= step.active
-        self.epoch_sums += torch.stack([self.latest.losses.values * step.counts, step.counts])
-        self.rows_seen += step.rows
-        if self.reports(index):
-            self._require_finite(self.epoch_sums[0])
-        return self.latest.total
 
-    def _require_finite(self, losses: Tensor) -> None:
-        tasks = zip(self.network.schema.tasks, losses.tolist(), strict=True)
-        if broken := [repr(task.name) for task, loss in tasks if not math.isfinite(loss)]:
+    def forward(self, x: Any) -> dict[str, Tensor]:
+        """Predict with the averaged weights, in evaluation mode.
+
+        Args:
+            x: What the backbone takes, on the module's device. For a table, encoded `Inputs`;
+                `predictor()` takes its raw rows.
+
+        Returns:
+            For each task a probability `[rows]`, class probabilities `[rows, classes]`, or a value `[rows]`.
+
+        Example:
+            ```python
+            digits = module(images)["digit"].argmax(1)
+            ```
+        """
+        if not self._has_backbone and not isinstance(x, Inputs):
+            raise PolytaskError("This module takes encoded rows. For a frame, call module.predictor().predict(frame).")
+        targets = self.schema.targets
+        parts = activate(self.schema, self._outputs(x).float()).split([task.width for task in targets], 1)
+        return {task.name: part.squeeze(1) for task, part in zip(targets, parts, strict=True)}
+
+    def predictor(self) -> Predictor:
+        """A copy of the averaged weights as they are now, with the table's transforms.
+
+        Returns:
+            A model that predicts for raw rows, and can be saved and exported.
+
+        Example:
+            ```python
+            module.predictor().save("saved")
+            polytask.load("saved").predict("new.csv")
+            ```
+        """
+        if self.transform is None:
             raise PolytaskError(
-                f"The loss of {listing(broken, 5)} became NaN or infinite in epoch {self.current_epoch + 1}. "
-                "The last good checkpoint is kept. Lower optimizer.lr, or set trainer.gradient_clip_val=1."
+                "A Predictor reads tables, and this module has a backbone of your own. "
+                "Predict with module(x), and save it with trainer.save_checkpoint(path)."
             )
+        network = copy.deepcopy(self.averaged_network()).cpu().requires_grad_(True).eval()
+        return Predictor(self.schema, self.transform, network)
 
-    def _require_sound(self) -> None:
-        """The latest step may have spoilt the weights, which no loss shows yet. Its largest loss gets the blame."""
-        self._require_finite(self.epoch_sums[0])
-        if not torch.stack(torch._foreach_norm(self._averaged[1], math.inf)).isfinite().all():
-            values = self.latest.losses.values
-            self._require_finite(torch.where(values == values.max(), math.nan, 0))
+    def averaged_network(self) -> Network:
+        """The averaged weights, with the trained network's buffers, such as batch normalisation's statistics."""
+        for target, source in zip(self.average.buffers(), self.network.buffers(), strict=True):
+            target.copy_(source)
+        return self.average
 
-    def configure_optimizers(self) -> Optimizer:
-        network, tasks = self.network, len(self.network.schema.tasks)
+    def _outputs(self, x: Any) -> Tensor:
+        network = self.averaged_network()
+        was_training = network.training
+        try:
+            return network.eval()(x)
+        finally:
+            network.train(was_training)
+
+    # Setting up
+
+    def setup(self, stage: str) -> None:
+        trainer = self.trainer
+        if str(trainer.precision) in NOT_FLOAT32:
+            raise PolytaskError(
+                f"precision={trainer.precision} is not supported, because weights stay in float32. "
+                "Use 32-true, bf16-mixed or 16-mixed."
+            )
+        if not isinstance(trainer.strategy, SingleDeviceStrategy | DDPStrategy):
+            raise PolytaskError(f'{type(trainer.strategy).__name__} is not supported. Use strategy="ddp".')
+        self._here = RankInfo(trainer.global_rank, trainer.world_size, trainer.num_devices)
+        self.objective.world_size = trainer.world_size
+        draws_late = not self._is_plain or self.objective.aggregator[0] is not None
+        self._seeds.reseed_before_weighting(draws_late or trainer.world_size > 1)
+
+    def configure_callbacks(self) -> list[Callback]:
+        return [WeightAverage(self.network, self.average, self.settings.ema)]
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        network, task_count = self.network, len(self.schema.tasks)
         trained = {name: value for name, value in network.named_parameters() if value.requires_grad}
         learned_weights = list(self.objective.weighting.parameters())
         groups: list[dict[str, Any]] = [{"params": [*trained.values(), *self.objective.moving_along.parameters()]}]
         if learned_weights:
             groups.append({"params": learned_weights, "weight_decay": 0.0})
-        optimizer = OPTIMIZERS.build(self.recipe.optimizer, groups, self.feed.batch_size)
+        optimizer = build_optimizer(self.settings.optimizer, groups, self.rows_per_step)
         for group in optimizer.param_groups:
             group["lr"] *= self.stage.lr_scale
-        owners = {value: network.owners[name] for name, value in trained.items() if name in network.owners}
-        self.guard = IdleGuard(optimizer, owners | {value: list(range(tasks)) for value in learned_weights}, tasks)
-        optimizer.register_step_post_hook(self._update_average)
-        return optimizer
 
-    @property
-    def _scaler(self) -> torch.amp.GradScaler | None:
-        """What scales the loss under 16-mixed."""
-        return getattr(self.trainer.precision_plugin, "scaler", None)
+        owners = {value: network.owners[name] for name, value in trained.items() if name in network.owners}
+        owners |= {value: list(range(task_count)) for value in learned_weights}
+        self.guard = IdleGuard(optimizer, owners, task_count)
+        scheduler = scheduler_config(self.settings.scheduler, optimizer, self._step_count)
+        return {"optimizer": optimizer, "lr_scheduler": scheduler} if scheduler else optimizer
+
+    def _step_count(self) -> int:
+        steps = self.trainer.estimated_stepping_batches
+        if not 0 <= steps < math.inf:
+            raise PolytaskError(
+                f"{title('scheduler', self.settings.scheduler)} needs to know how long training takes. "
+                "Set the trainer's max_epochs or, for a loader without a length, its max_steps."
+            )
+        return int(steps)
+
+    def on_train_start(self) -> None:
+        trainer = self.trainer
+        validates = trainer.enable_validation or self.stage.epochs is not None
+        if not validates and any(needs_validation(each.scheduler) for each in trainer.lr_scheduler_configs):
+            raise PolytaskError(
+                f"{title('scheduler', self.settings.scheduler)} follows the validation score, and nothing is "
+                "validated. Give validation rows, or use scheduler=cosine."
+            )
+        self.row_updates.begin()
+        self.on_train_epoch_start()  # which Lightning leaves out when it resumes within an epoch
+        for logger in self.loggers if self.own_trainer else ():
+            logger.log_hyperparams(self.settings.model_dump(mode="json", include=HYPERPARAMETERS))
+
+    def on_train_epoch_start(self) -> None:
+        loader = self.trainer.train_dataloader
+        if isinstance(loader, StepLoader):
+            if loader.entire_space != self.settings.model["entire_space"]:
+                raise PolytaskError(
+                    "This loader labels funnels otherwise than the model needs. Call fit(module, datamodule=data)."
+                )
+            loader.follow(self.trainer)
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        """A table's training batches are there already, and its other splits go there piece by piece."""
+        is_table = isinstance(batch, Step | Split)
+        if is_table == self._has_backbone:
+            built_for = "loader of (x, {task: labels})" if self._has_backbone else "TableDataModule"
+            raise PolytaskError(f"This module was built for a {built_for}. Give the Trainer that.")
+        return batch if is_table else super().transfer_batch_to_device(batch, device, dataloader_idx)
+
+    # A training step, in the order of its hooks
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        self._step = step = self._as_step(batch)
+        self._seeds.start_step(self.current_epoch, batch_idx, self._here.rank, self.device)
+        self.guard.active |= step.active
+        self.rows_seen += step.rows
+        self._reports = batch_idx % self.report_period == 0
+
+    def _as_step(self, batch: Any) -> Step:
+        if isinstance(batch, Step):
+            return batch
+        entire_space = self.settings.model["entire_space"]
+        return step_from(batch, self.schema, entire_space, self.device, self.objective.world_size)
+
+    def training_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
+        """The loss of a batch. All that reads from the device or seeds a generator is in the hooks around this."""
+        step = batch if isinstance(batch, Step) else self._step or self._as_step(batch)
+        self._loss = self.objective(self.network, step)
+        return self._loss.total
+
+    def on_before_backward(self, loss: Tensor) -> None:
+        assert self._step is not None and self._loss is not None
+        step, per_task = self._step, self._loss.per_task
+        self._latest_losses = losses = per_task.detach()
+        self.epoch_sums.add_(torch.stack([losses * step.counts, step.counts]))
+        self._epoch_metrics = None
+        if self._reports:
+            self._report_step(step, per_task)
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
         self.guard.save(optimizer)
         if self.row_updates.tables:
-            self.row_updates.step(self._scaler.scale(self.epoch_sums.new_ones(())) if self._scaler else None)
+            loss_scale = self._scaler.scale(self.epoch_sums.new_ones(())) if self._scaler else None
+            group = optimizer.param_groups[0]
+            scheduled = group["lr"] / group["initial_lr"] if group.get("initial_lr") else 1.0
+            self.row_updates.step(loss_scale, scheduled, self._here)
 
     def configure_gradient_clipping(
         self, optimizer: Optimizer, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
@@ -143,58 +344,149 @@ class StageModule(LightningModule):
             self._scaler.unscale_(optimizer)
         Precision().clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm or "norm")  # type: ignore[arg-type]
 
-    def _update_average(self, *_: Any) -> None:
-        """Early on the average looks back a tenth of the steps so far, so it never clings to the start."""
-        step = self.global_step
-        average, current = self._averaged
-        torch._foreach_lerp_(average, current, 1 - min(self.recipe.ema, step / (step + 9)))
+    @property
+    def _scaler(self) -> torch.amp.GradScaler | None:
+        """What scales the loss under 16-mixed."""
+        return getattr(self.trainer.precision_plugin, "scaler", None)
 
-    def _averaged_network(self) -> Network:
-        self._require_sound()
-        for target, source in zip(self.average.buffers(), self.network.buffers(), strict=True):
-            target.copy_(source)
-        return self.average
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        if not isinstance(scheduler, ReduceLROnPlateau):  # see `after_validation`
+            scheduler.step()
 
-    def validate_now(self, epoch: int) -> None:
-        val, network = self.val, self._averaged_network()
-        assert val is not None
-        predictions = self.stage.infer(network) if self.stage.infer else _predicted_in_shares(network, val)
-        self.scores = broadcast(lambda: score(network.schema, predictions, val, only=self.selection.monitor.needs))
-        self.selection.consider(network, self.scores, epoch)
+    def on_train_batch_end(self, *_: Any) -> None:
+        self._seeds.end_step()
+        self._step = self._loss = None
+        if self._reports:
+            self.step_metrics, self.sharing_metrics = {}, {}
+        if self.trainer.is_last_batch:  # callbacks end their epoch before the module does
+            reporting.show_to_callbacks(self.trainer, self.epoch_metrics())
 
-    def validation_step(self, *_: Any) -> None:
-        self.validate_now(self.current_epoch + 1)
-        self.trainer.should_stop |= self.selection.exhausted
+    def on_train_epoch_end(self) -> None:
+        self.require_sound()
+        self._publish(self.epoch_metrics())
+        self.objective.weighting.end_epoch(self._epoch_losses())
+        self.epoch_sums.zero_()
 
-    def epoch_losses(self) -> TaskLosses:
+    # Reporting
+
+    @property
+    def report_period(self) -> float:
+        """The steps from one look at the losses to the next. Between them nothing is read back from the device."""
+        return int(self.trainer.log_every_n_steps) or math.inf  # type: ignore[attr-defined]
+
+    def _report_step(self, step: Step, per_task: Tensor) -> None:
+        self._require_finite(self.epoch_sums[0])
+        tasks = self.schema.tasks
+        is_detailed = len(tasks) <= DETAILED_TASKS
+        losses = TaskLosses(per_task.detach(), step.counts > 0)
+        self.step_metrics = reporting.loss_metrics("step", self.schema, self.objective, losses, is_detailed)
+        self._publish(self.step_metrics)
+        if self.own_trainer:
+            return
+        cosines = {}
+        if is_detailed and self.global_step >= self._next_cosines:
+            self._next_cosines = self.global_step + COSINE_STEPS * math.ceil(len(tasks) / 8)
+            cosines = self.objective.cosines(per_task, step)
+        self.sharing_metrics = {f"cosine/{tasks[a].name}/{tasks[b].name}": value for (a, b), value in cosines.items()}
+        self.sharing_metrics |= reporting.gate_metrics(self.network)
+
+    def _epoch_losses(self) -> TaskLosses:
         sums, counts = self.epoch_sums
         return TaskLosses(sums / counts.clamp_min(1), counts > 0)
 
-    def end_epoch(self) -> None:
-        """Lightning runs a module's own hook after the checkpoint's, which is too late; History calls this."""
-        self.objective.weighting.end_epoch(self.epoch_losses())
-        epoch, selection = self.current_epoch + 1, self.selection
-        unjudged = [team for team, rank in enumerate(selection.ranks) if rank is None]
-        if self.stage.epochs is not None:
-            limits = list(self.stage.epochs) * len(unjudged)
-            unjudged = [team for team in unjudged if epoch <= limits[team]]
-        selection.keep(self._averaged_network(), unjudged, epoch)
-        self.epoch_sums.zero_()
+    def epoch_metrics(self) -> Metrics:
+        """The mean training losses so far in this epoch, and the tasks' weights."""
+        if self._epoch_metrics is None:
+            losses = self._epoch_losses()
+            self._epoch_metrics = reporting.loss_metrics("train", self.schema, self.objective, losses, by_task=True)
+        return self._epoch_metrics
+
+    def _publish(self, metrics: Metrics) -> None:
+        reporting.show_to_callbacks(self.trainer, metrics)
+        for logger in self.loggers if self.own_trainer else ():
+            logged = reporting.for_loggers(metrics, self.schema) | {"epoch": self.current_epoch}
+            logger.log_metrics(logged, self.global_step)
+            logger.save()
+
+    def _require_finite(self, losses: Tensor) -> None:
+        tasks = zip(self.schema.tasks, losses.tolist(), strict=True)
+        if broken := [repr(task.name) for task, loss in tasks if not math.isfinite(loss)]:
+            raise PolytaskError(
+                f"The loss of {listing(broken, 5)} became NaN or infinite in epoch {self.current_epoch + 1}. "
+                "The last good checkpoint is kept. Lower optimizer.lr, or set trainer.gradient_clip_val=1."
+            )
+
+    def require_sound(self) -> None:
+        """The latest step may have spoilt the weights, which no loss shows yet. Its largest loss gets the blame."""
+        losses, self._latest_losses = self._latest_losses, None
+        if losses is None:  # no step since the last look
+            return
+        self._require_finite(self.epoch_sums[0])
+        trained = [each.detach() for each in self.network.parameters() if each.requires_grad]
+        if trained and not torch.stack(torch._foreach_norm(trained, math.inf)).isfinite().all():
+            self._require_finite(torch.where(losses == losses.max(), math.nan, 0))
+
+    # Validating, testing and predicting
+
+    def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        self._evaluate(batch, "val")
+
+    def on_validation_epoch_end(self) -> None:
+        self._score_batches("val")
+
+    def test_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        self._evaluate(batch, "test")
+
+    def on_test_epoch_end(self) -> None:
+        self._score_batches("test")
+
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> dict[str, Tensor]:
+        if isinstance(batch, Step):
+            return self(batch.batch.inputs.to(self.device))
+        if isinstance(batch, Split):
+            return self(batch.rows.inputs.to(self.device))
+        is_wrapped = is_labelled(batch) or (isinstance(batch, list | tuple) and len(batch) == 1)
+        return self(batch[0] if is_wrapped else batch)
+
+    def _evaluate(self, batch: Any, split: str) -> None:
+        """A table's split comes as one batch, and is scored at once. A loader's batches are scored together."""
+        self.require_sound()
+        if isinstance(batch, Split):
+            network = self.averaged_network()
+            predictions = self.stage.infer(network) if self.stage.infer else predict_split(network, batch, self._here)
+            only = None if self.own_trainer else self.monitor.needs
+            self._report_scores(split, broadcast(lambda: score(self.schema, predictions, batch, only=only), self._here))
+        else:
+            x, labels = inputs_and_labels(batch, self.schema, self.device)
+            predicted = activate(self.schema, self._outputs(x).cpu().double())
+            self._predicted.append((predicted.numpy(), labels.cpu().double().numpy()))
+
+    def _score_batches(self, split: str) -> None:
+        batches, self._predicted = self._predicted, []
+        if batches:
+            self._report_scores(split, score_batches(self.schema, batches, None, self._here))
+
+    def _report_scores(self, split: str, scores: Scores) -> None:
+        if self.trainer.sanity_checking:
+            return
+        self.scores = scores
+        metrics = reporting.score_metrics(split, scores, self.monitor)
+        stage_tasks = [self.schema.tasks[task] for task in self.stage.task_indices(self.schema)]
+        monitored, negative_loss = self.monitor.rank(scores, stage_tasks)
+        with_loss = metrics | {f"{split}/loss": -negative_loss if math.isfinite(negative_loss) else None}
+        if self.trainer.state.fn != TrainerFn.FITTING:  # `validate` and `test` return what was logged
+            self.log_dict(reporting.defined(with_loss), batch_size=1, add_dataloader_idx=False, reduce_fx="max")
+            return
+        self.val_metrics = metrics
+        self._publish(with_loss)
+        for config in self.trainer.lr_scheduler_configs:
+            after_validation(config.scheduler, monitored, -negative_loss)
+
+    # Checkpoints
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._require_sound()
-        counters = [self.rows_seen, self._next_cosines]
-        checkpoint["polytask"] = {"selection": self.selection.state_dict(), "counters": counters}
+        self.require_sound()
+        checkpoint.setdefault("polytask", {})["counters"] = [self.rows_seen, self._next_cosines]
 
     def on_load_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
-        self.selection.load_state_dict(checkpoint["polytask"]["selection"])
         self.rows_seen, self._next_cosines = checkpoint["polytask"]["counters"]
-
-
-def _predicted_in_shares(network: Network, val: Split) -> np.ndarray:
-    """Each rank predicts a share of the rows. What pads the last shares is cut off."""
-    rank, size = rank_info().rank, -(-len(val) // rank_info().ranks)
-    share = torch.from_numpy(
-        infer(network.schema, network, val.rows.inputs.take(slice(rank * size, (rank + 1) * size)))
-    )
-    return gathered(torch.nn.functional.pad(share, (0, 0, 0, size - len(share))))[: len(val)].numpy()

@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 from polytask.core.registry import Registry
 from polytask.core.settings import Positive, Rate, Strength
 from polytask.nn.ownership import spread
+from polytask.training.targets import TARGET, build_target
 
 Groups = list[dict[str, Any]]
 Betas = tuple[Rate, Rate]
@@ -59,6 +60,17 @@ def sgd(
     return torch.optim.SGD(groups, lr=lr, weight_decay=weight_decay, momentum=momentum)
 
 
+def build_optimizer(settings: Mapping[str, Any], groups: Groups, batch_size: int) -> Optimizer:
+    if TARGET in settings:
+        return build_target("optimizer", settings, Optimizer, groups)
+    return OPTIMIZERS.build(settings, groups, batch_size)
+
+
+def owned_by(marked: Tensor, tasks: list[int], parameter: Tensor) -> Tensor:
+    """Where the tasks marked in `marked` [T] own a parameter that `tasks` split. One task's may be a scalar."""
+    return marked[tasks[0]].clone() if len(tasks) == 1 else spread(marked, tasks, parameter)
+
+
 class IdleGuard:
     """Undoes a step on the slices of tasks that took no part in it.
 
@@ -77,7 +89,7 @@ class IdleGuard:
         self._saved.clear()  # of a step that 16-mixed skipped after an overflow
         if not self.active.all():
             for parameter, tasks in self.owners.items():
-                moves = spread(self.active, tasks, parameter).to(parameter.device, non_blocking=True)
+                moves = owned_by(self.active, tasks, parameter).to(parameter.device, non_blocking=True)
                 state = {key: value.clone() for key, value in _moments(optimizer, parameter).items()}
                 self._saved.append((parameter, moves, parameter.clone(), state))
         self.active.zero_()

@@ -2,13 +2,15 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from polytask.core.settings import Count, Natural, Positive, Rate, Record
 from polytask.nn import ENCODERS, MODELS
 from polytask.nn.network import ModelOptions
 from polytask.objectives import GRADIENTS, WEIGHTINGS
 from polytask.training.optimizers import OPTIMIZERS
+from polytask.training.schedulers import checked_scheduler
+from polytask.training.targets import checked_callbacks, checked_component
 from polytask.training.trainer_keys import checked_trainer
 
 
@@ -22,5 +24,10 @@ class TrainingSettings(Record):
     model: Annotated[dict[str, Any], AfterValidator(lambda settings: MODELS.check(settings, ModelOptions))]
     weighting: Annotated[dict[str, Any], AfterValidator(lambda settings: WEIGHTINGS.check(settings))]
     gradients: Annotated[dict[str, Any], AfterValidator(lambda settings: GRADIENTS.check(settings))]
-    optimizer: Annotated[dict[str, Any], AfterValidator(lambda settings: OPTIMIZERS.check(settings))]
+    optimizer: Annotated[dict[str, Any], AfterValidator(lambda settings: checked_component(OPTIMIZERS, settings))]
     trainer: Annotated[dict[str, Any], AfterValidator(checked_trainer)]
+    # Runs that were stored without these two keys train as their defaults do.
+    scheduler: Annotated[dict[str, Any], AfterValidator(checked_scheduler)] = Field(
+        default={"name": "none"}, validate_default=True
+    )
+    callbacks: Annotated[dict[str, Any], BeforeValidator(checked_callbacks)] = Field(default_factory=dict)

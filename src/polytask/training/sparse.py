@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from polytask.core.ranks import gathered, rank_info
+from polytask.core.ranks import RankInfo, gathered
 from polytask.nn.tables import SparseEmbedded
 
 EPSILON = 1e-16  # under the root; a row's gradient is a mean over the batch, and so is small
+ALONE = RankInfo()
 
 
 class RowUpdates(nn.Module):
@@ -30,16 +31,17 @@ class RowUpdates(nn.Module):
             each.taken = []
 
     @torch.no_grad()
-    def step(self, loss_scale: Tensor | None = None) -> None:
+    def step(self, loss_scale: Tensor | None = None, lr_factor: float = 1.0, here: RankInfo = ALONE) -> None:
         for each, squares in zip(self.tables, self.buffers(), strict=True):
             taken = [(slots, rows.grad) for slots, rows in each.taken or () if rows.grad is not None]
             each.taken = []
-            slots, gradients = (gathered(torch.cat(part) if part[1:] else part[0]) for part in zip(*taken, strict=True))
+            joined = (torch.cat(parts) if len(parts) > 1 else parts[0] for parts in zip(*taken, strict=True))
+            slots, gradients = (gathered(part, here=here) for part in joined)
             if loss_scale is not None:  # float16, where an overflow means "skip"
                 gradients = (gradients / loss_scale).nan_to_num(0, 0, 0)
-            width, ranks = gradients.shape[1], rank_info().ranks  # each rank's gradient is `ranks` times its share
+            width, ranks = gradients.shape[1], here.ranks  # each rank's gradient is `ranks` times its share
             squares.index_add_(
                 0, slots, torch.linalg.vector_norm(gradients, dim=1).square_(), alpha=1 / width / ranks**2
             )
-            rates = squares.index_select(0, slots).add_(EPSILON).rsqrt_().mul_(-self.lr / ranks)
+            rates = squares.index_select(0, slots).add_(EPSILON).rsqrt_().mul_(-self.lr * lr_factor / ranks)
             each.table.view(-1, width).index_add_(0, slots, gradients.mul_(rates.unsqueeze(1)))

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, distributed, nn
 
-from polytask.core.ranks import rank_info
-from polytask.core.seeds import derive
 from polytask.nn.network import Network
 from polytask.objectives import GRADIENTS, WEIGHTINGS, TaskLosses
 from polytask.objectives.gradients import correction, jacobian
@@ -17,57 +15,74 @@ from polytask.training.settings import TrainingSettings
 
 
 @dataclass(frozen=True)
-class Outcome:
-    total: Tensor
-    losses: TaskLosses
-    cosines: dict[tuple[int, int], float]  # between tasks' gradients on the shared parameters, if asked for
+class StepLoss:
+    total: Tensor  # the scalar to minimise
+    per_task: Tensor  # [T], each task's mean loss before weighting, still in the autograd graph
 
 
 class Objective(nn.Module):
-    def __init__(self, network: Network, recipe: TrainingSettings, stage: Stage) -> None:
+    """Maps a network and a step's batch to the loss.
+
+    With `gradients=sum` it reads nothing back from the device, seeds nothing and takes no branch on data, so it
+    compiles to one graph. The gradient methods and GradNorm run a backward pass for each task that has labels.
+    """
+
+    def __init__(self, network: Network, settings: TrainingSettings, stage: Stage) -> None:
         super().__init__()
-        self.cell_losses = CellLosses(network.schema, recipe.model["entire_space"])
-        self.weighting = WEIGHTINGS.build(recipe.weighting, network.schema.tasks)
-        self.aggregator = [GRADIENTS.build(recipe.gradients)]  # in a list: it is no part of the state
+        self.cell_losses = CellLosses(network.schema, settings.model["entire_space"])
+        self.weighting = WEIGHTINGS.build(settings.weighting, network.schema.tasks)
+        self.aggregator = [GRADIENTS.build(settings.gradients)]  # in a list: it is no part of the state
         self.penalties, self.own_loss = stage.penalties, [stage.loss]
         self.moving_along = nn.ModuleList(
             each for each in (*stage.penalties, stage.loss) if isinstance(each, nn.Module)
         )
         self.shared = [p for name, p in network.named_parameters() if p.requires_grad and name not in network.owners]
+        self.world_size = 1
 
-    def forward(self, network: Network, step: Step, seed: int, with_cosines: bool = False) -> Outcome:
-        rank, ranks, _ = rank_info()
-        _seed(step.counts.device, derive(seed, rank))
-        own_loss, batch = self.own_loss[0], step.batch
-        cells = own_loss(network, batch) if own_loss else self.cell_losses(network(batch.inputs), batch)
-        sums = step.batch.per_task(cells, network.schema.group_count)
-        if ranks > 1:  # the sum over all ranks, with a gradient that DDP's averaging turns into that sum's
-            distributed.all_reduce(whole := sums.detach().clone())
-            sums = whole + ranks * (sums - sums.detach())
-        values = sums / step.counts.clamp_min(1)
-        losses = TaskLosses(values, step.counts > 0, lambda: self._norms(network, values, step))
-
-        _seed(step.counts.device, seed)  # from here on, all ranks draw alike
+    def forward(self, network: Network, step: Step) -> StepLoss:
+        per_task = self._task_losses(network, step)
+        losses = TaskLosses(per_task, step.counts > 0, lambda: self._gradient_norms(network, per_task, step))
         terms = self.weighting(losses)
         total = terms.sum()
-        several = self.shared and int(step.active.sum()) > 1
-        if several and (aggregate := self.aggregator[0]):
-            total = total + correction(aggregate, [terms[task] for task in _active(step)], self.shared)
-        for penalty in (*network.take_penalties(), *(each(network) for each in self.penalties)):
+        aggregate = self.aggregator[0]
+        if aggregate is not None and self._can_conflict(step):
+            active_terms = [terms[task] for task in _active_tasks(step)]
+            total = total + correction(aggregate, active_terms, self.shared, self.world_size)
+        for penalty in network.take_penalties():
             total = total + penalty
-        cosines = self._cosines(values, step) if several and with_cosines else {}
-        return Outcome(total, TaskLosses(values.detach(), losses.present), cosines)
+        for stage_penalty in self.penalties:
+            total = total + stage_penalty(network)
+        return StepLoss(total, per_task)
 
-    def _norms(self, network: Network, values: Tensor, step: Step) -> Tensor:
-        norms, layer = torch.zeros_like(values), [each for each in network.last_shared() if each.requires_grad]
-        if layer:
-            found = iter(jacobian([values[task] for task in _active(step)], layer).norm(dim=1))
-            return torch.stack([next(found) if active else norms[0] for active in step.active.tolist()])
-        return norms
+    def _task_losses(self, network: Network, step: Step) -> Tensor:
+        own_loss, batch = self.own_loss[0], step.batch
+        cells = self.cell_losses(network(batch.inputs), batch) if own_loss is None else own_loss(network, batch)
+        sums = batch.per_task(cells, network.schema.group_count)
+        if self.world_size > 1:  # the sum over all ranks, with a gradient that DDP's averaging turns into that sum's
+            whole = sums.detach().clone()
+            distributed.all_reduce(whole)
+            sums = whole + self.world_size * (sums - sums.detach())
+        return sums / step.counts.clamp_min(1)
 
-    def _cosines(self, values: Tensor, step: Step) -> dict[tuple[int, int], float]:
-        tasks = _active(step)
-        units = nn.functional.normalize(jacobian([values[task] for task in tasks], self.shared).double())
+    def _can_conflict(self, step: Step) -> bool:
+        return bool(self.shared) and int(step.active.sum()) > 1
+
+    def _gradient_norms(self, network: Network, per_task: Tensor, step: Step) -> Tensor:
+        zeros = torch.zeros_like(per_task)
+        layer = [each for each in network.last_shared() if each.requires_grad]
+        if not layer or not step.active.any():
+            return zeros
+        gradients = jacobian([per_task[task] for task in _active_tasks(step)], layer, self.world_size)
+        norms = iter(gradients.norm(dim=1))
+        return torch.stack([next(norms) if active else zeros[0] for active in step.active.tolist()])
+
+    def cosines(self, per_task: Tensor, step: Step) -> dict[tuple[int, int], float]:
+        """Between each two tasks' gradients on the shared parameters. Call it before the backward pass."""
+        if not self._can_conflict(step):
+            return {}
+        tasks = _active_tasks(step)
+        gradients = jacobian([per_task[task] for task in tasks], self.shared, self.world_size)
+        units = nn.functional.normalize(gradients.double())
         matrix = (units @ units.T).tolist()
         return {(a, b): matrix[i][j] for i, a in enumerate(tasks) for j, b in enumerate(tasks) if i < j}
 
@@ -80,12 +95,5 @@ class Objective(nn.Module):
         return torch.autograd.grad(total, values)[0]
 
 
-def _active(step: Step) -> list[int]:
+def _active_tasks(step: Step) -> list[int]:
     return step.active.nonzero().flatten().tolist()
-
-
-def _seed(device: torch.device, seed: int) -> None:
-    """Cheaper than torch.manual_seed, which visits every kind of device."""
-    torch.default_generator.manual_seed(seed)
-    if device.type not in ("cpu", "meta"):
-        torch.get_device_module(device).manual_seed(seed)

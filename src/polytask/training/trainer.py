@@ -7,18 +7,21 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import ModelSummary, ProgressBar
+from lightning.pytorch.loggers import Logger
 
 from polytask.core.errors import PolytaskError, first_line
-from polytask.core.process import torch_defaults
-from polytask.core.ranks import rank_info
+from polytask.core.process import environment, torch_defaults
+from polytask.core.ranks import RankInfo
+from polytask.data.dataset import Split
+from polytask.training.batching.loader import SplitLoader, StepLoader
 from polytask.training.callbacks.checkpoints import SafeCheckpointIO
 from polytask.training.distributed.devices import Started, placement
-from polytask.training.module import StageModule
+from polytask.training.module import MultiTaskModule
 
 # `torch_settings` applies the first two, since Lightning would never undo them. The learner limits the validation.
 APPLIED_BY_US = ("deterministic", "benchmark", "limit_val_batches")
@@ -41,9 +44,10 @@ def contained(device: torch.device) -> Iterator[None]:
         if gpus:
             stack.enter_context(torch.cuda.device(device))
 
-        stack.enter_context(patch.dict(os.environ))
-        for name in [name for name in os.environ if name.startswith(("PL_TRAINER_", "PL_GLOBAL_SEED"))]:
-            del os.environ[name]  # Lightning would take arguments from them, and seed every generator again
+        # Lightning would take arguments from these, and seed every generator again.
+        unset = dict.fromkeys(name for name in os.environ if name.startswith(("PL_TRAINER_", "PL_GLOBAL_SEED")))
+        threads = os.environ.get("OMP_NUM_THREADS", str(torch.get_num_threads()))  # or its launcher would choose
+        stack.enter_context(environment(OMP_NUM_THREADS=threads, **unset))
 
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module="lightning")
@@ -53,43 +57,47 @@ def contained(device: torch.device) -> Iterator[None]:
         yield
 
 
-def new_trainer(settings: Mapping[str, Any], callbacks: list[Callback], folder: Path) -> Trainer:
-    if rank_info().ranks > 1 and isinstance(settings.get("val_check_interval"), str | dict):
+def new_trainer(
+    settings: Mapping[str, Any], callbacks: list[Callback], logger: Logger | None, folder: Path, here: RankInfo
+) -> Trainer:
+    if here.ranks > 1 and isinstance(settings.get("val_check_interval"), str | dict):
         raise PolytaskError(
             "trainer.val_check_interval cannot be a time on several ranks, whose clocks would disagree. "
             "Give a number of batches."
         )
-    arguments = {key: value for key, value in settings.items() if key not in APPLIED_BY_US} | placement(settings)
-    if rank_info().rank > 0:
+    arguments = {key: value for key, value in settings.items() if key not in APPLIED_BY_US} | placement(settings, here)
+    if here.rank > 0:
         arguments["profiler"] = None
     try:
         trainer = Trainer(
             **arguments,
             callbacks=callbacks,
-            plugins=[SafeCheckpointIO(), Started()],
+            plugins=[SafeCheckpointIO(), Started(here)],
             default_root_dir=folder,
-            logger=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
+            logger=logger or False,
+            enable_progress_bar=any(isinstance(each, ProgressBar) for each in callbacks),
+            enable_model_summary=any(isinstance(each, ModelSummary) for each in callbacks),
             num_sanity_val_steps=0,
             use_distributed_sampler=False,
         )
     except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
         raise _refused(error) from None
-    # Lightning would ask all ranks about SIGTERM at every step, and wait for the device. Checkpoint asks seldom.
-    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
     trainer.profiler.dirpath, trainer.profiler.filename = folder, "profile"  # type: ignore[attr-defined]
     return trainer
 
 
-def run_trainer(trainer: Trainer, module: StageModule, checkpoint: Path | None) -> None:
-    """The loaders only count: a training batch is derived from its number, and a validation is one step."""
-    steps, validation = range(module.feed.steps), None if module.val is None else range(1)
+def run_trainer(
+    trainer: Trainer, module: MultiTaskModule, loader: StepLoader, val: Split | None, checkpoint: Path | None
+) -> None:
+    val_loader = None if val is None else SplitLoader(val, even_if_empty=True)
     try:
-        trainer.fit(module, steps, validation, ckpt_path=checkpoint)
+        trainer.fit(module, loader, val_loader, ckpt_path=checkpoint)
     except MisconfigurationException as error:
         raise _refused(error) from None
+    except RuntimeError as error:
+        if "Early stopping conditioned on metric" not in str(error):
+            raise
+        raise PolytaskError(f"{first_line(error)}.") from None
     except ValueError as error:
         if "`val_check_interval`" not in str(error):  # which Lightning checks once it knows the length of an epoch
             raise

@@ -31,7 +31,7 @@ DEFAULTS = {
 
 
 class GuestLogger(Logger):
-    """Adds figures to a run that is somebody else's to configure and to finish."""
+    """Adds metrics to a run that is somebody else's to configure and to finish."""
 
     def __init__(self, run: wandb.Run, log_model: bool) -> None:
         super().__init__()

@@ -1,6 +1,9 @@
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
+from polytask.core.schema import Task
 from polytask.objectives import WEIGHTINGS, TaskLosses, Weighting
 
 
@@ -11,6 +14,17 @@ class RandomWeights(Weighting):
     The softmax is over the tasks present. The logs show the weights' expected value.
     """
 
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        super().__init__(tasks)
+        self.task_count = len(tasks)
+        self.drawn: Tensor | None = None
+
+    def draw(self, device: torch.device) -> None:
+        self.drawn = torch.randn(self.task_count, device=device)
+
     def forward(self, losses: TaskLosses) -> Tensor:
-        z = torch.randn_like(losses.values) if self.training else torch.zeros_like(losses.values)
+        if not self.training:
+            z = torch.zeros_like(losses.values)
+        else:
+            z = torch.randn_like(losses.values) if self.drawn is None else self.drawn
         return z.masked_fill(~losses.present, -1e9).softmax(0) * losses.values

@@ -6,6 +6,7 @@ from itertools import accumulate
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from polytask.core.batch import PADDING, UNKNOWN, Batch
 from polytask.core.schema import Schema
@@ -17,27 +18,32 @@ BLOCK_CELLS = 1_000_000  # input cells that are gathered at once; a step then ta
 
 @dataclass(frozen=True)
 class Step:
+    """A training batch, with what its loss must know of the other ranks' shares."""
+
     batch: Batch  # this rank's rows
     counts: Tensor  # [T] observed rows over all ranks, on the device
     active: Tensor  # [T] bool, on the host: the tasks that have any
     rows: int  # over all ranks
 
 
-class Feed:
+class Sampler:
+    """`sampler(epoch, index)` is that step, from rows in memory."""
+
     def __init__(self, schema: Schema, rows: Batch, schedule: Schedule, unknown_rate: float, seed: int) -> None:
         self.schema, self.schedule, self.unknown_rate, self.seed = schema, schedule, unknown_rate, seed
         self.rows = self._host = rows
         self.steps, self.batch_size = schedule.steps, schedule.batch_size
         self.device, self.rank, self.ranks = rows.labels.device, 0, 1
-        cells = schedule.batch_size * sum(part.shape[1] for part in (*rows.inputs[:3], rows.labels))
-        self._block_steps = max(BLOCK_CELLS // cells, 1)
+        columns = [part for part in (*tree_leaves(rows.inputs), rows.labels) if part.ndim > 1]
+        cells_per_row = sum(math.prod(part.shape[1:]) for part in columns)
+        self._block_steps = max(BLOCK_CELLS // (schedule.batch_size * cells_per_row), 1)
         self._block: tuple[int, int] | None = None
         self._ready: list[Step] = []
 
-    def place(self, device: torch.device, rank: int, ranks: int) -> None:
-        """The rows move to the device for good, if they leave it half of its free memory."""
+    def assign(self, device: torch.device, rank: int, ranks: int) -> None:
+        """Serve this rank. The rows move to the device for good, if they leave it half of its free memory."""
         self.device, self.rank, self.ranks = device, rank, ranks
-        size = sum(part.nbytes for part in (*self._host.inputs, self._host.labels, self._host.weights))
+        size = sum(part.nbytes for part in (*tree_leaves(self._host.inputs), self._host.labels, self._host.weights))
         if device.type != "cuda" or size < torch.cuda.mem_get_info(device)[0] / 2:
             self.rows = self._host.to(device)
 
@@ -52,7 +58,8 @@ class Feed:
         """The masks are worked out on the host, so that no step waits to hear from the device."""
         steps = range(first, min(first + self._block_steps, self.steps))
         picks, tasks = zip(*(self.schedule.step(epoch, index) for index in steps), strict=True)
-        chosen, sizes, device = torch.cat(picks), [len(pick) for pick in picks], self.device
+        chosen, device = torch.cat(picks), self.device
+        sizes = [len(pick) for pick in picks]
         block = on_host = self._host.take(chosen)
         if device.type != "cpu":
             resident = not self.rows.labels.is_cpu
@@ -60,7 +67,8 @@ class Feed:
 
         # Each (step, group) has a cell per target, for which tasks train and how many rows they have.
         groups, targets = self.schema.group_count, len(self.schema.targets)
-        cell = torch.arange(len(steps)).repeat_interleave(torch.tensor(sizes)) * groups + on_host.inputs.group
+        step_of_row = torch.arange(len(steps)).repeat_interleave(torch.tensor(sizes))
+        cell = step_of_row * groups + on_host.inputs.group
         trains = torch.stack(tasks).view(-1, targets, groups).transpose(1, 2).flatten(0, 1)
         observed = on_host.observed if trains.all() else on_host.observed & trains[cell]
         counts = torch.zeros(trains.shape).scatter_add_(0, cell[:, None].expand(-1, targets), observed.float())

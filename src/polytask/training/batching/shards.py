@@ -10,11 +10,11 @@ import torch
 from polytask.core.batch import Batch
 from polytask.core.seeds import derive, generator
 from polytask.data.storage.shards import Shards
-from polytask.training.batching.sampler import Feed, Step
+from polytask.training.batching.sampler import Sampler, Step
 
 
-class Stream:
-    """A `Feed` for each window of shards, the next of which is read while this one trains.
+class ShardSampler:
+    """A `Sampler` for each window of shards, the next of which is read while this one trains.
 
     `select` picks a stage's rows. Where it keeps one row in n, a window is n shards, so batches stay full.
     """
@@ -24,24 +24,25 @@ class Stream:
         shards: Shards,
         stage_rows: int,
         select: Callable[[Batch], Batch],
-        feed_for: Callable[[Batch, int], Feed],
+        sampler_for: Callable[[Batch, int], Sampler],
         seed: int,
     ) -> None:
-        self.shards, self.select, self.feed_for, self.seed = shards, select, feed_for, seed
-        count, size = len(shards.sizes), max(sum(shards.sizes) // max(stage_rows, 1), 1)
-        self.windows = [range(first, min(first + size, count)) for first in range(0, count, size)]
+        self.shards, self.select, self.sampler_for, self.seed = shards, select, sampler_for, seed
+        count = len(shards.sizes)
+        per_window = max(sum(shards.sizes) // max(stage_rows, 1), 1)
+        self.windows = [range(first, min(first + per_window, count)) for first in range(0, count, per_window)]
         self._steps = []
         for window in range(len(self.windows)):
-            counted = self._feed(window, with_inputs=False)
+            counted = self._sampler(window, with_inputs=False)
             self._steps.append(counted.steps)
         self.steps, self.batch_size = sum(self._steps), counted.batch_size
-        self._place = (torch.device("cpu"), 0, 1)
+        self._assignment = (torch.device("cpu"), 0, 1)
         self._reader = ThreadPoolExecutor(1)
-        self._feeds: dict[int, Future[Feed]] = {}
+        self._samplers: dict[int, Future[Sampler]] = {}
         self._epoch, self._at = -1, -1
 
-    def place(self, device: torch.device, rank: int, ranks: int) -> None:
-        self._place = device, rank, ranks
+    def assign(self, device: torch.device, rank: int, ranks: int) -> None:
+        self._assignment = device, rank, ranks
 
     def __call__(self, epoch: int, index: int) -> Step:
         if epoch != self._epoch:
@@ -49,13 +50,17 @@ class Stream:
             self._order = [window for window in order if self._steps[window]]
             self._starts = list(accumulate((self._steps[window] for window in self._order), initial=0))
             self._epoch, self._at = epoch, -1
-        if (at := bisect_right(self._starts, index) - 1) != self._at:
+        at = bisect_right(self._starts, index) - 1
+        if at != self._at:
             wanted = self._order[at : at + 2]
-            self._feeds = {each: self._feeds.get(each) or self._reader.submit(self._feed, each) for each in wanted}
-            self._at, self._current = at, self._feeds[wanted[0]].result()
-            self._current.place(*self._place)
+            self._samplers = {
+                each: self._samplers.get(each) or self._reader.submit(self._sampler, each) for each in wanted
+            }
+            self._at, self._current = at, self._samplers[wanted[0]].result()
+            self._current.assign(*self._assignment)
         return self._current(epoch, index - self._starts[at])
 
-    def _feed(self, window: int, with_inputs: bool = True) -> Feed:
+    def _sampler(self, window: int, with_inputs: bool = True) -> Sampler:
         parts = [self.select(self.shards.read(shard, with_inputs)) for shard in self.windows[window]]
-        return self.feed_for(Batch.concatenate(parts) if parts[1:] else parts[0], derive(self.seed, "window", window))
+        rows = Batch.concatenate(parts) if len(parts) > 1 else parts[0]
+        return self.sampler_for(rows, derive(self.seed, "window", window))

@@ -1,31 +1,27 @@
 """Keeping the best weights seen on the validation rows, and knowing when to stop."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from lightning.pytorch import Callback, Trainer
 
-from polytask.metrics.monitor import Monitor, Rank
-from polytask.metrics.scores import Scores
-from polytask.nn.network import Network
-from polytask.nn.ownership import spread
+from polytask.metrics.monitor import Rank
+from polytask.training.module import MultiTaskModule
+from polytask.training.optimizers import owned_by
+
+NOTHING_TO_JUDGE = (-torch.inf, -torch.inf)
 
 
-class Selection:
-    """The tasks of a team are judged together. There are several teams only where tasks are independent."""
+class BestWeights(Callback):
+    """The tasks of a stopping group are judged together. There are several groups only where tasks are independent."""
 
-    def __init__(self, network: Network, teams: list[list[int]], monitor: Monitor, patience: int) -> None:
-        self.schema, self.owners, self.monitor, self.patience = (
-            network.schema,
-            network.owners,
-            monitor,
-            patience,
-        )
-        self.teams = teams
-        self.weights = {name: value.clone() for name, value in network.state_dict().items()}
-        self.ranks: list[Rank | None] = [None] * len(self.teams)
-        self.epochs = [0] * len(self.teams)
-        self.waited = [0] * len(self.teams)
+    def __init__(self, module: MultiTaskModule, stopping_groups: list[list[int]], patience: int) -> None:
+        self.module, self.stopping_groups, self.patience = module, stopping_groups, patience
+        self.weights = {name: value.clone() for name, value in module.network.state_dict().items()}
+        self.best: list[Rank | None] = [None] * len(stopping_groups)
+        self.epochs = [0] * len(stopping_groups)
+        self.waited = [0] * len(stopping_groups)
 
     @property
     def exhausted(self) -> bool:
@@ -34,38 +30,57 @@ class Selection:
     @property
     def best_epochs(self) -> list[int]:
         """One for all, or one for each task, in order."""
-        by_task = sorted((task, epoch) for team, epoch in zip(self.teams, self.epochs, strict=True) for task in team)
-        return [epoch for _, epoch in by_task] if len(self.teams) > 1 else self.epochs
+        if len(self.stopping_groups) == 1:
+            return self.epochs
+        by_task = {task: self.epochs[group] for group, tasks in enumerate(self.stopping_groups) for task in tasks}
+        return [by_task[task] for task in sorted(by_task)]
 
-    def consider(self, network: Network, scores: Scores, epoch: int) -> None:
-        improved = []
-        for team, tasks in enumerate(self.teams):
-            if self.waited[team] < self.patience:
-                rank, best = (
-                    self.monitor.rank(scores, [self.schema.tasks[t] for t in tasks]),
-                    self.ranks[team],
-                )
-                self.waited[team] += 1
-                if best is None or rank > best or rank == (-torch.inf, -torch.inf):  # nothing to judge on
-                    self.ranks[team], self.waited[team] = rank, 0
-                    improved.append(team)
-        self.keep(network, improved, epoch)
+    def on_validation_end(self, trainer: Trainer, *_: Any) -> None:
+        module, improved = self.module, []
+        for group, tasks in enumerate(self.stopping_groups):
+            if self.waited[group] >= self.patience:
+                continue
+            result = module.monitor.rank(module.scores, [module.schema.tasks[task] for task in tasks])
+            best = self.best[group]
+            self.waited[group] += 1
+            if best is None or result > best or result == NOTHING_TO_JUDGE:
+                self.best[group], self.waited[group] = result, 0
+                improved.append(group)
+        self._keep(improved, trainer.current_epoch + 1)
+        trainer.should_stop |= self.exhausted
 
-    def keep(self, network: Network, teams: Sequence[int], epoch: int) -> None:
-        if not teams:
+    def on_train_epoch_end(self, trainer: Trainer, *_: Any) -> None:
+        """A group that was never validated keeps its latest weights, up to the epochs that the stage gives it."""
+        self.module.require_sound()
+        epoch, fixed_epochs = trainer.current_epoch + 1, self.module.stage.epochs
+        unjudged = [group for group, best in enumerate(self.best) if best is None]
+        if fixed_epochs is not None:
+            limits = list(fixed_epochs) * len(unjudged)
+            unjudged = [group for group in unjudged if epoch <= limits[group]]
+        self._keep(unjudged, epoch)
+
+    def _keep(self, groups: Sequence[int], epoch: int) -> None:
+        if not groups:
             return
-        kept = torch.zeros(len(self.schema.tasks), dtype=torch.bool)
-        for team in teams:
-            self.epochs[team] = epoch
-            kept[self.teams[team]] = True
+        network = self.module.averaged_network()
+        kept = torch.zeros(len(network.schema.tasks), dtype=torch.bool)
+        for group in groups:
+            self.epochs[group] = epoch
+            kept[self.stopping_groups[group]] = True
         for name, value in network.state_dict().items():
-            if len(self.teams) > 1 and name in self.owners:
+            if len(self.stopping_groups) > 1 and name in network.owners:
                 value = value.cpu()
-                value = torch.where(spread(kept, self.owners[name], value), value, self.weights[name])
+                value = torch.where(owned_by(kept, network.owners[name], value), value, self.weights[name])
             self.weights[name].copy_(value)
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"weights": self.weights, "ranks": self.ranks, "epochs": self.epochs, "waited": self.waited}
+    def on_save_checkpoint(self, _: Any, __: Any, checkpoint: dict[str, Any]) -> None:
+        state = {"weights": self.weights, "ranks": self.best, "epochs": self.epochs, "waited": self.waited}
+        checkpoint.setdefault("polytask", {})["selection"] = state
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.weights, self.ranks, self.epochs, self.waited = (state[key] for key in self.state_dict())
+    def on_load_checkpoint(self, _: Any, __: Any, checkpoint: dict[str, Any]) -> None:
+        self.restore(checkpoint)
+
+    def restore(self, checkpoint: Mapping[str, Any]) -> None:
+        state = checkpoint["polytask"]["selection"]
+        self.weights, self.best = state["weights"], state["ranks"]
+        self.epochs, self.waited = state["epochs"], state["waited"]

@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Any, cast
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from polytask.core.errors import PolytaskError
 from polytask.core.files import atomic, damaged
 from polytask.core.interrupts import Interrupted, Interrupts
 from polytask.core.ranks import gathered
-from polytask.training.module import StageModule
+from polytask.training.callbacks.given import stopped_early
+from polytask.training.module import MultiTaskModule
 
 FORMAT = 1
 LONG_EPOCH = 300  # seconds, after which an epoch is saved on its way
@@ -49,8 +51,8 @@ class SafeCheckpointIO(TorchCheckpointIO):
         return {key: value for key, value in read_checkpoint(Path(path)).items() if "hyper_parameters" not in key}
 
 
-class Checkpoint(Callback):
-    """Saves after every epoch, and within one on a signal. It must come after the callbacks whose state it saves."""
+class LastCheckpoint(Checkpoint):
+    """Saves after every epoch, and within one on a signal. Lightning calls it after the other callbacks."""
 
     def __init__(self, path: Path, interrupts: Interrupts) -> None:
         self.path, self.interrupts = path, interrupts
@@ -65,7 +67,8 @@ class Checkpoint(Callback):
 
         Not just before a validation either, which Lightning would skip on resuming.
         """
-        period = trainer.accumulate_grad_batches * (1 if trainer.world_size == 1 else cast(StageModule, module).period)
+        steps_between = 1 if trainer.world_size == 1 else cast(MultiTaskModule, module).report_period
+        period = trainer.accumulate_grad_batches * steps_between
         steps = index + 1 if trainer.check_val_every_n_epoch else trainer.fit_loop.total_batch_idx + 1
         validates = steps % (trainer.val_check_batch or math.inf) == 0
         if (index + 1) % period == 0 and index + 1 < trainer.num_training_batches and not validates:
@@ -82,6 +85,9 @@ class Checkpoint(Callback):
             self._saved_at, self.interrupts.wants_checkpoint = time.monotonic(), False
         if number:
             raise Interrupted(number)
+
+    def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        checkpoint.setdefault("polytask", {})["stopped"] = stopped_early(trainer)
 
     def on_exception(self, *_: Any) -> None:
         self.interrupts.deferred = False

@@ -1,20 +1,20 @@
 """One progress bar per stage."""
 
-from typing import Any, cast
+from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from polytask.training.callbacks.best_weights import BestWeights
 from polytask.training.callbacks.history import History
-from polytask.training.module import StageModule
 
 
 class ProgressBar(Callback):
     """Where the output is not a terminal, such as a job's log, it prints a line per epoch instead."""
 
-    def __init__(self, history: History, console: Console) -> None:
-        self.history, self.console = history, console
+    def __init__(self, stage_name: str, history: History, best: BestWeights, console: Console) -> None:
+        self.stage_name, self.history, self.best, self.console = stage_name, history, best, console
         text, status = (TextColumn(f"{{task.{field}}}", markup=False) for field in ("description", "fields[status]"))
         self.bar = Progress(text, BarColumn(24), TimeElapsedColumn(), status, console=console, refresh_per_second=4)
         self.task = self.bar.add_task("", status="")
@@ -23,7 +23,7 @@ class ProgressBar(Callback):
         self.on_train_epoch_start(trainer, module)  # which Lightning leaves out when it resumes within an epoch
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
-        title = f"{cast(StageModule, module).stage.name}: epoch {trainer.current_epoch + 1}"
+        title = f"{self.stage_name}: epoch {trainer.current_epoch + 1}"
         self.bar.update(self.task, description=title, total=trainer.num_training_batches + 1, completed=0)
         if self.console.is_terminal and trainer.is_global_zero:
             self.bar.start()
@@ -33,10 +33,10 @@ class ProgressBar(Callback):
             self.bar.update(self.task, completed=index + 1)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        row, selection = self.history.rows[-1], cast(StageModule, module).selection
+        row, key = self.history.rows[-1], f"val/{self.best.module.monitor.name}"
         status = f"loss {row['train/loss']:.4f}"
-        if (value := row.get(key := f"val/{selection.monitor.name}")) is not None:
-            status += f"  {key} {value:.4f}  best at epoch {max(selection.epochs)}"
+        if row.get(key) is not None:
+            status += f"  {key} {row[key]:.4f}  best at epoch {max(self.best.epochs)}"
         self.bar.update(self.task, status=status, completed=trainer.num_training_batches + 1)
         if not self.console.is_terminal and trainer.is_global_zero:
             self.console.print(f"{self.bar.tasks[0].description}  {status}", markup=False, soft_wrap=True)

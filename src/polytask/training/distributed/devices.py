@@ -9,7 +9,7 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from polytask.core.devices import CPU, gpu_count
 from polytask.core.errors import PolytaskError, count
-from polytask.core.ranks import RankInfo, gathered, rank_info
+from polytask.core.ranks import RankInfo, gathered
 from polytask.core.seeds import derive
 
 CPU_RANKS = 2  # for trainer=ddp on a machine without GPUs
@@ -66,55 +66,57 @@ def device_for(trainer: Mapping[str, Any], here: RankInfo) -> torch.device:
 
 
 class Started(LightningEnvironment):
-    """Keeps Lightning from starting processes, and from taking over SLURM's signals."""
+    """Keeps Lightning from starting processes, which would run a whole sweep again, and from SLURM's signals."""
+
+    def __init__(self, here: RankInfo) -> None:
+        super().__init__()
+        self.here = here
 
     @property
     def creates_processes_externally(self) -> bool:
         return True
 
     def global_rank(self) -> int:
-        return rank_info().rank
+        return self.here.rank
 
     def world_size(self) -> int:
-        return rank_info().ranks
+        return self.here.ranks
 
     def local_rank(self) -> int:
-        return rank_info().local_rank
+        return self.here.local_rank
 
     def node_rank(self) -> int:
-        return rank_info().node
+        return self.here.node
 
     def teardown(self) -> None:
         """Lightning's own would remove WORLD_SIZE from the environment."""
 
 
 class StartedDDP(DDPStrategy):
-    def _configure_launcher(self) -> None:
-        """Lightning's launcher would run `sys.argv` again, a whole sweep included."""
+    """DDP that checks, once the ranks are connected, that each has a GPU of its own."""
 
     def setup_distributed(self) -> None:
         super().setup_distributed()
         if self.root_device.type == "cuda":
-            require_own_gpu(self.root_device)
+            require_own_gpu(self.root_device, self.world_size)
 
 
-def require_own_gpu(device: torch.device) -> None:
+def require_own_gpu(device: torch.device, world_size: int) -> None:
     """NCCL cannot serve two ranks on one GPU. Its number does not tell, since each rank may count from 0."""
     own = derive(str(torch.cuda.get_device_properties(device).uuid))
     gpus = len(gathered(torch.tensor([own])).unique())
-    if gpus < rank_info().ranks:
+    if gpus < world_size:
         raise PolytaskError(
-            f"The {rank_info().ranks} ranks have {count(gpus, 'GPU')} between them, and each needs its own. "
+            f"The {world_size} ranks have {count(gpus, 'GPU')} between them, and each needs its own. "
             "Start one rank per GPU, or use trainer.accelerator=cpu."
         )
 
 
-def placement(trainer: Mapping[str, Any]) -> dict[str, Any]:
-    """The Trainer's arguments for this process's place. Buffers change alike on every rank, so none is sent.
+def placement(trainer: Mapping[str, Any], here: RankInfo) -> dict[str, Any]:
+    """The Trainer's arguments for this rank. Buffers change alike on every rank, so none is sent.
 
     Lightning takes a rank's device from a list for the whole node, of which a rank knows only its own entry.
     """
-    here = rank_info()
     device = device_for(trainer, here)
     ddp = StartedDDP(parallel_devices=[device] * here.per_node, broadcast_buffers=False) if here.ranks > 1 else None
     return {

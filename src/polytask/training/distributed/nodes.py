@@ -24,7 +24,7 @@ def whereabouts() -> Whereabouts:
     return Whereabouts(node, int(env["LOCAL_RANK"]) if "LOCAL_RANK" in env else None)
 
 
-def place_among(everyone: Sequence[Whereabouts], rank: int) -> RankInfo:
+def rank_among(everyone: Sequence[Whereabouts], rank: int) -> RankInfo:
     """`everyone` is in the order of the ranks. Without LOCAL_RANK, a node's ranks are numbered in that order."""
     seen: Counter[str] = Counter()
     local_ranks = []
@@ -42,7 +42,7 @@ def place_among(everyone: Sequence[Whereabouts], rank: int) -> RankInfo:
     return RankInfo(rank, ranks, per_node)
 
 
-def place_in_slurm_step() -> RankInfo:
+def rank_in_slurm_step() -> RankInfo:
     env = os.environ
     rank, ranks, nodes = (int(env[f"SLURM_{key}"]) for key in ("PROCID", "STEP_NUM_TASKS", "STEP_NUM_NODES"))
     here = RankInfo(rank, ranks, ranks // nodes)

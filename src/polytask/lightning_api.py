@@ -1,0 +1,176 @@
+"""For a Trainer of the user's own: a table as a LightningDataModule, and the constructors of `MultiTaskModule`."""
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import LightningDataModule
+from torch import nn
+
+from polytask.config.arguments import sorted_arguments
+from polytask.config.composing import as_overrides, composed, nested, settings_of
+from polytask.config.families import is_network
+from polytask.config.names import from_python
+from polytask.config.settings import Settings
+from polytask.core.errors import PolytaskError, suggest
+from polytask.core.process import torch_defaults
+from polytask.core.scratch import no_room
+from polytask.core.seeds import seeded
+from polytask.data.catalogue import open_dataset
+from polytask.data.spec import TableSpec
+from polytask.data.storage.cache import prepare_or_reuse
+from polytask.metrics.monitor import Monitor
+from polytask.metrics.monitor_checks import check_monitor
+from polytask.predictor.columns import check_names
+from polytask.stage import Stage
+from polytask.training.backbone import BackboneNetwork
+from polytask.training.backbone_tasks import schema_for
+from polytask.training.batching.building import sampler_for
+from polytask.training.batching.loader import SplitLoader, StepLoader
+from polytask.training.learner import untrained_network
+from polytask.training.module import MultiTaskModule
+
+JOINT = Stage("joint")  # named as in `polytask.fit`, which then draws the same weights and batches
+BACKBONE_KEYS = ("model", "weighting", "gradients", "optimizer", "scheduler", "seed", "monitor", "ema", "plugins")
+TABLE_KEYS = (*BACKBONE_KEYS, "encoder", "sparse_lr")
+TRAINER_KEYS = ("trainer", "callbacks", "logger", "patience")
+BACKBONE_BATCH_SIZE = 16  # the loader's is unknown; at this one Adam's default rate is 0.001
+
+
+class TableDataModule(LightningDataModule):
+    """A table for a `lightning.Trainer`: read, split and encoded at once, as `polytask.fit` does it.
+
+    The validation rows and the test rows each come as one batch. On several ranks, `batch_size` is the rows of a
+    step over all of them.
+
+    Args:
+        data: A path, glob or folder, or a pandas, Polars or Arrow frame.
+        targets: The label columns.
+        **settings: The keys under `data.`, without that prefix: `tasks`, `batch_size`, `split`, `drop` and so on.
+
+    Attributes:
+        dataset: The schema, the fitted transforms and the three splits.
+
+    Example:
+        ```python
+        data = polytask.TableDataModule("my.csv", targets=["clicked", "spend"], batch_size=256)
+        module = polytask.MultiTaskModule.from_data(data)
+        lightning.Trainer(max_epochs=10).fit(module, datamodule=data)
+        ```
+    """
+
+    def __init__(self, data: Any = None, targets: Sequence[str] | str = (), **settings: Any) -> None:
+        super().__init__()
+        frames, self.table_settings, others = sorted_arguments(data, targets, settings)
+        for key in others:
+            is_modules = key in TABLE_KEYS
+            fix = "Pass it to MultiTaskModule.from_data." if is_modules else suggest(key, TableSpec.model_fields)
+            raise PolytaskError(f"{key} is not a setting of the data. {fix}")
+        self._checked = _composed(self.table_settings, {}).data
+        with torch_defaults():
+            spec, frames = open_dataset(self._checked, frames)
+            self.dataset = prepare_or_reuse(spec, frames, self._scratch_folder())
+        check_names(self.dataset.schema, False)
+
+    def _scratch_folder(self) -> Path:
+        """For the shards of a table that is streamed. It lasts as long as this object."""
+        try:
+            folder = tempfile.mkdtemp(prefix="polytask-")
+        except OSError as error:
+            raise no_room(error) from None
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
+
+    def setup(self, stage: str) -> None:
+        module = self._module()
+        transform = module.transform if module else None
+        ours = self.dataset.transform
+        if transform is not None and transform is not ours and repr(transform) != repr(ours):
+            raise PolytaskError(
+                "The module was built from another table, whose columns are encoded otherwise. Build it from this "
+                "one, or score new rows with module.predictor().evaluate(rows)."
+            )
+
+    def _module(self) -> MultiTaskModule | None:
+        module = self.trainer.lightning_module if self.trainer else None
+        return module if isinstance(module, MultiTaskModule) else None
+
+    def train_dataloader(self) -> StepLoader:
+        """The training batches, in the order that the seed of the Trainer's module gives."""
+        module = self._module()
+        return self.loader(module.settings.seed, module.settings.model["entire_space"]) if module else self.loader()
+
+    def loader(self, seed: int = 0, entire_space: bool = False) -> StepLoader:
+        """The training batches for a `seed` and a value of `model.entire_space`."""
+        batch_size, unknown_rate = self._checked["batch_size"], self._checked["unknown_rate"]
+        return StepLoader(sampler_for(self.dataset, JOINT, seed, batch_size, unknown_rate, entire_space), entire_space)
+
+    def val_dataloader(self) -> SplitLoader:
+        return SplitLoader(self.dataset.val)
+
+    def test_dataloader(self) -> SplitLoader:
+        return SplitLoader(self.dataset.test)
+
+
+def module_for_table(cls: type[MultiTaskModule], data: TableDataModule, given: Mapping[str, Any]) -> MultiTaskModule:
+    if not isinstance(data, TableDataModule):
+        raise PolytaskError(
+            f"from_data takes a TableDataModule, not a {type(data).__name__}. "
+            "Make one with polytask.TableDataModule(frame_or_path, targets=[...])."
+        )
+    settings, dataset = _module_settings(data.table_settings, given, TABLE_KEYS), data.dataset
+    check_monitor(settings.monitor, dataset, False)
+    monitor = Monitor(settings.monitor, dataset.schema, dataset.val)
+    batch_size = data.loader(settings.seed, settings.model["entire_space"]).sampler.batch_size
+    with torch_defaults(), seeded(settings.seed, JOINT.name):
+        network = untrained_network(dataset, settings, JOINT.name)
+        return cls(network, settings, JOINT, monitor, batch_size, dataset.transform, own_trainer=True)
+
+
+def module_for_backbone(
+    cls: type[MultiTaskModule],
+    backbone: nn.Module,
+    width: int,
+    tasks: Sequence[Mapping[str, Any]],
+    given: Mapping[str, Any],
+) -> MultiTaskModule:
+    if not isinstance(backbone, nn.Module):
+        raise PolytaskError(f"The backbone is a {type(backbone).__name__}. Give an object of torch.nn.Module.")
+    if any(map(nn.parameter.is_lazy, backbone.parameters())):
+        raise PolytaskError("The backbone has lazy layers, whose sizes are not known yet. Run one batch through it.")
+    if not isinstance(width, int) or width < 1:
+        raise PolytaskError(f"width={width!r} is not valid: give the number of features that the backbone returns.")
+    schema = schema_for(tasks)
+    funnels = [{"name": task.name, "given": task.given} for task in schema.targets]
+    settings = _module_settings({"tasks": from_python("tasks", funnels, None)}, given, BACKBONE_KEYS)
+    monitor = Monitor(settings.monitor, schema)
+    with seeded(settings.seed, JOINT.name):
+        network = BackboneNetwork(schema, backbone, width, settings.model)
+        return cls(network, settings, JOINT, monitor, BACKBONE_BATCH_SIZE, own_trainer=True)
+
+
+def _module_settings(table: Mapping[str, Any], given: Mapping[str, Any], valid: Sequence[str]) -> Settings:
+    for key in (name.partition(".")[0] for name in given):
+        if key not in valid:
+            raise PolytaskError(f"{key} is not a setting of this module. {_where_it_belongs(key, valid)}")
+    settings = _composed(table, given)
+    if not is_network(name := settings.model["name"]):
+        raise PolytaskError(f"model={name} is not a neural model, so no Trainer trains it. Use polytask.fit.")
+    return settings
+
+
+def _where_it_belongs(key: str, valid: Sequence[str]) -> str:
+    if key in TRAINER_KEYS:
+        return "Set that on your Trainer and its callbacks."
+    if key in TableSpec.model_fields:
+        return "Set that on the TableDataModule or your loader."
+    if key in TABLE_KEYS:
+        return "It is for tables; the backbone is the encoder here."
+    return "Use polytask.fit for that." if key in Settings.model_fields else suggest(key, valid)
+
+
+def _composed(table: Mapping[str, Any], others: Mapping[str, Any]) -> Settings:
+    return settings_of(composed(as_overrides(nested({"data": {"name": "table", **table}, "logger": "csv", **others}))))

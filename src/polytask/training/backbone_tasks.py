@@ -1,0 +1,67 @@
+"""The `tasks` of `MultiTaskModule.from_backbone`. With no table to look at, the user states each task's kind."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from polytask.core.errors import PolytaskError
+from polytask.core.schema import Schema, Task, task_index
+from polytask.core.settings import Positive, Record, checked
+
+# The least and the most classes of each kind that has any.
+CLASS_COUNTS: dict[str, tuple[int, int | None]] = {"binary": (2, 2), "multiclass": (2, None)}
+
+
+class StatedTask(Record):
+    name: str
+    kind: str
+    classes: int | tuple[str, ...] | None = None
+    given: str | None = None
+    mean: float = 0.0
+    scale: Positive = 1.0
+
+
+def schema_for(tasks: Sequence[Mapping[str, Any]]) -> Schema:
+    if not isinstance(tasks, list | tuple) or not tasks or not all(isinstance(each, Mapping) for each in tasks):
+        raise PolytaskError('tasks must be a list of dicts, such as [{"name": "sign", "kind": "binary"}].')
+    targets = [_task(stated, f"tasks.{index}") for index, stated in enumerate(tasks)]
+    names = [task.name for task in targets]
+    for task in targets:
+        if names.count(task.name) > 1:
+            raise PolytaskError(f"Two tasks are called {task.name!r}. Rename one.")
+        _check_funnel(task, targets)
+    return Schema(targets=tuple(targets))
+
+
+def _task(values: Mapping[str, Any], key: str) -> Task:
+    stated = checked(StatedTask, values, key)
+    task = checked(Task, stated.model_dump(exclude={"classes"}), key)
+    classes = _classes(stated)
+    if classes and (stated.mean, stated.scale) != (0, 1):
+        raise PolytaskError(f"The task {stated.name!r} has classes, so it takes no mean or scale. Remove them.")
+    return task.model_copy(update={"classes": classes})
+
+
+def _classes(stated: StatedTask) -> tuple[str, ...]:
+    least, most = CLASS_COUNTS.get(stated.kind, (0, 0))
+    given = (most or 0) if stated.classes is None else stated.classes
+    classes = tuple(map(str, range(given))) if isinstance(given, int) else given
+    if most is None and len(classes) < least:
+        raise PolytaskError(f'The task {stated.name!r} needs its number of classes, from {least} up: "classes": 10.')
+    if most is not None and len(classes) != most:
+        raise PolytaskError(
+            f"The {stated.kind} task {stated.name!r} has {most or 'no'} classes, not {len(classes)}. "
+            'Remove "classes", or change its kind.'
+        )
+    return classes
+
+
+def _check_funnel(task: Task, tasks: Sequence[Task]) -> None:
+    chain = [task]
+    while chain[-1].given:
+        earlier = tasks[task_index(tasks, chain[-1].given, "given")]
+        if earlier in chain:
+            raise PolytaskError(f'The funnel of {task.name!r} is a circle. Remove one "given".')
+        chain.append(earlier)
+    for step in chain if task.given else ():
+        if (len(step.classes), step.width) != (2, 1):
+            raise PolytaskError(f'The steps of a funnel are binary, and {step.name!r} is not. Remove "given".')

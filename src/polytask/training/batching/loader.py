@@ -1,0 +1,51 @@
+"""The loaders of a table."""
+
+from collections.abc import Iterator
+
+from lightning.pytorch import Trainer
+
+from polytask.data.dataset import Split
+from polytask.training.batching.sampler import Sampler, Step
+from polytask.training.batching.shards import ShardSampler
+
+
+class StepLoader:
+    """Yields an epoch's batches. A `DataLoader` would add nothing, since the sampler hands out whole batches.
+
+    A batch follows from the epoch and the step's number, and so the loader has no state to save: it asks the Trainer
+    where training stands. That also holds for a Trainer that has resumed within an epoch.
+    """
+
+    def __init__(self, sampler: Sampler | ShardSampler, entire_space: bool = False) -> None:
+        self.sampler, self.entire_space = sampler, entire_space
+        self._trainer: Trainer | None = None
+
+    def follow(self, trainer: Trainer) -> None:
+        """From now on, yield this Trainer's epoch, on its device, and only this rank's share of each batch."""
+        if trainer is not self._trainer:
+            self._trainer = trainer
+            self.sampler.assign(trainer.lightning_module.device, trainer.global_rank, trainer.world_size)
+
+    def __len__(self) -> int:
+        return self.sampler.steps
+
+    def __iter__(self) -> Iterator[Step]:
+        """Lightning makes the iterator before it has restored its counters, but this runs only at the first batch."""
+        epoch, first = 0, 0
+        if self._trainer:
+            epoch, first = self._trainer.current_epoch, (self._trainer.fit_loop.batch_idx + 1) % len(self)
+        for index in range(first, len(self)):
+            yield self.sampler(epoch, index)
+
+
+class SplitLoader:
+    """Yields the validation or test rows as one batch, since metrics such as AUC need all rows at once."""
+
+    def __init__(self, split: Split, even_if_empty: bool = False) -> None:
+        self.batches = [split] if len(split) or even_if_empty else []
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __iter__(self) -> Iterator[Split]:
+        return iter(self.batches)

@@ -1,0 +1,81 @@
+"""The metrics of a step, an epoch and a validation, by name, and handing them to callbacks and loggers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+
+from polytask.core.schema import Schema
+from polytask.metrics.monitor import Monitor
+from polytask.metrics.scores import Scores
+from polytask.nn.network import Network
+from polytask.objectives import TaskLosses
+from polytask.training.loggers import LOGGED_TASKS
+from polytask.training.step import Objective
+
+DETAILED_TASKS = 32  # with more, cosines are not taken, and tasks are logged one by one only per epoch
+ON_PROGRESS_BAR = ("train/loss", "val/score")
+
+Metrics = dict[str, Any]  # numbers, or None where a metric is undefined
+
+
+def loss_metrics(section: str, schema: Schema, objective: Objective, losses: TaskLosses, by_task: bool) -> Metrics:
+    """`<section>/loss` and, for each task that had labels, `<section>/loss/<task>` and `<section>/weight/<task>`."""
+    metrics = {f"{section}/loss": float(losses.values.sum())}
+    if by_task:
+        present = losses.present.tolist()
+        for name, values in (("loss", losses.values), ("weight", objective.weights(losses))):
+            for task, value, has_labels in zip(schema.tasks, values.tolist(), present, strict=True):
+                if has_labels:
+                    metrics[f"{section}/{name}/{task.name}"] = value
+    return metrics
+
+
+def gate_metrics(network: Network) -> Metrics:
+    """`gate/<layer>/<task, or the gate's number>/<expert>`. A layer of very many gates gives their mean."""
+    task_names = [task.name for task in network.schema.tasks]
+    metrics: Metrics = {}
+    for layer, (owned, use) in network.gate_use().items():
+        names = task_names if owned and len(use) == len(task_names) else list(map(str, range(len(use))))
+        if len(use) > DETAILED_TASKS:
+            names, use = ["mean"], use.mean(0, keepdim=True)
+        for name, weights in zip(names, use.tolist(), strict=True):
+            metrics |= {f"gate/{layer}/{name}/{expert}": weight for expert, weight in enumerate(weights)}
+    return metrics
+
+
+def score_metrics(split: str, scores: Scores, monitor: Monitor) -> Metrics:
+    """`<split>/score`, `<split>/<monitor>` and `<split>/<metric>/<task>`."""
+    metrics = {f"{split}/{name}": value for name, value in scores.overall.items()}
+    metrics[f"{split}/{monitor.name}"] = monitor.value(scores)
+    for task, own in scores.tasks.items():
+        if own["rows"]:
+            metrics |= {f"{split}/{name}/{task}": value for name, value in own.items() if name != "rows"}
+    return metrics
+
+
+def defined(metrics: Mapping[str, Any]) -> dict[str, float]:
+    return {name: value for name, value in metrics.items() if value is not None}
+
+
+def for_loggers(metrics: Mapping[str, Any], schema: Schema) -> dict[str, float]:
+    """Of very many tasks a logger gets the first ones."""
+    if len(schema.tasks) <= LOGGED_TASKS:
+        return defined(metrics)
+    logged = {None, *(task.name for task in schema.tasks[:LOGGED_TASKS])}
+    return {name: value for name, value in defined(metrics).items() if _task_of(name) in logged}
+
+
+def _task_of(name: str) -> str | None:
+    """Of `<section>/<metric>/<task>`. A shorter name is about all tasks."""
+    parts = name.split("/", 2)
+    return parts[2] if len(parts) == 3 else None
+
+
+def show_to_callbacks(trainer: Trainer, metrics: Mapping[str, Any]) -> None:
+    """Not through `self.log`: Lightning goes over all that was logged that way at every later step."""
+    values = defined(metrics)
+    tensors = torch.tensor(list(values.values()), dtype=torch.float64).unbind()
+    trainer.callback_metrics.update(zip(values, tensors, strict=True))
+    trainer.progress_bar_metrics.update({name: values[name] for name in ON_PROGRESS_BAR if name in values})
