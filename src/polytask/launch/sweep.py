@@ -20,7 +20,12 @@ FORMAT = 1
 SPLITS = ("val", "test")
 SHOWN_TASKS = 20  # with a column each in sweep.csv
 # Settings that format 1 lacked. At their defaults they are no part of a job's name, so older sweeps find their jobs.
-LATER_DEFAULTS = [("data.missing", None), ("scheduler.name", "none"), ("scheduler.warmup", 0), ("callbacks", {})]
+LATER_DEFAULTS: list[tuple[str, Any]] = [
+    ("data.missing", None),
+    ("scheduler.name", "none"),
+    ("scheduler.warmup", 0),
+    ("callbacks", {}),
+]
 
 
 def job_key(values: Mapping[str, Any], swept: Sequence[str] = ()) -> str:

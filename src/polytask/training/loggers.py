@@ -66,7 +66,7 @@ class Tracker:
 
     def start(self, settings: Mapping[str, Any], folder: Path, run_id: str, say: Say) -> None:
         if TARGET in settings["logger"]:  # a mistake in it is the user's to mend, before any training
-            self.logger = build_target("logger", settings["logger"], Logger)
+            self.logger = build_target("logger", settings["logger"], Logger)  # type: ignore[type-abstract]
         with self._guarded():
             self.logger = self.logger or LOGGERS.build(settings["logger"], folder, run_id, say)
             if self.logger:

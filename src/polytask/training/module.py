@@ -159,7 +159,7 @@ class MultiTaskModule(LightningModule):
         return module_for_backbone(cls, backbone, width, tasks, settings)
 
     @classmethod
-    def load_from_checkpoint(cls, *_: Any, **__: Any) -> NoReturn:  # type: ignore[override]
+    def load_from_checkpoint(cls, *_: Any, **__: Any) -> NoReturn:
         """Refused, since a checkpoint holds weights and counters but neither the table nor the backbone."""
         raise PolytaskError(
             "A checkpoint holds no table or backbone to build the module from. Build it as for training, and then "

@@ -1,0 +1,141 @@
+"""`MultiTaskModule.from_backbone`: any module and any loader."""
+
+import copy
+
+import lightning
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.utils.data import DataLoader
+
+from polytask import MultiTaskModule, PolytaskError
+from polytask.nn import MODELS
+from polytask.objectives import GRADIENTS, WEIGHTINGS
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:lightning")
+
+TASKS = [
+    {"name": "sign", "kind": "binary"},
+    {"name": "largest", "kind": "multiclass", "classes": 3},
+    {"name": "size", "kind": "regression", "mean": 100, "scale": 10},
+    {"name": "both", "kind": "binary", "given": "sign"},
+]
+X = torch.randn(256, 3, generator=torch.Generator().manual_seed(0))
+LABELS = {"sign": X[:, 0] > 0, "largest": X.argmax(1), "size": 100 + 10 * X[:, 1], "both": X[:, 2] > 0}
+EVERY = [
+    (registry.kind, name)
+    for registry in (MODELS, WEIGHTINGS, GRADIENTS)
+    for name in registry.names()
+    if registry[name].__module__.startswith("polytask.")
+]
+
+
+class Scaled(nn.Module):
+    """It has a scalar parameter and buffers, as real backbones do."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.layers, self.scale = nn.Sequential(nn.Linear(3, 16), nn.BatchNorm1d(16)), nn.Parameter(torch.tensor(1.0))
+
+    def forward(self, x):
+        return self.scale * self.layers(x)
+
+
+def batches(labels=LABELS):
+    return [(X[rows], {name: each[rows] for name, each in labels.items()}) for rows in torch.arange(256).split(64)]
+
+
+def trained(module, loader, epochs=1, val=None, **arguments):
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    trainer = lightning.Trainer(max_epochs=epochs, accelerator="cpu", enable_checkpointing=False, **quiet, **arguments)
+    trainer.fit(module, DataLoader(loader, batch_size=None), val and DataLoader(val, batch_size=None))
+    return trainer
+
+
+def module_for(backbone=None, **settings):
+    return MultiTaskModule.from_backbone(backbone or Scaled(), **{"width": 16, "tasks": TASKS} | settings)
+
+
+@pytest.mark.parametrize(("group", "name"), EVERY)
+@pytest.mark.slow(but=["model-single_task", "model-esmm", "model-cls", "weighting-gradnorm", "gradients-mgda"])
+def test_every_architecture_weighting_and_gradient_method_learns(group, name):
+    module = module_for(optimizer={"lr": 0.01}, **{group: name})
+    metrics = trained(module, batches(), 12, batches(), check_val_every_n_epoch=12).callback_metrics
+    found = module(X)
+    accuracy = (found["largest"].argmax(1) == LABELS["largest"]).float().mean()
+    assert accuracy > 0.75 and metrics["val/accuracy/largest"] == pytest.approx(accuracy)
+    assert ((found["sign"] > 0.5) == LABELS["sign"]).float().mean() > 0.8
+    assert (found["size"] - LABELS["size"]).abs().mean() < 5
+
+
+def test_the_loss_is_each_tasks_mean_over_its_labelled_rows():
+    module, every_other = module_for(nn.Linear(3, 16)), torch.arange(256) % 2 == 0
+    gaps = {"largest": LABELS["largest"].where(every_other, -1), "size": LABELS["size"].where(~every_other, torch.nan)}
+    found, passed = module(X), LABELS["sign"]
+    expected = (
+        functional.binary_cross_entropy(found["sign"], passed.float())
+        + functional.nll_loss(found["largest"].log(), gaps["largest"], ignore_index=-1)
+        + ((found["size"] - gaps["size"]) / 10).square().nanmean()
+        + functional.binary_cross_entropy(found["both"][passed], LABELS["both"][passed].float())
+    )
+    torch.testing.assert_close(module.training_step((X, LABELS | gaps), 0), expected)
+
+
+def test_a_task_without_labels_keeps_its_own_copy_of_the_backbone_still():
+    backbone = Scaled()
+    module = module_for(backbone, model="single_task")
+    before = copy.deepcopy(module.network.encoder.backbones)
+    trained(module, batches({"sign": LABELS["sign"]}), precision="bf16-mixed")
+    moved = [
+        bool(old[0].scale != new[0].scale) for old, new in zip(before, module.network.encoder.backbones, strict=True)
+    ]
+    assert moved == [True, False, False, False] and backbone.scale != 1
+
+
+def test_frozen_layers_their_mode_and_the_users_random_numbers_are_left_alone():
+    backbone = Scaled()
+    before = copy.deepcopy(backbone.layers.requires_grad_(False).eval().state_dict())
+    module, after = module_for(backbone, model={"dropout": 0.5}), []
+    for seed in (1, 2):
+        torch.manual_seed(seed)
+        trainer = trained(module, batches())
+        after.append(torch.rand(1))
+    assert after[0] != after[1]
+    torch.testing.assert_close(backbone.layers.state_dict(), before, atol=0, rtol=0)
+    predicted = trainer.predict(module, DataLoader(batches(), batch_size=None))
+    torch.testing.assert_close(torch.cat([each["size"] for each in predicted]), module(X)["size"])
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"tasks": [{"name": "a", "kind": "multiclass"}]}, "needs its number of classes"),
+        ({"tasks": [{"name": "a", "kind": "binary", "classes": 3}]}, "has 2 classes, not 3"),
+        ({"tasks": [{"name": "a", "kind": "binery"}]}, "Did you mean 'binary'"),
+        ({"tasks": [{"name": "a", "kind": "binary", "given": "a"}]}, "is a circle"),
+        ({"tasks": TASKS[:1] * 2}, "Two tasks are called"),
+        ({"tasks": TASKS[:3], "model": "esmm"}, "needs a funnel"),
+        ({"encoder": "conv"}, "the backbone is the encoder"),
+        ({"backbone": nn.LazyLinear(16)}, "lazy layers"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_training(settings, message):
+    with pytest.raises(PolytaskError, match=message):
+        module_for(**settings)
+
+
+def test_a_bad_batch_is_named():
+    module = module_for()
+    for batch, message in [
+        ((X, LABELS["sign"]), r"must be \(x, \{task: labels\}\)"),
+        ((X, {"sing": LABELS["sign"]}), "no labels for the task 'sign'. Did you mean 'sing'"),
+        ((X, LABELS | {"largest": LABELS["largest"] + 1}), "has the label 3. Give a class from 0 to 2"),
+        ((X, LABELS | {"largest": X}), r"have shape \[256, 3\]"),
+        ((X[:5], LABELS), "x has 5"),
+    ]:
+        with pytest.raises(PolytaskError, match=message):
+            module.training_step(batch, 0)
+    with pytest.raises(PolytaskError, match="Pass width=16"):
+        module_for(width=8)(X)

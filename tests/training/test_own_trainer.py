@@ -1,0 +1,164 @@
+"""`TableDataModule` and `MultiTaskModule` under a plain `lightning.Trainer`."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import lightning
+import pandas as pd
+import pytest
+import torch
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from support import EVERY_KIND, quick_fit, shop
+
+import polytask
+from polytask import MultiTaskModule, PolytaskError, TableDataModule
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:lightning")
+
+
+@pytest.fixture(scope="module")
+def data():
+    return TableDataModule(shop(300), tasks=EVERY_KIND, batch_size=32)
+
+
+def trainer_for(epochs, *callbacks, **arguments):
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
+    saves = any(isinstance(each, ModelCheckpoint) for each in callbacks)
+    return lightning.Trainer(
+        max_epochs=epochs, callbacks=list(callbacks), enable_checkpointing=saves, **quiet | arguments
+    )
+
+
+def assert_same_weights(one, other):
+    torch.testing.assert_close(one.state_dict(), other.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("weighting", ["fixed", "random"])
+@pytest.mark.slow
+def test_the_default_step_compiles_to_one_graph_with_the_same_gradient(data, weighting):
+    module = MultiTaskModule.from_data(data, weighting=weighting)
+    module.objective.weighting.draw(torch.device("cpu"))
+    first, second, *_ = data.train_dataloader()
+    compiled = torch.compile(module.training_step, fullgraph=True, backend="eager")
+    compiled(first, 0)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        loss = compiled(second, 0)
+    expected, parameters = module.training_step(second, 0), list(module.network.parameters())
+    torch.testing.assert_close(loss, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(each, parameters) for each in (loss, expected)))
+
+
+def test_a_plain_trainer_gives_the_model_that_fit_gives(data):
+    settings = {"model": {"name": "mmoe", "dropout": 0.2, "entire_space": True}, "weighting": "dwa", "seed": 3}
+    module = MultiTaskModule.from_data(data, **settings)
+    trainer = trainer_for(3)
+    trainer.fit(module, datamodule=data)
+    fitted = quick_fit(shop(300), tasks=EVERY_KIND, batch_size=32, epochs=3, **settings)
+    assert fitted.metrics["train"]["best_epochs"] == {"joint": [3]}
+    module.predictor().save("saved")
+    pd.testing.assert_frame_equal(polytask.load("saved", "cpu").predict(shop(20, 1)), fitted.predict(shop(20, 1)))
+    for split, run in (("val", trainer.validate), ("test", trainer.test)):
+        (found,) = run(module, datamodule=data, verbose=False)
+        assert found[f"{split}/score"] == pytest.approx(fitted.metrics["summary"][split]["score"])
+        assert found[f"{split}/mae/spend"] == pytest.approx(fitted.metrics[split]["spend"]["mae"])
+
+
+def test_stock_early_stopping_and_checkpoints_follow_the_score(data):
+    module = MultiTaskModule.from_data(data, optimizer={"lr": 0.03})
+    stop, best = EarlyStopping("val/loss", patience=2), ModelCheckpoint("best", monitor="val/loss")
+    trainer = trainer_for(50, stop, best)
+    trainer.fit(module, datamodule=data)
+    assert f"epoch={stop.stopped_epoch - 2}-" in best.best_model_path
+    (found,) = trainer.validate(module, datamodule=data, ckpt_path="best", verbose=False)
+    assert found["val/loss"] == pytest.approx(float(best.best_model_score))
+
+
+@pytest.mark.parametrize("saved_at", [{"every_n_epochs": 1}, {"every_n_train_steps": 5}], ids=["epoch", "within"])
+def test_resuming_from_a_stock_checkpoint_is_exact(data, saved_at):
+    settings = {"model": {"dropout": 0.2}, "weighting": "dwa", "scheduler": {"name": "cosine", "warmup": 3}}
+    whole, resumed = (MultiTaskModule.from_data(data, **settings) for _ in range(2))
+    trainer_for(3, ModelCheckpoint("kept", "{step:02d}", save_top_k=-1, **saved_at)).fit(whole, datamodule=data)
+    trainer_for(3).fit(resumed, datamodule=data, ckpt_path=sorted(Path("kept").iterdir())[1])
+    assert_same_weights(resumed, whole)
+
+
+def test_a_bare_loader_and_a_streamed_table_without_validation_train_too(data):
+    attached, bare = (MultiTaskModule.from_data(data) for _ in range(2))
+    trainer_for(2).fit(attached, datamodule=data)
+    trainer_for(2).fit(bare, data.train_dataloader(), data.val_dataloader())
+    assert_same_weights(bare, attached)
+    streamed = TableDataModule(shop(), "spend", streaming=True, split={"val": 0})
+    module = MultiTaskModule.from_data(streamed)
+    trainer_for(8).fit(module, datamodule=streamed)
+    assert module.predictor().evaluate(shop(200, 1))["tasks"]["spend"]["r2"] > 0.5
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model": "ridge"}, "not a neural model"),
+        ({"strategy": "bagging"}, "Use polytask.fit"),
+        ({"trainer": {"max_epochs": 1}}, "on your Trainer"),
+        ({"batch_size": 8}, "on the TableDataModule"),
+        ({"modle": "ple"}, "Did you mean 'model'"),
+        ({"model": "single_task", "gradients": "pcgrad"}, "has none"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(data, settings, message):
+    with pytest.raises(PolytaskError, match=message):
+        MultiTaskModule.from_data(data, **settings)
+
+
+def test_a_trainer_or_table_that_cannot_work_is_refused(data):
+    module = MultiTaskModule.from_data(data, scheduler="plateau")
+    with pytest.raises(PolytaskError, match="nothing is validated"):
+        trainer_for(1, limit_val_batches=0).fit(module, datamodule=data)
+    with pytest.raises(PolytaskError, match="weights stay in float32"):
+        trainer_for(1, precision="64-true").fit(module, datamodule=data)
+    with pytest.raises(PolytaskError, match="built from another table"):
+        trainer_for(1).fit(module, datamodule=TableDataModule(shop(300, 1), tasks=EVERY_KIND))
+    with pytest.raises(PolytaskError, match="Pass it to MultiTaskModule.from_data"):
+        TableDataModule(shop(), "spend", model="ple")
+
+
+DDP_SCRIPT = """
+import sys
+import lightning, torch, polytask
+from lightning.pytorch.callbacks import EarlyStopping
+from torch.utils.data import DataLoader
+
+def train(ranks):
+    def trainer():
+        return lightning.Trainer(
+            max_epochs=2, accelerator="cpu", devices=ranks, strategy="ddp" if ranks > 1 else "auto",
+            callbacks=[EarlyStopping("val/score", mode="max")], enable_progress_bar=False,
+        )
+
+    shared = {"optimizer": "sgd", "gradients": "pcgrad", "weighting": "random", "scheduler": "one_cycle"}
+    data = polytask.TableDataModule("shop.csv", ["clicked", "spend"], batch_size=33)
+    table = polytask.MultiTaskModule.from_data(data, encoder={"sparse": True}, **shared)
+    (first := trainer()).fit(table, datamodule=data)
+
+    torch.manual_seed(0)
+    rows = [(x, {"a": float(x[0] > 0), "b": x[1] if at % 2 else torch.tensor(torch.nan)}) for at, x in enumerate(torch.randn(64, 3))]
+    tasks = [{"name": "a", "kind": "binary"}, {"name": "b", "kind": "regression"}]
+    own = polytask.MultiTaskModule.from_backbone(torch.nn.Linear(3, 8), 8, tasks=tasks, **shared)
+    (second := trainer()).fit(own, DataLoader(rows, 64 // ranks), DataLoader(rows, 8))
+    results = [[each.lightning_module.state_dict(), each.callback_metrics["val/loss"]] for each in (first, second)]
+    return results, first.global_rank
+
+if __name__ == "__main__":
+    results, rank = train(2)
+    torch.save(results, f"rank{rank}.pt")
+"""
+
+
+def test_two_ranks_under_lightnings_own_ddp_equal_one(monkeypatch):
+    shop(200).to_csv("shop.csv", index=False)
+    Path("script.py").write_text(DDP_SCRIPT)
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr
+    exec(DDP_SCRIPT, names := {"__name__": "alone"})
+    torch.testing.assert_close(torch.load("rank0.pt"), names["train"](1)[0], atol=1e-4, rtol=0)
