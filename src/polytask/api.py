@@ -2,27 +2,32 @@
 
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
-from polytask.config.names import from_python
-from polytask.config.python import from_arguments, settings_for_fit
+from polytask.config.arguments import as_assignments, settings_for_fit, sorted_arguments
+from polytask.config.models import is_network
+from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError
 from polytask.core.interrupts import Interrupted
 from polytask.core.process import torch_defaults
 from polytask.core.scratch import scratch_folder
-from polytask.core.settings import column_names
-from polytask.data.catalogue import SOURCES
-from polytask.data.io.sources import paths_in
-from polytask.data.spec import TableSpec
+from polytask.core.settings import as_list
 from polytask.predictor import Predictor
 from polytask.run.resume import resumed_settings
 from polytask.run.runner import run
 from polytask.run.worker import run_next_job
 from polytask.run.world import launched_world
+from polytask.training.callbacks.given import CallbackObjects
+from polytask.training.distributed.devices import ranks_per_node
+
+OBJECTS_ON_RANKS = (
+    "Callback objects cannot be sent to other ranks. Name their classes instead: "
+    'callbacks={"mine": {"_target_": "my_module.MyCallback"}}.'
+)
 
 
 @torch_defaults()
@@ -33,57 +38,75 @@ def fit(
     run_dir: str | os.PathLike[str] | None = None,
     resume: str | os.PathLike[str] | None = None,
     verbose: bool = True,
+    callbacks: Sequence[Any] | Mapping[str, Any] | str | None = None,
     **settings: Any,
 ) -> Predictor:
-    """Train on a table and return the model, with its scores in `.metrics`.
+    """Train on a table.
 
-    `data` is a path, glob or folder, or a pandas, Polars or Arrow frame. `settings` are those of the
-    command line. A group takes a name or a dict, and the keys under `data.` go without their prefix:
-
-        fit(frame, ["clicked", "spend"], model="mmoe", drop=["id"], trainer={"max_epochs": 20})
-        fit(frame, tasks=[{"name": "big", "label": "spend > 100"}], model={"name": "ple", "levels": 3})
-
-    `run_dir` keeps the whole run folder; without it nothing is left on disk. `resume` continues such a folder;
-    a frame must be passed again. The logger is `csv` unless set. `config=` takes a YAML file or a run.json, and
-    `config_dir=` a folder of your own options and experiments.
     Under torchrun every rank calls this and gets the model; only rank 0's has `.metrics`.
+
+    Args:
+        data: A path, glob or folder, or a pandas, Polars or Arrow frame.
+        targets: The label columns.
+        run_dir: Keeps the whole run folder there. Without it nothing is left on disk.
+        resume: A run folder to continue. A frame and callback objects must be passed again.
+        verbose: Whether to print the progress and the results.
+        callbacks: A list of Lightning callbacks. Or the setting of that name: a dict of `_target_` entries, or the
+            name of an option.
+        **settings: Those of the command line. A group takes a name or a dict, and the keys under `data.` go without
+            their prefix. The logger is `csv` unless set. `config` takes a YAML file, or a run.json to repeat that
+            run. `config_dir` takes a folder of your own options and experiments.
+
+    Returns:
+        The trained model, with its scores in `.metrics`.
+
+    Example:
+        ```python
+        model = polytask.fit(frame, ["clicked", "spend"], model="mmoe", drop=["id"], trainer={"max_epochs": 20})
+        model = polytask.fit(frame, tasks=[{"name": "big", "label": "spend > 100"}], model={"name": "ple", "levels": 3})
+        model = polytask.fit(frame, ["clicked", "spend"], callbacks=[MyCallback()], scheduler="cosine")
+        ```
     """
-    if (world := launched_world()) and world.rank_info.rank:
+    is_setting = isinstance(callbacks, Mapping | str)
+    objects = CallbackObjects(() if is_setting else as_list(callbacks))
+    world = launched_world()
+    if world and objects:
+        raise PolytaskError(OBJECTS_ON_RANKS)
+    if world and world.rank_info.rank:
         return run_next_job(world)
-    _require_names(data, targets)
-    named = column_names(targets, data)
-    given = ({} if data is None else {"path": data}) | ({"targets": named} if named else {}) | settings
-    frames = {key: given.pop(key) for key in SOURCES if given.get(key) is not None and paths_in(given[key]) is None}
-    table = {key: from_python(key, given.pop(key), data) for key in list(given) if key in TableSpec.model_fields}
-    assignments, location = from_arguments(table, given)
+
+    frames, table, others = sorted_arguments(data, targets, settings | ({"callbacks": callbacks} if is_setting else {}))
+    assignments, location = as_assignments(table, others)
     if resume:
         checked = resumed_settings(Path(resume).expanduser(), assignments, location)
     else:
         checked = settings_for_fit(assignments, location, has_table=data is not None, run_dir=run_dir)
+    if objects:
+        _require_one_trainer(checked)
+
     with scratch_folder() as scratch:
         folder = Path(resume or run_dir or scratch).expanduser()
+        console, is_kept = Console(quiet=not verbose), bool(resume or run_dir)
         try:
-            console, kept = Console(quiet=not verbose), bool(resume or run_dir)
-            return run(checked, folder, console, frames, resume=bool(resume), report=kept, check_finished_data=True)
+            return run(
+                checked,
+                folder,
+                console,
+                frames,
+                callbacks=objects,
+                resume=bool(resume),
+                report=is_kept,
+                check_finished_data=True,
+            )
         except Interrupted as stop:
             number = stop.number
     signal.raise_signal(number)  # now that the checkpoint is safe, the program's own handler decides
     raise KeyboardInterrupt
 
 
-def _require_names(data: Any, targets: Any) -> None:
-    """scikit-learn's habit, fit(X, y), gives values where names belong."""
-    is_array = hasattr(data, "shape") and not hasattr(data, "columns")
-    is_matrix = len(getattr(targets, "shape", ())) > 1
-    if is_array or is_matrix or _has_one_per_row(data, column_names(targets, data)):
-        raise PolytaskError(
-            "fit takes one table that holds both inputs and labels, and the names of its label columns; not arrays "
-            'X and y. Put them together: polytask.fit(pandas.DataFrame(X).assign(y=y), targets=["y"]).'
-        )
-
-
-def _has_one_per_row(frame: Any, targets: Sequence[Any]) -> bool:
-    if not hasattr(frame, "shape") or len(targets) != frame.shape[0] or len(targets) < 2:
-        return False
-    names = set(map(str, getattr(frame, "column_names", frame.columns)))
-    return sum(str(each) in names for each in set(map(str, targets))) < len(targets) / 2
+def _require_one_trainer(settings: Settings) -> None:
+    """Callback objects need a Trainer, in this process."""
+    if not is_network(name := settings.model["name"]) and not settings.strategy.get("source"):
+        raise PolytaskError(f"callbacks is for neural models, and model={name} is not one. Remove it.")
+    if ranks_per_node(settings.trainer) > 1:
+        raise PolytaskError(OBJECTS_ON_RANKS)

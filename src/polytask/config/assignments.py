@@ -7,8 +7,8 @@ from typing import Any
 from polytask.config.overrides import Name, Typed, alternatives
 from polytask.config.settings import COMPONENTS
 from polytask.core.errors import PolytaskError
+from polytask.training.targets import TARGET
 
-TARGET = "_target_"
 GROUPS = (*COMPONENTS, "callbacks", "trainer", "experiment", "search")
 KEY = re.compile(r"(~|\+{0,2})[A-Za-z_][\w./@-]*", re.ASCII)
 

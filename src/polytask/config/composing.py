@@ -14,7 +14,6 @@ from omegaconf import DictConfig, OmegaConf
 
 from polytask.config.app import BUILT_IN, ConfigLocation, config_errors, hydra_app
 from polytask.config.assignments import (
-    TARGET,
     Assignments,
     first_values,
     is_hydra_key,
@@ -34,6 +33,7 @@ from polytask.config.stored import as_assignments, read_run_json, replaced_group
 from polytask.core.errors import PolytaskError
 from polytask.core.registry import import_plugins
 from polytask.core.settings import as_list
+from polytask.training.targets import TARGET
 
 __all__ = ["as_overrides", "composed", "nested", "settings_of", "typed", "values_of", "with_file"]
 

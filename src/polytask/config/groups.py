@@ -17,7 +17,7 @@ from polytask.core.errors import PolytaskError, suggest
 from polytask.core.presets import CONF
 from polytask.core.settings import as_list
 
-IN_OUR_DEFAULTS = (*COMPONENTS, "trainer", "experiment", "search", "hydra/launcher", "hydra/sweeper")
+IN_OUR_DEFAULTS = (*COMPONENTS, "callbacks", "trainer", "experiment", "search", "hydra/launcher", "hydra/sweeper")
 NULL = (None, Typed("null"))
 
 

@@ -1,6 +1,6 @@
 """The settings in a run.json or plan.json, which may be someone else's: nothing that they name is imported.
 
-Checking or using a `_target_` imports it. So `require_named` sees stored settings before anything else does.
+Plugins are taken from the user alone, and a stored `_target_` is used only if the user names it again.
 """
 
 import copy
@@ -11,12 +11,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from polytask.config.assignments import GROUPS, TARGET, Assignments, choice_of, nested
+from polytask.config.assignments import GROUPS, Assignments, choice_of, nested
 from polytask.config.overrides import Name, render
 from polytask.config.settings import COMPONENTS, Settings
 from polytask.core.errors import PolytaskError
 from polytask.core.files import damaged, read_json
 from polytask.core.settings import as_list
+from polytask.training.targets import TARGET
 
 RUN_FORMAT = 2
 

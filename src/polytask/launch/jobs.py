@@ -6,8 +6,8 @@ import re
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, redirect_stderr, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError, first_line, plain_warnings
 from polytask.core.files import atomic
 from polytask.core.interrupts import Interrupted, requeue_signal
+from polytask.core.process import environment
 from polytask.launch.sweep import Sweep, job_key, sweep_score
 from polytask.run.display import say
 from polytask.run.folder import has_trained, require_free
@@ -93,22 +94,9 @@ def run_or_resume(
     resume = has_trained(path)
     if not resume:
         require_free(path)
-    with _own_environment():
-        os.environ.pop("WANDB_RUN_ID", None)  # it names one run, and each job is a run of its own
+    with environment(WANDB_RUN_ID=None):  # it names one run, and each job is a run of its own
         model = run(settings, path, console, resume=resume, prepared=prepared)
     return sweep_score(model.metrics)
-
-
-@contextmanager
-def _own_environment() -> Iterator[None]:
-    """What a job does to the environment variables does not reach the next one."""
-    before = dict(os.environ)
-    try:
-        yield
-    finally:
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before)
 
 
 def _for_this_job(settings: Settings, sweep_name: str) -> Settings:

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from polytask.config.app import BUILT_IN, ConfigLocation
-from polytask.config.assignments import TARGET, Assignments, choice_of, is_hydra_key
+from polytask.config.assignments import Assignments, choice_of, is_hydra_key
 from polytask.config.composing import named_values, with_file
 from polytask.config.settings import COMPONENTS, Settings
-from polytask.config.stored import Key, as_words, importing_values, leaves, trusted_settings, unconfirmed
+from polytask.config.stored import Key, as_words, importing_values, leaves, trusted_settings
 from polytask.core.errors import PolytaskError, listing
 from polytask.run.folder import read_record
+from polytask.training.targets import TARGET
 
 # Where a run trains and reports, which leaves its result as it is.
 ENVIRONMENT_KEYS = (
@@ -71,16 +72,14 @@ def _set(values: dict[str, Any], key: Key, value: Any) -> None:
 def differences(stored: Mapping[str, Any], settings: Settings, may_change: tuple[str, ...] = MAY_CHANGE) -> str:
     """How `settings` differ from stored ones, in words. Empty if they do not."""
     current = settings.model_dump(mode="json")
-    stored = {**stored, "logger": current["logger"], "plugins": current["plugins"]}
+    usable = {**stored, "logger": current["logger"]}  # the stored one may be that of a plugin that is not imported
+    before = dict(leaves(Settings.checked(usable).model_dump(mode="json")))  # with the defaults of newer settings
     now = dict(leaves(current))
-    before = unconfirmed(stored, current)
-    if before:  # to check the stored settings would import these
-        keys = list(before)
-    else:
-        before = dict(leaves(Settings.checked(stored).model_dump(mode="json")))  # with the defaults of newer settings
-        keys = [key for key in before | now if before.get(key) != now.get(key)]
-        keys = [key for key in keys if not ".".join(key).startswith(may_change)]
-        keys = [key for key in keys if key[1:] == ("name",) or (key[0], "name") not in keys]  # another component
+    changed = [key for key in before | now if before.get(key) != now.get(key)]
+    changed = [key for key in changed if not ".".join(key).startswith(may_change)]
+    # Where another component was chosen, its name is all there is to say.
+    choices = [key for key in changed if key[1:] in (("name",), (TARGET,))]
+    keys = [key for key in changed if key in choices or all(key[0] != choice[0] for choice in choices)]
     return listing(
         f"{'.'.join(key).removesuffix('.name')} was {before.get(key)!r}, not {now.get(key)!r}" for key in keys
     )

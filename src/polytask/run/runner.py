@@ -29,6 +29,7 @@ from polytask.run.scoring import column_importance, run_metrics, score_split
 from polytask.run.training import train, training_device, with_source_architecture
 from polytask.run.world import world_for
 from polytask.strategies import Traits
+from polytask.training.callbacks.given import CallbackObjects
 from polytask.training.loggers import Tracker
 
 
@@ -38,6 +39,7 @@ def run(
     console: Console,
     frames: Mapping[str, Any] | None = None,
     *,
+    callbacks: CallbackObjects | None = None,
     resume: bool = False,
     prepared: Path | None = None,
     report: bool = True,
@@ -50,6 +52,7 @@ def run(
         path: The run folder.
         console: Where progress and results are printed.
         frames: Tables in memory, by the `data.` key that they stand in for, such as `path`.
+        callbacks: Lightning callbacks as objects, beside those of the settings.
         resume: Continue the run that the folder holds.
         prepared: A folder with data that is prepared already, where several runs share it.
         report: Write report.html and learned/.
@@ -85,7 +88,7 @@ def run(
             # Train.
             tracker.start(folder.record["settings"], path, folder.record["id"], partial(say, console))
             show_start(console, device_title(device), world.rank_info.ranks if world else 1, settings.strategy)
-            trained = train(job, data, prepare, world, interrupts, tracker, console)
+            trained = train(job, data, prepare, world, interrupts, tracker, console, callbacks)
             training.close()  # rank 0 does the rest alone
             validated, final = trained.validated, trained.final
             if settings.tune_thresholds:

@@ -24,6 +24,7 @@ from polytask.run.world import World
 from polytask.solving.learner import SolvingLearner
 from polytask.stage import StageResult
 from polytask.strategies import STRATEGIES
+from polytask.training.callbacks.given import CallbackObjects
 from polytask.training.distributed.devices import device_for, on_gpus
 from polytask.training.learner import NeuralLearner
 from polytask.training.loggers import Tracker
@@ -63,10 +64,12 @@ def train(
     interrupts: Interrupts,
     tracker: Tracker,
     console: Console,
+    callbacks: CallbackObjects | None = None,
 ) -> Trained:
     """Let the strategy train a learner. `refit=true` runs it again on `prepare(train_on_val=True)`."""
     settings, stages_folder = job.settings, job.path / "stages"
     stages: dict[str, StageResult] = {}
+    callbacks = callbacks or CallbackObjects()
 
     def learner_for(data: Dataset) -> NeuralLearner | SolvingLearner:
         if not is_network(settings.model["name"]):
@@ -82,6 +85,7 @@ def train(
             stages,
             interrupts,
             job.resume,
+            callbacks,
         )
 
     with torch_settings(settings.trainer), world.process_group(on_gpus(settings.trainer)) if world else nullcontext():

@@ -24,8 +24,8 @@ from polytask.training.distributed.devices import ranks_per_node, stated_devices
 from polytask.training.distributed.nodes import (
     Whereabouts,
     first_slurm_host,
-    place_among,
-    place_in_slurm_step,
+    rank_among,
+    rank_in_slurm_step,
     whereabouts,
 )
 
@@ -133,7 +133,7 @@ def _torch_world() -> World:
         return World(store, RankInfo(rank, ranks, int(os.environ["LOCAL_WORLD_SIZE"])))
     store.set(f"whereabouts/{rank}", json.dumps(whereabouts()))
     everyone = [Whereabouts(*json.loads(store.get(f"whereabouts/{other}"))) for other in range(ranks)]
-    return World(store, place_among(everyone, rank))
+    return World(store, rank_among(everyone, rank))
 
 
 def _port_of_slurm_step() -> int:
@@ -143,7 +143,7 @@ def _port_of_slurm_step() -> int:
 
 
 def _slurm_world() -> World:
-    here, env = place_in_slurm_step(), os.environ
+    here, env = rank_in_slurm_step(), os.environ
     port = int(env.get("MASTER_PORT") or _port_of_slurm_step())
     if here.per_node == here.ranks:
         return join_local_world(port, here) if here.rank else World(_serve(port, here.ranks), here)

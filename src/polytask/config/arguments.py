@@ -1,0 +1,77 @@
+"""The arguments of the Python entry points, as settings."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from polytask.config.app import ConfigLocation
+from polytask.config.assignments import Assignments, choice_of, nested
+from polytask.config.composing import as_overrides, composed, settings_of, with_file
+from polytask.config.names import from_python
+from polytask.config.settings import Settings
+from polytask.core.errors import PolytaskError
+from polytask.core.settings import column_names
+from polytask.data.catalogue import SOURCES
+from polytask.data.io.sources import paths_in
+from polytask.data.spec import TableSpec
+
+
+class Arguments(NamedTuple):
+    frames: dict[str, Any]  # tables in memory, by the `data.` key that they stand for
+    table: dict[str, Any]  # the other `data.` settings, without that prefix
+    others: dict[str, Any]
+
+
+def sorted_arguments(data: Any, targets: Sequence[str] | str, settings: Mapping[str, Any]) -> Arguments:
+    _require_names(data, targets)
+    given: dict[str, Any] = {} if data is None else {"path": data}
+    if named := column_names(targets, data):
+        given["targets"] = named
+    given |= settings
+    frames = {key: given.pop(key) for key in SOURCES if given.get(key) is not None and paths_in(given[key]) is None}
+    table = {key: from_python(key, given.pop(key), data) for key in list(given) if key in TableSpec.model_fields}
+    return Arguments(frames, table, given)
+
+
+def as_assignments(table: Mapping[str, Any], others: Mapping[str, Any]) -> tuple[Assignments, ConfigLocation]:
+    """`table` has the `data.` settings. Of the `others`, `config_dir` is the command line's --config-dir."""
+    settings = dict(others)
+    location = ConfigLocation.of(settings.pop("config_dir", None))
+    return nested({"data": table} | settings), location
+
+
+def settings_for_fit(given: Assignments, location: ConfigLocation, has_table: bool, run_dir: Any = None) -> Settings:
+    """The data is a table and the logger is `csv`, unless a config file or an experiment says otherwise."""
+    if has_table or not given.keys() & {"config", "experiment"}:
+        given = {"data": ["table"]} | given
+    if run_dir:
+        given = {"hydra.run.dir": [Path(run_dir)]} | given
+    given = with_file(given, location)
+    if not choice_of(given, "logger") and not _experiment_has_logger(given, location):
+        given = {"logger": ["csv"]} | given
+    return settings_of(composed(as_overrides(given, location), location))
+
+
+def _experiment_has_logger(given: Assignments, location: ConfigLocation) -> bool:
+    """One other than the command line's default, which is W&B."""
+    if "experiment" not in given:
+        return False
+    return bool(composed(as_overrides(given, location), location).hydra.runtime.choices.get("logger") != "wandb")
+
+
+def _require_names(data: Any, targets: Any) -> None:
+    """scikit-learn's habit, fit(X, y), gives values where names belong."""
+    is_array = hasattr(data, "shape") and not hasattr(data, "columns")
+    is_matrix = len(getattr(targets, "shape", ())) > 1
+    if is_array or is_matrix or _has_one_per_row(data, column_names(targets, data)):
+        raise PolytaskError(
+            "fit takes one table that holds both inputs and labels, and the names of its label columns; not arrays "
+            'X and y. Put them together: polytask.fit(pandas.DataFrame(X).assign(y=y), targets=["y"]).'
+        )
+
+
+def _has_one_per_row(frame: Any, targets: Sequence[Any]) -> bool:
+    if not hasattr(frame, "shape") or len(targets) != frame.shape[0] or len(targets) < 2:
+        return False
+    names = set(map(str, getattr(frame, "column_names", frame.columns)))
+    return sum(str(each) in names for each in set(map(str, targets))) < len(targets) / 2

@@ -1,0 +1,86 @@
+"""Keeping the best weights seen on the validation rows, and knowing when to stop."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, Trainer
+
+from polytask.metrics.monitor import Rank
+from polytask.training.module import MultiTaskModule
+from polytask.training.optimizers import owned_by
+
+NOTHING_TO_JUDGE = (-torch.inf, -torch.inf)
+
+
+class BestWeights(Callback):
+    """The tasks of a stopping group are judged together. There are several groups only where tasks are independent."""
+
+    def __init__(self, module: MultiTaskModule, stopping_groups: list[list[int]], patience: int) -> None:
+        self.module, self.stopping_groups, self.patience = module, stopping_groups, patience
+        self.weights = {name: value.clone() for name, value in module.network.state_dict().items()}
+        self.best: list[Rank | None] = [None] * len(stopping_groups)
+        self.epochs = [0] * len(stopping_groups)
+        self.waited = [0] * len(stopping_groups)
+
+    @property
+    def exhausted(self) -> bool:
+        return min(self.waited) >= self.patience
+
+    @property
+    def best_epochs(self) -> list[int]:
+        """One for all, or one for each task, in order."""
+        if len(self.stopping_groups) == 1:
+            return self.epochs
+        by_task = {task: self.epochs[group] for group, tasks in enumerate(self.stopping_groups) for task in tasks}
+        return [by_task[task] for task in sorted(by_task)]
+
+    def on_validation_end(self, trainer: Trainer, *_: Any) -> None:
+        module, improved = self.module, []
+        for group, tasks in enumerate(self.stopping_groups):
+            if self.waited[group] >= self.patience:
+                continue
+            result = module.monitor.rank(module.scores, [module.schema.tasks[task] for task in tasks])
+            best = self.best[group]
+            self.waited[group] += 1
+            if best is None or result > best or result == NOTHING_TO_JUDGE:
+                self.best[group], self.waited[group] = result, 0
+                improved.append(group)
+        self._keep(improved, trainer.current_epoch + 1)
+        trainer.should_stop |= self.exhausted
+
+    def on_train_epoch_end(self, trainer: Trainer, *_: Any) -> None:
+        """A group that was never validated keeps its latest weights, up to the epochs that the stage gives it."""
+        self.module.require_sound()
+        epoch, fixed_epochs = trainer.current_epoch + 1, self.module.stage.epochs
+        unjudged = [group for group, best in enumerate(self.best) if best is None]
+        if fixed_epochs is not None:
+            limits = list(fixed_epochs) * len(unjudged)
+            unjudged = [group for group in unjudged if epoch <= limits[group]]
+        self._keep(unjudged, epoch)
+
+    def _keep(self, groups: Sequence[int], epoch: int) -> None:
+        if not groups:
+            return
+        network = self.module.averaged_network()
+        kept = torch.zeros(len(network.schema.tasks), dtype=torch.bool)
+        for group in groups:
+            self.epochs[group] = epoch
+            kept[self.stopping_groups[group]] = True
+        for name, value in network.state_dict().items():
+            if len(self.stopping_groups) > 1 and name in network.owners:
+                value = value.cpu()
+                value = torch.where(owned_by(kept, network.owners[name], value), value, self.weights[name])
+            self.weights[name].copy_(value)
+
+    def on_save_checkpoint(self, _: Any, __: Any, checkpoint: dict[str, Any]) -> None:
+        state = {"weights": self.weights, "ranks": self.best, "epochs": self.epochs, "waited": self.waited}
+        checkpoint.setdefault("polytask", {})["selection"] = state
+
+    def on_load_checkpoint(self, _: Any, __: Any, checkpoint: dict[str, Any]) -> None:
+        self.restore(checkpoint)
+
+    def restore(self, checkpoint: Mapping[str, Any]) -> None:
+        state = checkpoint["polytask"]["selection"]
+        self.weights, self.best = state["weights"], state["ranks"]
+        self.epochs, self.waited = state["epochs"], state["waited"]
