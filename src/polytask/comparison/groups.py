@@ -40,38 +40,46 @@ def suggest_groups(
             linked[steps] = linked[steps[0]]
             linked[:, steps] = linked[:, steps[:1]]
     groups = task_groups(linked)
-    alone = [group[0] for group in groups if len(group) == 1]
-    chosen = [(group, shared) for group in groups if len(group) > 1] + [(alone, apart)] * bool(alone)
-    found = []
-    for number, (tasks, settings) in enumerate(chosen, 1):
-        values = _restricted(
-            settings if can_train_alone(settings.model, [schema.tasks[t] for t in tasks]) else apart, data, tasks
-        )
-        with atomic(path := folder / "groups" / f"{number}.yaml") as scratch:
-            scratch.write_text(yaml.safe_dump(values, allow_unicode=True, sort_keys=False), "utf-8")
+    chosen = [(group, shared) for group in groups if len(group) > 1]
+    if alone := [group[0] for group in groups if len(group) == 1]:
+        chosen.append((alone, apart))
+
+    suggestions = []
+    for number, (indices, settings) in enumerate(chosen, 1):
+        tasks = [schema.tasks[index] for index in indices]
+        usable = settings if can_train_alone(settings.model, tasks) else apart
+        path = folder / "groups" / f"{number}.yaml"
+        with atomic(path) as scratch:
+            text = yaml.safe_dump(_restricted(usable, data, indices), allow_unicode=True, sort_keys=False)
+            scratch.write_text(text, "utf-8")
         command = shlex.join(["polytask", "train", f"config={shown_path(path).as_posix()}"])
-        found.append(
-            {"tasks": [schema.tasks[t].name for t in tasks], "together": settings is shared, "command": command}
-        )
-    return found
+        suggestions.append({"tasks": [task.name for task in tasks], "together": settings is shared, "command": command})
+    return suggestions
 
 
 def _restricted(settings: Settings, data: Dataset, tasks: Sequence[int]) -> dict[str, Any]:
-    """The other tasks' labels are dropped, or they would become inputs."""
+    """The settings that train only these tasks. The other tasks' labels are dropped, or they would become inputs."""
     schema, values = data.schema, settings.model_dump(mode="json")
-    paths, kept = {task["name"]: list(task["path"]) for task in values["data"]["tasks"]}, []
-    for at, spec in enumerate(data.transform.labels):
-        if own := [task % schema.group_count for task in tasks if task // schema.group_count == at]:
-            kept.append(spec.model_dump(mode="json", exclude_defaults=True) | {"path": paths.get(spec.name, [])})
-            if len(own) < schema.group_count:
-                column, names = _sql(data.transform.task_column or "", '"'), (_sql(schema.groups[g], "'") for g in own)
-                kept[-1]["where"] = f"({spec.where}) AND " * bool(spec.where) + f"{column} IN ({', '.join(names)})"
-    files = [task["path"] for task in kept]
-    elsewhere = {spec.label for spec in data.transform.labels if paths.get(spec.name, []) not in files}
-    labels = [name for name, why in data.left_out.items() if why != "task column" and name not in elsewhere]
-    values["data"] |= {"targets": [], "tasks": kept, "drop": labels}
+    paths = {task["name"]: list(task["path"]) for task in values["data"]["tasks"]}
+    kept = []
+    for target, spec in enumerate(data.transform.labels):
+        own_groups = [task % schema.group_count for task in tasks if task // schema.group_count == target]
+        if not own_groups:
+            continue
+        entry = spec.model_dump(mode="json", exclude_defaults=True) | {"path": paths.get(spec.name, [])}
+        if len(own_groups) < schema.group_count:
+            column = _sql(data.transform.task_column or "", '"')
+            names = ", ".join(_sql(schema.groups[group], "'") for group in own_groups)
+            condition = f"{column} IN ({names})"
+            entry["where"] = f"({spec.where}) AND {condition}" if spec.where else condition
+        kept.append(entry)
+    files = [entry["path"] for entry in kept]
+    in_other_files = {spec.label for spec in data.transform.labels if paths.get(spec.name, []) not in files}
+    dropped = [name for name, reason in data.left_out.items() if reason != "task column" and name not in in_other_files]
+    values["data"] |= {"targets": [], "tasks": kept, "drop": dropped}
     if eta := values["weighting"].get("eta"):
-        values["weighting"]["eta"] = {name: eta[name] for task in tasks if (name := schema.tasks[task].name) in eta}
+        task_names = [schema.tasks[task].name for task in tasks]
+        values["weighting"]["eta"] = {name: eta[name] for name in task_names if name in eta}
     return values
 
 

@@ -61,8 +61,6 @@ def _repeated_run(path: Path, given: Assignments, location: ConfigLocation) -> A
     named = named_values(given, location)
     repeated = as_assignments(trusted_settings(stored, given, named, path), path)
     replaced = replaced_groups(stored, given, named)
-    if "data.targets" in given:  # a run stores its targets as tasks
-        repeated.pop("data.tasks", None)
     return {key: values for key, values in repeated.items() if root_of(key) not in replaced}
 
 
@@ -129,14 +127,22 @@ def values_of(config: DictConfig) -> dict[str, Any]:
     with config_errors(), _as_job(config, is_needed="${hydra:" in repr(settings)):
         values = unpacked(OmegaConf.to_container(settings, resolve=True))
     import_plugins(map(str, as_list(values.get("plugins"))))
-    variables = _variables(config)
+    own_keys = values.keys() - Settings.model_fields.keys()
+    variables = own_keys & _referenced_keys(config) if own_keys else set()
     return {key: value for key, value in values.items() if key not in variables}
 
 
-def _variables(config: DictConfig) -> set[str]:
-    """A user's own top-level keys that an interpolation refers to. Any other unknown key is taken for a mistake."""
-    text = repr(config) + (repr(HydraConfig.get()) if HydraConfig.initialized() else "")
-    return set(REFERENCE.findall(text)) - Settings.model_fields.keys()
+def _referenced_keys(config: DictConfig) -> set[str]:
+    """The top-level keys that an interpolation refers to. A key of the user's own that none does is a mistake.
+
+    Options that were not chosen count too, so that `model=ple` can replace the one that used an experiment's key.
+    """
+    hydra = config.hydra if "hydra" in config else HydraConfig.get()
+    texts = [repr(config), repr(hydra)]
+    for source in hydra.runtime.config_sources:
+        if source.schema == "file":
+            texts += [path.read_text("utf-8", "replace") for path in Path(source.path).glob("*/*.yaml")]
+    return set(REFERENCE.findall("\n".join(texts)))
 
 
 @contextmanager

@@ -32,44 +32,43 @@ def _is_weighted(result: Mapping[str, Any]) -> bool:
 
 
 def signed(value: float | None) -> str:
-    return (
-        "-"
-        if value is None
-        else f"{value:+.4f}"
-        if 0.00005 <= abs(value) < 1
-        else f"{value:+,.0f}"
-        if 100 <= abs(value) < 1e7
-        else f"{value:+.3g}"
-    )
+    if value is None:
+        return "-"
+    if 0.00005 <= abs(value) < 1:
+        return f"{value:+.4f}"
+    if 100 <= abs(value) < 1e7:
+        return f"{value:+,.0f}"
+    return f"{value:+.3g}"
 
 
-def interval(figures: Mapping[str, Any]) -> str:
-    return " to ".join(map(signed, figures["ci"])) if figures["ci"] else "-"
+def interval(scores: Mapping[str, Any]) -> str:
+    return " to ".join(map(signed, scores["ci"])) if scores["ci"] else "-"
 
 
 def by_task(result: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """task: model: its figures."""
+    """Each model's scores for each task, with those for all tasks together first."""
     models = result["models"]
-    tasks = {
-        task: {name: each["tasks"][task] for name, each in models.items()}
-        for task in models[result["recommended"]]["tasks"]
-    }
-    return {OVERALL: {name: each["overall"] for name, each in models.items()}} | tasks
+    scores = {OVERALL: {name: model["overall"] for name, model in models.items()}}
+    for task in models[result["recommended"]]["tasks"]:
+        scores[task] = {name: model["tasks"][task] for name, model in models.items()}
+    return scores
 
 
 def model_table(result: Mapping[str, Any]) -> Table:
     rows = []
-    for name, each in result["models"].items():
-        change = "-" if each["delta_m"] is None else f"{each['delta_m']:+.2%}"
-        verdicts = "{helps} / {hurts}".format(**each["verdicts"]) + " seesaw" * each["seesaw"]
-        sums = ", ".join(f"{metric} {value:.5g}" for metric, value in each["mcv"].items())
-        gains = ("", "") if each["baseline"] == name else (change, verdicts)
-        rows.append([name, shown(each["val_score"]), *gains, sums, f"{each['parameters']:,}", f"{each['seconds']:.1f}"])
+    for name, model in result["models"].items():
+        change = "-" if model["delta_m"] is None else f"{model['delta_m']:+.2%}"
+        verdicts = "{helps} / {hurts}".format(**model["verdicts"]) + (" seesaw" if model["seesaw"] else "")
+        gains = ("", "") if model["baseline"] == name else (change, verdicts)
+        sums = ", ".join(f"{metric} {value:.5g}" for metric, value in model["mcv"].items())
+        cost = (f"{model['parameters']:,}", f"{model['seconds']:.1f}")
+        rows.append([name, shown(model["val_score"]), *gains, sums, *cost])
     score = "weighted val score" if _is_weighted(result) else "val score"
     return Table(["model", score, "delta-m", "helps / hurts", "MCV", "parameters", "seconds"], rows)
 
 
 def group_items(result: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """For each suggested group of tasks, a sentence and the command that trains it."""
     return [
         (f"Train {'together' if group['together'] else 'separately'}: {listing(group['tasks'], 12)}", group["command"])
         for group in result.get("groups", ())
@@ -83,9 +82,9 @@ def write_comparison(path: Path, result: Mapping[str, Any], detailed: str) -> No
     notes: list[str | tuple[str, str]] = [("The run to use:", str(folder))]
     notes += [f"{name} failed: {error}" for name, error in result["failed"].items()]
     sections = [
-        Section("Gains", GAINS, [_gain_table(result)], list(_spreads(result))),
+        Section("Gains", GAINS, [_gain_table(result)], list(_gain_pictures(result))),
         Section("Models", MODELS + WEIGHTS * _is_weighted(result), [model_table(result)], items=notes),
-        _affinity(result),
+        _task_relations(result),
         *(replace(each, title=f"{each.title} ({detailed})") for each in run.details()),
         run.warnings(),
     ]
@@ -94,38 +93,47 @@ def write_comparison(path: Path, result: Mapping[str, Any], detailed: str) -> No
 
 
 def _gain_table(result: Mapping[str, Any]) -> Table:
-    bases, rows = {name: each["baseline"] for name, each in result["models"].items()}, []
-    for task, figures in by_task(result).items():
-        reach = 1.05 * max((abs(end) for each in figures.values() for end in each["ci"] or ()), default=0) or 1
-        cells: list[str | Cell] = []
-        for name, each in figures.items():
-            mean = f"{each['metric']} {shown(each['mean'])}"
-            if bases[name] == name or each["gain"] is None:
-                cells.append(mean)
-                continue
-            bar = each["ci"] and (each["ci"][0] / reach, each["gain"] / reach, each["ci"][1] / reach)
-            cells.append(
-                Cell(f"{each['verdict']} {signed(each['gain'])}", each["verdict"], 0, bar, f"{interval(each)}\n{mean}")
-            )
-        rows.append([task, *cells])
-    return Table(["task", *(name if base == name else f"{name}\nagainst {base}" for name, base in bases.items())], rows)
+    baselines = {name: model["baseline"] for name, model in result["models"].items()}
+    rows: list[list[str | Cell]] = []
+    for task, by_model in by_task(result).items():
+        ends = [abs(end) for scores in by_model.values() for end in scores["ci"] or ()]
+        scale = 1.05 * max(ends, default=0) or 1  # one for all bars of a row
+        rows.append([task, *(_gain_cell(scores, baselines[name] == name, scale) for name, scores in by_model.items())])
+    titles = (name if baseline == name else f"{name}\nagainst {baseline}" for name, baseline in baselines.items())
+    return Table(["task", *titles], rows)
 
 
-def _spreads(result: Mapping[str, Any]) -> Iterator[Picture]:
+def _gain_cell(scores: Mapping[str, Any], is_baseline: bool, scale: float) -> str | Cell:
+    mean = f"{scores['metric']} {shown(scores['mean'])}"
+    if is_baseline or scores["gain"] is None:
+        return mean
+    bar = None
+    if scores["ci"]:
+        low, high = scores["ci"]
+        bar = (low / scale, scores["gain"] / scale, high / scale)
+    text = f"{scores['verdict']} {signed(scores['gain'])}"
+    return Cell(text, css_class=scores["verdict"], bar=bar, detail=f"{interval(scores)}\n{mean}")
+
+
+def _gain_pictures(result: Mapping[str, Any]) -> Iterator[Picture]:
+    """Where the tasks are too many for the table to show a pattern."""
     for name, model in result["models"].items():
-        for metric in model["mcv"] if model["baseline"] != name else ():
-            known = [t for t in model["tasks"].values() if t["ci"] and t["metric"] == metric]
-            if len(known) > MANY_TASKS:
-                gains = np.array([[each["ci"][0], each["gain"], each["ci"][1]] for each in known])
+        if model["baseline"] == name:
+            continue
+        for metric in model["mcv"]:
+            tasks = [task for task in model["tasks"].values() if task["ci"] and task["metric"] == metric]
+            if len(tasks) > MANY_TASKS:
+                gains = np.array([[task["ci"][0], task["gain"], task["ci"][1]] for task in tasks])
                 yield intervals(gains, f"{name} against {model['baseline']}: gain in {metric}.")
 
 
-def _affinity(result: Mapping[str, Any]) -> Section:
-    if not (found := result.get("affinity")):
+def _task_relations(result: Mapping[str, Any]) -> Section:
+    affinity = result.get("affinity")
+    if not affinity:
         return Section("")
-    order = alike_together(matrix := np.array(found["matrix"]))
-    names = [found["tasks"][at] for at in order]
-    text = f"The tasks' correlation under {found['model']}. The groups follow from it, and have not been trained."
-    return Section(
-        "Task relations", text, [], [Picture(heat_map(matrix[order][:, order], names, names, 1))], group_items(result)
-    )
+    matrix = np.array(affinity["matrix"])
+    order = alike_together(matrix)
+    names = [affinity["tasks"][index] for index in order]
+    picture = Picture(heat_map(matrix[order][:, order], names, names, 1))
+    text = f"The tasks' correlation under {affinity['model']}. The groups follow from it, and have not been trained."
+    return Section("Task relations", text, pictures=[picture], items=group_items(result))

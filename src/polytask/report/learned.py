@@ -28,25 +28,27 @@ def write_learned(folder: Path, fits: Mapping[str, Mapping[str, Any]]) -> None:
     """`fits` has arrays by label: several where each label was fitted apart, and those get a folder each."""
     described = []
     for number, (label, given) in enumerate(fits.items(), 1):
-        place = "." if len(fits) == 1 else f"{number}-" + re.sub(r"\W+", "_", label)[:40]
+        subfolder = "." if len(fits) == 1 else f"{number}-" + re.sub(r"\W+", "_", label)[:40]
         arrays = dict(given)
         for kind in ("task", "feature"):
             if f"{kind}_covariance" in arrays:
                 arrays[f"{kind}_correlation"] = correlation(arrays[f"{kind}_covariance"])
-        with atomic(folder / place / "arrays.npz") as scratch:
+        with atomic(folder / subfolder / "arrays.npz") as scratch:
             np.savez(scratch, allow_pickle=False, **arrays)
         pictures, tasks = dict(_pictures(arrays)), arrays["tasks"]
         for name, svg in pictures.items():
-            with atomic(folder / place / f"{name}.svg") as scratch:
+            with atomic(folder / subfolder / f"{name}.svg") as scratch:
                 scratch.write_text(svg, "utf-8")
         groups = task_groups(arrays["task_correlation"]) if "task_correlation" in arrays else []
         found = {
             "label": label,
-            "folder": place,
+            "folder": subfolder,
             "pictures": list(pictures),
             "groups": [tasks[g].tolist() for g in groups],
         }
-        described.append(found | ({"outliers": tasks[arrays["outliers"]].tolist()} if "outliers" in arrays else {}))
+        if "outliers" in arrays:
+            found["outliers"] = tasks[arrays["outliers"]].tolist()
+        described.append(found)
     write_json(folder / "learned.json", {"format": FORMAT, "fits": described})
 
 

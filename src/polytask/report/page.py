@@ -13,7 +13,7 @@ from polytask.report.pictures import Picture
 @dataclass(frozen=True)
 class Cell:
     text: str
-    look: str = ""  # a CSS class
+    css_class: str = ""
     shade: float = 0.0  # from 0 to 1
     bar: tuple[float, float, float] | None = None  # an interval's low end, middle and high end, from -1 to 1
     detail: str = ""

@@ -38,7 +38,7 @@ class RunReport:
         write_page(self.folder / "report.html", f"polytask run: {title}", self._answer(), sections)
 
     def _answer(self) -> str:
-        name, tasks, summary = self.record["settings"]["model"]["name"], *self._figures()
+        name, tasks, summary = self.record["settings"]["model"]["name"], *self._split_metrics()
         scored = {task: each for task, each in tasks.items() if headline(each) is not None}
         if not scored:
             return f"{name} is trained, but no held-out rows can score it."
@@ -54,11 +54,11 @@ class RunReport:
         mean = f"a mean {_weighted(summary)}AUC or R2 of {with_weights(summary)['score']:.3f}"
         return f"On {rows} rows, {name} has {mean} on {len(scored)} tasks{whole}."
 
-    def _figures(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _split_metrics(self) -> tuple[dict[str, Any], dict[str, Any]]:
         return self.metrics[self.split], self.metrics["summary"][self.split]
 
     def _scores(self) -> Section:
-        tasks, summary = self._figures()
+        tasks, summary = self._split_metrics()
         pooled = summary.get("pooled", {})
         rows = [(f"{k} (pooled)", v) for k, v in ({"all rows": pooled} if "rows" in pooled else pooled).items()]
         rows = list(with_weighted_rows([*rows, *tasks.items()]))
@@ -111,25 +111,27 @@ class RunReport:
 
     def relations(self) -> Iterator[Section]:
         for fit in read_learned(self.folder / "learned")[:SHOWN_FITS]:
-            place, items = self.folder / "learned" / fit["folder"], []
-            if len(groups := fit["groups"]) > 1:
-                items += [f"Alike: {listing(group)}." for group in groups if len(group) > 1]
-                items += [
-                    f"Like no other task: {listing(alone)}." for alone in [[g[0] for g in groups if not g[1:]]] if alone
-                ]
+            folder, items = self.folder / "learned" / fit["folder"], []
+            if len(fit["groups"]) > 1:
+                items += [f"Alike: {listing(group)}." for group in fit["groups"] if len(group) > 1]
+                if alone := [group[0] for group in fit["groups"] if len(group) == 1]:
+                    items.append(f"Like no other task: {listing(alone)}.")
             if "outliers" in fit:
                 items.append(f"{count(len(fit['outliers']), 'outlier task')}: {listing(fit['outliers']) or 'none'}.")
-            pictures = [Picture((place / f"{n}.svg").read_text("utf-8"), CAPTIONS[n]) for n in fit["pictures"]]
+            pictures = [
+                Picture((folder / f"{name}.svg").read_text("utf-8"), CAPTIONS[name]) for name in fit["pictures"]
+            ]
             caption = "The cosine between two tasks' gradients. Below 0 they pull apart."
             pictures += self.history.pictures(caption, self.history.lines("cosine/"))
-            yield Section(f"Task relations{fit['label'] and ': '}{fit['label']}", pictures=pictures, items=items)
+            title = f"Task relations: {fit['label']}" if fit["label"] else "Task relations"
+            yield Section(title, pictures=pictures, items=items)
 
     def warnings(self) -> Section:
         return Section("Warnings about the data", items=list(dict.fromkeys(self.record["warnings"])))
 
 
-def _weighted(figures: Mapping[str, Any]) -> str:
-    return "weighted " if has_weights(figures) else ""
+def _weighted(scores: Mapping[str, Any]) -> str:
+    return "weighted " if has_weights(scores) else ""
 
 
 def _binned_means(pairs: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
