@@ -61,6 +61,9 @@ def checked_trainer(settings: Mapping[str, Any]) -> Mapping[str, Any]:
             raise ValueError(f"Unknown key 'trainer.{key}'. {suggest(key, valid)}")
         if key in VALUES and not _is_a(VALUES[key][0], value):
             raise ValueError(f"trainer.{key}={value!r} is not valid: give {VALUES[key][1]}.")
+    for key in ("max_epochs", "accelerator", "devices"):
+        if key not in settings:
+            raise ValueError(f"trainer.{key} is needed: give it a value.")
     if settings.get("strategy", "auto") not in ("auto", "ddp"):
         raise ValueError(f"trainer.strategy={settings['strategy']} is not supported. Use trainer=ddp.")
     if str(settings.get("precision")) in NOT_FLOAT32:
