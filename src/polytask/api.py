@@ -8,7 +8,7 @@ from typing import Any
 
 from rich.console import Console
 
-from polytask.config.arguments import as_assignments, settings_for_fit, sorted_arguments
+from polytask.config.arguments import fit_assignments, settings_for_fit, sorted_arguments
 from polytask.config.models import is_network
 from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError
@@ -76,7 +76,7 @@ def fit(
         return run_next_job(world)
 
     frames, table, others = sorted_arguments(data, targets, settings | ({"callbacks": callbacks} if is_setting else {}))
-    assignments, location = as_assignments(table, others)
+    assignments, location = fit_assignments(table, others)
     if resume:
         checked = resumed_settings(Path(resume).expanduser(), assignments, location)
     else:

@@ -12,7 +12,7 @@ from rich.console import Console
 
 from polytask.cli import fail
 from polytask.cli.options import hydra_parser, parse_command
-from polytask.config.app import ConfigLocation, hydra_app
+from polytask.config.app import ConfigLocation, config_errors, hydra_app
 from polytask.config.assignments import path_text
 from polytask.config.composing import as_overrides, composed, overrides_of
 from polytask.config.settings import Settings
@@ -84,7 +84,8 @@ def _show(options: argparse.Namespace, overrides: list[str], location: ConfigLoc
         elif options.hydra_help:
             app.hydra_help(location.name, hydra_parser("train"), argparse.Namespace(overrides=[]))
         else:
-            app.shell_completion(location.name, options.overrides)
+            with config_errors(ValueError):
+                app.shell_completion(location.name, options.overrides)
 
 
 def _run(settings: Settings, path: Path, resume: bool = False) -> None:

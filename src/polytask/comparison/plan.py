@@ -68,7 +68,9 @@ def stored_plan(folder: Path, given: Assignments, location: ConfigLocation) -> P
         raise PolytaskError(f"There is no comparison in {folder}. Name the folder that `polytask compare` printed.")
     content, named = read_json(path, FORMAT), named_values(given, location)
     try:
-        for stored in content["models"].values():
+        for model, stored in content["models"].items():
+            if "${" in model or ".." in model:  # it goes through Hydra, and names a folder
+                raise ValueError(f"{model!r} is not a model")
             if lacking := set(stored["plugins"]) - set(as_list(named["plugins"])):
                 raise PolytaskError(f"The comparison had plugins=[{','.join(sorted(lacking))}]: repeat that.")
             require_named(stored, named, path)

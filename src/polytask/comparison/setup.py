@@ -12,6 +12,7 @@ from polytask.config.assignments import Assignments, is_hydra_key, path_text, ro
 from polytask.config.composing import as_overrides, composed, settings_of, with_file
 from polytask.config.models import is_network
 from polytask.config.settings import Settings
+from polytask.config.stored import as_assignments
 from polytask.core.errors import PolytaskError, warn
 from polytask.core.settings import Count, Names, Record, as_list, checked
 from polytask.data.dataset import Dataset
@@ -97,10 +98,10 @@ def _resumed(
     lock.enter_context(locked(folder))
 
     data = prepare_once(folder, list(plan.models.values()))
-    trainer = next((each.trainer for each in plan.models.values() if is_network(each.model["name"])), {})
-    stored_trainer = {f"trainer.{key}": [value] for key, value in trainer.items()}
+    network = next((each for each in plan.models.values() if is_network(each.model["name"])), None)
+    stored = as_assignments(network, folder / "plan.json") if network else {}
     plan = plan.model_copy(update={"fingerprint": data.fingerprint})
-    return Comparison(folder, plan, data, stored_trainer | _launcher_settings(given))
+    return Comparison(folder, plan, data, _launcher_settings(stored | given))
 
 
 def _cannot_change(key: str) -> PolytaskError:

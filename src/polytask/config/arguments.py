@@ -33,7 +33,7 @@ def sorted_arguments(data: Any, targets: Sequence[str] | str, settings: Mapping[
     return Arguments(frames, table, given)
 
 
-def as_assignments(table: Mapping[str, Any], others: Mapping[str, Any]) -> tuple[Assignments, ConfigLocation]:
+def fit_assignments(table: Mapping[str, Any], others: Mapping[str, Any]) -> tuple[Assignments, ConfigLocation]:
     """`table` has the `data.` settings. Of the `others`, `config_dir` is the command line's --config-dir."""
     settings = dict(others)
     location = ConfigLocation.of(settings.pop("config_dir", None))

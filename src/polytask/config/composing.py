@@ -37,6 +37,7 @@ from polytask.training.targets import TARGET
 
 __all__ = ["as_overrides", "composed", "nested", "settings_of", "typed", "values_of", "with_file"]
 
+TARGET_GROUPS = ("optimizer", "scheduler", "logger")  # in which a `_target_` takes the place of `name`
 REFERENCE = re.compile(r"\$\{\s*(?:oc\.select:\s*)?(\w+)\s*[.,}\[]")  # the `a` of ${a.b}
 
 
@@ -111,7 +112,7 @@ def composed(overrides: Sequence[str], location: ConfigLocation = BUILT_IN) -> D
 def groups_with_stray_keys(config: DictConfig, choices: Mapping[str, Any]) -> list[str]:
     """Those in which a `_target_` was merged over one of our options, such as the default optimiser."""
     raw: Any = OmegaConf.to_container(config)
-    has_target = (group for group in COMPONENTS if isinstance(raw.get(group), dict) and TARGET in raw[group])
+    has_target = (group for group in TARGET_GROUPS if isinstance(raw.get(group), dict) and TARGET in raw[group])
     return [group for group in has_target if choices.get(group) in COMPONENTS[group].names()]
 
 

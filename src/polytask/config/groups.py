@@ -60,11 +60,14 @@ def _add_options_without_files() -> None:
 
 def _chooses_option(key: str, values: Sequence[Any], groups: set[str]) -> bool:
     is_group = key.partition("@")[0] in groups or ("/" in key and not key.startswith("~"))
-    return is_group and not any(isinstance(item, Mapping) for value in values for item in as_list(value))
+    return is_group and not any(isinstance(value, Mapping) for value in values)
 
 
 def _require_options(group: str, values: Sequence[Any], listed: Callable[[str, ObjectType], list[str]]) -> None:
-    for name in (text_of(item) for value in values if value not in NULL for item in as_list(value)):
+    for option in (item for value in values if value not in NULL for item in as_list(value)):
+        if isinstance(option, Mapping):
+            raise PolytaskError(f"A list for {group} holds names of options. Give an entry as {group}.my_name={{...}}.")
+        name = text_of(option)
         subfolder, _, stem = name.removesuffix(".yaml").rpartition("/")
         options = listed(f"{group}/{subfolder}".rstrip("/"), ObjectType.CONFIG)
         if stem not in options and not name.startswith(("glob(", "choice(")):

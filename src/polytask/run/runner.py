@@ -71,10 +71,10 @@ def run(
 
         with folder.recording(tracker), ExitStack() as training:
             world = training.enter_context(world_for(settings.trainer))  # None on one device
-            job = with_source_architecture(job)
-            device = training_device(job.settings, world)
             if world:
                 world.put("job", job.model_dump(mode="json"))  # the other ranks take it from here: see worker.py
+            job = with_source_architecture(job)
+            device = training_device(job.settings, world)
 
             # Prepare the data.
             prepare = partial(prepare_data, job, frames, world, training)

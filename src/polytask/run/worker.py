@@ -13,7 +13,7 @@ from polytask.core.registry import import_plugins
 from polytask.predictor import Predictor
 from polytask.run.data import prepare_data
 from polytask.run.job import Job
-from polytask.run.training import train, training_device
+from polytask.run.training import train, training_device, with_source_architecture
 from polytask.run.world import World, join_local_world
 from polytask.training.loggers import Tracker
 
@@ -33,7 +33,7 @@ def run_next_job(world: World) -> Predictor:
                 world.leave()
                 raise NoMoreJobsError
             import_plugins(sent["settings"]["plugins"])
-            job = Job.model_validate(sent)
+            job = with_source_architecture(Job.model_validate(sent))
             training_device(job.settings, world)  # a rank that lacks its device says so before the others wait for it
             prepare = partial(prepare_data, job, {}, world, cleanup)
             return train(job, prepare(), prepare, world, interrupts, Tracker(), Console(quiet=True)).final
