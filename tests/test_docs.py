@@ -56,7 +56,10 @@ def test_the_examples_run(page, cli, monkeypatch):
     if page.stem == "using":
         train("data=table", "data.path=my.csv", "data.targets=[clicked,spend]", "hydra.run.dir=runs/first")
     for language, code in blocks(page):
-        if language == "yaml":
+        if language == "yaml" and (file := re.match(r"# ([\w/]+\.yaml)\n", code)):
+            Path(file[1]).parent.mkdir(parents=True, exist_ok=True)
+            Path(file[1]).write_text(code[file.end() :])
+        elif language == "yaml":
             Path("my.yaml").write_text(code)
             assert train("config=my.yaml")[0] == 0
         elif language == "python" and (file := re.match(r"# (\w+\.py)\n", code)):
