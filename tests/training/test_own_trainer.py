@@ -74,7 +74,11 @@ def test_stock_early_stopping_and_checkpoints_follow_the_score(data):
     assert found["val/loss"] == pytest.approx(float(best.best_model_score))
 
 
-@pytest.mark.parametrize("saved_at", [{"every_n_epochs": 1}, {"every_n_train_steps": 5}], ids=["epoch", "within"])
+@pytest.mark.parametrize(
+    "saved_at",
+    [{"every_n_epochs": 1}, {"every_n_train_steps": 5}, {"every_n_train_steps": 7}],
+    ids=["after an epoch", "within one", "in its last step"],
+)
 def test_resuming_from_a_stock_checkpoint_is_exact(data, saved_at):
     settings = {"model": {"dropout": 0.2}, "weighting": "dwa", "scheduler": {"name": "cosine", "warmup": 3}}
     whole, resumed = (MultiTaskModule.from_data(data, **settings) for _ in range(2))
@@ -123,7 +127,6 @@ def test_a_trainer_or_table_that_cannot_work_is_refused(data):
 
 
 DDP_SCRIPT = """
-import sys
 import lightning, torch, polytask
 from lightning.pytorch.callbacks import EarlyStopping
 from torch.utils.data import DataLoader

@@ -19,7 +19,6 @@ from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError, listing
 from polytask.core.ranks import RankInfo, broadcast
 from polytask.core.seeds import derive
-from polytask.data.dataset import Split
 from polytask.data.transform import Transform
 from polytask.metrics.monitor import Monitor
 from polytask.metrics.scores import Scores, score
@@ -30,7 +29,7 @@ from polytask.predictor.outputs import activate
 from polytask.stage import Stage
 from polytask.training import reporting
 from polytask.training.backbone import BackboneNetwork, inputs_and_labels, is_labelled, step_from
-from polytask.training.batching.loader import StepLoader
+from polytask.training.batching.loader import StepLoader, WholeSplit
 from polytask.training.batching.sampler import Step
 from polytask.training.callbacks.weight_average import WeightAverage
 from polytask.training.evaluation import Predicted, predict_split, score_batches
@@ -288,17 +287,18 @@ class MultiTaskModule(LightningModule):
                 )
             loader.follow(self.trainer)
 
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        """A table's training batches are there already, and its other splits go there piece by piece."""
-        is_table = isinstance(batch, Step | Split)
-        if is_table == self._has_backbone:
+    def _is_from_table(self, batch: Any) -> bool:
+        from_table = isinstance(batch, Step | WholeSplit)
+        if from_table == self._has_backbone:
             built_for = "loader of (x, {task: labels})" if self._has_backbone else "TableDataModule"
             raise PolytaskError(f"This module was built for a {built_for}. Give the Trainer that.")
-        return batch if is_table else super().transfer_batch_to_device(batch, device, dataloader_idx)
+        return from_table
 
     # A training step, in the order of its hooks
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        if batch_idx == 0 and self.epoch_sums.any():  # resumed from an epoch's last step, whose end Lightning skips
+            self._close_epoch()
         self._step = step = self._as_step(batch)
         self._seeds.start_step(self.current_epoch, batch_idx, self._here.rank, self.device)
         self.guard.active |= step.active
@@ -306,7 +306,7 @@ class MultiTaskModule(LightningModule):
         self._reports = batch_idx % self.report_period == 0
 
     def _as_step(self, batch: Any) -> Step:
-        if isinstance(batch, Step):
+        if self._is_from_table(batch):
             return batch
         entire_space = self.settings.model["entire_space"]
         return step_from(batch, self.schema, entire_space, self.device, self.objective.world_size)
@@ -364,6 +364,9 @@ class MultiTaskModule(LightningModule):
     def on_train_epoch_end(self) -> None:
         self.require_sound()
         self._publish(self.epoch_metrics())
+        self._close_epoch()
+
+    def _close_epoch(self) -> None:
         self.objective.weighting.end_epoch(self._epoch_losses())
         self.epoch_sums.zero_()
 
@@ -441,21 +444,21 @@ class MultiTaskModule(LightningModule):
         self._score_batches("test")
 
     def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> dict[str, Tensor]:
-        if isinstance(batch, Step):
-            return self(batch.batch.inputs.to(self.device))
-        if isinstance(batch, Split):
-            return self(batch.rows.inputs.to(self.device))
+        if self._is_from_table(batch):
+            rows = batch.batch if isinstance(batch, Step) else batch.split.rows
+            return self(rows.inputs.to(self.device))
         is_wrapped = is_labelled(batch) or (isinstance(batch, list | tuple) and len(batch) == 1)
         return self(batch[0] if is_wrapped else batch)
 
+    @torch.compiler.disable
     def _evaluate(self, batch: Any, split: str) -> None:
         """A table's split comes as one batch, and is scored at once. A loader's batches are scored together."""
         self.require_sound()
-        if isinstance(batch, Split):
-            network = self.averaged_network()
-            predictions = self.stage.infer(network) if self.stage.infer else predict_split(network, batch, self._here)
+        if self._is_from_table(batch):
+            network, rows = self.averaged_network(), batch.split
+            predictions = self.stage.infer(network) if self.stage.infer else predict_split(network, rows, self._here)
             only = None if self.own_trainer else self.monitor.needs
-            self._report_scores(split, broadcast(lambda: score(self.schema, predictions, batch, only=only), self._here))
+            self._report_scores(split, broadcast(lambda: score(self.schema, predictions, rows, only=only), self._here))
         else:
             x, labels = inputs_and_labels(batch, self.schema, self.device)
             predicted = activate(self.schema, self._outputs(x).cpu().double())
@@ -463,7 +466,7 @@ class MultiTaskModule(LightningModule):
 
     def _score_batches(self, split: str) -> None:
         batches, self._predicted = self._predicted, []
-        if batches:
+        if self._has_backbone:
             self._report_scores(split, score_batches(self.schema, batches, None, self._here))
 
     def _report_scores(self, split: str, scores: Scores) -> None:
@@ -475,7 +478,8 @@ class MultiTaskModule(LightningModule):
         monitored, negative_loss = self.monitor.rank(scores, stage_tasks)
         with_loss = metrics | {f"{split}/loss": -negative_loss if math.isfinite(negative_loss) else None}
         if self.trainer.state.fn != TrainerFn.FITTING:  # `validate` and `test` return what was logged
-            self.log_dict(reporting.defined(with_loss), batch_size=1, add_dataloader_idx=False, reduce_fx="max")
+            logged = reporting.defined(with_loss)  # alike on all ranks, and so its own maximum
+            self.log_dict(logged, batch_size=1, add_dataloader_idx=False, reduce_fx="max", sync_dist=True)
             return
         self.val_metrics = metrics
         self._publish(with_loss)

@@ -1,7 +1,9 @@
 """The loaders of a table."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
+import torch
 from lightning.pytorch import Trainer
 
 from polytask.data.dataset import Split
@@ -26,6 +28,13 @@ class StepLoader:
             self._trainer = trainer
             self.sampler.assign(trainer.lightning_module.device, trainer.global_rank, trainer.world_size)
 
+    def state_dict(self) -> dict[str, int]:
+        """Empty, but by these two methods Lightning knows a loader that can resume."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        pass
+
     def __len__(self) -> int:
         return self.sampler.steps
 
@@ -38,14 +47,23 @@ class StepLoader:
             yield self.sampler(epoch, index)
 
 
+@dataclass(frozen=True)
+class WholeSplit:
+    split: Split
+
+    def to(self, device: torch.device) -> "WholeSplit":
+        """For Lightning. The rows go to the device piece by piece, as they are predicted."""
+        return self
+
+
 class SplitLoader:
     """Yields the validation or test rows as one batch, since metrics such as AUC need all rows at once."""
 
     def __init__(self, split: Split, even_if_empty: bool = False) -> None:
-        self.batches = [split] if len(split) or even_if_empty else []
+        self.batches = [WholeSplit(split)] if len(split) or even_if_empty else []
 
     def __len__(self) -> int:
         return len(self.batches)
 
-    def __iter__(self) -> Iterator[Split]:
+    def __iter__(self) -> Iterator[WholeSplit]:
         return iter(self.batches)

@@ -25,6 +25,10 @@ class Step:
     active: Tensor  # [T] bool, on the host: the tasks that have any
     rows: int  # over all ranks
 
+    def to(self, device: torch.device) -> "Step":
+        """For Lightning, which would otherwise move every field. The sampler has put each where it belongs."""
+        return self
+
 
 class Sampler:
     """`sampler(epoch, index)` is that step, from rows in memory."""

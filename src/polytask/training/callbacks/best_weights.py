@@ -4,16 +4,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Trainer
 
 from polytask.metrics.monitor import Rank
+from polytask.training.callbacks.base import LeanCallback
 from polytask.training.module import MultiTaskModule
 from polytask.training.optimizers import owned_by
 
 NOTHING_TO_JUDGE = (-torch.inf, -torch.inf)
 
 
-class BestWeights(Callback):
+class BestWeights(LeanCallback):
     """The tasks of a stopping group are judged together. There are several groups only where tasks are independent."""
 
     def __init__(self, module: MultiTaskModule, stopping_groups: list[list[int]], patience: int) -> None:

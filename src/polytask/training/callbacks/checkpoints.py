@@ -15,6 +15,7 @@ from polytask.core.errors import PolytaskError
 from polytask.core.files import atomic, damaged
 from polytask.core.interrupts import Interrupted, Interrupts
 from polytask.core.ranks import gathered
+from polytask.training.callbacks.base import LeanCallback
 from polytask.training.callbacks.given import stopped_early
 from polytask.training.module import MultiTaskModule
 
@@ -51,7 +52,7 @@ class SafeCheckpointIO(TorchCheckpointIO):
         return {key: value for key, value in read_checkpoint(Path(path)).items() if "hyper_parameters" not in key}
 
 
-class LastCheckpoint(Checkpoint):
+class LastCheckpoint(LeanCallback, Checkpoint):
     """Saves after every epoch, and within one on a signal. Lightning calls it after the other callbacks."""
 
     def __init__(self, path: Path, interrupts: Interrupts) -> None:

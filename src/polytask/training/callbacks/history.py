@@ -6,16 +6,17 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, cast
 
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
 
 from polytask.core.errors import warn
 from polytask.core.files import FileInUseError, write_rows
+from polytask.training.callbacks.base import LeanCallback
 from polytask.training.loggers import LOGGED_TASKS, Tracker
 from polytask.training.module import MultiTaskModule
 from polytask.training.reporting import Metrics, for_loggers
 
 
-class History(Callback):
+class History(LeanCallback):
     """Collects the metrics that the module reports."""
 
     def __init__(self, path: Path, tracker: Tracker) -> None:

@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from polytask.training.callbacks.base import LeanCallback
 from polytask.training.callbacks.best_weights import BestWeights
 from polytask.training.callbacks.history import History
 
 
-class ProgressBar(Callback):
+class ProgressBar(LeanCallback):
     """Where the output is not a terminal, such as a job's log, it prints a line per epoch instead."""
 
     def __init__(self, stage_name: str, history: History, best: BestWeights, console: Console) -> None:

@@ -3,12 +3,14 @@
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
 from torch import nn
 from torch.utils.hooks import RemovableHandle
 
+from polytask.training.callbacks.base import LeanCallback
 
-class WeightAverage(Callback):
+
+class WeightAverage(LeanCallback):
     """Moves the parameters of `average` towards those of `network` after every optimiser step.
 
     Early on the average looks back a tenth of the steps so far, so it never clings to the start.
