@@ -1,0 +1,51 @@
+site_name: polytask
+use_directory_urls: false  # so that site/index.html opens from disk
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+nav:
+  - First steps: index.md
+  - Guides:
+      - data.md
+      - training.md
+      - configuration.md
+      - metrics.md
+      - models.md
+      - linear.md
+      - compare.md
+      - strategies.md
+      - resuming.md
+      - using.md
+  - At scale:
+      - sweeps.md
+      - loggers.md
+      - devices.md
+      - clusters.md
+  - Extending:
+      - lightning.md
+      - extending.md
+      - architecture.md
+  - Reference:
+      - reference.md
+      - datasets.md
+      - results.md
+      - platforms.md
+      - upgrading.md
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_section_style: list
+            members_order: __all__
+            merge_init_into_class: true
+            separate_signature: false
+            show_root_heading: true
+            show_source: false
