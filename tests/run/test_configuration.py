@@ -153,11 +153,12 @@ def test_an_experiment_can_ask_for_a_sweep(cli):
 
 def test_a_comparison_takes_own_options_and_resumes_only_with_its_targets(cli, monkeypatch):
     monkeypatch.setattr("polytask.comparison.models.TREES", "not_installed")
-    words = ["-cd", "mine", *TABLE, "models=[wide]", "seeds=1", "optimizer=rms", "hydra.run.dir=both"]
+    words = ["-cd", "mine", *TABLE, "models=[wide,ridge]", "seeds=1", "optimizer=rms", "hydra.run.dir=both"]
     assert cli("compare", *words)[0] == 0
     assert json.loads(Path("both/compare.json").read_text())["models"]["wide"]["baseline"] == "single_task"
     assert stored("both/runs/wide-seed0")["model"]["experts"] == 7
     assert stored("both/runs/single_task-seed0")["optimizer"] == RMSPROP
+    assert stored("both/runs/ridge-seed0")["optimizer"]["name"] == "adamw"
     status, _, error = cli("compare", "resume=both")
     assert status == 2 and "add optimizer._target_=torch.optim.RMSprop or" in error
     assert cli("compare", "resume=both", "optimizer._target_=torch.optim.RMSprop")[0] == 0

@@ -26,7 +26,7 @@ def main(arguments: Sequence[str]) -> None:
         folder, plan, data, launcher_settings = set_up(assignments, location, lock)
         show_data(console, data)
         say(console, f"Comparing {listing(plan.models)} over {count(plan.seeds, 'seed')}, in {shown_path(folder)}")
-        again = resume_command(shown_path(folder), next(iter(plan.models.values())), "compare")
+        again = resume_command(shown_path(folder), plan.fullest_settings, "compare")
         try:
             execute(folder, plan, launcher_settings, location, console)
         except (Interrupted, KeyboardInterrupt) as stop:

@@ -18,6 +18,7 @@ from polytask.linear.grams import MOST_NUMBERS
 from polytask.nn.design import Design
 from polytask.solving.base import DesignOptions
 from polytask.strategies import Traits
+from polytask.training.targets import TARGET
 
 TREES = "lightgbm"
 SMALL_TASK = 2000  # training rows, under which linear models are worth a try
@@ -87,4 +88,11 @@ def _for_solving(values: Mapping[str, Any], on_cluster: bool) -> dict[str, Any]:
     """A model that is no network goes without the settings that only networks can take."""
     strategy = {"name": "joint"} if Traits.of(values["strategy"]["name"]).needs_network else values["strategy"]
     devices = {"strategy": "auto", "num_nodes": 1, "devices": "auto" if on_cluster else 1}
-    return {"strategy": strategy, "trainer": values["trainer"] | devices, "data": values["data"] | {"streaming": None}}
+    return {
+        "strategy": strategy,
+        "optimizer": {"name": "adamw"} if TARGET in values["optimizer"] else values["optimizer"],
+        "scheduler": {"name": "none"},
+        "callbacks": {},
+        "trainer": values["trainer"] | devices,
+        "data": values["data"] | {"streaming": None},
+    }

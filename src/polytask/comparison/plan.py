@@ -6,7 +6,7 @@ from typing import Any
 from polytask.config.app import ConfigLocation
 from polytask.config.assignments import Assignments
 from polytask.config.composing import named_values
-from polytask.config.models import baseline_of
+from polytask.config.models import baseline_of, is_network
 from polytask.config.settings import Settings
 from polytask.config.stored import importing_values, require_named
 from polytask.core.errors import PolytaskError
@@ -33,6 +33,12 @@ class Plan(Record):
     @property
     def runs(self) -> dict[str, Settings]:
         return {folder: settings for model in self.models for folder, settings in self.runs_of(model).items()}
+
+    @property
+    def fullest_settings(self) -> Settings:
+        """A network's if there is one, since the other models go without some settings."""
+        networks = [settings for settings in self.models.values() if is_network(settings.model["name"])]
+        return (networks or list(self.models.values()))[0]
 
     def architecture(self, model: str) -> str:
         """The same name, unless `model` is an option of the user's."""

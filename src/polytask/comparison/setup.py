@@ -10,7 +10,6 @@ from polytask.comparison.plan import Plan, stored_plan
 from polytask.config.app import ConfigLocation
 from polytask.config.assignments import Assignments, is_hydra_key, path_text, root_of, text_of
 from polytask.config.composing import as_overrides, composed, settings_of, with_file
-from polytask.config.models import is_network
 from polytask.config.settings import Settings
 from polytask.config.stored import as_assignments
 from polytask.core.errors import PolytaskError, warn
@@ -98,8 +97,7 @@ def _resumed(
     lock.enter_context(locked(folder))
 
     data = prepare_once(folder, list(plan.models.values()))
-    network = next((each for each in plan.models.values() if is_network(each.model["name"])), None)
-    stored = as_assignments(network, folder / "plan.json") if network else {}
+    stored = as_assignments(plan.fullest_settings, folder / "plan.json")
     plan = plan.model_copy(update={"fingerprint": data.fingerprint})
     return Comparison(folder, plan, data, _launcher_settings(stored | given))
 
