@@ -16,6 +16,7 @@ from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -59,14 +60,14 @@ def hydra_app(location: ConfigLocation) -> Iterator[Hydra]:
     for provider, folder in (("command-line", location.extra_dir), ("polytask", CONF)):
         if folder not in (None, location.primary_dir):
             search_path.prepend(provider, f"file://{folder}", anchor=SearchPathQuery(provider="schema"))
-    outer = GlobalHydra.instance().hydra
+    outer_app, outer_config = GlobalHydra.instance().hydra, HydraConfig.instance().cfg
     GlobalHydra.instance().clear()
     version.setbase("1.3")
     try:
         with config_errors():
             yield Hydra.create_main_hydra2("train", search_path)
     finally:
-        GlobalHydra.instance().hydra = outer
+        GlobalHydra.instance().hydra, HydraConfig.instance().cfg = outer_app, outer_config
 
 
 @contextmanager
