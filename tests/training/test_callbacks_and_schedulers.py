@@ -178,3 +178,15 @@ def test_the_new_groups_at_their_defaults_leave_a_sweeps_job_names_alone():
     released = {key: value for key, value in values.items() if key not in ("scheduler", "callbacks")}
     assert job_key(values) == job_key(released) != job_key(values_of(composed(["scheduler=cosine"])))
     assert Settings.checked(released) == Settings.checked(values)
+
+
+def test_a_schedule_on_two_ranks_is_that_of_one():
+    scheduler = {"name": "plateau", "patience": 1, "warmup": 0.2}
+    shop(200).to_csv("shop.csv", index=False)
+    callbacks = {"rate": {"_target_": "lightning.pytorch.callbacks.LearningRateMonitor"}}
+    settings = {"epochs": 6, "scheduler": scheduler, "optimizer": "sgd", "callbacks": callbacks}
+    for ranks in (1, 2):
+        quick_fit("shop.csv", TARGETS, run_dir=f"on{ranks}", trainer={"devices": ranks}, **settings)
+    one, two = (pd.read_csv(f"on{ranks}/stages/joint/history.csv")[["lr", "train/loss"]] for ranks in (1, 2))
+    pd.testing.assert_frame_equal(one, two, atol=1e-4)
+    assert one["lr"].nunique() > 1
