@@ -3,7 +3,7 @@
     python benchmarks/funnels.py
 
 Both arms are the same network, `model=esmm`, with `model.entire_space` on and off. `single_task` is clicked-only
-training with nothing shared, the ESMM paper's baseline. Figures are means over five seeds.
+training with nothing shared, the ESMM paper's baseline. MetricValues are means over five seeds.
 """
 
 import numpy as np

@@ -134,9 +134,9 @@ def optimiser() -> None:
         rules = {"learned": network.adapter}
         for title, kind in (("SGD", Descent), ("Adam", Adam)):
             grid = [kind(steps=network.adapter.steps, rate=10 ** (power / 4)) for power in range(-12, 1)]
-            rules[title] = min(grid, key=lambda rule: _mse(family.val.figures(network, rule)))
+            rules[title] = min(grid, key=lambda rule: _mse(family.val.metrics(network, rule)))
         for title, rule in rules.items():
-            found.setdefault(title, []).append([_mse(each.figures(network, rule)) for each in tests])
+            found.setdefault(title, []).append([_mse(each.metrics(network, rule)) for each in tests])
     header("optimiser", "MSE on the 20 rows", "on the task's other rows")
     for title, runs in found.items():
         row([title, *(spread(each, 3) for each in zip(*runs, strict=True))])

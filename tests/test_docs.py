@@ -38,12 +38,13 @@ def settings_checked(words):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
-@pytest.mark.slow(but=["extending"])
+@pytest.mark.slow(but=["extending", "index"])
 def test_the_examples_run(page, cli, monkeypatch):
     """Training is cut to one short epoch."""
     monkeypatch.syspath_prepend(Path.cwd())
     for seed, name in enumerate(("my.csv", "new.csv", "labelled.csv")):
         shop(200, seed).drop(columns=["tier", "bought"]).to_csv(name, index=False)
+    Path("examples").symlink_to(ROOT / "examples")
     shop(10, 3).assign(city="Lagos").to_csv("few_rows.csv", index=False)
 
     def train(*words, command="train"):
@@ -69,6 +70,8 @@ def test_the_examples_run(page, cli, monkeypatch):
         for words in (shlex.split(line, comments=True) for line in code.splitlines() if language == "sh"):
             if "train.py" in words:
                 done = train(*words[words.index("train.py") + 1 :])
+            elif words[:2] == ["polytask", "train"] and "data=table" in words:
+                done = train(*words[2:])
             elif words[:2] == ["polytask", "compare"]:
                 done = train(*words[2:], command="compare")
             elif words[:1] == ["polytask"]:

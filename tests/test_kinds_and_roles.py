@@ -209,3 +209,10 @@ def test_nothing_outside_a_registry_compares_the_name_of_a_kind_or_role():
 
     names = {*KINDS.names(), *ROLES.names()} - {"categorical"}  # which is also a type that a frame declares
     assert [path.name for path in (ROOT / "src").rglob("*.py") if compared_texts(path) & names] == []
+
+
+def test_a_backbone_takes_any_kind_with_its_settings():
+    tasks = [{"name": "hour", "kind": "angle", "period": 24}]
+    module = polytask.MultiTaskModule.from_backbone(torch.nn.Identity(), 3, tasks=tasks, model="shared_bottom")
+    hours = module(torch.randn(50, 3))["hour"]
+    assert hours.shape == (50,) and 0 <= hours.min() <= hours.max() <= 24

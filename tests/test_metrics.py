@@ -7,9 +7,9 @@ from support import MIXED, random_rows
 
 from polytask import PolytaskError
 from polytask.data.dataset import Split
-from polytask.metrics.figures import figures
 from polytask.metrics.monitor import Monitor
 from polytask.metrics.scores import Scores, score
+from polytask.metrics.values import task_metrics
 from polytask.tasks import Task
 
 rng = np.random.default_rng(0)
@@ -17,7 +17,7 @@ N = 400
 
 
 def of(kind, predicted, labels, **more):
-    return figures(Task(name="y", kind=kind), np.array(predicted), np.array(labels), **more)
+    return task_metrics(Task(name="y", kind=kind), np.array(predicted), np.array(labels), **more)
 
 
 def test_binary():

@@ -7,9 +7,9 @@ from support import MIXED, random_rows
 
 from polytask.core.weighted_metrics import best_threshold
 from polytask.data.dataset import Split
-from polytask.metrics.figures import figures, with_weights
 from polytask.metrics.monitor import Monitor, validation_rows
 from polytask.metrics.scores import Scores, score
+from polytask.metrics.values import task_metrics, with_weights
 from polytask.tasks import Task
 
 N = 400
@@ -27,7 +27,7 @@ def example(kind):
 
 
 def of(kind, predicted, labels, **more):
-    return figures(Task(name="y", kind=kind), np.array(predicted), np.array(labels), 0.3, **more)
+    return task_metrics(Task(name="y", kind=kind), np.array(predicted), np.array(labels), 0.3, **more)
 
 
 @pytest.mark.parametrize("kind", ["binary", "multiclass", "regression"])

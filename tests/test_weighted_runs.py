@@ -13,7 +13,7 @@ from sklearn import metrics as sk
 from support import learner_for, prepared, quick_fit
 
 from polytask.launch.sweep import Sweep
-from polytask.metrics.figures import shown
+from polytask.metrics.values import shown
 from polytask.predictor.predictor import task_scores
 from polytask.report.run import RunReport
 from polytask.stage import Stage

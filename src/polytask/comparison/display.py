@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.console import Console
 
-from polytask.metrics.figures import shown
+from polytask.metrics.values import shown
 from polytask.report.comparison import by_task, group_items, interval, model_table, signed
 from polytask.run.display import say, show_table, shown_path
 

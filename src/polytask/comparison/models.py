@@ -28,12 +28,16 @@ NARROW = 300  # columns, past which their cross-validation is slow
 
 def suitable_models(data: Dataset) -> list[str]:
     schema, tasks = data.schema, len(data.schema.tasks)
-    networks = ["shared_bottom", "mmoe", "ple"] + ["esmm"] * any(target.given for target in schema.targets)
+    networks = ["shared_bottom", "mmoe", "ple"]
+    if any(target.given for target in schema.targets):
+        networks.append("esmm")
     width = Design(schema, DesignOptions().levels, []).width + schema.numeric
-    linear = width <= NARROW and schema.group_count * schema.offsets[-1] * (width + 2) ** 2 <= MOST_NUMBERS
-    if data.shards or not linear or data.labelled.median() >= SMALL_TASK:
+    is_narrow = width <= NARROW and schema.group_count * schema.offsets[-1] * (width + 2) ** 2 <= MOST_NUMBERS
+    suits_linear = is_narrow and not data.shards and all(target.least_squares for target in schema.targets)
+    if not suits_linear or data.labelled.median() >= SMALL_TASK:
         return networks if tasks <= FEW_TASKS else networks[:1]
-    return ["shared_ridge"] * bool(schema.groups) + ["mtrl"] + ["shared_bottom", "mmoe"] * (tasks <= FEW_TASKS)
+    linear = ["shared_ridge", "mtrl"] if schema.groups else ["mtrl"]
+    return [*linear, "shared_bottom", "mmoe"] if tasks <= FEW_TASKS else linear
 
 
 def with_baselines(

@@ -113,6 +113,12 @@ def _launcher_settings(given: Assignments) -> Assignments:
 
 
 def _require_comparable(data: Dataset, seeds: int) -> None:
+    for target in data.schema.targets:
+        if not target.has_classes and not (target.predicts_mean and len(target.main_columns) == 1):
+            raise PolytaskError(
+                f"A comparison judges numbers by squared error, and {target.name!r} ({target.kind}) does not predict "
+                "one mean. Leave that task out, or sweep over the models with `train -m`."
+            )
     for name, split in (("val", data.val), ("test", data.test)):
         if not len(split):
             raise PolytaskError(f"A comparison needs validation and test rows. Raise data.split.{name} above 0.")

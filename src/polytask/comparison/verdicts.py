@@ -11,9 +11,9 @@ import pandas as pd
 
 from polytask.core.files import read_json
 from polytask.data.dataset import Dataset, Split
-from polytask.metrics.figures import WEIGHTED
 from polytask.metrics.gains import Gain, Sample, auc_sample, combined, gain_over, mse_sample
 from polytask.metrics.scores import mean, outcomes, rows_by_task
+from polytask.metrics.values import WEIGHTED
 from polytask.predictor.predictor import METRICS_FORMAT
 from polytask.schema import Schema
 

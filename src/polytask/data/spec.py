@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 from polytask.columns.base import ROLES
 from polytask.core.errors import suggest
 from polytask.core.settings import Count, Location, Names, Natural, Rate, Record, Sizes, Strength, as_list
-from polytask.tasks.base import Task, kind_named
+from polytask.tasks.base import kind_named, settings_of_kind
 
 Paths = Annotated[tuple[Location, ...], BeforeValidator(as_list)]
 Decimal = Literal[".", ","]
@@ -44,9 +44,7 @@ class TaskSpec(Record):
 
     @classmethod
     def known_keys(cls, values: Mapping[str, Any]) -> list[str]:
-        kind = values.get("kind")
-        kind_fields = kind_named(kind).model_fields if isinstance(kind, str) else {}
-        return [*cls.model_fields, *(name for name in kind_fields if name not in Task.model_fields)]
+        return [*cls.model_fields, *settings_of_kind(values.get("kind"))]
 
     @model_validator(mode="before")
     @classmethod

@@ -8,7 +8,7 @@ from rich.console import Console
 
 from polytask.core.errors import count
 from polytask.launch.sweep import Entry, varied
-from polytask.metrics.figures import shown
+from polytask.metrics.values import shown
 from polytask.run.display import say, show_table, shown_path
 
 SHOWN_RUNS = 50

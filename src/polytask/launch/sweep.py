@@ -13,7 +13,7 @@ from polytask.config.assignments import key_of
 from polytask.config.stored import leaves
 from polytask.core.files import read_json, write_json
 from polytask.data.io.writing import write_table
-from polytask.metrics.figures import WEIGHTED, has_weights, headline, plain_headline, with_weights
+from polytask.metrics.values import WEIGHTED, has_weights, main_value, plain_main_value, with_weights
 from polytask.predictor.predictor import METRICS_FORMAT
 from polytask.run.folder import read_record
 from polytask.run.resume import MAY_CHANGE
@@ -126,8 +126,8 @@ def _table_row(entry: Entry, keys: Sequence[str], is_weighted: bool) -> dict[str
         row |= {key: entry.metrics["train"][key] for key in ("epochs", "seconds")}
         for split in SPLITS:
             tasks = list(entry.metrics[split].items())[:SHOWN_TASKS]
-            row |= {f"{split}_score/{task}": plain_headline(each) for task, each in tasks}
-            row |= {f"{split}_{WEIGHTED}score/{task}": headline(each) for task, each in tasks if has_weights(each)}
+            row |= {f"{split}_score/{task}": plain_main_value(each) for task, each in tasks}
+            row |= {f"{split}_{WEIGHTED}score/{task}": main_value(each) for task, each in tasks if has_weights(each)}
     return row
 
 

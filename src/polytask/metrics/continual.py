@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from polytask.metrics.figures import headline
 from polytask.metrics.scores import Scores, mean
+from polytask.metrics.values import main_value
 
 Matrix = list[list[float | None]]
 
 
 def forgetting(matrix: Matrix, learned_at: Sequence[int]) -> float | None:
-    """Chaudhry et al. 2018: each task's best figure from its own stage to the last but one, less its final one."""
+    """Chaudhry et al. 2018: each task's best value from its own stage to the last but one, less its final one."""
     falls = []
     for column, stage in zip(zip(*matrix, strict=True), learned_at, strict=True):
         *earlier, final = column[stage:]
@@ -26,9 +26,9 @@ def continual_report(stages: Sequence[tuple[Sequence[str], Scores]]) -> dict[str
     def part(matrix: Matrix) -> dict[str, Any]:
         return {"matrix": matrix, "forgetting": forgetting(matrix, list(learned_at.values()))}
 
-    figures = [[scores.tasks[task] for task in learned_at] for _, scores in stages]
+    metrics = [[scores.tasks[task] for task in learned_at] for _, scores in stages]
     report = {"tasks": list(learned_at), "stages": [list(tasks) for tasks, _ in stages]}
-    report |= part([[headline(each) for each in row] for row in figures])
-    if all("accuracy" in each for each in figures[0]):
-        return report | {"accuracy": part([[each["accuracy"] for each in row] for row in figures])}
+    report |= part([[main_value(each) for each in row] for row in metrics])
+    if all("accuracy" in each for each in metrics[0]):
+        return report | {"accuracy": part([[each["accuracy"] for each in row] for row in metrics])}
     return report

@@ -20,7 +20,7 @@ LEVEL = 0.95
 
 @dataclass(frozen=True)
 class Sample:
-    """One model's figure on one task, signed so that more is better."""
+    """One model's value on one task, signed so that more is better."""
 
     values: np.ndarray  # per seed
     rows: np.ndarray  # their positions in the split
@@ -86,7 +86,7 @@ def mse_sample(
 
 
 def combined(samples: Sequence[Sample], weights: Sequence[float]) -> Sample:
-    """A weighted sum of tasks' figures. A row that several tasks use counts once, with all its influence."""
+    """A weighted sum of tasks' metrics. A row that several tasks use counts once, with all its influence."""
     pairs = list(zip(samples, weights, strict=True))
     influence = np.bincount(
         np.concatenate([s.rows for s in samples]), np.concatenate([w * s.influence for s, w in pairs])

@@ -1,4 +1,4 @@
-"""The validation figure that picks the checkpoint."""
+"""The validation metric that picks the checkpoint."""
 
 import math
 from collections.abc import Sequence
@@ -7,8 +7,8 @@ from typing import NamedTuple
 from polytask.core.errors import PolytaskError, listing, suggest
 from polytask.core.weighted_metrics import effective_rows
 from polytask.data.dataset import Split
-from polytask.metrics.figures import WEIGHTED, all_metrics, headline, with_weights
 from polytask.metrics.scores import Outcome, Scores, mean, outcomes, rows_by_task, target_outcomes
+from polytask.metrics.values import WEIGHTED, all_metrics, main_value, with_weights
 from polytask.schema import Schema
 from polytask.tasks.base import Task
 
@@ -71,17 +71,17 @@ class Monitor:
         self.name = ".".join(filter(None, [self.scope, WEIGHTED + self.metric])) if weighted else name
 
     def value(self, scores: Scores) -> float | None:
-        """The figure over the tasks in `scores`. If it names a task that is not among them, theirs."""
+        """The value over the tasks in `scores`. If it names a task that is not among them, theirs."""
         if self.scope in scores.tasks:
             chosen = [scores.tasks[self.scope]]
         else:
             chosen = list((scores.pooled if self.scope == "pooled" and scores.pooled else scores.tasks).values())
         if self.metric == "score":
-            return mean(map(headline, chosen))
+            return mean(map(main_value, chosen))
         return mean(with_weights(task).get(self.metric) for task in chosen)
 
     def rank(self, scores: Scores, tasks: Sequence[Task]) -> Rank:
-        """Order checkpoints for `tasks`. Their loss decides where the figure is tied or undefined."""
+        """Order checkpoints for `tasks`. Their loss decides where the value is tied or undefined."""
         own = scores.of([task.name for task in tasks])
         value = self.value(own if len(tasks) > 1 else Scores(own.tasks, {}))
         losses = ((own.loss(task), task.scale) for task in tasks)
@@ -104,4 +104,5 @@ def stopping_groups(tasks: Sequence[int], val_rows: Sequence[float]) -> list[lis
     alone they would stop by chance, and their validation scores would flatter them.
     """
     few = [task for task in tasks if val_rows[task] < ROWS_TO_STOP_ALONE]
-    return [[task] for task in tasks if val_rows[task] >= ROWS_TO_STOP_ALONE] + [few] * bool(few)
+    alone = [[task] for task in tasks if val_rows[task] >= ROWS_TO_STOP_ALONE]
+    return [*alone, few] if few else alone

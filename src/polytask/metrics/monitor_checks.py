@@ -4,9 +4,9 @@ import numpy as np
 
 from polytask.core.errors import PolytaskError, listing, warn
 from polytask.data.dataset import Dataset
-from polytask.metrics.figures import WEIGHTED
 from polytask.metrics.monitor import SUMMARIES, Monitor, Monitored, metrics_of
 from polytask.metrics.scores import score
+from polytask.metrics.values import WEIGHTED
 
 
 def check_monitor(name: str, data: Dataset, meta_learning: bool = False) -> None:

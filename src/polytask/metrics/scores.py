@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from polytask.data.dataset import Split
-from polytask.metrics.figures import (
+from polytask.metrics.values import (
     WEIGHTED,
-    Figures,
+    MetricValues,
     all_metrics,
-    figures,
     has_weights,
-    headline,
-    plain_headline,
+    main_value,
+    plain_main_value,
+    task_metrics,
     with_weights,
 )
 from polytask.schema import Schema
@@ -101,21 +101,21 @@ def mean(values: Iterable[float | None]) -> float | None:
 
 @dataclass(frozen=True)
 class Scores:
-    tasks: dict[str, Figures]
-    pooled: dict[str, Figures]  # with a task column: each target over all rows
+    tasks: dict[str, MetricValues]
+    pooled: dict[str, MetricValues]  # with a task column: each target over all rows
 
     @property
-    def overall(self) -> Figures:
+    def overall(self) -> MetricValues:
         """`score` and, if any task has weights, `weighted_score`."""
         tasks = self.tasks.values()
-        found = {"score": mean(map(plain_headline, tasks))}
+        found = {"score": mean(map(plain_main_value, tasks))}
         if any(map(has_weights, tasks)):
-            found[WEIGHTED + "score"] = mean(map(headline, tasks))
+            found[WEIGHTED + "score"] = mean(map(main_value, tasks))
         return found
 
     @property
     def summary(self) -> dict[str, Any]:
-        """In a weighted mean or sum over tasks, one without weights counts with its plain figure."""
+        """In a weighted mean or sum over tasks, one without weights counts with its plain value."""
         tasks = self.tasks.values()
         columns = {name: [task[name] for task in tasks if name in task] for name in all_metrics()}
         for name in all_metrics():
@@ -168,6 +168,6 @@ def _score_rows(
     users: np.ndarray | None,
     weights: np.ndarray | None,
     only: Collection[str] | None,
-) -> Figures:
+) -> MetricValues:
     users, weights = (None if each is None else each[rows] for each in (users, weights))
-    return figures(target, predicted[rows], labels[rows], threshold, users, weights, only)
+    return task_metrics(target, predicted[rows], labels[rows], threshold, users, weights, only)

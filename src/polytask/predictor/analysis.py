@@ -10,9 +10,9 @@ from polytask.core.devices import on_device
 from polytask.core.seeds import generator
 from polytask.core.weighted_metrics import best_threshold
 from polytask.data.dataset import Split
-from polytask.metrics.figures import headline, main_metrics
 from polytask.metrics.relations import block_correlation
 from polytask.metrics.scores import outcomes, score
+from polytask.metrics.values import main_metrics, main_value
 from polytask.predictor.outputs import infer
 from polytask.predictor.predictor import Predictor, predictions_for
 from polytask.schema import Schema
@@ -54,15 +54,15 @@ def permutation_importance(
     """For each task, how far its AUC or R2 falls when one column is shuffled (Breiman 2001), largest first."""
     module = on_device(predictor.module, predictor.device)
 
-    def headlines(inputs: Inputs) -> dict[str, float]:
+    def main_values(inputs: Inputs) -> dict[str, float]:
         scores = score(predictor.schema, infer(predictor.schema, module, inputs), val, only=main_metrics())
-        return {name: value for name, task in scores.tasks.items() if (value := headline(task)) is not None}
+        return {name: value for name, task in scores.tasks.items() if (value := main_value(task)) is not None}
 
-    intact = headlines(val.rows.inputs)
+    intact = main_values(val.rows.inputs)
     falls: dict[str, dict[str, float]] = {task: {} for task in intact}
     for column in track(list(predictor.transform.columns)):
         orders = (torch.randperm(len(val), generator=generator(seed, column, n)) for n in range(IMPORTANCE_REPEATS))
-        shuffled = [headlines(_shuffled(predictor.schema, val.rows.inputs, column, order)) for order in orders]
+        shuffled = [main_values(_shuffled(predictor.schema, val.rows.inputs, column, order)) for order in orders]
         for task, value in intact.items():
             falls[task][column] = value - float(np.mean([each[task] for each in shuffled]))
     return {task: dict(sorted(each.items(), key=lambda item: -item[1])) for task, each in falls.items()}

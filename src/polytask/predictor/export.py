@@ -30,7 +30,7 @@ class Served(nn.Module):
     def __init__(self, schema: Schema, module: nn.Module) -> None:
         super().__init__()
         self.schema, self.module = schema, module
-        self.names = [*schema.inputs, *["group"] * bool(schema.groups)]
+        self.names = [*schema.inputs, "group"] if schema.groups else list(schema.inputs)
 
     def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
         empty, group = given[0][:, :0], torch.zeros(given[0].shape[0], dtype=torch.int64)

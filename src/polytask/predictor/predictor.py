@@ -22,8 +22,8 @@ from polytask.data.dataset import Split
 from polytask.data.inputs.transform import Transform
 from polytask.data.io.table import Table
 from polytask.data.scoring import opened, read_split, stream_inputs
-from polytask.metrics.figures import headline, main_metrics
 from polytask.metrics.scores import Scores, score
+from polytask.metrics.values import main_metrics, main_value
 from polytask.predictor.adapting import adapted
 from polytask.predictor.columns import prediction_columns
 from polytask.predictor.keeping import as_frame, kept_names, with_kept
@@ -209,7 +209,7 @@ def scores_on(predictor: Predictor, split: Split, only: Collection[str] | None =
 
 def task_scores(predictor: Predictor, split: Split) -> dict[str, Any]:
     """Each task's AUC or R2, or None."""
-    return {name: headline(figures) for name, figures in scores_on(predictor, split, main_metrics()).tasks.items()}
+    return {name: main_value(metrics) for name, metrics in scores_on(predictor, split, main_metrics()).tasks.items()}
 
 
 def predict_chunks(predictor: Predictor, data: Any, keep: Sequence[str], reading: dict[str, Any]) -> Iterator[pa.Table]:

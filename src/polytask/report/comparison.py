@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from polytask.core.errors import count, listing
-from polytask.metrics.figures import WEIGHTED, shown
 from polytask.metrics.relations import alike_together
+from polytask.metrics.values import WEIGHTED, shown
 from polytask.report.page import Cell, Section, Table, write_page
 from polytask.report.pictures import Picture, heat_map, intervals
 from polytask.report.run import RunReport

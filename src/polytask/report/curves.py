@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from polytask.metrics.figures import WEIGHTED, main_metrics
+from polytask.metrics.values import WEIGHTED, main_metrics
 from polytask.report.page import Cell, Section, Table
 from polytask.report.pictures import Line, Picture, curves
 

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 
 from polytask.core.errors import count, listing
-from polytask.metrics.figures import (
+from polytask.metrics.scores import WEIGHT_COLUMN, outcomes
+from polytask.metrics.values import (
     all_metrics,
     has_weights,
-    headline,
     main_metric_of,
+    main_value,
     shown,
     with_weighted_rows,
     with_weights,
 )
-from polytask.metrics.scores import WEIGHT_COLUMN, outcomes
 from polytask.report.curves import Histories, training_sections
 from polytask.report.learned import CAPTIONS, read_learned
 from polytask.report.page import Cell, Section, Table, write_page
@@ -47,16 +47,16 @@ class RunReport:
 
     def _answer(self) -> str:
         name, tasks, summary = self.record["settings"]["model"]["name"], *self._split_metrics()
-        scored = {task: each for task, each in tasks.items() if headline(each) is not None}
+        scored = {task: each for task, each in tasks.items() if main_value(each) is not None}
         if not scored:
             return f"{name} is trained, but no held-out rows can score it."
         rows = "test" if self.split == "test" else "validation"
         if len(scored) <= 4:
             each = (
-                f"{_weighted(t)}{main_metric_of(t).upper()} {headline(t):.3f} on {task}" for task, t in scored.items()
+                f"{_weighted(t)}{main_metric_of(t).upper()} {main_value(t):.3f} on {task}" for task, t in scored.items()
             )
             return f"On {rows} rows, {name} reaches {listing(each)}."
-        pooled = headline(summary["pooled"]) if "rows" in summary.get("pooled", {}) else None
+        pooled = main_value(summary["pooled"]) if "rows" in summary.get("pooled", {}) else None
         whole = "" if pooled is None else f", and {pooled:.3f} over all rows together"
         main = " or ".join(sorted({main_metric_of(each).upper() for each in scored.values()}))
         mean = f"a mean {_weighted(summary)}{main} of {with_weights(summary)['score']:.3f}"

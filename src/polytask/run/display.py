@@ -11,7 +11,7 @@ from rich.text import Text
 
 from polytask.core.errors import count, listing
 from polytask.data.dataset import Dataset
-from polytask.metrics.figures import has_weights, main_metric_of, shown, with_weighted_rows, with_weights
+from polytask.metrics.values import has_weights, main_metric_of, shown, with_weighted_rows, with_weights
 
 SHOWN_TASKS = 20
 SHOWN_ROUNDS = 50

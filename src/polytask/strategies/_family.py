@@ -13,8 +13,8 @@ from polytask.core.errors import PolytaskError
 from polytask.core.seeds import generator
 from polytask.data.dataset import Split
 from polytask.data.schedules import Episodes, MakeSchedule
-from polytask.metrics.figures import headline
 from polytask.metrics.scores import mean, score
+from polytask.metrics.values import main_value
 from polytask.nn.adapters import Adaptable, Adapter, Descent
 from polytask.objectives.adaptation import adapt
 from polytask.predictor import Predictor
@@ -44,9 +44,9 @@ class HeldOut:
             network.schema, Adapted(network, adapt(network, self.train.rows, self.supports, adapter)), self.inputs
         )
 
-    def figures(self, network: Adaptable, adapter: Adapter | None = None) -> dict[str, Any]:
+    def metrics(self, network: Adaptable, adapter: Adapter | None = None) -> dict[str, Any]:
         found = score(network.schema, np.nan_to_num(self.predictions(network, adapter)), self.queries).tasks
-        return {"score": mean(map(headline, found.values())), "targets": found}
+        return {"score": mean(map(main_value, found.values())), "targets": found}
 
 
 class Family:
@@ -106,8 +106,8 @@ class Family:
             "tasks": [data.schema.groups[task] for task in self.test.tasks],
             "shots": self.shots,
             "adapter": network.settings["adapter"],
-            "before": self.test.figures(placed, Descent(steps=0, rate=0)),
-            "after": self.test.figures(placed),
+            "before": self.test.metrics(placed, Descent(steps=0, rate=0)),
+            "after": self.test.metrics(placed),
         }
         versions = adapt(placed, self.val.train.rows, [each[:MOST_ROWS] for each in self.members]).cpu()
         return Predictor(data.schema, data.transform, Adapted(network, versions).eval(), device=device)

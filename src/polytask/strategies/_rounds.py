@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from polytask.metrics.figures import headline, main_metrics
 from polytask.metrics.scores import mean
+from polytask.metrics.values import main_metrics, main_value
 from polytask.predictor import Predictor
 from polytask.predictor.predictor import scores_on
 from polytask.stage import Learner
@@ -15,7 +15,7 @@ def val_score(learner: Learner, name: str, model: Predictor) -> float | None:
 
     def measure() -> float | None:
         scores = scores_on(model, learner.data.val, main_metrics())
-        return mean(map(headline, (scores.pooled or scores.tasks).values()))
+        return mean(map(main_value, (scores.pooled or scores.tasks).values()))
 
     score: float | None = learner.decide(f"score of {name}", measure)
     return score
@@ -25,5 +25,5 @@ def best_round(learner: Learner, title: str, rounds: Sequence[dict[str, Any]]) -
     """By `val_score`: the earliest of the best, or the last if none has a score."""
     scores = [each["val_score"] for each in rounds]
     best = len(rounds) - 1 if None in scores else scores.index(max(scores))
-    learner.report["rounds"] = {title: [each | {"kept": "yes" * (at == best)} for at, each in enumerate(rounds)]}
+    learner.report["rounds"] = {title: [each | {"kept": "yes" if at == best else ""} for at, each in enumerate(rounds)]}
     return best

@@ -37,8 +37,8 @@ def adaboost(learner: Learner, *, members: Count = 10, epochs: Count = 3) -> Pre
         alphas.append(alpha.view(len(schema.targets), -1))
         models.append(combined(fitted, "boost", torch.stack(alphas)))
         error, bound = _errors(schema, original, _mistakes(models[-1], original)).mean(), bound * shrink
-        figures = {"train_error": float(error), "bound": float(bound.clamp_max(1).mean())}
-        rounds.append({"members": number, **figures, "val_score": val_score(learner, name, models[-1])})
+        metrics = {"train_error": float(error), "bound": float(bound.clamp_max(1).mean())}
+        rounds.append({"members": number, **metrics, "val_score": val_score(learner, name, models[-1])})
     return models[best_round(learner, "members", rounds)]
 
 

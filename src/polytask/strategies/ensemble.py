@@ -4,7 +4,7 @@ from typing import Literal
 import torch
 
 from polytask.core.settings import Count
-from polytask.metrics.figures import with_weights
+from polytask.metrics.values import with_weights
 from polytask.predictor import Predictor
 from polytask.predictor.modules.combined import combined
 from polytask.predictor.predictor import scores_on
@@ -32,5 +32,5 @@ def joined(learner: Learner, members: Sequence[Predictor], combine: Combine) -> 
 
 def _losses(learner: Learner, member: Predictor) -> list[float]:
     scores = scores_on(member, learner.data.val, {target.loss_metric for target in member.schema.targets})
-    figures = scores.pooled or scores.tasks
-    return [with_weights(figures[t.name])[t.loss_metric] or 1e-12 for t in member.schema.targets]
+    metrics = scores.pooled or scores.tasks
+    return [with_weights(metrics[t.name])[t.loss_metric] or 1e-12 for t in member.schema.targets]

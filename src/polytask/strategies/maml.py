@@ -50,7 +50,7 @@ def maml(
     model = meta.fit(stage, family.starting(adaptable(meta.untrained("maml"), rate)))
 
     def merit(rate: float) -> float:
-        score = family.val.figures(on_device(adaptable(model, rate), model.device))["score"]
+        score = family.val.metrics(on_device(adaptable(model, rate), model.device))["score"]
         return -math.inf if score is None else float(score)
 
     chosen = learner.decide("rate", lambda: max((rate * factor for factor in RATE_FACTORS), key=merit))

@@ -103,6 +103,7 @@ class Task(Record):
     predicts_mean: ClassVar[bool] = True
     least_squares: ClassVar[bool] = False
     has_classes: ClassVar[bool] = False  # its labels are read as text, and become indices into `classes`
+    class_count: ClassVar[int | None] = None  # where the kind fixes it
     is_event: ClassVar[bool] = False  # it predicts one probability, so it can have a threshold or be a funnel's step
     shares_loss: ClassVar[bool] = False  # `loss` reads no field, so one call serves all tasks of this kind and width
 
@@ -219,6 +220,12 @@ KINDS: Registry[Task] = Registry("task kind", "polytask.tasks")
 
 def kind_named(name: str) -> type[Task]:
     return cast(type[Task], KINDS[name])
+
+
+def settings_of_kind(name: object) -> list[str]:
+    """The fields that a kind adds. No name, no settings."""
+    fields = kind_named(name).model_fields if isinstance(name, str) else {}
+    return [each for each in fields if each not in Task.model_fields]
 
 
 def kinds_by_precedence() -> dict[str, type[Task]]:

@@ -71,6 +71,7 @@ class Binary(Classification):
     }
     example: ClassVar = ("no", "yes")
     precedence: ClassVar = -3
+    class_count: ClassVar = 2
     is_event: ClassVar = True
 
     @classmethod

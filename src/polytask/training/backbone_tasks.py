@@ -3,22 +3,29 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pydantic import ConfigDict
+
 from polytask.core.errors import PolytaskError
 from polytask.core.settings import Positive, Record, checked
 from polytask.schema import Schema
-from polytask.tasks.base import Task, task_index
-
-# The least and the most classes of each kind that has any.
-CLASS_COUNTS: dict[str, tuple[int, int | None]] = {"binary": (2, 2), "multiclass": (2, None)}
+from polytask.tasks.base import Task, kind_named, settings_of_kind, task_index
 
 
 class StatedTask(Record):
+    """Any other key is a setting of its kind."""
+
+    model_config = ConfigDict(extra="allow")
+
     name: str
     kind: str
     classes: int | tuple[str, ...] | None = None
     given: str | None = None
     mean: float = 0.0
     scale: Positive = 1.0
+
+    @classmethod
+    def known_keys(cls, values: Mapping[str, Any]) -> list[str]:
+        return [*cls.model_fields, *settings_of_kind(values.get("kind"))]
 
 
 def schema_for(tasks: Sequence[Mapping[str, Any]]) -> Schema:
@@ -35,7 +42,7 @@ def schema_for(tasks: Sequence[Mapping[str, Any]]) -> Schema:
 
 def _task(values: Mapping[str, Any], key: str) -> Task:
     stated = checked(StatedTask, values, key)
-    task = checked(Task, stated.model_dump(exclude={"classes"}), key)
+    task = checked(kind_named(stated.kind), stated.model_dump(exclude={"classes"}), key)
     classes = _classes(stated)
     if classes and (stated.mean, stated.scale) != (0, 1):
         raise PolytaskError(f"The task {stated.name!r} has classes, so it takes no mean or scale. Remove them.")
@@ -43,14 +50,15 @@ def _task(values: Mapping[str, Any], key: str) -> Task:
 
 
 def _classes(stated: StatedTask) -> tuple[str, ...]:
-    least, most = CLASS_COUNTS.get(stated.kind, (0, 0))
-    given = (most or 0) if stated.classes is None else stated.classes
+    kind = kind_named(stated.kind)
+    required = kind.class_count if kind.has_classes else 0
+    given = (required or 0) if stated.classes is None else stated.classes
     classes = tuple(map(str, range(given))) if isinstance(given, int) else given
-    if most is None and len(classes) < least:
-        raise PolytaskError(f'The task {stated.name!r} needs its number of classes, from {least} up: "classes": 10.')
-    if most is not None and len(classes) != most:
+    if required is None and len(classes) < 2:
+        raise PolytaskError(f'The task {stated.name!r} needs its number of classes, from 2 up: "classes": 10.')
+    if required is not None and len(classes) != required:
         raise PolytaskError(
-            f"The {stated.kind} task {stated.name!r} has {most or 'no'} classes, not {len(classes)}. "
+            f"The {stated.kind} task {stated.name!r} has {required or 'no'} classes, not {len(classes)}. "
             'Remove "classes", or change its kind.'
         )
     return classes
@@ -64,5 +72,5 @@ def _check_funnel(task: Task, tasks: Sequence[Task]) -> None:
             raise PolytaskError(f'The funnel of {task.name!r} is a circle. Remove one "given".')
         chain.append(earlier)
     for step in chain if task.given else ():
-        if (len(step.classes), step.width) != (2, 1):
+        if not step.is_event:
             raise PolytaskError(f'The steps of a funnel are binary, and {step.name!r} is not. Remove "given".')

@@ -122,7 +122,7 @@ def in_chunks(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Recor
         waiting.append(batch)
         while sum(map(len, waiting)) >= rows:
             joined = pa.concat_batches(waiting) if len(waiting) > 1 else waiting[0]
-            waiting = [joined.slice(rows)] * (len(joined) > rows)
+            waiting = [joined.slice(rows)] if len(joined) > rows else []
             yield joined.slice(0, rows)
     if sum(map(len, waiting)):
         yield pa.concat_batches(waiting)

@@ -49,7 +49,7 @@ def label_cell(table: Table, spec: TaskSpec) -> LabelCell:
     columns_of([table], spec.label, f"the label of task {spec.name!r}")
     is_categorical, takes_numbers = False, spec.kind is not None and not kind_named(spec.kind).has_classes
     if spec.label not in table:
-        cast = "::DOUBLE" * takes_numbers
+        cast = "::DOUBLE" if takes_numbers else ""
         cell, sql_type = evaluate(table, spec.label, f"the label of {spec.name!r}", cast)
         label_type: LabelType | None = _label_type(sql_type)
         numeric = label_type in ("integer", "float")

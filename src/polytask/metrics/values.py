@@ -11,7 +11,7 @@ from polytask.tasks.base import KINDS, Task, kind_named
 
 WEIGHTED = "weighted_"  # before the name of a metric
 
-Figures = dict[str, float | None]
+MetricValues = dict[str, float | None]
 
 
 def all_metrics() -> dict[str, Metric]:
@@ -24,7 +24,7 @@ def main_metrics() -> set[str]:
     return {kind_named(kind).main_metric for kind in KINDS.names()}
 
 
-def figures(
+def task_metrics(
     task: Task,
     predicted: np.ndarray,
     labels: np.ndarray,
@@ -32,7 +32,7 @@ def figures(
     users: np.ndarray | None = None,
     weights: np.ndarray | None = None,
     only: Collection[str] | None = None,
-) -> Figures:
+) -> MetricValues:
     """The plain metrics and, with `weights`, the weighted version of each. The main metric comes first."""
     names = dict.fromkeys([task.main_metric, *task.metrics])
     metrics = {name: task.metrics[name] for name in names if only is None or name in only}
@@ -53,32 +53,32 @@ def _measured(compute: Callable[[Scored], Any], rows: Scored) -> float | None:
 
 
 def has_weights(found: Mapping[str, Any]) -> bool:
-    """Of a task's figures, or of a summary."""
+    """Of a task's metrics, or of a summary."""
     return any(name.startswith(WEIGHTED) for name in found)
 
 
-def with_weights(found: Mapping[str, Any]) -> Figures:
-    """A task's figures or a summary, with the weighted values under the plain names. Every choice is made by these."""
+def with_weights(found: Mapping[str, Any]) -> MetricValues:
+    """A task's metrics or a summary, with the weighted values under the plain names. Every choice is made by these."""
     return {name: found.get(WEIGHTED + name, value) for name, value in found.items() if not name.startswith(WEIGHTED)}
 
 
-def main_metric_of(task: Figures) -> str:
-    """The name of the main metric among a task's figures, which may have been read from a file."""
+def main_metric_of(task: MetricValues) -> str:
+    """The name of the main metric among a task's metrics, which may have been read from a file."""
     return next(filter(main_metrics().__contains__, task), "")
 
 
-def plain_headline(task: Figures) -> float | None:
+def plain_main_value(task: MetricValues) -> float | None:
     """What a task adds to `score`: its main metric, such as AUC or R2."""
     return task.get(main_metric_of(task))
 
 
-def headline(task: Figures) -> float | None:
+def main_value(task: MetricValues) -> float | None:
     """A task's main metric, weighted if it has weights."""
-    return plain_headline(with_weights(task))
+    return plain_main_value(with_weights(task))
 
 
-def with_weighted_rows(rows: Iterable[tuple[str, Figures]]) -> Iterator[tuple[str, Figures]]:
-    """The rows of a table of tasks: one that has weights is followed by its weighted figures."""
+def with_weighted_rows(rows: Iterable[tuple[str, MetricValues]]) -> Iterator[tuple[str, MetricValues]]:
+    """The rows of a table of tasks: one that has weights is followed by its weighted metrics."""
     for name, task in rows:
         yield name, task
         if has_weights(task):
@@ -86,7 +86,7 @@ def with_weighted_rows(rows: Iterable[tuple[str, Figures]]) -> Iterator[tuple[st
 
 
 def shown(value: float | str | None) -> str:
-    """A figure for people to read."""
+    """A number for people to read."""
     if not isinstance(value, float):
         return "-" if value is None else f"{value:,}" if isinstance(value, int) else value
     if 1000 <= abs(value) < 1e12:
