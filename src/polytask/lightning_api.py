@@ -105,7 +105,8 @@ class TableDataModule(LightningDataModule):
 
     def loader(self, seed: int = 0, entire_space: bool = False) -> StepLoader:
         """The training batches for a `seed` and a value of `model.entire_space`."""
-        batch_size, unknown_rate = self._checked["batch_size"], self._checked["unknown_rate"]
+        batch_size = self._checked["batch_size"]
+        unknown_rate = self._checked["unknown_rate"]
         return StepLoader(sampler_for(self.dataset, JOINT, seed, batch_size, unknown_rate, entire_space), entire_space)
 
     def val_dataloader(self) -> SplitLoader:
@@ -121,7 +122,8 @@ def module_for_table(cls: type[MultiTaskModule], data: TableDataModule, given: M
             f"from_data takes a TableDataModule, not a {type(data).__name__}. "
             "Make one with polytask.TableDataModule(frame_or_path, targets=[...])."
         )
-    settings, dataset = _module_settings(data.table_settings, given, TABLE_KEYS), data.dataset
+    settings = _module_settings(data.table_settings, given, TABLE_KEYS)
+    dataset = data.dataset
     check_monitor(settings.monitor, dataset, False)
     monitor = Monitor(settings.monitor, dataset.schema, dataset.val)
     batch_size = data.loader(settings.seed, settings.model["entire_space"]).sampler.batch_size

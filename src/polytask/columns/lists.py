@@ -163,7 +163,8 @@ class MeanOfItems(InputLayer):
     def __init__(self, features: Sequence[Feature], options: LayerOptions) -> None:
         super().__init__()
         table = SparseEmbedded if options.sparse else Embedded
-        self.width, self.lengths = len(features) * options.embedding, [feature.items for feature in features]
+        self.width = len(features) * options.embedding
+        self.lengths = [feature.items for feature in features]
         self.columns = nn.ModuleList(table([each.slots], options.copies, options.embedding) for each in features)
 
     def forward(self, slots: Tensor) -> Tensor:
@@ -180,7 +181,8 @@ class ItemCounts(PlainColumns):
     def __init__(self, features: Sequence[Feature], levels: int) -> None:
         shown = [range(1, min(feature.slots, levels + 1)) for feature in features]
         super().__init__(slot_names(features, shown))
-        self.shown, self.lengths = shown, [feature.items for feature in features]
+        self.shown = shown
+        self.lengths = [feature.items for feature in features]
 
     def forward(self, x: Tensor) -> Tensor:
         counts = [

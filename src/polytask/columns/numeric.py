@@ -88,7 +88,9 @@ class Numeric(Role):
 
 def _deviation(numbers: Distribution) -> float:
     """The standard deviation, with the outermost thousandth on each side drawn in."""
-    low, high, shares = numbers.quantile(0.001), numbers.quantile(0.999), numbers.counts / numbers.counts.sum()
+    low = numbers.quantile(0.001)
+    high = numbers.quantile(0.999)
+    shares = numbers.counts / numbers.counts.sum()
     bulk = numbers.values.clip(low, high) if low < high else numbers.values
     return float(np.sqrt((shares * (bulk - (shares * bulk).sum()) ** 2).sum())) or 1.0
 
@@ -174,5 +176,6 @@ class Binned(InputLayer):
         steps = self.steps * self.scale
         line = steps.cumsum(2)
         at_knots = line - steps - line[:, :, -1:] / 2 + self.free
-        at_knot, rise = look_up(at_knots.flatten(1), slots), look_up(steps.flatten(1), slots)
+        at_knot = look_up(at_knots.flatten(1), slots)
+        rise = look_up(steps.flatten(1), slots)
         return at_knot.addcmul(rise, (x - knot) * per_unit).addcmul(self.missing, missing.to(x.dtype))

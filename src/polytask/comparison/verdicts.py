@@ -34,20 +34,23 @@ class Measured:
 
 
 def measure(schema: Schema, split: Split, files: Sequence[Path]) -> Measured:
-    frames, metrics, samples, units = [pd.read_parquet(file) for file in files], {}, {}, {}
+    frames = [pd.read_parquet(file) for file in files]
+    metrics = {}
+    samples = {}
+    units = {}
     for outcome in outcomes(schema):
         name, target = outcome.name, outcome.target
-        labels, weights = outcome.labels(schema, split.values), outcome.weights(split)
+        labels = outcome.labels(schema, split.values)
+        weights = outcome.weights(split)
         columns = [name + suffix for suffix in target.main_columns]
-        predictions, counted = (
-            [target.main(frame[columns].to_numpy()) for frame in frames],
-            ~np.isnan(labels) & (weights > 0),
-        )
+        predictions = [target.main(frame[columns].to_numpy()) for frame in frames]
+        counted = ~np.isnan(labels) & (weights > 0)
         metric, sample = ("auc", auc_sample) if target.classes else ("mse", mse_sample)
         unit = 1.0 if target.classes or not counted.any() else _variance(labels[counted], weights[counted]) or 1.0
         for task, rows in rows_by_task(schema, split, outcome):
             rows = rows[counted[rows]]
-            metrics[task], units[task] = WEIGHTED + metric if outcome.is_weighted(split) else metric, unit
+            metrics[task] = WEIGHTED + metric if outcome.is_weighted(split) else metric
+            units[task] = unit
             samples[task] = sample([each[rows] for each in predictions], labels[rows], rows, weights[rows])
     if not (defined := {task: each for task, each in samples.items() if each}):
         return Measured(metrics, samples, None)

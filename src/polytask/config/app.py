@@ -60,14 +60,16 @@ def hydra_app(location: ConfigLocation) -> Iterator[Hydra]:
     for provider, folder in (("command-line", location.extra_dir), ("polytask", CONF)):
         if folder not in (None, location.primary_dir):
             search_path.prepend(provider, f"file://{folder}", anchor=SearchPathQuery(provider="schema"))
-    outer_app, outer_config = GlobalHydra.instance().hydra, HydraConfig.instance().cfg
+    outer_app = GlobalHydra.instance().hydra
+    outer_config = HydraConfig.instance().cfg
     GlobalHydra.instance().clear()
     version.setbase("1.3")
     try:
         with config_errors():
             yield Hydra.create_main_hydra2("train", search_path)
     finally:
-        GlobalHydra.instance().hydra, HydraConfig.instance().cfg = outer_app, outer_config
+        GlobalHydra.instance().hydra = outer_app
+        HydraConfig.instance().cfg = outer_config
 
 
 @contextmanager

@@ -153,7 +153,9 @@ def _as_job(config: DictConfig, is_needed: bool) -> Iterator[None]:
     if is_needed and outer is None:
         output_dir = Path(config.hydra.run.dir).expanduser().absolute()
         job = copy.deepcopy(config)
-        job.hydra.runtime.output_dir, job.hydra.job.num, job.hydra.job.id = str(output_dir), 0, "0"
+        job.hydra.runtime.output_dir = str(output_dir)
+        job.hydra.job.num = 0
+        job.hydra.job.id = "0"
         HydraConfig.instance().set_config(job)
     try:
         yield

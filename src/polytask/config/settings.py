@@ -60,7 +60,8 @@ class Settings(TrainingSettings):
             return self
         if not is_network(self.model["name"]):
             return self._suits_solving(strategy if traits.needs_network else None)
-        name, model = self.model["name"], cast(type[Architecture], MODELS[self.model["name"]])
+        name = self.model["name"]
+        model = cast(type[Architecture], MODELS[self.model["name"]])
         if (model.needs_funnel or self.model["entire_space"]) and not any(task["given"] for task in self.data["tasks"]):
             raise ValueError(
                 f"{f'model={name}' if model.needs_funnel else 'model.entire_space=true'} needs a funnel. "

@@ -74,6 +74,7 @@ def _is_code(column: Distribution, end: int) -> bool:
     rest = column.where(column.values != value)
     if value == 0 or value % 1 or len(rest.values) < 10 or rows < max(3, 0.005 * column.counts.sum()):
         return False
-    gap, step = abs(value - rest.values[end]), np.median(np.diff(rest.values))
+    gap = abs(value - rest.values[end])
+    step = np.median(np.diff(rest.values))
     is_only_negative = value < 0 <= rest.values[0]
     return bool(gap >= 10 * step and (is_only_negative or gap > rest.quantile(0.9) - rest.quantile(0.1)))

@@ -96,7 +96,9 @@ def _explain(error: Mapping[str, Any], prefix: str, values: Any) -> str:
             path, values = [*path, str(part)], values.get(part)
         elif isinstance(values, list | tuple) and isinstance(part, int):
             path, values = [*path, str(part)], values[part]
-    key, found, context = ".".join(path), error["input"], error.get("ctx", {})
+    key = ".".join(path)
+    found = error["input"]
+    context = error.get("ctx", {})
     match error["type"]:
         case "unknown_key":
             return f"Unknown key {'.'.join([*path, str(context['key'])])!r}. {context['hint']}"

@@ -19,7 +19,8 @@ class Base(NamedTuple):
 
 def joined_tasks(base: Base, spec: TableSpec, sources: Sources) -> list[TaskSpec]:
     """The model's targets, labelled where this run names them too, and then the new ones."""
-    old, given = base.transform, {task.name: task for task in spec.all_tasks}
+    old = base.transform
+    given = {task.name: task for task in spec.all_tasks}
     key = old.conventions.key
     if base.keeps_tasks and key(spec.task_column or "") != key(old.task_column or ""):
         raise PolytaskError(f"The source model has data.task_column={old.task_column or 'null'}. Set the same.")

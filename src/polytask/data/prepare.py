@@ -61,7 +61,8 @@ def prepare(
         is_large = training_rows * row_bytes(schema) > MEMORY_SHARE * db.machine_memory
         streams = is_large if spec.streaming is None else spec.streaming
         writer = ShardWriter(shard_folder, schema, training_rows) if streams and shard_folder else None
-        encoder, fingerprint = RowEncoder(transform), Fingerprint(schema, transform, spec.format1)
+        encoder = RowEncoder(transform)
+        fingerprint = Fingerprint(schema, transform, spec.format1)
         pieces: dict[int, list[Split]] = {TRAIN: [], VAL: [], TEST: [], TARGET: []}
         users: dict[int, list[pa.Array]] = {VAL: [], TEST: []}
         for part, piece, cells in _encoded(sources, labels, tasks, schema, encoder, inputs.query):

@@ -41,7 +41,10 @@ class AllTasks:
     """Every step trains all of the stage's tasks, on the next slice of that epoch's shuffle."""
 
     def __init__(self, rows: Batch, tasks: Tensor, batch_size: int, seed: int) -> None:
-        self.rows, self.tasks, self.batch_size, self.seed = rows_of(rows, tasks), tasks, batch_size, seed
+        self.rows = rows_of(rows, tasks)
+        self.tasks = tasks
+        self.batch_size = batch_size
+        self.seed = seed
         self.steps = -(-len(self.rows) // batch_size)
         self._shuffled = (-1, self.rows)
 
@@ -62,7 +65,10 @@ class OneTask:
     """
 
     def __init__(self, rows: Batch, tasks: Tensor, batch_size: int, seed: int, power: float | None) -> None:
-        self.batch_size, self.seed, self.power, self.task_count = batch_size, seed, power, len(tasks)
+        self.batch_size = batch_size
+        self.seed = seed
+        self.power = power
+        self.task_count = len(tasks)
         row, target = (rows.observed & rows.cells_of(tasks)).nonzero().T
         owner = target * (len(tasks) // rows.labels.shape[1]) + rows.inputs.group[row]
         self.tasks, self.sizes = owner.unique(return_counts=True)
@@ -118,14 +124,12 @@ class Episodes:
         batch_size: int,
         seed: int,
     ) -> None:
-        self.members, self.parts, self.shots, self.steps, self.tasks, self.seed = (
-            members,
-            parts,
-            shots,
-            steps,
-            tasks,
-            seed,
-        )
+        self.members = members
+        self.parts = parts
+        self.shots = shots
+        self.steps = steps
+        self.tasks = tasks
+        self.seed = seed
         self.count = -(-count // rank_info().ranks) * rank_info().ranks  # a rank takes whole tasks
         self.batch_size = self.count * parts * shots
 

@@ -34,7 +34,9 @@ def split_rows(spec: SplitSpec, origin: np.ndarray, blocks: Keys) -> np.ndarray:
         raise PolytaskError("data.split.val_from=test needs a test file: set data.test_path.")
     if val + test >= 1:
         raise PolytaskError("data.split.val and data.split.test leave no rows to train on. Lower them.")
-    rng, split, stride = np.random.default_rng(spec.seed), origin.copy(), -(-len(origin) // KEY_SAMPLE)
+    rng = np.random.default_rng(spec.seed)
+    split = origin.copy()
+    stride = -(-len(origin) // KEY_SAMPLE)
     for part, share in ((TEST, test), (VAL, val / (1 - test))):
         if not share:
             continue
@@ -62,7 +64,8 @@ def strata(targets: Sequence[Task], values: np.ndarray, group: np.ndarray) -> np
         labels = column[rows].astype(int) if target.classes else np.zeros(len(rows), int)
         sizes = np.bincount(labels)[labels]
         rarer = sizes < rarest[rows]
-        rarest[rows[rarer]], stratum[rows[rarer]] = sizes[rarer], first + labels[rarer]
+        rarest[rows[rarer]] = sizes[rarer]
+        stratum[rows[rarer]] = first + labels[rarer]
         first += max(len(target.classes), 1)
     return np.where((stratum < 0) | (group < 0), -1, group * first + stratum)
 

@@ -17,7 +17,8 @@ def warn_of_suspects(
     """`columns` has the name in `table` of each of the user's. A sample and the extremes stand for a long table."""
     if not columns:
         return
-    cells, rows = list(columns.values()), db.rows(f"SELECT count(*) FROM {table}")[0][0]
+    cells = list(columns.values())
+    rows = db.rows(f"SELECT count(*) FROM {table}")[0][0]
     stride = -(-rows // max(SAMPLE_CELLS // len(cells), 1000))
     query = f"SELECT {', '.join(cells)} FROM {table} WHERE hash(rowid) % {stride} = 0"
     for extreme in ("min", "max") if stride > 1 else ():

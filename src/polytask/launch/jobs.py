@@ -101,7 +101,9 @@ def run_or_resume(
 
 def _for_this_job(settings: Settings, sweep_name: str) -> Settings:
     """A job's W&B run is grouped by its sweep. Jobs that run side by side on one machine take its GPUs in turn."""
-    hydra, logger, trainer = HydraConfig.get(), dict(settings.logger), dict(settings.trainer)
+    hydra = HydraConfig.get()
+    logger = dict(settings.logger)
+    trainer = dict(settings.trainer)
     if "group" in logger:
         logger["group"] = logger["group"] or os.environ.get("WANDB_RUN_GROUP") or sweep_name
     side_by_side = hydra.runtime.choices["hydra/launcher"] == "parallel" and trainer["accelerator"] != "cpu"

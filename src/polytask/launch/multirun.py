@@ -53,7 +53,8 @@ def _first_valid_job(overrides: Sequence[str], swept: Mapping[str, list[str]], l
             return config
         except PolytaskError as error:
             errors.append(error)
-    tried_all, all_alike = len(errors) < CHECKED_JOBS, len(set(map(str, errors))) == 1
+    tried_all = len(errors) < CHECKED_JOBS
+    all_alike = len(set(map(str, errors))) == 1
     if tried_all or all_alike:
         raise errors[0]
     return config

@@ -92,7 +92,8 @@ class Sweep:
         return sorted(entries, key=lambda entry: (entry.score() is None, -(entry.score() or 0)))
 
     def write_table(self, entries: Sequence[Entry]) -> Path:
-        keys, is_weighted = varied(entries), any(entry.is_weighted for entry in entries)
+        keys = varied(entries)
+        is_weighted = any(entry.is_weighted for entry in entries)
         rows = [_table_row(entry, keys, is_weighted) for entry in entries]
         names = dict.fromkeys(name for row in rows for name in row)
         columns = {name: [row.get(name) for row in rows] for name in names}

@@ -89,7 +89,9 @@ class LinearModel:
         self.penalties_ = self._choose(grams, held_out, tick)
         solution = self.solve(grams, self.penalties_, None, rough=False)
         self.coef_, self.intercept_ = solution.coef, self._intercepts(grams, solution)
-        self.n_iter_, self.converged_, self._grams = solution.iterations, solution.converged, grams
+        self.n_iter_ = solution.iterations
+        self.converged_ = solution.converged
+        self._grams = grams
         self.learned_ = solution.learned
         vars(self).update({f"{name}_": value for name, value in solution.learned.items()})
         if (shared := solution.learned.get("shared_coef")) is not None:
@@ -134,7 +136,9 @@ class LinearModel:
 
     def out_of_fold(self, cells: Cells, seed: int = 0) -> np.ndarray:
         """For the cells that it was fitted on, each one's prediction by a fit that did not see it."""
-        parts, predicted, found = self._parts(cells, seed), np.zeros(len(cells.y)), None
+        parts = self._parts(cells, seed)
+        predicted = np.zeros(len(cells.y))
+        found = None
         for part in np.unique(parts):
             held_out = cells.take(parts == part)
             grams = Grams(self._grams.sums - held_out.sums(self._origin), self.intercept)
@@ -154,12 +158,12 @@ class LinearModel:
         x = as_matrix(X, self.n_features_in_)
         if task is None:
             return np.asarray(x @ self.coef_.T + self.intercept_)
-        index, coef, intercept = self.positions(task, len(x)), self.coef_, self.intercept_
+        index = self.positions(task, len(x))
+        coef = self.coef_
+        intercept = self.intercept_
         if "shared_coef" in self.learned_:
-            coef, intercept = (
-                np.vstack([coef, self.learned_["shared_coef"]]),
-                np.append(intercept, self.shared_intercept_),
-            )
+            coef = np.vstack([coef, self.learned_["shared_coef"]])
+            intercept = np.append(intercept, self.shared_intercept_)
         return np.asarray(np.einsum("nd,nd->n", x, coef[index]) + intercept[index])
 
     def positions(self, task: Any, rows: int) -> np.ndarray:

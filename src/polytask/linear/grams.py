@@ -42,7 +42,8 @@ class Cells:
         for total, cells in zip(sums, self.members(), strict=True):
             for part in (cells[at : at + BLOCK] for at in range(0, len(cells), BLOCK)):
                 z = np.ones((len(part), width))
-                z[:, :-2], z[:, -2] = self.x[self.row[part]] - origin[:-1], self.y[part] - origin[-1]
+                z[:, :-2] = self.x[self.row[part]] - origin[:-1]
+                z[:, -2] = self.y[part] - origin[-1]
                 z *= np.sqrt(self.weight[part])[:, None]
                 total += z.T @ z
         return sums
@@ -65,7 +66,9 @@ class Grams:
         varies = np.einsum("tii->ti", centred) > NULL * np.einsum("tii->ti", sums)[:, :-1]
         varies &= self.rows[:, None] > 0
         centred *= varies[:, :, None] & varies[:, None, :]
-        self.xx, self.xy, self.yy = np.ascontiguousarray(centred[:, :-1, :-1]), centred[:, -1, :-1], centred[:, -1, -1]
+        self.xx = np.ascontiguousarray(centred[:, :-1, :-1])
+        self.xy = centred[:, -1, :-1]
+        self.yy = centred[:, -1, -1]
         self.tasks, self.width = self.xy.shape
 
     def times(self, coef: np.ndarray) -> np.ndarray:

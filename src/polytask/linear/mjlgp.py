@@ -58,10 +58,14 @@ class MJLGP(IterativeModel):
         return {"l2": l1 / np.sqrt(grams.tasks), "l1": l1 / 10}
 
     def solve(self, grams: Grams, penalties: Penalties, start: Solution | None, rough: bool) -> Solution:
-        l1, l2, (tasks, width) = penalties["l1"], penalties["l2"], grams.xy.shape
-        coef, objective = start.coef if start else np.zeros((tasks, width)), [np.inf]
+        l1 = penalties["l1"]
+        l2 = penalties["l2"]
+        (tasks, width) = grams.xy.shape
+        coef = start.coef if start else np.zeros((tasks, width))
+        objective = [np.inf]
         half_a = np.eye(width) / np.sqrt(width)  # A = half_a half_a'
-        half_inverse, precision = np.eye(width) * np.sqrt(width), Spectrum(np.zeros((tasks, 0)), np.zeros(0), tasks)
+        half_inverse = np.eye(width) * np.sqrt(width)
+        precision = Spectrum(np.zeros((tasks, 0)), np.zeros(0), tasks)
         mixing = Spectrum(precision.vectors, precision.values, l1 + l2 * tasks)  # M = l1 I + l2 Om^-1
         for _ in range(self.max_iter):
             coef = _best_coef(grams, mixing, half_a, half_inverse, coef, 1e-3 if rough else 1e-6)
@@ -71,7 +75,8 @@ class MJLGP(IterativeModel):
             mixing = Spectrum(vectors, l1 + l2 * precision.values, l1 + l2 * precision.rest)
             squares, basis = np.linalg.eigh(coef.T @ mixing.times(coef))
             roots = np.sqrt(squares.clip(0) + self.eps)
-            half_a, half_inverse = basis * np.sqrt(roots / roots.sum()), basis / np.sqrt(roots / roots.sum())
+            half_a = basis * np.sqrt(roots / roots.sum())
+            half_inverse = basis / np.sqrt(roots / roots.sum())
             objective.append(grams.loss(coef) + roots.sum() ** 2 / 2 + self.eps * l2 * precision.trace() / 2)
             if converged := objective[-2] - objective[-1] <= self.tolerance(rough) * objective[-1]:
                 break
@@ -92,10 +97,12 @@ def _best_coef(
     The preconditioner is the same system with every task's Gram matrix replaced by their mean. One change of basis
     makes it diagonal, and it holds all of M, whose eigenvalues span far more than the Gram matrices differ.
     """
-    slope, inverse = 2 / grams.divisor[:, None], half_inverse @ half_inverse.T
+    slope = 2 / grams.divisor[:, None]
+    inverse = half_inverse @ half_inverse.T
     curvatures, basis = np.linalg.eigh(half_a.T @ np.tensordot(slope[:, 0] / grams.tasks, grams.xx, 1) @ half_a)
     curvatures, basis = curvatures.clip(0), half_a @ basis
-    outside, inside = 1 / (curvatures + mixing.rest), 1 / (curvatures + mixing.values[:, None])
+    outside = 1 / (curvatures + mixing.rest)
+    inside = 1 / (curvatures + mixing.values[:, None])
 
     def system(flat: np.ndarray) -> np.ndarray:
         coef = flat.reshape(start.shape)

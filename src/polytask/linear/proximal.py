@@ -25,7 +25,8 @@ def fista(
     """
     curvature = len(terms) * (2 * (grams.spectrum[0][:, -1] / grams.divisor).max() + ridge) or 1.0
     parts = ahead = start.learned["parts"] if start else np.zeros((len(terms), *grams.xy.shape))
-    enough, momentum = tol * np.linalg.norm(2 * grams.xy / grams.divisor[:, None]) / curvature, 1.0
+    enough = tol * np.linalg.norm(2 * grams.xy / grams.divisor[:, None]) / curvature
+    momentum = 1.0
     for iteration in range(1, max_iter + 1):
         coef = ahead.sum(0)
         stepped = ahead - (grams.gradient(coef) + ridge * coef) / curvature

@@ -88,14 +88,16 @@ class SharedRidge(LinearModel):
     def solve(self, grams: Grams, penalties: Penalties, start: Solution | None, rough: bool) -> Solution:
         values, vectors, targets = grams.spectrum
         lam = self._per_task(penalties["lam"])[:, None]
-        shrink, basis = lam / (values + lam), vectors.transpose(0, 2, 1).reshape(-1, grams.width)
+        shrink = lam / (values + lam)
+        basis = vectors.transpose(0, 2, 1).reshape(-1, grams.width)
         system = basis.T @ (basis * (shrink * values).reshape(-1, 1))
         shared = np.linalg.lstsq(system, (shrink * targets).ravel() @ basis, rcond=NULL)[0]
         own = (vectors @ ((targets - values * (shared @ vectors)) / (values + lam))[:, :, None])[:, :, 0]
         return Solution(shared + own, {"shared_coef": shared, "own_coef": own})
 
     def _per_task(self, usual: float) -> np.ndarray:
-        lam, names = np.full(len(self.tasks_), float(usual)), self.tasks_.astype(str)
+        lam = np.full(len(self.tasks_), float(usual))
+        names = self.tasks_.astype(str)
         for name, value in (self.task_lam or {}).items():
             if str(name) not in names:
                 raise PolytaskError(f"Unknown task {name!r} in task_lam. {suggest(name, names.tolist())}")

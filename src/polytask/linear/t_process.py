@@ -37,9 +37,14 @@ class TProcess(IterativeModel):
 
     def solve(self, grams: Grams, penalties: Penalties, start: Solution | None, rough: bool) -> Solution:
         (tasks, width), spread = grams.xy.shape, grams.yy.sum() or 1.0
-        prior, freedom = self.prior or width, max((grams.rows - grams.intercept).clip(0).sum(), 1)
-        noise, tau, coef = spread / freedom, np.ones(tasks), np.zeros((tasks, width))
-        covariance, iteration, converged = np.eye(width) * noise / grams.variance / width, 0, False
+        prior = self.prior or width
+        freedom = max((grams.rows - grams.intercept).clip(0).sum(), 1)
+        noise = spread / freedom
+        tau = np.ones(tasks)
+        coef = np.zeros((tasks, width))
+        covariance = np.eye(width) * noise / grams.variance / width
+        iteration = 0
+        converged = False
         while iteration < self.max_iter and not converged:
             precision = np.linalg.inv(covariance)
             pulls = tau[:, None, None] * precision

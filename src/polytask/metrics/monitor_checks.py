@@ -21,7 +21,8 @@ def check_monitor(name: str, data: Dataset, meta_learning: bool = False) -> None
 def require_defined(name: str, data: Dataset) -> None:
     """Refuse a monitor that the tasks' kinds, or a missing setting, leave without a value."""
     monitored = Monitored.named(name, data.schema)
-    metric, specs = monitored.metric, [data.transform.labels[each.index] for each in monitored.measured]
+    metric = monitored.metric
+    specs = [data.transform.labels[each.index] for each in monitored.measured]
     if not specs:
         kinds = dict.fromkeys(f"{each.target.name!r} is {each.target.kind}" for each in monitored.outcomes)
         raise PolytaskError(

@@ -22,7 +22,8 @@ def block_correlation(outputs: np.ndarray, widths: list[int]) -> np.ndarray:
 
     For two single columns that is the size of their correlation, and it gets that correlation's sign.
     """
-    starts, covariance = np.cumsum([0, *widths[:-1]]), np.atleast_2d(np.cov(outputs.T, bias=True))
+    starts = np.cumsum([0, *widths[:-1]])
+    covariance = np.atleast_2d(np.cov(outputs.T, bias=True))
     sizes = np.sqrt(correlation(np.add.reduceat(np.add.reduceat(covariance**2, starts, 0), starts, 1)))
     single = np.equal(widths, 1)
     return np.asarray(np.where(single & single[:, None] & (covariance[starts][:, starts] < 0), -sizes, sizes))

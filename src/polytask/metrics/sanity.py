@@ -42,7 +42,8 @@ class HeldOut:
         """Whether R2 is below 0, and not just through the luck of the draw on a model that may be useful."""
         if not np.ptp(self.labels, axis=0).any():
             return False
-        shares, rows = self.weights / self.weights.sum(), effective_rows(self.weights)
+        shares = self.weights / self.weights.sum()
+        rows = effective_rows(self.weights)
         errors = np.square(self.labels - self.predicted).sum(1)
         spreads = np.square(self.labels - shares @ self.labels).sum(1)
         gains = (spreads - errors) / (shares @ spreads)
@@ -70,7 +71,8 @@ def warn_of_poor_predictions(schema: Schema, predictions: np.ndarray, split: Spl
 def _tasks(schema: Schema, predictions: np.ndarray, split: Split) -> Iterator[HeldOut]:
     """With a task column each target is judged over all rows too, since its tasks may be too small to judge."""
     for outcome in (each for each in target_outcomes(schema) if each.target.predicts_mean):
-        labels, weights = outcome.labels(schema, split.values), outcome.weights(split)
+        labels = outcome.labels(schema, split.values)
+        weights = outcome.weights(split)
         predicted = outcome.outputs(schema, predictions)[:, : len(outcome.target.main_columns)]
         parts = [(repr(name), rows) for name, rows in rows_by_task(schema, split, outcome)]
         if schema.groups:

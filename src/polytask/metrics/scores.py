@@ -148,7 +148,8 @@ def score(
     """Score predictions [N, O]. `only` names the metrics to compute, where not all are needed."""
     tasks, pooled = {}, {}
     for outcome in outcomes(schema):
-        predicted, labels = outcome.predicted(schema, predictions), outcome.labels(schema, split.values)
+        predicted = outcome.predicted(schema, predictions)
+        labels = outcome.labels(schema, split.values)
         threshold = (thresholds or {}).get(outcome.name, 0.5)
         weights = outcome.weights(split) if outcome.is_weighted(split) else None
         whole = (outcome.target, predicted, labels, threshold, split.users, weights, only)

@@ -47,14 +47,17 @@ class LearnedUpdates(Adapter):
 
     def __init__(self, *, steps: int, hidden: int) -> None:
         super().__init__()
-        self.steps, self.gates, self.output = steps, nn.Linear(2 + hidden, 4 * hidden), nn.Linear(hidden, 1)
+        self.steps = steps
+        self.gates = nn.Linear(2 + hidden, 4 * hidden)
+        self.output = nn.Linear(hidden, 1)
         self.numbers = 4 * hidden
         for parameter in self.output.parameters():
             nn.init.zeros_(parameter)
 
     def forward(self, gradients: Tensor, state: Any) -> tuple[Tensor, Any]:
         flat = gradients.reshape(1, -1)
-        size, sign = (flat.abs().log() / LOG_RANGE).clamp_min(-1), (flat * math.exp(LOG_RANGE)).clamp(-1, 1)
+        size = (flat.abs().log() / LOG_RANGE).clamp_min(-1)
+        sign = (flat * math.exp(LOG_RANGE)).clamp(-1, 1)
         hidden, memory = state or flat.new_zeros(2, self.output.in_features, flat.shape[1]).unbind()
         gates = torch.addmm(self.gates.bias[:, None], self.gates.weight, torch.cat([size, sign, hidden]))
         enter, keep, show, content = gates.chunk(4)

@@ -20,7 +20,8 @@ class Design(nn.Module):
 
     def __init__(self, schema: Schema, levels: int, gaps: list[int]) -> None:
         super().__init__()
-        self.settings, owners = {"levels": levels, "gaps": gaps}, input_owners()
+        self.settings = {"levels": levels, "gaps": gaps}
+        owners = input_owners()
         parts = {name: owners[name].plain_columns(features, levels, gaps) for name, features in schema.inputs.items()}
         self.parts = nn.ModuleDict({name: part for name, part in parts.items() if part.names})
         self.names = [name for part in parts.values() for name in part.names]

@@ -26,7 +26,8 @@ class Inheriting(Network):
         with torch.no_grad():
             copies = len(tasks) if self.architecture.own_encoders else 1
             count, width, _ = self.architecture.eval()(torch.zeros(copies, self.encoder.width, 2)).shape
-        self.schema, self.settings = schema, self.settings | {"name": "inheriting", "inherited": inherited}
+        self.schema = schema
+        self.settings = self.settings | {"name": "inheriting", "inherited": inherited}
         self.heads = Heads(schema, width * (count if count <= SIDE_BY_SIDE else 1), self.settings["model"]["tower"])
         self.owners = {
             name: each for name, each in owners(self, len(schema.tasks)).items() if name.startswith("heads.")

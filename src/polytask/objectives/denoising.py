@@ -18,7 +18,8 @@ class Denoising(nn.Module):
 
     def __init__(self, network: Network, rows: Batch, noise: float) -> None:
         super().__init__()
-        self.noise, self.design = noise, Design(network.schema, LEVELS, []).float()
+        self.noise = noise
+        self.design = Design(network.schema, LEVELS, []).float()
         with torch.no_grad():
             self.decoder = nn.Linear(len(network.eval().features(rows.inputs.take(slice(2)))), self.design.width)
             self.decoder.bias[:] = self.design(rows.inputs.take(slice(4096))).double().clamp(-CLIP, CLIP).mean(0)

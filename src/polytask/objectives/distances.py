@@ -36,7 +36,8 @@ def compared(network: Network, inputs: Inputs) -> Tensor:
 
     Matching both draws a target row to source rows of its own likely class (Long et al. 2017).
     """
-    represented, targets = network.represent(inputs), network.schema.targets
+    represented = network.represent(inputs)
+    targets = network.schema.targets
     outputs = network.conclude(represented, inputs.group).float().split([each.width for each in targets])
     chances = [target.activate(raw) for target, raw in zip(targets, outputs, strict=True) if target.classes]
     blocks = [network.features(inputs, represented).float(), *([torch.cat(chances)] if chances else [])]
@@ -52,7 +53,9 @@ class MMD(Distance):
     usual_gamma = 3.0
 
     def forward(self, source: Tensor, target: Tensor) -> Tensor:
-        both, n, m = torch.cat(_standardised(source, target)), len(source), len(target)
+        both = torch.cat(_standardised(source, target))
+        n = len(source)
+        m = len(target)
         norms = both.square().sum(1)
         squares = (norms + norms[:, None] - 2 * both @ both.T) / (2 * both.shape[1])
         kernel = torch.stack([(squares / -each).exp() for each in BANDWIDTHS]).sum(0)

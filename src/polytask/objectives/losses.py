@@ -41,12 +41,14 @@ class CellLosses(nn.Module):
             self.register_buffer(name, torch.tensor(indices), persistent=False)
 
     def forward(self, outputs: Tensor, batch: Batch) -> Tensor:
-        outputs, labels = outputs.to(batch.labels.dtype), batch.labels.T.contiguous()
+        outputs = outputs.to(batch.labels.dtype)
+        labels = batch.labels.T.contiguous()
         if self.funnels:
             joint = [joint_logit(torch.stack([outputs[step] for step in steps])) for steps in self.funnels]
             outputs = outputs.index_copy(0, self.funnel_ends, torch.stack(joint))
         if self.reorders:
-            outputs, labels = outputs.index_select(0, self.output_order), labels.index_select(0, self.label_order)
+            outputs = outputs.index_select(0, self.output_order)
+            labels = labels.index_select(0, self.label_order)
             losses = self._losses(outputs, labels).index_select(0, self.target_order)
         else:
             losses = self._losses(outputs, labels)

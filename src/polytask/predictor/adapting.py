@@ -33,7 +33,8 @@ def adapted(module: torch.nn.Module, transform: Transform, table: Table) -> tupl
             raise PolytaskError(
                 f"{table.title} has rows of several tasks ({listing(names, 5)}). Adapt to one at a time."
             )
-    network, transform = copy.deepcopy(start), transform.model_copy(update={"task_column": None})
+    network = copy.deepcopy(start)
+    transform = transform.model_copy(update={"task_column": None})
     rows = read_split(table, network.schema, transform).rows
     network.load_state_dict(network.unpacked(adapt(network, rows, [torch.arange(len(rows))])[0]), strict=False)
     return network.eval(), transform

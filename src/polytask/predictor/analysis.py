@@ -23,12 +23,14 @@ RELATED_CELLS = 20_000  # rows times groups
 
 def tune_thresholds(predictor: Predictor, val: Split) -> dict[str, float]:
     """For each binary outcome the cut with the best F1, halfway between two neighbouring predictions."""
-    schema, predictions = predictor.schema, predictions_for(predictor, val.rows.inputs)
+    schema = predictor.schema
+    predictions = predictions_for(predictor, val.rows.inputs)
     thresholds = {}
     for outcome in (each for each in outcomes(schema) if each.target.is_event):
         labels = outcome.labels(schema, val.values)
         rows = ~np.isnan(labels)
-        predicted, weights = outcome.predicted(schema, predictions), outcome.weights(val)
+        predicted = outcome.predicted(schema, predictions)
+        weights = outcome.weights(val)
         thresholds[outcome.name] = best_threshold(predicted[rows], labels[rows] == 1, weights[rows])
     return thresholds
 

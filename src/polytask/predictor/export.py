@@ -33,7 +33,8 @@ class Served(nn.Module):
         self.names = [*schema.inputs, "group"] if schema.groups else list(schema.inputs)
 
     def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
-        empty, group = given[0][:, :0], torch.zeros(given[0].shape[0], dtype=torch.int64)
+        empty = given[0][:, :0]
+        group = torch.zeros(given[0].shape[0], dtype=torch.int64)
         inputs = Inputs(empty, empty, empty, group).replace(**dict(zip(self.names, given, strict=True)))
         predictions = activate(self.schema, self.module(inputs).double())
         return tuple(outcome.predicted(self.schema, predictions) for outcome in outcomes(self.schema))
@@ -48,7 +49,8 @@ def export(
         raise PolytaskError(
             "Only neural and linear models can be exported, and a meta-learned one after `polytask adapt`. Serve this one with polytask.load."
         )
-    served, example = Served(schema, module).eval(), schema.blank_inputs(3).as_dict()
+    served = Served(schema, module).eval()
+    example = schema.blank_inputs(3).as_dict()
     given = {name: example[name] for name in served.names}
     source = preparing_script(transform.features)
     spec = {

@@ -40,7 +40,8 @@ def as_frame(result: pa.Table, data: Any, positions: Sequence[int], keep: Sequen
 
     A frame's are taken from the frame itself, since Arrow lacks some of its types.
     """
-    library, names = library_of(data), result.column_names[: len(positions)]
+    library = library_of(data)
+    names = result.column_names[: len(positions)]
     if library == "pyarrow":
         return result
     is_frame = library in ("pandas", "polars") and data.shape != (0, 0)

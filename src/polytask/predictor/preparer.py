@@ -71,7 +71,8 @@ class Preparer:
 
 def _typed(cells: Sequence[Any], feature: Mapping[str, Any]) -> Any:
     """A column in the form that its cell type has in `TableEncoder`."""
-    cell_type, markers = feature["cell_type"], set(map(marker_key, feature["missing"]))
+    cell_type = feature["cell_type"]
+    markers = set(map(marker_key, feature["missing"]))
     if cell_type == "number":
         cells = list(map(_as_number, cells))
     texts = [_text(cell, markers) for cell in cells]

@@ -77,7 +77,8 @@ def group_items(result: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 def write_comparison(path: Path, result: Mapping[str, Any], detailed: str) -> None:
     """`detailed` is the model whose best run is shown in full."""
-    models, run = result["models"], RunReport(Path(result["models"][detailed]["run_dir"]))
+    models = result["models"]
+    run = RunReport(Path(result["models"][detailed]["run_dir"]))
     folder = Path(models[result["recommended"]]["run_dir"]).relative_to(path.parent.parent)
     notes: list[str | tuple[str, str]] = [("The run to use:", str(folder))]
     notes += [f"{name} failed: {error}" for name, error in result["failed"].items()]

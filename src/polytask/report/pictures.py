@@ -97,7 +97,8 @@ def intervals(gains: np.ndarray, caption: str) -> Picture:
 
 def heat_map(values: np.ndarray, rows: Sequence[str], columns: Sequence[str], reach: float | None = None) -> str:
     """Red is above zero and blue below, out to `reach` or to the largest sizes."""
-    (row_at, row_names), (column_at, column_names) = _ticks(rows), _ticks(columns)
+    (row_at, row_names) = _ticks(rows)
+    (column_at, column_names) = _ticks(columns)
     width, height = (min(max(0.16 * len(names), min(0.5 * len(names), 2.4), 0.3), 6) for names in (columns, rows))
     with _drawing():
         axes = _axes(width, height, _room(row_names), max(_room(column_names), 0.9 - height), right=1)

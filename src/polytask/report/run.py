@@ -148,7 +148,8 @@ def _binned_means(pairs: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
 
 
 def _continual(report: Mapping[str, Any]) -> Section:
-    title, stages = "What was remembered", [listing(stage, 3) for stage in report["stages"]]
+    title = "What was remembered"
+    stages = [listing(stage, 3) for stage in report["stages"]]
     text = f"Each task's AUC or R2 after each stage. Average forgetting: {shown(report['forgetting'])}."
     if len(report["tasks"]) > 12:
         matrix = np.nan_to_num(np.array(report["matrix"], float))

@@ -139,7 +139,8 @@ def _show_rounds(console: Console, tables: Mapping[str, Any]) -> None:
 
 def _show_meta_learning(console: Console, report: Mapping[str, Any]) -> None:
     tasks = count(len(report["tasks"]), "held-out task")
-    before, after = shown(report["before"]["score"]), shown(report["after"]["score"])
+    before = shown(report["before"]["score"])
+    after = shown(report["after"]["score"])
     say(console, f"On {tasks}, from {report['shots']} rows each: score {before} before adapting, {after} after.")
 
 

@@ -14,7 +14,10 @@ class Refitter:
 
     def __init__(self, learner: Learner, earlier: Learner) -> None:
         self.learner, self.earlier, self.decisions = learner, earlier, earlier.decisions
-        self.data, self.seed, self.results, self.report = learner.data, learner.seed, learner.results, learner.report
+        self.data = learner.data
+        self.seed = learner.seed
+        self.results = learner.results
+        self.report = learner.report
 
     def fit(self, stage: Stage, init: Predictor | None = None) -> Predictor:
         epochs = self.earlier.results[stage.name].best_epochs

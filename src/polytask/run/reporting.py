@@ -26,7 +26,8 @@ def warning_on_failure(what: str) -> Iterator[None]:
 
 def write_report(folder: Path, model: Predictor, data: Dataset) -> None:
     with warning_on_failure("learned/"):
-        tasks, learned = np.array([task.name for task in model.schema.tasks]), model.learned
+        tasks = np.array([task.name for task in model.schema.tasks])
+        learned = model.learned
         if not learned and 1 < len(tasks) <= RELATED_TASKS:
             learned = {"": {"tasks": tasks, "task_correlation": task_correlation(model, data.train.rows.inputs)}}
         if learned:

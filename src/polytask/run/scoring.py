@@ -24,7 +24,8 @@ from polytask.run.training import Trained
 
 def score_split(model: Predictor, split: Split, name: str, folder: Path, warn_if_poor: bool) -> Scores:
     """Also writes the predictions, beside the labels, to `folder`/predictions/`name`.parquet."""
-    schema, predictions = model.schema, predictions_for(model, split.rows.inputs)
+    schema = model.schema
+    predictions = predictions_for(model, split.rows.inputs)
     columns = {"_row": split.ids}
     for table in (prediction_columns(schema, predictions, model.thresholds), label_columns(schema, split.values)):
         columns |= {column: table[column] for column in table.column_names}

@@ -40,7 +40,10 @@ class World:
     def __init__(
         self, store: distributed.Store, rank_info: RankInfo, children: Sequence[subprocess.Popen[bytes]] = ()
     ) -> None:
-        self.rank_info, self._children, self._store, self._jobs = rank_info, children, store, 0
+        self.rank_info = rank_info
+        self._children = children
+        self._store = store
+        self._jobs = 0
 
     def next_job(self) -> None:
         self._jobs += 1
@@ -138,7 +141,8 @@ def _torch_world() -> World:
 
 def _port_of_slurm_step() -> int:
     """The same on every rank of a step, and most likely another for any other step."""
-    job, step = int(os.environ["SLURM_JOB_ID"]), int(os.environ["SLURM_STEP_ID"])
+    job = int(os.environ["SLURM_JOB_ID"])
+    step = int(os.environ["SLURM_STEP_ID"])
     return 15_000 + (job * 7 + step) % 15_000
 
 

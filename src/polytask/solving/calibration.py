@@ -11,11 +11,13 @@ from polytask.solving.matrix import Labels
 def calibrated(problem: Problem, labels: Labels, held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The gain [O] and the offset [O, G + 1] that turn each task's score into its output; the last is an unseen task's."""
     schema, rows, cells = problem.schema, problem.rows, labels.cells
-    gain, offset = labels.gain.copy(), labels.offset[:, None].repeat(schema.group_count + 1, 1)
+    gain = labels.gain.copy()
+    offset = labels.offset[:, None].repeat(schema.group_count + 1, 1)
     scores = np.zeros((len(rows), len(gain)))
     scores[cells.row, cells.task // schema.group_count] = held_out
     for at, target in enumerate(schema.targets):
-        weights, outputs = (rows.weights * rows.observed)[:, at].double(), slice(*schema.offsets[at : at + 2])
+        weights = (rows.weights * rows.observed)[:, at].double()
+        outputs = slice(*schema.offsets[at : at + 2])
         if target.classes and (seen := weights > 0).any():
             known = (rows.labels[seen, at].long(), rows.inputs.group[seen], weights[seen])
             gain[outputs], offset[outputs] = _platt(torch.tensor(scores[:, outputs])[seen], *known, schema.group_count)
@@ -30,14 +32,14 @@ def _platt(
 
     Weak priors on a and b keep them finite where the classes are separated.
     """
-    center, spread, width = scores.mean(0), float(scores.std(correction=0)) or 1.0, scores.shape[1]
+    center = scores.mean(0)
+    spread = float(scores.std(correction=0)) or 1.0
+    width = scores.shape[1]
     log_slope, base, own = (
         torch.zeros(shape, dtype=torch.float64, requires_grad=True) for shape in ((), width, (groups, width))
     )
-    optimizer, standard = (
-        torch.optim.LBFGS([log_slope, base, own], max_iter=100, line_search_fn="strong_wolfe"),
-        (scores - center) / spread,
-    )
+    optimizer = torch.optim.LBFGS([log_slope, base, own], max_iter=100, line_search_fn="strong_wolfe")
+    standard = (scores - center) / spread
 
     def loss() -> torch.Tensor:
         optimizer.zero_grad()

@@ -35,7 +35,9 @@ class SolvingLearner:
         return self.decisions.setdefault(name, choose())
 
     def fit(self, stage: Stage, init: Predictor | None = None) -> Predictor:
-        data, seed, start = self.data, derive(self.seed, stage.name), time.perf_counter()
+        data = self.data
+        seed = derive(self.seed, stage.name)
+        start = time.perf_counter()
         rows = data.train.rows if stage.rows is None else stage.rows
         options = DesignOptions(**{key: self.model[key] for key in DesignOptions.model_fields if key in self.model})
         columns = (
@@ -47,7 +49,8 @@ class SolvingLearner:
             Progress(*columns, console=self.console, transient=True, disable=not self.console.is_terminal) as bar,
             seeded(self.seed, stage.name),
         ):
-            task, val = bar.add_task(stage.name, total=None), data.val if len(data.val) else None
+            task = bar.add_task(stage.name, total=None)
+            val = data.val if len(data.val) else None
             rounds = None if stage.epochs is None else list(stage.epochs)
             problem = Problem(data.schema, data.transform, rows, val, options, seed, lambda: bar.advance(task), rounds)
             solved = solve(SOLVED.build(self.model), problem)

@@ -24,7 +24,9 @@ class Matrix:
 
 def matrix_of(problem: Problem) -> Matrix:
     """With `scale`, numbers get mean 0 and deviation 1, and marks are 0 or 1. Without, numbers are as in the file."""
-    inputs, numbers, levels = problem.rows.inputs, problem.transform.of("numeric"), problem.options.levels
+    inputs = problem.rows.inputs
+    numbers = problem.transform.of("numeric")
+    levels = problem.options.levels
     design = Design(problem.schema, levels, inputs.numeric.isnan().any(0).nonzero().flatten().tolist())
     if inputs.rows * design.width > MOST_CELLS or not design.width:
         raise PolytaskError(
@@ -33,12 +35,14 @@ def matrix_of(problem: Problem) -> Matrix:
         )
     if problem.options.scale:
         filled = inputs.numeric.nan_to_num().double()
-        center, scale = filled.mean(0), (filled - filled.mean(0)).square().mean(0).sqrt()
+        center = filled.mean(0)
+        scale = (filled - filled.mean(0)).square().mean(0).sqrt()
     else:
         center, scale = (
             torch.tensor([[-f.center / f.scale, 1 / f.scale] for f in numbers], dtype=torch.float64).view(-1, 2).T
         )
-    design.center[: len(numbers)], design.scale[: len(numbers)] = center, scale.where(scale > 0, 1)
+    design.center[: len(numbers)] = center
+    design.scale[: len(numbers)] = scale.where(scale > 0, 1)
     x = np.empty((inputs.rows, design.width), np.float32)
     for at in range(0, inputs.rows, BLOCK):
         x[at : at + BLOCK] = design(inputs.take(slice(at, at + BLOCK))).numpy()
@@ -60,7 +64,9 @@ class Labels:
 
 def labels_of(problem: Problem, x: np.ndarray) -> Labels:
     require_of_kinds(problem.schema.targets, "least_squares", "A model of least squares", "Use a neural model.")
-    rows, groups, raw = problem.rows, problem.schema.group_count, not problem.options.scale
+    rows = problem.rows
+    groups = problem.schema.group_count
+    raw = not problem.options.scale
     columns, owners, names, units = [], [], [], []
     for at, target in enumerate(problem.schema.targets):
         columns.append(target.label_matrix(rows.labels[:, at].double().numpy()))
@@ -70,7 +76,8 @@ def labels_of(problem: Problem, x: np.ndarray) -> Labels:
     scale, mean = np.array(units, float).T
     weights = (rows.weights * rows.observed).numpy()[:, owners]
     output, row = np.nonzero(weights.T > 0)
-    y, task = (np.hstack(columns) * scale + mean)[row, output], output * groups + rows.inputs.group.numpy()[row]
+    y = (np.hstack(columns) * scale + mean)[row, output]
+    task = output * groups + rows.inputs.group.numpy()[row]
     return Labels(
         Cells(x, row, task, y, weights[row, output].astype(float), len(names) * groups), names, 1 / scale, -mean / scale
     )

@@ -37,7 +37,10 @@ class HeldOut:
     def __init__(self, train: Split, tasks: Tensor, supports: list[Tensor], queries: Split) -> None:
         queries = queries.take(torch.isin(queries.rows.inputs.group, tasks).nonzero().flatten())
         self.inputs = queries.rows.inputs.replace(group=torch.searchsorted(tasks, queries.rows.inputs.group))
-        self.train, self.tasks, self.supports, self.queries = _ungrouped(train), tasks, supports, _ungrouped(queries)
+        self.train = _ungrouped(train)
+        self.tasks = tasks
+        self.supports = supports
+        self.queries = _ungrouped(queries)
 
     def predictions(self, network: Adaptable, adapter: Adapter | None = None) -> np.ndarray:
         return infer(
@@ -83,7 +86,8 @@ class Family:
 
     def _held_out(self, tasks: Tensor, scored: Split, spare_rows: bool = True) -> HeldOut:
         """With `spare_rows`, the training rows that a task does not adapt on are scored too."""
-        train, members = self.learner.data.train, [self.members[task] for task in tasks]
+        train = self.learner.data.train
+        members = [self.members[task] for task in tasks]
         cuts = [min(self.shots, len(each) - spare_rows) for each in members]
         spare = train.take(torch.cat([each[cut:] for each, cut in zip(members, cuts, strict=True)]))
         supports = [each[:cut] for each, cut in zip(members, cuts, strict=True)]

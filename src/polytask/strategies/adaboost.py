@@ -30,13 +30,19 @@ def adaboost(learner: Learner, *, members: Count = 10, epochs: Count = 3) -> Pre
         raise PolytaskError(
             f"strategy=adaboost is for classes, and {listing(values, 5)} is a number. Use strategy=bagging."
         )
-    rows, fitted, alphas, models, rounds, bound = original, [], [], [], [], torch.ones(len(schema.tasks))
+    rows = original
+    fitted = []
+    alphas = []
+    models = []
+    rounds = []
+    bound = torch.ones(len(schema.tasks))
     for number in range(1, members + 1):
         fitted.append(learner.fit(Stage(name := f"member-{number}", rows, epochs=[epochs])))
         alpha, shrink, rows = boosted(schema, rows, _mistakes(fitted[-1], rows))
         alphas.append(alpha.view(len(schema.targets), -1))
         models.append(combined(fitted, "boost", torch.stack(alphas)))
-        error, bound = _errors(schema, original, _mistakes(models[-1], original)).mean(), bound * shrink
+        error = _errors(schema, original, _mistakes(models[-1], original)).mean()
+        bound = bound * shrink
         metrics = {"train_error": float(error), "bound": float(bound.clamp_max(1).mean())}
         rounds.append({"members": number, **metrics, "val_score": val_score(learner, name, models[-1])})
     return models[best_round(learner, "members", rounds)]
@@ -47,7 +53,8 @@ def boosted(schema: Schema, rows: Batch, wrong: Tensor) -> tuple[Tensor, Tensor,
 
     A member that is no better than chance at a task gets no vote there. Each task's weights keep their sum.
     """
-    error, classes = _errors(schema, rows, wrong), torch.tensor([len(task.classes) for task in schema.tasks])
+    error = _errors(schema, rows, wrong)
+    classes = torch.tensor([len(task.classes) for task in schema.tasks])
     alpha = ((classes - 1).log() - error.logit(LEAST_ERROR)).clamp_min(0)
     total = 1 - error + error * alpha.exp()
     weights = rows.weights * (rows.cells_of(alpha) * wrong).exp() / rows.cells_of(total)

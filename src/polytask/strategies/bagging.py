@@ -21,7 +21,9 @@ def bagging(
 
     A row that is drawn k times gets k times its weight, so that no cross-validation holds out a copy of a row it fits.
     """
-    rows, columns, fitted = learner.data.train.rows, list(learner.data.transform.columns), []
+    rows = learner.data.train.rows
+    columns = list(learner.data.transform.columns)
+    fitted = []
     for number in range(1, members + 1):
         random = generator(learner.seed, "bagging", number)
         order = torch.randperm(len(columns), generator=random)[: math.ceil(feature_fraction * len(columns))]

@@ -31,7 +31,9 @@ def co_training(
     Rounds grow as in self-training, and the result is the mean of the two. One view implies the rest as the other;
     with none, the columns are halved at random.
     """
-    known, cells, columns = learner.data.train.rows, open_cells(learner.data, "co_training"), _views(learner, views)
+    known = learner.data.train.rows
+    cells = open_cells(learner.data, "co_training")
+    columns = _views(learner, views)
     rows, models, report = [known, known], [], []
     for number in range(rounds + 1):
         stages = (Stage(f"round-{number}-view-{view}", each) for view, each in enumerate(rows, 1))
@@ -47,7 +49,8 @@ def _views(learner: Learner, given: Sequence[Sequence[str]]) -> list[list[str]]:
     columns = {fold(name): name for name in learner.data.transform.columns}
     for name in (name for view in given for name in view if fold(name) not in columns):
         raise PolytaskError(f"strategy.views names {name!r}, which is no input. {suggest(name, columns.values())}")
-    order, names = torch.randperm(len(columns), generator=generator(learner.seed, "views")), list(columns.values())
+    order = torch.randperm(len(columns), generator=generator(learner.seed, "views"))
+    names = list(columns.values())
     views = [[columns[fold(name)] for name in view] for view in given] or [[names[at] for at in order[::2]]]
     views.append([name for name in names if name not in views[0]])
     if not all(views[:2]):

@@ -57,7 +57,8 @@ def ewc(
 
 def _stages(learner: Learner, order: Sequence[Sequence[str]], known: Sequence[str]) -> list[list[int]]:
     """Each stage's tasks. Those that `order` leaves out follow it, unless the source knows them."""
-    tasks, labelled = learner.data.schema.tasks, learner.data.labelled.nonzero().flatten().tolist()
+    tasks = learner.data.schema.tasks
+    labelled = learner.data.labelled.nonzero().flatten().tolist()
     stages = [[task_index(tasks, name, "strategy.order") for name in names] for names in order if names]
     named = [task for stage in stages for task in stage]
     if wrong := {tasks[task].name for task in named if named.count(task) > 1 or task not in labelled}:
@@ -69,7 +70,8 @@ def _stages(learner: Learner, order: Sequence[Sequence[str]], known: Sequence[st
 
 
 def _anchors(learner: Learner, model: Predictor, tasks: Sequence[int], kind: str, most: int) -> Anchors:
-    own, random = marked(tasks, len(model.schema.tasks)), generator(learner.seed, "fisher", *tasks)
+    own = marked(tasks, len(model.schema.tasks))
+    random = generator(learner.seed, "fisher", *tasks)
     rows = learner.data.sample(own, most, random)
     rows = replace(rows, observed=rows.observed & rows.cells_of(own))
     network = on_device(model.module, model.device)

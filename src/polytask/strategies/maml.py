@@ -34,7 +34,8 @@ def maml(
 
     Departures: the encoder does not adapt, and the rate of the `adapt_steps` in use is chosen on validation tasks.
     """
-    family, inner = Family(learner, held_out, shots), Descent(steps=inner_steps, rate=rate)
+    family = Family(learner, held_out, shots)
+    inner = Descent(steps=inner_steps, rate=rate)
     meta = cast(NetworkLearner, learner.on(family.data))
 
     def adaptable(model: Predictor, rate: float) -> Adaptable:

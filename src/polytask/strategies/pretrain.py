@@ -26,9 +26,7 @@ def pretrain(
     rows, start = learner.data.train.rows, learner.untrained("denoise")
     with seeded(learner.seed, "decoder"):
         loss = Denoising(cast(Network, start.module), rows, noise)
-    every_row, limit = (
-        replace(rows, observed=torch.ones_like(rows.observed)),
-        epochs or min(max(ROWS_SEEN // len(rows), 5), 40),
-    )
+    every_row = replace(rows, observed=torch.ones_like(rows.observed))
+    limit = epochs or min(max(ROWS_SEEN // len(rows), 5), 40)
     pretrained = learner.fit(Stage("denoise", every_row, scope="trunk", epochs=[limit], loss=loss), start)
     return learner.fit(Stage("supervised", lr_scale=lr_scale), pretrained)

@@ -13,7 +13,8 @@ def self_training(learner: Learner, *, rounds: Count = 3, growth: Positive = 3.0
 
     Round r labels up to r times `growth` times as many rows as have labels, all of them afresh. Round 0 labels none.
     """
-    known, cells = learner.data.train.rows, open_cells(learner.data, "self_training")
+    known = learner.data.train.rows
+    cells = open_cells(learner.data, "self_training")
     models: list[Predictor] = []
     report = []
     for number in range(rounds + 1):

@@ -25,7 +25,8 @@ def _one_against_rest(compute: weighted.RankingMetric, in_torchmetrics: str) -> 
     def unweighted(rows: Scored) -> Tensor | None:
         if not rows.varied:
             return None
-        (chances, labels), metric = rows.tensors(), getattr(torchmetrics, in_torchmetrics)
+        (chances, labels) = rows.tensors()
+        metric = getattr(torchmetrics, in_torchmetrics)
         return torch.stack([metric(chances[:, each], (labels == each).long()) for each in labels.unique()]).mean()
 
     return Metric(with_weights, unweighted=unweighted)

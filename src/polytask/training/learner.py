@@ -188,7 +188,8 @@ class NeuralLearner:
         return min((each for each in limits if isinstance(each, int) and each > 0), default=-1)
 
     def _trainer(self, stage: Stage, best: BestWeights, history: History) -> Trainer:
-        arguments, folder = dict(self.settings.trainer), self.folder / stage.name
+        arguments = dict(self.settings.trainer)
+        folder = self.folder / stage.name
         arguments["max_epochs"] = self._epoch_limit(stage)
         if stage.epochs is not None:
             arguments["min_epochs"] = None

@@ -85,7 +85,10 @@ class MultiTaskModule(LightningModule):
         own_trainer: bool = False,
     ) -> None:
         super().__init__()
-        self.settings, self.stage, self.monitor, self.transform = settings, stage, monitor, transform
+        self.settings = settings
+        self.stage = stage
+        self.monitor = monitor
+        self.transform = transform
         self.rows_per_step = batch_size  # which sets the default learning rate
         self.own_trainer = own_trainer  # the user's; in polytask's runs the History callback does the logging
         self.schema = network.schema

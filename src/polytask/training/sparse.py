@@ -21,7 +21,8 @@ class RowUpdates(nn.Module):
     def __init__(self, network: nn.Module, lr: float, enabled: bool) -> None:
         super().__init__()
         found = (each for each in network.modules() if isinstance(each, SparseEmbedded))
-        self.tables, self.lr = [each for each in found if enabled and each.table.requires_grad], lr
+        self.tables = [each for each in found if enabled and each.table.requires_grad]
+        self.lr = lr
         for index, each in enumerate(self.tables):
             each.table.requires_grad_(False)
             self.register_buffer(f"squares{index}", torch.zeros(each.table.shape[:2].numel()))

@@ -13,10 +13,9 @@ def sinusoid(
     *, task_count: Count = 500, task_rows: Annotated[int, Field(ge=3, le=10_000)] = 40, seed: Natural = 0
 ) -> dict[str, Any]:
     """The MAML paper's family (Finn et al. 2017): y = A sin(x - phase), with A in [0.1, 5], phase in [0, pi] and x in [-5, 5]."""
-    rng, task = np.random.default_rng(seed), np.arange(task_count).repeat(task_rows)
-    amplitude, phase, x = (
-        rng.uniform(0.1, 5, task_count),
-        rng.uniform(0, np.pi, task_count),
-        rng.uniform(-5, 5, len(task)),
-    )
+    rng = np.random.default_rng(seed)
+    task = np.arange(task_count).repeat(task_rows)
+    amplitude = rng.uniform(0.1, 5, task_count)
+    phase = rng.uniform(0, np.pi, task_count)
+    x = rng.uniform(-5, 5, len(task))
     return {"path": pa.table({"task": task + 1, "x": x, "y": amplitude[task] * np.sin(x - phase[task])})}

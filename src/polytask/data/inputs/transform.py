@@ -77,8 +77,10 @@ class RowEncoder:
     """Turns chunks of a transform's typed columns into `Inputs`, counting what the model has not seen."""
 
     def __init__(self, transform: Transform) -> None:
-        self.task_column, self.chunk_rows = transform.task_column, transform.chunk_rows
-        roles, owners = {name: role_named(name) for name in transform.columns.values()}, input_owners()
+        self.task_column = transform.task_column
+        self.chunk_rows = transform.chunk_rows
+        roles = {name: role_named(name) for name in transform.columns.values()}
+        owners = input_owners()
         self._cell_types = {column: roles[role].cell_type for column, role in transform.columns.items()}
         self._empty = {name: torch.empty(0, dtype=owner.dtype) for name, owner in owners.items()}
         self._encoder = TableEncoder(

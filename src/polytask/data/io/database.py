@@ -77,7 +77,8 @@ class Database:
     def make_room(self, columns: int) -> None:
         """Each thread holds a block of every column of a table that it fills."""
         if columns > self._columns:
-            self._columns, needed = columns, (128 + self._threads * (128 + 2 * columns)) * 2**20
+            self._columns = columns
+            needed = (128 + self._threads * (128 + 2 * columns)) * 2**20
             limit = needed if self.frugal else max(needed, self.machine_memory / 2)
             self.execute(f"SET memory_limit = '{int(min(limit, 0.8 * self.machine_memory))}B'")
 

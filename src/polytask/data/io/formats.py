@@ -102,10 +102,8 @@ class FormatChooser:
         """How to read the cells of a column that could be read in two ways."""
         if given := self._given(choice):
             return str(given)
-        evidence, trained = (
-            choice.evidence(profile),
-            self.table.conventions.columns.get(self.table.conventions.key(name)),
-        )
+        evidence = choice.evidence(profile)
+        trained = self.table.conventions.columns.get(self.table.conventions.key(name))
         stored = trained and (getattr(trained, choice.setting) or choice.usual(profile, self.table.raw.separator))
         if choice is DATE_ORDER and evidence.first and evidence.second and not stored:
             raise PolytaskError(

@@ -61,7 +61,8 @@ def _from_pandas(column: Any) -> pa.Array:
     if isinstance(column.dtype, pd.SparseDtype):
         column = column.sparse.to_dense()
     if isinstance(column.dtype, pd.CategoricalDtype):
-        codes, values = column.cat.codes.to_numpy(), pd.Series(column.cat.categories)
+        codes = column.cat.codes.to_numpy()
+        values = pd.Series(column.cat.categories)
         levels = _from_pandas(values)
         if not any(test(levels.type) for test in (*SIMPLE, pa.types.is_timestamp)):
             levels = as_text(values)

@@ -24,12 +24,10 @@ class Table:
     """A column that `conventions` knows is read as in training. Any other is read as its own cells show."""
 
     def __init__(self, loading: Loading, source: Any, conventions: Conventions) -> None:
-        self.db, self.options, self.format1, self.conventions = (
-            loading.db,
-            loading.options,
-            loading.format1,
-            conventions,
-        )
+        self.db = loading.db
+        self.options = loading.options
+        self.format1 = loading.format1
+        self.conventions = conventions
         self.title = listing(paths_in(source) or ["The frame"], 3)
         self.raw = load(loading, source)
         self.names = named(self.raw.names, self.title)

@@ -47,7 +47,8 @@ def has_label(table: Table, spec: TaskSpec) -> bool:
 
 def label_cell(table: Table, spec: TaskSpec) -> LabelCell:
     columns_of([table], spec.label, f"the label of task {spec.name!r}")
-    is_categorical, takes_numbers = False, spec.kind is not None and not kind_named(spec.kind).has_classes
+    is_categorical = False
+    takes_numbers = spec.kind is not None and not kind_named(spec.kind).has_classes
     if spec.label not in table:
         cast = "::DOUBLE" if takes_numbers else ""
         cell, sql_type = evaluate(table, spec.label, f"the label of {spec.name!r}", cast)

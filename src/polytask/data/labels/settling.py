@@ -46,7 +46,8 @@ def settle_tasks(
     if train_on_val:
         split[split == VAL] = TRAIN
     weighers = [Weigher(*pair) for pair in zip(specs, targets, strict=True)]
-    moments, broken = [Moments(target) for target in targets], np.zeros(len(targets), int)
+    moments = [Moments(target) for target in targets]
+    broken = np.zeros(len(targets), int)
     for block in table.blocks(targets, groups):
         split[block.rows][block.group < 0] = UNUSED
         trains, broken = split[block.rows] == TRAIN, broken + block.broken
@@ -117,14 +118,19 @@ class Moments:
 
     def __init__(self, target: Task) -> None:
         self.target = target
-        self.rows, self.mean, self.squares, self.low, self.high = 0, 0.0, 0.0, np.inf, -np.inf
+        self.rows = 0
+        self.mean = 0.0
+        self.squares = 0.0
+        self.low = np.inf
+        self.high = -np.inf
 
     def add(self, column: np.ndarray) -> None:
         if not len(seen := column[~np.isnan(column)]):
             return
         if np.abs(seen).max() > 1e150:
             raise PolytaskError(f"The label of {self.target.name!r} has numbers past 1e150. Empty those cells.")
-        shift, share = seen.mean() - self.mean, len(seen) / (self.rows + len(seen))
+        shift = seen.mean() - self.mean
+        share = len(seen) / (self.rows + len(seen))
         self.squares += seen.var() * len(seen) + shift**2 * self.rows * share
         self.rows, self.mean = self.rows + len(seen), self.mean + shift * share
         self.low, self.high = min(self.low, seen.min()), max(self.high, seen.max())

@@ -41,7 +41,8 @@ class LabelTable:
     def __init__(self, sources: Sources, spec: TableSpec, tasks: Sequence[TaskSpec]) -> None:
         self.db, self.rows = sources.db, len(sources.origin)
         self.block_rows = min(max(4_000_000 // len(tasks), 4096), 500_000)
-        self.format1, self._training_rows = spec.format1, sum(table.rows for table in sources.training)
+        self.format1 = spec.format1
+        self._training_rows = sum(table.rows for table in sources.training)
         self._verbatim = set(map(sources.conventions.key, spec.verbatim))
         self._name_key = sources.conventions.key
         self.labels: list[LabelCell] = []  # each as the first file to have it does

@@ -26,7 +26,9 @@ class Fingerprint:
     """Takes the rows in pieces, whose sizes do not matter."""
 
     def __init__(self, schema: Schema, transform: Transform, format1: bool) -> None:
-        self.schema, self.transform, self.rows = schema, transform, dict.fromkeys(SPLITS, 0)
+        self.schema = schema
+        self.transform = transform
+        self.rows = dict.fromkeys(SPLITS, 0)
         self._format = {} if format1 else {"format": FORMAT}
         # (part, name): a running digest per column of numbers
         self._digests: defaultdict[tuple[str, str], defaultdict[Any, Any]] = defaultdict(

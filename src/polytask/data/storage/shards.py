@@ -46,7 +46,8 @@ class Shards:
         return map(self.read, range(len(self.sizes)))
 
     def _cells(self, shard: int, part: str) -> list[Tensor]:
-        widths, path = _widths(self.schema)[part], self.folder / f"{shard}.{part}"
+        widths = _widths(self.schema)[part]
+        path = self.folder / f"{shard}.{part}"
         try:
             cells = np.fromfile(path, np.int32).reshape(self.sizes[shard], sum(widths))
         except (OSError, ValueError):

@@ -82,7 +82,8 @@ class AITM(Architecture):
             parent, step = schema.offsets[chain[-2]], schema.offsets[chain[-1]]
             before = reached.get(parent, logsigmoid(rows[parent]))
             given = (logsigmoid(rows[step]) - before).clamp_max(SUREST)
-            reached[step], rows[step] = before + given, given - torch.log(1 - given.exp())
+            reached[step] = before + given
+            rows[step] = given - torch.log(1 - given.exp())
             excess.append((outputs[step].sigmoid() - outputs[parent].sigmoid()).relu().mean())
         if self.training and excess:
             self.penalty = self.strength * torch.stack(excess).sum()

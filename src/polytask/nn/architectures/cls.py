@@ -50,7 +50,8 @@ class Block(nn.Module):
         self.tasks, self.gates_read_x = tasks, gate_width is not None
         shapes = zip([width, *hidden[:-1]], hidden, strict=True)
         self.shared = nn.ModuleList(parts.experts(shared, before, [size]) for before, size in shapes)
-        self.levels, self.gates = per_task(nn.ModuleList()), per_task(nn.ModuleList())
+        self.levels = per_task(nn.ModuleList())
+        self.gates = per_task(nn.ModuleList())
         for each, taps in zip((width, hidden[-1]), self.TAPS, strict=True):
             self.levels.append(TaskExperts(tasks * own, each, hidden, [shared * size for size in hidden[taps]], parts))
             self.gates.append(parts.mixture(tasks, gate_width or each, own + shared))

@@ -82,7 +82,8 @@ class CrossStitch(Architecture):
         super().__init__(width, tasks)
         every = torch.ones(len(tasks), len(tasks), dtype=torch.bool)
         allowed = {"both": every, "forward": every.tril(), "backward": every.triu()}[direction]
-        self.layers, self.stitches = per_task(nn.ModuleList()), per_task(nn.ModuleList())
+        self.layers = per_task(nn.ModuleList())
+        self.stitches = per_task(nn.ModuleList())
         for before, size in pairwise([width, *hidden]):
             self.layers.append(BatchedMLP(len(tasks), before, [size], dropout))
             self.stitches.append(Stitch(allowed) if mix == "matrix" else AttentionStitch(allowed, size))

@@ -29,7 +29,8 @@ class TabularEncoder(Encoder):
     ) -> None:
         super().__init__()
         assert embedding is not None and bins is not None, "sized_for fills these in"
-        options, owners = LayerOptions(copies, embedding, bins, bool(sparse)), input_owners()
+        options = LayerOptions(copies, embedding, bins, bool(sparse))
+        owners = input_owners()
         layers = {name: owners[name].layer(features, options) for name, features in schema.inputs.items()}
         self.copies, self.parts = copies, nn.ModuleDict(layers)
         self.width = sum(layer.width for layer in layers.values())

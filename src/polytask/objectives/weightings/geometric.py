@@ -13,6 +13,7 @@ class Geometric(Weighting):
     """
 
     def forward(self, losses: TaskLosses) -> Tensor:
-        values, n = losses.values.detach().clamp_min(FLOOR), losses.present.sum().clamp_min(1)
+        values = losses.values.detach().clamp_min(FLOOR)
+        n = losses.present.sum().clamp_min(1)
         total = ((values.log() * losses.present).sum() / n).exp()
         return total / (n * values) * losses.present * losses.values

@@ -23,7 +23,9 @@ class Combined(nn.Module):
 
     def __init__(self, schema: Schema, members: Sequence[nn.Module], rule: Rule, groups: int = 1) -> None:
         super().__init__()
-        self.schema, self.members, self.rule = schema, nn.ModuleList(members), rule
+        self.schema = schema
+        self.members = nn.ModuleList(members)
+        self.rule = rule
         self.settings = {
             "name": "combined",
             "members": [each.settings for each in members],
@@ -36,7 +38,8 @@ class Combined(nn.Module):
         )
 
     def forward(self, inputs: Inputs) -> Tensor:
-        outputs, targets = torch.stack([member(inputs).double() for member in self.members]), self.schema.targets
+        outputs = torch.stack([member(inputs).double() for member in self.members])
+        targets = self.schema.targets
         weights = self.weights if self.weights.shape[2] == 1 else self.weights[:, :, inputs.group]
         parts = zip(targets, outputs.split([each.width for each in targets], 1), weights.split(1, 1), strict=True)
         return torch.cat([target.combine(part, shares, self.rule) for target, part, shares in parts])

@@ -31,7 +31,8 @@ class Routed(nn.Module):
         self.register_buffer("members_of", _by_output(schema, torch.tensor(route)), persistent=False)
 
     def forward(self, inputs: Inputs) -> Tensor:
-        wanted, outputs = self.members_of[:, inputs.group], self.members[0](inputs)
+        wanted = self.members_of[:, inputs.group]
+        outputs = self.members[0](inputs)
         for index, member in list(enumerate(self.members))[1:]:
             outputs = torch.where(wanted == index, member(inputs), outputs)
         return outputs
@@ -79,7 +80,8 @@ class Specialists:
     @torch.no_grad()
     def with_own(self, task: int, version: Predictor) -> Self:
         first, own = self.members[0], cast(Network, version.module)
-        marked, folded = torch.arange(len(self.route)) == task, copy.deepcopy(first)
+        marked = torch.arange(len(self.route)) == task
+        folded = copy.deepcopy(first)
         for name, tasks in own.owners.items():
             parameter = folded.get_parameter(name)
             parameter.copy_(torch.where(spread(marked, tasks, parameter), own.get_parameter(name), parameter))

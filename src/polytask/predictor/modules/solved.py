@@ -90,7 +90,8 @@ class GaussianProcess(nn.Module):
         self.schema, self.design = schema, Design(schema, **design)
         self.settings = {"name": "gaussian_process", "design": design, "points": points}
         self.outputs = [target.has_std for target in schema.targets for _ in target.main_columns]
-        tasks, width = len(self.outputs) * schema.group_count, self.design.width
+        tasks = len(self.outputs) * schema.group_count
+        width = self.design.width
         _zeros(self, lengths=(width,), points=(points, width), point_tasks=(points,), task_covariance=(tasks, tasks))
         _zeros(self, alpha=(points,), reduction=(points, points), noise=(tasks,), gain=(tasks,), offset=(tasks,))
         self.fitted = width + tasks * (tasks + 3) // 2 + points
@@ -99,7 +100,8 @@ class GaussianProcess(nn.Module):
         return (-squared_distances(x / self.lengths, self.points / self.lengths) / 2).exp()
 
     def forward(self, inputs: Inputs) -> Tensor:
-        similarity, relations = self.similarity(self.design(inputs)), self.task_covariance[:, self.point_tasks.long()]
+        similarity = self.similarity(self.design(inputs))
+        relations = self.task_covariance[:, self.point_tasks.long()]
         rows = []
         for output, has_std in enumerate(self.outputs):
             task = output * self.schema.group_count + inputs.group

@@ -59,11 +59,13 @@ class PerTask(nn.Module):
     def _tasks(self, inputs: Inputs) -> Iterator[tuple[int, slice, Tensor]]:
         for group in inputs.group.unique().tolist():
             for target, first in enumerate(self.schema.offsets[:-1]):
-                task, span = target * self.schema.group_count + group, slice(first, self.schema.offsets[target + 1])
+                task = target * self.schema.group_count + group
+                span = slice(first, self.schema.offsets[target + 1])
                 yield task, span, inputs.group == group
 
     def forward(self, inputs: Inputs) -> Tensor:
-        x, outputs = tree_columns(self.schema, inputs), torch.zeros(inputs.rows, self.schema.offsets[-1]).double()
+        x = tree_columns(self.schema, inputs)
+        outputs = torch.zeros(inputs.rows, self.schema.offsets[-1]).double()
         for task, span, rows in self._tasks(inputs):
             outputs[rows, span] = self.outputs_of(task, x[rows])
         return outputs.T
@@ -77,7 +79,9 @@ class Boosted(PerTask):
 
     def __init__(self, schema: Schema, *, sizes: list[int], leaves: int) -> None:
         super().__init__(schema)
-        self.settings, self.sizes, self.fitted = {"name": "boosted", "sizes": sizes, "leaves": leaves}, sizes, leaves
+        self.settings = {"name": "boosted", "sizes": sizes, "leaves": leaves}
+        self.sizes = sizes
+        self.fitted = leaves
         self.register_buffer("texts", torch.zeros(sum(sizes), dtype=torch.uint8))
 
     @cached_property
@@ -107,7 +111,8 @@ class Forest(PerTask):
     def __init__(self, schema: Schema, *, trees: int, nodes: int, depth: int) -> None:
         super().__init__(schema)
         self.settings = {"name": "forest", "trees": trees, "nodes": nodes, "depth": depth}
-        self.depth, self.fitted = min(depth, nodes), (nodes + trees * len(schema.tasks)) // 2
+        self.depth = min(depth, nodes)
+        self.fitted = (nodes + trees * len(schema.tasks)) // 2
         for name, shape in {"roots": (len(schema.tasks), trees), "features": (nodes,), "branches": (nodes, 3)}.items():
             self.register_buffer(name, torch.zeros(shape, dtype=torch.int32))
         self.register_buffer("thresholds", torch.zeros(nodes, dtype=torch.float64))
@@ -115,7 +120,8 @@ class Forest(PerTask):
 
     def outputs_of(self, task: int, x: Tensor) -> Tensor:
         trees, target = self.roots.shape[1], self.schema.tasks[task]
-        nodes, walking = self.roots[task].repeat(len(x)), torch.arange(len(x) * trees)
+        nodes = self.roots[task].repeat(len(x))
+        walking = torch.arange(len(x) * trees)
         for _ in range(self.depth):
             walking = walking[self.features[nodes[walking]] >= 0]
             at = nodes[walking]

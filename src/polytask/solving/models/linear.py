@@ -48,10 +48,12 @@ def solve_lspc(model: LSPC, problem: Problem) -> Solved:
     matrix = matrix_of(problem)
     model.place_centres(matrix.x, problem.seed)
     labels = labels_of(problem, model.basis(matrix.x))
-    fits, bumps = list(_fits(model.plain(), problem, labels)), len(model.centres_)
+    fits = list(_fits(model.plain(), problem, labels))
+    bumps = len(model.centres_)
     module = Bumps(problem.schema, design=matrix.design.settings, shared=_shares(problem, fits), columns=bumps)
     module.design = matrix.design
-    module.centres[:], module.deviation[...] = torch.tensor(model.centres_), model.deviation_
+    module.centres[:] = torch.tensor(model.centres_)
+    module.deviation[...] = model.deviation_
     _fill(module, fits, labels.gain, np.zeros((len(labels.gain), problem.schema.group_count + 1)))
     return _solved(module, problem, fits, [f"bump {number}" for number in range(1, bumps + 1)])
 
@@ -81,10 +83,8 @@ def _fill(module: Linear, fits: list[Fit], gain: np.ndarray, offset: np.ndarray)
         shared = (np.append(fit.learned_["shared_coef"], fit.shared_intercept_) for _, fit, _ in fits)
         tables = [np.vstack(pair) for pair in zip(tables, shared, strict=True)]
     whole = np.concatenate(tables).reshape(len(gain), len(module.weight), -1).transpose(1, 0, 2) * gain[:, None]
-    module.weight[:], module.bias[:] = (
-        torch.tensor(whole[:, :, :-1]),
-        torch.tensor(whole[:, :, -1] + offset.T[: len(whole)]),
-    )
+    module.weight[:] = torch.tensor(whole[:, :, :-1])
+    module.bias[:] = torch.tensor(whole[:, :, -1] + offset.T[: len(whole)])
 
 
 def _solved(module: Linear, problem: Problem, fits: list[Fit], features: list[str]) -> Solved:

@@ -75,7 +75,8 @@ def solve_gp(model: MTGP, problem: Problem) -> Solved:
 def _mean_per_output(problem: Problem, cells: Cells, values: np.ndarray) -> np.ndarray:
     """Over all groups. Weights count where the table has them; a strategy's resampling alone does not move the prior."""
     has_weights = any(spec.weight or spec.class_weight for spec in problem.transform.labels)
-    output, weights = cells.task // problem.schema.group_count, cells.weight if has_weights else np.ones(len(values))
+    output = cells.task // problem.schema.group_count
+    weights = cells.weight if has_weights else np.ones(len(values))
     return np.asarray(np.bincount(output, values * weights) / np.bincount(output, weights).clip(1e-30))
 
 
@@ -95,11 +96,13 @@ def _maximise_likelihood(model: MTGP, cells: Cells, module: GaussianProcess, pro
     tasks = gpytorch.kernels.IndexKernel(cells.tasks, min(model.rank, cells.tasks)).double()
     tasks.covar_factor.data.mul_(0.05)[:, 0] += 0.7  # the tasks start alike
     tasks.var = torch.full((cells.tasks,), 0.1)
-    common, own = torch.tensor(-1.0, requires_grad=True), torch.zeros(cells.tasks, requires_grad=True)
+    common = torch.tensor(-1.0, requires_grad=True)
+    own = torch.zeros(cells.tasks, requires_grad=True)
     optimizer = torch.optim.Adam([*inputs.parameters(), *tasks.parameters(), common, own], lr=0.1)
     optimizer.param_groups[0]["params"].pop(1)
     optimizer.add_param_group({"params": [tasks.covar_factor], "lr": 0.1 / max(cells.tasks / 2, 4) ** 0.5})
-    schedule, history = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, model.steps), []
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, model.steps)
+    history = []
     for step in range(model.steps):
         places = torch.rand(len(cells.x), generator=generator(problem.seed, step))[
             cells.row
@@ -115,7 +118,8 @@ def _maximise_likelihood(model: MTGP, cells: Cells, module: GaussianProcess, pro
         schedule.step()
         history.append({"step": step + 1, "train/loss": loss.item()})
         problem.tick()
-    module.lengths[:], module.noise[:] = inputs.lengthscale.detach()[0], noise.detach()
+    module.lengths[:] = inputs.lengthscale.detach()[0]
+    module.noise[:] = noise.detach()
     module.task_covariance[:] = tasks.covar_matrix.to_dense().detach()
     return history
 
@@ -125,7 +129,9 @@ def _condition(cells: Cells, module: GaussianProcess, seed: int) -> Tensor:
     """Fills in the posterior, as Bayesian linear regression on whitened covariances. Gives leave-one-out means."""
     count = len(module.points)
     x, task, *_ = _tensors(cells, torch.randperm(len(cells.y), generator=generator(seed, "points"))[:count].numpy())
-    module.points[:], module.point_tasks[:], relations = x, task, module.task_covariance[:, task]
+    module.points[:] = x
+    module.point_tasks[:] = task
+    relations = module.task_covariance[:, task]
     identity = torch.eye(count, dtype=torch.float64)
     whiten = torch.linalg.solve_triangular(
         torch.linalg.cholesky(module.similarity(x) * relations[task] + 1e-7 * identity), identity, upper=False
@@ -136,13 +142,15 @@ def _condition(cells: Cells, module: GaussianProcess, seed: int) -> Tensor:
             x, task, y, weight = _tensors(cells, slice(at, at + BLOCK))
             yield (module.similarity(x) * relations[task]) @ whiten, y, weight / module.noise[task]
 
-    precision, moment = identity.clone(), torch.zeros(count, dtype=torch.float64)
+    precision = identity.clone()
+    moment = torch.zeros(count, dtype=torch.float64)
     for basis, y, trust in blocks():
         precision += basis.T @ (basis * trust[:, None])
         moment += basis.T @ (y * trust)
     posterior = torch.cholesky_inverse(torch.linalg.cholesky(precision))
     mean = posterior @ moment
-    module.alpha[:], module.reduction[:] = whiten @ mean, whiten @ (identity - posterior) @ whiten.T
+    module.alpha[:] = whiten @ mean
+    module.reduction[:] = whiten @ (identity - posterior) @ whiten.T
     if all(module.outputs):  # no classes to calibrate
         return torch.zeros(len(cells.y))
     return torch.cat([y - (y - b @ mean) / (1 - trust * ((b @ posterior) * b).sum(1)) for b, y, trust in blocks()])

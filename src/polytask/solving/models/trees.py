@@ -24,7 +24,8 @@ UNVALIDATED_ROUNDS = 100
 def _rows_of(schema: Schema, rows: Batch, task: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A task's columns, labels and weights."""
     own = (rows.observed & rows.cells_of(marked([task], len(schema.tasks))) & (rows.weights > 0)).any(1)
-    rows, target = rows.take(own.nonzero().flatten()), task // schema.group_count
+    rows = rows.take(own.nonzero().flatten())
+    target = task // schema.group_count
     labels, weights = (each[:, target].numpy().copy() for each in (rows.labels, rows.weights))
     return tree_columns(schema, rows.inputs).numpy(), labels, weights
 
@@ -127,11 +128,11 @@ def solve_forest(model: RandomForest, problem: Problem) -> Solved:
     module = Forest(schema, trees=model.trees, nodes=int(starts[-1]), depth=max(tree.max_depth for _, tree in trees))
     module.roots[:] = torch.tensor(starts[:-1]).view(module.roots.shape)
     for start, (task, tree) in zip(starts, trees, strict=False):
-        nodes, low, high = slice(start, start + tree.node_count), tree.children_left, tree.children_right
-        module.features[nodes], module.thresholds[nodes] = (
-            torch.tensor(tree.feature.clip(-1)),
-            torch.tensor(tree.threshold),
-        )
+        nodes = slice(start, start + tree.node_count)
+        low = tree.children_left
+        high = tree.children_right
+        module.features[nodes] = torch.tensor(tree.feature.clip(-1))
+        module.thresholds[nodes] = torch.tensor(tree.threshold)
         module.branches[nodes] = torch.tensor(
             start + np.column_stack([low, high, np.where(tree.missing_go_to_left, low, high)])
         )
@@ -144,7 +145,8 @@ def solve_forest(model: RandomForest, problem: Problem) -> Solved:
 
 
 def _grown(model: RandomForest, problem: Problem, task: int) -> Any:
-    forests, classes = library("sklearn.ensemble"), problem.schema.tasks[task].classes
+    forests = library("sklearn.ensemble")
+    classes = problem.schema.tasks[task].classes
     x, y, weights = _rows_of(problem.schema, problem.rows, task)
     if not len(y):  # one leaf, at even chances or the mean
         y = np.arange(max(len(classes), 1))

@@ -42,7 +42,8 @@ class StepLoader:
         """Lightning makes the iterator before it has restored its counters, but this runs only at the first batch."""
         epoch, first = 0, 0
         if self._trainer:
-            epoch, first = self._trainer.current_epoch, (self._trainer.fit_loop.batch_idx + 1) % len(self)
+            epoch = self._trainer.current_epoch
+            first = (self._trainer.fit_loop.batch_idx + 1) % len(self)
         for index in range(first, len(self)):
             yield self.sampler(epoch, index)
 

@@ -34,7 +34,10 @@ class Sampler:
     """`sampler(epoch, index)` is that step, from rows in memory."""
 
     def __init__(self, schema: Schema, rows: Batch, schedule: Schedule, unknown_rate: float, seed: int) -> None:
-        self.schema, self.schedule, self.unknown_rate, self.seed = schema, schedule, unknown_rate, seed
+        self.schema = schema
+        self.schedule = schedule
+        self.unknown_rate = unknown_rate
+        self.seed = seed
         self.rows = self._host = rows
         self.steps, self.batch_size = schedule.steps, schedule.batch_size
         self.device, self.rank, self.ranks = rows.labels.device, 0, 1

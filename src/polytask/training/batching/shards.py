@@ -27,7 +27,10 @@ class ShardSampler:
         sampler_for: Callable[[Batch, int], Sampler],
         seed: int,
     ) -> None:
-        self.shards, self.select, self.sampler_for, self.seed = shards, select, sampler_for, seed
+        self.shards = shards
+        self.select = select
+        self.sampler_for = sampler_for
+        self.seed = seed
         count = len(shards.sizes)
         per_window = max(sum(shards.sizes) // max(stage_rows, 1), 1)
         self.windows = [range(first, min(first + per_window, count)) for first in range(0, count, per_window)]

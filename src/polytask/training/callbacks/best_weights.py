@@ -18,7 +18,9 @@ class BestWeights(LeanCallback):
     """The tasks of a stopping group are judged together. There are several groups only where tasks are independent."""
 
     def __init__(self, module: MultiTaskModule, stopping_groups: list[list[int]], patience: int) -> None:
-        self.module, self.stopping_groups, self.patience = module, stopping_groups, patience
+        self.module = module
+        self.stopping_groups = stopping_groups
+        self.patience = patience
         self.weights = {name: value.clone() for name, value in module.network.state_dict().items()}
         self.best: list[Rank | None] = [None] * len(stopping_groups)
         self.epochs = [0] * len(stopping_groups)
@@ -53,7 +55,8 @@ class BestWeights(LeanCallback):
     def on_train_epoch_end(self, trainer: Trainer, *_: Any) -> None:
         """A group that was never validated keeps its latest weights, up to the epochs that the stage gives it."""
         self.module.require_sound()
-        epoch, fixed_epochs = trainer.current_epoch + 1, self.module.stage.epochs
+        epoch = trainer.current_epoch + 1
+        fixed_epochs = self.module.stage.epochs
         unjudged = [group for group, best in enumerate(self.best) if best is None]
         if fixed_epochs is not None:
             limits = list(fixed_epochs) * len(unjudged)

@@ -83,7 +83,8 @@ class LastCheckpoint(LeanCallback, Checkpoint):
         number, due = gathered(torch.tensor([flags])).amax(0).tolist() if trainer.world_size > 1 else flags
         if number or due:
             trainer.save_checkpoint(self.path, weights_only=False)
-            self._saved_at, self.interrupts.wants_checkpoint = time.monotonic(), False
+            self._saved_at = time.monotonic()
+            self.interrupts.wants_checkpoint = False
         if number:
             raise Interrupted(number)
 

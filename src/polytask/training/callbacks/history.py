@@ -77,5 +77,7 @@ class History(LeanCallback):
         return {"rows": self.rows, "seconds": self.seconds, "sampled": dict(self._sampled), "val": self._validated}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.rows, self.seconds, self._validated = state["rows"], state["seconds"], state["val"]
+        self.rows = state["rows"]
+        self.seconds = state["seconds"]
+        self._validated = state["val"]
         self._sampled.update(state["sampled"])

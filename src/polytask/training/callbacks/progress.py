@@ -15,7 +15,10 @@ class ProgressBar(LeanCallback):
     """Where the output is not a terminal, such as a job's log, it prints a line per epoch instead."""
 
     def __init__(self, stage_name: str, history: History, best: BestWeights, console: Console) -> None:
-        self.stage_name, self.history, self.best, self.console = stage_name, history, best, console
+        self.stage_name = stage_name
+        self.history = history
+        self.best = best
+        self.console = console
         text, status = (TextColumn(f"{{task.{field}}}", markup=False) for field in ("description", "fields[status]"))
         self.bar = Progress(text, BarColumn(24), TimeElapsedColumn(), status, console=console, refresh_per_second=4)
         self.task = self.bar.add_task("", status="")
@@ -34,7 +37,8 @@ class ProgressBar(LeanCallback):
             self.bar.update(self.task, completed=index + 1)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        row, key = self.history.rows[-1], f"val/{self.best.module.monitor.name}"
+        row = self.history.rows[-1]
+        key = f"val/{self.best.module.monitor.name}"
         status = f"loss {row['train/loss']:.4f}"
         if row.get(key) is not None:
             status += f"  {key} {row[key]:.4f}  best at epoch {max(self.best.epochs)}"

@@ -33,7 +33,8 @@ def stated_devices(devices: Any) -> int | None:
 
 
 def ranks_per_node(trainer: Mapping[str, Any]) -> int:
-    stated, gpus = stated_devices(trainer.get("devices", "auto")), torch.cuda.device_count() * on_gpus(trainer)
+    stated = stated_devices(trainer.get("devices", "auto"))
+    gpus = torch.cuda.device_count() * on_gpus(trainer)
     if stated and 0 < gpus < stated:
         raise PolytaskError(f"trainer.devices asks for {stated} GPUs, and this machine has {gpus}. Lower it.")
     return stated or gpus or (CPU_RANKS if trainer.get("strategy") == "ddp" else 1)
@@ -41,7 +42,9 @@ def ranks_per_node(trainer: Mapping[str, Any]) -> int:
 
 def device_for(trainer: Mapping[str, Any], here: RankInfo) -> torch.device:
     """The device of the rank at `here`. Only `auto` falls back to the CPU."""
-    accelerator, devices, gpus = trainer.get("accelerator", "auto"), trainer.get("devices"), gpu_count()
+    accelerator = trainer.get("accelerator", "auto")
+    devices = trainer.get("devices")
+    gpus = gpu_count()
     listed = devices if isinstance(devices, list | tuple) else None
     if accelerator not in ("auto", "cpu", "gpu", "cuda"):
         raise PolytaskError(
