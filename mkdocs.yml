@@ -1,9 +1,8 @@
 site_name: polytask
 use_directory_urls: false  # so that site/index.html opens from disk
 theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.sections]
+  name: readthedocs
+  highlightjs: false
 nav:
   - First steps: index.md
   - Guides:
@@ -35,7 +34,10 @@ nav:
 validation:
   omitted_files: warn
   anchors: warn
-markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences]
+markdown_extensions:
+  - tables
+  - pymdownx.highlight: {noclasses: true}
+  - pymdownx.superfences
 plugins:
   - search
   - mkdocstrings:

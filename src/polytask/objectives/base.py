@@ -13,19 +13,41 @@ from polytask.tasks.base import Task
 
 @dataclass(frozen=True)
 class TaskLosses:
-    """One step's losses, over the rows of all ranks."""
+    """One step's losses, over the rows of all ranks.
 
-    values: Tensor  # [T], each task's mean over its observed rows, 0 where it has none
-    present: Tensor  # [T] bool
-    norms: Callable[[], Tensor] | None = None  # [T], of their gradients on the last shared layer; a pass per task
+    Attributes:
+        values: `[T]`, each task's mean over its observed rows, 0 where it has none.
+        present: `[T]`, whether it has any.
+        norms: Gives `[T]` lengths of their gradients on the last shared layer, at a backward pass per task.
+
+    Example:
+        ```python
+        terms = losses.values.sqrt() * losses.present
+        ```
+    """
+
+    values: Tensor
+    present: Tensor
+    norms: Callable[[], Tensor] | None = None
 
 
 class Weighting(nn.Module):
-    """`Weighting(tasks, *, settings)` maps `TaskLosses` to a term per task, [T], whose sum is minimised.
+    """Maps `TaskLosses` to a term per task, `[T]`, whose sum is minimised.
 
-    An absent task's term must be 0. Parameters are trained without weight decay; they have the tasks
-    as their first axis. Parameters and buffers are checkpointed. To log the weights, it is
-    also called in evaluation mode, where it must change nothing.
+    An absent task's term must be 0. Parameters have the tasks as their first axis, and are trained without weight decay.
+    Parameters and buffers are checkpointed. To log the weights, it is also called in evaluation mode, where it must change
+    nothing. A subclass adds its settings as keyword-only arguments.
+
+    Args:
+        tasks: The T tasks.
+
+    Example:
+        ```python
+        @WEIGHTINGS.register("log")
+        class LogLosses(Weighting):
+            def forward(self, losses):
+                return (losses.values + 1e-8).log() * losses.present
+        ```
     """
 
     needs_sharing: ClassVar[bool] = False
@@ -41,3 +63,4 @@ class Weighting(nn.Module):
 
 
 WEIGHTINGS: Registry[Weighting] = Registry("weighting", "polytask.objectives.weightings")
+"""The options of `weighting=`."""

@@ -18,6 +18,7 @@ from polytask.core.settings import Count, Positive, Strength
 Aggregator = Callable[[Tensor], Tensor]
 
 GRADIENTS: Registry[Aggregator | None] = Registry("gradients", __name__)
+"""The options of `gradients=`: functions that return a map from `[tasks, parameters]` to `[parameters]`."""
 
 
 def jacobian(losses: Sequence[Tensor], parameters: Sequence[nn.Parameter], world_size: int = 1) -> Tensor:
