@@ -47,7 +47,7 @@ plugins:
           options:
             docstring_section_style: list
             members_order: __all__
-            merge_init_into_class: true
+            filters: ["!^_"]
             separate_signature: false
             show_root_heading: true
             show_source: false

@@ -216,3 +216,59 @@ def test_a_backbone_takes_any_kind_with_its_settings():
     module = polytask.MultiTaskModule.from_backbone(torch.nn.Identity(), 3, tasks=tasks, model="shared_bottom")
     hours = module(torch.randn(50, 3))["hour"]
     assert hours.shape == (50,) and 0 <= hours.min() <= hours.max() <= 24
+
+
+def test_a_kind_that_derives_from_another_keeps_neither_its_columns_nor_its_shortcuts(monkeypatch):
+    class Percentile(KINDS["regression"]):
+        share: float = 0.5
+
+        def loss(self, outputs, labels):
+            errors = labels - outputs[:, 0]
+            return torch.maximum(self.share * errors, (self.share - 1) * errors)
+
+    monkeypatch.setitem(KINDS._entries, "percentile", Percentile)
+    frame = shop(400)[["visits", "spend"]]
+    assert prepared(frame, targets="spend").schema.targets[0].kind == "regression"
+    tasks = [{"name": f"p{share}", "label": "spend", "kind": "percentile", "share": share / 10} for share in (1, 9)]
+    predicted = quick_fit(frame, tasks=tasks, epochs=10, monitor="p1.mae", **QUICK).predict(frame)
+    assert (frame.spend < predicted.p1).mean() < 0.35 and (frame.spend < predicted.p9).mean() > 0.65
+    with pytest.raises(polytask.PolytaskError, match="cannot fit this kind"):
+        quick_fit(frame, tasks=tasks, model="lightgbm")
+
+
+def test_a_definition_that_could_not_work_is_refused(monkeypatch):
+    with pytest.raises(polytask.PolytaskError, match="higher is better"):
+
+        class ByError(KINDS["regression"]):
+            main_metric = "mae"
+
+    with pytest.raises(polytask.PolytaskError, match="defines fit, which only the owner of an input needs"):
+        type("Log", (ROLES["numeric"],), {"fit": lambda self, feature, values, options: feature})
+    monkeypatch.setitem(ROLES._entries, "ratio", type("Ratio", (ROLES["numeric"],), {"input": "numeric"}))
+    with pytest.raises(polytask.PolytaskError, match="Two column roles own the input 'numeric'"):
+        prepared(shop(50), targets="spend")
+
+
+FILLED_LATER = {}
+FILLED_LATER["Oslo"] = "north"
+
+
+def by_table(cells, part):
+    return Texts([FILLED_LATER.get(text, "other") for text in cells.values], cells.positions)
+
+
+def test_an_export_refuses_a_constant_that_it_cannot_copy_whole(monkeypatch):
+    role = type("Region", (Role,), {"parts": {"region": "categorical"}, "split": staticmethod(by_table)})
+    monkeypatch.setitem(ROLES._entries, "region", role)
+    data = prepared(shop(100)[["city", "spend"]], targets="spend", roles={"city": "region"})
+    with pytest.raises(polytask.PolytaskError, match="Cannot export FILLED_LATER"):
+        exported_inputs(data, [{"city": "Oslo"}])
+
+
+def test_brackets_within_a_lists_items_stay():
+    frame = pd.DataFrame({"tags": ["[new]|sale|[hot]", "sale", "sale|[hot]"] * 20, "y": np.arange(60.0)})
+    assert sorted(prepared(frame, targets="y", lists="tags").schema.feature("tags").categories) == [
+        "[hot]",
+        "[new]",
+        "sale",
+    ]

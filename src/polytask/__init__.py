@@ -1,7 +1,9 @@
 """Multi-task learning on tables.
 
+```python
 model = polytask.fit(frame_or_path, targets=["clicked", "spend"])
 polytask.load(run_dir).predict(frame_or_path)
+```
 """
 
 import importlib

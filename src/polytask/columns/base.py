@@ -16,10 +16,12 @@ from torch import Tensor, nn
 
 from polytask.columns.encoding import CellType, FeatureEncoder, whole_column
 from polytask.core.batch import ALWAYS_PRESENT
+from polytask.core.errors import PolytaskError
 from polytask.core.registry import Registry
 from polytask.core.settings import Record
 
 ID_ROWS = 20  # with fewer rows, all values may differ by chance
+OF_AN_INPUT = ("encoder", "fit", "extend", "layer", "plain_columns", "tree_columns")  # what a role does for one it owns
 
 
 class Feature(Record):
@@ -274,6 +276,19 @@ class Role:
     encoder: ClassVar[type[FeatureEncoder]]
     blank: ClassVar[float] = 0
 
+    def __init_subclass__(cls) -> None:
+        """A role that derives from another takes over neither its columns nor its input."""
+        own = vars(cls)
+        for name in ("recognises", "precedence", "key", "input"):
+            if name not in own:
+                setattr(cls, name, vars(Role)[name])
+        unused = [name for name in OF_AN_INPUT if name in own]
+        if unused and cls.input is None:
+            raise PolytaskError(
+                f"The role {cls.__name__} defines {unused[0]}, which only the owner of an input needs. "
+                "Name a new input in its `input` and `parts`."
+            )
+
     def recognises(self, column: Column) -> bool:
         """Whether a column for which no role is set has this one."""
         return False
@@ -324,5 +339,8 @@ def roles_by_precedence() -> dict[str, Role]:
 
 def input_owners() -> dict[str, Role]:
     """The role that owns each input, by the input's name, in the order in which models take them."""
-    owners = {role.input: role for role in map(role_named, ROLES.names()) if role.input}
+    owners: dict[str, Role] = {}
+    for role in map(role_named, ROLES.names()):
+        if role.input and owners.setdefault(role.input, role) is not role:
+            raise PolytaskError(f"Two column roles own the input {role.input!r}. Give yours another name.")
     return {name: owners[name] for name in dict.fromkeys([*ALWAYS_PRESENT, *sorted(owners)])}

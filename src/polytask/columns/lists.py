@@ -38,6 +38,8 @@ def list_items(text: str | None, separator: str, printed: bool = True) -> list[s
     text = text or ""
     if ITEM_SEPARATOR in text:
         separator = ITEM_SEPARATOR
+    elif printed and separator != "," and f"]{separator}" in text:  # the brackets belong to the items
+        pass
     elif printed and (text[:1] + text[-1:] == "[]" or re.fullmatch(r"""[({]['"\d-].*[)}]|\(\)""", text)):
         return _printed_items(text[1:-1])
     elif text.startswith("[") and text.endswith("]"):

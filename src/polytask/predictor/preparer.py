@@ -45,7 +45,7 @@ class Preparer:
         inputs = self.encoder(typed, self.spec["inputs"])
         if self.spec["groups"]:
             tasks = self._cells(rows, self.spec["task_column"], optional=False)
-            inputs["group"] = np.array([self._group(str(task)) for task in tasks], np.int64)
+            inputs["group"] = np.array([self._group(_text(task, set())) for task in tasks], np.int64)
         return {name: inputs[name] for name in self.spec["inputs"]}
 
     def _cells(self, rows: Sequence[Mapping[str, Any]], name: str, optional: bool) -> list[Any]:
@@ -61,10 +61,10 @@ class Preparer:
             return None
         raise KeyError(name)
 
-    def _group(self, task: str) -> int:
+    def _group(self, task: str | None) -> int:
         """An unseen task comes after the known ones."""
         slot = self.groups.slot(task)
-        if not slot and not self.spec["takes_unseen_tasks"]:
+        if not slot and (task is None or not self.spec["takes_unseen_tasks"]):
             raise KeyError(task)
         return slot - 1 if slot else len(self.spec["groups"])
 

@@ -11,11 +11,14 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from polytask.columns.base import Feature, input_owners, role_named
 from polytask.core.errors import PolytaskError
 from polytask.core.text import category_key
 from polytask.predictor.preparer import Preparer
 
+DATA = (dict, list, tuple, set, frozenset, str, bytes, int, float, np.ndarray)
 HEADER = '''"""Prepare raw rows for an exported polytask model. Needs only Python and NumPy.
 
     spec = json.loads(Path("model_inputs.json").read_text("utf-8"))
@@ -35,8 +38,7 @@ def preparing_script(features: Sequence[Feature]) -> str:
     encoders = {feature.input: owners[feature.input].encoder for feature in features}
     entries = [f"SPLITS[{role!r}] = {script.add(split)}" for role, split in splits.items()]
     entries += [f"ENCODERS[{name!r}] = {script.add(encoder)}" for name, encoder in encoders.items()]
-    parts = [HEADER + "\n" + "\n".join(sorted(script.imports)), *script.definitions, "\n".join(entries)]
-    return "\n\n\n".join(parts) + "\n"
+    return "\n\n\n".join([HEADER + "\n" + script.checked_source(), "\n".join(entries)]) + "\n"
 
 
 class Script:
@@ -53,6 +55,16 @@ class Script:
             raise PolytaskError(f"Cannot export {definition.__qualname__}: define it at the top level of its module.")
         self._add(definition.__module__, definition.__name__)
         return str(definition.__name__)
+
+    def checked_source(self) -> str:
+        """A constant that its module goes on to fill or replace would be copied without that, so each is compared."""
+        source = "\n\n\n".join(["\n".join(sorted(self.imports)), *self.definitions])
+        copies: dict[str, Any] = {"__name__": __name__}
+        exec(source, copies)  # code that is imported already
+        for name, original in self._objects.items():
+            if name not in copies or (isinstance(original, DATA) and not _equal(copies[name], original)):
+                raise PolytaskError(f"Cannot export {name}: define it in one statement at the top level of its module.")
+        return source
 
     def _add(self, module_name: str, name: str) -> None:
         module = importlib.import_module(module_name)
@@ -94,6 +106,14 @@ class Script:
                 f"Cannot export {module.__name__}, whose encoding uses {name} from {origin}. "
                 "A role's `split` and `encoder` may use only NumPy and the standard library."
             )
+
+
+def _equal(first: Any, second: Any) -> bool:
+    try:
+        np.testing.assert_equal(first, second)
+    except AssertionError:
+        return False
+    return True
 
 
 def _bound_name(alias: ast.alias) -> str:

@@ -17,6 +17,7 @@ from polytask.core.settings import Record
 
 LabelType = Literal["text", "integer", "float", "boolean", "date"]
 Rule = Literal["mean", "vote", "boost"]
+TIED_TO_LOSS = ("shares_loss", "least_squares", "lightgbm_objective", "outputs_for_mean", "sample_labels")
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Task(Record):
         precedence: Kinds are asked whether they recognise a column in falling order. The built-in ones are below 0.
         likelihood_factor: The loss times this is a negative log-likelihood, for `weighting=uncertainty`.
         predicts_mean: Whether the main columns are the expectation of `label_matrix`.
-        least_squares: Whether least squares on `label_matrix` fits it, which linear models and `mtgp` need.
+        least_squares: Whether its outputs are the means of the scaled labels, which linear models and `mtgp` fit.
 
     Example:
         ```python
@@ -119,6 +120,22 @@ class Task(Record):
     def __new__(cls, /, **fields: Any) -> Self:
         """`Task(kind=...)` is an instance of that kind."""
         return cast(Self, super().__new__(kind_named(fields["kind"]) if cls is Task else cls))
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **_: Any) -> None:
+        """A kind that derives from another takes over neither its columns nor what holds only for its loss."""
+        own = vars(cls)
+        derives_from_a_kind = any("loss" in vars(each) for each in cls.__mro__[1:] if each is not Task)
+        if derives_from_a_kind:
+            dropped = ["recognises", "precedence", *(TIED_TO_LOSS if "loss" in own or "activate" in own else ())]
+            for name in (name for name in dropped if name not in own):
+                setattr(cls, name, vars(Task)[name])
+        main = getattr(cls, "metrics", {}).get(getattr(cls, "main_metric", None))
+        if main and main.lower_is_better:
+            raise PolytaskError(
+                f"The main_metric of {cls.__name__} is {cls.main_metric}, an error, and `score` is maximised. "
+                "Choose one on which higher is better."
+            )
 
     # From labels to a task
 

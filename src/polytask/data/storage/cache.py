@@ -1,9 +1,12 @@
 """Keeping a streamed data set on disk, under a key made of its files and settings, so that it is prepared once."""
 
 import hashlib
+import inspect
 import os
 import shutil
+import sys
 import tempfile
+import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from importlib.metadata import version
@@ -13,6 +16,7 @@ from typing import Any
 import pooch
 from filelock import FileLock
 
+from polytask.columns.base import ROLES
 from polytask.core.errors import PolytaskError, noted, warn
 from polytask.core.files import FileInUseError, replace
 from polytask.data.catalogue import SOURCES
@@ -22,6 +26,7 @@ from polytask.data.io.loading import files_at, paths_in
 from polytask.data.prepare import prepare
 from polytask.data.spec import TableSpec
 from polytask.data.storage.prepared import FORMAT, load_dataset, save_dataset
+from polytask.tasks.base import KINDS
 
 SMALL_FILES = 50_000_000  # bytes, under which the cache is not worth a look
 
@@ -38,7 +43,7 @@ def prepare_or_reuse(
     if not files or not (sum(size for _, size, _ in files) > SMALL_FILES if spec.streaming is None else spec.streaming):
         return into(scratch)
     settings = spec.model_dump_json(exclude={"streaming", "cache_dir", "batch_size", "unknown_rate"})
-    key = (FORMAT, version("polytask"), files, settings, train_on_val, repr(base))
+    key = (FORMAT, version("polytask"), files, settings, train_on_val, repr(base), _plugin_sources())
     chosen = spec.cache_dir or os.environ.get("POLYTASK_CACHE") or pooch.os_cache("polytask") / "shards"
     root = Path(chosen).expanduser().absolute()
     folder = root / hashlib.sha256(repr(key).encode()).hexdigest()[:20]
@@ -67,6 +72,18 @@ def prepare_or_reuse(
         with suppress(OSError, FileInUseError):  # another job was quicker
             replace(partial, folder)
         return load_dataset(folder)[0]
+
+
+def _plugin_sources() -> list[str]:
+    """Of the user's own roles and kinds, since an edit to one changes the prepared rows."""
+    modules = {registry[name].__module__ for registry in (ROLES, KINDS) for name in registry.names()}
+    sources = []
+    for name in sorted(each for each in modules if not each.startswith("polytask.")):
+        try:
+            sources.append(inspect.getsource(sys.modules[name]))
+        except (OSError, TypeError, KeyError):  # as in a notebook: nothing is reused
+            sources.append(f"{name} {time.time_ns()}")
+    return sources
 
 
 def _files(spec: TableSpec, frames: Mapping[str, Any]) -> list[tuple[str, int, int]]:

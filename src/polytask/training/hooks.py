@@ -1,0 +1,312 @@
+"""How `MultiTaskModule` trains: its optimiser, and the hooks around the pure step that seed, count and report."""
+
+import copy
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule
+from lightning.pytorch.plugins import Precision
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from polytask.core.errors import PolytaskError, listing
+from polytask.core.ranks import RankInfo
+from polytask.core.seeds import derive
+from polytask.data.inputs.transform import Transform
+from polytask.metrics.monitor import Monitor
+from polytask.nn.network import Network
+from polytask.objectives import TaskLosses
+from polytask.stage import Stage
+from polytask.training import reporting
+from polytask.training.backbone import BackboneNetwork, step_from
+from polytask.training.batching.loader import StepLoader, WholeSplit
+from polytask.training.batching.sampler import Step
+from polytask.training.callbacks.weight_average import WeightAverage
+from polytask.training.evaluation import Predicted
+from polytask.training.optimizers import IdleGuard, build_optimizer
+from polytask.training.reporting import DETAILED_TASKS, Metrics
+from polytask.training.schedulers import needs_validation, scheduler_config
+from polytask.training.seeding import StepSeeds
+from polytask.training.settings import TrainingSettings
+from polytask.training.sparse import RowUpdates
+from polytask.training.step import Objective, StepLoss
+from polytask.training.targets import title
+from polytask.training.trainer_keys import NOT_FLOAT32
+
+COSINE_STEPS = 200  # per 8 tasks, between looks at their gradients, each of which costs a backward pass per task
+HYPERPARAMETERS = {"seed", "monitor", "ema", "model", "weighting", "gradients", "optimizer", "scheduler"}
+
+
+class TrainingHooks(LightningModule):
+    """Trains `network`, and keeps `average`, the moving average of its weights."""
+
+    epoch_sums: Tensor  # [2, T]: each task's summed loss and its rows, so far this epoch
+
+    def __init__(
+        self,
+        network: Network,
+        settings: TrainingSettings,
+        stage: Stage,
+        monitor: Monitor,
+        batch_size: int,
+        transform: Transform | None = None,
+        own_trainer: bool = False,
+    ) -> None:
+        super().__init__()
+        self.settings = settings
+        self.stage = stage
+        self.monitor = monitor
+        self.transform = transform
+        self.rows_per_step = batch_size  # which sets the default learning rate
+        self.own_trainer = own_trainer  # the user's; in polytask's runs the History callback does the logging
+        self.schema = network.schema
+        self.network = network
+        self._is_plain = not stage.penalties and not stage.loss  # those may read any row of a table, or draw at random
+        self.row_updates = RowUpdates(network, settings.sparse_lr, enabled=self._is_plain)
+        unaveraged = {id(each.table): each.table for each in self.row_updates.tables}
+        self.average = copy.deepcopy(network, unaveraged).requires_grad_(False)
+        self.objective = Objective(network, settings, stage)
+        self.register_buffer("epoch_sums", torch.zeros(2, len(self.schema.tasks)))
+        self._has_backbone = isinstance(network, BackboneNetwork)
+        self._seeds = StepSeeds(derive(settings.seed, stage.name), self.objective.weighting, self._has_backbone)
+
+        self.rows_seen = 0
+        self.step_metrics: Metrics = {}  # of the current step; empty unless it is one that reports
+        self.sharing_metrics: Metrics = {}  # likewise: the use of the gates, and cosines between tasks' gradients
+        self.val_metrics: Metrics = {}
+        self._epoch_metrics: Metrics | None = None
+        self._step: Step | None = None
+        self._loss: StepLoss | None = None
+        self._latest_losses: Tensor | None = None
+        self._reports = False
+        self._next_cosines = 0
+        self._predicted: list[Predicted] = []
+
+    def averaged_network(self) -> Network:
+        """The averaged weights, with the trained network's buffers, such as batch normalisation's statistics."""
+        for target, source in zip(self.average.buffers(), self.network.buffers(), strict=True):
+            target.copy_(source)
+        return self.average
+
+    # Setting up
+
+    def setup(self, stage: str) -> None:
+        trainer = self.trainer
+        if str(trainer.precision) in NOT_FLOAT32:
+            raise PolytaskError(
+                f"precision={trainer.precision} is not supported, because weights stay in float32. "
+                "Use 32-true, bf16-mixed or 16-mixed."
+            )
+        if not isinstance(trainer.strategy, SingleDeviceStrategy | DDPStrategy):
+            raise PolytaskError(f'{type(trainer.strategy).__name__} is not supported. Use strategy="ddp".')
+        self._here = RankInfo(trainer.global_rank, trainer.world_size, trainer.num_devices)
+        self.objective.world_size = trainer.world_size
+        draws_late = not self._is_plain or self.objective.aggregator[0] is not None
+        self._seeds.reseed_before_weighting(draws_late or trainer.world_size > 1)
+
+    def configure_callbacks(self) -> list[Callback]:
+        return [WeightAverage(self.network, self.average, self.settings.ema)]
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        network, task_count = self.network, len(self.schema.tasks)
+        trained = {name: value for name, value in network.named_parameters() if value.requires_grad}
+        learned_weights = list(self.objective.weighting.parameters())
+        groups: list[dict[str, Any]] = [{"params": [*trained.values(), *self.objective.moving_along.parameters()]}]
+        if learned_weights:
+            groups.append({"params": learned_weights, "weight_decay": 0.0})
+        optimizer = build_optimizer(self.settings.optimizer, groups, self.rows_per_step)
+        for group in optimizer.param_groups:
+            group["lr"] *= self.stage.lr_scale
+
+        owners = {value: network.owners[name] for name, value in trained.items() if name in network.owners}
+        owners |= {value: list(range(task_count)) for value in learned_weights}
+        self.guard = IdleGuard(optimizer, owners, task_count)
+        scheduler = scheduler_config(self.settings.scheduler, optimizer, self._step_count)
+        return {"optimizer": optimizer, "lr_scheduler": scheduler} if scheduler else optimizer
+
+    def _step_count(self) -> int:
+        steps = self.trainer.estimated_stepping_batches
+        if not 0 <= steps < math.inf:
+            raise PolytaskError(
+                f"{title('scheduler', self.settings.scheduler)} needs to know how long training takes. "
+                "Set the trainer's max_epochs or, for a loader without a length, its max_steps."
+            )
+        return int(steps)
+
+    def on_train_start(self) -> None:
+        trainer = self.trainer
+        validates = trainer.enable_validation or self.stage.epochs is not None
+        if not validates and any(needs_validation(each.scheduler) for each in trainer.lr_scheduler_configs):
+            raise PolytaskError(
+                f"{title('scheduler', self.settings.scheduler)} follows the validation score, and nothing is "
+                "validated. Give validation rows, or use scheduler=cosine."
+            )
+        self.row_updates.begin()
+        self.on_train_epoch_start()  # which Lightning leaves out when it resumes within an epoch
+        for logger in self.loggers if self.own_trainer else ():
+            logger.log_hyperparams(self.settings.model_dump(mode="json", include=HYPERPARAMETERS))
+
+    def on_train_epoch_start(self) -> None:
+        loader = self.trainer.train_dataloader
+        if isinstance(loader, StepLoader):
+            if loader.entire_space != self.settings.model["entire_space"]:
+                raise PolytaskError(
+                    "This loader labels funnels otherwise than the model needs. Call fit(module, datamodule=data)."
+                )
+            loader.follow(self.trainer)
+
+    def _is_from_table(self, batch: Any) -> bool:
+        from_table = isinstance(batch, Step | WholeSplit)
+        if from_table == self._has_backbone:
+            built_for = "loader of (x, {task: labels})" if self._has_backbone else "TableDataModule"
+            raise PolytaskError(f"This module was built for a {built_for}. Give the Trainer that.")
+        return from_table
+
+    # A training step, in the order of its hooks
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        if batch_idx == 0 and self.epoch_sums.any():  # resumed from an epoch's last step, whose end Lightning skips
+            self._close_epoch()
+        self._step = step = self._as_step(batch)
+        self._seeds.start_step(self.current_epoch, batch_idx, self._here.rank, self.device)
+        self.guard.active |= step.active
+        self.rows_seen += step.rows
+        self._reports = batch_idx % self.report_period == 0
+
+    def _as_step(self, batch: Any) -> Step:
+        if self._is_from_table(batch):
+            return batch
+        entire_space = self.settings.model["entire_space"]
+        return step_from(batch, self.schema, entire_space, self.device, self.objective.world_size)
+
+    def training_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
+        """The loss of a batch. All that reads from the device or seeds a generator is in the hooks around this."""
+        step = batch if isinstance(batch, Step) else self._step or self._as_step(batch)
+        self._loss = self.objective(self.network, step)
+        return self._loss.total
+
+    def on_before_backward(self, loss: Tensor) -> None:
+        assert self._step is not None and self._loss is not None
+        step, per_task = self._step, self._loss.per_task
+        self._latest_losses = losses = per_task.detach()
+        self.epoch_sums.add_(torch.stack([losses * step.counts, step.counts]))
+        self._epoch_metrics = None
+        if self._reports:
+            self._report_step(step, per_task)
+
+    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
+        self.guard.save(optimizer)
+        if self.row_updates.tables:
+            loss_scale = self._scaler.scale(self.epoch_sums.new_ones(())) if self._scaler else None
+            group = optimizer.param_groups[0]
+            scheduled = group["lr"] / group["initial_lr"] if group.get("initial_lr") else 1.0
+            self.row_updates.step(loss_scale, scheduled, self._here)
+
+    def configure_gradient_clipping(
+        self, optimizer: Optimizer, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
+    ) -> None:
+        """Lightning refuses to clip for a fused optimiser under mixed precision, since it leaves the gradients scaled."""
+        if not gradient_clip_val:
+            return
+        if self._scaler and optimizer.defaults.get("fused"):
+            self._scaler.unscale_(optimizer)
+        Precision().clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm or "norm")  # type: ignore[arg-type]
+
+    @property
+    def _scaler(self) -> torch.amp.GradScaler | None:
+        """What scales the loss under 16-mixed."""
+        return getattr(self.trainer.precision_plugin, "scaler", None)
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        if not isinstance(scheduler, ReduceLROnPlateau):  # see `after_validation`
+            scheduler.step()
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        self._seeds.end_step()
+        self._step = self._loss = None
+        if self._reports:
+            self.step_metrics, self.sharing_metrics = {}, {}
+        if self.trainer.is_last_batch:  # callbacks end their epoch before the module does
+            reporting.show_to_callbacks(self.trainer, self.epoch_metrics())
+
+    def on_train_epoch_end(self) -> None:
+        self.require_sound()
+        self._publish(self.epoch_metrics())
+        self._close_epoch()
+
+    def _close_epoch(self) -> None:
+        self.objective.weighting.end_epoch(self._epoch_losses())
+        self.epoch_sums.zero_()
+
+    # Reporting
+
+    @property
+    def report_period(self) -> float:
+        """The steps from one look at the losses to the next. Between them nothing is read back from the device."""
+        return int(self.trainer.log_every_n_steps) or math.inf  # type: ignore[attr-defined]
+
+    def _report_step(self, step: Step, per_task: Tensor) -> None:
+        self._require_finite(self.epoch_sums[0])
+        tasks = self.schema.tasks
+        is_detailed = len(tasks) <= DETAILED_TASKS
+        losses = TaskLosses(per_task.detach(), step.counts > 0)
+        self.step_metrics = reporting.loss_metrics("step", self.schema, self.objective, losses, is_detailed)
+        self._publish(self.step_metrics)
+        if self.own_trainer:
+            return
+        cosines = {}
+        if is_detailed and self.global_step >= self._next_cosines:
+            self._next_cosines = self.global_step + COSINE_STEPS * math.ceil(len(tasks) / 8)
+            cosines = self.objective.cosines(per_task, step)
+        self.sharing_metrics = {f"cosine/{tasks[a].name}/{tasks[b].name}": value for (a, b), value in cosines.items()}
+        self.sharing_metrics |= reporting.gate_metrics(self.network)
+
+    def _epoch_losses(self) -> TaskLosses:
+        sums, counts = self.epoch_sums
+        return TaskLosses(sums / counts.clamp_min(1), counts > 0)
+
+    def epoch_metrics(self) -> Metrics:
+        """The mean training losses so far in this epoch, and the tasks' weights."""
+        if self._epoch_metrics is None:
+            losses = self._epoch_losses()
+            self._epoch_metrics = reporting.loss_metrics("train", self.schema, self.objective, losses, by_task=True)
+        return self._epoch_metrics
+
+    def _publish(self, metrics: Metrics) -> None:
+        reporting.show_to_callbacks(self.trainer, metrics)
+        for logger in self.loggers if self.own_trainer else ():
+            logged = reporting.for_loggers(metrics, self.schema) | {"epoch": self.current_epoch}
+            logger.log_metrics(logged, self.global_step)
+            logger.save()
+
+    def _require_finite(self, losses: Tensor) -> None:
+        tasks = zip(self.schema.tasks, losses.tolist(), strict=True)
+        if broken := [repr(task.name) for task, loss in tasks if not math.isfinite(loss)]:
+            raise PolytaskError(
+                f"The loss of {listing(broken, 5)} became NaN or infinite in epoch {self.current_epoch + 1}. "
+                "The last good checkpoint is kept. Lower optimizer.lr, or set trainer.gradient_clip_val=1."
+            )
+
+    def require_sound(self) -> None:
+        """The latest step may have spoilt the weights, which no loss shows yet. Its largest loss gets the blame."""
+        losses, self._latest_losses = self._latest_losses, None
+        if losses is None:  # no step since the last look
+            return
+        self._require_finite(self.epoch_sums[0])
+        trained = [each.detach() for each in self.network.parameters() if each.requires_grad]
+        if trained and not torch.stack(torch._foreach_norm(trained, math.inf)).isfinite().all():
+            self._require_finite(torch.where(losses == losses.max(), math.nan, 0))
+
+    # Checkpoints
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.require_sound()
+        checkpoint.setdefault("polytask", {})["counters"] = [self.rows_seen, self._next_cosines]
+
+    def on_load_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
+        self.rows_seen, self._next_cosines = checkpoint["polytask"]["counters"]
