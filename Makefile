@@ -62,6 +62,6 @@ $(VENVS)/oldest/.install: pyproject.toml
 # and only what is missing is installed.
 $(VENVS)/gpu/.install: pyproject.toml
 	$(PYTHON) -m venv --clear $(@D)
-	$(PYTHON) -P -c 'import sys; print(*sys.path, sep="\n")' > "$$(echo $(@D)/lib/python*/site-packages)/outer.pth"
-	$(@D)/bin/python -m pip install --quiet --no-compile --editable . pytest onnxruntime
+	$(PYTHON) -c 'import sys; print(*(each for each in sys.path if each.endswith("-packages")), sep="\n")' > "$$(echo $(@D)/lib/python*/site-packages)/outer.pth"
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[onnx,gradients,upgrad,gp,trees]" pytest
 	touch $@
