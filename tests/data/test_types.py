@@ -106,7 +106,7 @@ ARROW = {
     "dictionary of numbers": (pa.array(FEW).dictionary_encode(), pd.Categorical(FEW)),
     "dictionary of intervals": (pa.array(pd.cut(REAL, 3)), pd.cut(REAL, 3)),
     "string view": (pa.array(WORDS.tolist(), pa.string_view()), WORDS),
-    "large string": (pa.array(WORDS, pa.large_string()), WORDS),
+    "large string": (pa.array(WORDS.tolist(), pa.large_string()), WORDS),
     "binary": (pa.array(WORDS).cast(pa.binary()), WORDS),
     "run ends": (pa.compute.run_end_encode(pa.array(REAL)), REAL),
     "unsigned": (pa.array(N % 7, pa.uint64()), N % 7),

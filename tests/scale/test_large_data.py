@@ -67,7 +67,8 @@ def test_size_chooses_streaming_and_the_cache_follows_the_file_and_the_settings(
     assert len(entries()) == 3
 
 
-def test_a_streamed_sparse_run_resumes_within_an_epoch(cli):
+def test_a_streamed_sparse_run_resumes_within_an_epoch(cli, monkeypatch):
+    monkeypatch.setattr(cache, "_plugin_sources", list)  # other tests import plugins, and the child process does not
     shop().to_csv("shop.csv", index=False)
     words = ["data=table", "data.path=shop.csv", "data.targets=[clicked,spend]", "data.streaming=true", "logger=csv"]
     words += ["encoder.sparse=true", "trainer.max_epochs=2", "data.cache_dir=cache"]

@@ -31,7 +31,7 @@ class Stitch(nn.Module):
         self.register_buffer("allowed", allowed, persistent=False)
 
     def forward(self, h: Tensor) -> Tensor:
-        return torch.einsum("kj,jhb->khb", self.weight * self.allowed, h)
+        return torch.einsum("kj,jhb->khb", self.weight.masked_fill(~self.allowed, 0), h)
 
 
 class AttentionStitch(nn.Module):

@@ -35,7 +35,7 @@ class Linear(nn.Module):
 
     def scores(self, x: Tensor, group: Tensor) -> Tensor:
         if len(self.weight) == 1:
-            return self.weight[0] @ x.T + self.bias.T
+            return nn.functional.linear(x, self.weight[0], self.bias[0]).T  # older ONNX Runtimes fail on W @ x.T
         return ((self.weight[group] * x.unsqueeze(1)).sum(2) + self.bias[group]).T
 
     def forward(self, inputs: Inputs) -> Tensor:
