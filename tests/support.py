@@ -4,6 +4,7 @@ import json
 import os
 import runpy
 import struct
+import sys
 import warnings
 from collections import defaultdict
 from contextlib import contextmanager
@@ -31,6 +32,14 @@ from polytask.tasks.base import Task
 from polytask.training.learner import NeuralLearner
 
 ROOT = Path(__file__).parents[1]
+TORCHRUN = [
+    sys.executable,
+    "-m",
+    "torch.distributed.run",
+    "--standalone",
+    "--local-addr=127.0.0.1",
+    "--nproc-per-node=2",
+]
 
 
 def shop(rows=600, seed=0):

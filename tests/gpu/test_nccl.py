@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import learner_for, prepared, quick_fit, shop
+from support import TORCHRUN, learner_for, prepared, quick_fit, shop
 from torch import distributed
 
 from polytask.core.ranks import RankInfo, connected
@@ -18,14 +18,6 @@ from polytask.training import trainer
 from polytask.training.distributed.devices import StartedDDP, placement
 
 GPUS = torch.cuda.device_count()
-TORCHRUN = [
-    sys.executable,
-    "-m",
-    "torch.distributed.run",
-    "--standalone",
-    "--local-addr=127.0.0.1",
-    "--nproc-per-node=2",
-]
 SETTINGS = {"targets": ["clicked", "spend"], "optimizer": "sgd", "gradients": "pcgrad", "encoder": {"sparse": True}}
 SCRIPT = """
 import json, os, sys

@@ -14,7 +14,7 @@ import pytest
 import torch
 from killing import signalled
 from safetensors.torch import load_file
-from support import ROOT, quick_fit, shop, wandb_records
+from support import ROOT, TORCHRUN, quick_fit, shop, wandb_records
 
 from polytask import PolytaskError
 
@@ -49,14 +49,6 @@ for name, settings in json.load(open("cases.json")).items():
     except polytask.PolytaskError as error:
         open(f"{name}.error", "a").write(f"{error}\\n")
 """
-TORCHRUN = [
-    sys.executable,
-    "-m",
-    "torch.distributed.run",
-    "--standalone",
-    "--local-addr=127.0.0.1",
-    "--nproc-per-node=2",
-]
 WORDS = ["data=table", "data.path=shop.csv", "data.targets=[clicked,spend]", "trainer=ddp", "trainer.accelerator=cpu"]
 pytestmark = pytest.mark.xdist_group("ranks")
 

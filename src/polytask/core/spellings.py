@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from polytask.core.errors import listing, warn
-from polytask.core.text import Key, category_key, code_key, truth
+from polytask.core.text import Key, Lookup, category_key, code_key, truth
 
 
 def spellings(texts: Iterable[str | None], key: Key) -> list[list[str]]:
@@ -41,3 +43,9 @@ def means_yes_and_no(texts: Sequence[str]) -> bool:
     """Y, yes and true may stand side by side. Y and T, or N and F, are the letters of some other code."""
     letters = {text.lower() for text in texts}
     return all(truth(text) is not None for text in texts) and not ({"y", "t"} <= letters or {"n", "f"} <= letters)
+
+
+def find_all(texts: Iterable[str | None], known: Sequence[str]) -> np.ndarray:
+    """Each text's index among the `known` classes or tasks. A missing or unknown one gets -1."""
+    lookup = Lookup.of_names(known)
+    return np.array([lookup.slot(text) - 1 for text in texts], np.int64)

@@ -1,13 +1,12 @@
 """Text cells as categories."""
 
-from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from polytask.core.spellings import key_that_suits
-from polytask.core.text import Key, Lookup
+from polytask.core.text import Key
 
 
 class Counted(NamedTuple):
@@ -36,12 +35,6 @@ def categories(
     index: dict[str | None, int] = {each: at for at, each in enumerate(ordered)}
     names = [_plain(spelling[each], each) for each in ordered]
     return names, np.array([index.get(each, -1) for each in keys], np.int64)[positions]
-
-
-def find_all(texts: Iterable[str | None], known: Sequence[str]) -> np.ndarray:
-    """Each text's index among the `known` classes or tasks. A missing or unknown one gets -1."""
-    lookup = Lookup.of_names(known)
-    return np.array([lookup.slot(text) - 1 for text in texts], np.int64)
 
 
 def _numbers_first(key: str) -> tuple[float, str]:

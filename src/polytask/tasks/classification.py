@@ -12,7 +12,8 @@ from torch import Tensor
 
 from polytask.core.errors import PolytaskError, suggest
 from polytask.core.metric import Metric, Scored, Torchmetrics
-from polytask.core.text import Lookup, truth
+from polytask.core.spellings import find_all
+from polytask.core.text import truth
 from polytask.tasks.base import LabelSummary, LabelType, Rule, Task
 
 EPSILON = 1e-15  # under a probability in the log loss
@@ -42,8 +43,7 @@ def class_indices(texts: Sequence[str | None], classes: Sequence[str]) -> np.nda
     truths = [truth(name) for name in classes]
     if truths in ([False, True], [True, False]):
         return np.array([-1 if truth(text) is None else truths.index(truth(text)) for text in texts], np.int64)
-    lookup = Lookup.of_names(classes)
-    return np.array([lookup.slot(text) - 1 for text in texts], np.int64)
+    return find_all(texts, classes)
 
 
 def class_index(classes: Sequence[str], name: str, key: str) -> int:

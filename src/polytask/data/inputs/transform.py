@@ -12,7 +12,8 @@ from polytask.columns.encoding import TableEncoder
 from polytask.core.batch import ALWAYS_PRESENT, Inputs
 from polytask.core.errors import PolytaskError, count, listing, suggest, warn
 from polytask.core.settings import Record
-from polytask.data.cells import distinct, find_all
+from polytask.core.spellings import find_all
+from polytask.data.cells import distinct
 from polytask.data.inputs.typed_cells import SQL_TYPES, from_arrow
 from polytask.data.io.conventions import Conventions
 from polytask.data.io.table import Table

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from polytask.core.errors import PolytaskError, count, listing, warn
-from polytask.core.spellings import warn_of_spellings
-from polytask.data.cells import categories, find_all
+from polytask.core.spellings import find_all, warn_of_spellings
+from polytask.data.cells import categories
 from polytask.data.labels.inference import infer_task
 from polytask.data.labels.reading import warn_of_broken_funnels
 from polytask.data.labels.table import Block, LabelTable

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from polytask.core.errors import PolytaskError, count
-from polytask.core.spellings import key_that_suits
+from polytask.core.spellings import find_all, key_that_suits
 from polytask.core.text import category_key, verbatim_key
-from polytask.data.cells import Counted, distinct, find_all
+from polytask.data.cells import Counted, distinct
 from polytask.data.io.table import Table, find_column
 from polytask.data.labels.reading import NO_LABEL, LabelCell, follow_funnels, label_cell, label_values
 from polytask.data.labels.weights import weight_cell
