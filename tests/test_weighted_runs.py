@@ -12,10 +12,11 @@ import pytest
 from sklearn import metrics as sk
 from support import learner_for, prepared, quick_fit
 
+import polytask
 from polytask.launch.sweep import Sweep
 from polytask.metrics.values import shown
 from polytask.predictor.predictor import task_scores
-from polytask.report.run import RunReport
+from polytask.report.calibration import calibration_lines
 from polytask.stage import Stage
 from polytask.strategies import STRATEGIES
 from polytask.strategies._rounds import val_score
@@ -87,7 +88,7 @@ def test_down_sampled_negatives_look_calibrated():
     assert found["weighted_log_loss"] == pytest.approx(sk.log_loss(labels, val.click, sample_weight=weights))
     precision, recall, _ = sk.precision_recall_curve(labels, val.click, sample_weight=weights)
     assert found["weighted_f1"] == pytest.approx(max(2 * precision * recall / (precision + recall).clip(1e-9)))
-    (line,) = RunReport(Path("run")).calibration_lines()[0]
+    (line,) = calibration_lines(polytask.load("run").schema, Path("run/predictions/test.parquet"))[0]
     assert np.abs(line.y - line.x).mean() < 0.05
 
 

@@ -23,6 +23,7 @@ COMPONENTS: dict[str, Registry[Any]] = {
     registry.kind: registry
     for registry in (DATASETS, ENCODERS, ALL_MODELS, WEIGHTINGS, GRADIENTS, STRATEGIES, OPTIMIZERS, SCHEDULERS, LOGGERS)
 }
+NEED_VALIDATION = ("refit", "tune_thresholds", "importance", "calibrate")
 
 
 class Settings(TrainingSettings):
@@ -34,6 +35,8 @@ class Settings(TrainingSettings):
     refit: bool
     tune_thresholds: bool
     importance: bool
+    # Runs that were stored without these keys go on as they began.
+    calibrate: bool = False
 
     @classmethod
     def checked(cls, values: Any) -> Self:
@@ -43,7 +46,7 @@ class Settings(TrainingSettings):
     def _makes_sense(self) -> Self:
         """The one place that refuses combinations."""
         strategy, traits = f"strategy={self.strategy['name']}", Traits.of(self.strategy["name"])
-        validating = [f"{key}=true" for key in ("refit", "tune_thresholds", "importance") if getattr(self, key)]
+        validating = [f"{key}=true" for key in NEED_VALIDATION if getattr(self, key)]
         validating += [strategy] * traits.needs_validation
         validating += ["scheduler=plateau"] * (self.scheduler.get("name") == "plateau")
         if validating and self.data["split"]["val"] == 0 and not self.data["val_path"]:

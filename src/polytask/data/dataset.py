@@ -1,13 +1,15 @@
 """A table, prepared: what every learner and strategy works from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from polytask.core.batch import Batch, Inputs
+from polytask.data.cells import categories
 from polytask.data.inputs.transform import Transform
 from polytask.data.schedules import rows_of
 from polytask.data.storage.shards import Shards
@@ -19,16 +21,17 @@ class Split:
     rows: Batch
     values: np.ndarray  # [N, S] float64 class indices, or labels in their own units; NaN where not observed
     ids: np.ndarray  # [N] each row's position in its file
-    users: np.ndarray | None = None  # [N] the groups that gauc is taken within, -1 for none
+    users: np.ndarray | None = None  # [N] the values of `data.group` as numbers, -1 for none
+    clusters: np.ndarray | None = None  # [N] likewise of the column of a group split
+    times: np.ndarray | None = None  # [N] float64, under a time split
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def take(self, rows: torch.Tensor) -> "Split":
         at = rows.numpy()
-        return Split(
-            self.rows.take(rows), self.values[at], self.ids[at], None if self.users is None else self.users[at]
-        )
+        arrays = {name: each[at] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return Split(self.rows.take(rows), **arrays)
 
     @classmethod
     def of(
@@ -53,9 +56,24 @@ class Split:
         return cls(rows, values, np.full(len(rows), -1))
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Split"], users: np.ndarray | None = None) -> "Split":
+    def concatenate(cls, parts: Sequence["Split"]) -> "Split":
         values, ids = (np.concatenate([getattr(part, name) for part in parts]) for name in ("values", "ids"))
-        return cls(Batch.concatenate([part.rows for part in parts]), values, ids, users)
+        return cls(Batch.concatenate([part.rows for part in parts]), values, ids)
+
+    def with_keys(self, split_by: str, user: pa.ChunkedArray | None, key: pa.ChunkedArray | None) -> "Split":
+        """With each row's cell of `data.group`, and of the column that splits the rows by group or time."""
+        found = {} if user is None else {"users": categories(user)[1]}
+        if key is not None:
+            found |= {"times": key.to_numpy().astype(float)} if split_by == "time" else {"clusters": categories(key)[1]}
+        return replace(self, rows=self.rows, **found)
+
+
+@dataclass(frozen=True)
+class Predicted:
+    """Rows that a model has not trained on, with its predictions for them."""
+
+    split: Split
+    predictions: np.ndarray  # [N, O]
 
 
 @dataclass(frozen=True)

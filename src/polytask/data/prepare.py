@@ -9,7 +9,6 @@ import pyarrow as pa
 import torch
 
 from polytask.core.batch import Inputs
-from polytask.data.cells import categories
 from polytask.data.continuing import Base, joined_tasks
 from polytask.data.dataset import Dataset, Split
 from polytask.data.inputs.fitting import fit_inputs, inherit_inputs
@@ -27,6 +26,7 @@ from polytask.data.suspects import warn_of_suspects
 from polytask.schema import Schema
 
 MEMORY_SHARE = 0.2  # training rows that would take more of the machine's memory are streamed
+KEYS = ("user", "key")  # the columns of the label table that say which rows belong together
 
 
 def prepare(
@@ -54,7 +54,8 @@ def prepare(
 
         inputs = inherit_inputs(sources, spec, tasks.split, base) if base else fit_inputs(sources, spec, tasks.split)
         stored_specs = tuple(each.model_copy(update={"path": ()}) for each in task_specs)
-        transform = inputs.transform.model_copy(update={"labels": stored_specs, "gauc_column": spec.group})
+        for_scoring = {"gauc_column": spec.group, "split_by": spec.split.by, "split_column": spec.split.column}
+        transform = inputs.transform.model_copy(update={"labels": stored_specs, **for_scoring})
         schema = transform.schema_for(tasks.targets, tasks.groups)
 
         training_rows = int(np.count_nonzero(tasks.split == TRAIN))
@@ -64,21 +65,21 @@ def prepare(
         encoder = RowEncoder(transform)
         fingerprint = Fingerprint(schema, transform, spec.format1)
         pieces: dict[int, list[Split]] = {TRAIN: [], VAL: [], TEST: [], TARGET: []}
-        users: dict[int, list[pa.Array]] = {VAL: [], TEST: []}
+        keys: dict[int, list[pa.RecordBatch]] = {VAL: [], TEST: []}
         for part, piece, cells in _encoded(sources, labels, tasks, schema, encoder, inputs.query):
             fingerprint.add(part, piece)
             if writer and part == TRAIN:
                 writer.add(piece.rows)
             else:
                 pieces[part].append(piece)
-            if spec.group and part in users:
-                users[part].append(cells["user"])
+            if part in keys:
+                keys[part].append(cells)
         if base:
             encoder.report()
 
     shards = writer.finish() if writer else None
     train = Split.in_training(schema, shards.read(0)) if shards else Split.concatenate(pieces.pop(TRAIN))
-    val, test = (Split.concatenate(pieces.pop(part), _numbered(users[part])) for part in (VAL, TEST))
+    val, test = (_joined(pieces.pop(part), keys[part], spec) for part in (VAL, TEST))
     warn_of_leaks(schema, train.rows)
     target = Inputs.concatenate([piece.rows.inputs for piece in pieces[TARGET]])
     digest = fingerprint.digest(bool(shards))
@@ -87,14 +88,16 @@ def prepare(
     )
 
 
-def _numbered(users: list[pa.Array]) -> np.ndarray | None:
-    return categories(pa.chunked_array(users))[1] if users else None
+def _joined(pieces: list[Split], keys: list[pa.RecordBatch], spec: TableSpec) -> Split:
+    cells = pa.Table.from_batches(keys)
+    user, key = (cells[name] if name in cells.column_names else None for name in KEYS)
+    return Split.concatenate(pieces).with_keys(spec.split.by, user, key)
 
 
 def _encoded(
     sources: Sources, table: LabelTable, tasks: Tasks, schema: Schema, encoder: RowEncoder, query: str
 ) -> Iterator[tuple[int, Split, pa.RecordBatch]]:
-    """For each block and split: its rows, and their cells in the label table."""
+    """For each block and split: its rows, and their `KEYS`."""
     size = min(encoder.chunk_rows, table.block_rows)
     for block, chunk in zip(
         table.blocks(tasks.targets, tasks.groups, size), sources.db.chunks(query, size), strict=True
@@ -106,6 +109,7 @@ def _encoded(
         if table.format1:
             weights[tasks.split[block.rows] != TRAIN] = 1
         whole = Split.of(schema, encoder(chunk, block.group), block.values, sources.ids(block.rows), None, weights)
+        keys = block.cells.select(["y0", *filter(block.cells.column_names.__contains__, KEYS)])
         for part in (TRAIN, VAL, TEST, TARGET):
             chosen = np.flatnonzero(tasks.split[block.rows] == part)
-            yield part, whole.take(torch.from_numpy(chosen)), block.cells.take(chosen[: 0 if part == TRAIN else None])
+            yield part, whole.take(torch.from_numpy(chosen)), keys.take(chosen)

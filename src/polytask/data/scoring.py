@@ -11,13 +11,13 @@ from polytask.columns.base import role_named
 from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError
 from polytask.core.settings import checked
-from polytask.data.cells import categories
 from polytask.data.dataset import Split
 from polytask.data.inputs.transform import RowEncoder, Transform, select_columns
 from polytask.data.io.database import database
 from polytask.data.io.raw import Loading
 from polytask.data.io.table import Table
 from polytask.data.labels.reading import NO_LABEL, follow_funnels, label_cell, label_values, warn_of_broken_funnels
+from polytask.data.labels.table import split_key
 from polytask.data.labels.weights import Weigher, weight_cell
 from polytask.data.sources import labelled_tasks
 from polytask.data.spec import ReadOptions, TaskSpec
@@ -83,13 +83,24 @@ def read_split(
     warn_of_broken_funnels(schema.targets, follow_funnels(schema.targets, schema.chains, values))
     if np.isnan(values).all():
         raise PolytaskError(f"{table.title} has no labelled row to score. Use predict for unlabelled rows.")
-    users = None
-    if transform.gauc_column and transform.gauc_column in table:
-        cell = table.read(transform.gauc_column, "text")
-        users = categories(table.db.arrow(f"SELECT {cell} FROM {table.relation}").column(0))[1]
     weights = np.stack([_weights(table, *pair, column) for pair, column in zip(pairs, values.T, strict=True)], 1)
     inputs = Inputs.concatenate(list(stream_inputs(table, schema, transform, takes_unseen)))
-    return Split.of(schema, inputs, values, np.arange(table.rows), users, weights)
+    split = Split.of(schema, inputs, values, np.arange(table.rows), None, weights)
+    return split.with_keys(transform.split_by, *_keys(table, transform))
+
+
+def _keys(table: Table, transform: Transform) -> tuple[pa.ChunkedArray | None, pa.ChunkedArray | None]:
+    """The cells of `data.group` and of the column that split the rows in training, if the table has them."""
+
+    def cells(sql: str) -> pa.ChunkedArray:
+        return table.db.arrow(f"SELECT {sql} FROM {table.relation}").column(0)
+
+    user = key = None
+    if (name := transform.gauc_column) and name in table:
+        user = cells(table.read(name, "text"))
+    if (name := transform.split_column) and name in table:
+        key = cells(split_key(table, name, transform.split_by, table.cell_type(name) == "time"))
+    return user, key
 
 
 def _as_trained(spec: TaskSpec, target: Task) -> TaskSpec:

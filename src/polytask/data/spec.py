@@ -12,6 +12,7 @@ from polytask.tasks.base import kind_named, settings_of_kind
 
 Paths = Annotated[tuple[Location, ...], BeforeValidator(as_list)]
 Decimal = Literal[".", ","]
+SplitBy = Literal["random", "group", "time"]
 DateOrder = Literal["dmy", "mdy"]
 Missing = dict[str, Names] | Names | None  # values that stand for a missing one: by column, or in all
 
@@ -57,7 +58,7 @@ class TaskSpec(Record):
 
 
 class SplitSpec(Record):
-    by: Literal["random", "group", "time"] = "random"
+    by: SplitBy = "random"
     column: str | None = None
     seed: Natural = 0
     val: Rate | None = None

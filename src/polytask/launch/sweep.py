@@ -25,6 +25,7 @@ SHOWN_TASKS = 20  # with a column each in sweep.csv
 LATER_DEFAULTS: dict[str, Any] = {
     "data.missing": None,
     "data.roles": None,
+    "calibrate": False,
     "callbacks": {},
     "scheduler.name": "none",
     "scheduler.warmup": 0,

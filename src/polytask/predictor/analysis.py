@@ -1,30 +1,23 @@
 """What can be learnt about a finished model from its validation rows."""
 
-from collections.abc import Callable, Iterable
-
 import numpy as np
 import torch
 
 from polytask.core.batch import Inputs
-from polytask.core.devices import on_device
 from polytask.core.seeds import generator
 from polytask.core.weighted_metrics import best_threshold
-from polytask.data.dataset import Split
+from polytask.data.dataset import Predicted
 from polytask.metrics.relations import block_correlation
-from polytask.metrics.scores import outcomes, score
-from polytask.metrics.values import main_metrics, main_value
-from polytask.predictor.outputs import infer
+from polytask.metrics.scores import outcomes
 from polytask.predictor.predictor import Predictor, predictions_for
 from polytask.schema import Schema
 
-IMPORTANCE_REPEATS = 3
 RELATED_CELLS = 20_000  # rows times groups
 
 
-def tune_thresholds(predictor: Predictor, val: Split) -> dict[str, float]:
+def tune_thresholds(schema: Schema, held_out: Predicted) -> dict[str, float]:
     """For each binary outcome the cut with the best F1, halfway between two neighbouring predictions."""
-    schema = predictor.schema
-    predictions = predictions_for(predictor, val.rows.inputs)
+    val, predictions = held_out.split, held_out.predictions
     thresholds = {}
     for outcome in (each for each in outcomes(schema) if each.target.is_event):
         labels = outcome.labels(schema, val.values)
@@ -48,32 +41,3 @@ def task_correlation(predictor: Predictor, inputs: Inputs) -> np.ndarray:
         each[:, at : at + width] for at, width in zip(schema.offsets, widths, strict=False) for each in predictions
     ]
     return block_correlation(np.hstack(columns), [each.shape[1] for each in columns])
-
-
-def permutation_importance(
-    predictor: Predictor, val: Split, seed: int, track: Callable[[list[str]], Iterable[str]] = iter
-) -> dict[str, dict[str, float]]:
-    """For each task, how far its AUC or R2 falls when one column is shuffled (Breiman 2001), largest first."""
-    module = on_device(predictor.module, predictor.device)
-
-    def main_values(inputs: Inputs) -> dict[str, float]:
-        scores = score(predictor.schema, infer(predictor.schema, module, inputs), val, only=main_metrics())
-        return {name: value for name, task in scores.tasks.items() if (value := main_value(task)) is not None}
-
-    intact = main_values(val.rows.inputs)
-    falls: dict[str, dict[str, float]] = {task: {} for task in intact}
-    for column in track(list(predictor.transform.columns)):
-        orders = (torch.randperm(len(val), generator=generator(seed, column, n)) for n in range(IMPORTANCE_REPEATS))
-        shuffled = [main_values(_shuffled(predictor.schema, val.rows.inputs, column, order)) for order in orders]
-        for task, value in intact.items():
-            falls[task][column] = value - float(np.mean([each[task] for each in shuffled]))
-    return {task: dict(sorted(each.items(), key=lambda item: -item[1])) for task, each in falls.items()}
-
-
-def _shuffled(schema: Schema, inputs: Inputs, column: str, order: torch.Tensor) -> Inputs:
-    """All the features of one column, such as the parts of a date, move together."""
-    for name in schema.inputs:
-        own = torch.tensor([each == column for each in schema.columns_of(name)])
-        if own.any():
-            inputs = inputs.replace(**{name: torch.where(own, inputs[name][order], inputs[name])})
-    return inputs

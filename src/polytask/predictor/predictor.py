@@ -18,7 +18,7 @@ from polytask.core.errors import PolytaskError, listing
 from polytask.core.files import read_json, write_json
 from polytask.core.process import torch_defaults
 from polytask.core.settings import column_names
-from polytask.data.dataset import Split
+from polytask.data.dataset import Predicted, Split
 from polytask.data.inputs.transform import Transform
 from polytask.data.io.table import Table
 from polytask.data.scoring import opened, read_split, stream_inputs
@@ -62,6 +62,8 @@ class Predictor:
     metrics: dict[str, Any] = field(default_factory=dict)  # its run's metrics.json
     learned: dict[str, dict[str, Any]] = field(default_factory=dict)  # arrays for the run folder; not stored with it
     device: torch.device = CPU  # where it predicts
+    residuals: dict[str, Tensor] = field(default_factory=dict)  # of held-out rows, for `predict(coverage=...)`
+    background: dict[str, Tensor] = field(default_factory=dict)  # what `explain` compares a row with
 
     def __repr__(self) -> str:
         return f"Predictor({listing(f'{target.name}: {target.kind}' for target in self.schema.targets)})"
@@ -112,6 +114,49 @@ class Predictor:
         return {"format": METRICS_FORMAT, "tasks": scores.tasks, "summary": scores.summary}
 
     @torch_defaults()
+    def explain(self, data: Any, **reading: Any) -> dict[str, Any]:
+        """Splits each row's prediction into the contributions of its input columns.
+
+        Args:
+            data: The rows. Labels and other extra columns are ignored.
+            **reading: How to read a file.
+
+        Returns:
+            A frame for each column of predictions, with a row for each row, a column for each input column, and
+            `_baseline`. A row sums to its prediction: in log-odds for a class, and in the label's units for a number.
+
+        Example:
+            ```python
+            model.explain("new.csv")["clicked"]["visits"]
+            ```
+        """
+        from polytask.predictor.explaining import explain
+
+        return explain(self, data, reading)
+
+    @torch_defaults()
+    def importance(self, data: Any, *, repeats: int = 5, seed: int = 0, **reading: Any) -> Any:
+        """Permutation importance: how far each task's AUC or R2 falls when one column is shuffled.
+
+        Args:
+            data: Rows with their labels, on which the model has not trained.
+            repeats: How often each column is shuffled.
+            seed: Of the shuffles.
+            **reading: How to read a file.
+
+        Returns:
+            A frame with the columns `task`, `column`, `importance` and `std`, the deviation over the repeats.
+
+        Example:
+            ```python
+            model.importance("labelled.csv")
+            ```
+        """
+        from polytask.predictor.importance import importance_frame
+
+        return importance_frame(self, data, repeats, seed, reading)
+
+    @torch_defaults()
     def adapt(self, data: Any, **reading: Any) -> "Predictor":
         """A model for one new task, from a few labelled rows of it. This one must have been meta-learned.
 
@@ -142,7 +187,7 @@ class Predictor:
         folder = Path(folder).expanduser()
         if (folder / "run.json").exists():
             raise PolytaskError(f"{folder} holds a run, which saving would overwrite. Choose another folder.")
-        write_model(folder / "model", self.schema, self.transform, self.module, self.thresholds, self.memory)
+        write_model(folder / "model", self)
         write_json(folder / "metrics.json", {"format": METRICS_FORMAT, **self.metrics})
 
     @torch_defaults()
@@ -183,17 +228,21 @@ def load(run_dir: str | os.PathLike[str], device: str | torch.device = "auto") -
 def _read(run_dir: str | os.PathLike[str]) -> Predictor:
     folder = Path(run_dir).expanduser()
     if (folder / "model.json").exists():
-        return Predictor(*read_model(folder))
+        return Predictor(**read_model(folder))
     if not (folder / "model").is_dir():
         unfinished = f"Its run has not finished: polytask train resume={folder}"
         fix = unfinished if (folder / "run.json").exists() else "Name the run folder that training printed."
         raise PolytaskError(f"There is no model in {folder}. {fix}")
     metrics = read_json(folder / "metrics.json", METRICS_FORMAT) if (folder / "metrics.json").exists() else {}
-    return Predictor(*read_model(folder / "model"), metrics=metrics)
+    return Predictor(**read_model(folder / "model"), metrics=metrics)
 
 
 def predictions_for(predictor: Predictor, inputs: Inputs) -> np.ndarray:
     return infer(predictor.schema, on_device(predictor.module, predictor.device), inputs)
+
+
+def predicted_on(predictor: Predictor, split: Split) -> Predicted:
+    return Predicted(split, predictions_for(predictor, split.rows.inputs))
 
 
 def class_chances(predictor: Predictor, inputs: Inputs) -> dict[int, Tensor]:

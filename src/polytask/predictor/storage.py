@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import safetensors.torch
 import torch
@@ -15,8 +15,12 @@ from polytask.core.settings import Record
 from polytask.data.inputs.transform import Transform
 from polytask.schema import Schema
 
+if TYPE_CHECKING:
+    from polytask.predictor.predictor import Predictor
+
 FORMAT = 2
-MEMORY = "memory:"  # before the names of the tensors that are not the module's
+# The fields of a Predictor that hold tensors by name. Each is stored as `field:name`, beside the module's own.
+TENSOR_FIELDS = ("memory", "residuals", "background")
 
 # `Module(schema, *, settings)` maps Inputs to outputs [O, B], and keeps its name and settings in `settings`.
 MODULES: Registry[nn.Module] = Registry("module", "polytask.predictor.modules")
@@ -33,21 +37,16 @@ class Description(Record):
     weights_sha256: str
 
 
-def write_model(
-    folder: Path,
-    schema: Schema,
-    transform: Transform,
-    module: nn.Module,
-    thresholds: dict[str, float],
-    memory: dict[str, Tensor],
-) -> None:
-    tensors = module.state_dict() | {MEMORY + name: each for name, each in memory.items()}
+def write_model(folder: Path, model: "Predictor") -> None:
+    tensors = dict(model.module.state_dict())
+    for field in TENSOR_FIELDS:
+        tensors |= {f"{field}:{name}": each for name, each in getattr(model, field).items()}
     weights = safetensors.torch.save({name: each.cpu().contiguous() for name, each in tensors.items()})
     description = Description(
-        module=module.__dict__["settings"],
-        layout=schema,
-        transform=transform,
-        thresholds=thresholds,
+        module=model.module.__dict__["settings"],
+        layout=model.schema,
+        transform=model.transform,
+        thresholds=model.thresholds,
         weights_sha256=hashlib.sha256(weights).hexdigest(),
     )
     with atomic(folder / "weights.safetensors") as scratch:  # takes its place only once the JSON is written
@@ -56,7 +55,8 @@ def write_model(
         write_json(folder / "model.json", {"schema" if key == "layout" else key: content[key] for key in content})
 
 
-def read_model(folder: Path) -> tuple[Schema, Transform, nn.Module, dict[str, float], dict[str, Tensor]]:
+def read_model(folder: Path) -> dict[str, Any]:
+    """The fields of a Predictor."""
     content = read_json(path := folder / "model.json", FORMAT)
     try:
         description = Description.model_validate(
@@ -69,7 +69,7 @@ def read_model(folder: Path) -> tuple[Schema, Transform, nn.Module, dict[str, fl
         if hashlib.sha256(weights).hexdigest() != description.weights_sha256:
             raise ValueError("its checksum is not the one in model.json")
         tensors = safetensors.torch.load(weights)
-        memory = {name.removeprefix(MEMORY): tensors.pop(name) for name in list(tensors) if name.startswith(MEMORY)}
+        extras = {field: _taken(tensors, f"{field}:") for field in TENSOR_FIELDS}
         module.load_state_dict(tensors)
     except UnknownComponentError as error:
         raise PolytaskError(
@@ -78,4 +78,9 @@ def read_model(folder: Path) -> tuple[Schema, Transform, nn.Module, dict[str, fl
         ) from None
     except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise damaged(path, error) from None
-    return schema, description.transform, module.eval(), description.thresholds, memory
+    described = {"schema": schema, "transform": description.transform, "thresholds": description.thresholds}
+    return {**described, "module": module.eval(), **extras}
+
+
+def _taken(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensors.pop(name) for name in list(tensors) if name.startswith(prefix)}

@@ -6,10 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from polytask.core.errors import count, listing
-from polytask.metrics.scores import WEIGHT_COLUMN, outcomes
 from polytask.metrics.values import (
     all_metrics,
     has_weights,
@@ -19,10 +17,12 @@ from polytask.metrics.values import (
     with_weighted_rows,
     with_weights,
 )
+from polytask.report.calibration import calibration_section
+from polytask.report.columns import column_sections
 from polytask.report.curves import Histories, training_sections
 from polytask.report.learned import CAPTIONS, read_learned
 from polytask.report.page import Cell, Section, Table, write_page
-from polytask.report.pictures import Line, Picture, curves, heat_map
+from polytask.report.pictures import Picture, heat_map
 from polytask.schema import Schema
 
 SHOWN_FITS = 4
@@ -77,8 +77,8 @@ class RunReport:
     def details(self) -> Iterator[Section]:
         learning, *rest = training_sections(self.history, list(self.metrics["val"]))
         yield learning
-        text = "Rows are binned by prediction. On the diagonal, predictions come true as often as they say."
-        yield Section("Calibration", text, pictures=list(self._calibration()))
+        yield calibration_section(self.schema, self.folder / "predictions" / f"{self.split}.parquet")
+        yield from column_sections(self.metrics)
         yield from rest
         if meta := self.metrics.get("meta"):
             scores = [[f"{key} adapting", shown(meta[key]["score"])] for key in ("before", "after")]
@@ -89,32 +89,6 @@ class RunReport:
         for name, steps in self.metrics.get("rounds", {}).items():
             cells = [list(map(shown, step.values())) for step in steps]
             yield Section("Rounds", tables=[Table([name, *list(steps[0])[1:]], cells)])
-
-    def _calibration(self) -> Iterator[Picture]:
-        classes, values = self.calibration_lines()
-        if classes:
-            yield curves(classes, "predicted probability", "How often it came true.", diagonal=True)
-        if values:
-            yield curves(values, "prediction", "The mean label. Both are in standard deviations.", diagonal=True)
-
-    def calibration_lines(self) -> tuple[list[Line], list[Line]]:
-        """Those of the tasks with classes, and those of the regression tasks."""
-        frame = pd.read_parquet(self.folder / "predictions" / f"{self.split}.parquet")
-        classes: list[Line] = []
-        values: list[Line] = []
-        for outcome in outcomes(self.schema):
-            name, target = outcome.name, outcome.target
-            rows = frame[frame[f"{name}.label"].notna()]
-            if (weight := name + WEIGHT_COLUMN) in rows:
-                rows = rows[rows[weight] > 0]
-            columns = {column.removeprefix(name): rows[column].to_numpy() for column in rows if column.startswith(name)}
-            said_and_true = target.calibration_pairs(columns.__getitem__)
-            if said_and_true and len(rows) >= 20:
-                pairs = (np.column_stack(said_and_true).astype(float) - target.mean) / target.scale
-                weights = rows[weight].to_numpy() if weight in rows else None
-                title = name if weights is None else f"{name} (weighted)"
-                (classes if target.classes else values).append(Line(title, *_binned_means(pairs, weights).T))
-        return classes, values
 
     def relations(self) -> Iterator[Section]:
         for fit in read_learned(self.folder / "learned")[:SHOWN_FITS]:
@@ -139,12 +113,6 @@ class RunReport:
 
 def _weighted(scores: Mapping[str, Any]) -> str:
     return "weighted " if has_weights(scores) else ""
-
-
-def _binned_means(pairs: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """From each row's (prediction, label), their means in up to 20 bins of equally many rows, by prediction."""
-    bins = np.array_split(np.argsort(pairs[:, 0], kind="stable"), min(max(len(pairs) // 50, 2), 20))
-    return np.array([np.average(pairs[rows], 0, None if weights is None else weights[rows]) for rows in bins])
 
 
 def _continual(report: Mapping[str, Any]) -> Section:

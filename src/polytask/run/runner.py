@@ -19,13 +19,15 @@ from polytask.metrics.monitor_checks import check_monitor
 from polytask.predictor import Predictor, load
 from polytask.predictor.analysis import tune_thresholds
 from polytask.predictor.columns import check_names
+from polytask.predictor.predictor import predicted_on
 from polytask.predictor.storage import write_model
 from polytask.run.data import prepare_data
 from polytask.run.display import say, show_data, show_results, show_start
+from polytask.run.explaining import column_metrics, with_background
 from polytask.run.folder import RunFolder, locked
 from polytask.run.job import Job
 from polytask.run.reporting import write_report
-from polytask.run.scoring import column_importance, run_metrics, score_split
+from polytask.run.scoring import held_out_metrics, score_split
 from polytask.run.training import train, training_device, with_source_architecture
 from polytask.run.world import world_for
 from polytask.strategies import Traits
@@ -90,24 +92,22 @@ def run(
             show_start(console, device_title(device), world.rank_info.ranks if world else 1, settings.strategy)
             trained = train(job, data, prepare, world, interrupts, tracker, console, callbacks)
             training.close()  # rank 0 does the rest alone
-            validated, final = trained.validated, trained.final
+            val = predicted_on(trained.validated, data.val)  # a refitted model has seen these rows
+            final = with_background(trained.final, trained.data.train)
             if settings.tune_thresholds:
-                validated.thresholds = tune_thresholds(validated, data.val)
+                final.thresholds = tune_thresholds(final.schema, val)
 
             # Save the model and load it back, so that the scores are those of what a user will load.
-            write_model(path / "model", final.schema, final.transform, final.module, validated.thresholds, final.memory)
+            write_model(path / "model", final)
             model = load(path / "model", final.device)
 
-            # Score. A refitted model has seen the validation rows, so their scores stay those of the first one.
-            has_test_labels = bool(trained.test.rows.observed.any())
-            val_model = validated if settings.refit else model
-            scores = {
-                "val": score_split(val_model, data.val, "val", path, warn_if_poor=not has_test_labels),
-                "test": score_split(model, trained.test, "test", path, warn_if_poor=has_test_labels),
-            }
-            model.metrics = run_metrics(model, scores, trained)
+            # Score.
+            held_out = {"val": val, "test": predicted_on(model, trained.data.test)}
+            judged = "test" if data.test.rows.observed.any() else "val"
+            scores = {name: score_split(model, rows, name, path, name == judged) for name, rows in held_out.items()}
+            model.metrics = held_out_metrics(model, held_out, scores) | trained.metrics
             if settings.importance:
-                model.metrics["importance"] = column_importance(validated, data.val, settings.seed, console)
+                model.metrics |= column_metrics(trained.validated, data.val, settings.seed, console)
             write_json(path / "metrics.json", model.metrics)
 
             # Report.

@@ -15,9 +15,10 @@ from polytask.core.devices import CPU
 from polytask.core.errors import DataWarning, PolytaskError
 from polytask.core.interrupts import Interrupts
 from polytask.core.ranks import RankInfo
-from polytask.data.dataset import Dataset, Split
+from polytask.data.dataset import Dataset
 from polytask.nn.network import Network
 from polytask.predictor import Predictor
+from polytask.predictor.outputs import parameter_count
 from polytask.run.job import Job
 from polytask.run.refit import Refitter
 from polytask.run.world import World
@@ -35,9 +36,23 @@ from polytask.training.trainer import torch_settings
 class Trained:
     validated: Predictor  # has not trained on the validation rows
     final: Predictor  # the same, or another one after a refit
-    test: Split  # as `final` encodes it
+    data: Dataset  # as `final` encodes it
     report: dict[str, Any]  # what the strategy adds to metrics.json
     stages: dict[str, StageResult]
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """What metrics.json says of the training."""
+        seconds = sum(stage.seconds for stage in self.stages.values())
+        rows = sum(stage.rows for stage in self.stages.values())
+        train = {
+            "epochs": sum(stage.epochs for stage in self.stages.values()),
+            "seconds": round(seconds, 3),
+            "rows_per_second": round(rows / max(seconds, 1e-9)),
+            "parameters": parameter_count(self.final.module),
+            "best_epochs": {name: stage.best_epochs for name, stage in self.stages.items()},
+        }
+        return {"train": train, **self.report}
 
 
 def with_source_architecture(job: Job) -> Job:
@@ -97,4 +112,4 @@ def train(
             if data.schema.groups != learner.data.schema.groups:
                 raise PolytaskError("refit=true would add tasks that only validation rows have. Remove those rows.")
             final = STRATEGIES.build(settings.strategy, Refitter(learner_for(data), learner))
-    return Trained(validated, final, data.test, learner.report, stages)
+    return Trained(validated, final, data, learner.report, stages)

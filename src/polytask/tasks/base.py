@@ -17,7 +17,14 @@ from polytask.core.settings import Record
 
 LabelType = Literal["text", "integer", "float", "boolean", "date"]
 Rule = Literal["mean", "vote", "boost"]
-TIED_TO_LOSS = ("shares_loss", "least_squares", "lightgbm_objective", "outputs_for_mean", "sample_labels")
+TIED_TO_LOSS = (
+    "shares_loss",
+    "least_squares",
+    "lightgbm_objective",
+    "outputs_for_mean",
+    "sample_labels",
+    "outputs_from",
+)
 
 
 @dataclass(frozen=True)
@@ -190,6 +197,10 @@ class Task(Record):
     def combine(self, outputs: Tensor, weights: Tensor, rule: Rule) -> Tensor:
         """An ensemble's outputs `[W, B]`, from its members' `[M, W, B]` and their weights `[M, 1, B or 1]`."""
         return (weights * outputs).sum(0)
+
+    def outputs_from(self, other: Self, outputs: Tensor) -> Tensor:
+        """The outputs `[W, B]` of the same task scaled to other labels, as this one's. Needed with `scaled_to`, for folds."""
+        return outputs
 
     # In trees and linear models
 

@@ -94,6 +94,10 @@ class Regression(Task):
         variance = (weights * (deviations.square() + (means - mean).square())).sum(0)
         return torch.cat([mean, variance.sqrt()])
 
+    def outputs_from(self, other: Self, outputs: Tensor) -> Tensor:
+        shifts = [[(other.mean - self.mean) / self.scale], [0]][: self.width]
+        return outputs * outputs.new_tensor(other.scale / self.scale) + outputs.new_tensor(shifts)
+
     def lightgbm_objective(self) -> dict[str, Any]:
         return {"objective": "regression"}
 

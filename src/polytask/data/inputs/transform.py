@@ -17,7 +17,7 @@ from polytask.data.cells import distinct
 from polytask.data.inputs.typed_cells import SQL_TYPES, from_arrow
 from polytask.data.io.conventions import Conventions
 from polytask.data.io.table import Table
-from polytask.data.spec import TaskSpec
+from polytask.data.spec import SplitBy, TaskSpec
 from polytask.schema import Schema
 from polytask.tasks.base import Task
 
@@ -30,6 +30,8 @@ class Transform(Record):
     labels: tuple[TaskSpec, ...]  # how to read each target's labels from a file
     task_column: str | None = None
     gauc_column: str | None = None
+    split_by: SplitBy = "random"  # with its column, how the rows of a table to score are resampled
+    split_column: str | None = None
     conventions: Conventions = Conventions()
     image: tuple[int, ...] = ()
 

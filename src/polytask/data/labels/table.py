@@ -108,8 +108,13 @@ def _categories(tables: Sequence[Table], name: str, key: str) -> list[str]:
 
 def _split_keys(tables: Sequence[Table], name: str, by: str) -> list[str]:
     names = [find_column([table], name, "data.split.column") for table in tables]
+    return [
+        split_key(table, name, by, is_date=by == "time" and tables[0].cell_type(names[0]) == "time") for table in tables
+    ]
+
+
+def split_key(table: Table, name: str, by: str, is_date: bool) -> str:
+    """SQL for a group as text, or for a time as a number. A date counts in seconds."""
     if by == "group":
-        return [table.read(name, "text") for table in tables]
-    if tables[0].cell_type(names[0]) == "time":
-        return [f"epoch({table.read(name, 'time')})" for table in tables]
-    return [table.read(name, "number") for table in tables]
+        return table.read(name, "text")
+    return f"epoch({table.read(name, 'time')})" if is_date else table.read(name, "number")

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 
 import safetensors.torch
@@ -67,9 +68,8 @@ def load_dataset(folder: Path) -> tuple[Dataset, list[str]]:
     def split(name: str) -> Split:
         part = {key.partition(".")[2]: each for key, each in tensors.items() if key.startswith(f"{name}.")}
         rows = Batch(inputs(name), part["labels"], part["observed"], part["weights"])
-        return Split(
-            rows, part["values"].numpy(), part["ids"].numpy(), part["users"].numpy() if "users" in part else None
-        )
+        arrays = {each.name: part[each.name].numpy() for each in fields(Split) if each.name in part}
+        return Split(rows, **arrays)
 
     found = content["shards"]
     shards = found and Shards(folder / found["folder"], schema, found["sizes"], found["labelled"])
