@@ -1,6 +1,5 @@
-"""What the linear estimators share: reading arrays, cross-validation, and predicting."""
+"""What the linear estimators share: cross-validation, predicting and scoring."""
 
-import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, ClassVar, Self
@@ -8,9 +7,20 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 from pydantic import Field
 
-from polytask.core.errors import PolytaskError, listing, suggest, warn
+from polytask.core.errors import PolytaskError, listing, warn
 from polytask.core.settings import Count, Positive, checked_fields
+from polytask.linear.arrays import (
+    WAYS_TO_GIVE_TASKS,
+    as_cells,
+    as_matrix,
+    as_numbers,
+    as_weights,
+    distinct_tasks,
+    inputs_and_tasks,
+)
 from polytask.linear.grams import Cells, Grams
+from polytask.linear.protocol import Estimator
+from polytask.linear.r2 import mean_r2
 from polytask.linear.search import search
 
 Penalties = Mapping[str, float]
@@ -27,7 +37,7 @@ class Solution:
 
 
 @dataclass(kw_only=True, eq=False)
-class LinearModel:
+class LinearModel(Estimator):
     """The base of the linear estimators. A penalty left at None is chosen by cross-validation.
 
     A subclass gives `solve` and, for each penalty, a value in `typical` that the search starts around.
@@ -35,6 +45,8 @@ class LinearModel:
     `converged_`. The iterative ones also take `max_iter` and `tol`.
 
     Args:
+        task_column: The column of X that holds each row's task, by name or position. It stands in for the argument
+            `task` of every method, which suits scikit-learn's scorers and `cross_val_predict`.
         intercept: Whether each task has an intercept, which is not penalised.
         folds: The parts of each task's rows in cross-validation.
 
@@ -46,6 +58,8 @@ class LinearModel:
     """
 
     name: ClassVar[str]
+    # Not keyword-only, which would make it a `model.` setting: a run has `data.task_column`.
+    task_column: str | int | None = field(default=None, kw_only=False)
     intercept: bool = True
     folds: Annotated[int, Field(ge=2)] = 5
 
@@ -54,16 +68,6 @@ class LinearModel:
 
     def typical(self, grams: Grams) -> dict[str, float]:
         return {}
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
-
-    def set_params(self, **settings: Any) -> Self:
-        for key, value in settings.items():
-            if key not in self.get_params():
-                raise PolytaskError(f"Unknown setting {key!r}. {suggest(key, self.get_params())}")
-            setattr(self, key, value)
-        return self
 
     def fit(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> Self:
         """Fits all tasks, and returns the model.
@@ -74,13 +78,24 @@ class LinearModel:
             task: `[n]` names or numbers.
             sample_weight: `[n]`, not negative.
         """
+        X, task = self._inputs_and_tasks(X, task)
         return self.fit_cells(*as_cells(X, y, task, sample_weight))
+
+    def _inputs_and_tasks(self, X: Any, task: Any) -> tuple[Any, Any]:
+        if not isinstance(self.task_column, str | int | np.integer | None):
+            raise PolytaskError("task_column is the name or the position of one column of X.")
+        return inputs_and_tasks(X, task, self.task_column)
+
+    def _require_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise PolytaskError("This model is not fitted yet. Call fit first.")
 
     def fit_cells(
         self, cells: Cells, tasks: np.ndarray, seed: int = 0, tick: Callable[[], None] = lambda: None
     ) -> Self:
         checked_fields(self)
-        self.tasks_, self.n_features_in_ = tasks, cells.x.shape[1]
+        self.tasks_ = tasks
+        self.n_features_in_ = cells.x.shape[1] + (self.task_column is not None)
         self._origin = np.append(cells.x.mean(0, dtype=float), cells.y.mean()) * self.intercept  # keeps the sums exact
         parts = self._parts(cells, seed)
         held_out = [cells.take(parts == part).sums(self._origin) for part in range(self.folds * self._searches())]
@@ -153,9 +168,9 @@ class LinearModel:
             X: `[n, d]`, with the columns of `fit`.
             task: `[n]`. An unseen task gets the shared part, if the model has one.
         """
-        if not hasattr(self, "coef_"):
-            raise PolytaskError("This model is not fitted yet. Call fit first.")
-        x = as_matrix(X, self.n_features_in_)
+        self._require_fitted()
+        X, task = self._inputs_and_tasks(X, task)
+        x = as_matrix(X, self.coef_.shape[1])
         if task is None:
             return np.asarray(x @ self.coef_.T + self.intercept_)
         index = self.positions(task, len(x))
@@ -166,8 +181,21 @@ class LinearModel:
             intercept = np.append(intercept, self.shared_intercept_)
         return np.asarray(np.einsum("nd,nd->n", x, coef[index]) + intercept[index])
 
+    def score(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> float:
+        """R2 over the labelled rows. For a `y` with a column per task, the mean of the columns' R2.
+
+        The arguments are those of `fit`. A column with under two labels has no R2, and is left out.
+        """
+        predicted, labels = self.predict(X, task), as_numbers(y, "y")
+        if labels.ndim < predicted.ndim:
+            raise PolytaskError(f"score needs each row's task. {WAYS_TO_GIVE_TASKS}")
+        if labels.shape != predicted.shape:
+            raise PolytaskError(f"y must have the shape {list(predicted.shape)}, not {list(labels.shape)}.")
+        weights = as_weights(sample_weight, len(labels))
+        return mean_r2(labels.reshape(len(labels), -1), predicted.reshape(len(labels), -1), weights)
+
     def positions(self, task: Any, rows: int) -> np.ndarray:
-        names, codes = np.unique(_per_row(task, rows, "task"), return_inverse=True)
+        names, codes = distinct_tasks(task, rows)
         known = {name: at for at, name in enumerate(self.tasks_.tolist())}
         if unseen := [repr(name) for name in names.tolist() if name not in known]:
             if "shared_coef" not in self.learned_:
@@ -183,9 +211,6 @@ class LinearModel:
         pooled = Grams(self._grams.pooled.sums, True)
         return np.asarray(self.coef_ @ (pooled.xx[0] / pooled.divisor) @ self.coef_.T)
 
-    def fresh(self) -> Self:
-        return type(self)(**copy.deepcopy(self.get_params()))
-
 
 @dataclass(kw_only=True, eq=False)
 class IterativeModel(LinearModel):
@@ -199,44 +224,3 @@ class IterativeModel(LinearModel):
 def penalty() -> Any:
     """A dataclass field that cross-validation fills where it is None."""
     return field(default=None, metadata={"penalty": True})
-
-
-def as_matrix(X: Any, width: int | None = None) -> np.ndarray:
-    x = _numbers(X, "X")
-    if x.ndim != 2 or not x.shape[1] or width not in (None, x.shape[1]):
-        raise PolytaskError(f"X must have the shape [rows, {width or 'columns'}], not {list(x.shape)}.")
-    if not np.isfinite(x).all():
-        raise PolytaskError("X has NaN or infinite cells. Fill them first.")
-    return x
-
-
-def _numbers(values: Any, name: str) -> np.ndarray:
-    try:
-        return np.asarray(values, float)
-    except (TypeError, ValueError):
-        raise PolytaskError(f"{name} must hold numbers. For a table with text, use polytask.fit.") from None
-
-
-def _per_row(values: Any, rows: int, name: str) -> np.ndarray:
-    if (array := np.asarray(values)).shape != (rows,):
-        raise PolytaskError(
-            f"{name} must have one value for each of the {rows:,} rows, not the shape {list(array.shape)}."
-        )
-    return array
-
-
-def as_cells(X: Any, y: Any, task: Any, weight: Any) -> tuple[Cells, np.ndarray]:
-    x, labels = as_matrix(X), _numbers(y, "y")
-    weights = (
-        np.ones(len(x)) if weight is None else _per_row(_numbers(weight, "sample_weight"), len(x), "sample_weight")
-    )
-    if np.isinf(labels).any() or np.isnan(labels).all() or not ((weights >= 0).all() and 0 < weights.sum() < np.inf):
-        raise PolytaskError("y needs finite labels, with NaN for a missing one, and sample_weight may not be negative.")
-    if task is None:
-        if labels.ndim != 2 or len(labels) != len(x):
-            raise PolytaskError("Give each row's task, or a y with a row for each row of X and a column per task.")
-        row, index = np.nonzero(~np.isnan(labels))
-        return Cells(x, row, index, labels[row, index], weights[row], labels.shape[1]), np.arange(labels.shape[1])
-    tasks, index = np.unique(_per_row(task, len(x), "task"), return_inverse=True)
-    row = np.flatnonzero(~np.isnan(_per_row(labels, len(x), "y")))
-    return Cells(x, row, index[row], labels[row], weights[row], len(tasks)), tasks

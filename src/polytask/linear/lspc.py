@@ -5,8 +5,8 @@ import numpy as np
 from scipy.spatial.distance import cdist, pdist
 
 from polytask.core.errors import PolytaskError
-from polytask.core.settings import Count, Positive
-from polytask.linear.base import as_cells, as_matrix
+from polytask.core.settings import Count, Positive, checked_fields
+from polytask.linear.arrays import WAYS_TO_GIVE_TASKS, as_cells, as_matrix, as_weights, per_row
 from polytask.linear.ridge import SharedRidge
 
 
@@ -32,6 +32,7 @@ class LSPC(SharedRidge):
     """
 
     name = "lspc"
+    is_classifier = True
     centres: Count = 100
     width: Positive = 1.0
 
@@ -48,19 +49,37 @@ class LSPC(SharedRidge):
 
     def fit(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> Self:
         """`y` holds each row's class."""
-        if task is None:
-            raise PolytaskError("LSPC needs each row's task: fit(X, y, task).")
-        self.place_centres(x := as_matrix(X))
+        checked_fields(self)
+        x, task = self._matrix_and_tasks(X, task)
+        self.n_features_in_ = x.shape[1] + (self.task_column is not None)
+        self.place_centres(x)
         self.classes_, basis = np.unique(y), self.basis(x)
         cells = (as_cells(basis, np.asarray(y) == each, task, sample_weight) for each in self.classes_)
         self.fits_ = [self.plain().fit_cells(*each) for each in cells]
         self.tasks_, self.coef_ = self.fits_[0].tasks_, np.stack([fit.coef_ for fit in self.fits_])
         return self
 
-    def predict_proba(self, X: Any, task: Any) -> np.ndarray:
-        basis = self.basis(as_matrix(X, self.centres_.shape[1]))
+    def predict_proba(self, X: Any, task: Any = None) -> np.ndarray:
+        """`[n, classes]`, in the order of `classes_`."""
+        self._require_fitted()
+        x, task = self._matrix_and_tasks(X, task, self.centres_.shape[1])
+        basis = self.basis(x)
         clipped = np.column_stack([fit.predict(basis, task) for fit in self.fits_]).clip(1e-12)
         return np.asarray(clipped / clipped.sum(1, keepdims=True))
 
     def predict(self, X: Any, task: Any = None) -> np.ndarray:
-        return np.asarray(self.classes_[self.predict_proba(X, task).argmax(1)])
+        """Each row's likeliest class."""
+        likeliest = self.predict_proba(X, task).argmax(1)
+        return np.asarray(self.classes_[likeliest])
+
+    def score(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> float:
+        """The accuracy. The arguments are those of `fit`."""
+        predicted = self.predict(X, task)
+        is_right = predicted == per_row(y, len(predicted), "y")
+        return float(np.average(is_right, weights=as_weights(sample_weight, len(predicted))))
+
+    def _matrix_and_tasks(self, X: Any, task: Any, width: int | None = None) -> tuple[np.ndarray, Any]:
+        X, task = self._inputs_and_tasks(X, task)
+        if task is None:
+            raise PolytaskError(f"LSPC needs each row's task. {WAYS_TO_GIVE_TASKS}")
+        return as_matrix(X, width), task
