@@ -27,16 +27,9 @@ def test_exactly_the_listed_checks_fail(name):
     assert all("is not equivalent to fitting with removed or repeated" in str(each) for each in failures.values())
 
 
-@pytest.mark.parametrize(
-    "check",
-    [
-        "check_methods_subset_invariance",
-        "check_methods_sample_order_invariance",
-        "check_dataframe_column_names_consistency",
-    ],
-)
-def test_a_network_passes_the_checks_on_batches_and_names(check):
-    getattr(estimator_checks, check)("MultiTaskRegressor", MultiTaskRegressor(max_epochs=1))
+def test_feature_names_are_checked_as_scikit_learn_does():
+    """`check_estimator` leaves this one out."""
+    estimator_checks.check_dataframe_column_names_consistency("MultiTaskRegressor", MultiTaskRegressor("ridge"))
 
 
 def test_the_manual_lists_the_failed_checks_with_their_reasons():

@@ -169,6 +169,12 @@ def test_parallel_fits_equal_those_in_turn(backend, name):
     assert parallel == pytest.approx(cross_val_score(model, X, Y, cv=2).mean(), abs=1e-9)
 
 
+def test_a_networks_prediction_for_a_row_does_not_depend_on_its_batch():
+    model = MultiTaskRegressor(max_epochs=1).fit(X, Y)
+    alone = np.vstack([model.predict(X[[row]]) for row in range(4)])
+    np.testing.assert_allclose(alone, model.predict(X)[:4], rtol=0, atol=1e-13)
+
+
 def test_a_layer_that_insists_on_float32_still_predicts():
     model = MultiTaskRegressor(max_epochs=1).fit(X, Y)
     expected = model.predict(X)
