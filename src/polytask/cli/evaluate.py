@@ -14,12 +14,13 @@ def main(arguments: Sequence[str]) -> None:
     from rich.console import Console
 
     from polytask.core.files import write_json
+    from polytask.metrics.table import ScoreTable
     from polytask.run.display import show_scores
 
     if options.output and options.output.suffix.lower() != ".json":
         raise PolytaskError(f"The metrics are JSON, so name a .json file, not {options.output}.")
     files, reading = files_and_reading_options(options.files)
     metrics = load_model(options).evaluate(files, tasks=options.task, **reading)
-    show_scores(Console(), "task", metrics["tasks"], metrics["summary"])
+    show_scores(Console(), "task", ScoreTable(metrics))
     if options.output:
         write_json(options.output, metrics)

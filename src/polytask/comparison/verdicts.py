@@ -11,8 +11,9 @@ import pandas as pd
 
 from polytask.core.files import read_json
 from polytask.data.dataset import Dataset, Split
-from polytask.metrics.gains import Gain, Sample, auc_sample, combined, gain_over, mse_sample
+from polytask.metrics.gains import Gain, Sample, auc_sample, gain_over, mean_sample, mse_sample
 from polytask.metrics.scores import mean, outcomes, rows_by_task
+from polytask.metrics.units import units_of
 from polytask.metrics.values import WEIGHTED
 from polytask.predictor.predictor import METRICS_FORMAT
 from polytask.schema import Schema
@@ -37,7 +38,8 @@ def measure(schema: Schema, split: Split, files: Sequence[Path]) -> Measured:
     frames = [pd.read_parquet(file) for file in files]
     metrics = {}
     samples = {}
-    units = {}
+    scales = {}
+    units, is_used = units_of(split), np.zeros(len(split), bool)
     for outcome in outcomes(schema):
         name, target = outcome.name, outcome.target
         labels = outcome.labels(schema, split.values)
@@ -46,15 +48,16 @@ def measure(schema: Schema, split: Split, files: Sequence[Path]) -> Measured:
         predictions = [target.main(frame[columns].to_numpy()) for frame in frames]
         counted = ~np.isnan(labels) & (weights > 0)
         metric, sample = ("auc", auc_sample) if target.classes else ("mse", mse_sample)
-        unit = 1.0 if target.classes or not counted.any() else _variance(labels[counted], weights[counted]) or 1.0
+        variance = 1.0 if target.classes or not counted.any() else _variance(labels[counted], weights[counted]) or 1.0
+        is_used |= counted
         for task, rows in rows_by_task(schema, split, outcome):
             rows = rows[counted[rows]]
             metrics[task] = WEIGHTED + metric if outcome.is_weighted(split) else metric
-            units[task] = unit
-            samples[task] = sample([each[rows] for each in predictions], labels[rows], rows, weights[rows])
+            scales[task] = 1 / variance
+            samples[task] = sample([each[rows] for each in predictions], labels[rows], units.take(rows), weights[rows])
     if not (defined := {task: each for task, each in samples.items() if each}):
         return Measured(metrics, samples, None)
-    overall = combined(list(defined.values()), [1 / units[task] / len(defined) for task in defined])
+    overall = mean_sample(list(defined.values()), [scales[task] for task in defined], units.take(is_used))
     overall.values[:] += fmean(_is_error(metrics[task]) for task in defined)
     return Measured(metrics, samples, overall)
 
@@ -106,8 +109,8 @@ class ModelRuns:
 
 def _judge(metric: str, baseline: Sample | None, model: Sample | None, can_judge: bool) -> dict[str, Any]:
     if not (model and baseline):
-        return {"metric": metric, "mean": None, "gain": None, "ci": None, "verdict": "unclear"}
-    gain = Gain(0.0, (0.0, 0.0)) if model is baseline else gain_over(baseline, model)
+        return {"metric": metric, "mean": None, "gain": None, "ci": None, "verdict": "unclear", "counts": None}
+    gain = Gain(0.0, (0.0, 0.0), model.counts) if model is baseline else gain_over(baseline, model)
     sign = -1 if _is_error(metric) else 1  # a sample holds an error negated, so that more is better
     return {
         "metric": metric,
@@ -115,6 +118,7 @@ def _judge(metric: str, baseline: Sample | None, model: Sample | None, can_judge
         "gain": gain.gain,
         "ci": gain.ci,
         "verdict": gain.verdict if can_judge else "unclear",
+        "counts": gain.counts.as_json(),
     }
 
 

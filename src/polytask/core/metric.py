@@ -1,6 +1,7 @@
 """What a metric is, and the rows that it is given."""
 
 import importlib
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+
+from polytask.core.influence import on_mean
 
 
 @dataclass(frozen=True)
@@ -58,16 +61,39 @@ class Metric:
         compute: From the rows to the value. It must respect their weights, as `Scored.mean` does.
         lower_is_better: True for an error.
         unweighted: Takes the place of `compute` for the plain version, such as a function of torchmetrics.
+        bounds: The lowest and the highest value that it can have. Its interval stays within them.
+        ideal: The best value, if that is neither the lowest nor the highest. Such a metric cannot be the `monitor`.
+        rests_on_events: True if the rows of the rarer classes limit its precision, as they do for AUC.
+        influence: `[N]` each row's weight times the metric's derivative by that weight. Without it, the interval
+            comes from 30 more calls of `compute`.
+        bias: From the rows, and the number of each row's group or block, to how far chance alone may raise the metric.
+            The interval reaches that much lower.
 
     Example:
         ```python
-        mae = Metric(lambda rows: rows.mean(abs(rows.predicted - rows.labels)), lower_is_better=True)
+        mae = Metric(lambda rows: rows.mean(abs(rows.predicted - rows.labels)), lower_is_better=True, bounds=(0, math.inf))
         ```
     """
 
     compute: Callable[[Scored], float | None]
     lower_is_better: bool = False
     unweighted: Callable[[Scored], Tensor | float | None] | None = None
+    bounds: tuple[float, float] = (-math.inf, math.inf)
+    ideal: float | None = None
+    rests_on_events: bool = False
+    influence: Callable[[Scored], np.ndarray] | None = None
+    bias: Callable[[Scored, np.ndarray], float] | None = None
+
+
+def mean_metric(per_row: Callable[[Scored], np.ndarray], **fields: Any) -> Metric:
+    """The weighted mean of a value per row."""
+    return Metric(
+        lambda rows: rows.mean(per_row(rows)), influence=lambda rows: on_mean(per_row(rows), rows.weights), **fields
+    )
+
+
+def mean_error(per_row: Callable[[Scored], np.ndarray], highest: float = math.inf, **fields: Any) -> Metric:
+    return mean_metric(per_row, lower_is_better=True, bounds=(0, highest), **fields)
 
 
 class Torchmetrics:

@@ -4,12 +4,14 @@
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 CALIBRATION_BINS = 15
 
 RankingMetric = Callable[[np.ndarray, np.ndarray, np.ndarray], float]
+RankingInfluence = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 def effective_rows(weights: np.ndarray) -> float:
@@ -33,16 +35,25 @@ def auc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float:
     return float(np.average(beaten, weights=weights[positive]))
 
 
-def _precision_recall(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The distinct scores in rising order, and the precision and recall of a threshold at each."""
+class PrecisionRecall(NamedTuple):
+    """For a threshold at each distinct score."""
+
+    cuts: np.ndarray  # the scores, in rising order
+    precision: np.ndarray
+    recall: np.ndarray
+    flagged: np.ndarray  # the weight of the rows that reach it
+    cut_of_row: np.ndarray  # [N]
+
+
+def precision_recall(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> PrecisionRecall:
     cuts, at = np.unique(scores, return_inverse=True)
     hits, flagged = (np.bincount(at, each)[::-1].cumsum()[::-1] for each in (weights * positive, weights))
-    return cuts, hits / flagged, hits / hits[0]
+    return PrecisionRecall(cuts, hits / flagged, hits / hits[0], flagged, at)
 
 
 def average_precision(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float:
-    _, precision, recall = _precision_recall(scores, positive, weights)
-    return float(precision @ -np.diff(recall, append=0))
+    curve = precision_recall(scores, positive, weights)
+    return float(curve.precision @ -np.diff(curve.recall, append=0))
 
 
 def best_threshold(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float:
@@ -50,7 +61,7 @@ def best_threshold(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray
     scores, positive, weights = (each[weights > 0] for each in (scores, positive, weights))
     if positive.all() or not positive.any():
         return 0.5
-    cuts, precision, recall = _precision_recall(scores, positive, weights)
+    cuts, precision, recall, *_ = precision_recall(scores, positive, weights)
     precision, recall = precision.astype(np.float32), recall.astype(np.float32)  # settles ties as torchmetrics does
     best = int(np.argmax(precision * recall / (precision + recall).clip(1e-30)))
     return float(cuts[best] + (cuts[best - 1] if best else 0)) / 2
@@ -71,20 +82,32 @@ def macro_f1(decided: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> fl
     return float(np.mean([f1(decided == each, labels == each, weights) or 0 for each in np.union1d(decided, labels)]))
 
 
+def calibration_bins(chances: np.ndarray) -> np.ndarray:
+    return np.digitize(chances, np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1])
+
+
 def calibration_error(chances: np.ndarray, came_true: np.ndarray, weights: np.ndarray) -> float:
-    bins = np.digitize(chances, np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1])
-    return float(np.abs(np.bincount(bins, weights * (chances - came_true))).sum() / weights.sum())
+    gaps = np.bincount(calibration_bins(chances), weights * (chances - came_true))
+    return float(np.abs(gaps).sum() / weights.sum())
 
 
 def group_auc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray, users: np.ndarray) -> float | None:
     """The mean of each user's AUC, weighted by the sum of their weights, over the users who have both classes."""
-    import pandas as pd
-
-    rows = pd.DataFrame({"user": users, "score": scores, "yes": weights * positive, "no": weights * ~positive})
-    ties = rows[rows["user"] >= 0].groupby(["user", "score"]).sum()
-    ties["wins"] = ties["yes"] * (ties.groupby("user")["no"].cumsum() - ties["no"] / 2)
-    totals = ties.groupby("user").sum()
-    totals = totals[(totals["yes"] > 0) & (totals["no"] > 0)]
-    if totals.empty:
+    known = np.flatnonzero(users >= 0)
+    if not len(known):
         return None
-    return float(np.average(totals["wins"] / (totals["yes"] * totals["no"]), weights=totals["yes"] + totals["no"]))
+    order = known[np.lexsort((scores[known], users[known]))]
+    scores, positive, weights, users = (each[order] for each in (scores, positive, weights, users))
+    starts_user = np.diff(users, prepend=-1) != 0
+    starts_tie = starts_user | (np.diff(scores, prepend=scores[0]) != 0)  # a tie: one user's rows with one score
+    tie_of_row, user_of_tie = starts_tie.cumsum() - 1, starts_user[starts_tie].cumsum() - 1
+    yes, no = np.bincount(tie_of_row, weights * positive), np.bincount(tie_of_row, weights * ~positive)
+    all_yes, all_no = np.bincount(user_of_tie, yes), np.bincount(user_of_tie, no)
+    has_both = (all_yes > 0) & (all_no > 0)
+    if not has_both.any():
+        return None
+    no_share = no / np.where(has_both, all_no, np.inf)[user_of_tie]  # sums to 1 for each user who has both
+    earlier_users = (has_both.cumsum() - has_both)[user_of_tie]
+    beaten = (no_share.cumsum() - earlier_users - no_share / 2).clip(0, 1)
+    aucs = np.bincount(user_of_tie, yes * beaten)[has_both] / all_yes[has_both]
+    return float(np.average(aucs, weights=(all_yes + all_no)[has_both]))

@@ -43,6 +43,11 @@ class Monitored(NamedTuple):
                 f"{each}{'.' * bool(each)}{prefix}{other}" for each in scopes for other in metrics_of(scopes[each])
             ]
             raise PolytaskError(f"Unknown monitor {name!r}. {suggest(name, [prefix + 'score', *valid])}")
+        if metric in all_metrics() and (ideal := all_metrics()[metric].ideal) is not None:
+            raise PolytaskError(
+                f"monitor={name} cannot rank checkpoints: {metric} is best at {ideal:g}, not at its highest or lowest. "
+                f"Monitor one of: {listing(metrics_of(scopes[scope]))}."
+            )
         return cls(scope, metric, scopes[scope])
 
     @property
@@ -52,7 +57,9 @@ class Monitored(NamedTuple):
 
 
 def metrics_of(chosen: Sequence[Outcome]) -> list[str]:
-    return list(dict.fromkeys(metric for outcome in chosen for metric in outcome.metrics))
+    """Those that can be monitored."""
+    metrics = {name: metric for outcome in chosen for name, metric in outcome.target.metrics.items()}
+    return [name for name, metric in metrics.items() if metric.ideal is None]
 
 
 class Monitor:

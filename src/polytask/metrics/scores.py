@@ -123,10 +123,7 @@ class Scores:
                 columns[WEIGHTED + name] = [with_weights(task)[name] for task in tasks if name in task]
         means = {name: mean(column) for name, column in columns.items() if column}
         sums = {name: value and sum(filter(None, columns[name])) for name, value in means.items()}
-        summary: dict[str, Any] = {**self.overall, "mean": means, "mcv": sums}
-        if self.pooled:
-            summary["pooled"] = next(iter(self.pooled.values())) if len(self.pooled) == 1 else self.pooled
-        return summary
+        return {**self.overall, "mean": means, "mcv": sums} | pooled_summary(self.pooled)
 
     def loss(self, task: Task) -> float | None:
         """The metric that matches its loss, weighted if it has weights."""
@@ -138,6 +135,46 @@ class Scores:
         return Scores({name: task for name, task in self.tasks.items() if name in chosen}, self.pooled)
 
 
+def pooled_summary(by_target: Mapping[str, Any]) -> dict[str, Any]:
+    """A summary's `pooled` entry, if it has one. A single target is not named."""
+    if not by_target:
+        return {}
+    return {"pooled": next(iter(by_target.values())) if len(by_target) == 1 else by_target}
+
+
+@dataclass(frozen=True)
+class TaskRows:
+    """The labelled rows of one task or, pooled, of all the tasks that a task column makes of one target."""
+
+    name: str
+    is_pooled: bool
+    target: Task
+    threshold: float
+    positions: np.ndarray  # in the split
+    predicted: np.ndarray
+    labels: np.ndarray
+    users: np.ndarray | None
+    weights: np.ndarray | None
+
+
+def task_rows(
+    schema: Schema, predictions: np.ndarray, split: Split, thresholds: Mapping[str, float] | None = None
+) -> Iterator[TaskRows]:
+    for outcome in outcomes(schema):
+        predicted = outcome.predicted(schema, predictions)
+        labels = outcome.labels(schema, split.values)
+        threshold = (thresholds or {}).get(outcome.name, 0.5)
+        weights = outcome.weights(split) if outcome.is_weighted(split) else None
+        parts = [(name, False, rows) for name, rows in rows_by_task(schema, split, outcome)]
+        if schema.groups:
+            parts.append((outcome.name, True, np.flatnonzero(~np.isnan(labels))))
+        for name, is_pooled, rows in parts:
+            users, own_weights = (None if each is None else each[rows] for each in (split.users, weights))
+            yield TaskRows(
+                name, is_pooled, outcome.target, threshold, rows, predicted[rows], labels[rows], users, own_weights
+            )
+
+
 def score(
     schema: Schema,
     predictions: np.ndarray,
@@ -146,29 +183,8 @@ def score(
     only: Collection[str] | None = None,
 ) -> Scores:
     """Score predictions [N, O]. `only` names the metrics to compute, where not all are needed."""
-    tasks, pooled = {}, {}
-    for outcome in outcomes(schema):
-        predicted = outcome.predicted(schema, predictions)
-        labels = outcome.labels(schema, split.values)
-        threshold = (thresholds or {}).get(outcome.name, 0.5)
-        weights = outcome.weights(split) if outcome.is_weighted(split) else None
-        whole = (outcome.target, predicted, labels, threshold, split.users, weights, only)
-        if schema.groups:
-            pooled[outcome.name] = _score_rows(np.flatnonzero(~np.isnan(labels)), *whole)
-        for name, rows in rows_by_task(schema, split, outcome):
-            tasks[name] = _score_rows(rows, *whole)
-    return Scores(tasks, pooled)
-
-
-def _score_rows(
-    rows: np.ndarray,
-    target: Task,
-    predicted: np.ndarray,
-    labels: np.ndarray,
-    threshold: float,
-    users: np.ndarray | None,
-    weights: np.ndarray | None,
-    only: Collection[str] | None,
-) -> MetricValues:
-    users, weights = (None if each is None else each[rows] for each in (users, weights))
-    return task_metrics(target, predicted[rows], labels[rows], threshold, users, weights, only)
+    scores = Scores({}, {})
+    for task in task_rows(schema, predictions, split, thresholds):
+        values = task_metrics(task.target, task.predicted, task.labels, task.threshold, task.users, task.weights, only)
+        (scores.pooled if task.is_pooled else scores.tasks)[task.name] = values
+    return scores

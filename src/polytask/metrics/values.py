@@ -1,7 +1,7 @@
 """One task's metrics, over all of its rows at once. An undefined one is None."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -36,15 +36,26 @@ def task_metrics(
     """The plain metrics and, with `weights`, the weighted version of each. The main metric comes first."""
     names = dict.fromkeys([task.main_metric, *task.metrics])
     metrics = {name: task.metrics[name] for name in names if only is None or name in only}
-    labels = labels.astype(np.int64 if task.has_classes else np.float64)
-    rows = Scored(task, predicted, labels, np.ones(len(labels)), threshold, users)
+    rows = scored_rows(task, predicted, labels, threshold, users, np.ones(len(labels)))
     found = {name: _measured(metric.unweighted or metric.compute, rows) for name, metric in metrics.items()}
     if weights is not None:
-        kept = weights > 0
-        users = None if users is None else users[kept]
-        rows = Scored(task, predicted[kept], labels[kept], weights[kept], threshold, users)
+        rows = scored_rows(task, predicted, labels, threshold, users, weights)
         found |= {WEIGHTED + name: _measured(metric.compute, rows) for name, metric in metrics.items()}
     return found | {"rows": len(labels)}
+
+
+def scored_rows(
+    task: Task,
+    predicted: np.ndarray,
+    labels: np.ndarray,
+    threshold: float,
+    users: np.ndarray | None,
+    weights: np.ndarray,
+) -> Scored:
+    """As a metric gets them: without the rows whose weight is 0."""
+    kept = slice(None) if weights.all() else weights > 0
+    labels = labels[kept].astype(np.int64 if task.has_classes else np.float64)
+    return Scored(task, predicted[kept], labels, weights[kept], threshold, None if users is None else users[kept])
 
 
 def _measured(compute: Callable[[Scored], Any], rows: Scored) -> float | None:
@@ -75,14 +86,6 @@ def plain_main_value(task: MetricValues) -> float | None:
 def main_value(task: MetricValues) -> float | None:
     """A task's main metric, weighted if it has weights."""
     return plain_main_value(with_weights(task))
-
-
-def with_weighted_rows(rows: Iterable[tuple[str, MetricValues]]) -> Iterator[tuple[str, MetricValues]]:
-    """The rows of a table of tasks: one that has weights is followed by its weighted metrics."""
-    for name, task in rows:
-        yield name, task
-        if has_weights(task):
-            yield f"{name} (weighted)", with_weights(task)
 
 
 def shown(value: float | str | None) -> str:

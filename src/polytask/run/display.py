@@ -11,11 +11,13 @@ from rich.text import Text
 
 from polytask.core.errors import count, listing
 from polytask.data.dataset import Dataset
-from polytask.metrics.values import has_weights, main_metric_of, shown, with_weighted_rows, with_weights
+from polytask.metrics.table import SPLIT_TITLES, ScoreTable, shown_splits, unseen_ids_note
+from polytask.metrics.values import has_weights, shown, with_weights
 
 SHOWN_TASKS = 20
 SHOWN_ROUNDS = 50
-SHOWN_METRICS = ("auc", "log_loss", "accuracy", "r2", "rmse")
+SHOWN_METRICS = ("log_loss", "accuracy", "gauc", "rmse")  # after a task's main metric
+DETAILED_TASKS = 6  # with more, only the main metric is shown
 
 
 def say(console: Console, line: str) -> None:
@@ -77,42 +79,48 @@ def show_start(console: Console, device: str, ranks: int, strategy: Mapping[str,
         say(console, f"Training on {ranks} ranks.")
 
 
-def show_scores(console: Console, title: str, tasks: Mapping[str, Any], summary: Mapping[str, Any]) -> None:
-    rows = list(tasks.items())[:SHOWN_TASKS]
-    pooled = summary.get("pooled") or {}
-    if "rows" in pooled:
-        rows.append(("(pooled)", pooled))
-    else:
-        rows += [(f"{target} (pooled)", scores) for target, scores in pooled.items()]
-    rows = list(with_weighted_rows(rows))
-    wanted = dict.fromkeys([*SHOWN_METRICS, *(main_metric_of(scores) for _, scores in rows)])
-    metrics = [name for name in wanted if any(name in scores for _, scores in rows)]
-    if any(scores.get("gauc") is not None for _, scores in rows):
-        metrics.append("gauc")
-    cells = []
-    for task, scores in rows:
-        values = (shown(scores[metric]) if metric in scores else "" for metric in metrics)
-        cells.append((task, *values, f"{scores['rows']:,}"))
-    show_table(console, (title, *metrics, "rows"), cells, numbers_from=1)
-    if len(tasks) > SHOWN_TASKS:
-        say(console, f"... and {count(len(tasks) - SHOWN_TASKS, 'more task')}.")
+def show_scores(console: Console, title: str, table: ScoreTable) -> None:
+    """A line for each task and metric. A task's counts stand on its first line."""
+    others = SHOWN_METRICS if len(table.tasks) <= DETAILED_TASKS else ()
+    count_names, caution = table.count_names, table.caution
+    lines = []
+    for row in table.rows(SHOWN_TASKS):
+        metrics = [row.main_metric, *(name for name in others if row.values.get(name) is not None)]
+        name, counts = row.name, [*map(row.shown_count, count_names), *["too few"] * bool(row.too_few)]
+        for metric in dict.fromkeys(metrics):
+            lines.append((name, metric, shown(row.values[metric]), row.shown_interval(metric), *counts))
+            name, counts = "", []
+    header = (title, "metric", "value", "95% interval", *count_names, *[""] * bool(caution))
+    show_table(console, header, lines, numbers_from=2)
+    if len(table.tasks) > SHOWN_TASKS:
+        say(console, f"... and {count(len(table.tasks) - SHOWN_TASKS, 'more task')}.")
+    if caution:
+        console.print(Text(caution))
     console.print()
 
 
 def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
     """The scores in metrics.json, then what a strategy or a setting added to it, then one line in sum."""
     summary, train = metrics["summary"], metrics["train"]
-    split = "test" if any(task["rows"] for task in metrics["test"].values()) else "val"
-    show_scores(console, f"task ({split} rows)", metrics[split], summary[split])
+    for split in shown_splits(metrics):
+        show_scores(console, f"task ({split} rows)", ScoreTable.of_split(metrics, split))
+    if note := unseen_ids_note(metrics):
+        say(console, note)
     for key, show in SECTIONS.items():
         if metrics.get(key):
             show(console, metrics[key])
-    val, test = (shown(summary[each]["score"]) for each in ("val", "test"))
+    if metrics.get("importance"):
+        _show_importance(console, metrics["importance"], metrics.get("importance_std", {}))
     effort = count(train["epochs"], "epoch") if train["epochs"] else "Solved"
-    say(console, f"Score: {val} validation, {test} test. {effort} in {train['seconds']:.1f} s.")
+    say(console, f"Score: {_scores_by_split(summary)}. {effort} in {train['seconds']:.1f} s.")
     if any(map(has_weights, summary.values())):
-        val, test = (shown(with_weights(summary[each])["score"]) for each in ("val", "test"))
-        say(console, f"Weighted score: {val} validation, {test} test.")
+        weighted = {split: with_weights(each) for split, each in summary.items()}
+        say(console, f"Weighted score: {_scores_by_split(weighted)}.")
+
+
+def _scores_by_split(summary: Mapping[str, Any]) -> str:
+    titles = {split: title for split, title in SPLIT_TITLES.items() if split in summary}
+    return ", ".join(f"{shown(summary[split]['score'])} {title}" for split, title in titles.items())
 
 
 def _show_finetuning(console: Console, tasks: Mapping[str, Any]) -> None:
@@ -152,11 +160,12 @@ def _show_continual(console: Console, report: Mapping[str, Any]) -> None:
     say(console, f"\nAverage forgetting: {shown(report['forgetting'])}{accuracy}")
 
 
-def _show_importance(console: Console, tasks: Mapping[str, Any]) -> None:
+def _show_importance(console: Console, tasks: Mapping[str, Any], deviations: Mapping[str, Any]) -> None:
     rows = []
     for task, columns in list(tasks.items())[:SHOWN_TASKS]:
+        spreads = {column: f" ± {each:.3f}" for column, each in deviations.get(task, {}).items() if each is not None}
         top = list(columns.items())[:5]
-        rows.append((task, ", ".join(f"{column} {fall:.3f}" for column, fall in top)))
+        rows.append((task, ", ".join(f"{column} {fall:.3f}{spreads.get(column, '')}" for column, fall in top)))
     show_table(console, ("task", "fall in auc or r2 when a column is shuffled"), rows)
     console.print()
 
@@ -167,5 +176,4 @@ SECTIONS: dict[str, Callable[[Console, Mapping[str, Any]], None]] = {
     "rounds": _show_rounds,
     "meta": _show_meta_learning,
     "continual": _show_continual,
-    "importance": _show_importance,
 }

@@ -11,6 +11,7 @@ from polytask.core.files import atomic
 from polytask.data.dataset import Predicted
 from polytask.metrics.sanity import warn_of_poor_predictions
 from polytask.metrics.scores import Scores, score, weight_columns
+from polytask.metrics.uncertainty import intervals_and_counts
 from polytask.predictor import Predictor
 from polytask.predictor.columns import label_columns, prediction_columns
 from polytask.predictor.predictor import METRICS_FORMAT
@@ -35,11 +36,14 @@ def held_out_metrics(
     model: Predictor, held_out: Mapping[str, Predicted], scores: Mapping[str, Scores]
 ) -> dict[str, Any]:
     """metrics.json, less what it says of the training. The arguments are by split."""
-    metrics = {
+    metrics: dict[str, Any] = {
         "format": METRICS_FORMAT,
         **{split: each.tasks for split, each in scores.items()},
         "summary": {split: each.summary for split, each in scores.items()},
     }
+    for split, rows in held_out.items():
+        for key, found in intervals_and_counts(model.schema, rows, scores[split], model.thresholds).items():
+            metrics.setdefault(key, {})[split] = found
     if model.thresholds:
         metrics["thresholds"] = model.thresholds
     return metrics

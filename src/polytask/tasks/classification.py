@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from polytask.core.errors import PolytaskError, suggest
-from polytask.core.metric import Metric, Scored, Torchmetrics
+from polytask.core.metric import Metric, Scored, Torchmetrics, mean_error
 from polytask.core.spellings import find_all
 from polytask.core.text import truth
 from polytask.tasks.base import LabelSummary, LabelType, Rule, Task
@@ -31,9 +31,8 @@ torchmetrics = Torchmetrics("classification")
 
 
 def log_loss(chance_of_label: Callable[[Scored], np.ndarray]) -> Metric:
-    return Metric(
-        lambda rows: -rows.mean(np.log(chance_of_label(rows).clip(EPSILON))),
-        lower_is_better=True,
+    return mean_error(
+        lambda rows: -np.log(chance_of_label(rows).clip(EPSILON)),
         unweighted=lambda rows: -torch.tensor(chance_of_label(rows)).clamp_min(EPSILON).log().mean(),
     )
 

@@ -7,18 +7,36 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from polytask.core.metric import Metric, Scored, Torchmetrics
+from polytask.core import influence
+from polytask.core.calibration_metrics import calibration_slope, least_squares_slope
+from polytask.core.metric import Metric, Scored, Torchmetrics, mean_error
 from polytask.tasks.base import KINDS, LabelSummary, Rule, Task
 
 torchmetrics = Torchmetrics("regression")
 
 
-def _mse(rows: Scored) -> float:
-    return rows.mean((rows.predicted - rows.labels) ** 2)
+def _squared_errors(rows: Scored) -> np.ndarray:
+    return np.asarray((rows.predicted - rows.labels) ** 2)
+
+
+def _squared_deviations(rows: Scored) -> np.ndarray:
+    return (rows.mean(rows.labels) - rows.labels) ** 2
+
+
+def _rmse(rows: Scored) -> float:
+    return math.sqrt(rows.mean(_squared_errors(rows)))
+
+
+def _influence_on_rmse(rows: Scored) -> np.ndarray:
+    return influence.on_mean(_squared_errors(rows), rows.weights) / (2 * _rmse(rows) or 1)
 
 
 def _r2(rows: Scored) -> float | None:
-    return 1 - _mse(rows) / rows.mean((rows.mean(rows.labels) - rows.labels) ** 2) if rows.varied else None
+    return 1 - rows.mean(_squared_errors(rows)) / rows.mean(_squared_deviations(rows)) if rows.varied else None
+
+
+def _influence_on_r2(rows: Scored) -> np.ndarray:
+    return -influence.on_ratio(_squared_errors(rows), _squared_deviations(rows), rows.weights)
 
 
 def _unweighted_r2(rows: Scored) -> Any:
@@ -32,20 +50,20 @@ class Regression(Task):
     """One output in standard deviations of the label, trained by squared error."""
 
     metrics: ClassVar = {
-        "mse": Metric(
-            _mse, lower_is_better=True, unweighted=lambda rows: torchmetrics.mean_squared_error(*rows.tensors())
-        ),
+        "mse": mean_error(_squared_errors, unweighted=lambda rows: torchmetrics.mean_squared_error(*rows.tensors())),
         "rmse": Metric(
-            lambda rows: math.sqrt(_mse(rows)),
+            _rmse,
             lower_is_better=True,
             unweighted=lambda rows: torchmetrics.mean_squared_error(*rows.tensors(), squared=False),
+            bounds=(0, math.inf),
+            influence=_influence_on_rmse,
         ),
-        "mae": Metric(
-            lambda rows: rows.mean(np.abs(rows.predicted - rows.labels)),
-            lower_is_better=True,
+        "mae": mean_error(
+            lambda rows: np.abs(rows.predicted - rows.labels),
             unweighted=lambda rows: torchmetrics.mean_absolute_error(*rows.tensors()),
         ),
-        "r2": Metric(_r2, unweighted=_unweighted_r2),
+        "r2": Metric(_r2, unweighted=_unweighted_r2, bounds=(-math.inf, 1), influence=_influence_on_r2),
+        "calibration_slope": calibration_slope(least_squares_slope, lambda rows: (rows.predicted, rows.labels)),
     }
     main_metric: ClassVar = "r2"
     loss_metric: ClassVar = "mse"

@@ -1,0 +1,70 @@
+"""From a metric's value and spread to its 95% interval. The metric's bounds decide the interval's shape."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from polytask.metrics.spread import Spread
+
+LEVEL = 0.95
+UNSEEN_VARIANCE = 0.25  # of one more draw, which could fall on either bound
+MOST_LOG_REACH = 30.0  # keeps an interval finite
+NO_SPREAD = 1e-12  # a standard error, against the value, that is only rounding
+
+Interval = list[float]  # low and high
+
+
+def t_quantile(freedom: float) -> float:
+    """How many standard errors an interval reaches to either side."""
+    return float(special.stdtrit(max(freedom, 1), (1 + LEVEL) / 2))
+
+
+def interval(value: float, spread: Spread, bounds: tuple[float, float]) -> Interval | None:
+    """It holds the value and stays within the bounds. None if the units are all alike, and so show no spread."""
+    lowest, highest = bounds
+    error = math.sqrt(spread.variance)
+    if not math.isfinite(error):
+        return None
+    if math.isfinite(highest - lowest):
+        width = highest - lowest
+        shares = _wilson((value - lowest) / width, error / width, spread)
+        low, high = (lowest + width * share for share in shares)
+    elif error <= NO_SPREAD * abs(value) or not lowest < value < highest:
+        return None
+    else:
+        reach = error * t_quantile(min(spread.freedom, _freedom_of_tails(spread.influence)))
+        if math.isfinite(lowest) or math.isfinite(highest):
+            low, high = _on_log_scale(value, reach, lowest if math.isfinite(lowest) else highest)
+        else:
+            low, high = value - reach, value + reach
+    return [float(min(max(low - spread.bias, lowest), value)), float(max(min(high, highest), value))]
+
+
+def _wilson(share: float, error: float, spread: Spread) -> tuple[float, float]:
+    """Wilson's interval, for as many yes-or-no trials as would give this standard error.
+
+    Near a bound a few draws show almost no variance, whatever the truth. One unseen draw keeps the interval open there.
+    """
+    share = min(max(share, 0), 1)
+    found_squares = (spread.draws * error) ** 2 + UNSEEN_VARIANCE
+    yes_or_no_squares = spread.draws * share * (1 - share) + UNSEEN_VARIANCE
+    trials = spread.draws * yes_or_no_squares / found_squares
+    pull = t_quantile(spread.freedom) ** 2 / trials
+    middle = (share + pull / 2) / (1 + pull)
+    reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return middle - reach, middle + reach
+
+
+def _on_log_scale(value: float, reach: float, bound: float) -> list[float]:
+    """Errors are skewed: a sample that misses the large ones looks both better and more certain than it is."""
+    distance = value - bound
+    factor = math.exp(min(reach / abs(distance), MOST_LOG_REACH))
+    return sorted([bound + distance / factor, bound + distance * factor])
+
+
+def _freedom_of_tails(influence: np.ndarray) -> float:
+    """Satterthwaite's degrees of freedom. They are few if a few units make up most of the variance."""
+    squares = np.square(influence / np.abs(influence).max())
+    variance_of_sum = len(squares) * squares.var()
+    return float(2 * squares.sum() ** 2 / variance_of_sum) if variance_of_sum else math.inf

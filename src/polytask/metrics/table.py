@@ -1,0 +1,108 @@
+"""One split's part of metrics.json, as the rows and the words that the terminal and the report both show."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from polytask.metrics.counts import ENOUGH
+from polytask.metrics.values import MetricValues, has_weights, main_metric_of, shown, with_weights
+
+BY_SPLIT = ("summary", "intervals", "counts", "summary_intervals", "summary_counts")  # keys of metrics.json
+SPLIT_TITLES = {"cv": "cross-validation", "val": "validation", "test": "test"}
+
+
+@dataclass(frozen=True)
+class ScoreRow:
+    """A task, a pooled target or the score. Runs of earlier versions have no intervals, and count only rows."""
+
+    name: str
+    values: MetricValues
+    intervals: Mapping[str, Any]
+    counts: Mapping[str, Any]
+
+    @property
+    def main_metric(self) -> str:
+        return main_metric_of(self.values) or "score"
+
+    @property
+    def too_few(self) -> list[str]:
+        return list(self.counts.get("too_few", ()))
+
+    def versions(self) -> Iterator["ScoreRow"]:
+        """Itself and, if it has weights, a row with the weighted metrics."""
+        yield self
+        if has_weights(self.values):
+            yield ScoreRow(f"{self.name} (weighted)", *map(with_weights, (self.values, self.intervals)), self.counts)
+
+    def shown_interval(self, metric: str) -> str:
+        return " to ".join(map(_shown_end, self.intervals.get(metric) or ()))
+
+    def shown_count(self, name: str) -> str:
+        return shown(self.counts[name]) if name in self.counts else ""
+
+
+class ScoreTable:
+    """From what `evaluate` returns, or from `of_split`."""
+
+    def __init__(self, metrics: Mapping[str, Any]) -> None:
+        summary = metrics["summary"]
+        intervals, counts = (metrics.get(key, {}) for key in ("summary_intervals", "summary_counts"))
+        self.tasks = _rows(metrics["tasks"], metrics.get("intervals", {}), metrics.get("counts", {}), "{}")
+        pooled = [each.get("pooled", {}) for each in (summary, intervals, counts)]
+        if isinstance(pooled[0].get("rows"), int):  # a single target is not named
+            pooled = [{"all rows": each} for each in pooled]
+        self.pooled = _rows(pooled[0], pooled[1], pooled[2], "{} (pooled)")
+        scores = {name: value for name, value in summary.items() if name.endswith("score")}
+        self.score = ScoreRow("(all tasks)", scores, intervals, counts.get("score", {}))
+
+    @classmethod
+    def of_split(cls, metrics: Mapping[str, Any], split: str) -> "ScoreTable":
+        """From metrics.json."""
+        return cls({"tasks": metrics[split]} | {key: metrics[key][split] for key in BY_SPLIT if key in metrics})
+
+    def rows(self, most_tasks: int | None = None) -> list[ScoreRow]:
+        """The score is left out where it only repeats a single task."""
+        chosen = [*self.tasks[:most_tasks], *self.pooled, *[self.score] * (len(self.tasks) > 1)]
+        return [version for row in chosen for version in row.versions()]
+
+    @property
+    def count_names(self) -> list[str]:
+        return [name for name in ENOUGH if any(name in row.counts for row in self.tasks)]
+
+    @property
+    def caution(self) -> str:
+        """A sentence on the tasks that rest on too few, if any do."""
+        flagged = [row for row in self.tasks if row.too_few]
+        if not flagged:
+            return ""
+        limits = [f"{enough} {name}" for name, enough in ENOUGH.items() if any(name in row.too_few for row in flagged)]
+        tasks = f"{len(flagged):,} of {len(self.tasks):,} tasks" if len(self.tasks) > 1 else "the task"
+        return (
+            f"Too few: {tasks} {'rests' if len(flagged) == 1 else 'rest'} on under {' or '.join(limits)}, or on very "
+            "uneven ones. Such metrics are rough, and their intervals may be too narrow."
+        )
+
+
+def _rows(
+    values: Mapping[str, Any], intervals: Mapping[str, Any], counts: Mapping[str, Any], title: str
+) -> list[ScoreRow]:
+    return [
+        ScoreRow(title.format(name), own, intervals.get(name, {}), counts.get(name, {"rows": own["rows"]}))
+        for name, own in values.items()
+    ]
+
+
+def _shown_end(value: float) -> str:
+    return f"{value:.3f}" if 0.01 <= abs(value) < 100 or not value else shown(float(f"{value:.4g}"))
+
+
+def shown_splits(metrics: Mapping[str, Any]) -> Sequence[str]:
+    """Those of test and cv that have labels, or else val. The first leads."""
+    return [name for name in ("test", "cv") if any(task["rows"] for task in metrics.get(name, {}).values())] or ["val"]
+
+
+def unseen_ids_note(metrics: Mapping[str, Any]) -> str:
+    if not (shares := metrics.get("unseen_ids")):
+        return ""
+    columns = ", ".join(f"{share:.1%} in {column}" for column, share in shares.items())
+    return f"Test rows with an id that training never saw: {columns}."

@@ -1,0 +1,51 @@
+"""Sampling units: the sets of rows that count as independent draws. A unit is a row, a group or a block of time."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from polytask.data.dataset import Split
+
+BLOCKS = 10  # more would be shorter, and so less independent of their neighbours
+TIMES_IN_BLOCK = 3
+FEWEST_BLOCKS = 5  # unless there are fewer times
+
+UnitName = Literal["rows", "groups", "blocks"]
+
+
+@dataclass(frozen=True)
+class Units:
+    name: UnitName
+    of_row: np.ndarray  # [N] each row's unit, as a number from 0
+
+    def take(self, rows: np.ndarray) -> "Units":
+        """Units keep their numbers, so that tasks can be matched by them."""
+        return Units(self.name, self.of_row[rows])
+
+
+def units_of(split: Split) -> Units:
+    """Blocks of time under a time split, or else the split's groups, or else those of `data.group`, or else rows."""
+    if split.times is not None and not np.isnan(split.times).all():
+        return time_blocks(split.times)
+    for groups in (split.clusters, split.users):
+        if groups is not None and (groups >= 0).any():
+            return numbered_groups(groups)
+    return Units("rows", np.arange(len(split)))
+
+
+def numbered_groups(groups: np.ndarray) -> Units:
+    """A row whose group is -1 is a group of its own."""
+    alone = groups.max() + 1 + np.arange(len(groups))
+    return Units("groups", np.unique(np.where(groups < 0, alone, groups), return_inverse=True)[1])
+
+
+def time_blocks(times: np.ndarray) -> Units:
+    """Consecutive blocks of about equally many rows. Rows of one time stay together, as do those with no time."""
+    known = ~np.isnan(times)
+    _, time_of_row, sizes = np.unique(times[known], return_inverse=True, return_counts=True)
+    blocks = min(max(len(sizes) // TIMES_IN_BLOCK, FEWEST_BLOCKS), BLOCKS)
+    middles = (sizes.cumsum() - sizes / 2) / sizes.sum()
+    of_row = np.full(len(times), blocks)
+    of_row[known] = (middles * blocks).astype(int)[time_of_row]
+    return Units("blocks", of_row)
