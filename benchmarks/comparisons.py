@@ -1,27 +1,53 @@
-"""`polytask compare` where the answer is known.
+"""`polytask compare` and the metrics' intervals, where the answer is known.
 
-    python benchmarks/comparisons.py [calibration] [known]
+    python benchmarks/comparisons.py [calibration] [known] [grouped_verdicts] [covered] [cost]
 
-Exits with 1 if a verdict is not the expected one.
+Exits with 1 if a verdict is not the expected one, or intervals miss too often.
 """
 
 import contextlib
 import io
 import json
 import tempfile
+import time
 from collections import Counter
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from common import header, main, row, run
+from simulated import TASKS, Design, coverage, false_verdicts, split_of
 
 from polytask.cli import main as command
 from polytask.comparison.verdicts import ModelRuns
 from polytask.data.catalogue import open_dataset
+from polytask.data.dataset import Predicted
 from polytask.data.prepare import prepare
+from polytask.metrics.scores import score
+from polytask.metrics.uncertainty import intervals_and_counts
+from polytask.schema import Schema
+from polytask.tasks import Task
+
+GROUPED = {f"{groups} groups": Design(20 * groups, groups) for groups in (10, 30, 100)}
+TRUSTED = {  # intervals must cover 90% here
+    "300 rows": Design(300),
+    "30 groups": GROUPED["30 groups"],
+    "100 groups": GROUPED["100 groups"],
+    "500 times, correlation 0.9": Design(500, memory=0.9),
+    "5,000 times, correlation 0.98": Design(5000, memory=0.98),
+}
+SCARCE = {
+    "30 rows": Design(30),
+    "about 3 events": Design(150, event_rate=0.02),
+    "about 10 events": Design(500, event_rate=0.02),
+    "10 groups": GROUPED["10 groups"],
+    "500 times, correlation 0.98": Design(500, memory=0.98),
+}
+SHOWN = ("number.mse", "number.r2", "event.auc", "event.log_loss", "score")
 
 
 def calibration() -> bool:
@@ -68,5 +94,53 @@ def known() -> bool:
     return all(found["verdict"] == expected for found, expected in cases.values())
 
 
+def grouped_verdicts() -> bool:
+    """Two equally good models, 1,000 times. Resampling rows shows what ignoring the groups would do."""
+    header("verdicts other than `unclear`", "MSE", "AUC", "MSE, resampling rows", "AUC, resampling rows")
+    worst = 0.0
+    for name, design in (GROUPED | {"500 times, correlation 0.9": Design(500, memory=0.9)}).items():
+        found, by_rows = false_verdicts(design, 1000), false_verdicts(design, 1000, as_independent=True)
+        row([name, *(f"{each[metric]:.1%}" for each in (found, by_rows) for metric in ("mse", "auc"))])
+        worst = max(worst, *found.values())
+    return worst <= 0.08
+
+
+def covered() -> bool:
+    """How often a 95% interval holds the fitted model's true metric, in 200 simulations."""
+    header("test rows", "MSE", "R2", "AUC", "log loss", "score", "least of all metrics", "flagged")
+    least = {}
+    for name, design in (TRUSTED | SCARCE).items():
+        shares = coverage(design, 200)
+        flagged, least[name] = shares.pop("flagged"), min(shares.values())
+        row([name, *(f"{share:.1%}" for share in (*map(shares.get, SHOWN), least[name], flagged))])
+    return all(least[name] >= 0.9 for name in TRUSTED)
+
+
+def cost() -> None:
+    """CPU seconds for one split of random predictions."""
+    number, event = TASKS
+    many_classes = Task(name="class", kind="multiclass", classes=tuple(map(str, range(1000))))
+    cases = {  # the schema, the rows, and the values of data.group
+        "90 rows, 2 tasks": (Schema(targets=TASKS), 90, 0),
+        "50,000 rows, 2 binary tasks": (Schema(targets=(event, event.model_copy(update={"name": "other"}))), 50_000, 0),
+        "200,000 rows, 2 tasks, GAUC on 5,000 groups": (Schema(targets=(number, event)), 200_000, 5000),
+        "50,000 rows, 1,000 binary tasks": (Schema(targets=(event,), groups=tuple(map(str, range(1000)))), 50_000, 0),
+        "20,000 rows, 1,000 classes": (Schema(targets=(many_classes,)), 20_000, 0),
+    }
+    header("seconds", "metrics", "their intervals")
+    rng = np.random.default_rng(0)
+    for name, (schema, rows, users) in cases.items():
+        labels = np.column_stack([rng.integers(len(each.classes) or 100, size=rows) for each in schema.targets])
+        split = split_of(schema, 1.0 * labels, rng.integers(schema.group_count, size=rows))
+        split = replace(split, users=rng.integers(users, size=rows) if users else None)
+        predictions = rng.random((rows, schema.offsets[-1]))
+        score(schema, predictions[:50], split.take(torch.arange(50)))  # imports torchmetrics
+        start = time.process_time()
+        scores = score(schema, predictions, split)
+        scored = time.process_time()
+        intervals_and_counts(schema, Predicted(split, predictions), scores)
+        row([name, f"{scored - start:.3f}", f"{time.process_time() - scored:.3f}"])
+
+
 if __name__ == "__main__":
-    main(calibration, known)
+    main(calibration, known, grouped_verdicts, covered, cost)

@@ -37,6 +37,13 @@ class Design:
     event_rate: float = 0.3
 
 
+def split_of(schema: Schema, labels: np.ndarray, task_column: np.ndarray | None = None) -> Split:
+    """Rows with no inputs."""
+    empty = torch.empty(len(labels), 0)
+    group = torch.tensor(np.zeros(len(labels), int) if task_column is None else task_column)
+    return Split.of(schema, Inputs(empty, empty, empty, group), labels, np.arange(len(labels)), None)
+
+
 class Draw:
     """One sample of rows."""
 
@@ -61,9 +68,7 @@ class Draw:
 
     @property
     def split(self) -> Split:
-        none = torch.empty(self.rows, 0)
-        inputs = Inputs(none, none, none, torch.zeros(self.rows, dtype=torch.long))
-        split = Split.of(SCHEMA, inputs, self.labels, np.arange(self.rows), None)
+        split = split_of(SCHEMA, self.labels)
         return replace(split, clusters=self.clusters, times=1.0 * split.ids if self.design.memory else None)
 
 

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from scipy.special import logit
 from sklearn import metrics as sk
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from support import MIXED, random_rows
 
 from polytask import PolytaskError
@@ -20,6 +22,11 @@ def of(kind, predicted, labels, **more):
     return task_metrics(Task(name="y", kind=kind), np.array(predicted), np.array(labels), **more)
 
 
+def logistic_slope(chances, came_true, weights=None):
+    model = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12)
+    return model.fit(logit(chances)[:, None], came_true, weights).coef_.item()
+
+
 def test_binary():
     p, users = rng.random(N).round(2).clip(0.01, 0.99) + 1e-4, rng.integers(0, 60, N)
     y = (rng.random(N) < p).astype(int)
@@ -33,6 +40,8 @@ def test_binary():
         "f1": sk.f1_score(y, p >= 0.3),
         "ece": sum(abs((p[b] - y[b]).sum()) for b in bins) / N,
         "gauc": np.average([sk.roc_auc_score(y[u], p[u]) for u in mixed], weights=[u.sum() for u in mixed]),
+        "brier": sk.brier_score_loss(y, p),
+        "calibration_slope": logistic_slope(p, y),
         "rows": N,
     }
     assert of("binary", p, y, threshold=0.3, users=users) == pytest.approx(expected, abs=1e-6)
@@ -56,7 +65,39 @@ def test_regression_in_any_unit(unit):
     p = y + unit * rng.normal(size=N) / 2
     mse = sk.mean_squared_error(y, p)
     expected = {"mse": mse, "rmse": mse**0.5, "mae": sk.mean_absolute_error(y, p), "r2": sk.r2_score(y, p), "rows": N}
+    expected["calibration_slope"] = LinearRegression().fit(p[:, None], y).coef_.item()
     assert of("regression", p, y) == pytest.approx(expected, rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize("prefix", ["", "weighted_"])
+def test_brier_scores_and_calibration_slopes(prefix):
+    rng = np.random.default_rng(0)
+    p, weights = rng.dirichlet(np.ones(4) / 3, N), rng.lognormal(size=N) if prefix else None
+    y = (np.log(p) / 2 + rng.gumbel(size=p.shape)).argmax(1)  # the predictions are twice too extreme
+    binary, classes, number = (
+        of(kind, *rows, weights=weights)
+        for kind, rows in {"binary": (p[:, 0], y == 0), "multiclass": (p, y), "regression": (p[:, 0], y)}.items()
+    )
+    slope = prefix + "calibration_slope"
+    assert binary[prefix + "brier"] == pytest.approx(sk.brier_score_loss(y == 0, p[:, 0], sample_weight=weights))
+    assert classes[prefix + "brier"] == pytest.approx(sk.brier_score_loss(y, p, sample_weight=weights))
+    assert binary[slope] == pytest.approx(logistic_slope(p[:, 0], y == 0, weights))
+    assert classes[slope] == pytest.approx(logistic_slope(p.max(1), p.argmax(1) == y, weights))
+    assert number[slope] == pytest.approx(LinearRegression().fit(p[:, :1], y, weights).coef_.item())
+
+
+def test_a_slope_is_null_where_it_is_infinite_or_predictions_are_constant():
+    labels = [0, 0, 1, 1]
+    for chances in ([0.1, 0.2, 0.3, 0.4], [0.4, 0.3, 0.3, 0.1], [0.3] * 4):
+        assert of("binary", chances, labels)["calibration_slope"] is None
+    assert of("regression", [0.1] * 4, labels)["calibration_slope"] is None
+    assert of("binary", [0, 1, 0, 1.0], labels)["calibration_slope"] == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize("name", ["calibration_slope", "a.weighted_calibration_slope"])
+def test_a_slope_cannot_be_monitored(name):
+    with pytest.raises(PolytaskError, match="best at 1.* Monitor one of: auc, "):
+        Monitor(name, random_rows(MIXED)[0])
 
 
 def test_undefined_figures_are_null():

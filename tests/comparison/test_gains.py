@@ -3,10 +3,12 @@ import pytest
 from scipy import stats
 from sklearn.metrics import mean_squared_error, roc_auc_score
 
-from polytask.metrics.gains import auc_sample, combined, gain_over, mse_sample
+from benchmarks.simulated import Design, false_verdicts
+from polytask.metrics.gains import auc_sample, gain_over, mean_sample, mse_sample
 from polytask.metrics.relations import block_correlation, task_groups
+from polytask.metrics.units import Units, numbered_groups
 
-ROWS = np.arange(200)
+ROWS = Units("rows", np.arange(200))
 
 
 def test_with_one_seed_the_mse_interval_is_the_paired_t_tests():
@@ -23,7 +25,7 @@ def test_the_auc_variance_is_delongs():
     gap, (a, b) = wins[0] - wins[1], (auc_sample([s], y, ROWS) for s in scores)
     assert a.values[0] == pytest.approx(roc_auc_score(y, scores[0]))
     expected = sum(gap.mean(axis).var(ddof=1) / gap.shape[1 - axis] for axis in (0, 1))
-    assert np.sum((a.influence - b.influence) ** 2) == pytest.approx(expected)
+    assert np.sum((a.spread.influence - b.spread.influence) ** 2) == pytest.approx(expected)
 
 
 def test_many_classes_are_averaged_as_in_the_metrics():
@@ -35,7 +37,7 @@ def test_many_classes_are_averaged_as_in_the_metrics():
 def test_a_task_counted_twice_is_no_more_certain():
     y, a, b = np.random.default_rng(0).normal(size=(3, 200))
     once = [mse_sample([each], y, ROWS) for each in (a, b)]
-    assert gain_over(*(combined([s, s], [0.5, 0.5]) for s in once)).ci == pytest.approx(gain_over(*once).ci)
+    assert gain_over(*(mean_sample([s, s], [1, 1], ROWS) for s in once)).ci == pytest.approx(gain_over(*once).ci)
 
 
 @pytest.mark.parametrize("sample", [auc_sample, mse_sample])
@@ -77,9 +79,31 @@ def test_with_weights_the_interval_still_covers_95_in_100(sample):
 
 
 def test_too_few_rows_give_no_verdict():
-    y = np.array([1.0, 0, 0])
-    assert auc_sample([y], np.zeros(3), ROWS[:3]) is None
-    assert gain_over(auc_sample([-y], y, ROWS[:3]), auc_sample([y], y, ROWS[:3])).verdict == "unclear"
+    y, rows = np.array([1.0, 0, 0]), ROWS.take(np.arange(3))
+    assert auc_sample([y], np.zeros(3), rows) is None
+    gain = gain_over(auc_sample([-y], y, rows), auc_sample([y], y, rows))
+    assert gain.verdict == "unclear" and gain.counts.as_json() == {
+        "rows": 3,
+        "events": 1,
+        "too_few": ["rows", "events"],
+    }
+
+
+def test_with_equal_groups_the_mse_interval_is_the_paired_t_tests_on_their_means():
+    y, a, b = np.random.default_rng(0).normal(size=(3, 200))
+    groups = numbered_groups(np.arange(8).repeat(25))
+    expected = stats.ttest_rel(*(((each - y) ** 2).reshape(8, 25).mean(1) for each in (a, b))).confidence_interval()
+    gain = gain_over(mse_sample([a], y, groups), mse_sample([b], y, groups))
+    assert gain.ci == pytest.approx(tuple(expected))
+    assert gain.counts.as_json() == {"rows": 200, "groups": 8, "too_few": ["groups"]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("groups", [10, 30, 100])
+def test_equally_good_models_seldom_get_a_verdict_on_grouped_rows(groups):
+    design = Design(20 * groups, groups)
+    assert max(false_verdicts(design, 300).values()) <= 0.08
+    assert false_verdicts(design, 50, as_independent=True)["mse"] > 0.2
 
 
 def test_opposite_tasks_are_one_group_and_unrelated_ones_are_not():

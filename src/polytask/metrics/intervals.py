@@ -9,6 +9,7 @@ from polytask.metrics.spread import Spread
 
 LEVEL = 0.95
 UNSEEN_VARIANCE = 0.25  # of one more draw, which could fall on either bound
+SKEWED_UNITS = 3  # so many skewed units tell about as much of a variance as one normal unit
 MOST_LOG_REACH = 30.0  # keeps an interval finite
 NO_SPREAD = 1e-12  # a standard error, against the value, that is only rounding
 
@@ -32,12 +33,11 @@ def interval(value: float, spread: Spread, bounds: tuple[float, float]) -> Inter
         low, high = (lowest + width * share for share in shares)
     elif error <= NO_SPREAD * abs(value) or not lowest < value < highest:
         return None
+    elif math.isfinite(lowest) or math.isfinite(highest):
+        low, high = _on_log_scale(value, lowest if math.isfinite(lowest) else highest, error, spread)
     else:
         reach = error * t_quantile(min(spread.freedom, _freedom_of_tails(spread.influence)))
-        if math.isfinite(lowest) or math.isfinite(highest):
-            low, high = _on_log_scale(value, reach, lowest if math.isfinite(lowest) else highest)
-        else:
-            low, high = value - reach, value + reach
+        low, high = value - reach, value + reach
     return [float(min(max(low - spread.bias, lowest), value)), float(max(min(high, highest), value))]
 
 
@@ -56,11 +56,17 @@ def _wilson(share: float, error: float, spread: Spread) -> tuple[float, float]:
     return middle - reach, middle + reach
 
 
-def _on_log_scale(value: float, reach: float, bound: float) -> list[float]:
-    """Errors are skewed: a sample that misses the large ones looks both better and more certain than it is."""
-    distance = value - bound
-    factor = math.exp(min(reach / abs(distance), MOST_LOG_REACH))
-    return sorted([bound + distance / factor, bound + distance * factor])
+def _on_log_scale(value: float, bound: float, error: float, spread: Spread) -> list[float]:
+    """For the distance from the one bound, such as an error's from 0.
+
+    Errors are skewed: a sample that lacks the large ones looks both better and more certain than it is. So the far end
+    has fewer degrees of freedom.
+    """
+    distance, tails = value - bound, _freedom_of_tails(spread.influence)
+    near_freedom = min(spread.freedom, tails)
+    far_freedom = min(max(spread.freedom / SKEWED_UNITS, SKEWED_UNITS), near_freedom)
+    near, far = (min(t_quantile(each) * error / abs(distance), MOST_LOG_REACH) for each in (near_freedom, far_freedom))
+    return sorted([bound + distance * math.exp(-near), bound + distance * math.exp(far)])
 
 
 def _freedom_of_tails(influence: np.ndarray) -> float:

@@ -109,7 +109,7 @@ def _corrections_and_units(unit_of_row: np.ndarray, weights: np.ndarray) -> tupl
 
 def _taken(rows: Scored, kept: np.ndarray) -> Scored:
     arrays = {name: each[kept] for name, each in vars(rows).items() if isinstance(each, np.ndarray)}
-    return replace(rows, **arrays)  # type: ignore[arg-type]
+    return replace(rows, **arrays)
 
 
 class MeanOfSpreads:
@@ -132,7 +132,7 @@ class MeanOfSpreads:
 
     def result(self) -> Spread:
         tasks, units = len(self.draws), np.flatnonzero(self.tasks_of_unit)
-        influence = self.influence[units] / tasks
+        influence: np.ndarray = self.influence[units] / tasks
         draws = tasks**2 / sum(1 / each for each in self.draws)
         freedom = sum(self.freedoms) if self.tasks_of_unit.max() == 1 else max(self.freedoms)
         if self.in_parts:

@@ -28,11 +28,18 @@ class ScoreRow:
     def too_few(self) -> list[str]:
         return list(self.counts.get("too_few", ()))
 
+    def lacks(self, name: str) -> bool:
+        """Whether this row's own count is too low. The score is also flagged if one of its tasks is."""
+        if name not in self.too_few or name not in self.counts:
+            return False
+        return self.main_metric != "score" or self.counts[name] < ENOUGH[name]
+
     def versions(self) -> Iterator["ScoreRow"]:
         """Itself and, if it has weights, a row with the weighted metrics."""
         yield self
         if has_weights(self.values):
-            yield ScoreRow(f"{self.name} (weighted)", *map(with_weights, (self.values, self.intervals)), self.counts)
+            values, intervals = with_weights(self.values), with_weights(self.intervals)
+            yield ScoreRow(f"{self.name} (weighted)", values, intervals, self.counts)
 
     def shown_interval(self, metric: str) -> str:
         return " to ".join(map(_shown_end, self.intervals.get(metric) or ()))
@@ -60,10 +67,10 @@ class ScoreTable:
         """From metrics.json."""
         return cls({"tasks": metrics[split]} | {key: metrics[key][split] for key in BY_SPLIT if key in metrics})
 
-    def rows(self, most_tasks: int | None = None) -> list[ScoreRow]:
-        """The score is left out where it only repeats a single task."""
-        chosen = [*self.tasks[:most_tasks], *self.pooled, *[self.score] * (len(self.tasks) > 1)]
-        return [version for row in chosen for version in row.versions()]
+    @property
+    def totals(self) -> list[ScoreRow]:
+        """The pooled targets, and the score unless it only repeats a single task."""
+        return [*self.pooled, self.score] if len(self.tasks) > 1 else self.pooled
 
     @property
     def count_names(self) -> list[str]:
@@ -93,7 +100,12 @@ def _rows(
 
 
 def _shown_end(value: float) -> str:
-    return f"{value:.3f}" if 0.01 <= abs(value) < 100 or not value else shown(float(f"{value:.4g}"))
+    """Shorter than a value, so that the table fits a terminal."""
+    return f"{value:#.4g}".rstrip(".") if 1 <= abs(value) < 1000 else shown(value)
+
+
+def with_weighted_rows(rows: Sequence[ScoreRow]) -> list[ScoreRow]:
+    return [version for row in rows for version in row.versions()]
 
 
 def shown_splits(metrics: Mapping[str, Any]) -> Sequence[str]:

@@ -27,7 +27,7 @@ class Estimate:
 
     @property
     def interval(self) -> Interval | None:
-        return self.spread and interval(self.value, self.spread, self.metric.bounds)
+        return interval(self.value, self.spread, self.metric.bounds) if self.spread else None
 
 
 def intervals_and_counts(

@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from polytask.core.errors import count, listing
-from polytask.metrics.table import SPLIT_TITLES, ScoreRow, ScoreTable, shown_splits, unseen_ids_note
+from polytask.metrics.counts import ENOUGH
+from polytask.metrics.table import SPLIT_TITLES, ScoreRow, ScoreTable, shown_splits, unseen_ids_note, with_weighted_rows
 from polytask.metrics.values import all_metrics, has_weights, main_value, shown
 from polytask.report.page import Cell, Section, Table
 
 NAMED_TASKS = 4  # in the opening sentence
+METRICS_IN_TABLE = 5  # more would not fit the page
 INTERVALS = "Under each metric is its 95% interval, from resampling {}."
 RESAMPLED = {"groups": "whole groups", "blocks": "blocks of time"}
 EVENTS = " Events are the rows of the rarest class."
@@ -49,11 +51,11 @@ def _weighted(row: ScoreRow) -> str:
 def _main_value(row: ScoreRow, subject: str) -> str:
     """Such as `0.647 on relapse (95% interval 0.212 to 0.926; only 3 events)`. It is weighted if the row is."""
     *_, row = row.versions()
-    notes = [f"95% interval {ends}"] if (ends := row.shown_interval(row.main_metric)) else []
-    for name in ("rows", "events", "groups", "blocks"):
-        is_scarce = name in row.too_few and row.main_metric != "score"  # the score's flag is that of its tasks
-        if name in row.counts and (is_scarce or name != "rows"):
-            notes.append("only " * is_scarce + count(row.counts[name], name.removesuffix("s")))
+    ends = row.intervals.get(row.main_metric)
+    notes = ["95% interval {:.3f} to {:.3f}".format(*ends)] if ends else []
+    for name in ENOUGH:
+        if name in row.counts and (name != "rows" or row.lacks(name)):
+            notes.append("only " * row.lacks(name) + count(row.counts[name], name.removesuffix("s")))
     return f"{row.values[row.main_metric]:.3f}{subject}" + (f" ({'; '.join(notes)})" if notes else "")
 
 
@@ -64,25 +66,26 @@ def score_sections(metrics: Mapping[str, Any]) -> Iterator[Section]:
         text = INTERVALS.format(units) + EVENTS * ("events" in table.count_names) + ADVICE * (not position)
         notes = [table.caution, unseen_ids_note(metrics) if split == "test" else ""]
         title = f"Scores ({SPLIT_TITLES[split]} rows)"
-        yield Section(title, text, [_table(table)], items=list(filter(None, notes)))
+        yield Section(title, text, list(_tables(table)), items=list(filter(None, notes)))
 
 
-def _table(table: ScoreTable) -> Table:
-    """The counts and the main metrics come first: a wide table scrolls."""
-    summed_up = [*table.pooled, *[table.score] * (len(table.tasks) > 1)]
-    rows = [version for row in (*summed_up, *table.tasks) for version in row.versions()]
+def _tables(table: ScoreTable) -> Iterator[Table]:
+    """The first has the counts and the main metrics. A further one has only the tasks that have its metrics."""
+    rows = with_weighted_rows([*table.totals, *table.tasks])
     wanted = dict.fromkeys([*(row.main_metric for row in rows), *all_metrics()])
-    metrics = [name for name in wanted if any(row.values.get(name) is not None for row in rows)]
-    counts = table.count_names
-    cells: list[list[str | Cell]] = [
-        [row.name, *(_count_cell(row, name) for name in counts), *(_metric_cell(row, name) for name in metrics)]
-        for row in rows
-    ]
-    return Table(["task", *counts, *(name.replace("calibration_", "calibration_\n") for name in metrics)], cells)
+    defined = [name for name in wanted if any(row.values.get(name) is not None for row in rows)]
+    for start in range(0, max(len(defined), 1), METRICS_IN_TABLE):
+        counts, metrics = [] if start else table.count_names, defined[start : start + METRICS_IN_TABLE]
+        cells: list[list[str | Cell]] = [
+            [row.name, *(_count_cell(row, name) for name in counts), *(_metric_cell(row, name) for name in metrics)]
+            for row in rows
+            if counts or row.values.keys() & metrics
+        ]
+        yield Table(["task", *counts, *metrics], cells)
 
 
 def _count_cell(row: ScoreRow, name: str) -> Cell:
-    if name in row.too_few:
+    if row.lacks(name):
         return Cell(row.shown_count(name), "hurts strong", detail="too few")
     return Cell(row.shown_count(name))
 

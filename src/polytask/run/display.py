@@ -11,7 +11,7 @@ from rich.text import Text
 
 from polytask.core.errors import count, listing
 from polytask.data.dataset import Dataset
-from polytask.metrics.table import SPLIT_TITLES, ScoreTable, shown_splits, unseen_ids_note
+from polytask.metrics.table import SPLIT_TITLES, ScoreTable, shown_splits, unseen_ids_note, with_weighted_rows
 from polytask.metrics.values import has_weights, shown, with_weights
 
 SHOWN_TASKS = 20
@@ -84,18 +84,18 @@ def show_scores(console: Console, title: str, table: ScoreTable) -> None:
     others = SHOWN_METRICS if len(table.tasks) <= DETAILED_TASKS else ()
     count_names, caution = table.count_names, table.caution
     lines = []
-    for row in table.rows(SHOWN_TASKS):
+    for row in with_weighted_rows([*table.tasks[:SHOWN_TASKS], *table.totals]):
         metrics = [row.main_metric, *(name for name in others if row.values.get(name) is not None)]
-        name, counts = row.name, [*map(row.shown_count, count_names), *["too few"] * bool(row.too_few)]
+        name, counts = row.name, ["*" * row.lacks(each) + row.shown_count(each) for each in count_names]
         for metric in dict.fromkeys(metrics):
-            lines.append((name, metric, shown(row.values[metric]), row.shown_interval(metric), *counts))
+            value = "*" * bool(row.too_few) + shown(row.values[metric])
+            lines.append((name, metric, value, row.shown_interval(metric), *counts))
             name, counts = "", []
-    header = (title, "metric", "value", "95% interval", *count_names, *[""] * bool(caution))
-    show_table(console, header, lines, numbers_from=2)
+    show_table(console, (title, "metric", "value", "95% interval", *count_names), lines, numbers_from=2)
     if len(table.tasks) > SHOWN_TASKS:
         say(console, f"... and {count(len(table.tasks) - SHOWN_TASKS, 'more task')}.")
     if caution:
-        console.print(Text(caution))
+        console.print(Text(f"* {caution}"))
     console.print()
 
 
