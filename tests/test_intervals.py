@@ -10,7 +10,7 @@ from scipy import special, stats
 from support import FUNNEL, MIXED
 
 from benchmarks.simulated import Design, coverage, split_of
-from polytask.core.metric import Scored
+from polytask.core.metric import Metric, Scored
 from polytask.data.dataset import Predicted
 from polytask.metrics.counts import counts_of
 from polytask.metrics.scores import score
@@ -87,6 +87,16 @@ def test_a_metric_without_an_influence_gets_the_same_standard_error(task):
         metric = task.metrics[name]
         quick, again = (jackknife.of_metric(each).variance for each in (metric, replace(metric, influence=None)))
         assert quick**0.5 == pytest.approx(again**0.5, rel=0.05), name
+
+
+def test_a_plugins_metric_needs_only_its_function(monkeypatch):
+    """With equal groups, the jackknife of a mean is Student's interval for the groups' means."""
+    bare = Metric(lambda rows: rows.mean(rows.predicted - rows.labels))
+    monkeypatch.setitem(type(NUMBER).metrics, "mean_error", bare)
+    predicted, labels = example(NUMBER, 200)
+    found = of_one_task(NUMBER, predicted[:, 0], labels, clusters=np.arange(200) // 20)[0]["mean_error"]
+    expected = stats.ttest_1samp((predicted[:, 0] - labels).reshape(10, 20).mean(1), 0).confidence_interval()
+    assert found == pytest.approx(expected)
 
 
 def test_on_many_independent_rows_the_intervals_are_the_textbooks():

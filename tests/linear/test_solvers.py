@@ -87,7 +87,7 @@ def test_the_demos_known_errors_from_arrays_and_from_the_command(model, error, c
     words = [f"data.path={DEMO}/train.csv", f"data.test_path={DEMO}/test.csv", "data.targets=y", "data.split.val=0"]
     words += [f"model={model.name}", f"model.lam={model.lam}", "model.scale=false", "model.intercept=false"]
     status, output, _ = cli("train", "data=table", "data.task_column=task", "logger=csv", *words)
-    assert status == 0 and f"{error**0.5:.3f}"[:-1] in output.partition("(pooled)")[2].partition("\n")[0]
+    assert status == 0 and f"{error**0.5:.3f}"[:-1] in output.partition("(pooled)")[2].partition("rmse")[2].split()[0]
 
 
 def test_mtrl_without_its_ridge_is_mtfl():

@@ -1,7 +1,7 @@
 """One split's part of metrics.json, as the rows and the words that the terminal and the report both show."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from polytask.metrics.counts import ENOUGH
@@ -19,6 +19,7 @@ class ScoreRow:
     values: MetricValues
     intervals: Mapping[str, Any]
     counts: Mapping[str, Any]
+    is_pooled: bool = False
 
     @property
     def main_metric(self) -> str:
@@ -39,7 +40,7 @@ class ScoreRow:
         yield self
         if has_weights(self.values):
             values, intervals = with_weights(self.values), with_weights(self.intervals)
-            yield ScoreRow(f"{self.name} (weighted)", values, intervals, self.counts)
+            yield replace(self, name=f"{self.name} (weighted)", values=values, intervals=intervals)
 
     def shown_interval(self, metric: str) -> str:
         return " to ".join(map(_shown_end, self.intervals.get(metric) or ()))
@@ -54,11 +55,11 @@ class ScoreTable:
     def __init__(self, metrics: Mapping[str, Any]) -> None:
         summary = metrics["summary"]
         intervals, counts = (metrics.get(key, {}) for key in ("summary_intervals", "summary_counts"))
-        self.tasks = _rows(metrics["tasks"], metrics.get("intervals", {}), metrics.get("counts", {}), "{}")
+        self.tasks = _rows(metrics["tasks"], metrics.get("intervals", {}), metrics.get("counts", {}))
         pooled = [each.get("pooled", {}) for each in (summary, intervals, counts)]
         if isinstance(pooled[0].get("rows"), int):  # a single target is not named
             pooled = [{"all rows": each} for each in pooled]
-        self.pooled = _rows(pooled[0], pooled[1], pooled[2], "{} (pooled)")
+        self.pooled = [replace(row, name=f"{row.name} (pooled)", is_pooled=True) for row in _rows(*pooled)]
         scores = {name: value for name, value in summary.items() if name.endswith("score")}
         self.score = ScoreRow("(all tasks)", scores, intervals, counts.get("score", {}))
 
@@ -90,11 +91,9 @@ class ScoreTable:
         )
 
 
-def _rows(
-    values: Mapping[str, Any], intervals: Mapping[str, Any], counts: Mapping[str, Any], title: str
-) -> list[ScoreRow]:
+def _rows(values: Mapping[str, Any], intervals: Mapping[str, Any], counts: Mapping[str, Any]) -> list[ScoreRow]:
     return [
-        ScoreRow(title.format(name), own, intervals.get(name, {}), counts.get(name, {"rows": own["rows"]}))
+        ScoreRow(name, own, intervals.get(name, {}), counts.get(name, {"rows": own["rows"]}))
         for name, own in values.items()
     ]
 

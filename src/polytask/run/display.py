@@ -17,7 +17,7 @@ from polytask.metrics.values import has_weights, shown, with_weights
 SHOWN_TASKS = 20
 SHOWN_ROUNDS = 50
 SHOWN_METRICS = ("log_loss", "accuracy", "gauc", "rmse")  # after a task's main metric
-DETAILED_TASKS = 6  # with more, only the main metric is shown
+DETAILED_TASKS = 6  # with more, only a task's main metric is shown
 
 
 def say(console: Console, line: str) -> None:
@@ -81,10 +81,11 @@ def show_start(console: Console, device: str, ranks: int, strategy: Mapping[str,
 
 def show_scores(console: Console, title: str, table: ScoreTable) -> None:
     """A line for each task and metric. A task's counts stand on its first line."""
-    others = SHOWN_METRICS if len(table.tasks) <= DETAILED_TASKS else ()
     count_names, caution = table.count_names, table.caution
     lines = []
     for row in with_weighted_rows([*table.tasks[:SHOWN_TASKS], *table.totals]):
+        is_detailed = len(table.tasks) <= DETAILED_TASKS or row.is_pooled
+        others = SHOWN_METRICS if is_detailed else ()
         metrics = [row.main_metric, *(name for name in others if row.values.get(name) is not None)]
         name, counts = row.name, ["*" * row.lacks(each) + row.shown_count(each) for each in count_names]
         for metric in dict.fromkeys(metrics):
