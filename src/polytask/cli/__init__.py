@@ -10,7 +10,8 @@ from typing import NoReturn
 from polytask.cli.usage import COMPARE, OVERVIEW, train_usage
 from polytask.core.errors import PolytaskError, plain_warnings, suggest
 
-COMMANDS = ("train", "compare", "predict", "evaluate", "adapt", "export")  # each is a module here, with a `main`
+# Each is a module here, with a `main`.
+COMMANDS = ("train", "compare", "predict", "explain", "evaluate", "adapt", "export")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

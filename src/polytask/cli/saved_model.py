@@ -1,4 +1,4 @@
-"""What `predict`, `evaluate`, `adapt` and `export` share. Torch is imported late, so that `--help` is quick."""
+"""What the commands that open a saved model share. Torch is imported late, so that `--help` is quick."""
 
 import argparse
 from collections.abc import Sequence
@@ -24,6 +24,24 @@ def model_parser(command: str, description: str, reads_files: bool = True) -> Pa
         parser.set_defaults(device="cpu")
     parser.add_argument("--plugin", action="append", default=[], metavar="MODULE", help="import your components")
     return parser
+
+
+def table_parser(command: str, description: str) -> Parser:
+    """For a command that writes a table about the rows of a file."""
+    parser = model_parser(command, description)
+    parser.add_argument("-o", "--output", type=output_path, required=True, help="a .csv, .tsv, .jsonl or .parquet file")
+    parser.add_argument(
+        "--keep", action="extend", nargs="+", default=[], metavar="COLUMN", help="columns to copy through"
+    )
+    return parser
+
+
+def files_keep_and_reading(options: argparse.Namespace) -> tuple[list[str], list[str], dict[str, Any]]:
+    """From what a `table_parser` parsed. Reading options may also follow the columns of --keep."""
+    files, reading = files_and_reading_options([*options.files, *filter(is_reading_option, options.keep)])
+    if any(Path(file).expanduser().resolve() == options.output.resolve() for file in files):
+        raise PolytaskError(f"{options.output} is the input, and would be overwritten. Choose another with -o.")
+    return files, [word for word in options.keep if not is_reading_option(word)], reading
 
 
 def output_path(text: str) -> Path:

@@ -1,41 +1,77 @@
-"""Permutation importance."""
+"""Permutation importance: how far a task's AUC or R2 falls when one column is shuffled (Breiman 2001)."""
 
 from collections.abc import Callable, Iterable
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from polytask.core.batch import Inputs
 from polytask.core.devices import on_device
+from polytask.core.errors import PolytaskError, count
 from polytask.core.seeds import generator
 from polytask.data.dataset import Split
+from polytask.data.scoring import opened, read_split
 from polytask.metrics.scores import score
 from polytask.metrics.values import main_metrics, main_value
-from polytask.predictor.outputs import infer
+from polytask.predictor.keeping import in_library_of
+from polytask.predictor.outputs import infer, takes_unseen
 from polytask.predictor.predictor import Predictor
 from polytask.schema import Schema
 
-IMPORTANCE_REPEATS = 3
+COLUMNS = pa.schema({"task": pa.string(), "column": pa.string(), "importance": pa.float64(), "std": pa.float64()})
+
+
+class Fall(NamedTuple):
+    """Over the shuffles of one column."""
+
+    mean: float
+    std: float
+
+
+def importance_frame(model: Predictor, data: Any, repeats: int, seed: int, reading: dict[str, Any]) -> Any:
+    """What `Predictor.importance` returns."""
+    if not isinstance(repeats, Integral) or repeats < 2:
+        raise PolytaskError(f"repeats must be a whole number of at least 2, which a spread needs, not {repeats!r}.")
+    if not isinstance(seed, Integral):
+        raise PolytaskError(f"seed must be a whole number, not {seed!r}.")
+    with opened(data, model.transform, reading) as table:
+        split = read_split(table, model.schema, model.transform, takes_unseen=takes_unseen(model.module))
+    falls = permutation_importance(model, split, int(repeats), int(seed))
+    if not falls:
+        raise PolytaskError(
+            f"No task can be scored on {count(len(split), 'row')}, since each one's labels are all the same. "
+            "Give more rows, with varied labels."
+        )
+    rows = [
+        {"task": task, "column": column, "importance": fall.mean, "std": fall.std}
+        for task, columns in falls.items()
+        for column, fall in columns.items()
+    ]
+    return in_library_of(data, pa.Table.from_pylist(rows, COLUMNS))
 
 
 def permutation_importance(
-    predictor: Predictor, val: Split, seed: int, track: Callable[[list[str]], Iterable[str]] = iter
-) -> dict[str, dict[str, float]]:
-    """For each task, how far its AUC or R2 falls when one column is shuffled (Breiman 2001), largest first."""
-    module = on_device(predictor.module, predictor.device)
+    model: Predictor, split: Split, repeats: int, seed: int, track: Callable[[list[str]], Iterable[str]] = iter
+) -> dict[str, dict[str, Fall]]:
+    """By task and column, largest first. A task that these rows cannot score is left out."""
+    module = on_device(model.module, model.device)
 
     def main_values(inputs: Inputs) -> dict[str, float]:
-        scores = score(predictor.schema, infer(predictor.schema, module, inputs), val, only=main_metrics())
+        scores = score(model.schema, infer(model.schema, module, inputs), split, only=main_metrics())
         return {name: value for name, task in scores.tasks.items() if (value := main_value(task)) is not None}
 
-    intact = main_values(val.rows.inputs)
-    falls: dict[str, dict[str, float]] = {task: {} for task in intact}
-    for column in track(list(predictor.transform.columns)):
-        orders = (torch.randperm(len(val), generator=generator(seed, column, n)) for n in range(IMPORTANCE_REPEATS))
-        shuffled = [main_values(_shuffled(predictor.schema, val.rows.inputs, column, order)) for order in orders]
+    intact = main_values(split.rows.inputs)
+    falls: dict[str, dict[str, Fall]] = {task: {} for task in intact}
+    for column in track(list(model.transform.columns)):
+        orders = (torch.randperm(len(split), generator=generator(seed, column, n)) for n in range(repeats))
+        shuffled = [main_values(_shuffled(model.schema, split.rows.inputs, column, order)) for order in orders]
         for task, value in intact.items():
-            falls[task][column] = value - float(np.mean([each[task] for each in shuffled]))
-    return {task: dict(sorted(each.items(), key=lambda item: -item[1])) for task, each in falls.items()}
+            each_fall = value - np.array([each[task] for each in shuffled])
+            falls[task][column] = Fall(float(each_fall.mean()), float(each_fall.std(ddof=1)))
+    return {task: dict(sorted(each.items(), key=lambda item: -item[1].mean)) for task, each in falls.items()}
 
 
 def _shuffled(schema: Schema, inputs: Inputs, column: str, order: torch.Tensor) -> Inputs:

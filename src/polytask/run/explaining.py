@@ -1,22 +1,52 @@
 """What a run stores and reports about its model's use of the columns."""
 
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import torch
 from rich.console import Console
 from rich.progress import track
 
+from polytask.core.seeds import generator
 from polytask.data.dataset import Split
 from polytask.predictor import Predictor
+from polytask.predictor.explaining.background import background_of
+from polytask.predictor.explaining.shapley import Explainer
 from polytask.predictor.importance import permutation_importance
+
+SHUFFLES = 3
+EXPLAINED_CELLS = 8000  # rows times columns, within these bounds on the rows
+FEWEST_ROWS, MOST_ROWS = 25, 200
 
 
 def with_background(model: Predictor, train: Split) -> Predictor:
     """`train` is encoded as the model encodes."""
-    return model
+    return replace(model, background=background_of(model.schema, train.rows.inputs))
 
 
 def column_metrics(model: Predictor, val: Split, seed: int, console: Console) -> dict[str, Any]:
-    """What `importance=true` adds to metrics.json. Each entry has a number for each task and column."""
-    with_progress_bar = partial(track, description="importance", console=console, transient=True)
-    return {"importance": permutation_importance(model, val, seed, with_progress_bar)}
+    """What `importance=true` adds to metrics.json. Each entry has a number for each task, or output, and column."""
+    progress_bar = partial(track, console=console, transient=True)
+    falls = permutation_importance(model, val, SHUFFLES, seed, partial(progress_bar, description="importance"))
+    return {
+        "importance": {task: {column: each.mean for column, each in own.items()} for task, own in falls.items()},
+        "importance_std": {task: {column: each.std for column, each in own.items()} for task, own in falls.items()},
+        "contributions": _mean_contributions(model, val, seed, partial(progress_bar, description="contributions")),
+    }
+
+
+def _mean_contributions(
+    model: Predictor, val: Split, seed: int, track: Callable[[Any], Iterable[Any]]
+) -> dict[str, dict[str, float]]:
+    """The mean absolute contribution on a sample of the rows, largest first. They stand in for a missing background."""
+    explainer = Explainer(model if model.background else with_background(model, val))
+    size = min(max(EXPLAINED_CELLS // len(explainer.columns), FEWEST_ROWS), MOST_ROWS)
+    sample = torch.randperm(len(val), generator=generator(seed, "contributions"))[:size]
+    explained = torch.cat([explainer(val.rows.inputs.take(rows)) for rows in track(sample.split(10))])
+    means = explained[:, :-1].abs().mean(0).T.tolist()
+    return {
+        output: dict(sorted(zip(explainer.columns, own, strict=True), key=lambda item: -item[1]))
+        for output, own in zip(explainer.outputs, means, strict=True)
+    }

@@ -1,0 +1,93 @@
+"""Contributions as a user gets them: a frame for each output in Python, and one long table in a file."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from torch import Tensor
+
+from polytask.core.batch import Inputs
+from polytask.core.errors import warn
+from polytask.data.io.table import Table
+from polytask.data.scoring import opened, stream_inputs
+from polytask.predictor.explaining.shapley import Explainer
+from polytask.predictor.keeping import as_frame, kept_names, with_kept
+from polytask.predictor.outputs import takes_unseen
+from polytask.predictor.predictor import Predictor
+
+BASELINE, ROW, OUTPUT = "_baseline", "_row", "_output"
+CHUNK_CELLS = 1_000_000  # contributions that are written at a time
+NO_BACKGROUND = (
+    "This model was saved without a summary of its training rows, so each row is compared with one of medians and "
+    "unknown categories. To compare with the training rows, train it again with polytask train or polytask.fit."
+)
+
+
+def explain(model: Predictor, data: Any, reading: dict[str, Any]) -> dict[str, Any]:
+    """What `Predictor.explain` returns."""
+    explainer = _explainer_for(model)
+    with opened(data, model.transform, reading, every_row=True) as table:
+        chunks = [explainer(inputs).numpy() for inputs in _inputs(model, table)]
+    names = [*_unlike(explainer.columns, [BASELINE], ".contribution"), BASELINE]
+    frames = {}
+    for index, output in enumerate(explainer.outputs):
+        columns = np.concatenate([chunk[:, :, index].T for chunk in chunks], 1)
+        frames[output] = as_frame(pa.table(list(columns), names=names), data, [], [])
+    return frames
+
+
+def explain_chunks(model: Predictor, data: Any, keep: Sequence[str], reading: dict[str, Any]) -> Iterator[pa.Table]:
+    """A row for each row and output, a chunk at a time: the kept columns, `_row`, `_output`, then as in `explain`."""
+    explainer = _explainer_for(model)
+    columns = [*_unlike(explainer.columns, [ROW, OUTPUT, BASELINE], ".contribution"), BASELINE]
+    rows_at_a_time = max(CHUNK_CELLS // (len(columns) * len(explainer.outputs)), 1)
+
+    candidates = [*keep, *(name for word in keep for name in word.split(","))]
+    with opened(data, model.transform, reading, every_row=True, keep=candidates) as table:
+        kept = kept_names(table, keep, [])
+        names = [*_unlike(kept, [ROW, OUTPUT, *columns], ".value"), ROW, OUTPUT, *columns]
+        chunk_rows = model.transform.chunk_rows
+        identities = with_kept(_row_numbers(table.rows, chunk_rows), table, kept, chunk_rows)
+        for inputs, identity in zip(_inputs(model, table), identities, strict=True):
+            for start in range(0, max(inputs.rows, 1), rows_at_a_time):
+                rows = slice(start, start + rows_at_a_time)
+                yield _long_table(identity[rows], explainer.outputs, explainer(inputs.take(rows)), names)
+
+
+def _explainer_for(model: Predictor) -> Explainer:
+    if not model.background:
+        warn(NO_BACKGROUND)
+    return Explainer(model)
+
+
+def _inputs(model: Predictor, table: Table) -> Iterator[Inputs]:
+    """An empty table gives one chunk too, so that the result has its columns."""
+    yield from stream_inputs(table, model.schema, model.transform, takes_unseen(model.module))
+    if not table.rows:
+        yield model.schema.blank_inputs(0)
+
+
+def _row_numbers(rows: int, chunk_rows: int) -> Iterator[pa.Table]:
+    for start in range(0, max(rows, 1), chunk_rows):
+        yield pa.table({ROW: np.arange(start, min(start + chunk_rows, rows))})
+
+
+def _long_table(identity: pa.Table, outputs: Sequence[str], explained: Tensor, names: Sequence[str]) -> pa.Table:
+    """`identity` has the kept columns and the number of each row of `explained` [N, columns, outputs]."""
+    row, output = np.divmod(np.arange(len(identity) * len(outputs)), len(outputs))
+    contributions = explained.transpose(0, 1).flatten(1).numpy()
+    return pa.table([*identity.take(row).columns, pa.array(outputs).take(output), *contributions], names=names)
+
+
+def _unlike(names: Sequence[str], taken: Collection[str], suffix: str) -> list[str]:
+    """The names, with a suffix on those that are taken."""
+    used = {*names, *taken}
+    distinct = []
+    for name in names:
+        if name in taken:
+            while name in used:
+                name += suffix
+            used.add(name)
+        distinct.append(name)
+    return distinct
