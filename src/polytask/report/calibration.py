@@ -1,5 +1,7 @@
 """The report's calibration plots."""
 
+import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -7,20 +9,32 @@ import pandas as pd
 
 from polytask.metrics.scores import WEIGHT_COLUMN, outcomes
 from polytask.report.page import Section
-from polytask.report.pictures import Line, curves
+from polytask.report.pictures import COLOURS, Line, Picture, curves
 from polytask.schema import Schema
 
 TEXT = "Rows are binned by prediction. On the diagonal, predictions come true as often as they say."
+TASKS_PER_PANEL = 4  # where there are more tasks than colours
+SHOWN_TASKS = 120
 
 
 def calibration_section(schema: Schema, predictions: Path) -> Section:
     classes, values = calibration_lines(schema, predictions)
-    pictures = []
-    if classes:
-        pictures.append(curves(classes, "predicted probability", "How often it came true.", diagonal=True))
-    if values:
-        pictures.append(curves(values, "prediction", "The mean label. Both are in standard deviations.", diagonal=True))
-    return Section("Calibration", TEXT, pictures=pictures)
+    pictures = [
+        *_panels(classes, "predicted probability", "How often it came true."),
+        *_panels(values, "prediction", "The mean label. Both are in standard deviations."),
+    ]
+    is_cut = max(len(classes), len(values)) > SHOWN_TASKS
+    note = f" Of the tasks with classes, and of those with numbers, the first {SHOWN_TASKS} are shown."
+    return Section("Calibration", TEXT + note * is_cut, pictures=pictures)
+
+
+def _panels(lines: Sequence[Line], x: str, caption: str) -> list[Picture]:
+    """Few enough tasks to a panel for each to have a colour and a name. Those of a like range share one."""
+    if len(lines) <= len(COLOURS):
+        return [curves(lines, x, caption, diagonal=True)] if lines else []
+    by_range = sorted(lines[:SHOWN_TASKS], key=lambda line: -max(*line.x, *line.y))
+    panels = np.array_split(np.arange(len(by_range)), math.ceil(len(by_range) / TASKS_PER_PANEL))
+    return [curves([by_range[at] for at in panel], x, caption, diagonal=True) for panel in panels]
 
 
 def calibration_lines(schema: Schema, predictions: Path) -> tuple[list[Line], list[Line]]:

@@ -17,6 +17,8 @@ from matplotlib.ticker import MaxNLocator
 
 COLOURS = ("#2563a8", "#d9730d", "#1f8a5b", "#b8336a", "#6f54b5", "#8a6d1f", "#17939f", "#555b66")
 FAINT = "#aab2bf"
+BAR = "#7ea6d6"
+ERROR_BAR = {"ecolor": "#222", "elinewidth": 0.9, "capsize": 2}
 STYLE = {
     **{"svg.fonttype": "none", "svg.hashsalt": "polytask", "text.parse_math": False, "text.usetex": False},
     **{"font.size": 9, "axes.spines.top": False, "axes.spines.right": False, "axes.edgecolor": FAINT},
@@ -38,6 +40,16 @@ class Line:
     name: str
     x: Sequence[float] | np.ndarray
     y: Sequence[float] | np.ndarray
+
+
+@dataclass(frozen=True)
+class Bars:
+    """A chart of at most `NAMED_TICKS` bars."""
+
+    title: str
+    names: Sequence[str]
+    lengths: Sequence[float]
+    errors: Sequence[float] | None = None
 
 
 @contextmanager
@@ -93,6 +105,25 @@ def intervals(gains: np.ndarray, caption: str) -> Picture:
         reach = 1.2 * max(np.quantile(np.abs(gains), 0.97), 1e-9)
         axes.set(xlabel="tasks, in order of gain", ylim=(-reach, reach))
         return Picture(_svg(axes), caption, [(COLOURS[2], "helps"), (COLOURS[3], "hurts"), (FAINT, "unclear")])
+
+
+def bar_charts(charts: Sequence[Bars], x: str) -> list[Picture]:
+    """Each has its first bar at the top. All get the same room for names, so that they line up."""
+    room = max((_room(_ticks(chart.names)[1]) for chart in charts), default=0)
+    pictures = []
+    for chart in charts:
+        places, names = _ticks(chart.names)
+        with _drawing():
+            axes = _axes(1.8, 0.18 * len(names) + 0.05, left=room, right=0.25)
+            axes.barh(places, chart.lengths, 0.7, xerr=chart.errors, color=BAR, error_kw=ERROR_BAR)
+            axes.axvline(0, color="#222", linewidth=0.7)
+            axes.set_yticks(places, names)
+            axes.tick_params(axis="y", length=0)
+            axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+            axes.xaxis.set_major_formatter("{x:,g}")
+            axes.set(xlabel=x, ylim=(len(names) - 0.4, -0.6))
+            pictures.append(Picture(_svg(axes), chart.title))
+    return pictures
 
 
 def heat_map(values: np.ndarray, rows: Sequence[str], columns: Sequence[str], reach: float | None = None) -> str:
