@@ -6,6 +6,7 @@ background. Along each of the `Paths`, a column is credited with the change that
 Shape letters: N rows, P paths, C columns of the table, O explained outputs.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -36,11 +37,14 @@ class Reference:
 
 
 class Explainer:
-    """Needs nothing of a model but its outputs. The number of `pairs` of paths follows from the columns."""
+    """Needs nothing of a model but its outputs.
 
-    def __init__(self, model: Predictor, pairs: int | None = None) -> None:
+    `columns` are the model's, in the order that the result is to have. By default, the `pairs` of paths follow from them.
+    """
+
+    def __init__(self, model: Predictor, columns: Sequence[str] = (), pairs: int | None = None) -> None:
         self.schema, self.module = model.schema, on_device(model.module, model.device).eval()
-        self.columns, self.outputs = list(model.transform.columns), output_names(model.schema)
+        self.columns, self.outputs = list(columns or model.transform.columns), output_names(model.schema)
         self.histograms = histograms_in(self.schema, model.background)
         self.paths = Paths(self.schema, self.columns, self.histograms, pairs or pairs_for(len(self.columns)))
         self._contexts = drawn_rows(self.schema, self.histograms, CONTEXTS)

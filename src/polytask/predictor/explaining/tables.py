@@ -1,5 +1,6 @@
 """Contributions as a user gets them: a frame for each output in Python, and one long table in a file."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -26,8 +27,8 @@ NO_BACKGROUND = (
 
 def explain(model: Predictor, data: Any, reading: dict[str, Any]) -> dict[str, Any]:
     """What `Predictor.explain` returns."""
-    explainer = _explainer_for(model)
     with opened(data, model.transform, reading, every_row=True) as table:
+        explainer = _explainer_for(model, table)
         chunks = [explainer(inputs).numpy() for inputs in _inputs(model, table)]
     names = [*_unlike(explainer.columns, [BASELINE], ".contribution"), BASELINE]
     frames = {}
@@ -39,15 +40,14 @@ def explain(model: Predictor, data: Any, reading: dict[str, Any]) -> dict[str, A
 
 def explain_chunks(model: Predictor, data: Any, keep: Sequence[str], reading: dict[str, Any]) -> Iterator[pa.Table]:
     """A row for each row and output, a chunk at a time: the kept columns, `_row`, `_output`, then as in `explain`."""
-    explainer = _explainer_for(model)
-    columns = [*_unlike(explainer.columns, [ROW, OUTPUT, BASELINE], ".contribution"), BASELINE]
-    rows_at_a_time = max(CHUNK_CELLS // (len(columns) * len(explainer.outputs)), 1)
-
     candidates = [*keep, *(name for word in keep for name in word.split(","))]
     with opened(data, model.transform, reading, every_row=True, keep=candidates) as table:
-        kept = kept_names(table, keep, [])
+        kept, explainer = kept_names(table, keep, []), _explainer_for(model, table)
+        columns = [*_unlike(explainer.columns, [ROW, OUTPUT, BASELINE], ".contribution"), BASELINE]
         names = [*_unlike(kept, [ROW, OUTPUT, *columns], ".value"), ROW, OUTPUT, *columns]
+
         chunk_rows = model.transform.chunk_rows
+        rows_at_a_time = max(CHUNK_CELLS // (len(columns) * len(explainer.outputs)), 1)
         identities = with_kept(_row_numbers(table.rows, chunk_rows), table, kept, chunk_rows)
         for inputs, identity in zip(_inputs(model, table), identities, strict=True):
             for start in range(0, max(inputs.rows, 1), rows_at_a_time):
@@ -55,10 +55,13 @@ def explain_chunks(model: Predictor, data: Any, keep: Sequence[str], reading: di
                 yield _long_table(identity[rows], explainer.outputs, explainer(inputs.take(rows)), names)
 
 
-def _explainer_for(model: Predictor) -> Explainer:
+def _explainer_for(model: Predictor, table: Table) -> Explainer:
+    """Its columns are in the table's order."""
+    model.transform.require_columns(table)
     if not model.background:
         warn(NO_BACKGROUND)
-    return Explainer(model)
+    columns = sorted(model.transform.columns, key=lambda name: table.position(name) if name in table else math.inf)
+    return Explainer(model, columns)
 
 
 def _inputs(model: Predictor, table: Table) -> Iterator[Inputs]:
