@@ -25,6 +25,7 @@ from polytask.predictor.explaining.shapley import Explainer
 SUITE = Path(os.environ.get("POLYTASK_DATA", "data"), "suite")
 TABLE_ROWS, EXPLAINED_ROWS, BACKGROUND_ROWS = 4000, 8, 2000
 MORE_PATHS = 16  # times as many, in the reference for a wide table
+SHORTER = {"lightgbm": ["model.rounds=150"]}  # the references take a million predictions
 
 
 def fitted(name: str, model: str, columns: int | None = None) -> tuple[polytask.Predictor, pd.DataFrame, pd.DataFrame]:
@@ -33,7 +34,7 @@ def fitted(name: str, model: str, columns: int | None = None) -> tuple[polytask.
     frame = pd.read_parquet(SUITE / about["file"]).sample(frac=1, random_state=0, ignore_index=True)[:TABLE_ROWS]
     inputs = [column for column in frame if column not in (*about["targets"], *about["drop"])][:columns]
     targets = list(about["targets"])[-2:]
-    words = ("data=table", f"data.targets=[{','.join(targets)}]", f"model={model}")
+    words = ("data=table", f"data.targets=[{','.join(targets)}]", f"model={model}", *SHORTER.get(model, ()))
     folder = run(*words, frames={"path": frame[inputs + targets]}, about=f"{name} {columns}")
     val, test = (pd.read_parquet(folder / "predictions" / f"{split}.parquet")["_row"] for split in ("val", "test"))
     return polytask.load(folder), frame[inputs].drop(index=[*val, *test]), frame[inputs].loc[test[:EXPLAINED_ROWS]]

@@ -28,7 +28,7 @@ def with_background(model: Predictor, train: Split) -> Predictor:
 
 def column_metrics(model: Predictor, val: Split, seed: int, console: Console) -> dict[str, Any]:
     """What `importance=true` adds to metrics.json. Each entry has a number for each task, or output, and column."""
-    progress_bar = partial(track, console=console, transient=True)
+    progress_bar = partial(track, console=console, transient=True, disable=not console.is_terminal)
     falls = permutation_importance(model, val, SHUFFLES, seed, partial(progress_bar, description="importance"))
     return {
         "importance": {task: {column: each.mean for column, each in own.items()} for task, own in falls.items()},
