@@ -16,6 +16,7 @@ nav:
       - strategies.md
       - resuming.md
       - using.md
+      - sklearn.md
   - At scale:
       - sweeps.md
       - loggers.md

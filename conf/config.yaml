@@ -21,6 +21,7 @@ monitor: score  # picks the checkpoint: score, a metric (log_loss), <task>.<metr
 patience: null  # validations without a better score before stopping; null suits it to the data's size
 ema: 0.998  # decay of the moving average of the weights, which is what gets validated and saved; 0 for none
 sparse_lr: 0.05  # of the row-wise Adagrad that updates a sparse encoder's embeddings
+folds: 0  # cross-validate over this many folds, and save the average of their models
 refit: false  # train the final model again, on training and validation rows together
 calibrate: false  # recalibrate the probabilities on validation or out-of-fold rows
 tune_thresholds: false  # cut binary tasks where validation F1 is best, not at 0.5

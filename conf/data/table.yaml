@@ -25,6 +25,9 @@ split:
   val: null  # shares; null is 0.15, or 0.1 from 100,000 rows, and at most 200,000 rows
   test: null
   val_from: train
+  val_start: null  # by time, in place of a share: the first date (2024-06-01) or number of that part
+  test_start: null
+  gap: null  # by time: how long a stretch before each held-out part is left out, such as 7d
 encoding: utf-8
 decimal: null  # '.' or ',', where the file does not show which
 date_order: null  # dmy or mdy, likewise

@@ -12,17 +12,30 @@ from typing import TYPE_CHECKING, Any
 from polytask.core.errors import DataWarning, PolytaskError
 
 if TYPE_CHECKING:
-    from polytask.api import fit
+    from polytask.api import compare, fit
+    from polytask.comparison.result import Comparison
     from polytask.lightning_api import TableDataModule
     from polytask.predictor import Predictor, load
     from polytask.training.module import MultiTaskModule
 
-__all__ = ["DataWarning", "MultiTaskModule", "PolytaskError", "Predictor", "TableDataModule", "fit", "load"]
+__all__ = [
+    "Comparison",
+    "DataWarning",
+    "MultiTaskModule",
+    "PolytaskError",
+    "Predictor",
+    "TableDataModule",
+    "compare",
+    "fit",
+    "load",
+]
 
 _LAZY = {
     "Predictor": "polytask.predictor",
     "load": "polytask.predictor",
     "fit": "polytask.api",
+    "compare": "polytask.api",
+    "Comparison": "polytask.comparison.result",
     "MultiTaskModule": "polytask.training.module",
     "TableDataModule": "polytask.lightning_api",
 }
@@ -30,6 +43,8 @@ _LAZY = {
 
 def __getattr__(name: str) -> Any:
     """Importing torch takes seconds, which `polytask --help` should not."""
+    if name == "sklearn":  # not in __all__, since it needs an extra
+        return importlib.import_module("polytask.sklearn")
     if name not in _LAZY:
         raise AttributeError(f"module 'polytask' has no attribute {name!r}")
     return getattr(importlib.import_module(_LAZY[name]), name)

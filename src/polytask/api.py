@@ -1,22 +1,28 @@
-"""Training from Python."""
+"""Training and comparing from Python."""
 
 import os
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
-from polytask.config.arguments import fit_assignments, settings_for_fit, sorted_arguments
+from polytask.comparison.display import show_comparison, show_folders
+from polytask.comparison.result import Comparison
+from polytask.comparison.running import run_comparison
+from polytask.comparison.setup import set_up
+from polytask.config.arguments import fit_assignments, settings_for_fit, sorted_arguments, with_python_defaults
 from polytask.config.models import is_network
 from polytask.config.settings import Settings
-from polytask.core.errors import PolytaskError
+from polytask.core.errors import PolytaskError, warn
 from polytask.core.interrupts import Interrupted
 from polytask.core.process import torch_defaults
 from polytask.core.scratch import scratch_folder
 from polytask.core.settings import as_list
-from polytask.predictor import Predictor
+from polytask.launch.batch import Launcher
+from polytask.predictor import Predictor, load
 from polytask.run.resume import resumed_settings
 from polytask.run.runner import run
 from polytask.run.worker import run_next_job
@@ -25,9 +31,10 @@ from polytask.training.callbacks.given import CallbackObjects
 from polytask.training.distributed.devices import ranks_per_node
 
 OBJECTS_ON_RANKS = (
-    "Callback objects cannot be sent to other ranks. Name their classes instead: "
+    "Callback objects cannot be sent to other processes. Name their classes instead: "
     'callbacks={"mine": {"_target_": "my_module.MyCallback"}}.'
 )
+FOLDS_ON_RANKS = "Under torchrun or srun, `fit` trains one model. For folds, use the command: polytask train folds=5."
 
 
 @torch_defaults()
@@ -72,6 +79,8 @@ def fit(
     world = launched_world()
     if world and objects:
         raise PolytaskError(OBJECTS_ON_RANKS)
+    if world and settings.get("folds"):
+        raise PolytaskError(FOLDS_ON_RANKS)
     if world and world.rank_info.rank:
         return run_next_job(world)
 
@@ -81,13 +90,16 @@ def fit(
         checked = resumed_settings(Path(resume).expanduser(), assignments, location)
     else:
         checked = settings_for_fit(assignments, location, has_table=data is not None, run_dir=run_dir)
+    if world and checked.folds:  # from a config file, which the other ranks do not read
+        raise PolytaskError(FOLDS_ON_RANKS)
+    execute = Launcher(assignments, location).for_folds(checked)
     if objects:
-        _require_one_trainer(checked)
+        _require_one_trainer(checked, in_this_process=execute is None)
 
     with scratch_folder() as scratch:
         folder = Path(resume or run_dir or scratch).expanduser()
         console, is_kept = Console(quiet=not verbose), bool(resume or run_dir)
-        try:
+        with _passing_on_signals():
             return run(
                 checked,
                 folder,
@@ -97,16 +109,75 @@ def fit(
                 resume=bool(resume),
                 report=is_kept,
                 check_finished_data=True,
+                execute=execute,
             )
-        except Interrupted as stop:
-            number = stop.number
-    signal.raise_signal(number)  # now that the checkpoint is safe, the program's own handler decides
+
+
+@torch_defaults()
+def compare(
+    data: Any = None,
+    targets: Sequence[str] | str = (),
+    *,
+    run_dir: str | os.PathLike[str] | None = None,
+    resume: str | os.PathLike[str] | None = None,
+    verbose: bool = True,
+    **settings: Any,
+) -> Comparison:
+    """Train several models beside baselines that share nothing, and say for each task whether sharing helps.
+
+    Args:
+        data: A path, glob or folder, or a pandas, Polars or Arrow frame.
+        targets: The label columns.
+        run_dir: Keeps all runs and the report there. Without it nothing is left on disk.
+        resume: The folder of a comparison to continue. A frame must be passed again.
+        verbose: Whether to print the progress and the result.
+        **settings: `models`, `seeds` and `folds`, and those of `fit`.
+
+    Returns:
+        The verdicts, and the recommended model. A model that failed is named in a warning, and left out.
+
+    Example:
+        ```python
+        result = polytask.compare(frame, ["clicked", "spend"], models=["mmoe", "ple"], folds=5)
+        ```
+    """
+    frames, table, others = sorted_arguments(data, targets, settings)
+    given, location = fit_assignments({} if resume else table, others)
+    console, is_kept = Console(quiet=not verbose), bool(resume or run_dir)
+    with scratch_folder() as scratch, ExitStack() as lock, _passing_on_signals():
+        if resume:
+            given["resume"] = [resume]
+        else:
+            given = with_python_defaults(given, location, has_table=data is not None, run_dir=run_dir or scratch)
+        setup = set_up(given, location, frames, lock)
+        result = run_comparison(setup, console, report=is_kept)
+        on_cpu = setup.plan.fullest_settings.trainer["accelerator"] == "cpu"
+        model = load(result["models"][result["recommended"]]["run_dir"], "cpu" if on_cpu else "auto")
+    show_comparison(console, result)
+    if is_kept:
+        show_folders(console, result, setup.folder)
+    for each in () if is_kept else result["models"].values():
+        each |= {"run_dir": None, "runs": []}
+    for name, error in result["failed"].items():
+        warn(f"{name} failed, and was left out: {error}")
+    return Comparison(result, model)
+
+
+@contextmanager
+def _passing_on_signals() -> Iterator[None]:
+    """Once the checkpoint is safe, the program's own handler decides."""
+    try:
+        yield
+        return
+    except Interrupted as stop:
+        number = stop.number
+    signal.raise_signal(number)
     raise KeyboardInterrupt
 
 
-def _require_one_trainer(settings: Settings) -> None:
+def _require_one_trainer(settings: Settings, in_this_process: bool) -> None:
     """Callback objects need a Trainer, in this process."""
     if not is_network(name := settings.model["name"]) and not settings.strategy.get("source"):
         raise PolytaskError(f"callbacks is for neural models, and model={name} is not one. Remove it.")
-    if ranks_per_node(settings.trainer) > 1:
+    if ranks_per_node(settings.trainer) > 1 or not in_this_process:
         raise PolytaskError(OBJECTS_ON_RANKS)

@@ -18,6 +18,7 @@ from polytask.config.composing import as_overrides, composed, overrides_of
 from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError
 from polytask.core.interrupts import Interrupted
+from polytask.launch.batch import Launcher
 from polytask.launch.display import show_sweep
 from polytask.launch.jobs import run_swept
 from polytask.launch.multirun import checked_sweep, launch_sweep
@@ -56,7 +57,7 @@ def _on_rank_zero(arguments: Sequence[str]) -> None:
                 "To continue a sweep, repeat its command with hydra.sweep.dir=DIR."
             )
         path = Path(path_text(assignments.pop("resume"))).expanduser()
-        _run(resumed_settings(path, assignments, location), path, resume=True)
+        _run(Launcher(assignments, location), resumed_settings(path, assignments, location), path, resume=True)
         return
 
     overrides = as_overrides(assignments, location)
@@ -65,7 +66,7 @@ def _on_rank_zero(arguments: Sequence[str]) -> None:
     elif options.multirun or _config_asks_for_sweep(overrides, location):
         _sweep(overrides, location)
     else:
-        launch_run(overrides, location, _run)
+        launch_run(overrides, location, partial(_run, Launcher(assignments, location)))
 
 
 def _config_asks_for_sweep(overrides: list[str], location: ConfigLocation) -> bool:
@@ -88,10 +89,10 @@ def _show(options: argparse.Namespace, overrides: list[str], location: ConfigLoc
                 app.shell_completion(location.name, options.overrides)
 
 
-def _run(settings: Settings, path: Path, resume: bool = False) -> None:
+def _run(launcher: Launcher, settings: Settings, path: Path, resume: bool = False) -> None:
     console = Console(highlight=False)
     try:
-        run(settings, path, console, resume=resume, check_finished_data=True)
+        run(settings, path, console, resume=resume, check_finished_data=True, execute=launcher.for_folds(settings))
     except Interrupted as stop:
         say(console, f"\nStopped. To continue: {resume_command(shown_path(path), settings)}")
         sys.exit(128 + stop.number)

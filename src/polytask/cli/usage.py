@@ -11,6 +11,7 @@ OVERVIEW = """polytask: multi-task learning on tables
   polytask compare data=census models=[shared_bottom,mmoe,ple] seeds=5
   polytask predict RUN_DIR new.csv -o predictions.csv [--keep id]
   polytask evaluate RUN_DIR labelled.csv
+  polytask explain RUN_DIR new.csv -o contributions.csv [--keep id]
   polytask adapt RUN_DIR few_rows.csv -o NEW_RUN_DIR
   polytask export RUN_DIR -o model.onnx
 
@@ -19,6 +20,7 @@ TRAIN = """polytask train [-m] [key=value ...]
 
   polytask train model=ple data=census
   polytask train data=table data.path=my.csv data.targets=[clicked,spend]
+  polytask train folds=5 hydra/launcher=parallel
   polytask train -m model=mmoe,ple seed=0,1,2
   polytask train --config-dir my_configs experiment=mine
   polytask train resume=RUN_DIR
@@ -27,13 +29,14 @@ config=my.yaml merges a file under the command line, and config=RUN_DIR/run.json
 hydra.run.dir=DIR chooses the run folder. ~key deletes a key, and --config-dir DIR adds your own options to any group.
 --key=value, as a W&B sweep agent writes it, is the same as key=value.
 --cfg job prints the settings of the groups that you chose, and trains nothing. --hydra-help has Hydra's other options."""
-COMPARE = """polytask compare [models=[a,b]] [seeds=3] [key=value ...]
+COMPARE = """polytask compare [models=[a,b]] [seeds=3] [folds=5] [key=value ...]
 
   polytask compare data=census models=[shared_bottom,mmoe,ple] seeds=5
   polytask compare data=table data.path=my.csv data.targets=[clicked,spend]
   polytask compare resume=DIR
 
 Trains each model beside a baseline that shares nothing, and says for each task whether sharing helps.
+A small table is cross-validated, unless folds=0.
 It takes the settings of `polytask train`, and --config-dir. hydra.run.dir=DIR chooses the folder, and
 hydra/launcher=parallel or hydra/launcher=slurm runs the jobs side by side."""
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from polytask.comparison.execution import status_of
 from polytask.comparison.groups import affinity, suggest_groups
 from polytask.comparison.plan import Plan
 from polytask.comparison.verdicts import ModelRuns
@@ -13,14 +12,16 @@ from polytask.config.models import is_network, shares
 from polytask.core.errors import PolytaskError, count
 from polytask.core.files import write_json
 from polytask.data.dataset import Dataset
+from polytask.launch.batch import status_of
 from polytask.launch.sweep import job_error
+from polytask.metrics.values import shown
 from polytask.report.comparison import write_comparison
 from polytask.run.reporting import warning_on_failure
 
 FORMAT = 1
 
 
-def conclude(folder: Path, plan: Plan, data: Dataset) -> dict[str, Any]:
+def conclude(folder: Path, plan: Plan, data: Dataset, report: bool) -> dict[str, Any]:
     """A model that failed is left out, and so is one whose baseline did."""
     runs = {name: [folder / "runs" / run for run in plan.runs_of(name)] for name in plan.models}
     unfinished = ((name, run) for name in runs for run in runs[name] if status_of(run) != "finished")
@@ -33,7 +34,7 @@ def conclude(folder: Path, plan: Plan, data: Dataset) -> dict[str, Any]:
     measured = {}
     for name in names:
         has_enough_seeds = plan.seeds > 1 or not is_network(plan.architecture(name))
-        measured[name] = ModelRuns(data, runs[name], has_enough_seeds)
+        measured[name] = ModelRuns(data, runs[name], has_enough_seeds, bool(plan.folds))
     models = {}
     for name in names:
         baseline = plan.baseline(name)
@@ -42,20 +43,25 @@ def conclude(folder: Path, plan: Plan, data: Dataset) -> dict[str, Any]:
     ranked = sorted(names, key=lambda name: _worst_last(models[name]["val_score"]))
     best = ranked[0]
     best_sharing = next((name for name in ranked if shares(plan.architecture(name))), None)
+    disagreement = _disagreement(models, measured, best)
+    split = plan.fullest_settings.data["split"]
     result = {
         "format": FORMAT,
         "recommended": best,
-        "answer": _answer(plan, models, best, best_sharing),
+        "answer": " ".join(filter(None, [_answer(plan, models, best, best_sharing), disagreement])),
+        "disagreement": disagreement,
+        "split": {"by": split["by"], "column": split["column"], "folds": plan.folds},
         "seeds": plan.seeds,
         "models": models,
         "failed": failed,
     }
-    if best_sharing:
+    if best_sharing and report:
         with warning_on_failure("the groups of tasks"):
             _add_task_groups(result, folder, plan, data, best_sharing)
     write_json(folder / "compare.json", result)
-    with warning_on_failure("report.html"):
-        write_comparison(folder / "report.html", result, best_sharing or best)
+    if report:
+        with warning_on_failure("report.html"):
+            write_comparison(folder / "report.html", result, best_sharing or best)
     return result
 
 
@@ -73,11 +79,23 @@ def _add_task_groups(result: dict[str, Any], folder: Path, plan: Plan, data: Dat
 
 def _answer(plan: Plan, models: Mapping[str, Any], best: str, sharing: str | None) -> str:
     best_is_baseline = plan.baseline(best) == plan.architecture(best)
-    advice = f"{'Train separately, with' if best_is_baseline else 'Use'} {best}, the best on validation rows"
+    chosen_on, judged_on = ("out-of-fold rows", "on those") if plan.folds else ("validation rows", "on test rows")
+    advice = f"{'Train separately, with' if best_is_baseline else 'Use'} {best}, the best on {chosen_on}"
     if sharing is None:
         return f"{advice}; no model that shares was compared."
     found = models[sharing]
     overall = {"helps": "helps", "hurts": "hurts", "unclear": "makes no clear difference"}[found["overall"]["verdict"]]
     helps, hurts = found["verdicts"]["helps"], found["verdicts"]["hurts"]
     detail = f"is clearly better on {helps} of {count(len(found['tasks']), 'task')} and worse on {hurts}"
-    return f"{advice}; on test rows sharing {overall} overall: against {found['baseline']}, {sharing} {detail}."
+    return f"{advice}; {judged_on} sharing {overall} overall: against {found['baseline']}, {sharing} {detail}."
+
+
+def _disagreement(models: Mapping[str, Any], measured: Mapping[str, ModelRuns], best: str) -> str | None:
+    """A sentence, if the test rows would have chosen another model."""
+    other = min(models, key=lambda name: (_worst_last(models[name]["test_score"]), name != best))
+    if other == best:
+        return None
+    theirs, ours = (shown(models[name]["test_score"]) for name in (other, best))
+    is_clear = measured[other].on_test_rows(measured[best])["verdict"] == "helps"
+    weight = "by more than chance" if is_clear else "though that may be chance"
+    return f"The test rows disagree: there {other} scores higher than {best} ({theirs} against {ours}), {weight}."

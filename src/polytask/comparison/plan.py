@@ -40,6 +40,10 @@ class Plan(Record):
         networks = [settings for settings in self.models.values() if is_network(settings.model["name"])]
         return (networks or list(self.models.values()))[0]
 
+    @property
+    def folds(self) -> int:
+        return self.fullest_settings.folds
+
     def architecture(self, model: str) -> str:
         """The same name, unless `model` is an option of the user's."""
         return str(self.models[model].model["name"])
@@ -57,9 +61,10 @@ class Plan(Record):
         path = folder / "plan.json"
         if path.exists():
             earlier = read_json(path, FORMAT)
-            changes = [difference(earlier["fingerprint"], self.fingerprint)]
+            changes = []
             for model in self.models.keys() & earlier["models"].keys():
                 changes.append(differences(earlier["models"][model], self.models[model], ENVIRONMENT_KEYS))
+            changes.append(difference(earlier["fingerprint"], self.fingerprint) or "")
             if change := next(filter(None, changes), None):
                 raise PolytaskError(
                     f"{folder} holds another comparison: {change}. Undo that, or choose another folder."
@@ -81,6 +86,17 @@ def stored_plan(folder: Path, given: Assignments, location: ConfigLocation) -> P
                 raise PolytaskError(f"The comparison had plugins=[{','.join(sorted(lacking))}]: repeat that.")
             require_named(stored, named, path)
         return Plan.model_validate(content)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise damaged(path, error) from None
+
+
+def stored_folds(folder: Path) -> int | None:
+    """If a comparison has begun in the folder."""
+    path = folder / "plan.json"
+    if not path.exists():
+        return None
+    try:
+        return max(int(each.get("folds", 0)) for each in read_json(path, FORMAT)["models"].values())
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise damaged(path, error) from None
 

@@ -1,20 +1,21 @@
 """From what a user asked for to a comparison that is ready to run: its folder, its plan and its data."""
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from polytask.comparison.execution import prepare_once
 from polytask.comparison.models import settings_for, suitable_models, with_baselines
-from polytask.comparison.plan import Plan, stored_plan
+from polytask.comparison.plan import Plan, stored_folds, stored_plan
+from polytask.comparison.preparing import prepare_once, with_folds_if_small
 from polytask.config.app import ConfigLocation
 from polytask.config.assignments import Assignments, is_hydra_key, path_text, root_of, text_of
 from polytask.config.composing import as_overrides, composed, settings_of, with_file
-from polytask.config.settings import Settings
 from polytask.config.stored import as_assignments
 from polytask.core.errors import PolytaskError, warn
 from polytask.core.settings import Count, Names, Record, as_list, checked
 from polytask.data.dataset import Dataset
+from polytask.launch.batch import Launcher
 from polytask.launch.cluster import require_launcher
 from polytask.launch.single import output_folder
 from polytask.run.folder import locked, make_folder
@@ -29,25 +30,23 @@ class Request(Record):
     seeds: Count = 3
 
 
-class Comparison(NamedTuple):
+class Setup(NamedTuple):
     folder: Path
     plan: Plan
     data: Dataset
-    launcher_settings: Assignments
+    frames: Mapping[str, Any]  # tables in memory, by the `data.` key that they stand in for
+    launcher: Launcher
 
 
-def set_up(assignments: Assignments, location: ConfigLocation, lock: ExitStack) -> Comparison:
+def set_up(assignments: Assignments, location: ConfigLocation, frames: Mapping[str, Any], lock: ExitStack) -> Setup:
     """A new comparison, or the one that `resume=` names. Its folder is locked until `lock` closes."""
     given = with_file(assignments, location)
     request = _take_request(given)
-    if "resume" in given:
-        folder = Path(path_text(given.pop("resume"))).expanduser().absolute()
-        comparison = _resumed(folder, given, request, location, lock)
-    else:
-        comparison = _new(given, request, location, lock)
-    _require_comparable(comparison.data, comparison.plan.seeds)
-    comparison.plan.save(comparison.folder)
-    return comparison
+    start = _resumed if "resume" in given else _new
+    setup = start(given, request, location, frames, lock)
+    _require_comparable(setup.data, setup.plan)
+    setup.plan.save(setup.folder)
+    return setup
 
 
 def _take_request(given: Assignments) -> Request:
@@ -64,7 +63,9 @@ def _take_request(given: Assignments) -> Request:
     return checked(Request, asked)
 
 
-def _new(given: Assignments, request: Request, location: ConfigLocation, lock: ExitStack) -> Comparison:
+def _new(
+    given: Assignments, request: Request, location: ConfigLocation, frames: Mapping[str, Any], lock: ExitStack
+) -> Setup:
     """Settings are checked before the data is read, as far as the models are known without it."""
     common = {key: values for key, values in given.items() if root_of(key) != "model"}
     config = composed([FOLDER, *as_overrides(common, location)], location)
@@ -78,16 +79,21 @@ def _new(given: Assignments, request: Request, location: ConfigLocation, lock: E
         raise PolytaskError(f"{folder} holds a single run. Choose another folder with hydra.run.dir=DIR.")
     lock.enter_context(locked(folder))
 
-    data = prepare_once(folder, chosen)
+    folds = chosen[0].folds if "folds" in given or chosen[0].folds else stored_folds(folder)
+    data = prepare_once(folder, [each.model_copy(update={"folds": folds or 0}) for each in chosen], frames)
+    if folds is None:
+        folds, data = with_folds_if_small(folder, chosen, frames, data)
     names = with_baselines(request.models or suitable_models(data), given, location, trees=not data.shards)
-    models = {name: models[name] for name in names} if models else settings_for(names, given, location)
+    models = models or settings_for(names, given, location)
+    models = {name: models[name].model_copy(update={"folds": folds}) for name in names}
     plan = Plan(models=models, seeds=request.seeds, fingerprint=data.fingerprint)
-    return Comparison(folder, plan, data, _launcher_settings(given))
+    return Setup(folder, plan, data, frames, Launcher(given, location))
 
 
 def _resumed(
-    folder: Path, given: Assignments, request: Request, location: ConfigLocation, lock: ExitStack
-) -> Comparison:
+    given: Assignments, request: Request, location: ConfigLocation, frames: Mapping[str, Any], lock: ExitStack
+) -> Setup:
+    folder = Path(path_text(given.pop("resume"))).expanduser().absolute()
     if request.model_fields_set:
         raise _cannot_change(min(request.model_fields_set))
     given = given | {"hydra.run.dir": [folder]}
@@ -96,23 +102,17 @@ def _resumed(
         raise _cannot_change(others[0])
     lock.enter_context(locked(folder))
 
-    data = prepare_once(folder, list(plan.models.values()))
+    data = prepare_once(folder, list(plan.models.values()), frames)
     stored = as_assignments(plan.fullest_settings, folder / "plan.json")
     plan = plan.model_copy(update={"fingerprint": data.fingerprint})
-    return Comparison(folder, plan, data, _launcher_settings(stored | given))
+    return Setup(folder, plan, data, frames, Launcher(stored | given, location))
 
 
 def _cannot_change(key: str) -> PolytaskError:
     return PolytaskError(f"resume= takes no {key}. To add models or seeds, repeat the command with hydra.run.dir=DIR.")
 
 
-def _launcher_settings(given: Assignments) -> Assignments:
-    """What a launcher may read: Hydra's keys, the trainer's, the experiment and the user's own groups."""
-    unread = Settings.model_fields.keys() - {"trainer"}
-    return {key: values for key, values in given.items() if root_of(key) not in unread}
-
-
-def _require_comparable(data: Dataset, seeds: int) -> None:
+def _require_comparable(data: Dataset, plan: Plan) -> None:
     for target in data.schema.targets:
         if not target.has_classes and not (target.predicts_mean and len(target.main_columns) == 1):
             raise PolytaskError(
@@ -120,9 +120,11 @@ def _require_comparable(data: Dataset, seeds: int) -> None:
                 "one mean. Leave that task out, or sweep over the models with `train -m`."
             )
     for name, split in (("val", data.val), ("test", data.test)):
-        if not len(split):
-            raise PolytaskError(f"A comparison needs validation and test rows. Raise data.split.{name} above 0.")
+        if not len(split) and not plan.folds:
+            raise PolytaskError(
+                f"A comparison needs validation and test rows. Raise data.split.{name} above 0, or set folds=5."
+            )
     if len(data.schema.tasks) < 2:
         warn("There is one task, so nothing can be shared: this compares the models alone.")
-    if seeds < 2:
+    if plan.seeds < 2:
         warn("One seed cannot show how much a network's result varies, so no network gets a verdict. Use seeds=3.")

@@ -41,6 +41,12 @@ def fit_assignments(table: Mapping[str, Any], others: Mapping[str, Any]) -> tupl
 
 
 def settings_for_fit(given: Assignments, location: ConfigLocation, has_table: bool, run_dir: Any = None) -> Settings:
+    return settings_of(
+        composed(as_overrides(with_python_defaults(given, location, has_table, run_dir), location), location)
+    )
+
+
+def with_python_defaults(given: Assignments, location: ConfigLocation, has_table: bool, run_dir: Any) -> Assignments:
     """The data is a table and the logger is `csv`, unless a config file or an experiment says otherwise."""
     if has_table or not given.keys() & {"config", "experiment"}:
         given = {"data": ["table"]} | given
@@ -49,7 +55,7 @@ def settings_for_fit(given: Assignments, location: ConfigLocation, has_table: bo
     given = with_file(given, location)
     if not choice_of(given, "logger") and not _experiment_has_logger(given, location):
         given = {"logger": ["csv"]} | given
-    return settings_of(composed(as_overrides(given, location), location))
+    return given
 
 
 def _experiment_has_logger(given: Assignments, location: ConfigLocation) -> bool:

@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date, timedelta
 from itertools import islice
 from typing import Any
 
@@ -88,6 +89,8 @@ def render(value: Any) -> str:
         return _packed({str(key): item for key, item in value.items()})
     if isinstance(value, str | os.PathLike):
         return _quote(os.fspath(value))
+    if isinstance(value, date | timedelta):
+        return _quote(value.isoformat() if isinstance(value, date) else f"{value.total_seconds()}s")
     if hasattr(value, "tolist"):  # NumPy and pandas
         return render(value.tolist())
     if isinstance(value, list | tuple):

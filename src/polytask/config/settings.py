@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Self, cast
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from polytask.config.models import ALL_MODELS, is_network
 from polytask.core.registry import Registry
@@ -23,7 +23,9 @@ COMPONENTS: dict[str, Registry[Any]] = {
     registry.kind: registry
     for registry in (DATASETS, ENCODERS, ALL_MODELS, WEIGHTINGS, GRADIENTS, STRATEGIES, OPTIMIZERS, SCHEDULERS, LOGGERS)
 }
-NEED_VALIDATION = ("refit", "tune_thresholds", "importance", "calibrate")
+MOST_FOLDS = 100
+NEED_VALIDATION = ("refit", "importance")
+NEED_HELD_OUT_ROWS = ("tune_thresholds", "calibrate")  # validation or out-of-fold rows
 
 
 class Settings(TrainingSettings):
@@ -37,6 +39,7 @@ class Settings(TrainingSettings):
     importance: bool
     # Runs that were stored without these keys go on as they began.
     calibrate: bool = False
+    folds: Annotated[int, Field(ge=0, le=MOST_FOLDS), BeforeValidator(lambda count: count or 0)] = 0
 
     @classmethod
     def checked(cls, values: Any) -> Self:
@@ -46,7 +49,10 @@ class Settings(TrainingSettings):
     def _makes_sense(self) -> Self:
         """The one place that refuses combinations."""
         strategy, traits = f"strategy={self.strategy['name']}", Traits.of(self.strategy["name"])
-        validating = [f"{key}=true" for key in NEED_VALIDATION if getattr(self, key)]
+        if reason := self.folds and self.why_no_folds():
+            raise ValueError(reason)
+        needing = NEED_VALIDATION if self.folds else (*NEED_VALIDATION, *NEED_HELD_OUT_ROWS)
+        validating = [f"{key}=true" for key in needing if getattr(self, key)]
         validating += [strategy] * traits.needs_validation
         validating += ["scheduler=plateau"] * (self.scheduler.get("name") == "plateau")
         if validating and self.data["split"]["val"] == 0 and not self.data["val_path"]:
@@ -82,6 +88,23 @@ class Settings(TrainingSettings):
                 f"{key}={getattr(self, key)['name']} acts on shared parameters, and model={name} has none."
             )
         return self
+
+    def why_no_folds(self) -> str | None:
+        """What rules out cross-validation, with its fix."""
+        if self.folds == 1:
+            return "folds=1 leaves no rows to train on. Use 2 or more, or folds=0 for a single split."
+        if Traits.of(self.strategy["name"]).needs_task_column:
+            return (
+                f"strategy={self.strategy['name']} makes a model that adapts to a new task, and an average of folds "
+                "cannot. It is scored on held-out tasks already: remove folds."
+            )
+        if self.data["streaming"]:
+            return "folds needs the rows in memory. Remove data.streaming=true, or folds."
+        if self.data["split"]["val_start"] is not None:
+            return "Each fold cuts its own validation rows. Remove data.split.val_start, or folds."
+        if self.data["split"]["fold"]:
+            return "These are the settings of one fold, which cannot have folds. Repeat the whole run instead."
+        return None
 
     def _suits_solving(self, strategy: str | None) -> Self:
         for setting, given in {

@@ -52,6 +52,20 @@ def noted() -> Iterator[list[str]]:
 
 
 @contextmanager
+def unshown_warnings() -> Iterator[None]:
+    """Those about the data can still be `noted` within, and do not reach the user."""
+    with warnings.catch_warnings(action="always", category=DataWarning):
+        show = warnings.showwarning
+
+        def show_others(message: Any, category: type[Warning], *rest: Any) -> None:
+            if category is not DataWarning:
+                show(message, category, *rest)
+
+        warnings.showwarning = show_others  # type: ignore[assignment]
+        yield
+
+
+@contextmanager
 def plain_warnings() -> Iterator[None]:
     """Ours as one line each. Libraries' are for us to act on, not the user; `python -W default` shows them."""
 

@@ -57,6 +57,20 @@ class TaskSpec(Record):
         return values
 
 
+class Fold(Record):
+    """`data.split.fold`, which `folds=K` sets for each of its runs."""
+
+    count: Annotated[int, Field(ge=2)]
+    number: Natural = 0  # from 1. With 0, the rows of all folds are the training rows
+    member: bool = False  # under a time split: not a forward fold, but a member of the saved model
+
+    @model_validator(mode="after")
+    def _exists(self) -> Self:
+        if self.number > self.count:
+            raise ValueError(f"There is no fold {self.number} of {self.count}. Remove data.split.fold, and set folds.")
+        return self
+
+
 class SplitSpec(Record):
     by: SplitBy = "random"
     column: str | None = None
@@ -64,6 +78,10 @@ class SplitSpec(Record):
     val: Rate | None = None
     test: Rate | None = None
     val_from: Literal["train", "test"] = "train"
+    val_start: str | None = None
+    test_start: str | None = None
+    gap: str | None = None
+    fold: Fold | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -73,6 +91,12 @@ class SplitSpec(Record):
             raise ValueError("data.split.column does nothing in a random split. Set data.split.by=group or time.")
         if self.val_from == "train" and (self.val or 0) + (self.test or 0) >= 1:
             raise ValueError("data.split.val and data.split.test leave no rows to train on. Lower them.")
+        for key in ("val_start", "test_start", "gap"):
+            if self.by != "time" and getattr(self, key) is not None:
+                raise ValueError(f"data.split.{key} needs a time split. Set data.split.by=time and data.split.column.")
+        for part in ("val", "test"):
+            if getattr(self, part) is not None and getattr(self, f"{part}_start") is not None:
+                raise ValueError(f"data.split.{part} and data.split.{part}_start both say where to cut. Keep one.")
         return self
 
 

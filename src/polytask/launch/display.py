@@ -25,7 +25,8 @@ def show_sweep(console: Console, entries: Sequence[Entry], saved: Path) -> None:
     show_table(console, ("run", *titles, "status", f"val {score}", f"test {score}"), rows, numbers_from=len(keys) + 2)
     say(console, f"\nAll {count(len(entries), 'run')}: {shown_path(saved)}")
     if entries[0].score() is not None:
-        say(console, f"Best on validation rows: {shown_path(entries[0].folder)}")
+        chosen_on = "out-of-fold" if "cv" in (entries[0].metrics or ()) else "validation"
+        say(console, f"Best on {chosen_on} rows: {shown_path(entries[0].folder)}")
 
 
 def _short(value: str) -> str:

@@ -27,8 +27,8 @@ from polytask.core.interrupts import Interrupted, requeue_signal
 from polytask.core.process import environment
 from polytask.launch.sweep import Sweep, job_key, sweep_score
 from polytask.run.display import say
-from polytask.run.folder import has_trained, require_free
-from polytask.run.runner import run
+from polytask.run.job import PlannedRun
+from polytask.run.runner import run_planned
 from polytask.run.worker import run_worker
 from polytask.run.world import launched_world
 
@@ -83,20 +83,14 @@ def run_swept(location: ConfigLocation, config: DictConfig, path: Path, console:
     say(console, f"\nJob {path.name}: {' '.join(varying)}")
     if groups_with_stray_keys(config, hydra.runtime.choices):  # which the sweeper's own composing leaves in
         config = composed(overrides_of(hydra), location)
-    return run_or_resume(settings_of(config), path, console, sweep.folder.name)
+    return run_or_resume(PlannedRun(settings_of(config)), path, console, sweep.folder.name)
 
 
-def run_or_resume(
-    settings: Settings, path: Path, console: Console, sweep_name: str, prepared: Path | None = None
-) -> float | None:
+def run_or_resume(planned: PlannedRun, path: Path, console: Console, sweep_name: str) -> float | None:
     """Train, go on, or find the run finished. Returns the validation score."""
-    settings = _for_this_job(settings, sweep_name)
-    resume = has_trained(path)
-    if not resume:
-        require_free(path)
+    planned = planned._replace(settings=_for_this_job(planned.settings, sweep_name))
     with environment(WANDB_RUN_ID=None):  # it names one run, and each job is a run of its own
-        model = run(settings, path, console, resume=resume, prepared=prepared)
-    return sweep_score(model.metrics)
+        return sweep_score(run_planned(planned, path, console).metrics)
 
 
 def _for_this_job(settings: Settings, sweep_name: str) -> Settings:

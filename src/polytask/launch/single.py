@@ -11,6 +11,7 @@ from polytask.config.composing import composed, overrides_of, settings_of
 from polytask.config.overrides import render, swept_overrides
 from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError
+from polytask.launch.cluster import require_launcher
 from polytask.run.folder import RunFolder, make_folder
 
 
@@ -23,11 +24,12 @@ def launch_run(overrides: Sequence[str], location: ConfigLocation, job: Callable
             f"{key_of(next(iter(swept)))} has several values. Add -m to run each, or write a list as [a,b]."
         )
     config = composed(overrides, location)
-    for group in ("hydra/launcher", "hydra/sweeper"):
+    settings, folder = settings_of(config), output_folder(config, "run")
+    for group in ("hydra/sweeper",) if settings.folds else ("hydra/launcher", "hydra/sweeper"):
         name = config.hydra.runtime.choices[group]
         if name != "basic":
             raise PolytaskError(f"{group}={name} acts only on a sweep, and would be ignored. Add -m.")
-    settings, folder = settings_of(config), output_folder(config, "run")
+    require_launcher(config)
     make_folder(folder)
     RunFolder(folder, settings)  # from here on, a killed run can be resumed
     final_overrides = [*overrides_of(config.hydra), f"hydra.run.dir={render(folder)}", "hydra.mode=RUN"]

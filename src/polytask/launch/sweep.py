@@ -25,6 +25,10 @@ SHOWN_TASKS = 20  # with a column each in sweep.csv
 LATER_DEFAULTS: dict[str, Any] = {
     "data.missing": None,
     "data.roles": None,
+    "data.split.val_start": None,
+    "data.split.test_start": None,
+    "data.split.gap": None,
+    "folds": 0,
     "calibrate": False,
     "callbacks": {},
     "scheduler.name": "none",
@@ -42,7 +46,12 @@ def job_key(values: Mapping[str, Any], swept: Sequence[str] = ()) -> str:
 
 def sweep_score(metrics: Mapping[str, Any], split: str = "val") -> float | None:
     """What a sweep ranks its runs by, and a search maximises: the score, weighted if any task has weights."""
-    return with_weights(metrics["summary"][split])["score"]
+    return with_weights(metrics["summary"][_choosing(metrics, split)])["score"]
+
+
+def _choosing(metrics: Mapping[str, Any], split: str) -> str:
+    """A run with folds is ranked by its out-of-fold rows, in place of its validation rows."""
+    return "cv" if split == "val" and "cv" in metrics else split
 
 
 @dataclass(frozen=True)
@@ -61,7 +70,7 @@ class Entry:
         return sweep_score(self.metrics, split) if self.metrics else None
 
     def plain_score(self, split: str) -> float | None:
-        return self.metrics["summary"][split]["score"] if self.metrics else None
+        return self.metrics["summary"][_choosing(self.metrics, split)]["score"] if self.metrics else None
 
 
 class Sweep:
@@ -127,7 +136,7 @@ def _table_row(entry: Entry, keys: Sequence[str], is_weighted: bool) -> dict[str
     if entry.metrics:
         row |= {key: entry.metrics["train"][key] for key in ("epochs", "seconds")}
         for split in SPLITS:
-            tasks = list(entry.metrics[split].items())[:SHOWN_TASKS]
+            tasks = list(entry.metrics[_choosing(entry.metrics, split)].items())[:SHOWN_TASKS]
             row |= {f"{split}_score/{task}": plain_main_value(each) for task, each in tasks}
             row |= {f"{split}_{WEIGHTED}score/{task}": main_value(each) for task, each in tasks if has_weights(each)}
     return row

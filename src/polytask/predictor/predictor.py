@@ -27,6 +27,7 @@ from polytask.metrics.values import main_metrics, main_value
 from polytask.predictor.adapting import adapted
 from polytask.predictor.columns import prediction_columns
 from polytask.predictor.keeping import as_frame, kept_names, with_kept
+from polytask.predictor.notebook import model_html
 from polytask.predictor.outputs import infer, takes_unseen
 from polytask.predictor.storage import read_model, write_model
 from polytask.schema import Schema
@@ -68,6 +69,9 @@ class Predictor:
     def __repr__(self) -> str:
         return f"Predictor({listing(f'{target.name}: {target.kind}' for target in self.schema.targets)})"
 
+    def _repr_html_(self) -> str:
+        return model_html(self.schema, len(self.transform.columns), self.metrics)
+
     @torch_defaults()
     def predict(self, data: Any, *, keep: Sequence[str] | str = (), **reading: Any) -> Any:
         """Predicts every task.
@@ -100,18 +104,23 @@ class Predictor:
             **reading: How to read a file.
 
         Returns:
-            `{"format": 1, "tasks": {task: metrics}, "summary": ...}`.
+            `{"format": 1, "tasks": {task: metrics}, "summary": ...}`, with `intervals`, `counts`, `summary_intervals`
+            and `summary_counts`.
 
         Example:
             ```python
             model.evaluate("labelled.csv")["tasks"]["clicked"]["auc"]
             ```
         """
+        from polytask.metrics.uncertainty import intervals_and_counts  # SciPy would slow the start of `predict`
+
         names = list(map(str, column_names(tasks, data)))
         with opened(data, self.transform, reading) as table:
             split = read_split(table, self.schema, self.transform, names, takes_unseen(self.module))
-        scores = scores_on(self, split)
-        return {"format": METRICS_FORMAT, "tasks": scores.tasks, "summary": scores.summary}
+        held_out = predicted_on(self, split)
+        scores = score(self.schema, held_out.predictions, split, self.thresholds)
+        found = {"format": METRICS_FORMAT, "tasks": scores.tasks, "summary": scores.summary}
+        return found | intervals_and_counts(self.schema, held_out, scores, self.thresholds)
 
     @torch_defaults()
     def explain(self, data: Any, **reading: Any) -> dict[str, Any]:

@@ -17,8 +17,8 @@ from polytask.report.run import RunReport
 MANY_TASKS = 12
 OVERALL = "(all tasks)"
 GAINS = (
-    "Each model against its baseline, which shares nothing, on test rows. More is better. A bar is a 95% interval "
-    "for both the seeds and the finite rows; if it clears zero, the model helps or hurts."
+    "Each model against its baseline, which shares nothing. More is better. A bar is a 95% interval for both the seeds "
+    "and the finite data; if it clears zero, the model helps or hurts."
 )
 MODELS = (
     "The score is the mean over tasks of AUC, or of 1 - MSE / the label's variance. Delta-m is the mean relative gain, "
@@ -29,6 +29,38 @@ WEIGHTS = " Tasks that have weights are scored with them."
 
 def _is_weighted(result: Mapping[str, Any]) -> bool:
     return bool(result["models"][result["recommended"]]["overall"]["metric"].startswith(WEIGHTED))
+
+
+def _judged_rows(result: Mapping[str, Any]) -> str:
+    return "out-of-fold rows" if result["split"]["folds"] else "test rows"
+
+
+def basis(result: Mapping[str, Any]) -> str:
+    """How the rows were split, what the gains rest on, and whether that is too little."""
+    split, model = result["split"], result["models"][result["recommended"]]
+    how = "at random" if split["by"] == "random" else f"by {split['by']} ({split['column']})"
+    folds = f", in {split['folds']} folds" if split["folds"] else ""
+    sentences = [f"The rows were split {how}{folds}."]
+    if counts := model["overall"]["counts"]:
+        units = "".join(f" in {counts[name]:,} {name}" for name in ("groups", "blocks") if name in counts)
+        sentences.append(f"The gains rest on {counts['rows']:,} {_judged_rows(result)}{units}.")
+    flagged = {task: lacks for task, each in model["tasks"].items() if (lacks := _too_few(each))}
+    if flagged:
+        lacking = " or ".join(dict.fromkeys(name for lacks in flagged.values() for name in lacks))
+        tasks = "any task" if len(flagged) == len(model["tasks"]) else listing(flagged, 5)
+        sentences.append(f"There are too few {lacking} to trust a verdict on {tasks}.")
+    return " ".join(sentences)
+
+
+def _too_few(scores: Mapping[str, Any]) -> list[str]:
+    return list(scores["counts"]["too_few"]) if scores["counts"] else []
+
+
+def _counts_cell(scores: Mapping[str, Any]) -> Cell:
+    sizes = [f"{size:,} {name}" for name, size in (scores["counts"] or {}).items() if name != "too_few"]
+    lacks = _too_few(scores)
+    detail = [*sizes[1:], *([f"too few {' or '.join(lacks)}"] if lacks else [])]
+    return Cell(sizes[0] if sizes else "-", css_class="hurts" if lacks else "", detail="\n".join(detail))
 
 
 def signed(value: float | None) -> str:
@@ -54,6 +86,19 @@ def by_task(result: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return scores
 
 
+def gain_lines(result: Mapping[str, Any]) -> Table:
+    """A line for each task and model. With many tasks, only those for all tasks together."""
+    overall, *tasks = by_task(result).items()
+    rows = []
+    for task, by_model in [overall, *tasks] if len(tasks) <= MANY_TASKS else [overall]:
+        for index, (name, scores) in enumerate(by_model.items()):
+            title = f"{task} {scores['metric']}" if index == 0 else ""
+            is_baseline = result["models"][name]["baseline"] == name
+            gain = ("", "", "") if is_baseline else (signed(scores["gain"]), interval(scores), scores["verdict"])
+            rows.append((title, name, shown(scores["mean"]), *gain))
+    return Table((_judged_rows(result), "model", "mean", "gain", "95% interval", "verdict"), rows)
+
+
 def model_table(result: Mapping[str, Any]) -> Table:
     rows = []
     for name, model in result["models"].items():
@@ -62,9 +107,10 @@ def model_table(result: Mapping[str, Any]) -> Table:
         gains = ("", "") if model["baseline"] == name else (change, verdicts)
         sums = ", ".join(f"{metric} {value:.5g}" for metric, value in model["mcv"].items())
         cost = (f"{model['parameters']:,}", f"{model['seconds']:.1f}")
-        rows.append([name, shown(model["val_score"]), *gains, sums, *cost])
-    score = "weighted val score" if _is_weighted(result) else "val score"
-    return Table(["model", score, "delta-m", "helps / hurts", "MCV", "parameters", "seconds"], rows)
+        rows.append([name, shown(model["val_score"]), shown(model["test_score"]), *gains, sums, *cost])
+    weighted = "weighted " * _is_weighted(result)
+    scores = [f"{weighted}{rows} score" for rows in ("cv" if result["split"]["folds"] else "val", "test")]
+    return Table(["model", *scores, "delta-m", "helps / hurts", "MCV", "parameters", "seconds"], rows)
 
 
 def group_items(result: Mapping[str, Any]) -> list[tuple[str, str]]:
@@ -83,7 +129,7 @@ def write_comparison(path: Path, result: Mapping[str, Any], detailed: str) -> No
     notes: list[str | tuple[str, str]] = [("The run to use:", str(folder))]
     notes += [f"{name} failed: {error}" for name, error in result["failed"].items()]
     sections = [
-        Section("Gains", GAINS, [_gain_table(result)], list(_gain_pictures(result))),
+        Section("Gains", f"{basis(result)} {GAINS}", [_gain_table(result)], list(_gain_pictures(result))),
         Section("Models", MODELS + WEIGHTS * _is_weighted(result), [model_table(result)], items=notes),
         _task_relations(result),
         *(replace(each, title=f"{each.title} ({detailed})") for each in run.details()),
@@ -99,9 +145,10 @@ def _gain_table(result: Mapping[str, Any]) -> Table:
     for task, by_model in by_task(result).items():
         ends = [abs(end) for scores in by_model.values() for end in scores["ci"] or ()]
         scale = 1.05 * max(ends, default=0) or 1  # one for all bars of a row
-        rows.append([task, *(_gain_cell(scores, baselines[name] == name, scale) for name, scores in by_model.items())])
+        gains = (_gain_cell(scores, baselines[name] == name, scale) for name, scores in by_model.items())
+        rows.append([task, _counts_cell(by_model[result["recommended"]]), *gains])
     titles = (name if baseline == name else f"{name}\nagainst {baseline}" for name, baseline in baselines.items())
-    return Table(["task", *titles], rows)
+    return Table(["task", "rests on", *titles], rows)
 
 
 def _gain_cell(scores: Mapping[str, Any], is_baseline: bool, scale: float) -> str | Cell:

@@ -18,7 +18,7 @@ class Histories:
     """The epochs of all stages, one after another."""
 
     def __init__(self, folder: Path, stages: Sequence[str]) -> None:
-        frames = [pd.read_csv(path) for name in stages if (path := folder / "stages" / name / "history.csv").exists()]
+        frames = [pd.read_csv(path) for name in stages if (path := _history_file(folder, name)).exists()]
         frames = [frame for frame in frames if "epoch" in frame]
         self.frame = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
         self.frame.index += 1
@@ -41,8 +41,14 @@ class Histories:
         return [by_name.get(line.name, line) for line in plain]
 
     def pictures(self, caption: str, lines: Sequence[Line]) -> list[Picture]:
-        stages = " A vertical line starts a stage." * bool(self.breaks)
+        stages = " A vertical line starts a stage or a fold." * bool(self.breaks)
         return [curves(lines, "epoch", caption + stages, self.breaks)] if lines else []
+
+
+def _history_file(folder: Path, name: str) -> Path:
+    """A stage of a fold is called `<fold>/<stage>`."""
+    fold, _, stage = name.rpartition("/")
+    return (folder / "folds" / fold if fold else folder) / "stages" / stage / "history.csv"
 
 
 def training_sections(history: Histories, tasks: Sequence[str]) -> Iterator[Section]:

@@ -1,30 +1,41 @@
 """Preparing a run's data, on one rank or on several."""
 
+import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from polytask.core.errors import PolytaskError, warn
+from polytask.core.errors import DataWarning, PolytaskError, warn
 from polytask.core.scratch import scratch_folder
 from polytask.data.catalogue import open_dataset
 from polytask.data.continuing import Base
 from polytask.data.dataset import Dataset
+from polytask.data.prepare import prepare
 from polytask.data.storage.cache import prepare_or_reuse
 from polytask.data.storage.fingerprint import difference
 from polytask.data.storage.prepared import load_dataset, save_dataset
+from polytask.run.folds import data_settings
 from polytask.run.job import Job
 from polytask.run.world import World
 from polytask.strategies import Traits
 
 
 def prepare_data(
-    job: Job, frames: Mapping[str, Any], world: World | None, cleanup: ExitStack, train_on_val: bool = False
+    job: Job,
+    frames: Mapping[str, Any],
+    world: World | None,
+    cleanup: ExitStack,
+    train_on_val: bool = False,
+    base: Base | None = None,
 ) -> Dataset:
     """Read, split and encode the rows. The scratch files that they may need last until `cleanup` closes.
 
-    On several ranks, each node's first rank does the work, and all its ranks map the result into memory.
+    With `base` they are encoded for that model, and nothing is said of them again. On several ranks, each node's first rank does the work, and all its ranks map the result into memory.
     """
+    if base:
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            return prepare(*open_dataset(data_settings(job.settings), frames), base=base)
     if job.prepared and not train_on_val:
         data, messages = load_dataset(job.prepared)
         for message in messages:
@@ -55,6 +66,6 @@ def _prepare(job: Job, frames: Mapping[str, Any], scratch: Path, train_on_val: b
         keeps_tasks = not Traits.of(settings.strategy["name"]).new_heads
         base = Base(source.schema, source.transform, keeps_tasks)
     streamed = job.streamed if settings.streams else False
-    data_settings = settings.data if streamed is None else settings.data | {"streaming": streamed}
-    spec, sources = open_dataset(data_settings, frames, job.format1)
+    streaming = {} if streamed is None else {"streaming": streamed}
+    spec, sources = open_dataset(data_settings(settings) | streaming, frames, job.format1)
     return prepare_or_reuse(spec, sources, scratch, train_on_val=train_on_val, base=base)

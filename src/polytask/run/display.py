@@ -38,8 +38,10 @@ def show_table(console: Console, header: Sequence[str], rows: Iterable[Sequence[
     console.print(table)
 
 
-def show_data(console: Console, data: Dataset) -> None:
-    say(console, f"Rows: {data.training_rows:,} train, {len(data.val):,} validation, {len(data.test):,} test")
+def show_data(console: Console, data: Dataset, folds: int) -> None:
+    training = f"{data.training_rows:,} in {folds} folds" if folds else f"{data.training_rows:,} train"
+    validation = f"{len(data.val):,} validation, " if len(data.val) or not folds else ""
+    say(console, f"Rows: {training}, {validation}{len(data.test):,} test")
     unlabelled = data.training_rows - data.labelled_rows
     if data.target:
         say(console, f"Without labels: {unlabelled:,} training rows, {data.target.rows:,} target rows")

@@ -3,7 +3,7 @@
 import math
 import platform
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -31,7 +31,14 @@ def read_record(path: Path) -> dict[str, Any]:
 
 
 def has_trained(path: Path) -> bool:
-    return (path / "model").exists() or any(path.glob("stages/*/last.ckpt"))
+    runs = [path, *path.glob("folds/*/")]
+    return any((run / "model").exists() or any(run.glob("stages/*/last.ckpt")) for run in runs)
+
+
+def is_finished(record: Mapping[str, Any], settings: Settings) -> bool:
+    """A higher epoch limit reopens a finished run."""
+    limit_before = _epoch_limit(record["settings"]["trainer"])
+    return record["status"] == "finished" and _epoch_limit(settings.trainer) <= limit_before
 
 
 def make_folder(path: Path, key: str = "hydra.run.dir") -> None:
@@ -109,9 +116,7 @@ class RunFolder:
         )
 
     def is_finished(self) -> bool:
-        """A higher epoch limit reopens a finished run."""
-        limit_before = _epoch_limit(self.record["settings"]["trainer"])
-        return self.record["status"] == "finished" and _epoch_limit(self.settings.trainer) <= limit_before
+        return is_finished(self.record, self.settings)
 
     def require_same_data(self, data: Dataset) -> None:
         change = self.fingerprint and difference(self.fingerprint, data.fingerprint)

@@ -1,12 +1,23 @@
 """What rank 0 sends to the other ranks, so that they train the same model."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError
 from polytask.core.settings import Record
 from polytask.nn.network import Network
 from polytask.predictor import Predictor, load
+
+
+class PlannedRun(NamedTuple):
+    """One of many runs: a sweep's, a comparison's or a fold. The fields are arguments of `run`."""
+
+    settings: Settings
+    frames: Mapping[str, Any] | None = None
+    prepared: Path | None = None
+    report: bool = True
 
 
 class Job(Record):

@@ -10,8 +10,8 @@ from typing import Any
 from rich.console import Console
 
 from polytask.config.settings import Settings
-from polytask.core.devices import device_title
-from polytask.core.errors import DataWarning
+from polytask.core.devices import CPU, device_title
+from polytask.core.errors import DataWarning, unshown_warnings
 from polytask.core.files import write_json
 from polytask.core.interrupts import Interrupts
 from polytask.data.catalogue import has_own_files
@@ -21,11 +21,13 @@ from polytask.predictor.analysis import tune_thresholds
 from polytask.predictor.columns import check_names
 from polytask.predictor.predictor import predicted_on
 from polytask.predictor.storage import write_model
+from polytask.run.cross_validation import Executor, cross_validate, metrics_by_fold
 from polytask.run.data import prepare_data
 from polytask.run.display import say, show_data, show_results, show_start
-from polytask.run.explaining import column_metrics, with_background
-from polytask.run.folder import RunFolder, locked
-from polytask.run.job import Job
+from polytask.run.explaining import with_background
+from polytask.run.folder import RunFolder, has_trained, locked
+from polytask.run.folds import FoldOutputs, is_fold
+from polytask.run.job import Job, PlannedRun
 from polytask.run.reporting import write_report
 from polytask.run.scoring import held_out_metrics, score_split
 from polytask.run.training import train, training_device, with_source_architecture
@@ -46,6 +48,7 @@ def run(
     prepared: Path | None = None,
     report: bool = True,
     check_finished_data: bool = False,
+    execute: Executor | None = None,
 ) -> Predictor:
     """Prepare the data, train, save the model, load it back, score that, and write the report.
 
@@ -59,6 +62,7 @@ def run(
         prepared: A folder with data that is prepared already, where several runs share it.
         report: Write report.html and learned/.
         check_finished_data: Refuse changed data even if the run has finished, and so needs none.
+        execute: Gets the runs of the folds done. By default they take turns in this process.
 
     Returns:
         The saved model, with its scores in `.metrics`.
@@ -66,17 +70,19 @@ def run(
     frames, tracker, interrupts = frames or {}, Tracker(), Interrupts()
     folder = RunFolder(path, settings, resume)
     job = folder.job(prepared)
+    tables = Console(quiet=True) if is_fold(settings) else console  # the run with folds shows them once
 
     with locked(path), interrupts.listening():
         if folder.is_finished():
-            return _finished_model(folder, job, frames, console, check_finished_data)
+            return _finished_model(folder, job, frames, tables, check_finished_data)
 
         with folder.recording(tracker), ExitStack() as training:
-            world = training.enter_context(world_for(settings.trainer))  # None on one device
+            # None on one device. Each fold has its own.
+            world = None if settings.folds else training.enter_context(world_for(settings.trainer))
             if world:
                 world.put("job", job.model_dump(mode="json"))  # the other ranks take it from here: see worker.py
             job = with_source_architecture(job)
-            device = training_device(job.settings, world)
+            device = CPU if settings.folds else training_device(job.settings, world)
 
             # Prepare the data.
             prepare = partial(prepare_data, job, frames, world, training)
@@ -85,29 +91,35 @@ def run(
             if not folder.fingerprint:  # a run that has begun goes on as it began
                 check_monitor(settings.monitor, data, Traits.of(settings.strategy["name"]).needs_task_column)
             folder.start(data)
-            show_data(console, data)
+            show_data(tables, data, settings.folds)
 
             # Train.
             tracker.start(folder.record["settings"], path, folder.record["id"], partial(say, console))
-            show_start(console, device_title(device), world.rank_info.ranks if world else 1, settings.strategy)
-            trained = train(job, data, prepare, world, interrupts, tracker, console, callbacks)
-            training.close()  # rank 0 does the rest alone
-            val = predicted_on(trained.validated, data.val)  # a refitted model has seen these rows
-            final = with_background(trained.final, trained.data.train)
+            if settings.folds:
+                execute = execute or partial(_in_turn, callbacks=callbacks)
+                trained = cross_validate(job, data, prepare, frames, execute, console)
+            else:
+                show_start(console, device_title(device), world.rank_info.ranks if world else 1, settings.strategy)
+                fits = train(job, data, prepare, world, interrupts, tracker, console, callbacks)
+                training.close()  # rank 0 does the rest alone
+                trained = fits.trained(data.val, settings, console)
+            final = with_background(trained.model, trained.data.train)
             if settings.tune_thresholds:
-                final.thresholds = tune_thresholds(final.schema, val)
+                final.thresholds = tune_thresholds(final.schema, trained.held_out.get("cv", trained.held_out["val"]))
 
             # Save the model and load it back, so that the scores are those of what a user will load.
             write_model(path / "model", final)
             model = load(path / "model", final.device)
 
             # Score.
-            held_out = {"val": val, "test": predicted_on(model, trained.data.test)}
+            held_out = {**trained.held_out, "test": predicted_on(model, trained.data.test)}
             judged = "test" if data.test.rows.observed.any() else "val"
             scores = {name: score_split(model, rows, name, path, name == judged) for name, rows in held_out.items()}
             model.metrics = held_out_metrics(model, held_out, scores) | trained.metrics
-            if settings.importance:
-                model.metrics |= column_metrics(trained.validated, data.val, settings.seed, console)
+            if settings.folds:
+                model.metrics["folds"] = metrics_by_fold(model, held_out["cv"])
+            if is_fold(settings):
+                FoldOutputs.of(held_out, data).save(path)
             write_json(path / "metrics.json", model.metrics)
 
             # Report.
@@ -116,10 +128,26 @@ def run(
             tracker.keep_model(path)
             if report:
                 folder.update()  # the report reads the warnings from run.json
-                write_report(path, final, data)
+                write_report(path, final, trained.data)
 
-    show_results(console, model.metrics)
+    show_results(tables, model.metrics)
     return model
+
+
+def run_planned(
+    planned: PlannedRun, path: Path, console: Console, callbacks: CallbackObjects | None = None
+) -> Predictor:
+    """Train, go on, or find the run finished."""
+    settings, frames, prepared, report = planned
+    resume = has_trained(path)
+    return run(settings, path, console, frames, callbacks=callbacks, resume=resume, prepared=prepared, report=report)
+
+
+def _in_turn(folder: Path, runs: Mapping[str, PlannedRun], console: Console, callbacks: CallbackObjects | None) -> None:
+    for number, (name, planned) in enumerate(runs.items(), 1):
+        say(console, f"Run {number} of {len(runs)}: folds/{name}")
+        with unshown_warnings():  # they are in its run.json, and the run with folds warns about the whole table
+            run_planned(planned, folder / name, console, callbacks)
 
 
 def _finished_model(

@@ -20,7 +20,7 @@ from polytask.predictor.predictor import METRICS_FORMAT
 def score_split(model: Predictor, held_out: Predicted, name: str, folder: Path, warn_if_poor: bool) -> Scores:
     """Also writes the predictions, beside the labels, to `folder`/predictions/`name`.parquet."""
     schema, split, predictions = model.schema, held_out.split, held_out.predictions
-    columns = {"_row": split.ids}
+    columns = {"_row": split.ids} | ({} if held_out.folds is None else {"_fold": held_out.folds})
     for table in (prediction_columns(schema, predictions, model.thresholds), label_columns(schema, split.values)):
         columns |= {column: table[column] for column in table.column_names}
     columns |= weight_columns(schema, split)

@@ -15,10 +15,12 @@ from polytask.core.devices import CPU
 from polytask.core.errors import DataWarning, PolytaskError
 from polytask.core.interrupts import Interrupts
 from polytask.core.ranks import RankInfo
-from polytask.data.dataset import Dataset
+from polytask.data.dataset import Dataset, Predicted, Split
 from polytask.nn.network import Network
 from polytask.predictor import Predictor
 from polytask.predictor.outputs import parameter_count
+from polytask.predictor.predictor import predicted_on
+from polytask.run.explaining import column_metrics
 from polytask.run.job import Job
 from polytask.run.refit import Refitter
 from polytask.run.world import World
@@ -34,15 +36,30 @@ from polytask.training.trainer import torch_settings
 
 @dataclass(frozen=True)
 class Trained:
+    """What a run goes on with, after one training or after its folds."""
+
+    model: Predictor
+    data: Dataset  # as the model encodes it
+    held_out: dict[str, Predicted]  # `val` and, with folds, `cv`, each from models that did not train on those rows
+    metrics: dict[str, Any]  # what metrics.json says of the training
+
+
+@dataclass(frozen=True)
+class Fits:
     validated: Predictor  # has not trained on the validation rows
     final: Predictor  # the same, or another one after a refit
     data: Dataset  # as `final` encodes it
     report: dict[str, Any]  # what the strategy adds to metrics.json
     stages: dict[str, StageResult]
 
-    @property
-    def metrics(self) -> dict[str, Any]:
-        """What metrics.json says of the training."""
+    def trained(self, val: Split, settings: Settings, console: Console) -> Trained:
+        """`val` is as `validated` encodes it."""
+        metrics = self._metrics()
+        if settings.importance:
+            metrics |= column_metrics(self.validated, val, settings.seed, console)
+        return Trained(self.final, self.data, {"val": predicted_on(self.validated, val)}, metrics)
+
+    def _metrics(self) -> dict[str, Any]:
         seconds = sum(stage.seconds for stage in self.stages.values())
         rows = sum(stage.rows for stage in self.stages.values())
         train = {
@@ -80,7 +97,7 @@ def train(
     tracker: Tracker,
     console: Console,
     callbacks: CallbackObjects | None = None,
-) -> Trained:
+) -> Fits:
     """Let the strategy train a learner. `refit=true` runs it again on `prepare(train_on_val=True)`."""
     settings, stages_folder = job.settings, job.path / "stages"
     stages: dict[str, StageResult] = {}
@@ -112,4 +129,4 @@ def train(
             if data.schema.groups != learner.data.schema.groups:
                 raise PolytaskError("refit=true would add tasks that only validation rows have. Remove those rows.")
             final = STRATEGIES.build(settings.strategy, Refitter(learner_for(data), learner))
-    return Trained(validated, final, data, learner.report, stages)
+    return Fits(validated, final, data, learner.report, stages)

@@ -121,9 +121,13 @@ class RowEncoder:
     def report(self) -> None:
         """One warning for each kind of problem, over all the rows so far."""
         problems: defaultdict[str, Counter[str]] = defaultdict(Counter, {UNSEEN_TASKS: self._new_tasks})
-        for encoder in self._encoder.encoders:
-            for message, times in encoder.problems.items():
-                problems[message][encoder.feature["column"]] += times
+        by_part: dict[tuple[str, str], Counter[str]] = {}
+        for encoder in self._encoder.encoders:  # a model of several folds has each part once per fold: the least counts
+            part = (encoder.feature["column"], encoder.feature["part"])
+            by_part[part] = by_part.get(part, encoder.problems) & encoder.problems
+        for (column, _), found in by_part.items():
+            for message, times in found.items():
+                problems[message][column] += times
         for message, by_column in problems.items():
             if total := by_column.total():
                 where = listing((f"{name}: {times:,}" for name, times in (+by_column).most_common()), 8)

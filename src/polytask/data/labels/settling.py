@@ -8,17 +8,18 @@ import numpy as np
 from polytask.core.errors import PolytaskError, count, listing, warn
 from polytask.core.spellings import find_all, warn_of_spellings
 from polytask.data.cells import categories
+from polytask.data.folds import FoldRows
 from polytask.data.labels.inference import infer_task
 from polytask.data.labels.reading import warn_of_broken_funnels
 from polytask.data.labels.table import Block, LabelTable
 from polytask.data.labels.weights import Weigher
 from polytask.data.spec import TableSpec, TaskSpec
-from polytask.data.splits import TRAIN, VAL, group_ranks, split_rows, strata
+from polytask.data.splits import TRAIN, UNLABELLED, UNUSED, VAL, group_ranks, held_out_shares, split_rows, strata
+from polytask.data.times import Times
 from polytask.schema import Schema
 from polytask.tasks.base import Task
 
 MAX_TASKS = 10_000
-UNUSED = -1  # the split of a row that belongs to no task
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def settle_tasks(
     ]
     _warn_of_numbers_as_classes(table, specs, [target if target.name not in old else None for target in targets])
     groups = _groups(table, spec)
-    split = split_rows(spec.split, origin, lambda: _keys(table.blocks(targets, groups), spec, targets))
+    split = _split(table, spec, origin, targets, groups, train_on_val)
     if groups:
         groups = _trained_groups(table.blocks(targets, groups), spec, groups, split, known.groups)
     if train_on_val:
@@ -55,7 +56,29 @@ def settle_tasks(
             moments[at].add(column)
             weighers[at].add(column, block.weights(at)[trains])
     warn_of_broken_funnels(targets, broken)
-    return Tasks([old.get(each.target.name) or each.scaled() for each in moments], groups, weighers, split)
+    is_one_fold = bool(spec.split.fold and spec.split.fold.number)
+    scaled = [old.get(each.target.name) or each.scaled(may_be_constant=is_one_fold) for each in moments]
+    return Tasks(scaled, groups, weighers, split)
+
+
+def _split(
+    table: LabelTable, spec: TableSpec, origin: np.ndarray, targets: list[Task], groups: list[str], train_on_val: bool
+) -> np.ndarray:
+    def blocks() -> Iterator[tuple[slice, np.ndarray]]:
+        return _keys(table.blocks(targets, groups), spec, targets)
+
+    times = Times(spec.split, table.key_is_date)
+    split = split_rows(times, origin, blocks, train_on_val)
+    if spec.split.fold:
+        free = split == TRAIN
+        keys = np.concatenate([keys for _, keys in blocks()])
+        has_classes = [target.has_classes for target in targets]
+        classes = np.concatenate([block.values[:, has_classes] for block in table.blocks(targets, groups)])
+        val_share = held_out_shares(spec.split, origin)[0] if spec.split.val_from == "train" else 0
+        rows = FoldRows(spec.split, spec.split.fold, keys[free], classes[free], val_share, times.gap, train_on_val)
+        split = rows.split(split)
+    split[split == UNLABELLED] = TRAIN
+    return split
 
 
 def _warn_of_numbers_as_classes(table: LabelTable, specs: Sequence[TaskSpec], targets: Sequence[Task | None]) -> None:
@@ -135,7 +158,10 @@ class Moments:
         self.rows, self.mean = self.rows + len(seen), self.mean + shift * share
         self.low, self.high = min(self.low, seen.min()), max(self.high, seen.max())
 
-    def scaled(self) -> Task:
+    def scaled(self, may_be_constant: bool) -> Task:
+        """One fold may lack a rare label that the table has."""
+        if self.low >= self.high and may_be_constant:
+            return self.target.scaled_to(float(self.mean), 1.0)
         if self.low >= self.high:
             raise PolytaskError(
                 f"The label of {self.target.name!r} has {'only one value' if self.rows else 'no values'} in the "

@@ -63,9 +63,12 @@ class LabelTable:
             columns["task"] = _categories(tables, spec.task_column, "data.task_column")
         if spec.group:
             columns["user"] = _categories(labelled, spec.group, "data.group") + ["NULL"] * len(tables)
-        if spec.split.column:
-            filler = "0" if spec.split.by == "time" else "NULL"
-            columns["key"] = _split_keys(labelled, spec.split.column, spec.split.by) + [filler] * len(tables)
+        self.key_is_date = False
+        if key := spec.split.column:
+            names = [find_column([table], key, "data.split.column") for table in labelled]
+            self.key_is_date = spec.split.by == "time" and labelled[0].cell_type(names[0]) == "time"
+            keys = [split_key(table, key, spec.split.by, self.key_is_date) for table in labelled]
+            columns["key"] = keys + ["0" if spec.split.by == "time" else "NULL"] * len(tables)
         selects = (
             f"SELECT {', '.join(f'{cells[at]} AS {name}' for name, cells in columns.items())} FROM {table.extended}"
             for at, table in enumerate(tables)
@@ -104,13 +107,6 @@ class LabelTable:
 
 def _categories(tables: Sequence[Table], name: str, key: str) -> list[str]:
     return [table.read(find_column([table], name, key), "text") for table in tables]
-
-
-def _split_keys(tables: Sequence[Table], name: str, by: str) -> list[str]:
-    names = [find_column([table], name, "data.split.column") for table in tables]
-    return [
-        split_key(table, name, by, is_date=by == "time" and tables[0].cell_type(names[0]) == "time") for table in tables
-    ]
 
 
 def split_key(table: Table, name: str, by: str, is_date: bool) -> str:

@@ -17,7 +17,10 @@ from polytask.tasks.base import Rule
 
 
 class Combined(nn.Module):
-    """`weights` are [members, S, G or 1]. Each task combines its members' outputs by the `rule`."""
+    """Each task combines its members' outputs by the `rule`.
+
+    `weights` are [members, S, groups]: one for all groups, or G, or G + 1 with the last for an unseen task.
+    """
 
     weights: Tensor
 
@@ -32,7 +35,7 @@ class Combined(nn.Module):
             "rule": rule,
             "groups": groups,
         }
-        self.takes_unseen_tasks = groups == 1 and all(map(takes_unseen, members))
+        self.takes_unseen_tasks = groups in (1, schema.group_count + 1) and all(map(takes_unseen, members))
         self.register_buffer(
             "weights", torch.full((len(members), len(schema.targets), groups), 1 / len(members)).double()
         )

@@ -77,7 +77,10 @@ def _mean_per_output(problem: Problem, cells: Cells, values: np.ndarray) -> np.n
     has_weights = any(spec.weight or spec.class_weight for spec in problem.transform.labels)
     output = cells.task // problem.schema.group_count
     weights = cells.weight if has_weights else np.ones(len(values))
-    return np.asarray(np.bincount(output, values * weights) / np.bincount(output, weights).clip(1e-30))
+    outputs = cells.tasks // problem.schema.group_count  # in a fold, the last may have no labels
+    return np.asarray(
+        np.bincount(output, values * weights, outputs) / np.bincount(output, weights, outputs).clip(1e-30)
+    )
 
 
 def _tensors(cells: Cells, chosen: Any) -> tuple[Tensor, ...]:

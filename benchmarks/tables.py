@@ -1,0 +1,29 @@
+"""The real tables of $POLYTASK_DATA/suite, which its suite.json describes."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+FOLDER = Path(os.environ.get("POLYTASK_DATA", "."), "suite")
+
+
+def described() -> dict[str, Any]:
+    return json.loads((FOLDER / "suite.json").read_text("utf-8"))
+
+
+def suite_table(name: str) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """The rows, and the settings of `polytask.fit` for its tasks, columns and split."""
+    about = described()[name]
+    settings = {
+        "tasks": [{"name": target, "kind": kind} for target, kind in about["targets"].items()],
+        "drop": about["drop"],
+        "categorical": about.get("categorical", []),
+        "split": {},
+    }
+    if about["split"] != "random":
+        ((by, column),) = about["split"].items()
+        settings["split"] = {"by": by, "column": column}
+    return pd.read_parquet(FOLDER / about["file"]), settings

@@ -1,0 +1,73 @@
+"""Preparing a comparison's data once for all its runs, and whether it is small enough to need folds."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from polytask.comparison.plan import stored_fingerprint
+from polytask.config.settings import Settings
+from polytask.core.errors import PolytaskError, noted, unshown_warnings
+from polytask.data.catalogue import open_dataset
+from polytask.data.dataset import Dataset
+from polytask.data.storage.cache import prepare_or_reuse
+from polytask.data.storage.fingerprint import is_format1
+from polytask.data.storage.prepared import save_dataset
+from polytask.metrics.monitor_checks import require_defined
+from polytask.run.folds import FoldPlan, data_settings, require_averageable
+
+PREPARED = ".prepared"  # removed once every run has finished
+FOLDS = 5
+FEW_TEST_ROWS = 1000
+FEW_TEST_GROUPS = 30
+QUICK_ROWS = 50_000  # past which folds cost too much time to be used unasked
+
+
+def prepare_once(folder: Path, models: Sequence[Settings], frames: Mapping[str, Any]) -> Dataset:
+    """With folds, each fold's data goes into a subfolder of its name."""
+    first, earlier = models[0], stored_fingerprint(folder)
+    streaming = {} if all(each.streams for each in models) else {"streaming": False}
+    data = _prepared(folder / PREPARED, data_settings(first) | streaming, frames, is_format1(earlier))
+    if not earlier:
+        require_defined(first.monitor, data)
+    if first.folds:
+        require_averageable(data.schema.targets)
+        with unshown_warnings():
+            for name, fold in FoldPlan.of(first).runs.items():
+                _prepared(folder / PREPARED / name, fold.data, frames, format1=False)
+    return data
+
+
+def _prepared(folder: Path, settings: Mapping[str, Any], frames: Mapping[str, Any], format1: bool) -> Dataset:
+    with noted() as warnings:
+        data = prepare_or_reuse(*open_dataset(settings, frames, format1), folder)
+    save_dataset(folder, data, warnings)
+    return data
+
+
+def with_folds_if_small(
+    folder: Path, models: Sequence[Settings], frames: Mapping[str, Any], data: Dataset
+) -> tuple[int, Dataset]:
+    """The number of folds and the data for it. `data` has none, and stays so if the table cannot have them."""
+    with_folds = [each.model_copy(update={"folds": FOLDS}) for each in models]
+    if not _is_small(data) or _has_chosen_test_rows(models[0], frames) or with_folds[0].why_no_folds():
+        return 0, data
+    try:
+        with unshown_warnings():  # all said once already
+            return FOLDS, prepare_once(folder, with_folds, frames)
+    except PolytaskError:  # such as too few groups
+        with unshown_warnings():
+            return 0, prepare_once(folder, models, frames)
+
+
+def _is_small(data: Dataset) -> bool:
+    test = data.test
+    has_few_groups = test.clusters is not None and len(np.unique(test.clusters)) < FEW_TEST_GROUPS
+    return data.training_rows <= QUICK_ROWS and not data.shards and (len(test) < FEW_TEST_ROWS or has_few_groups)
+
+
+def _has_chosen_test_rows(settings: Settings, frames: Mapping[str, Any]) -> bool:
+    """Someone who names the test rows wants a verdict on those."""
+    spec, sources = open_dataset(settings.data, frames)
+    return bool(spec.test_path or "test_path" in sources or spec.split.test_start)

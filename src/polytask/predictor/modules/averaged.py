@@ -1,0 +1,116 @@
+"""The average of models that were each fitted with a transform of their own, as folds are.
+
+It is an ordinary model whose features are those of all its members, and each member picks out its own. So whatever
+predicts, explains or exports need not know of it.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from polytask.columns.base import Feature
+from polytask.core.batch import Inputs
+from polytask.predictor.modules.combined import Combined
+from polytask.predictor.outputs import takes_unseen
+from polytask.predictor.predictor import Predictor
+from polytask.predictor.storage import MODULES
+from polytask.schema import Schema
+
+
+class Member(nn.Module):
+    """A module with its `own` schema, seen as one of `schema`. `features` are the positions of its own in that one."""
+
+    groups: Tensor
+
+    def __init__(self, schema: Schema, own: Schema, features: Sequence[int], module: nn.Module) -> None:
+        super().__init__()
+        self.schema, self.own, self.module = schema, own, module
+        self.takes_unseen_tasks = takes_unseen(module)
+        self.settings = {
+            "name": "member",
+            "layout": own.model_dump(mode="json"),
+            "features": list(features),
+            "module": module.settings,
+        }
+        for name, columns in _columns(schema, features).items():
+            self.register_buffer(f"columns_{name}", torch.tensor(columns, dtype=torch.int64), persistent=False)
+        unknown = len(own.groups) if self.takes_unseen_tasks else 0  # a member that cannot has no weight there
+        positions = {group: at for at, group in enumerate(own.groups)}
+        groups = [positions.get(group, unknown) for group in schema.groups]
+        self.register_buffer("groups", torch.tensor([*groups, unknown]), persistent=False)
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        tensors = {name: self._picked(inputs, name) for name in self.own.widths}
+        outputs = self.module(Inputs(**tensors, group=self.groups[inputs.group])).double()
+        parts = outputs.split([target.width for target in self.own.targets])
+        pairs = zip(self.schema.targets, self.own.targets, parts, strict=True)
+        return torch.cat([target.outputs_from(own, part) for target, own, part in pairs])
+
+    def _picked(self, inputs: Inputs, name: str) -> Tensor:
+        columns = self.get_buffer(f"columns_{name}")
+        return inputs[name].index_select(1, columns) if len(columns) else inputs[name][:, :0]
+
+
+def _columns(schema: Schema, features: Sequence[int]) -> dict[str, list[int]]:
+    """Where those features are in each input."""
+    starts, widths = [], dict.fromkeys(schema.widths, 0)
+    for feature in schema.features:
+        starts.append(widths[feature.input])
+        widths[feature.input] += feature.width
+    columns: dict[str, list[int]] = {name: [] for name in widths}
+    for at in features:
+        columns[schema.features[at].input] += range(starts[at], starts[at] + schema.features[at].width)
+    return columns
+
+
+@MODULES.register("member")
+def stored_member(schema: Schema, *, layout: dict[str, Any], features: list[int], module: dict[str, Any]) -> Member:
+    if not all(0 <= at < len(schema.features) for at in features):
+        raise ValueError("a member has a feature that the model lacks")
+    own = Schema.model_validate(layout).with_features([schema.features[at] for at in features])
+    return Member(schema, own, features, MODULES.build(module, own))
+
+
+def averaged(models: Sequence[Predictor], labelled: Sequence[Tensor], groups: Sequence[str]) -> Predictor:
+    """Each task averages the models that had labels for it.
+
+    `labelled` has each model's training rows by task. `groups` gives the order of the task column's values.
+    """
+    features, positions = _all_features(models)
+    known = {group for model in models for group in model.schema.groups}
+    transform = models[0].transform.model_copy(update={"features": tuple(features)})
+    schema = transform.schema_for(models[0].schema.targets, [group for group in groups if group in known])
+
+    members = [Member(schema, model.schema, own, model.module) for model, own in zip(models, positions, strict=True)]
+    weights = torch.stack([_trust(schema, model.schema, rows) for model, rows in zip(models, labelled, strict=True)])
+    module = Combined(schema, members, "mean", weights.shape[2])
+    module.weights[:] = weights / weights.sum(0)
+    return Predictor(schema, transform, module.eval(), device=models[0].device)
+
+
+def _all_features(models: Sequence[Predictor]) -> tuple[list[Feature], list[list[int]]]:
+    """The distinct features, and the positions of each model's among them."""
+    features: list[Feature] = []
+    position_of: dict[str, int] = {}
+
+    def position(feature: Feature) -> int:
+        at = position_of.setdefault(feature.model_dump_json(), len(features))
+        if at == len(features):
+            features.append(feature)
+        return at
+
+    return features, [list(map(position, model.transform.features)) for model in models]
+
+
+def _trust(schema: Schema, own: Schema, labelled: Tensor) -> Tensor:
+    """[S, G + 1], or [S, 1] without a task column. A task without labels counts only where no model had any."""
+    by_target = (labelled.view(len(own.targets), -1) > 0).double().clamp_min(1e-30)
+    if not schema.groups:
+        return by_target
+    positions = {group: at for at, group in enumerate(schema.groups)}
+    trust = by_target.new_zeros(len(own.targets), len(schema.groups) + 1)
+    trust[:, [positions[group] for group in own.groups]] = by_target
+    trust[:, -1] = by_target.amax(1)
+    return trust

@@ -1,0 +1,123 @@
+"""A run with folds: getting the folds' runs done, and making one model and one set of predictions of them."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+from rich.console import Console
+
+from polytask.data.continuing import Base
+from polytask.data.dataset import Dataset, Predicted, Split
+from polytask.metrics.scores import score
+from polytask.predictor import Predictor, load
+from polytask.predictor.modules.averaged import averaged
+from polytask.predictor.outputs import parameter_count
+from polytask.run.folds import FoldOutputs, FoldPlan, require_averageable
+from polytask.run.job import Job, PlannedRun
+from polytask.run.training import Trained
+
+# (the folder that gets a subfolder for each, the runs by name, where to print): it returns once all have finished
+Executor = Callable[[Path, Mapping[str, PlannedRun], Console], None]
+# How each is averaged over the members.
+COLUMN_METRICS: dict[str, Callable[[list[float]], float]] = {
+    "importance": fmean,
+    "importance_std": lambda deviations: math.hypot(*deviations) / math.sqrt(len(deviations)),
+    "contributions": fmean,
+}
+
+
+def cross_validate(
+    job: Job,
+    data: Dataset,
+    prepare: Callable[..., Dataset],
+    frames: Mapping[str, Any],
+    execute: Executor,
+    console: Console,
+) -> Trained:
+    """`data` has the rows of all folds as its training rows. They are prepared again as the averaged model encodes."""
+    require_averageable(data.schema.targets)
+    plan, folder = FoldPlan.of(job.settings), job.path / "folds"
+    runs = {
+        name: PlannedRun(settings, frames, job.prepared and job.prepared / name, report=False)
+        for name, settings in plan.runs.items()
+    }
+    execute(folder, runs, console)
+
+    models = {name: load(folder / name, "cpu") for name in runs}
+    outputs = {name: FoldOutputs.read(folder / name) for name in runs}
+    members = [models[name] for name in plan.members]
+    model = averaged(members, [outputs[name].labelled for name in plan.members], data.schema.groups)
+    data = _only_known_tasks(prepare(base=Base(model.schema, model.transform)), model)
+
+    scored = [outputs[name] for name in plan.scored]
+    held_out = {
+        "val": _pooled(data.val if len(data.val) else data.train, scored, "val"),
+        "cv": _pooled(data.train, scored, "test"),
+    }
+    metrics = {"train": _training_metrics(models, model), **_mean_column_metrics(members)}
+    return Trained(model, data, held_out, metrics)
+
+
+def metrics_by_fold(model: Predictor, cv: Predicted) -> list[dict[str, Any]]:
+    """Each in the form that `evaluate` gives."""
+    assert cv.folds is not None
+    folds = (cv.take(np.flatnonzero(cv.folds == number)) for number in range(1, cv.folds.max(initial=0) + 1))
+    scores = (score(model.schema, fold.predictions, fold.split, model.thresholds) for fold in folds)
+    return [{"tasks": each.tasks, "summary": each.summary} for each in scores]
+
+
+def _only_known_tasks(data: Dataset, model: Predictor) -> Dataset:
+    """A value of the task column may have had no training row in any member."""
+
+    def known(split: Split) -> Split:
+        is_known = split.rows.inputs.group < model.schema.group_count
+        return split if is_known.all() else split.take(is_known.nonzero().flatten())
+
+    return replace(data, schema=model.schema, train=known(data.train), val=known(data.val), test=known(data.test))
+
+
+def _pooled(rows: Split, folds: Sequence[FoldOutputs], part: str) -> Predicted:
+    """Those of `rows` that some fold predicted. Several may have stopped on a row, which then gets their mean."""
+    labelled = np.flatnonzero(rows.rows.observed.any(1))  # the others may come from files with ids of their own
+    total = np.zeros((len(rows), folds[0].predictions[part].shape[1]))
+    times, numbers = np.zeros((2, len(rows)), int)
+    for number, fold in enumerate(folds, 1):
+        _, here, there = np.intersect1d(rows.ids[labelled], fold.ids[part], return_indices=True)
+        total[labelled[here]] += fold.predictions[part][there]
+        times[labelled[here]] += 1
+        numbers[labelled[here]] = number
+    kept = np.flatnonzero(times)
+    predictions = total[kept] / times[kept, None]
+    return Predicted(rows.take(torch.from_numpy(kept)), predictions, numbers[kept] if part == "test" else None)
+
+
+def _training_metrics(folds: Mapping[str, Predictor], model: Predictor) -> dict[str, Any]:
+    trains = {name: fold.metrics["train"] for name, fold in folds.items()}
+    seconds = sum(each["seconds"] for each in trains.values())
+    rows = sum(each["seconds"] * each["rows_per_second"] for each in trains.values())
+    return {
+        "epochs": sum(each["epochs"] for each in trains.values()),
+        "seconds": round(seconds, 3),
+        "rows_per_second": round(rows / max(seconds, 1e-9)),
+        "parameters": parameter_count(model.module),
+        "best_epochs": {
+            f"{name}/{stage}": epochs for name, each in trains.items() for stage, epochs in each["best_epochs"].items()
+        },
+    }
+
+
+def _mean_column_metrics(members: Sequence[Predictor]) -> dict[str, Any]:
+    """Each member found them on its own validation rows. A column that it left out counts as 0."""
+    means: dict[str, Any] = {}
+    for key, average in COLUMN_METRICS.items():
+        for task in dict.fromkeys(task for member in members for task in member.metrics.get(key, ())):
+            found = [member.metrics[key][task] for member in members if task in member.metrics[key]]
+            columns = dict.fromkeys(column for each in found for column in each)
+            by_column = {column: average([each.get(column, 0.0) for each in found]) for column in columns}
+            means.setdefault(key, {})[task] = dict(sorted(by_column.items(), key=lambda item: -item[1]))
+    return means
