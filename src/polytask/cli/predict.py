@@ -13,6 +13,12 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument(
         "--keep", action="extend", nargs="+", default=[], metavar="COLUMN", help="columns to copy through"
     )
+    parser.add_argument(
+        "--coverage",
+        type=float,
+        metavar="SHARE",
+        help="add an interval for each number that holds this share, such as 0.9",
+    )
     options = parser.parse_intermixed_args(arguments)
     from polytask.data.io.writing import write_table
     from polytask.predictor.predictor import predict_chunks
@@ -21,5 +27,6 @@ def main(arguments: Sequence[str]) -> None:
     if any(Path(file).expanduser().resolve() == options.output.resolve() for file in files):
         raise PolytaskError(f"{options.output} is the input, and would be overwritten. Choose another with -o.")
     keep = [word for word in options.keep if not is_reading_option(word)]
-    rows = write_table(predict_chunks(load_model(options), files, keep, reading), options.output)
+    chunks = predict_chunks(load_model(options), files, keep, reading, options.coverage)
+    rows = write_table(chunks, options.output)
     print(f"Wrote {count(rows, 'row')} to {options.output}")

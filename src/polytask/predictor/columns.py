@@ -1,6 +1,6 @@
 """Predictions and labels as named columns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,20 @@ from polytask.metrics.scores import outcomes
 from polytask.schema import Schema
 
 
-def prediction_columns(schema: Schema, predictions: np.ndarray, thresholds: Mapping[str, float]) -> pa.Table:
+def prediction_columns(
+    schema: Schema,
+    predictions: np.ndarray,
+    thresholds: Mapping[str, float],
+    bounds: Mapping[str, Mapping[str, np.ndarray]] | None = None,
+) -> pa.Table:
+    """`bounds` has further columns for some targets, by what follows the target's name."""
     names: list[str] = []
     columns: list[Any] = []
     for outcome in outcomes(schema):
         own = outcome.target.columns(outcome.outputs(schema, predictions), thresholds.get(outcome.name))
-        names += [outcome.name + suffix for suffix in own]
-        columns += own.values()
+        for suffix, column in [*own.items(), *(bounds or {}).get(outcome.name, {}).items()]:
+            names.append(outcome.name + suffix)
+            columns.append(column)
     return pa.table(columns, names=names)
 
 
@@ -33,7 +40,11 @@ def check_names(schema: Schema, with_decisions: bool) -> None:
     events = [outcome.name for outcome in outcomes(schema) if with_decisions and outcome.target.is_event]
     predictions = prediction_columns(schema, np.empty((0, schema.offsets[-1])), dict.fromkeys(events, 0.5))
     labels = label_columns(schema, np.empty((0, len(schema.targets))))
+    require_distinct(predictions.column_names + labels.column_names)
+
+
+def require_distinct(names: Iterable[str]) -> None:
     try:
-        refuse_collisions(predictions.column_names + labels.column_names)
+        refuse_collisions(names)
     except ValueError as error:
         raise PolytaskError(str(error)) from None

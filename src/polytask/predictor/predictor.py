@@ -25,7 +25,8 @@ from polytask.data.scoring import opened, read_split, stream_inputs
 from polytask.metrics.scores import Scores, score
 from polytask.metrics.values import main_metrics, main_value
 from polytask.predictor.adapting import adapted
-from polytask.predictor.columns import prediction_columns
+from polytask.predictor.columns import prediction_columns, require_distinct
+from polytask.predictor.conformal import Intervals
 from polytask.predictor.keeping import as_frame, kept_names, with_kept
 from polytask.predictor.outputs import infer, takes_unseen
 from polytask.predictor.storage import read_model, write_model
@@ -69,12 +70,16 @@ class Predictor:
         return f"Predictor({listing(f'{target.name}: {target.kind}' for target in self.schema.targets)})"
 
     @torch_defaults()
-    def predict(self, data: Any, *, keep: Sequence[str] | str = (), **reading: Any) -> Any:
+    def predict(
+        self, data: Any, *, keep: Sequence[str] | str = (), coverage: float | None = None, **reading: Any
+    ) -> Any:
         """Predicts every task.
 
         Args:
             data: The rows. Labels and other extra columns are ignored.
             keep: Columns to copy into the result.
+            coverage: Adds `<task>.low` and `<task>.high` for each number: a prediction interval that holds the label in
+                this share of rows, such as 0.9.
             **reading: How to read a file.
 
         Returns:
@@ -83,11 +88,12 @@ class Predictor:
         Example:
             ```python
             predictions = model.predict("new.csv", keep="id")
+            with_intervals = model.predict("new.csv", coverage=0.9)
             ```
         """
         given = column_names(keep, data)
-        with _opened_to_predict(self, data, list(map(str, given)), reading) as (table, kept):
-            result = pa.concat_tables(_predicted(self, table, kept))
+        with _predicting(self, data, list(map(str, given)), reading, coverage) as (table, kept, chunks):
+            result = pa.concat_tables(chunks)
         return as_frame(result, data, list(map(table.position, kept)), given)
 
     @torch_defaults()
@@ -261,33 +267,35 @@ def task_scores(predictor: Predictor, split: Split) -> dict[str, Any]:
     return {name: main_value(metrics) for name, metrics in scores_on(predictor, split, main_metrics()).tasks.items()}
 
 
-def predict_chunks(predictor: Predictor, data: Any, keep: Sequence[str], reading: dict[str, Any]) -> Iterator[pa.Table]:
+def predict_chunks(
+    predictor: Predictor, data: Any, keep: Sequence[str], reading: dict[str, Any], coverage: float | None = None
+) -> Iterator[pa.Table]:
     """What `predict` gives, a chunk at a time."""
-    with _opened_to_predict(predictor, data, keep, reading) as (table, kept):
-        yield from _predicted(predictor, table, kept)
+    with _predicting(predictor, data, keep, reading, coverage) as (_, _, chunks):
+        yield from chunks
 
 
 @contextmanager
-def _opened_to_predict(
-    predictor: Predictor, data: Any, keep: Sequence[str], reading: dict[str, Any]
-) -> Iterator[tuple[Table, list[str]]]:
-    """The table, and the names of its columns to keep."""
-    candidates = [*keep, *(name for word in keep for name in word.split(","))]
-    with opened(data, predictor.transform, reading, every_row=True, keep=candidates) as table:
-        yield table, kept_names(table, keep, _no_predictions(predictor).column_names)
-
-
-def _no_predictions(predictor: Predictor) -> pa.Table:
-    return prediction_columns(predictor.schema, np.empty((0, predictor.schema.offsets[-1])), predictor.thresholds)
-
-
-def _predicted(predictor: Predictor, table: Table, kept: Sequence[str]) -> Iterator[pa.Table]:
+def _predicting(
+    predictor: Predictor, data: Any, keep: Sequence[str], reading: dict[str, Any], coverage: float | None
+) -> Iterator[tuple[Table, list[str], Iterator[pa.Table]]]:
+    """The opened table, the names of its columns to keep, and the chunks of the result."""
     schema, transform = predictor.schema, predictor.transform
+    intervals = None if coverage is None else Intervals(schema, predictor.residuals, coverage)
 
-    def chunks() -> Iterator[pa.Table]:
-        for inputs in stream_inputs(table, schema, transform, takes_unseen(predictor.module)):
-            yield prediction_columns(schema, predictions_for(predictor, inputs), predictor.thresholds)
+    def columns(inputs: Inputs) -> pa.Table:
+        predictions = predictions_for(predictor, inputs)
+        bounds = intervals.around(predictions, inputs) if intervals else None
+        return prediction_columns(schema, predictions, predictor.thresholds, bounds)
+
+    def chunks(table: Table) -> Iterator[pa.Table]:
+        yield from map(columns, stream_inputs(table, schema, transform, takes_unseen(predictor.module)))
         if not table.rows:
-            yield _no_predictions(predictor)
+            yield no_rows
 
-    return with_kept(chunks(), table, kept, transform.chunk_rows)
+    no_rows = columns(schema.blank_inputs(0))
+    require_distinct(no_rows.column_names)
+    candidates = [*keep, *(name for word in keep for name in word.split(","))]
+    with opened(data, transform, reading, every_row=True, keep=candidates) as table:
+        kept = kept_names(table, keep, no_rows.column_names)
+        yield table, kept, with_kept(chunks(table), table, kept, transform.chunk_rows)

@@ -7,6 +7,7 @@ from polytask.core.errors import PolytaskError
 from polytask.core.settings import Record
 from polytask.nn.network import Network
 from polytask.predictor import Predictor, load
+from polytask.predictor.modules.calibrated import uncalibrated
 
 
 class Job(Record):
@@ -22,7 +23,7 @@ class Job(Record):
         folder = self.settings.strategy.get("source")
         if not folder:
             return None
-        source = load(folder, "cpu")
+        source = uncalibrated(load(folder, "cpu"))
         if not isinstance(source.module, Network):
             raise PolytaskError(f"The model in {folder} is not a single network, so it cannot be trained on.")
         return source

@@ -17,10 +17,10 @@ from polytask.core.interrupts import Interrupts
 from polytask.data.catalogue import has_own_files
 from polytask.metrics.monitor_checks import check_monitor
 from polytask.predictor import Predictor, load
-from polytask.predictor.analysis import tune_thresholds
 from polytask.predictor.columns import check_names
 from polytask.predictor.predictor import predicted_on
 from polytask.predictor.storage import write_model
+from polytask.run.adjusting import adjusted, check_adjustable
 from polytask.run.data import prepare_data
 from polytask.run.display import say, show_data, show_results, show_start
 from polytask.run.explaining import column_metrics, with_background
@@ -82,6 +82,7 @@ def run(
             prepare = partial(prepare_data, job, frames, world, training)
             data = prepare()
             check_names(data.schema, settings.tune_thresholds)
+            check_adjustable(settings, data.schema, data.val)
             if not folder.fingerprint:  # a run that has begun goes on as it began
                 check_monitor(settings.monitor, data, Traits.of(settings.strategy["name"]).needs_task_column)
             folder.start(data)
@@ -92,10 +93,10 @@ def run(
             show_start(console, device_title(device), world.rank_info.ranks if world else 1, settings.strategy)
             trained = train(job, data, prepare, world, interrupts, tracker, console, callbacks)
             training.close()  # rank 0 does the rest alone
-            val = predicted_on(trained.validated, data.val)  # a refitted model has seen these rows
-            final = with_background(trained.final, trained.data.train)
-            if settings.tune_thresholds:
-                final.thresholds = tune_thresholds(final.schema, val)
+
+            # Fit the calibration, the thresholds and the prediction intervals on the validation rows.
+            final, val = adjusted(settings, trained.final, trained.predicted_on(data.val))
+            final = with_background(final, trained.data.train)
 
             # Save the model and load it back, so that the scores are those of what a user will load.
             write_model(path / "model", final)

@@ -3,22 +3,25 @@
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
+import numpy as np
 import torch
 from rich.console import Console
 
 from polytask.config.models import is_network
 from polytask.config.settings import Settings
+from polytask.core.batch import Inputs
 from polytask.core.devices import CPU
 from polytask.core.errors import DataWarning, PolytaskError
 from polytask.core.interrupts import Interrupts
 from polytask.core.ranks import RankInfo
-from polytask.data.dataset import Dataset
+from polytask.data.dataset import Dataset, Predicted, Split
 from polytask.nn.network import Network
 from polytask.predictor import Predictor
 from polytask.predictor.outputs import parameter_count
+from polytask.predictor.predictor import predictions_for
 from polytask.run.job import Job
 from polytask.run.refit import Refitter
 from polytask.run.world import World
@@ -53,6 +56,26 @@ class Trained:
             "best_epochs": {name: stage.best_epochs for name, stage in self.stages.items()},
         }
         return {"train": train, **self.report}
+
+    def predicted_on(self, val: Split) -> Predicted:
+        """The validation rows as `final` encodes them, with the predictions of the model that has not seen them."""
+        predictions = predictions_for(self.validated, val.rows.inputs)
+        if self.final is not self.validated:
+            val = replace(val, rows=replace(val.rows, inputs=_inputs_after_refit(val, self.data)))
+        return Predicted(val, predictions)
+
+
+def _inputs_after_refit(val: Split, refitted: Dataset) -> Inputs:
+    """The validation rows' inputs among the new training rows. Streamed rows cannot be found again, and are blank.
+
+    An id is a position in a file. Of the labelled rows that share one, the validation file's comes last.
+    """
+    train = refitted.train
+    labelled = np.flatnonzero(train.rows.observed.any(1).numpy())
+    by_id = labelled[np.argsort(train.ids[labelled], kind="stable")]
+    found = by_id[np.searchsorted(train.ids[by_id], val.ids, side="right") - 1]
+    inputs = refitted.schema.blank_inputs(len(val)) if refitted.shards else train.rows.inputs.take(torch.tensor(found))
+    return inputs.replace(group=val.rows.inputs.group)
 
 
 def with_source_architecture(job: Job) -> Job:

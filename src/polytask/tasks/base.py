@@ -135,6 +135,7 @@ class Task(Record):
         derives_from_a_kind = any("loss" in vars(each) for each in cls.__mro__[1:] if each is not Task)
         if derives_from_a_kind:
             dropped = ["recognises", "precedence", *(TIED_TO_LOSS if "loss" in own or "activate" in own else ())]
+            dropped += ["log_chances"] if "activate" in own else []
             for name in (name for name in dropped if name not in own):
                 setattr(cls, name, vars(Task)[name])
         main = getattr(cls, "metrics", {}).get(getattr(cls, "main_metric", None))
@@ -215,6 +216,30 @@ class Task(Record):
     def outputs_for_mean(self, means: Tensor) -> Tensor:
         """The outputs `[B, W]` that predict these means of the scaled `label_matrix`. For `model=random_forest`."""
         raise NotImplementedError
+
+    # In calibration and prediction intervals
+
+    def log_chances(self, predictions: Tensor) -> Tensor:
+        """From predictions `[W, B]` to each class's log-probability `[C, B]`. For `calibrate=true`, with the next two."""
+        raise NotImplementedError
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        """From outputs `[..., W, B]` to a logit for each class, `[..., C, B]`."""
+        raise NotImplementedError
+
+    def outputs_for_logits(self, logits: Tensor) -> Tensor:
+        """From `[C, B]` to `[W, B]`."""
+        raise NotImplementedError
+
+    @property
+    def has_probabilities(self) -> bool:
+        """Whether `calibrate=true` applies to it."""
+        return type(self).log_chances is not Task.log_chances
+
+    @property
+    def predicts_number(self) -> bool:
+        """Whether its main column is one number in the label's units, around which `coverage` puts an interval."""
+        return self.predicts_mean and not self.has_classes and self.main_columns == [""]
 
     # In tables of predictions
 

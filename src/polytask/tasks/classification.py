@@ -55,21 +55,13 @@ def class_index(classes: Sequence[str], name: str, key: str) -> int:
 
 
 class Classification(Task):
-    """A task with C classes. A subclass says how its W outputs relate to one logit per class."""
+    """A task with C classes. A subclass defines `logits` and `outputs_for_logits`."""
 
     main_metric: ClassVar = "auc"
     loss_metric: ClassVar = "log_loss"
     has_classes: ClassVar = True
     least_squares: ClassVar = True
     shares_loss: ClassVar = True
-
-    def logits(self, outputs: Tensor) -> Tensor:
-        """From `[..., W, B]` to `[..., C, B]`."""
-        raise NotImplementedError
-
-    def outputs_for_logits(self, logits: Tensor) -> Tensor:
-        """From `[C, B]` to `[W, B]`."""
-        raise NotImplementedError
 
     @classmethod
     def fields_for(cls, labels: LabelSummary) -> dict[str, Any]:
@@ -90,6 +82,13 @@ class Classification(Task):
         opinions = logits.softmax(1) if rule == "mean" else logits.argmax(1, keepdim=True) == classes
         total = (weights * opinions).sum(0)
         return self.outputs_for_logits(total if rule == "boost" else (total + ENSEMBLE_FLOOR[rule]).log())
+
+    def log_chances(self, predictions: Tensor) -> Tensor:
+        """Only a probability that was rounded to 0 or 1 is moved, by one step of that rounding."""
+        rounding = torch.finfo(predictions.dtype)
+        if self.is_event:
+            predictions = torch.cat([(1 - predictions).clamp_min(rounding.eps / 4), predictions])
+        return predictions.clamp_min(rounding.tiny).log()
 
     def class_values(self, indices: np.ndarray) -> pa.Array:
         """The classes at these indices, in the type that the labels had. NaN gives null."""

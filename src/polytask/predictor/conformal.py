@@ -1,0 +1,139 @@
+"""`predict(coverage=...)`: normalised split conformal intervals (Papadopoulos, Gammerman and Vovk 2008).
+
+A held-out row's score is its absolute error divided by its difficulty. A new row's interval reaches to either side of
+its prediction by its own difficulty times the scores' quantile.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import fields
+from numbers import Real
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from polytask.core.batch import Inputs
+from polytask.core.errors import PolytaskError, count, listing
+from polytask.core.weighted_metrics import effective_rows
+from polytask.data.dataset import Predicted, Split
+from polytask.metrics.scores import Outcome, target_outcomes
+from polytask.nn.design import Design
+from polytask.predictor.difficulty import Difficulty, Errors, fit_difficulty
+from polytask.schema import Schema
+
+LEVELS = 20  # of each vocabulary. Stored models count their columns by it, so it must not change
+ROWS = (2_000, 20_000)  # a target's held-out rows are sampled down to between these, for about MOST_CELLS
+MOST_CELLS = 2_000_000
+FOLDS = 5
+KEPT_SCORES = 200  # evenly spread, and as many again towards the largest
+STORED = ("rows", "levels", "scores", *(field.name for field in fields(Difficulty)))
+
+
+def fit_residuals(schema: Schema, held_out: Predicted) -> dict[str, Tensor]:
+    """`Predictor.residuals`, with keys such as `2.scores` for the third target. The inputs are in `schema`'s encoding."""
+    residuals: dict[str, Tensor] = {}
+    for outcome in _numbers(schema):
+        columns, predicted = _Columns(schema, outcome), outcome.predicted(schema, held_out.predictions)
+        sizes = np.abs(held_out.split.values[:, outcome.index] - predicted)
+        usable = np.flatnonzero(np.isfinite(sizes) & (outcome.weights(held_out.split) > 0))
+        if not len(usable):
+            continue
+        rows = np.random.default_rng(0).permutation(usable)[: np.clip(MOST_CELLS // columns.width, *ROWS)]
+        sample = held_out.split.take(torch.from_numpy(rows))
+        errors = Errors(sizes[rows], outcome.weights(sample), sample.rows.inputs.group.numpy(), schema.group_count)
+
+        x = columns(predicted[rows], sample.rows.inputs).astype(np.float32)
+        model, difficulty = fit_difficulty(x, errors, _folds(sample))
+        arrays = vars(model) | _quantiles(errors.sizes / difficulty, errors.weights)
+        residuals |= {f"{outcome.index}.{name}": torch.tensor(each) for name, each in arrays.items()}
+    return residuals
+
+
+class Intervals:
+    """The prediction intervals of one model at one coverage. Making it refuses what the model cannot give."""
+
+    def __init__(self, schema: Schema, residuals: Mapping[str, Tensor], coverage: float) -> None:
+        if not isinstance(coverage, Real) or not 0 < coverage < 1:
+            raise PolytaskError(f"coverage is a share between 0 and 1, such as 0.9, and not {coverage!r}.")
+        self.schema: Schema = schema
+        outcomes = _numbers(schema)
+        if not outcomes:
+            kinds = listing((f"{target.name!r} is {target.kind}" for target in schema.targets), 5)
+            raise PolytaskError(f"coverage puts intervals around numbers, and {kinds}. Predict without it.")
+        if lacking := [repr(each.name) for each in outcomes if f"{each.index}.scores" not in residuals]:
+            raise PolytaskError(
+                f"coverage needs the errors on held-out rows, and this model has none stored for {listing(lacking, 5)}. "
+                "Train again with `polytask train` or polytask.fit, with labelled validation rows (data.split.val above 0)."
+            )
+        self.parts: list[tuple[Outcome, _Columns, Difficulty, float]] = []
+        for outcome in outcomes:
+            own = {name: residuals[f"{outcome.index}.{name}"].numpy() for name in STORED}
+            _require_enough_rows(outcome.name, float(own["rows"]), coverage)
+            difficulty = Difficulty(*(own[field.name] for field in fields(Difficulty)))
+            quantile = float(np.interp(float(coverage), own["levels"], own["scores"]))
+            self.parts.append((outcome, _Columns(schema, outcome), difficulty, quantile))
+
+    def around(self, predictions: np.ndarray, inputs: Inputs) -> dict[str, dict[str, np.ndarray]]:
+        """`.low` and `.high` by target, for predictions [N, O]."""
+        bounds = {}
+        for outcome, columns, difficulty, quantile in self.parts:
+            predicted = outcome.predicted(self.schema, predictions)
+            reach, size = np.empty(inputs.rows), MOST_CELLS // columns.width + 1
+            for block in (slice(start, start + size) for start in range(0, inputs.rows, size)):
+                rows = inputs.take(block)
+                reach[block] = quantile * difficulty(columns(predicted[block], rows), rows.group.numpy())
+            bounds[outcome.name] = {".low": predicted - reach, ".high": predicted + reach}
+        return bounds
+
+
+def _numbers(schema: Schema) -> list[Outcome]:
+    return [outcome for outcome in target_outcomes(schema) if outcome.target.predicts_number]
+
+
+class _Columns:
+    """What a target's difficulty may depend on, [N, width]: its prediction, and the inputs as linear models see them."""
+
+    def __init__(self, schema: Schema, outcome: Outcome) -> None:
+        self.target, self.design = outcome.target, Design(schema, LEVELS, gaps=list(range(schema.numeric)))
+        self.width = 1 + self.design.width
+
+    def __call__(self, predicted: np.ndarray, inputs: Inputs) -> np.ndarray:
+        scaled = (predicted[:, None] - self.target.mean) / self.target.scale
+        columns = np.hstack([scaled, self.design(inputs).numpy()]) if self.design.width else scaled
+        return np.asarray(columns.clip(-1e9, 1e9))
+
+
+def _folds(shuffled: Split) -> np.ndarray:
+    """Each row's fold. Rows of one group or period stay together, since their errors are alike."""
+    rows = np.arange(len(shuffled))
+    if shuffled.times is not None:
+        return np.searchsorted(np.sort(shuffled.times), shuffled.times) * FOLDS // len(rows)
+    if shuffled.clusters is not None:
+        rows = np.where(shuffled.clusters < 0, rows, np.unique(shuffled.clusters, return_inverse=True)[1])
+    return rows % FOLDS
+
+
+def _quantiles(scores: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
+    """Scores in rising order, each with the share of new rows that it covers on average.
+
+    For the i-th of n that is i / (n + 1). With weights, the share is of the new rows' weight.
+    """
+    order, rows = scores.argsort(), effective_rows(weights)
+    worth = weights[order] * rows / weights.sum()
+    levels = (worth.cumsum() - worth / 2 + 0.5) / (rows + 1)
+    evenly = np.searchsorted(levels, np.linspace(0, levels[-1], KEPT_SCORES))
+    largest = len(scores) - np.geomspace(1, len(scores), KEPT_SCORES).round().astype(int)
+    kept = np.union1d(evenly, largest)
+    return {"rows": np.array(rows), "levels": levels[kept], "scores": scores[order][kept]}
+
+
+def _require_enough_rows(name: str, rows: float, coverage: float) -> None:
+    """The largest of n scores covers n / (n + 1) of new rows."""
+    needed = math.ceil(coverage / (1 - coverage) - 1e-6)
+    if rows + 1e-6 < needed:
+        highest = math.floor(rows / (rows + 1) * 10_000) / 10_000
+        raise PolytaskError(
+            f"coverage={coverage} needs {needed:,} held-out rows, and the model has the errors of "
+            f"{count(int(rows), 'row')} for {name!r}. Ask for at most {highest}, or train again with a higher data.split.val or with folds=5."
+        )

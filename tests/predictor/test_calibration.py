@@ -1,0 +1,176 @@
+"""`calibrate=true`."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from held_out import predicted_rows
+from scipy.special import expit, logit, softmax
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from support import EVERY_KIND, MIXED, assert_export_matches, binary_tasks, quick_fit, shop
+
+import polytask
+from polytask.predictor.calibration import fit_calibration
+from polytask.predictor.modules.calibrated import uncalibrated
+from polytask.schema import Schema
+from polytask.tasks import KINDS
+
+CLASSES = ["clicked", "tier"]
+LEARNERS = {
+    "network": {"tasks": EVERY_KIND, "model": "shared_bottom", "tune_thresholds": True},
+    "task_column": {"tasks": EVERY_KIND, "model": "shared_ridge", "task_column": "city"},
+    "lightgbm": {"tasks": EVERY_KIND, "model": "lightgbm"},
+    "lspc": {"tasks": CLASSES, "model": "lspc"},
+    "mtgp": {"tasks": EVERY_KIND, "model": {"name": "mtgp", "steps": 10, "batch": 200}},
+    "random_forest": {"tasks": EVERY_KIND, "model": "random_forest"},
+    "vote": {"tasks": CLASSES, "model": "ridge", "strategy": {"name": "bagging", "members": 3, "combine": "vote"}},
+    "adaboost": {"tasks": CLASSES, "strategy": {"name": "adaboost", "members": 3, "epochs": 3}},
+}
+
+
+def binary_rows(schema, true_logits, shown_logits, seed=0, **more):
+    labels = np.random.default_rng(seed).random(true_logits.shape) < expit(true_logits)
+    return predicted_rows(schema, labels, expit(shown_logits), **more)
+
+
+def logits(rows, tasks=1, seed=1):
+    return np.random.default_rng(seed).normal(0, 1.5, (rows, tasks))
+
+
+def slopes_of(calibration, target=0):
+    return calibration.scalings[target].slope[0].numpy()
+
+
+def test_with_many_rows_it_is_weighted_logistic_regression():
+    schema, true = Schema(targets=binary_tasks(1)), logits(30_000)
+    weights = np.where(true > 0, 3.0, 1.0)
+    rows = binary_rows(schema, np.where(true > 0, true, true / 3), 2 * true + 1, weights=weights)
+    reference = LogisticRegression(C=np.inf).fit(2 * true + 1, rows.split.values[:, 0], weights[:, 0])
+    found = fit_calibration(schema, rows).of_rows(rows).predictions[:, 0]
+    np.testing.assert_allclose(found, reference.predict_proba(2 * true + 1)[:, 1], atol=0.003)
+
+
+def test_it_undoes_a_temperature_and_shifts_of_several_classes_and_leaves_numbers():
+    schema, rng = Schema(targets=MIXED[1:]), np.random.default_rng(0)
+    true, numbers = rng.normal(0, 1, (20_000, 3)), rng.normal(size=(20_000, 1))
+    classes = (true + rng.gumbel(size=true.shape)).argmax(1, keepdims=True)
+    shown = np.hstack([softmax(3 * true + [2, 0, -1], 1), numbers])
+    rows = predicted_rows(schema, np.hstack([classes, numbers]), shown)
+    found = fit_calibration(schema, rows).of_rows(rows).predictions
+    assert np.abs(found[:, :3] - softmax(true, 1)).mean() < 0.01
+    assert np.array_equal(found[:, 3:], numbers)
+
+
+@pytest.mark.parametrize("events", ["lowest", "highest", "none"])
+def test_a_few_events_neither_reverse_nor_flatten_a_ranking(events):
+    schema, shown = Schema(targets=binary_tasks(1)), np.linspace(-6, -3, 200)[:, None]
+    labels = np.zeros((200, 1))
+    labels[{"lowest": slice(2), "highest": slice(-2, None), "none": slice(0)}[events]] = 1
+    rows = predicted_rows(schema, labels, expit(shown))
+    found = logit(fit_calibration(schema, rows).of_rows(rows).predictions)
+    assert (np.diff(found[:, 0]) > 0).all() and np.abs(found - shown).max() < 0.7
+
+
+def test_a_rare_task_borrows_the_slope_that_the_others_show():
+    schema, means = Schema(targets=binary_tasks(6)), np.array([0, 0, 0, 0, 0, -5])
+    true, new = logits(300, 6) + means, logits(50_000, 6, seed=2) + means
+    calibration = fit_calibration(schema, binary_rows(schema, true, 2 * true - means))
+    test = binary_rows(schema, new, 2 * new - means, seed=3)
+    before, after = (log_loss(test.split.values[:, 5], x.predictions[:, 5]) for x in (test, calibration.of_rows(test)))
+    assert slopes_of(calibration, 5)[0] == pytest.approx(0.5, abs=0.1) and after < 0.9 * before
+
+
+def test_each_value_of_a_task_column_has_its_own_slope_and_one_without_rows_the_target_s():
+    schema, true = Schema(targets=binary_tasks(1), groups=("a", "b", "absent")), logits(8000)
+    group = np.arange(8000) % 2
+    rows = binary_rows(schema, true, true * np.where(group, 4, 1.5)[:, None], group=group)
+    first, second, absent, unseen = slopes_of(fit_calibration(schema, rows))
+    assert (first, second) == pytest.approx((1 / 1.5, 1 / 4), rel=0.1) and second < absent == unseen < 1
+
+
+def test_certain_predictions_and_missing_labels_stay_finite():
+    schema = Schema(targets=binary_tasks(2))
+    labels = np.stack([np.arange(40) % 3 == 0, np.full(40, np.nan)], 1)
+    rows = predicted_rows(schema, labels, np.tile([[0.0, 0.3], [1.0, 0.6]], (20, 1)))
+    found = fit_calibration(schema, rows).of_rows(rows).predictions
+    assert found[:, 0].min() > 0.1 and found[:, 0].max() < 0.6
+    assert np.array_equal(found[:, 1], rows.predictions[:, 1])
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.slow(but=["network", "task_column", "lightgbm"])
+def test_the_saved_and_exported_model_gives_the_calibrated_predictions(learner):
+    frame = shop()
+    model = quick_fit(frame, calibrate=True, run_dir="run", **LEARNERS[learner])
+    stored = pd.read_parquet("run/predictions/val.parquet")
+    val = frame.iloc[stored["_row"]]
+    found, before = polytask.load("run").predict(val), uncalibrated(model).predict(val)
+    numbers = found.select_dtypes(float).columns
+    np.testing.assert_allclose(found[numbers], stored[numbers], rtol=1e-5, atol=1e-6)
+    assert log_loss(val.clicked, found.clicked) < log_loss(val.clicked, before.clicked)
+    for _, city in val.groupby("city"):
+        assert found.loc[city.index, "clicked"].rank().equals(before.loc[city.index, "clicked"].rank())
+    if "spend" in found:
+        assert found["spend"].equals(before["spend"])
+        np.testing.assert_allclose(found["bought.joint"], found["bought"] * found["clicked"])
+    if learner == "task_column":
+        assert 0 < model.predict(frame[:1].assign(city="Lagos"))["clicked"].item() < 1
+    if learner in ("network", "task_column", "vote"):
+        assert_export_matches(model, frame[:50])
+
+
+def test_a_refitted_model_has_the_calibration_of_the_one_that_did_not_see_the_rows():
+    plain, refitted = (quick_fit(shop(), CLASSES, model="ridge", calibrate=True, refit=each) for each in (False, True))
+    torch.testing.assert_close(refitted.module.scalings.state_dict(), plain.module.scalings.state_dict())
+    assert refitted.metrics["val"] == plain.metrics["val"] and len(plain.module.scalings)
+
+
+@pytest.mark.parametrize("strategy", ["transfer", "ewc"])
+@pytest.mark.slow
+def test_a_calibrated_network_is_a_source_like_the_plain_one(strategy):
+    first = {"strategy": "ewc"} if strategy == "ewc" else {}
+    source = quick_fit(shop(), "clicked", drop=["tier"], model="shared_bottom", calibrate=True, epochs=1, **first)
+    source.save("calibrated")
+    uncalibrated(source).save("plain")
+    one, other = (
+        quick_fit(shop(), "tier", epochs=1, strategy={"name": strategy, "source": folder}).predict(shop(20))
+        for folder in ("calibrated", "plain")
+    )
+    assert one.equals(other)
+
+
+def test_a_calibrated_meta_learner_adapts():
+    frame = shop().assign(store=np.arange(600) % 6)
+    model = quick_fit(frame, "clicked", task_column="store", strategy="maml", calibrate=True, epochs=1)
+    few = frame[frame.store == 0][:10]
+    assert model.adapt(few).predict(few).equals(uncalibrated(model).adapt(few).predict(few))
+
+
+def test_too_few_rows_are_refused_before_training(tmp_path):
+    with pytest.raises(polytask.PolytaskError, match=r"needs 30 held-out rows, and 'clicked' has 1\d rows. Raise data"):
+        quick_fit(shop(100), "clicked", calibrate=True, run_dir="run")
+    assert not (tmp_path / "run" / "stages").exists()
+    with pytest.raises(polytask.PolytaskError, match="rows of two classes"):
+        quick_fit(shop(), "clicked", calibrate=True, val_path=shop(50, 1).assign(clicked="no"))
+
+
+def test_nothing_to_calibrate_is_noted():
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = quick_fit(shop(), "spend", model="ridge", calibrate=True)
+    assert any("calibrate=true changes nothing" in str(each.message) for each in caught)
+    assert model.module.settings["name"] == "linear"
+
+
+def test_a_kind_with_its_own_activation_is_left_alone():
+    class Tempered(KINDS["binary"]):
+        def activate(self, outputs):
+            return (outputs / 2).sigmoid()
+
+    class Focal(KINDS["binary"]):
+        def loss(self, outputs, labels):
+            return super().loss(outputs, labels).square()
+
+    assert [kind(name="y", kind="binary").has_probabilities for kind in (Tempered, Focal)] == [False, True]
