@@ -101,7 +101,7 @@ class _TargetFit(nn.Module):
     def __init__(self, rows: _Rows, schema: Schema) -> None:
         super().__init__()
         self.rows, self.log_pivot = rows, rows.log_pivot(schema.group_count)
-        self.has_groups = bool(schema.groups)
+        self.has_groups = bool(schema.groups)  # without, the one task is the target, and needs no part of its own
         classes = len(rows.log_chances)
         self.for_target = nn.Parameter(torch.zeros(1 + classes, 1, dtype=torch.float64))  # the slope's, then shifts
         self.for_tasks = nn.Parameter(torch.zeros(1 + classes, schema.group_count, dtype=torch.float64))

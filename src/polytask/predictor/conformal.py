@@ -23,9 +23,9 @@ from polytask.predictor.difficulty import Difficulty, Errors, fit_difficulty
 from polytask.schema import Schema
 
 LEVELS = 20  # of each vocabulary. Stored models count their columns by it, so it must not change
-ROWS = (2_000, 20_000)  # a target's held-out rows are sampled down to between these, for about MOST_CELLS
-MOST_CELLS = 2_000_000
-FOLDS = 5
+MOST_CELLS = 2_000_000  # rows times columns, at one time
+SAMPLE_SIZES = (2_000, 20_000)  # the rows that are kept of many: for the widest tables, and for narrow ones
+FOLDS = 5  # in which the difficulty is cross-fitted
 KEPT_SCORES = 200  # evenly spread, and as many again towards the largest
 STORED = ("rows", "levels", "scores", *(field.name for field in fields(Difficulty)))
 
@@ -39,7 +39,8 @@ def fit_residuals(schema: Schema, held_out: Predicted) -> dict[str, Tensor]:
         usable = np.flatnonzero(np.isfinite(sizes) & (outcome.weights(held_out.split) > 0))
         if not len(usable):
             continue
-        rows = np.random.default_rng(0).permutation(usable)[: np.clip(MOST_CELLS // columns.width, *ROWS)]
+        sample_size = np.clip(MOST_CELLS // columns.width, *SAMPLE_SIZES)
+        rows = np.random.default_rng(0).permutation(usable)[:sample_size]
         sample = held_out.split.take(torch.from_numpy(rows))
         errors = Errors(sizes[rows], outcome.weights(sample), sample.rows.inputs.group.numpy(), schema.group_count)
 
@@ -56,7 +57,6 @@ class Intervals:
     def __init__(self, schema: Schema, residuals: Mapping[str, Tensor], coverage: float) -> None:
         if not isinstance(coverage, Real) or not 0 < coverage < 1:
             raise PolytaskError(f"coverage is a share between 0 and 1, such as 0.9, and not {coverage!r}.")
-        self.schema: Schema = schema
         outcomes = _numbers(schema)
         if not outcomes:
             kinds = listing((f"{target.name!r} is {target.kind}" for target in schema.targets), 5)
@@ -66,6 +66,7 @@ class Intervals:
                 f"coverage needs the errors on held-out rows, and this model has none stored for {listing(lacking, 5)}. "
                 "Train again with `polytask train` or polytask.fit, with labelled validation rows (data.split.val above 0)."
             )
+        self.schema: Schema = schema
         self.parts: list[tuple[Outcome, _Columns, Difficulty, float]] = []
         for outcome in outcomes:
             own = {name: residuals[f"{outcome.index}.{name}"].numpy() for name in STORED}
@@ -135,5 +136,6 @@ def _require_enough_rows(name: str, rows: float, coverage: float) -> None:
         highest = math.floor(rows / (rows + 1) * 10_000) / 10_000
         raise PolytaskError(
             f"coverage={coverage} needs {needed:,} held-out rows, and the model has the errors of "
-            f"{count(int(rows), 'row')} for {name!r}. Ask for at most {highest}, or train again with a higher data.split.val or with folds=5."
+            f"{count(int(rows), 'row')} for {name!r}. Ask for at most {highest}, "
+            "or train again with a higher data.split.val or with folds=5."
         )

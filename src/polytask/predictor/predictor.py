@@ -283,18 +283,19 @@ def _predicting(
     schema, transform = predictor.schema, predictor.transform
     intervals = None if coverage is None else Intervals(schema, predictor.residuals, coverage)
 
-    def columns(inputs: Inputs) -> pa.Table:
-        predictions = predictions_for(predictor, inputs)
+    def columns(predictions: np.ndarray, inputs: Inputs) -> pa.Table:
         bounds = intervals.around(predictions, inputs) if intervals else None
         return prediction_columns(schema, predictions, predictor.thresholds, bounds)
 
     def chunks(table: Table) -> Iterator[pa.Table]:
-        yield from map(columns, stream_inputs(table, schema, transform, takes_unseen(predictor.module)))
+        for inputs in stream_inputs(table, schema, transform, takes_unseen(predictor.module)):
+            yield columns(predictions_for(predictor, inputs), inputs)
         if not table.rows:
             yield no_rows
 
-    no_rows = columns(schema.blank_inputs(0))
-    require_distinct(no_rows.column_names)
+    no_rows = columns(np.empty((0, schema.offsets[-1])), schema.blank_inputs(0))
+    if intervals:  # training has checked the other names
+        require_distinct(no_rows.column_names)
     candidates = [*keep, *(name for word in keep for name in word.split(","))]
     with opened(data, transform, reading, every_row=True, keep=candidates) as table:
         kept = kept_names(table, keep, no_rows.column_names)
