@@ -101,7 +101,7 @@ def test_certain_predictions_and_missing_labels_stay_finite():
 
 
 @pytest.mark.parametrize("learner", LEARNERS)
-@pytest.mark.slow(but=["network", "task_column", "lightgbm"])
+@pytest.mark.slow(but=["task_column", "lightgbm"])
 def test_the_saved_and_exported_model_gives_the_calibrated_predictions(learner):
     frame = shop()
     model = quick_fit(frame, calibrate=True, run_dir="run", **LEARNERS[learner])
