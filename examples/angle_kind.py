@@ -27,8 +27,8 @@ class Angle(Task):
     """Two outputs, trained towards the label's point on the unit circle. The prediction is their direction."""
 
     metrics: ClassVar = {
-        "cosine": Metric(mean_cosine),
-        "circular_error": Metric(lambda rows: 1 - mean_cosine(rows), lower_is_better=True),
+        "cosine": Metric(mean_cosine, bounds=(-1, 1)),
+        "circular_error": Metric(lambda rows: 1 - mean_cosine(rows), lower_is_better=True, bounds=(0, 2)),
     }
     main_metric: ClassVar = "cosine"
     loss_metric: ClassVar = "circular_error"

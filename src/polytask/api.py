@@ -82,7 +82,7 @@ def fit(
     if world and settings.get("folds"):
         raise PolytaskError(FOLDS_ON_RANKS)
     if world and world.rank_info.rank:
-        return run_next_job(world)
+        return run_next_job(world, for_caller=True)
 
     frames, table, others = sorted_arguments(data, targets, settings | ({"callbacks": callbacks} if is_setting else {}))
     assignments, location = fit_assignments(table, others)
@@ -151,8 +151,7 @@ def compare(
             given = with_python_defaults(given, location, has_table=data is not None, run_dir=run_dir or scratch)
         setup = set_up(given, location, frames, lock)
         result = run_comparison(setup, console, report=is_kept)
-        on_cpu = setup.plan.fullest_settings.trainer["accelerator"] == "cpu"
-        model = load(result["models"][result["recommended"]]["run_dir"], "cpu" if on_cpu else "auto")
+        model = load(result["models"][result["recommended"]]["run_dir"], setup.plan.fullest_settings.scoring_device)
     show_comparison(console, result)
     if is_kept:
         show_folders(console, result, setup.folder)

@@ -126,6 +126,11 @@ class Settings(TrainingSettings):
         return self
 
     @property
+    def scoring_device(self) -> str:
+        """For a model that this process has not trained itself."""
+        return "cpu" if self.trainer["accelerator"] == "cpu" else "auto"
+
+    @property
     def streams(self) -> bool:
         """Whether this run can train from shards on disk."""
         return is_network(self.model["name"]) and not Traits.of(self.strategy["name"]).needs_rows

@@ -14,6 +14,7 @@ from polytask.core.errors import listing, warn
 from polytask.core.weighted_metrics import effective_rows
 from polytask.data.dataset import Split
 from polytask.metrics.scores import rows_by_task, target_outcomes
+from polytask.metrics.table import SPLIT_TITLES
 from polytask.schema import Schema
 
 FEWEST_ROWS = 10  # with fewer, a task is not judged
@@ -55,14 +56,14 @@ class HeldOut:
 
 
 def warn_of_poor_predictions(schema: Schema, predictions: np.ndarray, split: Split, split_name: str) -> None:
-    """One warning, however many tasks there are. `split_name` is val or test."""
+    """One warning, however many tasks there are."""
     tasks = [task for task in _tasks(schema, predictions, split) if effective_rows(task.weights) >= FEWEST_ROWS]
     constant = [task.name for task in tasks if task.is_constant]
     worse = [task.name for task in tasks if not task.is_constant and task.is_worse_than_mean(CHANCE / len(tasks))]
     faults = {"constant": constant, "worse than predicting the label's mean": worse}
     if found := [f"{fault} for {listing(names, NAMED_TASKS)}" for fault, names in faults.items() if names]:
         warn(
-            f"On the {'test' if split_name == 'test' else 'validation'} rows, predictions are {' and '.join(found)}. "
+            f"On the {SPLIT_TITLES[split_name]} rows, predictions are {' and '.join(found)}. "
             "Check that the inputs can tell the label, and look for extreme values and for held-out rows unlike "
             "the training rows. Otherwise train longer, on more rows, or with another model."
         )

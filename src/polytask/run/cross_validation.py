@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from rich.console import Console
 
+from polytask.core.devices import device_named
 from polytask.data.continuing import Base
 from polytask.data.dataset import Dataset, Predicted, Split
 from polytask.metrics.scores import score
@@ -19,7 +20,7 @@ from polytask.predictor.modules.averaged import averaged
 from polytask.predictor.outputs import parameter_count
 from polytask.run.folds import FoldOutputs, FoldPlan, require_averageable
 from polytask.run.job import Job, PlannedRun
-from polytask.run.training import Trained
+from polytask.run.trained import Trained
 
 # (the folder that gets a subfolder for each, the runs by name, where to print): it returns once all have finished
 Executor = Callable[[Path, Mapping[str, PlannedRun], Console], None]
@@ -52,6 +53,7 @@ def cross_validate(
     outputs = {name: FoldOutputs.read(folder / name) for name in runs}
     members = [models[name] for name in plan.members]
     model = averaged(members, [outputs[name].labelled for name in plan.members], data.schema.groups)
+    model.device = device_named(job.settings.scoring_device)
     data = _only_known_tasks(prepare(base=Base(model.schema, model.transform)), model)
 
     scored = [outputs[name] for name in plan.scored]
@@ -61,14 +63,6 @@ def cross_validate(
     }
     metrics = {"train": _training_metrics(models, model), **_mean_column_metrics(members)}
     return Trained(model, data, held_out, metrics)
-
-
-def metrics_by_fold(model: Predictor, cv: Predicted) -> list[dict[str, Any]]:
-    """Each in the form that `evaluate` gives."""
-    assert cv.folds is not None
-    folds = (cv.take(np.flatnonzero(cv.folds == number)) for number in range(1, cv.folds.max(initial=0) + 1))
-    scores = (score(model.schema, fold.predictions, fold.split, model.thresholds) for fold in folds)
-    return [{"tasks": each.tasks, "summary": each.summary} for each in scores]
 
 
 def _only_known_tasks(data: Dataset, model: Predictor) -> Dataset:

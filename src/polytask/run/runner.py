@@ -17,11 +17,11 @@ from polytask.core.interrupts import Interrupts
 from polytask.data.catalogue import has_own_files
 from polytask.metrics.monitor_checks import check_monitor
 from polytask.predictor import Predictor, load
-from polytask.predictor.analysis import tune_thresholds
 from polytask.predictor.columns import check_names
 from polytask.predictor.predictor import predicted_on
 from polytask.predictor.storage import write_model
-from polytask.run.cross_validation import Executor, cross_validate, metrics_by_fold
+from polytask.run.cross_validation import Executor, cross_validate
+from polytask.run.adjusting import adjusted, check_adjustable
 from polytask.run.data import prepare_data
 from polytask.run.display import say, show_data, show_results, show_start
 from polytask.run.explaining import with_background
@@ -29,7 +29,7 @@ from polytask.run.folder import RunFolder, has_trained, locked
 from polytask.run.folds import FoldOutputs, is_fold
 from polytask.run.job import Job, PlannedRun
 from polytask.run.reporting import write_report
-from polytask.run.scoring import held_out_metrics, score_split
+from polytask.run.scoring import score_model
 from polytask.run.training import train, training_device, with_source_architecture
 from polytask.run.world import world_for
 from polytask.strategies import Traits
@@ -88,6 +88,7 @@ def run(
             prepare = partial(prepare_data, job, frames, world, training)
             data = prepare()
             check_names(data.schema, settings.tune_thresholds)
+            check_adjustable(settings, data)
             if not folder.fingerprint:  # a run that has begun goes on as it began
                 check_monitor(settings.monitor, data, Traits.of(settings.strategy["name"]).needs_task_column)
             folder.start(data)
@@ -102,22 +103,20 @@ def run(
                 show_start(console, device_title(device), world.rank_info.ranks if world else 1, settings.strategy)
                 fits = train(job, data, prepare, world, interrupts, tracker, console, callbacks)
                 training.close()  # rank 0 does the rest alone
-                trained = fits.trained(data.val, settings, console)
-            final = with_background(trained.model, trained.data.train)
-            if settings.tune_thresholds:
-                final.thresholds = tune_thresholds(final.schema, trained.held_out.get("cv", trained.held_out["val"]))
+                trained = fits.trained(data, settings, console)
+
+            # Fit the calibration, the thresholds and the prediction intervals on held-out rows.
+            final, held_out = adjusted(settings, trained.model, trained.held_out)
+            final = with_background(final, trained.data.train)
 
             # Save the model and load it back, so that the scores are those of what a user will load.
             write_model(path / "model", final)
             model = load(path / "model", final.device)
 
             # Score.
-            held_out = {**trained.held_out, "test": predicted_on(model, trained.data.test)}
-            judged = "test" if data.test.rows.observed.any() else "val"
-            scores = {name: score_split(model, rows, name, path, name == judged) for name, rows in held_out.items()}
-            model.metrics = held_out_metrics(model, held_out, scores) | trained.metrics
-            if settings.folds:
-                model.metrics["folds"] = metrics_by_fold(model, held_out["cv"])
+            held_out |= {"test": predicted_on(model, trained.data.test)}
+            scores, metrics = score_model(model, held_out, path)
+            model.metrics = metrics | trained.metrics
             if is_fold(settings):
                 FoldOutputs.of(held_out, data).save(path)
             write_json(path / "metrics.json", model.metrics)
@@ -158,6 +157,6 @@ def _finished_model(
         with ExitStack() as cleanup, warnings.catch_warnings(action="ignore", category=DataWarning):
             folder.require_same_data(prepare_data(job, frames, None, cleanup))
     say(console, "This run has finished. A higher trainer.max_epochs would train it on.")
-    model = load(folder.path, "cpu" if job.settings.trainer["accelerator"] == "cpu" else "auto")
+    model = load(folder.path, job.settings.scoring_device)
     show_results(console, model.metrics)
     return model

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -17,7 +18,26 @@ from polytask.predictor.columns import label_columns, prediction_columns
 from polytask.predictor.predictor import METRICS_FORMAT
 
 
-def score_split(model: Predictor, held_out: Predicted, name: str, folder: Path, warn_if_poor: bool) -> Scores:
+def score_model(model: Predictor, held_out: Mapping[str, Predicted], folder: Path) -> tuple[dict[str, Scores], dict[str, Any]]:
+    """The scores by split, and metrics.json less what it says of the training."""
+    labelled = [name for name in ("test", "cv", "val") if name in held_out and held_out[name].split.rows.observed.any()]
+    scores = {name: _score_split(model, rows, name, folder, name in labelled[:1]) for name, rows in held_out.items()}
+    metrics = _held_out_metrics(model, held_out, scores)
+    if (cv := held_out.get("cv")) and cv.folds is not None:
+        metrics["folds"] = [_fold_metrics(model, cv.take(rows)) for rows in _rows_by_fold(cv.folds)]
+    return scores, metrics
+
+
+def _rows_by_fold(folds: np.ndarray) -> list[np.ndarray]:
+    return [np.flatnonzero(folds == number) for number in range(1, folds.max(initial=0) + 1)]
+
+
+def _fold_metrics(model: Predictor, fold: Predicted) -> dict[str, Any]:
+    scores = score(model.schema, fold.predictions, fold.split, model.thresholds)
+    return {"tasks": scores.tasks, "summary": scores.summary}
+
+
+def _score_split(model: Predictor, held_out: Predicted, name: str, folder: Path, warn_if_poor: bool) -> Scores:
     """Also writes the predictions, beside the labels, to `folder`/predictions/`name`.parquet."""
     schema, split, predictions = model.schema, held_out.split, held_out.predictions
     columns = {"_row": split.ids} | ({} if held_out.folds is None else {"_fold": held_out.folds})
@@ -32,10 +52,9 @@ def score_split(model: Predictor, held_out: Predicted, name: str, folder: Path, 
     return scores
 
 
-def held_out_metrics(
+def _held_out_metrics(
     model: Predictor, held_out: Mapping[str, Predicted], scores: Mapping[str, Scores]
 ) -> dict[str, Any]:
-    """metrics.json, less what it says of the training. The arguments are by split."""
     metrics: dict[str, Any] = {
         "format": METRICS_FORMAT,
         **{split: each.tasks for split, each in scores.items()},

@@ -3,14 +3,16 @@
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
+import numpy as np
 import torch
 from rich.console import Console
 
 from polytask.config.models import is_network
 from polytask.config.settings import Settings
+from polytask.core.batch import Inputs
 from polytask.core.devices import CPU
 from polytask.core.errors import DataWarning, PolytaskError
 from polytask.core.interrupts import Interrupts
@@ -19,8 +21,7 @@ from polytask.data.dataset import Dataset, Predicted, Split
 from polytask.nn.network import Network
 from polytask.predictor import Predictor
 from polytask.predictor.outputs import parameter_count
-from polytask.predictor.predictor import predicted_on
-from polytask.run.explaining import column_metrics
+from polytask.run.trained import Fits
 from polytask.run.job import Job
 from polytask.run.refit import Refitter
 from polytask.run.world import World
@@ -32,44 +33,6 @@ from polytask.training.distributed.devices import device_for, on_gpus
 from polytask.training.learner import NeuralLearner
 from polytask.training.loggers import Tracker
 from polytask.training.trainer import torch_settings
-
-
-@dataclass(frozen=True)
-class Trained:
-    """What a run goes on with, after one training or after its folds."""
-
-    model: Predictor
-    data: Dataset  # as the model encodes it
-    held_out: dict[str, Predicted]  # `val` and, with folds, `cv`, each from models that did not train on those rows
-    metrics: dict[str, Any]  # what metrics.json says of the training
-
-
-@dataclass(frozen=True)
-class Fits:
-    validated: Predictor  # has not trained on the validation rows
-    final: Predictor  # the same, or another one after a refit
-    data: Dataset  # as `final` encodes it
-    report: dict[str, Any]  # what the strategy adds to metrics.json
-    stages: dict[str, StageResult]
-
-    def trained(self, val: Split, settings: Settings, console: Console) -> Trained:
-        """`val` is as `validated` encodes it."""
-        metrics = self._metrics()
-        if settings.importance:
-            metrics |= column_metrics(self.validated, val, settings.seed, console)
-        return Trained(self.final, self.data, {"val": predicted_on(self.validated, val)}, metrics)
-
-    def _metrics(self) -> dict[str, Any]:
-        seconds = sum(stage.seconds for stage in self.stages.values())
-        rows = sum(stage.rows for stage in self.stages.values())
-        train = {
-            "epochs": sum(stage.epochs for stage in self.stages.values()),
-            "seconds": round(seconds, 3),
-            "rows_per_second": round(rows / max(seconds, 1e-9)),
-            "parameters": parameter_count(self.final.module),
-            "best_epochs": {name: stage.best_epochs for name, stage in self.stages.items()},
-        }
-        return {"train": train, **self.report}
 
 
 def with_source_architecture(job: Job) -> Job:

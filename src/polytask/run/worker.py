@@ -11,7 +11,9 @@ from polytask.core.interrupts import Interrupted, Interrupts
 from polytask.core.ranks import RankInfo
 from polytask.core.registry import import_plugins
 from polytask.predictor import Predictor
+from polytask.run.adjusting import adjusted
 from polytask.run.data import prepare_data
+from polytask.run.explaining import with_background
 from polytask.run.job import Job
 from polytask.run.training import train, training_device, with_source_architecture
 from polytask.run.world import World, join_local_world
@@ -22,8 +24,8 @@ class NoMoreJobsError(Exception):
     """Rank 0 has closed the world."""
 
 
-def run_next_job(world: World) -> Predictor:
-    """A failure is left in the store, for rank 0 to report."""
+def run_next_job(world: World, for_caller: bool = False) -> Predictor:
+    """A failure is left in the store, for rank 0 to report. A model `for_caller` is adjusted as rank 0's is."""
     world.next_job()
     interrupts = Interrupts()
     try:
@@ -36,7 +38,11 @@ def run_next_job(world: World) -> Predictor:
             job = with_source_architecture(Job.model_validate(sent))
             training_device(job.settings, world)  # a rank that lacks its device says so before the others wait for it
             prepare = partial(prepare_data, job, {}, world, cleanup)
-            return train(job, prepare(), prepare, world, interrupts, Tracker(), Console(quiet=True)).final
+            data = prepare()
+            trained = train(job, data, prepare, world, interrupts, Tracker(), Console(quiet=True))
+            if not for_caller:
+                return trained.final
+            return adjusted(job.settings, with_background(trained.final, trained.data.train), {"val": trained.predicted_on(data.val)})[0]
     except BaseException as error:
         world.fail(error)
         raise

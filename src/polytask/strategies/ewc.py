@@ -15,6 +15,7 @@ from polytask.nn.network import Network
 from polytask.objectives.anchors import Anchors, Elastic
 from polytask.objectives.fisher import fisher_diagonal, with_sampled_labels
 from polytask.predictor import Predictor, load
+from polytask.predictor.modules.calibrated import uncalibrated
 from polytask.predictor.predictor import scores_on
 from polytask.stage import Learner, Stage, stage_name
 from polytask.strategies import STRATEGIES, Traits
@@ -83,7 +84,7 @@ def _anchors(learner: Learner, model: Predictor, tasks: Sequence[int], kind: str
 
 def _start_from(learner: Learner, source: str) -> tuple[Predictor, Anchors, list[str]]:
     """The source's network and anchors, grown to this run's tasks, and the tasks that it knows."""
-    old, data = load(source, device="cpu"), learner.data
+    old, data = uncalibrated(load(source, device="cpu")), learner.data
     anchors = Anchors.from_tensors(old.memory)
     if not anchors.fisher:
         raise PolytaskError(

@@ -5,6 +5,7 @@ from polytask.core.settings import Location, Positive
 from polytask.nn.inheriting import Inheriting
 from polytask.nn.network import Network
 from polytask.predictor import Predictor, load
+from polytask.predictor.modules.calibrated import uncalibrated
 from polytask.stage import Learner, Stage
 from polytask.strategies import STRATEGIES, Traits
 
@@ -24,7 +25,8 @@ def transfer(
     not spoil the features (Kumar et al. 2022).
     """
     data = learner.data
+    old = uncalibrated(load(str(source), device="cpu"))
     with seeded(learner.seed, "heads"):
-        network = Inheriting.of(cast(Network, load(str(source), device="cpu").module), data.schema, data.train.rows)
+        network = Inheriting.of(cast(Network, old.module), data.schema, data.train.rows)
     model = learner.fit(Stage("heads", scope="head"), Predictor(data.schema, data.transform, network))
     return learner.fit(Stage("finetune", lr_scale=lr_scale), model) if mode == "finetune" else model

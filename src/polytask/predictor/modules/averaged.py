@@ -87,7 +87,7 @@ def averaged(models: Sequence[Predictor], labelled: Sequence[Tensor], groups: Se
     weights = torch.stack([_trust(schema, model.schema, rows) for model, rows in zip(models, labelled, strict=True)])
     module = Combined(schema, members, "mean", weights.shape[2])
     module.weights[:] = weights / weights.sum(0)
-    return Predictor(schema, transform, module.eval(), device=models[0].device)
+    return Predictor(schema, transform, module.eval())
 
 
 def _all_features(models: Sequence[Predictor]) -> tuple[list[Feature], list[list[int]]]:
