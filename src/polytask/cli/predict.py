@@ -1,10 +1,9 @@
 """`polytask predict`."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from polytask.cli.saved_model import files_keep_and_reading, load_model, table_parser
-from polytask.core.errors import PolytaskError, count
+from polytask.core.errors import count
 
 
 def main(arguments: Sequence[str]) -> None:

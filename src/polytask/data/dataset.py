@@ -74,6 +74,10 @@ class Predicted:
 
     split: Split
     predictions: np.ndarray  # [N, O]
+    folds: np.ndarray | None = None  # [N] of out-of-fold rows: the fold that each was scored in, from 1
+
+    def take(self, rows: np.ndarray) -> "Predicted":
+        return Predicted(self.split.take(torch.from_numpy(rows)), self.predictions[rows])
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ def prepare(
         encoder = RowEncoder(transform)
         fingerprint = Fingerprint(schema, transform, spec.format1)
         pieces: dict[int, list[Split]] = {TRAIN: [], VAL: [], TEST: [], TARGET: []}
-        keys: dict[int, list[pa.RecordBatch]] = {VAL: [], TEST: []}
+        keys: dict[int, list[pa.RecordBatch]] = {VAL: [], TEST: []} | ({TRAIN: []} if spec.split.fold else {})
         for part, piece, cells in _encoded(sources, labels, tasks, schema, encoder, inputs.query):
             fingerprint.add(part, piece)
             if writer and part == TRAIN:
@@ -78,7 +78,7 @@ def prepare(
             encoder.report()
 
     shards = writer.finish() if writer else None
-    train = Split.in_training(schema, shards.read(0)) if shards else Split.concatenate(pieces.pop(TRAIN))
+    train = Split.in_training(schema, shards.read(0)) if shards else _joined(pieces.pop(TRAIN), keys.get(TRAIN), spec)
     val, test = (_joined(pieces.pop(part), keys[part], spec) for part in (VAL, TEST))
     warn_of_leaks(schema, train.rows)
     target = Inputs.concatenate([piece.rows.inputs for piece in pieces[TARGET]])
@@ -88,7 +88,9 @@ def prepare(
     )
 
 
-def _joined(pieces: list[Split], keys: list[pa.RecordBatch], spec: TableSpec) -> Split:
+def _joined(pieces: list[Split], keys: list[pa.RecordBatch] | None, spec: TableSpec) -> Split:
+    if keys is None:  # training rows need them only in a run with folds, which scores them
+        return Split.concatenate(pieces)
     cells = pa.Table.from_batches(keys)
     user, key = (cells[name] if name in cells.column_names else None for name in KEYS)
     return Split.concatenate(pieces).with_keys(spec.split.by, user, key)

@@ -14,7 +14,6 @@ from rich.console import Console
 from polytask.core.devices import device_named
 from polytask.data.continuing import Base
 from polytask.data.dataset import Dataset, Predicted, Split
-from polytask.metrics.scores import score
 from polytask.predictor import Predictor, load
 from polytask.predictor.modules.averaged import averaged
 from polytask.predictor.outputs import parameter_count

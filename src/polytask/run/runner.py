@@ -20,8 +20,8 @@ from polytask.predictor import Predictor, load
 from polytask.predictor.columns import check_names
 from polytask.predictor.predictor import predicted_on
 from polytask.predictor.storage import write_model
-from polytask.run.cross_validation import Executor, cross_validate
 from polytask.run.adjusting import adjusted, check_adjustable
+from polytask.run.cross_validation import Executor, cross_validate
 from polytask.run.data import prepare_data
 from polytask.run.display import say, show_data, show_results, show_start
 from polytask.run.explaining import with_background

@@ -18,7 +18,9 @@ from polytask.predictor.columns import label_columns, prediction_columns
 from polytask.predictor.predictor import METRICS_FORMAT
 
 
-def score_model(model: Predictor, held_out: Mapping[str, Predicted], folder: Path) -> tuple[dict[str, Scores], dict[str, Any]]:
+def score_model(
+    model: Predictor, held_out: Mapping[str, Predicted], folder: Path
+) -> tuple[dict[str, Scores], dict[str, Any]]:
     """The scores by split, and metrics.json less what it says of the training."""
     labelled = [name for name in ("test", "cv", "val") if name in held_out and held_out[name].split.rows.observed.any()]
     scores = {name: _score_split(model, rows, name, folder, name in labelled[:1]) for name, rows in held_out.items()}

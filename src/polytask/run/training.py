@@ -3,27 +3,22 @@
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import cast
 
-import numpy as np
 import torch
 from rich.console import Console
 
 from polytask.config.models import is_network
 from polytask.config.settings import Settings
-from polytask.core.batch import Inputs
 from polytask.core.devices import CPU
 from polytask.core.errors import DataWarning, PolytaskError
 from polytask.core.interrupts import Interrupts
 from polytask.core.ranks import RankInfo
-from polytask.data.dataset import Dataset, Predicted, Split
+from polytask.data.dataset import Dataset
 from polytask.nn.network import Network
-from polytask.predictor import Predictor
-from polytask.predictor.outputs import parameter_count
-from polytask.run.trained import Fits
 from polytask.run.job import Job
 from polytask.run.refit import Refitter
+from polytask.run.trained import Fits
 from polytask.run.world import World
 from polytask.solving.learner import SolvingLearner
 from polytask.stage import StageResult
