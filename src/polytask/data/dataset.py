@@ -89,6 +89,7 @@ class Dataset:
     fingerprint: dict[str, Any] = field(default_factory=dict)
     shards: Shards | None = None
     target: Inputs | None = None  # unlabelled rows from where the model will be used
+    unseen_ids: dict[str, float] = field(default_factory=dict)  # under a time split, column: its share of test rows
 
     @property
     def training_rows(self) -> int:

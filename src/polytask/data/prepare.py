@@ -17,6 +17,7 @@ from polytask.data.io.database import database
 from polytask.data.labels.leaks import warn_of_leaks
 from polytask.data.labels.settling import Tasks, settle_tasks
 from polytask.data.labels.table import LabelTable
+from polytask.data.leakage.checks import check_leakage
 from polytask.data.sources import Sources
 from polytask.data.spec import TableSpec
 from polytask.data.splits import TARGET, TEST, TRAIN, VAL
@@ -53,6 +54,7 @@ def prepare(
         warn_of_suspects(db, labels.relation, numbers, "the label", sources.where)
 
         inputs = inherit_inputs(sources, spec, tasks.split, base) if base else fit_inputs(sources, spec, tasks.split)
+        unseen_ids = check_leakage(sources, spec, labels, tasks)
         stored_specs = tuple(each.model_copy(update={"path": ()}) for each in task_specs)
         for_scoring = {"gauc_column": spec.group, "split_by": spec.split.by, "split_column": spec.split.column}
         transform = inputs.transform.model_copy(update={"labels": stored_specs, **for_scoring})
@@ -83,9 +85,8 @@ def prepare(
     warn_of_leaks(schema, train.rows)
     target = Inputs.concatenate([piece.rows.inputs for piece in pieces[TARGET]])
     digest = fingerprint.digest(bool(shards))
-    return Dataset(
-        schema, transform, train, val, test, inputs.left_out, digest, shards, target if target.rows else None
-    )
+    target_rows = target if target.rows else None
+    return Dataset(schema, transform, train, val, test, inputs.left_out, digest, shards, target_rows, unseen_ids)
 
 
 def _joined(pieces: list[Split], keys: list[pa.RecordBatch], spec: TableSpec) -> Split:

@@ -46,7 +46,12 @@ def save_dataset(folder: Path, data: Dataset, warnings: Sequence[str] = ()) -> N
         "labelled": data.shards.labelled,
     }
     content = {"schema": data.schema.model_dump(mode="json"), "transform": data.transform.model_dump(mode="json")}
-    notes = {"left_out": data.left_out, "fingerprint": data.fingerprint, "warnings": warnings}
+    notes = {
+        "left_out": data.left_out,
+        "fingerprint": data.fingerprint,
+        "unseen_ids": data.unseen_ids,
+        "warnings": warnings,
+    }
     write_json(folder / "dataset.json", {"format": FORMAT, **content, **notes, "shards": shards})
 
 
@@ -75,5 +80,6 @@ def load_dataset(folder: Path) -> tuple[Dataset, list[str]]:
     shards = found and Shards(folder / found["folder"], schema, found["sizes"], found["labelled"])
     train, val, test = map(split, SPLITS)
     target = inputs("target") if "target.group" in tensors else None
-    data = Dataset(schema, transform, train, val, test, content["left_out"], content["fingerprint"], shards, target)
+    left_out, fingerprint, unseen_ids = content["left_out"], content["fingerprint"], content.get("unseen_ids", {})
+    data = Dataset(schema, transform, train, val, test, left_out, fingerprint, shards, target, unseen_ids)
     return data, content["warnings"]

@@ -1,0 +1,95 @@
+"""The leakage checks on real tables: where they warn, and what they add to preparing the data.
+
+python benchmarks/leakage.py [alarms] [cost]
+"""
+
+import json
+import os
+import re
+import time
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+from common import header, main, row
+
+from polytask import PolytaskError
+from polytask.config.composing import composed, settings_of
+from polytask.core.settings import checked
+from polytask.data.catalogue import open_dataset
+from polytask.data.leakage.checks import check_leakage
+from polytask.data.prepare import prepare
+from polytask.data.spec import TableSpec
+
+BUILT_IN = ("census", "hillstrom", "landmine", "movielens", "sarcos", "school")
+Opened = tuple[TableSpec, dict[str, Any]]
+
+
+def built_in(name: str) -> Opened:
+    return open_dataset(settings_of(composed([f"data={name}"])).data, {})
+
+
+def suite() -> Iterator[tuple[str, Opened]]:
+    """The tables of $POLYTASK_DATA/suite, if it is there, all split at random."""
+    folder = Path(os.environ.get("POLYTASK_DATA", "."), "suite")
+    tables = json.loads((folder / "suite.json").read_text()) if folder.exists() else {}
+    for name, table in tables.items():
+        tasks = [{"name": target, "kind": kind} for target, kind in table["targets"].items()]
+        settings = {"path": str(folder / table["file"]), "tasks": tasks, "drop": table["drop"]}
+        yield name, (checked(TableSpec, settings, "data"), {})
+
+
+def alarms() -> None:
+    header("table", "warning")
+    for name, opened in [*suite(), *((name, built_in(name)) for name in BUILT_IN)]:
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            try:
+                prepare(*opened)
+            except PolytaskError as error:
+                row([name, f"not read: {error}"])
+                continue
+        messages = [str(each.message) for each in caught if "data.split.by=group" in str(each.message)]
+        row([name, re.sub(r"(?<=\d\))\. .*", "", messages[0]) if messages else ""])
+
+
+def whole_numbers(rows: int, columns: int, values: int) -> Opened:
+    """Every column could be an id, which is the most work."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.integers(values, size=(rows, columns))).add_prefix("x")
+    return TableSpec(targets=("y",)), {"path": frame.assign(y=frame.x0 / values + rng.normal(0, 0.3, rows))}
+
+
+def cost() -> None:
+    header("table", "prepare, CPU seconds", "of that, the checks")
+    tables = {"census": built_in("census"), "movielens": built_in("movielens")}
+    tables |= {name: opened for name, opened in suite() if name == "osales"}
+    tables["1,000 rows, 1,000 columns"] = whole_numbers(1000, 1000, 200)
+    tables["3 million rows, 10 columns"] = whole_numbers(3_000_000, 10, 1_000_000)
+    for name, opened in tables.items():
+        totals, checks = zip(*(seconds(opened) for _ in range(3)), strict=True)
+        row([name, f"{median(totals):.1f}", f"{median(np.divide(checks, totals)):.1%}"])
+
+
+def seconds(opened: Opened) -> tuple[float, float]:
+    """Of `prepare`, and of the checks within it."""
+    spent = []
+
+    def timed(*arguments: Any) -> dict[str, float]:
+        before = time.process_time()
+        unseen_ids = check_leakage(*arguments)
+        spent.append(time.process_time() - before)
+        return unseen_ids
+
+    start = time.process_time()
+    with mock.patch("polytask.data.prepare.check_leakage", timed):
+        prepare(*opened)
+    return time.process_time() - start, spent[0]
+
+
+if __name__ == "__main__":
+    main(alarms, cost)
