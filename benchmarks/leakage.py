@@ -1,6 +1,6 @@
 """The leakage checks on real tables: where they warn, and what they add to preparing the data.
 
-python benchmarks/leakage.py [alarms] [cost]
+python benchmarks/leakage.py [alarms] [found] [cost]
 """
 
 import json
@@ -9,6 +9,7 @@ import re
 import time
 import warnings
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -40,21 +41,46 @@ def suite() -> Iterator[tuple[str, Opened]]:
     tables = json.loads((folder / "suite.json").read_text()) if folder.exists() else {}
     for name, table in tables.items():
         tasks = [{"name": target, "kind": kind} for target, kind in table["targets"].items()]
-        settings = {"path": str(folder / table["file"]), "tasks": tasks, "drop": table["drop"]}
+        lists = ["fingerprint"] if name == "tox21" else []
+        settings = {"path": str(folder / table["file"]), "tasks": tasks, "drop": table["drop"], "lists": lists}
         yield name, (checked(TableSpec, settings, "data"), {})
+
+
+def warning_for(opened: Opened) -> str:
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        prepare(*opened)
+    return next((str(each.message) for each in caught if "data.split.by=group" in str(each.message)), "")
 
 
 def alarms() -> None:
     header("table", "warning")
     for name, opened in [*suite(), *((name, built_in(name)) for name in BUILT_IN)]:
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            try:
-                prepare(*opened)
-            except PolytaskError as error:
-                row([name, f"not read: {error}"])
-                continue
-        messages = [str(each.message) for each in caught if "data.split.by=group" in str(each.message)]
-        row([name, re.sub(r"(?<=\d\))\. .*", "", messages[0]) if messages else ""])
+        try:
+            row([name, re.sub(r"(?<=\d\))\. .*", "", warning_for(opened))])
+        except PolytaskError as error:
+            row([name, f"not read: {error}"])
+
+
+def repeated(ids: int, each: int, correlation: float, traits: bool, seed: int) -> Opened:
+    """The ids are whole numbers in a column whose name is no hint."""
+    rng = np.random.default_rng(seed)
+    who = np.repeat(np.arange(ids), each)
+    y = correlation**0.5 * rng.normal(size=ids)[who] + (1 - correlation) ** 0.5 * rng.normal(size=len(who))
+    columns = {"c": who, "x": rng.normal(size=len(who)), "y": y}
+    if traits:
+        columns |= {"age": rng.integers(40, 85, ids)[who], "sex": rng.integers(2, size=ids)[who]}
+    return TableSpec(targets=("y",)), {"path": pd.DataFrame(columns)}
+
+
+def found() -> None:
+    correlations = (0, 0.3, 0.9)
+    header("ids", "rows of each", "with age and sex", *(f"correlation {each}" for each in correlations))
+    for ids, each, traits in product((20, 42, 500), (3, 50), (True, False)):
+        tables = [
+            [repeated(ids, each, correlation, traits, seed) for seed in range(20)] for correlation in correlations
+        ]
+        counts = [sum(bool(warning_for(opened)) for opened in draws) for draws in tables]
+        row([ids, each, "yes" if traits else "no", *counts])
 
 
 def whole_numbers(rows: int, columns: int, values: int) -> Opened:
@@ -92,4 +118,4 @@ def seconds(opened: Opened) -> tuple[float, float]:
 
 
 if __name__ == "__main__":
-    main(alarms, cost)
+    main(alarms, found, cost)

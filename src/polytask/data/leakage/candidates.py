@@ -3,13 +3,16 @@
 from collections.abc import Collection, Sequence
 from itertools import islice
 
+import numpy as np
+
 from polytask.data.io.profile import CLEAN_SHARE
 from polytask.data.io.table import Table
-from polytask.data.leakage.names import names_an_id, names_ordinary_values
-from polytask.data.leakage.sample import LONGEST_ID
+from polytask.data.leakage.names import names_an_id, names_individuals, names_ordinary_values
+from polytask.data.leakage.sample import EXACT_DIGITS, LONGEST_ID
 
 MOST_CANDIDATES = 30
 FEWEST_VALUES = 5
+SEVERAL_VALUES = 12  # with fewer, a column is taken for a category unless its name is that of individuals
 
 
 def candidates(table: Table, names: Sequence[str], dropped: Collection[str], declared: str | None) -> list[str]:
@@ -24,6 +27,17 @@ def candidates(table: Table, names: Sequence[str], dropped: Collection[str], dec
     skipped = set(unread[MOST_CANDIDATES:])
     possible = (name for name in ordered if name == declared or (name not in skipped and _could_be_id(table, name)))
     return list(islice(possible, MOST_CANDIDATES))
+
+
+def has_enough_values(name: str, sizes: np.ndarray, declared: bool = False) -> bool:
+    """`sizes` has the rows of each value."""
+    if declared or names_individuals(name):
+        return len(sizes) >= FEWEST_VALUES
+    if names_an_id(name):
+        return len(sizes) >= SEVERAL_VALUES
+    # As many values of equal size would make two rows as likely to match. A few values that fill the column count little.
+    effective_values = sizes.sum() ** 2 / max(np.square(sizes).sum(), 1)
+    return bool(effective_values >= SEVERAL_VALUES)
 
 
 def holds_codes(table: Table, name: str) -> bool:
@@ -43,8 +57,9 @@ def _could_be_id(table: Table, name: str) -> bool:
         return False
     if profile is None:
         span = table.span(name)
-        return bool(span.whole) and span.high - span.low + 1 >= FEWEST_VALUES
-    if len(profile.values) < FEWEST_VALUES or profile.values[0].rows == 1:
+        return bool(span.whole) and (span.high - span.low + 1 >= FEWEST_VALUES or span.high > 10**EXACT_DIGITS)
+    sizes = np.array([value.rows for value in profile.values])
+    if not has_enough_values(name, sizes) or sizes.max() == 1:
         return False
     if cell_type == "text":
         return len(profile.values[0].text) <= LONGEST_ID

@@ -29,18 +29,15 @@ class Evidence:
         self.sizes = value_sizes(values)
         self.same, self.neighbours = pair_up(values)
 
-    @cached_property
-    def alike_labels(self) -> tuple[str, float] | None:
-        """The target whose labels go together most within a value, and their correlation. None if no target's do."""
-        correlations = self._of_labels.correlation * self._of_labels.is_significant
-        strongest = int(correlations.argmax())
-        if correlations[strongest] < ALIKE:
-            return None
-        return self.sample.labels.names[strongest], float(correlations[strongest])
+    @property
+    def target(self) -> str | None:
+        """The one whose labels go together most within a value. None if no target's do."""
+        strongest = int(self._correlations.argmax())
+        return self.sample.labels.names[strongest] if self.correlation >= ALIKE else None
 
     @property
     def correlation(self) -> float:
-        return self.alike_labels[1] if self.alike_labels else 0.0
+        return float(self._correlations.max())
 
     @property
     def is_id(self) -> bool:
@@ -49,25 +46,25 @@ class Evidence:
     @cached_property
     def signs(self) -> int:
         is_named = names_an_id(self.name)
-        has_traits = np.count_nonzero(~self._traits_follow_order) >= 2
-        if self._is_ordered and not (is_named or has_traits):
-            return 0
-        could_show_order = self._of_labels.is_significant.any() or len(self._traits_follow_order) > 0
-        is_arbitrary = not self._is_ordered and (could_show_order or is_named)
-        signs = [
-            is_named,
-            is_arbitrary and holds_codes(self.sample.table, self.name),
-            has_traits,
-            self._has_small_groups,
-            self.correlation >= VERY_ALIKE,
-        ]
-        return int(sum(signs)) - ENOUGH_SIGNS * names_ordinary_values(self.name)
+        has_many_values = len(self.sizes) >= MANY_VALUES
+        signs = is_named + (has_many_values and (is_named or self._has_small_groups)) + (self.correlation >= VERY_ALIKE)
+        if names_ordinary_values(self.name):
+            signs -= ENOUGH_SIGNS
+        if signs < 0:  # the two signs that are left could not make up for it, and they cost a query
+            return signs
+
+        has_traits = bool(np.count_nonzero(~self._traits_follow_order) >= 2)
+        if self._is_ordered:
+            return signs + has_traits if is_named or has_traits else 0
+        could_show_order = bool(self._of_labels.is_significant.any() or len(self._traits_follow_order))
+        has_arbitrary_codes = (could_show_order or is_named) and holds_codes(self.sample.table, self.name)
+        return signs + has_traits + has_arbitrary_codes
 
     @property
     def _has_small_groups(self) -> bool:
         """Most values must repeat: in amounts and free text, most do not."""
         rows_per_value = self.sizes.mean() / self.sample.share_of_a_value
-        return bool(len(self.sizes) >= MANY_VALUES and np.median(self.sizes) >= 2 and rows_per_value <= FEW_ROWS)
+        return bool(np.median(self.sizes) >= 2 and rows_per_value <= FEW_ROWS)
 
     @cached_property
     def _is_ordered(self) -> bool:
@@ -92,6 +89,10 @@ class Evidence:
         """How alike neighbouring ids may be by chance, as a share of how alike the rows of one id are."""
         standard_error = len(self.sizes) ** -0.5
         return float(max(2.5 * standard_error, 0.25))
+
+    @property
+    def _correlations(self) -> np.ndarray:
+        return np.where(self._of_labels.is_significant, self._of_labels.correlation, 0)
 
     @cached_property
     def _of_labels(self) -> Likeness:

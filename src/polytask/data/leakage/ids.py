@@ -6,16 +6,15 @@ import numpy as np
 
 from polytask.data.labels.reading import columns_of
 from polytask.data.labels.table import LabelTable
-from polytask.data.leakage.candidates import FEWEST_VALUES, candidates
+from polytask.data.leakage.candidates import candidates, has_enough_values
 from polytask.data.leakage.evidence import Evidence
-from polytask.data.leakage.names import names_an_id, names_individuals
 from polytask.data.leakage.pairs import value_sizes
 from polytask.data.leakage.sample import Sample, some_rows
 from polytask.data.sources import Sources
 from polytask.data.spec import TableSpec
 from polytask.tasks.base import Task
 
-SEVERAL_VALUES = 12  # with fewer, a column is taken for a category unless its name is that of individuals
+MOST_PASSES = 4  # over a long table, each to sample one column by value
 FEWEST_REPEATS = 0.05  # of the rows; with fewer, nearly every row has a value of its own
 
 
@@ -41,24 +40,17 @@ def _in_sample(sample: Sample, spec: TableSpec) -> Iterator[Evidence]:
         names = [name for name in names if name in dropped]
     if not names:
         return
+    passes = 0
     for name, values in zip(names, sample.ranks(names).T, strict=True):
         sizes = value_sizes(values)
-        if not _has_enough_values(name, sizes, name == declared):
+        if not has_enough_values(name, sizes, name == declared):
             continue
         own_sample = sample
         if len(sample.rows) < table.rows and np.median(sizes) == 1:
+            if (passes := passes + 1) > MOST_PASSES:
+                continue
             own_sample = sample.by_value(name)
             values = own_sample.ranks([name])[:, 0]
         evidence = Evidence(own_sample, name, values, name == declared)
         if len(evidence.same.first) > FEWEST_REPEATS * evidence.sizes.sum():
             yield evidence
-
-
-def _has_enough_values(name: str, sizes: np.ndarray, declared: bool) -> bool:
-    if declared or names_individuals(name):
-        return len(sizes) >= FEWEST_VALUES
-    if names_an_id(name):
-        return len(sizes) >= SEVERAL_VALUES
-    # As many values of equal size would make two rows as likely to match. A few values that fill the column count little.
-    effective_values = sizes.sum() ** 2 / max(np.square(sizes).sum(), 1)
-    return bool(effective_values >= SEVERAL_VALUES)
