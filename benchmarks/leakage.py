@@ -23,7 +23,7 @@ from polytask import PolytaskError
 from polytask.config.composing import composed, settings_of
 from polytask.core.settings import checked
 from polytask.data.catalogue import open_dataset
-from polytask.data.leakage.checks import check_leakage
+from polytask.data.leakage.checks import Leakage, check_leakage
 from polytask.data.prepare import prepare
 from polytask.data.spec import TableSpec
 
@@ -105,11 +105,11 @@ def seconds(opened: Opened) -> tuple[float, float]:
     """Of `prepare`, and of the checks within it."""
     spent = []
 
-    def timed(*arguments: Any) -> dict[str, float]:
+    def timed(*arguments: Any) -> Leakage:
         before = time.process_time()
-        unseen_ids = check_leakage(*arguments)
+        leakage = check_leakage(*arguments)
         spent.append(time.process_time() - before)
-        return unseen_ids
+        return leakage
 
     start = time.process_time()
     with mock.patch("polytask.data.prepare.check_leakage", timed):

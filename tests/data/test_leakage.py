@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from support import EVERY_KIND, prepared, real_data, shop
 
+from polytask import DataWarning
 from polytask.config.composing import as_overrides, composed, settings_of, typed
 from polytask.data.catalogue import open_dataset
 from polytask.data.leakage import sample
@@ -89,6 +90,14 @@ def test_an_id_counts_whether_or_not_it_is_an_input():
     frame = visits(1900, 1, "patient")
     frame = pd.concat([frame, frame[:170]]).assign(patient=lambda frame: "P" + frame.patient.astype(str))
     assert "patient" in prepared(frame, targets="y").left_out and "'patient'" in said(frame)[0]
+
+
+def test_dropping_an_id_that_gives_the_label_away_is_not_advised():
+    frame = visits(between=10).assign(copy=lambda frame: frame.y + frame.jitter / 100)
+    with pytest.warns(DataWarning) as caught:
+        prepared(frame, targets="y")
+    first, second = (str(each.message) for each in caught)
+    assert "'Nr' looks like an id" in first and "'copy' gives 'y' away" in second
 
 
 def test_several_ids_get_one_warning():

@@ -136,7 +136,7 @@ def test_movielens_joins_each_rating_with_its_user_and_film(made_up):
 
 @real_data("ml-100k")
 def test_movielens_by_row():
-    with pytest.warns(DataWarning, match="'user_id' gives 'age' away"):
+    with pytest.warns(DataWarning, match="'user_id' looks like an id.*similar 'age'"):
         data = prepare(*opened("data=movielens"))
     assert sizes(data) == [63_000, 7_000, 30_000]
     assert [(task.name, task.kind) for task in data.schema.targets] == [("like", "binary"), ("age", "regression")]

@@ -54,7 +54,7 @@ def prepare(
         warn_of_suspects(db, labels.relation, numbers, "the label", sources.where)
 
         inputs = inherit_inputs(sources, spec, tasks.split, base) if base else fit_inputs(sources, spec, tasks.split)
-        unseen_ids = check_leakage(sources, spec, labels, tasks)
+        id_column, unseen_ids = check_leakage(sources, spec, labels, tasks)
         stored_specs = tuple(each.model_copy(update={"path": ()}) for each in task_specs)
         for_scoring = {"gauc_column": spec.group, "split_by": spec.split.by, "split_column": spec.split.column}
         transform = inputs.transform.model_copy(update={"labels": stored_specs, **for_scoring})
@@ -82,7 +82,7 @@ def prepare(
     shards = writer.finish() if writer else None
     train = Split.in_training(schema, shards.read(0)) if shards else Split.concatenate(pieces.pop(TRAIN))
     val, test = (_joined(pieces.pop(part), keys[part], spec) for part in (VAL, TEST))
-    warn_of_leaks(schema, train.rows)
+    warn_of_leaks(schema, train.rows, id_column)
     target = Inputs.concatenate([piece.rows.inputs for piece in pieces[TARGET]])
     digest = fingerprint.digest(bool(shards))
     target_rows = target if target.rows else None

@@ -12,8 +12,11 @@ BINS = 64
 EXPLAINED = 0.95
 
 
-def warn_of_leaks(schema: Schema, train: Batch) -> None:
-    """Warn where a look-up table on one column, fitted on half the rows, all but settles the other half."""
+def warn_of_leaks(schema: Schema, train: Batch, id_column: str | None) -> None:
+    """Warn where a look-up table on one column, fitted on half the rows, all but settles the other half.
+
+    The `id_column` has had a warning with its own fix, which is a group split and not `data.drop`.
+    """
     features, columns = [], []
     for name, own in schema.inputs.items():
         if not any(feature.items for feature in own):  # one value per row
@@ -29,7 +32,7 @@ def warn_of_leaks(schema: Schema, train: Batch) -> None:
             feature.column: _explained(target, _bins(column[rows]), labels[rows])
             for feature, column in zip(features, columns, strict=True)
         }
-        for name in (name for name, score in scores.items() if score >= EXPLAINED):
+        for name in (name for name, score in scores.items() if score >= EXPLAINED and name != id_column):
             warn(
                 f"Column {name!r} gives {target.name!r} away: alone it explains {scores[name]:.0%} of the label. "
                 f"If it is not known when you predict, add it to data.drop."

@@ -1,6 +1,7 @@
 """Which checks each kind of split gets. Nothing here changes a split."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,8 +20,18 @@ PARTS = {TEST: "test", VAL: "validation"}
 FEWEST_SHARED = 0.05  # of the rows that a random split holds out; fewer hardly move a score
 
 
-def check_leakage(sources: Sources, spec: TableSpec, labels: LabelTable, tasks: Tasks) -> dict[str, float]:
-    """Warns of one leak at most. Under a time split, gives the share of test rows with an unseen id, by column."""
+class Leak(NamedTuple):
+    message: str
+    id_column: str | None = None
+
+
+class Leakage(NamedTuple):
+    id_column: str | None  # the one that a warning named
+    unseen_ids: dict[str, float]  # under a time split: by column, the share of test rows whose id is new
+
+
+def check_leakage(sources: Sources, spec: TableSpec, labels: LabelTable, tasks: Tasks) -> Leakage:
+    """Warns of one leak at most."""
     possible = possible_ids(sources, spec, labels, tasks.targets)
     # A task is scored on rows of its own by design, and a column that splits the rows has its own check.
     is_exempt = _is_among(sources, spec.group, [spec.task_column, spec.split.column])
@@ -38,14 +49,15 @@ def check_leakage(sources: Sources, spec: TableSpec, labels: LabelTable, tasks: 
         leak = _shared_with_files(sources, spec, _names(group, ids))
         leak = leak or _shared_by_chance(sources, spec, ids, tasks.split)
     if leak:
-        warn(leak)
+        warn(leak.message)
     has_gauc = any("gauc" in target.metrics for target in tasks.targets)
-    if group and not has_gauc and messages.GROUP_IS_NO_SPLIT not in (leak or ""):
+    id_column = leak.id_column if leak else None
+    if group and not has_gauc and not _is_among(sources, id_column, [group]):
         warn(messages.no_gauc(group))
-    return unseen_ids
+    return Leakage(id_column, unseen_ids)
 
 
-def _shared_by_chance(sources: Sources, spec: TableSpec, ids: Sequence[Evidence], split: np.ndarray) -> str | None:
+def _shared_by_chance(sources: Sources, spec: TableSpec, ids: Sequence[Evidence], split: np.ndarray) -> Leak | None:
     """Of the test rows that were cut from the training files, or else of such validation rows."""
     for column in ids:
         is_cut = sources.origin == TRAIN
@@ -54,11 +66,11 @@ def _shared_by_chance(sources: Sources, spec: TableSpec, ids: Sequence[Evidence]
         shared_rows = overlap(sources, column.name, split == TRAIN, held).shared_rows
         if shared_rows > FEWEST_SHARED * held.sum():
             rows = f"{shared_rows:,} of the {held.sum():,} {PARTS[part]} rows"
-            return messages.shared_by_chance(column, ids, rows, _aside(sources, spec, column.name))
+            return Leak(messages.shared_by_chance(column, ids, rows, _aside(sources, spec, column.name)), column.name)
     return None
 
 
-def _shared_with_files(sources: Sources, spec: TableSpec, names: Iterable[str]) -> str | None:
+def _shared_with_files(sources: Sources, spec: TableSpec, names: Iterable[str]) -> Leak | None:
     """Of the first of these columns that has a value in both a training file and the user's own held-out file."""
     for name in names:
         counts = []
@@ -68,16 +80,16 @@ def _shared_with_files(sources: Sources, spec: TableSpec, names: Iterable[str]) 
                 rows = f"{found.shared_rows:,} of its {held.sum():,} rows"
                 counts.append(f"{found.shared_ids:,} of the {found.ids:,} in the {noun} file ({rows})")
         if counts:
-            return messages.shared_with_files(name, counts, _aside(sources, spec, name))
+            return Leak(messages.shared_with_files(name, counts, _aside(sources, spec, name)), name)
     return None
 
 
-def _files_not_later(sources: Sources, spec: TableSpec, labels: LabelTable, split: np.ndarray) -> str | None:
+def _files_not_later(sources: Sources, spec: TableSpec, labels: LabelTable, split: np.ndarray) -> Leak | None:
     counts = []
     for noun, held in _own_files(sources).items():
         if early := rows_not_later(labels, (sources.origin == TRAIN) & (split != TEST), held):
             counts.append(f"{early:,} of the {held.sum():,} rows of the {noun} file")
-    return messages.not_later(str(spec.split.column), counts) if counts else None
+    return Leak(messages.not_later(str(spec.split.column), counts)) if counts else None
 
 
 def _unseen_ids(sources: Sources, names: Iterable[str], split: np.ndarray) -> dict[str, float]:
