@@ -51,7 +51,9 @@ def test_the_examples_run(page, cli, monkeypatch):
         if not runs_here(words):
             return 0, settings_checked(words)
         short = ["trainer.max_epochs=1", "++trainer.limit_train_batches=3", "logger=csv"]
-        short += ["seeds=1"] * (command == "compare") + ["hydra.sweeper.n_trials=2"] * ("search=ple" in words)
+        short += ["seeds=1", "folds=2"] * (command == "compare") + ["hydra.sweeper.n_trials=2"] * (
+            "search=ple" in words
+        )
         return cli(command, *words, *short)
 
     if page.stem == "using":

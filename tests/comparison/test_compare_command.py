@@ -11,7 +11,7 @@ from support import real_data, shop
 
 import polytask
 
-COMMON = ["logger=csv", "hydra.run.dir=out"]
+COMMON = ["logger=csv", "hydra.run.dir=out", "folds=0"]
 SHOP = ["data=table", "data.path=shop.csv", "data.targets=[clicked,spend]", "trainer.max_epochs=2", *COMMON]
 
 

@@ -57,7 +57,10 @@ def test_both_pages_stand_alone_and_show_names_as_text(cli):
         "trainer.max_epochs=2",
         "logger=csv",
     ]
-    assert cli("compare", *words, "models=[mmoe]", "seeds=1", "weighting=uncertainty", "hydra.run.dir=out")[0] == 0
+    assert (
+        cli("compare", *words, "models=[mmoe]", "seeds=1", "folds=2", "weighting=uncertainty", "hydra.run.dir=out")[0]
+        == 0
+    )
     for path, first in (("out", "Gains"), ("out/runs/mmoe-seed0", "Scores")):
         page = Page(f"{path}/report.html")
         assert "script" not in page.tags and all(each.startswith(("#", "data:")) for each in page.sources)

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from killing import signalled
+from scipy.special import expit
 from sklearn.metrics import r2_score, roc_auc_score
-from support import EVERY_KIND, assert_export_matches, quick_fit, shop
+from support import EVERY_KIND, ROOT, assert_export_matches, quick_fit, shop
 
 import polytask
 from polytask import PolytaskError
@@ -207,3 +208,27 @@ def test_refused_before_training(settings, message):
     with pytest.raises(PolytaskError, match=message):
         quick_fit(shop(200), ["spend"], run_dir="run", **settings)
     assert not Path("run/folds").exists()
+
+
+def test_ids_on_both_sides_of_a_fold_get_the_warning_without_test_rows():
+    with pytest.warns(polytask.DataWarning, match="'patient' looks like an id.* rows of a fold"):
+        quick_fit(ROOT / "examples" / "visits.csv", ["motor"], model="ridge", folds=2, split={"test": 0})
+
+
+def test_under_a_time_split_the_share_of_new_ids_is_reported():
+    frame = shop(200).assign(day=range(200), user=lambda rows: rows.day.where(rows.day >= 185, rows.day % 20))
+    model = quick_fit(frame, ["clicked"], model="ridge", folds=2, group="user", split={"by": "time", "column": "day"})
+    assert model.metrics["unseen_ids"] == {"user": 0.5}
+
+
+def test_intervals_contributions_and_calibration_of_the_average():
+    frame = shop(600)
+    model = quick_fit(frame, ["clicked", "spend"], model="ridge", drop=["bought"], folds=3, calibrate=True)
+    new = shop(2000, 1)
+    predicted, parts = model.predict(new, coverage=0.8), model.explain(new[:20])
+    assert new.spend.between(predicted["spend.low"], predicted["spend.high"]).mean() == pytest.approx(0.8, abs=0.05)
+    np.testing.assert_allclose(parts["spend"].sum(axis=1), predicted.spend[:20], rtol=1e-6)
+    np.testing.assert_allclose(expit(parts["clicked"].sum(axis=1)), predicted.clicked[:20], rtol=1e-6)
+    slope = np.diff(model.predict(new[:1].loc[[0, 0]].assign(visits=[0, 1])).spend)
+    np.testing.assert_allclose(np.diff(parts["spend"].visits), slope * np.diff(new.visits[:20]), atol=1e-3)
+    assert_export_matches(model, new[:20])

@@ -117,6 +117,8 @@ def run(
             held_out |= {"test": predicted_on(model, trained.data.test)}
             scores, metrics = score_model(model, held_out, path)
             model.metrics = metrics | trained.metrics
+            if trained.data.unseen_ids:
+                model.metrics["unseen_ids"] = trained.data.unseen_ids
             if is_fold(settings):
                 FoldOutputs.of(held_out, data).save(path)
             write_json(path / "metrics.json", model.metrics)

@@ -59,13 +59,15 @@ def check_leakage(sources: Sources, spec: TableSpec, labels: LabelTable, tasks: 
 
 def _shared_by_chance(sources: Sources, spec: TableSpec, ids: Sequence[Evidence], split: np.ndarray) -> Leak | None:
     """Of the test rows that were cut from the training files, or else of such validation rows."""
+    is_cut = sources.origin == TRAIN
+    part = TEST if np.any(is_cut & (split == TEST)) else VAL
+    held, noun = is_cut & (split == part), f"{PARTS[part]} rows"
+    if (fold := spec.split.fold) and not held.any():  # only folds hold rows out, and a draw stands in for one
+        held, noun = is_cut & (np.random.default_rng(0).integers(fold.count, size=len(split)) == 0), "rows of a fold"
     for column in ids:
-        is_cut = sources.origin == TRAIN
-        part = TEST if np.any(is_cut & (split == TEST)) else VAL
-        held = is_cut & (split == part)
-        shared_rows = overlap(sources, column.name, split == TRAIN, held).shared_rows
+        shared_rows = overlap(sources, column.name, (split == TRAIN) & ~held, held).shared_rows
         if shared_rows > FEWEST_SHARED * held.sum():
-            rows = f"{shared_rows:,} of the {held.sum():,} {PARTS[part]} rows"
+            rows = f"{shared_rows:,} of the {held.sum():,} {noun}"
             return Leak(messages.shared_by_chance(column, ids, rows, _aside(sources, spec, column.name)), column.name)
     return None
 
