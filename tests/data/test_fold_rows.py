@@ -5,7 +5,7 @@ from datetime import date, timedelta
 import numpy as np
 import pandas as pd
 import pytest
-from support import prepared, quick_fit
+from support import ROOT, prepared, quick_fit
 
 from polytask import PolytaskError
 
@@ -58,6 +58,20 @@ def test_no_group_is_in_two_folds_or_in_two_parts_of_one(seed):
         groups = [group for piece in (test, *pieces) for group in piece.patient.unique()]
         assert sorted(groups) == sorted(frame.patient.unique()) and all(map(len, pieces))
     assert set(pd.concat([train for train, *_ in found]).index) == set(frame.index) - set(test.index)
+
+
+def test_folds_of_groups_have_like_rates_and_sizes_and_differ_by_seed():
+    frame = pd.read_csv(ROOT / "examples" / "visits.csv")
+
+    def scored(seed):
+        split = {"by": "group", "column": "patient", "test": 0, "seed": seed}
+        splits = [split | {"fold": {"count": 4, "number": n}} for n in (1, 2, 3, 4)]
+        return [prepared(frame, targets=["fell"], split=each).test for each in splits]
+
+    first, second = scored(0), scored(1)
+    assert np.ptp([each.values.mean() for each in first]) < 0.03  # at random, about 0.13
+    assert np.ptp(list(map(len, first))) < 0.1 * len(first[0])
+    assert {frozenset(each.ids) for each in first} != {frozenset(each.ids) for each in second}
 
 
 @pytest.mark.parametrize("gap", [0, 2])

@@ -4,7 +4,7 @@ A fold is an ordinary split: it is scored on its test rows, stops on its validat
 
     by       scored on                         stops on                  trains on
     random   a stratified K-th of the rows     a share of the others     the rest
-    group    a K-th of the groups              the groups that follow    the rest
+    group    a balanced K-th of the groups     the groups that follow    the rest
     time     block k + 1 of K + 1              the latest rows before    all before those
     time, as a member of the saved model       block k                   all other blocks, so the latest too
 """
@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from polytask.core.errors import PolytaskError, count
+from polytask.data.dealing import deal_groups, deal_rows
 from polytask.data.spec import Fold, SplitSpec
 from polytask.data.splits import TEST, TRAIN, UNUSED, VAL, last_kept, stratified
 
@@ -53,12 +53,11 @@ class FoldRows:
 
     @cached_property
     def _dealt(self) -> np.ndarray:
-        """Each row's fold, from 1. Rows without a label have none, and always train."""
-        rows = np.random.default_rng([self.spec.seed, 0]).permutation(np.flatnonzero(self.keys >= 0))
-        rows = rows[np.argsort(self.keys[rows], kind="stable")]
-        numbers = np.zeros(len(self.keys), int)
-        numbers[rows] = 1 + _deal(self.classes[rows], self.fold.count)
-        return numbers
+        """Each row's fold, from 1. In a random split, rows without a label have none, and always train."""
+        if self.spec.by == "random":
+            return deal_rows(self.keys, self.classes, self.fold.count, self.spec.seed)
+        groups = np.unique(self.keys, return_inverse=True)[1]
+        return deal_groups(groups, self.classes, self.fold.count, self.spec.seed)[groups]
 
     def _at_random(self, number: int) -> np.ndarray:
         scored = self._dealt == number
@@ -69,12 +68,12 @@ class FoldRows:
         return parts
 
     def _by_group(self, number: int) -> np.ndarray:
-        """The groups stand in a ring, in random order. So each fold stops on other groups, and all get to train."""
-        places = np.unique(self.keys, return_inverse=True)[1]
-        scored = _blocks(self.keys, self.fold.count) == number - 1
+        """The folds stand in a ring. Each stops on groups from those that follow it, so all groups get to train."""
+        scored = self._dealt == number
         parts = np.where(scored, TEST, TRAIN)
         if self.val_share:
-            nearness = (places[scored].min() - places) % (places.max() + 1)  # highest just after the scored groups
+            groups = np.unique(self.keys, return_inverse=True)[1]
+            nearness = (number - self._dealt) % self.fold.count * len(groups) + groups
             parts[~scored & (nearness > last_kept(nearness[~scored], self.val_share))] = VAL
         return parts
 
@@ -109,33 +108,12 @@ def _require_enough(spec: SplitSpec, fold: Fold, keys: np.ndarray) -> None:
         )
 
 
-def _deal(classes: np.ndarray, folds: int) -> np.ndarray:
-    """Each row's fold, from 0. The folds take a row each at a time, the one whose classes they lack most.
-
-    A fold with more of a class leaves less of it to train on. Its predictions for that class are then lower than the
-    other folds', which lowers the AUC of all folds together.
-    """
-    numbers = np.arange(len(classes)) % folds
-    if classes.shape[1] < 2:  # the rows are in the order of their one label already
-        return numbers
-    codes = np.nan_to_num(classes + 1).astype(int)  # a missing label counts as one more class
-    codes += np.append(0, (codes.max(0) + 1).cumsum()[:-1])
-    rarity = 1 / np.bincount(codes.ravel()).clip(1)
-    held = np.zeros((folds, len(rarity)))
-    for start in range(0, len(codes), folds):
-        hand = codes[start : start + folds]
-        takers, rows = linear_sum_assignment(held[:, hand].sum(2))
-        numbers[start + rows] = takers
-        held[takers[:, None], hand[rows]] += rarity[hand[rows]]
-    return numbers
-
-
-def _blocks(keys: np.ndarray, blocks: int) -> np.ndarray:
-    """Each row's block, from 0 in the order of the keys. They have about equally many rows, and none is empty."""
-    values, places, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+def _blocks(times: np.ndarray, blocks: int) -> np.ndarray:
+    """Each row's block, from 0 in the order of time. They have about equally many rows, and none is empty."""
+    values, places, sizes = np.unique(times, return_inverse=True, return_counts=True)
     middles = sizes.cumsum() - sizes / 2
     starts = [0]
     for block in range(1, blocks):
-        even = int(np.searchsorted(middles, len(keys) * block / blocks))
+        even = int(np.searchsorted(middles, len(times) * block / blocks))
         starts.append(min(max(even, starts[-1] + 1), len(values) - (blocks - block)))
     return np.searchsorted(starts, places, side="right") - 1

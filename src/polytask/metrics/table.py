@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from polytask.core.errors import listing
 from polytask.metrics.counts import ENOUGH
 from polytask.metrics.values import MetricValues, has_weights, main_metric_of, shown, with_weights
 
@@ -110,6 +111,11 @@ def with_weighted_rows(rows: Sequence[ScoreRow]) -> list[ScoreRow]:
 def shown_splits(metrics: Mapping[str, Any]) -> Sequence[str]:
     """Those of test and cv that have labels, or else val. The first leads."""
     return [name for name in ("test", "cv") if any(task["rows"] for task in metrics.get(name, {}).values())] or ["val"]
+
+
+def folds_note(metrics: Mapping[str, Any]) -> str:
+    scores = [shown(with_weights(fold["summary"])["score"]) for fold in metrics.get("folds", ())]
+    return f"Each fold's own score: {listing(scores, 10)}." if scores else ""
 
 
 def unseen_ids_note(metrics: Mapping[str, Any]) -> str:

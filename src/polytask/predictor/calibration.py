@@ -19,6 +19,7 @@ from polytask.core.errors import PolytaskError, count, warn
 from polytask.core.weighted_metrics import effective_rows
 from polytask.data.dataset import Predicted, Split
 from polytask.metrics.scores import Outcome, target_outcomes
+from polytask.metrics.units import units_of
 from polytask.predictor.modules.calibrated import Calibration, Scaling
 from polytask.schema import Schema
 
@@ -68,12 +69,13 @@ class _Rows:
         split, predictions = held_out.split, outcome.outputs(schema, held_out.predictions)
         rows = np.flatnonzero(_counted_rows(split, outcome) & np.isfinite(predictions).all(1))
         weights = outcome.weights(split)[rows]
-        return cls(
-            outcome.target.log_chances(torch.from_numpy(predictions[rows]).T),
-            torch.from_numpy(split.values[rows, outcome.index]).long(),
-            split.rows.inputs.group[rows],
-            torch.from_numpy(weights * effective_rows(weights) / weights.sum() if len(rows) else weights),
-        )
+        log_chances = outcome.target.log_chances(torch.from_numpy(predictions[rows]).T)
+        classes = torch.from_numpy(split.values[rows, outcome.index]).long()
+        if len(rows):
+            misses = (torch.arange(len(log_chances))[:, None] == classes).double() - log_chances.exp()
+            worth = effective_rows(weights) / _design_effect(misses.numpy(), weights, units_of(split).of_row[rows])
+            weights = weights * worth / weights.sum()
+        return cls(log_chances, classes, split.rows.inputs.group[rows], torch.from_numpy(weights))
 
     def log_loss(self, logits: Tensor) -> Tensor:
         return cross_entropy(logits.T, self.classes, reduction="none") @ self.weights
@@ -92,6 +94,13 @@ class _Rows:
             return sums + values.sum(1, keepdim=True) / self.weights.sum()
 
         return logsigmoid(per_task(weights * chances.logit()) / per_task(weights))
+
+
+def _design_effect(misses: np.ndarray, weights: np.ndarray, units: np.ndarray) -> float:
+    """How many rows are worth one independent row, given how alike the `misses` [C, N] of a group or period are."""
+    deviations = weights * (misses - np.average(misses, 1, weights, keepdims=True))
+    together = sum(np.square(np.bincount(units, each)).sum() for each in deviations)
+    return max(float(together / (np.square(deviations).sum() or 1)), 1.0)
 
 
 class _TargetFit(nn.Module):

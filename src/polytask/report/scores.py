@@ -5,7 +5,15 @@ from typing import Any
 
 from polytask.core.errors import count, listing
 from polytask.metrics.counts import ENOUGH
-from polytask.metrics.table import SPLIT_TITLES, ScoreRow, ScoreTable, shown_splits, unseen_ids_note, with_weighted_rows
+from polytask.metrics.table import (
+    SPLIT_TITLES,
+    ScoreRow,
+    ScoreTable,
+    folds_note,
+    shown_splits,
+    unseen_ids_note,
+    with_weighted_rows,
+)
 from polytask.metrics.values import all_metrics, has_weights, main_value, shown
 from polytask.report.page import Cell, Section, Table
 
@@ -64,7 +72,7 @@ def score_sections(metrics: Mapping[str, Any]) -> Iterator[Section]:
         table = ScoreTable.of_split(metrics, split)
         units = next((RESAMPLED[name] for name in table.count_names if name in RESAMPLED), "rows")
         text = INTERVALS.format(units) + EVENTS * ("events" in table.count_names) + ADVICE * (not position)
-        notes = [table.caution, unseen_ids_note(metrics) if split == "test" else ""]
+        notes = [table.caution, unseen_ids_note(metrics) if split == "test" else folds_note(metrics)]
         title = f"Scores ({SPLIT_TITLES[split]} rows)"
         yield Section(title, text, list(_tables(table)), items=list(filter(None, notes)))
 

@@ -11,7 +11,14 @@ from rich.text import Text
 
 from polytask.core.errors import count, listing
 from polytask.data.dataset import Dataset
-from polytask.metrics.table import SPLIT_TITLES, ScoreTable, shown_splits, unseen_ids_note, with_weighted_rows
+from polytask.metrics.table import (
+    SPLIT_TITLES,
+    ScoreTable,
+    folds_note,
+    shown_splits,
+    unseen_ids_note,
+    with_weighted_rows,
+)
 from polytask.metrics.values import has_weights, shown, with_weights
 
 SHOWN_TASKS = 20
@@ -107,7 +114,7 @@ def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
     summary, train = metrics["summary"], metrics["train"]
     for split in shown_splits(metrics):
         show_scores(console, f"task ({split} rows)", ScoreTable.of_split(metrics, split))
-    if note := unseen_ids_note(metrics):
+    for note in filter(None, [folds_note(metrics), unseen_ids_note(metrics)]):
         say(console, note)
     for key, show in SECTIONS.items():
         if metrics.get(key):
