@@ -5,17 +5,22 @@ theme:
   highlightjs: false
 nav:
   - First steps: index.md
+  - Rows in groups: grouped.md
   - Guides:
       - data.md
       - training.md
       - configuration.md
       - metrics.md
+      - folds.md
+      - leakage.md
       - models.md
       - linear.md
       - compare.md
       - strategies.md
       - resuming.md
       - using.md
+      - uncertainty.md
+      - explaining.md
       - sklearn.md
   - At scale:
       - sweeps.md

@@ -1,6 +1,6 @@
 """`polytask compare` and the metrics' intervals, where the answer is known.
 
-    python benchmarks/comparisons.py [calibration] [known] [grouped_verdicts] [covered] [cost]
+    python benchmarks/comparisons.py [calibration] [known] [grouped_verdicts] [verdicts_over_folds] [covered] [cost]
 
 Exits with 1 if a verdict is not the expected one, or intervals miss too often.
 """
@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 import torch
 from common import header, main, row, run
-from simulated import TASKS, Design, coverage, false_verdicts, split_of
+from simulated import TASKS, Design, coverage, false_verdicts, false_verdicts_over_folds, split_of
 
 from polytask.cli import main as command
 from polytask.comparison.verdicts import ModelRuns
@@ -70,7 +70,7 @@ def _compared(frame: pd.DataFrame | None, *words: str) -> Any:
         if frame is not None:
             frame.to_csv(f"{folder}/rows.csv", index=False)
             words += ("data=table", f"data.path={folder}/rows.csv", f"data.targets=[{','.join(frame.columns[20:])}]")
-        command(["compare", *words, "logger=csv", f"hydra.run.dir={folder}/compared"])
+        command(["compare", *words, "logger=csv", "folds=0", f"hydra.run.dir={folder}/compared"])
         return json.loads(Path(folder, "compared", "compare.json").read_text())["models"]
 
 
@@ -102,6 +102,18 @@ def grouped_verdicts() -> bool:
         found, by_rows = false_verdicts(design, 1000), false_verdicts(design, 1000, as_independent=True)
         row([name, *(f"{each[metric]:.1%}" for each in (found, by_rows) for metric in ("mse", "auc"))])
         worst = max(worst, *found.values())
+    return worst <= 0.08
+
+
+def verdicts_over_folds() -> bool:
+    """Two equally good learners in five folds of groups, 1,000 times."""
+    signals = {"no signal": 0.0, "weak": 0.5, "strong": 2.0}
+    header("over folds", *(f"{metric}, {name}" for name in signals for metric in ("MSE", "AUC")))
+    worst = 0.0
+    for name, design in GROUPED.items():
+        found = [share for each in signals.values() for share in false_verdicts_over_folds(design, 1000, each).values()]
+        row([name, *(f"{share:.1%}" for share in found)])
+        worst = max(worst, *found)
     return worst <= 0.08
 
 
@@ -143,4 +155,4 @@ def cost() -> None:
 
 
 if __name__ == "__main__":
-    main(calibration, known, grouped_verdicts, covered, cost)
+    main(calibration, known, grouped_verdicts, verdicts_over_folds, covered, cost)

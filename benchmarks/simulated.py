@@ -12,8 +12,10 @@ import numpy as np
 import torch
 from scipy import signal, special
 
+from polytask.comparison.measuring import ranks_within
 from polytask.core.batch import Inputs
 from polytask.data.dataset import Predicted, Split
+from polytask.data.dealing import deal_groups
 from polytask.metrics.gains import auc_sample, gain_over, mse_sample
 from polytask.metrics.scores import Scores, score
 from polytask.metrics.uncertainty import intervals_and_counts
@@ -125,6 +127,32 @@ def false_verdicts(design: Design, simulations: int, as_independent: bool = Fals
             "mse": [mse_sample([each], numbers, units) for each in predictions],
             "auc": [auc_sample([-each], events, units) for each in predictions],
         }
+        for metric, (baseline, model) in pairs.items():
+            if baseline and model:
+                found[metric].append(gain_over(baseline, model).verdict != "unclear")
+    return {metric: float(np.mean(each)) for metric, each in found.items()}
+
+
+def false_verdicts_over_folds(design: Design, simulations: int, usefulness: float, folds: int = 5) -> dict[str, float]:
+    """The same for two equally good ways to learn, which are fitted anew in each fold.
+
+    Each has four columns of its own: one that is `usefulness` times the signal, plus noise, and three of noise alone.
+    """
+    rng = np.random.default_rng(0)
+    found = defaultdict(list)
+    for _ in range(simulations):
+        rows = Draw(design, rng)
+        (numbers, events), units = rows.labels.T, units_of(rows.split, out_of_fold=True)
+        fold = deal_groups(rows.clusters, events[:, None], folds, seed=0)[rows.clusters]
+        pairs = defaultdict(list)
+        for _ in range(2):
+            x = np.column_stack([np.ones(rows.rows), *(rows.normal() for _ in range(4))])
+            x[:, 1] += usefulness * rows.inputs @ [0, 0.6, 0.4]
+            predicted = np.empty_like(rows.labels)
+            for scored in (fold == number for number in np.unique(fold)):
+                predicted[scored] = x[scored] @ np.linalg.lstsq(x[~scored], rows.labels[~scored])[0]
+            pairs["mse"].append(mse_sample([predicted[:, 0]], numbers, units))
+            pairs["auc"].append(auc_sample([ranks_within(predicted[:, 1], fold)], events, units))
         for metric, (baseline, model) in pairs.items():
             if baseline and model:
                 found[metric].append(gain_over(baseline, model).verdict != "unclear")

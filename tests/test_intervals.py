@@ -81,7 +81,8 @@ def test_a_metric_without_an_influence_gets_the_same_standard_error(task):
     predicted, labels = example(task, 3000)
     rng = np.random.default_rng(0)
     jackknife = Jackknife(
-        Scored(task, task.main(predicted), labels, rng.lognormal(size=3000)), rng.integers(30, size=3000)
+        Scored(task, task.main(predicted), labels, rng.lognormal(size=3000)),
+        Units("groups", rng.integers(30, size=3000)),
     )
     for name in task.metrics.keys() - {"gauc", "ece"}:  # the one has no influence, and the other has kinks
         metric = task.metrics[name]

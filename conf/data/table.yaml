@@ -8,7 +8,7 @@ target_path: []  # unlabelled rows of where the model will be used, for strategy
 targets: []  # the columns to predict
 tasks: []  # the long form: {name, label, kind, positive, where, given, weight, class_weight, path}
 task_column: null  # one task per value of this column
-group: null  # the column that gauc is taken within
+group: null  # adds gauc, and is what intervals resample; to keep groups apart, use split.by=group
 drop: []
 categorical: []
 numeric: []

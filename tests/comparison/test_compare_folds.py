@@ -32,7 +32,8 @@ def test_a_small_grouped_table_is_compared_over_folds_of_whole_groups():
     by_patient = (errors["ridge"] - errors["mtrl"]).groupby(patients).agg(["sum", "size"]).to_numpy()
     drawn = by_patient[np.random.default_rng(0).integers(len(by_patient), size=(4000, len(by_patient)))].sum(1)
     resampled = np.ptp(np.quantile(drawn[:, 0] / drawn[:, 1], [0.025, 0.975]))
-    assert 1 < np.ptp(found["ci"]) / resampled < 1.25  # a percentile bootstrap is a little too narrow
+    ratio = np.ptp(found["ci"]) / resampled / np.sqrt(2)  # folds train on each other
+    assert 1 < ratio < 1.25  # a percentile bootstrap is a little too narrow
 
     basis = f"split by group (patient), in 5 folds. The gains rest on {len(patients)} out-of-fold rows in 42 groups"
     assert basis in Path("out/report.html").read_text() and basis in result._repr_html_()

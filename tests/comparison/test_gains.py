@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from sklearn.metrics import mean_squared_error, roc_auc_score
 
-from benchmarks.simulated import Design, false_verdicts
+from benchmarks.simulated import Design, false_verdicts, false_verdicts_over_folds
 from polytask.metrics.gains import auc_sample, gain_over, mean_sample, mse_sample
 from polytask.metrics.relations import block_correlation, task_groups
 from polytask.metrics.units import Units, numbered_groups
@@ -111,3 +111,8 @@ def test_opposite_tasks_are_one_group_and_unrelated_ones_are_not():
     outputs = np.column_stack([a, b, -a + noise / 3, c, b + noise / 3])
     np.testing.assert_allclose(found := block_correlation(outputs, [1] * 5), np.corrcoef(outputs.T), atol=1e-9)
     assert task_groups(found) == [[0, 2], [1, 4], [3]]
+
+
+def test_over_folds_of_noise_few_verdicts_are_false():
+    """Without the allowance for folds that train on each other, 21% of those on AUC are."""
+    assert max(false_verdicts_over_folds(Design(600, 30), 300, usefulness=0).values()) <= 0.08

@@ -1,6 +1,7 @@
 """`calibrate=true`."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -51,6 +52,15 @@ def test_with_many_rows_it_is_weighted_logistic_regression():
     reference = LogisticRegression(C=np.inf).fit(2 * true + 1, rows.split.values[:, 0], weights[:, 0])
     found = fit_calibration(schema, rows).of_rows(rows).predictions[:, 0]
     np.testing.assert_allclose(found, reference.predict_proba(2 * true + 1)[:, 1], atol=0.003)
+
+
+def test_repeating_the_rows_of_each_group_is_no_more_evidence():
+    schema, true = Schema(targets=binary_tasks(1)), logits(60)
+    once = binary_rows(schema, true, 2 * true)
+    repeated = once.take(groups := np.arange(60).repeat(10))
+    grouped = replace(repeated, split=replace(repeated.split, clusters=groups))
+    plain, in_groups, as_independent = (slopes_of(fit_calibration(schema, each)) for each in (once, grouped, repeated))
+    assert in_groups == pytest.approx(plain, rel=1e-3) and as_independent[0] < plain[0] - 0.05
 
 
 def test_it_undoes_a_temperature_and_shifts_of_several_classes_and_leaves_numbers():

@@ -14,7 +14,6 @@ from polytask.core.files import write_json
 from polytask.data.dataset import Dataset
 from polytask.launch.batch import status_of
 from polytask.launch.sweep import job_error
-from polytask.metrics.values import shown
 from polytask.report.comparison import write_comparison
 from polytask.run.reporting import warning_on_failure
 
@@ -79,7 +78,7 @@ def _add_task_groups(result: dict[str, Any], folder: Path, plan: Plan, data: Dat
 
 def _answer(plan: Plan, models: Mapping[str, Any], best: str, sharing: str | None) -> str:
     best_is_baseline = plan.baseline(best) == plan.architecture(best)
-    chosen_on, judged_on = ("out-of-fold rows", "on those") if plan.folds else ("validation rows", "on test rows")
+    chosen_on, judged_on = ("out-of-fold rows", "on those rows") if plan.folds else ("validation rows", "on test rows")
     advice = f"{'Train separately, with' if best_is_baseline else 'Use'} {best}, the best on {chosen_on}"
     if sharing is None:
         return f"{advice}; no model that shares was compared."
@@ -87,7 +86,7 @@ def _answer(plan: Plan, models: Mapping[str, Any], best: str, sharing: str | Non
     overall = {"helps": "helps", "hurts": "hurts", "unclear": "makes no clear difference"}[found["overall"]["verdict"]]
     helps, hurts = found["verdicts"]["helps"], found["verdicts"]["hurts"]
     detail = f"is clearly better on {helps} of {count(len(found['tasks']), 'task')} and worse on {hurts}"
-    return f"{advice}; {judged_on} sharing {overall} overall: against {found['baseline']}, {sharing} {detail}."
+    return f"{advice}; {judged_on}, sharing {overall} overall: against {found['baseline']}, {sharing} {detail}."
 
 
 def _disagreement(models: Mapping[str, Any], measured: Mapping[str, ModelRuns], best: str) -> str | None:
@@ -95,7 +94,7 @@ def _disagreement(models: Mapping[str, Any], measured: Mapping[str, ModelRuns], 
     other = min(models, key=lambda name: (_worst_last(models[name]["test_score"]), name != best))
     if other == best:
         return None
-    theirs, ours = (shown(models[name]["test_score"]) for name in (other, best))
+    theirs, ours = (f"{models[name]['test_score']:.4f}" for name in (other, best))
     is_clear = measured[other].on_test_rows(measured[best])["verdict"] == "helps"
     weight = "by more than chance" if is_clear else "though that may be chance"
     return f"The test rows disagree: there {other} scores higher than {best} ({theirs} against {ours}), {weight}."

@@ -37,7 +37,7 @@ def measure(schema: Schema, split: Split, files: Sequence[Path]) -> Measured:
     metrics = {}
     samples = {}
     scales = {}
-    units, is_used = units_of(split), np.zeros(len(split), bool)
+    units, is_used = units_of(split, out_of_fold=folds is not None), np.zeros(len(split), bool)
     for outcome in outcomes(schema):
         name, target = outcome.name, outcome.target
         labels = outcome.labels(schema, split.values)
@@ -54,7 +54,7 @@ def measure(schema: Schema, split: Split, files: Sequence[Path]) -> Measured:
             scales[task] = 1 / variance
             own = [each[rows] for each in predictions]
             if folds is not None and target.classes:
-                own = [_ranks_within(each, folds[rows]) for each in own]
+                own = [ranks_within(each, folds[rows]) for each in own]
             samples[task] = sample(own, labels[rows], units.take(rows), weights[rows])
     if not (defined := {task: each for task, each in samples.items() if each}):
         return Measured(metrics, samples, None)
@@ -73,7 +73,7 @@ def _predicted_rows(split: Split, ids: np.ndarray) -> Split:
     return split.take(torch.from_numpy(np.flatnonzero(is_predicted)))
 
 
-def _ranks_within(chances: np.ndarray, folds: np.ndarray) -> np.ndarray:
+def ranks_within(chances: np.ndarray, folds: np.ndarray) -> np.ndarray:
     """Each prediction's place in its fold, from 0 to 1.
 
     A fold with many positives leaves few to train on, and so gets low predictions. Pooled as they are, a cautious

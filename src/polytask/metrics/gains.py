@@ -52,7 +52,7 @@ def auc_sample(
     if len(np.unique(labels)) < 2:
         return None
     values, influences = zip(*(_auc(chances, labels, weights) for chances in predictions), strict=True)
-    jackknife = Jackknife(Scored(None, predictions[0], labels, weights), units.of_row)
+    jackknife = Jackknife(Scored(None, predictions[0], labels, weights), units)
     spread = jackknife.of_influence(np.mean(influences, 0), rests_on_events=True)
     return Sample(np.array(values), spread, counts_of(units, weights, labels))
 
@@ -72,7 +72,7 @@ def mse_sample(
         return None
     weights = np.ones(len(labels)) if weights is None else weights
     scores = -((np.array(predictions) - labels) ** 2)
-    jackknife = Jackknife(Scored(None, predictions[0], labels, weights), units.of_row)
+    jackknife = Jackknife(Scored(None, predictions[0], labels, weights), units)
     spread = jackknife.of_influence(influence.on_mean(scores.mean(0), weights))
     return Sample(np.average(scores, 1, weights), spread, counts_of(units, weights))
 
@@ -94,9 +94,8 @@ def gain_over(baseline: Sample, model: Sample) -> Gain:
     parts = [(np.sum((model.spread.influence - baseline.spread.influence) ** 2), model.spread.freedom)]
     parts += [(s.values.var(ddof=1) / len(s.values), len(s.values) - 1) for s in (baseline, model) if len(s.values) > 1]
     if not (variance := sum(part for part, _ in parts)):
-        return Gain(
-            gain, None if gain else (0.0, 0.0), model.counts
-        )  # a gain with no spread has too few rows behind it
+        ci = None if gain else (0.0, 0.0)  # a gain with no spread has too few rows behind it
+        return Gain(gain, ci, model.counts)
     freedom = 1 / sum((part / variance) ** 2 / degrees for part, degrees in parts)
     reach = t_quantile(freedom) * float(np.sqrt(variance))
     return Gain(gain, (gain - reach, gain + reach), model.counts)

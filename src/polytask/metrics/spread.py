@@ -13,6 +13,7 @@ import numpy as np
 from polytask.core.influence import on_mean
 from polytask.core.metric import Metric, Scored
 from polytask.core.weighted_metrics import effective_rows
+from polytask.metrics.units import Units
 
 PARTS = 30
 
@@ -34,9 +35,9 @@ class Spread:
 class Jackknife:
     """For one task's rows, and the unit of each."""
 
-    def __init__(self, rows: Scored, unit_of_row: np.ndarray) -> None:
-        self.rows = rows
-        self.units, self.unit_of_row = np.unique(unit_of_row, return_inverse=True)
+    def __init__(self, rows: Scored, units: Units) -> None:
+        self.rows, self.variance_factor = rows, units.variance_factor
+        self.units, self.unit_of_row = np.unique(units.of_row, return_inverse=True)
 
     def of_metric(self, metric: Metric) -> Spread | None:
         """The metric is defined on the rows. None if it rests on a single unit."""
@@ -50,7 +51,7 @@ class Jackknife:
     def of_influence(self, influence: np.ndarray, rests_on_events: bool = False) -> Spread:
         """From each row's influence."""
         corrections, units = self._by_class if rests_on_events else self._over_all_rows
-        by_unit = np.bincount(self.unit_of_row, influence * corrections)
+        by_unit = np.bincount(self.unit_of_row, influence * corrections) * math.sqrt(self.variance_factor)
         return Spread(self.units, by_unit, units * self._draws_per_unit, units - 1)
 
     def _by_computing_again(self, metric: Metric) -> Spread | None:
@@ -61,7 +62,7 @@ class Jackknife:
         values = np.array([metric.compute(_taken(self.rows, part_of_row != part)) for part in parts], float)
         if not np.isfinite(values).all():
             return None
-        influence = (values.mean() - values) * math.sqrt(1 - 1 / len(parts))
+        influence = (values.mean() - values) * math.sqrt((1 - 1 / len(parts)) * self.variance_factor)
         _, units = self._by_class if metric.rests_on_events else self._over_all_rows
         return Spread(parts, influence, units * self._draws_per_unit, min(units, len(parts)) - 1, in_parts=True)
 

@@ -38,7 +38,7 @@ def intervals_and_counts(
     `scores` are those of these predictions and thresholds.
     """
     split, summary = held_out.split, scores.summary
-    units = units_of(split)
+    units = units_of(split, out_of_fold=held_out.folds is not None)
     unit_count = int(units.of_row.max(initial=0)) + 1
     means = {name: _MeanOverTasks(unit_count) for name in [*scores.overall, *summary["mean"]]}
     intervals, counts, pooled_intervals, pooled_counts = {}, {}, {}, {}
@@ -81,7 +81,7 @@ def _estimates(task: TaskRows, values: MetricValues, units: Units) -> tuple[dict
         rows = scored_rows(task.target, task.predicted, task.labels, task.threshold, task.users, weights)
         own_units = units.take(weights > 0)
         counts.append(counts_of(own_units, rows.weights, rows.labels if task.target.has_classes else None))
-        jackknife = Jackknife(rows, own_units.of_row)
+        jackknife = Jackknife(rows, own_units)
         for name, metric in task.target.metrics.items():
             if (value := values[prefix + name]) is not None:
                 estimates[prefix + name] = Estimate(metric, value, jackknife.of_metric(metric))

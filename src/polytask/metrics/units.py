@@ -1,6 +1,6 @@
 """Sampling units: the sets of rows that count as independent draws. A unit is a row, a group or a block of time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -10,6 +10,9 @@ from polytask.data.dataset import Split
 BLOCKS = 10  # more would be shorter, and so less independent of their neighbours
 TIMES_IN_BLOCK = 3
 FEWEST_BLOCKS = 5  # unless there are fewer times
+# Two folds each train on the other, so a chance likeness between their rows counts in both. Where a model learns little
+# else, that doubles the variance of a cross-validated metric. Forward folds in time do not train on each other.
+OUT_OF_FOLD_VARIANCE = 2.0
 
 UnitName = Literal["rows", "groups", "blocks"]
 
@@ -18,20 +21,22 @@ UnitName = Literal["rows", "groups", "blocks"]
 class Units:
     name: UnitName
     of_row: np.ndarray  # [N] each row's unit, as a number from 0
+    variance_factor: float = 1.0  # for units that are less independent than their number says
 
     def take(self, rows: np.ndarray) -> "Units":
         """Units keep their numbers, so that tasks can be matched by them."""
-        return Units(self.name, self.of_row[rows])
+        return replace(self, of_row=self.of_row[rows])
 
 
-def units_of(split: Split) -> Units:
+def units_of(split: Split, out_of_fold: bool = False) -> Units:
     """Blocks of time under a time split, or else the split's groups, or else those of `data.group`, or else rows."""
     if split.times is not None and not np.isnan(split.times).all():
         return time_blocks(split.times)
+    factor = OUT_OF_FOLD_VARIANCE if out_of_fold else 1.0
     for groups in (split.clusters, split.users):
         if groups is not None and (groups >= 0).any():
-            return numbered_groups(groups)
-    return Units("rows", np.arange(len(split)))
+            return replace(numbered_groups(groups), variance_factor=factor)
+    return Units("rows", np.arange(len(split)), factor)
 
 
 def numbered_groups(groups: np.ndarray) -> Units:

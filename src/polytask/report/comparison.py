@@ -99,6 +99,10 @@ def gain_lines(result: Mapping[str, Any]) -> Table:
     return Table((_judged_rows(result), "model", "mean", "gain", "95% interval", "verdict"), rows)
 
 
+def _score(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4f}"
+
+
 def model_table(result: Mapping[str, Any]) -> Table:
     rows = []
     for name, model in result["models"].items():
@@ -107,7 +111,7 @@ def model_table(result: Mapping[str, Any]) -> Table:
         gains = ("", "") if model["baseline"] == name else (change, verdicts)
         sums = ", ".join(f"{metric} {value:.5g}" for metric, value in model["mcv"].items())
         cost = (f"{model['parameters']:,}", f"{model['seconds']:.1f}")
-        rows.append([name, shown(model["val_score"]), shown(model["test_score"]), *gains, sums, *cost])
+        rows.append([name, *(_score(model[key]) for key in ("val_score", "test_score")), *gains, sums, *cost])
     weighted = "weighted " * _is_weighted(result)
     scores = [f"{weighted}{rows} score" for rows in ("cv" if result["split"]["folds"] else "val", "test")]
     return Table(["model", *scores, "delta-m", "helps / hurts", "MCV", "parameters", "seconds"], rows)
