@@ -5,24 +5,21 @@
 An error is the mean absolute error of a contribution, as a share of the mean absolute contribution, averaged over outputs.
 """
 
-import json
-import os
 import time
 from itertools import product
 from math import comb
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from common import header, main, row, run, train
 from scipy.special import logit
+from tables import suite_table
 
 import polytask
 from polytask.data.datasets.census import census
 from polytask.data.scoring import opened, stream_inputs
 from polytask.predictor.explaining.shapley import Explainer
 
-SUITE = Path(os.environ.get("POLYTASK_DATA", "data"), "suite")
 TABLE_ROWS, EXPLAINED_ROWS, BACKGROUND_ROWS = 4000, 8, 2000
 MORE_PATHS = 16  # times as many, in the reference for a wide table
 SHORTER = {"lightgbm": ["model.rounds=150"]}  # the references take a million predictions
@@ -30,8 +27,8 @@ SHORTER = {"lightgbm": ["model.rounds=150"]}  # the references take a million pr
 
 def fitted(name: str, model: str, columns: int | None = None) -> tuple[polytask.Predictor, pd.DataFrame, pd.DataFrame]:
     """A model of a table's first inputs and its last two targets, with its training rows and some test rows."""
-    about = json.loads((SUITE / "suite.json").read_text())[name]
-    frame = pd.read_parquet(SUITE / about["file"]).sample(frac=1, random_state=0, ignore_index=True)[:TABLE_ROWS]
+    frame, about = suite_table(name)
+    frame = frame.sample(frac=1, random_state=0, ignore_index=True)[:TABLE_ROWS]
     inputs = [column for column in frame if column not in (*about["targets"], *about["drop"])][:columns]
     targets = list(about["targets"])[-2:]
     words = ("data=table", f"data.targets=[{','.join(targets)}]", f"model={model}", *SHORTER.get(model, ()))

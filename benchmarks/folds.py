@@ -12,7 +12,7 @@ from statistics import fmean
 import pandas as pd
 from common import header, main, row
 from sklearn.metrics import r2_score
-from tables import suite_table
+from tables import fit_settings, suite_table
 
 import polytask
 
@@ -31,7 +31,8 @@ def averaging() -> bool:
     header("table", "split", "model", "one model", "`folds=5`", "the forward folds, averaged")
     gains = []
     for table in ("emotions", "wq", "seoul_temperature", "bike_sharing"):
-        frame, settings = suite_table(table)
+        frame, about = suite_table(table)
+        settings = fit_settings(about)
         by = settings["split"].get("by", "random")
         for model in ("lightgbm", "ple"):
             with tempfile.TemporaryDirectory() as folder:

@@ -3,14 +3,11 @@
 python benchmarks/leakage.py [alarms] [found] [cost]
 """
 
-import json
-import os
 import re
 import time
 import warnings
 from collections.abc import Iterator
 from itertools import product
-from pathlib import Path
 from statistics import median
 from typing import Any
 from unittest import mock
@@ -18,6 +15,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 from common import header, main, row
+from tables import FOLDER, described
 
 from polytask import PolytaskError
 from polytask.config.composing import composed, settings_of
@@ -37,12 +35,10 @@ def built_in(name: str) -> Opened:
 
 def suite() -> Iterator[tuple[str, Opened]]:
     """The tables of $POLYTASK_DATA/suite, if it is there, all split at random."""
-    folder = Path(os.environ.get("POLYTASK_DATA", "."), "suite")
-    tables = json.loads((folder / "suite.json").read_text()) if folder.exists() else {}
-    for name, table in tables.items():
+    for name, table in (described() if FOLDER.exists() else {}).items():
         tasks = [{"name": target, "kind": kind} for target, kind in table["targets"].items()]
         lists = ["fingerprint"] if name == "tox21" else []
-        settings = {"path": str(folder / table["file"]), "tasks": tasks, "drop": table["drop"], "lists": lists}
+        settings = {"path": str(FOLDER / table["file"]), "tasks": tasks, "drop": table["drop"], "lists": lists}
         yield name, (checked(TableSpec, settings, "data"), {})
 
 

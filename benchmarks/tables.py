@@ -15,8 +15,13 @@ def described() -> dict[str, Any]:
 
 
 def suite_table(name: str) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """The rows, and the settings of `polytask.fit` for its tasks, columns and split."""
+    """The rows, and their description."""
     about = described()[name]
+    return pd.read_parquet(FOLDER / about["file"]), about
+
+
+def fit_settings(about: dict[str, Any]) -> dict[str, Any]:
+    """Those of `polytask.fit` for a table's tasks, columns and split."""
     settings = {
         "tasks": [{"name": target, "kind": kind} for target, kind in about["targets"].items()],
         "drop": about["drop"],
@@ -26,4 +31,4 @@ def suite_table(name: str) -> tuple[pd.DataFrame, dict[str, Any]]:
     if about["split"] != "random":
         ((by, column),) = about["split"].items()
         settings["split"] = {"by": by, "column": column}
-    return pd.read_parquet(FOLDER / about["file"]), settings
+    return settings

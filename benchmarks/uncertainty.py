@@ -5,10 +5,7 @@ python benchmarks/uncertainty.py [calibration] [coverage] [refit] [shift]
 `calibration` and `shift` read $POLYTASK_DATA/suite. The status is 1 if a coverage misses by more than 2 points.
 """
 
-import json
-import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +14,7 @@ from common import header, main, row, run
 from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss, log_loss
+from tables import suite_table
 
 import polytask
 from polytask.predictor.modules.calibrated import uncalibrated
@@ -38,12 +36,6 @@ COVERAGE_CASES = [  # title, rows, repeats, settings
     ("ridge, task column", 1000, 20, {"model": "ridge", "task_column": "site"}),
     ("ridge, weights", 1000, 20, {"model": "ridge", "weight": "weight"}),
 ]
-
-
-def suite_table(name: str) -> tuple[pd.DataFrame, dict[str, Any]]:
-    folder = Path(os.environ["POLYTASK_DATA"], "suite")
-    about = json.loads((folder / "suite.json").read_text())[name]
-    return pd.read_parquet(folder / about["file"]), about
 
 
 def fit_with_test_rows(frame: pd.DataFrame, *words: str) -> tuple[polytask.Predictor, pd.DataFrame]:
