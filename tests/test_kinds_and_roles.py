@@ -55,6 +55,13 @@ def test_every_kind_learns_reports_saves_loads_and_exports(kind):
     assert_export_matches(loaded, frame[:9])
 
 
+@pytest.mark.parametrize("kind", KINDS.names())
+def test_every_kind_is_cross_validated_and_averaged(kind):
+    metrics, main = fit_kind(kind, folds=2).metrics, KINDS[kind].main_metric
+    low, high = metrics["intervals"]["cv"]["y"][main]
+    assert 0.7 < low <= metrics["cv"]["y"][main] <= high <= 1 and metrics["test"]["y"][main] > 0.8
+
+
 @pytest.mark.parametrize("model", NEEDS)
 @pytest.mark.parametrize("kind", KINDS.names())
 def test_every_kind_suits_the_solved_models_or_is_refused(kind, model):
@@ -96,11 +103,14 @@ def test_every_role_is_recognised_learns_saves_loads_and_exports(role):
         {"strategy": {"name": "pretrain", "epochs": 1}},
         {"strategy": {"name": "bagging", "members": 3, "feature_fraction": 0.5}},
         {"strategy": "ewc"},
+        {"folds": 2},
     ],
-    ids=["ridge", "lightgbm", "streamed", "pretrain", "bagging", "ewc"],
+    ids=["ridge", "lightgbm", "streamed", "pretrain", "bagging", "ewc", "folds"],
 )
 @pytest.mark.parametrize("role", ROLES.names())
-@pytest.mark.slow(but=["location-ridge", "location-lightgbm", "location-streamed", "location-bagging"])
+@pytest.mark.slow(
+    but=["location-ridge", "location-lightgbm", "location-streamed", "location-bagging", "location-folds"]
+)
 def test_every_role_suits_the_other_features(role, settings):
     frame = table_for_role(role).assign(noise=lambda rows: rows.x)  # whichever column a member of a bag sees, it tells
     model = quick_fit(frame, "y", epochs=6, roles={"x": role, "noise": role}, **QUICK | settings)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import ROOT, shop
+from support import ROOT, quick_fit, shop
 
 from polytask.launch import cluster
 
@@ -33,6 +33,14 @@ def test_two_jobs_of_two_ranks_give_two_results(cli):
     for row in results.itertuples():
         assert json.loads(Path(f"sweep/{row.run}/model/model.json").read_text())["module"]["model"]["name"] == row.model
         assert Path(f"sweep/{row.run}/train.log").read_text().count("Training on 2 ranks") == 1
+
+
+@private_slurm
+def test_folds_are_jobs_of_their_own_and_get_a_frame():
+    model = quick_fit(shop(), ["clicked", "spend"], folds=2, run_dir="run", **{"hydra/launcher": "slurm"})
+    assert len(list(Path("run/folds/.submitit").glob("*/*_0_log.out"))) == 2
+    in_turn = quick_fit(shop(), ["clicked", "spend"], folds=2)
+    assert model.metrics["cv"]["spend"]["r2"] == pytest.approx(in_turn.metrics["cv"]["spend"]["r2"], abs=1e-4)
 
 
 @private_slurm

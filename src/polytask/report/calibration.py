@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from polytask.metrics.scores import WEIGHT_COLUMN, outcomes
+from polytask.metrics.table import SPLIT_TITLES
 from polytask.report.page import Section
 from polytask.report.pictures import COLOURS, Line, Picture, curves
 from polytask.schema import Schema
 
-TEXT = "Rows are binned by prediction. On the diagonal, predictions come true as often as they say."
+TEXT = "The {} rows are binned by prediction. On the diagonal, predictions come true as often as they say."
 TASKS_PER_PANEL = 4  # where there are more tasks than colours
 SHOWN_TASKS = 120
 
@@ -25,7 +26,7 @@ def calibration_section(schema: Schema, predictions: Path) -> Section:
     ]
     is_cut = max(len(classes), len(values)) > SHOWN_TASKS
     note = f" Of the tasks with classes, and of those with numbers, the first {SHOWN_TASKS} are shown."
-    return Section("Calibration", TEXT + note * is_cut, pictures=pictures)
+    return Section("Calibration", TEXT.format(SPLIT_TITLES[predictions.stem]) + note * is_cut, pictures=pictures)
 
 
 def _panels(lines: Sequence[Line], x: str, caption: str) -> list[Picture]:

@@ -43,7 +43,8 @@ class RunReport:
     def details(self) -> Iterator[Section]:
         learning, *rest = training_sections(self.history, list(self.metrics[self.split]))
         yield learning
-        yield calibration_section(self.schema, self.folder / "predictions" / f"{self.split}.parquet")
+        most_rows = "cv" if "cv" in self.metrics else self.split
+        yield calibration_section(self.schema, self.folder / "predictions" / f"{most_rows}.parquet")
         yield from column_sections(self.metrics)
         yield from rest
         if meta := self.metrics.get("meta"):
