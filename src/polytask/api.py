@@ -90,7 +90,7 @@ def fit(
         checked = resumed_settings(Path(resume).expanduser(), assignments, location)
     else:
         checked = settings_for_fit(assignments, location, has_table=data is not None, run_dir=run_dir)
-    if world and checked.folds:  # from a config file, which the other ranks do not read
+    if world and checked.fold_count:  # from a config file, which the other ranks do not read
         raise PolytaskError(FOLDS_ON_RANKS)
     execute = Launcher(assignments, location).for_folds(checked)
     if objects:

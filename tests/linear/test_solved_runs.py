@@ -93,7 +93,7 @@ def test_mtgp_is_the_exact_posterior_and_its_deviation_covers_the_errors():
     np.testing.assert_allclose(found.sales, weights @ (frame.sales - offset[task]) + offset[new_task], atol=0.02)
     np.testing.assert_allclose(found["sales.std"], gain[new_task] * np.sqrt(variance), rtol=1e-3)
     assert 0.88 < ((found.sales - new.sales).abs() < 1.96 * found["sales.std"]).mean() < 0.99
-    with pytest.raises(PolytaskError, match="can be exported"):
+    with pytest.raises(PolytaskError, match="cannot be exported"):
         model.export("model.onnx")
 
 

@@ -13,8 +13,8 @@ from polytask.core.errors import PolytaskError, count
 from polytask.core.files import write_json
 from polytask.data.dataset import Dataset
 from polytask.launch.batch import status_of
-from polytask.launch.sweep import job_error
 from polytask.report.comparison import write_comparison
+from polytask.run.folder import job_error
 from polytask.run.reporting import warning_on_failure
 
 FORMAT = 1

@@ -10,7 +10,7 @@ from typing import Any
 from polytask.config.app import ConfigLocation
 from polytask.config.assignments import Assignments
 from polytask.config.composing import as_overrides, composed, values_of
-from polytask.config.models import ALL_MODELS, baseline_of, is_network, shares
+from polytask.config.models import ALL_MODELS, baseline_of, is_blend, is_network, shares
 from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError
 from polytask.data.dataset import Dataset
@@ -56,6 +56,11 @@ def settings_for(options: Sequence[str], given: Assignments, location: ConfigLoc
     """A setting goes to every model that it makes sense for. One that suits none is refused."""
     values = {option: _values(option, given, location) for option in options}
     names = {option: values[option]["model"]["name"] for option in options}
+    for option in (option for option in options if is_blend(names[option])):
+        raise PolytaskError(
+            f"{option} blends models that share with those that do not, and its own report compares them. "
+            f"Remove it from models, and run: polytask train model={option}"
+        )
     keys_of_any = {key for name in names.values() for key in _model_keys(name)}
     has_networks = any(map(is_network, names.values()))
 

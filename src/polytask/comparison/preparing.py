@@ -8,13 +8,12 @@ import numpy as np
 
 from polytask.comparison.plan import stored_fingerprint
 from polytask.config.settings import Settings
-from polytask.core.errors import PolytaskError, noted, unshown_warnings
+from polytask.core.errors import PolytaskError, unshown_warnings
 from polytask.data.catalogue import open_dataset
 from polytask.data.dataset import Dataset
-from polytask.data.storage.cache import prepare_or_reuse
 from polytask.data.storage.fingerprint import is_format1
-from polytask.data.storage.prepared import save_dataset
 from polytask.metrics.monitor_checks import require_defined
+from polytask.run.data import prepare_for_many
 from polytask.run.folds import FoldPlan, data_settings, require_averageable
 
 PREPARED = ".prepared"  # removed once every run has finished
@@ -28,21 +27,14 @@ def prepare_once(folder: Path, models: Sequence[Settings], frames: Mapping[str, 
     """With folds, each fold's data goes into a subfolder of its name."""
     first, earlier = models[0], stored_fingerprint(folder)
     streaming = {} if all(each.streams for each in models) else {"streaming": False}
-    data = _prepared(folder / PREPARED, data_settings(first) | streaming, frames, is_format1(earlier))
+    data = prepare_for_many(folder / PREPARED, data_settings(first) | streaming, frames, is_format1(earlier))
     if not earlier:
         require_defined(first.monitor, data)
     if first.folds:
         require_averageable(data.schema.targets)
         with unshown_warnings():
             for name, fold in FoldPlan.of(first).runs.items():
-                _prepared(folder / PREPARED / name, fold.data, frames, format1=False)
-    return data
-
-
-def _prepared(folder: Path, settings: Mapping[str, Any], frames: Mapping[str, Any], format1: bool) -> Dataset:
-    with noted() as warnings:
-        data = prepare_or_reuse(*open_dataset(settings, frames, format1), folder)
-    save_dataset(folder, data, warnings)
+                prepare_for_many(folder / PREPARED / name, fold.data, frames)
     return data
 
 

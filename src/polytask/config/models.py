@@ -1,8 +1,9 @@
-"""`model=` names a network or a solved model (linear, Gaussian process, trees). Each has its registry and learner."""
+"""`model=` names a network, a solved model (linear, Gaussian process, trees) or a blend. Each has its registry."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from polytask.config.auto import BLENDS
 from polytask.core.registry import Registry
 from polytask.core.settings import Record
 from polytask.nn import MODELS
@@ -15,11 +16,16 @@ def is_network(name: str) -> bool:
     return name in MODELS.names()
 
 
+def is_blend(name: str) -> bool:
+    return name in BLENDS.names()
+
+
 def baseline_of(name: str) -> str | None:
     """The model of its kind that shares nothing. None for a baseline that is such a model of a kind of its own."""
     if is_network(name):
         return "single_task"
-    return "ridge" if getattr(ALL_MODELS[name], "shares", True) else None
+    model = ALL_MODELS[name]
+    return getattr(model, "baseline", "ridge") if getattr(model, "shares", True) else None
 
 
 def shares(name: str) -> bool:
@@ -35,7 +41,7 @@ def can_train_alone(model: Mapping[str, Any], tasks: Sequence[Task]) -> bool:
 
 class AllModels(Registry[Any]):
     def _discover(self) -> dict[str, Callable[..., Any]]:
-        self._entries = SOLVED._discover() | MODELS._discover()
+        self._entries = BLENDS._discover() | SOLVED._discover() | MODELS._discover()
         return self._entries
 
     def common(self, name: str) -> type[Record]:

@@ -4,7 +4,8 @@ from typing import Annotated, Any, Self, cast
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from polytask.config.models import ALL_MODELS, is_network
+from polytask.config.auto import FOLDS
+from polytask.config.models import ALL_MODELS, is_blend, is_network
 from polytask.core.registry import Registry
 from polytask.core.settings import Names, checked
 from polytask.data.catalogue import DATASETS
@@ -49,9 +50,11 @@ class Settings(TrainingSettings):
     def _makes_sense(self) -> Self:
         """The one place that refuses combinations."""
         strategy, traits = f"strategy={self.strategy['name']}", Traits.of(self.strategy["name"])
-        if reason := self.folds and self.why_no_folds():
+        if is_blend(self.model["name"]):
+            self._suits_blending()
+        if reason := self.fold_count and self.why_no_folds():
             raise ValueError(reason)
-        needing = NEED_VALIDATION if self.folds else (*NEED_VALIDATION, *NEED_HELD_OUT_ROWS)
+        needing = NEED_VALIDATION if self.fold_count else (*NEED_VALIDATION, *NEED_HELD_OUT_ROWS)
         validating = [f"{key}=true" for key in needing if getattr(self, key)]
         validating += [strategy] * traits.needs_validation
         validating += ["scheduler=plateau"] * (self.scheduler.get("name") == "plateau")
@@ -106,6 +109,19 @@ class Settings(TrainingSettings):
             return "These are the settings of one fold, which cannot have folds. Repeat the whole run instead."
         return None
 
+    def _suits_blending(self) -> None:
+        name = f"model={self.model['name']}"
+        for setting, given, fix in (
+            (f"strategy={self.strategy['name']}", self.strategy["name"] != "joint", "Remove it, or name one model."),
+            ("refit=true", self.refit, "Remove it: between them, its folds train on all rows."),
+            ("importance=true", self.importance, "Remove it, and call `importance` on the model with new rows."),
+            ("data.streaming=true", self.data["streaming"], "Remove it, or name one network."),
+            ("data.split.val_start", self.data["split"]["val_start"], "Remove it: each fold cuts its own."),
+            ("trainer.max_time", self.trainer.get("max_time"), "Set model.seconds instead."),
+        ):
+            if given:
+                raise ValueError(f"{name} does not take {setting}. {fix}")
+
     def _suits_solving(self, strategy: str | None) -> Self:
         for setting, given in {
             strategy: strategy,
@@ -124,6 +140,11 @@ class Settings(TrainingSettings):
                     f"{setting} is for neural models, and model={self.model['name']} is not one. Remove it."
                 )
         return self
+
+    @property
+    def fold_count(self) -> int:
+        """A blend has folds even where `folds` is not set."""
+        return self.folds or (FOLDS if is_blend(self.model["name"]) else 0)
 
     @property
     def scoring_device(self) -> str:

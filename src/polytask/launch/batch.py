@@ -23,10 +23,9 @@ from polytask.core.registry import import_plugins
 from polytask.launch.cluster import require_launcher
 from polytask.launch.jobs import run_or_resume
 from polytask.launch.multirun import launch_sweep
-from polytask.launch.sweep import job_error
 from polytask.run.cross_validation import Executor
 from polytask.run.display import say
-from polytask.run.folder import is_finished, read_record
+from polytask.run.folder import has_finished, job_error, read_record
 from polytask.run.job import PlannedRun
 
 
@@ -51,7 +50,7 @@ class Launcher:
 
     def for_folds(self, settings: Settings) -> Executor | None:
         """None where the folds, if there are any, take turns in this process."""
-        if not settings.folds:
+        if not settings.fold_count:
             return None
         trainer = {key: each for key, each in as_assignments(settings, Path()).items() if root_of(key) == "trainer"}
         launcher = replace(self, given=trainer | self.given)  # a run that resumes has not been given its trainer again
@@ -95,7 +94,7 @@ def status_of(run: Path) -> str:
 
 
 def _is_done(run: Path, settings: Settings) -> bool:
-    return status_of(run) == "finished" and is_finished(read_record(run), settings)
+    return status_of(run) != "failed" and has_finished(run, settings)
 
 
 @contextmanager

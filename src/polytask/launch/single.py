@@ -25,7 +25,7 @@ def launch_run(overrides: Sequence[str], location: ConfigLocation, job: Callable
         )
     config = composed(overrides, location)
     settings, folder = settings_of(config), output_folder(config, "run")
-    for group in ("hydra/sweeper",) if settings.folds else ("hydra/launcher", "hydra/sweeper"):
+    for group in ("hydra/sweeper",) if settings.fold_count else ("hydra/launcher", "hydra/sweeper"):
         name = config.hydra.runtime.choices[group]
         if name != "basic":
             raise PolytaskError(f"{group}={name} acts only on a sweep, and would be ignored. Add -m.")

@@ -15,7 +15,7 @@ from polytask.core.files import read_json, write_json
 from polytask.data.io.writing import write_table
 from polytask.metrics.values import WEIGHTED, has_weights, main_value, plain_main_value, with_weights
 from polytask.predictor.predictor import METRICS_FORMAT
-from polytask.run.folder import read_record
+from polytask.run.folder import job_error, read_record
 from polytask.run.resume import MAY_CHANGE
 
 FORMAT = 1
@@ -118,12 +118,6 @@ def _read_entry(run: Path, overrides: dict[str, str]) -> Entry:
         return Entry(run, overrides, status, None, read_json(run / "metrics.json", METRICS_FORMAT))
     error = job_error(run)
     return Entry(run, overrides, "failed" if error else status, error, None)
-
-
-def job_error(run: Path) -> str | None:
-    """The first line of what a failed job left in its error.txt."""
-    path = run / "error.txt"
-    return path.read_text("utf-8").partition("\n")[0] if path.exists() else None
 
 
 def _table_row(entry: Entry, keys: Sequence[str], is_weighted: bool) -> dict[str, Any]:

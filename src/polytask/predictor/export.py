@@ -47,7 +47,8 @@ def export(
         raise PolytaskError(f"The file to export to must end in .onnx, and {path} does not.")
     if not all(getattr(each, "exportable", True) for each in module.modules()):
         raise PolytaskError(
-            "Only neural and linear models can be exported, and a meta-learned one after `polytask adapt`. Serve this one with polytask.load."
+            "A Gaussian process cannot be exported, and a meta-learned model only after `polytask adapt`. "
+            "Serve this one with polytask.load."
         )
     served = Served(schema, module).eval()
     example = schema.blank_inputs(3).as_dict()
@@ -125,6 +126,17 @@ def _trace(served: Served, given: Mapping[str, Tensor], outputs: list[str]) -> A
         cause = first_line(error.__cause__ or error)
         raise PolytaskError(f"This model cannot be exported: {cause}. Use operations that ONNX has.") from None
     assert program is not None
+    modules = {id(each): each for each in served.modules()}
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of this machine
+        if "filled_by" in node.attributes:
+            _fill(node, modules[node.attributes.pop("filled_by").as_int()])
     return program
+
+
+def _fill(node: Any, module: Any) -> None:
+    """Give an operator the attributes that its module left out of the trace."""
+    ir = importlib.import_module("onnxscript").ir
+    attributes = {int: ir.AttrInt64s, float: ir.AttrFloat32s, str: ir.AttrStrings}
+    for name, values in module.onnx_attributes().items():
+        node.attributes[name] = attributes[type(values[0])](name, values)

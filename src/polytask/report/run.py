@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from polytask.core.errors import count, listing
-from polytask.metrics.table import shown_splits
+from polytask.metrics.table import SPLIT_TITLES, shown_splits
 from polytask.metrics.values import shown
+from polytask.report.blend import blend_section
 from polytask.report.calibration import calibration_section
 from polytask.report.columns import column_sections
 from polytask.report.curves import Histories, training_sections
@@ -31,7 +32,8 @@ class RunReport:
         self.schema = Schema.model_validate(model["schema"])
         self.transform = model["transform"]
         self.split = shown_splits(self.metrics)[0]
-        self.history = Histories(folder, list(self.metrics["train"]["best_epochs"]))
+        # The curves of a blend's members do not belong in one picture.
+        self.history = Histories(folder, [] if "blend" in self.metrics else list(self.metrics["train"]["best_epochs"]))
 
     def write(self) -> None:
         settings = self.record["settings"]
@@ -41,6 +43,8 @@ class RunReport:
         write_page(self.folder / "report.html", f"polytask run: {title}", answer, sections)
 
     def details(self) -> Iterator[Section]:
+        if blend := self.metrics.get("blend"):
+            yield blend_section(blend, SPLIT_TITLES["cv" if "cv" in self.metrics else "val"])
         learning, *rest = training_sections(self.history, list(self.metrics[self.split]))
         yield learning
         most_rows = "cv" if "cv" in self.metrics else self.split

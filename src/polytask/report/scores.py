@@ -70,8 +70,9 @@ def _main_value(row: ScoreRow, subject: str) -> str:
 def score_sections(metrics: Mapping[str, Any]) -> Iterator[Section]:
     for position, split in enumerate(shown_splits(metrics)):
         table = ScoreTable.of_split(metrics, split)
+        advises = not position and "blend" not in metrics
         units = next((RESAMPLED[name] for name in table.count_names if name in RESAMPLED), "rows")
-        text = INTERVALS.format(units) + EVENTS * ("events" in table.count_names) + ADVICE * (not position)
+        text = INTERVALS.format(units) + EVENTS * ("events" in table.count_names) + ADVICE * advises
         notes = [table.caution, unseen_ids_note(metrics) if split == "test" else folds_note(metrics)]
         title = f"Scores ({SPLIT_TITLES[split]} rows)"
         yield Section(title, text, list(_tables(table)), items=list(filter(None, notes)))

@@ -15,7 +15,7 @@ from polytask.schema import Schema
 
 def check_adjustable(settings: Settings, data: Dataset) -> None:
     """Before training. With folds, the training rows are all held out in turn."""
-    if settings.calibrate and settings.folds:
+    if settings.calibrate and settings.fold_count:
         require_calibratable(data.schema, data.train, "Add rows, or remove calibrate=true.")
     elif settings.calibrate:
         require_calibratable(data.schema, data.val, "Raise data.split.val, use folds=5, or remove calibrate=true.")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -12,11 +13,13 @@ import torch
 from rich.console import Console
 
 from polytask.core.devices import device_named
+from polytask.core.files import read_json
 from polytask.data.continuing import Base
 from polytask.data.dataset import Dataset, Predicted, Split
 from polytask.predictor import Predictor, load
 from polytask.predictor.modules.averaged import averaged
 from polytask.predictor.outputs import parameter_count
+from polytask.predictor.predictor import METRICS_FORMAT
 from polytask.run.folds import FoldOutputs, FoldPlan, require_averageable
 from polytask.run.job import Job, PlannedRun
 from polytask.run.trained import Trained
@@ -48,20 +51,49 @@ def cross_validate(
     }
     execute(folder, runs, console)
 
-    models = {name: load(folder / name, "cpu") for name in runs}
-    outputs = {name: FoldOutputs.read(folder / name) for name in runs}
-    members = [models[name] for name in plan.members]
-    model = averaged(members, [outputs[name].labelled for name in plan.members], data.schema.groups)
-    model.device = device_named(job.settings.scoring_device)
-    data = _only_known_tasks(prepare(base=Base(model.schema, model.transform)), model)
-
-    scored = [outputs[name] for name in plan.scored]
-    held_out = {
-        "val": _pooled(data.val if len(data.val) else data.train, scored, "val"),
-        "cv": _pooled(data.train, scored, "test"),
-    }
-    metrics = {"train": _training_metrics(models, model), **_mean_column_metrics(members)}
+    folds = FinishedFolds(folder, plan)
+    model, data = averaged_folds(job, data, prepare, [folds])
+    held_out = {"val": folds.validated(data), "cv": folds.pooled(data.train, "test")}
+    metrics = {"train": training_metrics([folds], model), **_mean_column_metrics(folds.members)}
     return Trained(model, data, held_out, metrics)
+
+
+class FinishedFolds:
+    """What the runs of one plan have left in their folders."""
+
+    def __init__(self, folder: Path, plan: FoldPlan) -> None:
+        self.folder, self.plan = folder, plan
+        self.model_name: str = next(iter(plan.runs.values())).model["name"]
+        self.outputs = {name: FoldOutputs.read(folder / name) for name in plan.runs}
+        self.trainings = {
+            name: read_json(folder / name / "metrics.json", METRICS_FORMAT)["train"] for name in plan.runs
+        }
+
+    @cached_property
+    def members(self) -> list[Predictor]:
+        return [load(self.folder / name, "cpu") for name in self.plan.members]
+
+    def validated(self, data: Dataset) -> Predicted:
+        return self.pooled(data.val if len(data.val) else data.train, "val")
+
+    def pooled(self, rows: Split, part: str) -> Predicted:
+        return _pooled(rows, [self.outputs[name] for name in self.plan.scored], part)
+
+
+def averaged_folds(
+    job: Job,
+    data: Dataset,
+    prepare: Callable[..., Dataset],
+    plans: Sequence[FinishedFolds],
+    weights: np.ndarray | None = None,
+) -> tuple[Predictor, Dataset]:
+    """The average of the members, and the data as that encodes it. Several plans have `weights` [plans, S]."""
+    members = [member for folds in plans for member in folds.members]
+    labelled = [folds.outputs[name].labelled for folds in plans for name in folds.plan.members]
+    shares = None if weights is None else torch.tensor(weights.repeat(len(members) // len(plans), 0))
+    model = averaged(members, labelled, data.schema.groups, shares)
+    model.device = device_named(job.settings.scoring_device)
+    return model, _only_known_tasks(prepare(base=Base(model.schema, model.transform)), model)
 
 
 def _only_known_tasks(data: Dataset, model: Predictor) -> Dataset:
@@ -89,8 +121,8 @@ def _pooled(rows: Split, folds: Sequence[FoldOutputs], part: str) -> Predicted:
     return Predicted(rows.take(torch.from_numpy(kept)), predictions, numbers[kept] if part == "test" else None)
 
 
-def _training_metrics(folds: Mapping[str, Predictor], model: Predictor) -> dict[str, Any]:
-    trains = {name: fold.metrics["train"] for name, fold in folds.items()}
+def training_metrics(plans: Sequence[FinishedFolds], model: Predictor) -> dict[str, Any]:
+    trains = {name: train for folds in plans for name, train in folds.trainings.items()}
     seconds = sum(each["seconds"] for each in trains.values())
     rows = sum(each["seconds"] * each["rows_per_second"] for each in trains.values())
     return {

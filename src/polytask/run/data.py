@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from polytask.core.errors import DataWarning, PolytaskError, warn
+from polytask.core.errors import DataWarning, PolytaskError, noted, warn
 from polytask.core.scratch import scratch_folder
 from polytask.data.catalogue import open_dataset
 from polytask.data.continuing import Base
@@ -57,6 +57,16 @@ def prepare_data(
             change = difference(fingerprints[0], fingerprints[node]) or "one streams and one does not"
             raise PolytaskError(f"Nodes 0 and {node} read different data: {change}. Give them the same files.")
     data, _ = load_dataset(Path(folders[here.node]))
+    return data
+
+
+def prepare_for_many(
+    folder: Path, settings: Mapping[str, Any], frames: Mapping[str, Any], format1: bool = False
+) -> Dataset:
+    """For runs that are given `folder` as `prepared`. `settings` are those under `data.`."""
+    with noted() as messages:
+        data = prepare_or_reuse(*open_dataset(settings, frames, format1), folder)
+    save_dataset(folder, data, messages)
     return data
 
 

@@ -20,6 +20,7 @@ from polytask.metrics.table import (
     with_weighted_rows,
 )
 from polytask.metrics.values import has_weights, shown, with_weights
+from polytask.report.blend import MEMBER_HEADER, blend_notes, member_rows
 
 SHOWN_TASKS = 20
 SHOWN_ROUNDS = 50
@@ -142,6 +143,13 @@ def _show_finetuning(console: Console, tasks: Mapping[str, Any]) -> None:
     console.print()
 
 
+def _show_blend(console: Console, blend: Mapping[str, Any]) -> None:
+    show_table(console, MEMBER_HEADER, member_rows(blend), numbers_from=2)
+    console.print()
+    for note in blend_notes(blend):
+        console.print(Text(note))
+
+
 def _show_penalties(console: Console, stages: Mapping[str, Any]) -> None:
     if penalties := stages.get("joint", {}).get("penalties"):
         say(console, f"Penalties: {' '.join(f'model.{name}={value:g}' for name, value in penalties.items())}")
@@ -181,6 +189,7 @@ def _show_importance(console: Console, tasks: Mapping[str, Any], deviations: Map
 
 
 SECTIONS: dict[str, Callable[[Console, Mapping[str, Any]], None]] = {
+    "blend": _show_blend,
     "finetune": _show_finetuning,
     "solver": _show_penalties,
     "rounds": _show_rounds,

@@ -41,6 +41,19 @@ def is_finished(record: Mapping[str, Any], settings: Settings) -> bool:
     return record["status"] == "finished" and _epoch_limit(settings.trainer) <= limit_before
 
 
+def has_finished(path: Path, settings: Settings) -> bool:
+    """False also where there is no run yet."""
+    with suppress(PolytaskError):
+        return is_finished(read_record(path), settings)
+    return False
+
+
+def job_error(run: Path) -> str | None:
+    """The first line of what a failed job left in its error.txt."""
+    path = run / "error.txt"
+    return path.read_text("utf-8").partition("\n")[0] if path.exists() else None
+
+
 def make_folder(path: Path, key: str = "hydra.run.dir") -> None:
     try:
         path.mkdir(parents=True, exist_ok=True)

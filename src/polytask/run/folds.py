@@ -35,12 +35,13 @@ class FoldPlan:
     members: dict[str, Settings]  # the saved model averages them
 
     @classmethod
-    def of(cls, settings: Settings) -> "FoldPlan":
-        numbers = range(1, settings.folds + 1)
-        scored = {str(number): _one_fold(settings, number, member=False) for number in numbers}
+    def of(cls, settings: Settings, prefix: str = "", first: int = 1) -> "FoldPlan":
+        """The folds from number `first` on."""
+        numbers = range(first, settings.folds + 1)
+        scored = {f"{prefix}{number}": _one_fold(settings, number, member=False) for number in numbers}
         if settings.data["split"]["by"] != "time":
             return cls(scored, scored)
-        return cls(scored, {f"member-{number}": _one_fold(settings, number, member=True) for number in numbers})
+        return cls(scored, {f"{prefix}member-{number}": _one_fold(settings, number, member=True) for number in numbers})
 
     @property
     def runs(self) -> dict[str, Settings]:
@@ -60,7 +61,7 @@ def _with_fold(data: dict[str, Any], fold: Fold) -> dict[str, Any]:
 
 def data_settings(settings: Settings) -> dict[str, Any]:
     """Those with which a run prepares its own data. With folds, the rows of all folds are its training rows."""
-    return _with_fold(settings.data, Fold(count=settings.folds)) if settings.folds else settings.data
+    return _with_fold(settings.data, Fold(count=settings.fold_count)) if settings.fold_count else settings.data
 
 
 def is_fold(settings: Settings) -> bool:

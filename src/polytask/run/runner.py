@@ -1,5 +1,6 @@
 """One run, from top to bottom."""
 
+import time
 import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -9,6 +10,7 @@ from typing import Any
 
 from rich.console import Console
 
+from polytask.config.models import is_blend
 from polytask.config.settings import Settings
 from polytask.core.devices import CPU, device_title
 from polytask.core.errors import DataWarning, unshown_warnings
@@ -21,6 +23,9 @@ from polytask.predictor.columns import check_names
 from polytask.predictor.predictor import predicted_on
 from polytask.predictor.storage import write_model
 from polytask.run.adjusting import adjusted, check_adjustable
+from polytask.run.auto.blending import blend
+from polytask.run.auto.budget import Clock
+from polytask.run.auto.training import train_members, uses_holdout
 from polytask.run.cross_validation import Executor, cross_validate
 from polytask.run.data import prepare_data
 from polytask.run.display import say, show_data, show_results, show_start
@@ -67,7 +72,7 @@ def run(
     Returns:
         The saved model, with its scores in `.metrics`.
     """
-    frames, tracker, interrupts = frames or {}, Tracker(), Interrupts()
+    frames, tracker, interrupts, started = frames or {}, Tracker(), Interrupts(), time.monotonic()
     folder = RunFolder(path, settings, resume)
     job = folder.job(prepared)
     tables = Console(quiet=True) if is_fold(settings) else console  # the run with folds shows them once
@@ -78,11 +83,11 @@ def run(
 
         with folder.recording(tracker), ExitStack() as training:
             # None on one device. Each fold has its own.
-            world = None if settings.folds else training.enter_context(world_for(settings.trainer))
+            world = None if settings.fold_count else training.enter_context(world_for(settings.trainer))
             if world:
                 world.put("job", job.model_dump(mode="json"))  # the other ranks take it from here: see worker.py
             job = with_source_architecture(job)
-            device = CPU if settings.folds else training_device(job.settings, world)
+            device = CPU if settings.fold_count else training_device(job.settings, world)
 
             # Prepare the data.
             prepare = partial(prepare_data, job, frames, world, training)
@@ -92,11 +97,15 @@ def run(
             if not folder.fingerprint:  # a run that has begun goes on as it began
                 check_monitor(settings.monitor, data, Traits.of(settings.strategy["name"]).needs_task_column)
             folder.start(data)
-            show_data(tables, data, settings.folds)
+            show_data(tables, data, 0 if uses_holdout(settings, data) else settings.fold_count)
 
             # Train.
             tracker.start(folder.record["settings"], path, folder.record["id"], partial(say, console))
-            if settings.folds:
+            if is_blend(settings.model["name"]):
+                clock = Clock(path, started)
+                members, left_out = train_members(job, data, frames, clock, run_planned, execute, console)
+                trained = blend(job, data, prepare, members, left_out)
+            elif settings.folds:
                 execute = execute or partial(_in_turn, callbacks=callbacks)
                 trained = cross_validate(job, data, prepare, frames, execute, console)
             else:

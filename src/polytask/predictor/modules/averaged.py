@@ -73,10 +73,13 @@ def stored_member(schema: Schema, *, layout: dict[str, Any], features: list[int]
     return Member(schema, own, features, MODULES.build(module, own))
 
 
-def averaged(models: Sequence[Predictor], labelled: Sequence[Tensor], groups: Sequence[str]) -> Predictor:
+def averaged(
+    models: Sequence[Predictor], labelled: Sequence[Tensor], groups: Sequence[str], shares: Tensor | None = None
+) -> Predictor:
     """Each task averages the models that had labels for it.
 
     `labelled` has each model's training rows by task. `groups` gives the order of the task column's values.
+    `shares` [models, S] weigh the models for each target.
     """
     features, positions = _all_features(models)
     known = {group for model in models for group in model.schema.groups}
@@ -85,6 +88,8 @@ def averaged(models: Sequence[Predictor], labelled: Sequence[Tensor], groups: Se
 
     members = [Member(schema, model.schema, own, model.module) for model, own in zip(models, positions, strict=True)]
     weights = torch.stack([_trust(schema, model.schema, rows) for model, rows in zip(models, labelled, strict=True)])
+    if shares is not None:
+        weights *= shares[:, :, None]
     module = Combined(schema, members, "mean", weights.shape[2])
     module.weights[:] = weights / weights.sum(0)
     return Predictor(schema, transform, module.eval())

@@ -1,8 +1,7 @@
-"""The modules of the tree baselines, which have a model per task."""
+"""What trees see of a row, and the module that holds a LightGBM model per task."""
 
 import importlib
 import sys
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +12,7 @@ from polytask.columns.base import input_owners
 from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError, first_line
 from polytask.predictor.storage import MODULES
+from polytask.predictor.tree_ensemble import OPERATOR, VERSION, TreeEnsemble
 from polytask.schema import Schema
 
 ON_MACOS = sys.platform == "darwin"
@@ -44,41 +44,16 @@ def tree_columns(schema: Schema, inputs: Inputs) -> Tensor:
     return torch.cat([part.float() for part in columns], 1)
 
 
-class PerTask(nn.Module):
-    exportable = False
-    cpu_only = True
-
-    def __init__(self, schema: Schema) -> None:
-        super().__init__()
-        self.schema = schema
-
-    def outputs_of(self, task: int, x: Tensor) -> Tensor:
-        """[rows, the task's width]"""
-        raise NotImplementedError
-
-    def _tasks(self, inputs: Inputs) -> Iterator[tuple[int, slice, Tensor]]:
-        for group in inputs.group.unique().tolist():
-            for target, first in enumerate(self.schema.offsets[:-1]):
-                task = target * self.schema.group_count + group
-                span = slice(first, self.schema.offsets[target + 1])
-                yield task, span, inputs.group == group
-
-    def forward(self, inputs: Inputs) -> Tensor:
-        x = tree_columns(self.schema, inputs)
-        outputs = torch.zeros(inputs.rows, self.schema.offsets[-1]).double()
-        for task, span, rows in self._tasks(inputs):
-            outputs[rows, span] = self.outputs_of(task, x[rows])
-        return outputs.T
-
-
 @MODULES.register("boosted")
-class Boosted(PerTask):
+class Boosted(nn.Module):
     """LightGBM's models in its own text format, as bytes. A task without training labels has none, and outputs 0."""
 
+    cpu_only = True
     texts: Tensor
 
     def __init__(self, schema: Schema, *, sizes: list[int], leaves: int) -> None:
-        super().__init__(schema)
+        super().__init__()
+        self.schema = schema
         self.settings = {"name": "boosted", "sizes": sizes, "leaves": leaves}
         self.sizes = sizes
         self.fitted = leaves
@@ -91,41 +66,42 @@ class Boosted(PerTask):
         with library("threadpoolctl").threadpool_limits(lightgbm_threads(), "openmp"):  # loading has no such setting
             return [lightgbm.Booster(model_str=text) if text else None for text in texts]
 
-    def outputs_of(self, task: int, x: Tensor) -> Tensor:
-        if self.boosters[task] is None:
-            return torch.zeros(1).double()
-        outputs = self.boosters[task].predict(x.numpy(), raw_score=True, num_threads=lightgbm_threads())
-        return torch.from_numpy(outputs).view(len(x), -1)
+    def forward(self, inputs: Inputs) -> Tensor:
+        x, offsets = tree_columns(self.schema, inputs), self.schema.offsets
+        if torch.compiler.is_exporting():
+            return self._as_onnx(x, inputs.group)
+        outputs = torch.zeros(inputs.rows, offsets[-1]).double()
+        for group in inputs.group.unique().tolist():
+            rows = inputs.group == group
+            for target, booster in self._boosters_of(group):
+                scores = booster.predict(x[rows].numpy(), raw_score=True, num_threads=lightgbm_threads())
+                outputs[rows, offsets[target] : offsets[target + 1]] = torch.from_numpy(scores).view(len(scores), -1)
+        return outputs.T
 
+    def _boosters_of(self, group: int) -> list[tuple[int, Any]]:
+        """With the position of each one's target."""
+        own = self.boosters[group :: self.schema.group_count]
+        return [(target, booster) for target, booster in enumerate(own) if booster is not None]
 
-@MODULES.register("forest")
-class Forest(PerTask):
-    """All trees' nodes in one table. A leaf has the feature -1; `values` are class shares or means."""
+    def _as_onnx(self, x: Tensor, group: Tensor) -> Tensor:
+        """One operator gives the outputs of every group. Its trees are too many to trace: `export` fills them in."""
+        groups, width = self.schema.group_count, self.schema.offsets[-1]
+        attributes = {"n_targets": groups * width, "filled_by": id(self)}
+        outputs = torch.onnx.ops.symbolic(
+            f"ai.onnx.ml::{OPERATOR}",
+            (x,),
+            attributes,
+            dtype=x.dtype,
+            shape=(x.shape[0], groups * width),
+            version=VERSION,
+        )
+        return outputs.gather(1, group[:, None] * width + torch.arange(width)).T
 
-    roots: Tensor  # [T, trees]
-    features: Tensor
-    thresholds: Tensor
-    branches: Tensor  # [nodes, 3]: where a low, a high and a missing value go
-    values: Tensor
-
-    def __init__(self, schema: Schema, *, trees: int, nodes: int, depth: int) -> None:
-        super().__init__(schema)
-        self.settings = {"name": "forest", "trees": trees, "nodes": nodes, "depth": depth}
-        self.depth = min(depth, nodes)
-        self.fitted = (nodes + trees * len(schema.tasks)) // 2
-        for name, shape in {"roots": (len(schema.tasks), trees), "features": (nodes,), "branches": (nodes, 3)}.items():
-            self.register_buffer(name, torch.zeros(shape, dtype=torch.int32))
-        self.register_buffer("thresholds", torch.zeros(nodes, dtype=torch.float64))
-        self.register_buffer("values", torch.zeros(nodes, max(task.width for task in schema.targets)))
-
-    def outputs_of(self, task: int, x: Tensor) -> Tensor:
-        trees, target = self.roots.shape[1], self.schema.tasks[task]
-        nodes = self.roots[task].repeat(len(x))
-        walking = torch.arange(len(x) * trees)
-        for _ in range(self.depth):
-            walking = walking[self.features[nodes[walking]] >= 0]
-            at = nodes[walking]
-            value = x[walking // trees, self.features[at]]
-            nodes[walking] = self.branches[at, (value > self.thresholds[at]) + 2 * value.isnan()]
-        mean = self.values[nodes, : target.width].view(len(x), trees, -1).double().mean(1)
-        return target.outputs_for_mean(mean)
+    def onnx_attributes(self) -> dict[str, list[Any]]:
+        ensemble, offsets = TreeEnsemble(), self.schema.offsets
+        for group in range(self.schema.group_count):
+            for target, booster in self._boosters_of(group):
+                first, width = group * offsets[-1] + offsets[target], self.schema.targets[target].width
+                for number, tree in enumerate(booster.dump_model()["tree_info"]):
+                    ensemble.add(tree["tree_structure"], first + number % width)
+        return ensemble.attributes

@@ -1,7 +1,8 @@
-"""Tree baselines through their libraries, with a model per task."""
+"""Gradient-boosted trees through LightGBM, with a model per task."""
 
 import math
 import re
+import time
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
@@ -13,7 +14,7 @@ from polytask.core.batch import Batch
 from polytask.core.settings import Count, Positive, Record, Share
 from polytask.data.schedules import marked
 from polytask.metrics.monitor import stopping_groups, validation_rows
-from polytask.predictor.modules.trees import Boosted, Forest, library, lightgbm_threads, tree_columns
+from polytask.predictor.modules.trees import Boosted, library, lightgbm_threads, tree_columns
 from polytask.schema import Schema
 from polytask.solving.base import SOLVED, Problem, Solved, solve
 from polytask.tasks.base import require_of_kinds
@@ -21,7 +22,7 @@ from polytask.tasks.base import require_of_kinds
 UNVALIDATED_ROUNDS = 100
 
 
-def _rows_of(schema: Schema, rows: Batch, task: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def rows_of_task(schema: Schema, rows: Batch, task: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A task's columns, labels and weights."""
     own = (rows.observed & rows.cells_of(marked([task], len(schema.tasks))) & (rows.weights > 0)).any(1)
     rows = rows.take(own.nonzero().flatten())
@@ -42,6 +43,8 @@ class LightGBM:
     lr: Positive = 0.05
     leaves: Annotated[int, Field(ge=2, le=10_000)] = 31
     feature_fraction: Share = 0.7
+    random_splits: bool = False
+    seconds: Positive | None = None
 
 
 @solve.register
@@ -50,7 +53,10 @@ def solve_lightgbm(model: LightGBM, problem: Problem) -> Solved:
     require_of_kinds(schema.targets, "lightgbm_objective", "model=lightgbm", "Use a neural model.")
     val_rows = validation_rows(schema, problem.val) if problem.val else [0] * len(tasks)
     texts, rounds = [""] * len(tasks), [1] * len(tasks)
+    end, tasks_left = time.perf_counter() + (model.seconds or math.inf), len(tasks)
     for together in [[task] for task in tasks] if problem.rounds else stopping_groups(tasks, val_rows):
+        own_end = time.perf_counter() + (end - time.perf_counter()) * len(together) / tasks_left
+        tasks_left -= len(together)
         boosters = {task: booster for task in together if (booster := _booster(model, problem, task))}
         judges = [(booster, _validation_weight(booster)) for booster in boosters.values() if booster.valid_sets]
         limit = (
@@ -65,7 +71,7 @@ def solve_lightgbm(model: LightGBM, problem: Problem) -> Solved:
             loss = sum(booster.eval_valid()[0][2] * weight for booster, weight in judges)
             best = min(best, (loss, done)) if judges else (loss, done)
             problem.tick()
-            if done - best[1] >= model.patience:
+            if done - best[1] >= model.patience or time.perf_counter() > own_end:
                 break
         for task, booster in boosters.items():
             texts[task], rounds[task] = booster.model_to_string(best[1]), best[1]
@@ -78,12 +84,12 @@ def solve_lightgbm(model: LightGBM, problem: Problem) -> Solved:
 
 def _booster(model: LightGBM, problem: Problem, task: int) -> Any:
     lightgbm, schema, target = library("lightgbm"), problem.schema, problem.schema.tasks[task]
-    x, y, weights = _rows_of(schema, problem.rows, task)
+    x, y, weights = rows_of_task(schema, problem.rows, task)
     if not len(y):
         return None
     settings = {
         **target.lightgbm_objective(),
-        **{"learning_rate": model.lr, "num_leaves": model.leaves},
+        **{"learning_rate": model.lr, "num_leaves": model.leaves, "extra_trees": model.random_splits},
         **{"feature_fraction": model.feature_fraction, "min_data_in_leaf": min(max(len(y) // 10, 2), 20)},
         **{"seed": problem.seed % 2**31, "deterministic": True, "force_col_wise": True, "verbosity": -1},
         "num_threads": lightgbm_threads() if len(y) > 5000 else 1,
@@ -92,7 +98,7 @@ def _booster(model: LightGBM, problem: Problem, task: int) -> Any:
     train = lightgbm.Dataset(x, y, weight=weights, categorical_feature=categories, params=settings)
     booster = lightgbm.Booster(settings, train)
     if problem.val and not problem.rounds:
-        x, y, weights = _rows_of(schema, problem.val.rows, task)
+        x, y, weights = rows_of_task(schema, problem.val.rows, task)
         if len(y):
             booster.add_valid(train.create_valid(x, y, weight=weights, params=settings), "val")
     return booster
@@ -102,59 +108,3 @@ def _validation_weight(booster: Any) -> float:
     """The sum over its validation rows. LightGBM keeps no weights where all are 1."""
     val = booster.valid_sets[0]
     return float(val.num_data() if (weights := val.get_weight()) is None else weights.sum())
-
-
-@SOLVED.register("random_forest")
-@dataclass(kw_only=True)
-class RandomForest:
-    """Breiman 2001, through scikit-learn. A category enters as its rank by frequency."""
-
-    options: ClassVar = Record
-    shares: ClassVar = False
-    trees: Count = 100
-    min_leaf: Count = 5
-    feature_fraction: Share = 0.33
-
-
-@solve.register
-def solve_forest(model: RandomForest, problem: Problem) -> Solved:
-    schema, grown = problem.schema, []
-    require_of_kinds(schema.targets, "outputs_for_mean", "model=random_forest", "Use a neural model.")
-    for task in range(len(schema.tasks)):
-        grown.append(_grown(model, problem, task))
-        problem.tick()
-    trees = [(task, each.tree_) for task, forest in enumerate(grown) for each in forest.estimators_]
-    starts = np.cumsum([0] + [tree.node_count for _, tree in trees])
-    module = Forest(schema, trees=model.trees, nodes=int(starts[-1]), depth=max(tree.max_depth for _, tree in trees))
-    module.roots[:] = torch.tensor(starts[:-1]).view(module.roots.shape)
-    for start, (task, tree) in zip(starts, trees, strict=False):
-        nodes = slice(start, start + tree.node_count)
-        low = tree.children_left
-        high = tree.children_right
-        module.features[nodes] = torch.tensor(tree.feature.clip(-1))
-        module.thresholds[nodes] = torch.tensor(tree.threshold)
-        module.branches[nodes] = torch.tensor(
-            start + np.column_stack([low, high, np.where(tree.missing_go_to_left, low, high)])
-        )
-        values, target = tree.value[:, 0], schema.tasks[task]
-        if target.classes:  # a task may lack some
-            values = (values @ np.eye(len(target.classes))[grown[task].classes_.astype(int)])[:, -target.width :]
-        module.values[nodes, : target.width] = torch.tensor(values)
-    history = [{"task": task.name, "trees": model.trees} for task in schema.tasks]
-    return Solved(module, schema, history)
-
-
-def _grown(model: RandomForest, problem: Problem, task: int) -> Any:
-    forests = library("sklearn.ensemble")
-    classes = problem.schema.tasks[task].classes
-    x, y, weights = _rows_of(problem.schema, problem.rows, task)
-    if not len(y):  # one leaf, at even chances or the mean
-        y = np.arange(max(len(classes), 1))
-        x, weights = np.zeros((len(y), x.shape[1])), np.ones(len(y))
-    return (forests.RandomForestClassifier if classes else forests.RandomForestRegressor)(
-        model.trees,
-        min_samples_leaf=model.min_leaf,
-        max_features=model.feature_fraction,
-        random_state=problem.seed % 2**31,
-        n_jobs=torch.get_num_threads() if len(y) > 5000 else 1,
-    ).fit(x, y, weights)

@@ -1,0 +1,3 @@
+name: auto
+seconds: 600  # the budget for the whole run
+portfolio: []  # the models to try, in this order; empty for those that suit the table

@@ -1,0 +1,73 @@
+"""Forests as tensors, so that they predict and export without the library that grew them."""
+
+import torch
+from torch import Tensor, nn
+
+from polytask.core.batch import Inputs
+from polytask.predictor.modules.trees import tree_columns
+from polytask.predictor.storage import MODULES
+from polytask.schema import Schema
+
+
+class Nodes(nn.Module):
+    """The nodes of many trees in one table. A leaf has the feature -1; `values` are class shares or means."""
+
+    cpu_only = True
+    roots: Tensor
+    features: Tensor
+    thresholds: Tensor
+    branches: Tensor  # [nodes, 3]: where a low, a high and a missing value go
+    values: Tensor
+
+    def __init__(self, schema: Schema, roots: tuple[int, ...], nodes: int, depth: int, width: int) -> None:
+        super().__init__()
+        self.schema, self.depth = schema, min(depth, nodes)
+        for name, shape in {"roots": roots, "features": (nodes,), "branches": (nodes, 3)}.items():
+            self.register_buffer(name, torch.zeros(shape, dtype=torch.int32))
+        self.register_buffer("thresholds", torch.zeros(nodes, dtype=torch.float64))
+        self.register_buffer("values", torch.zeros(nodes, width))
+        self.fitted = (nodes + self.roots.numel()) // 2
+
+    def leaf_means(self, x: Tensor, nodes: Tensor) -> Tensor:
+        """Each row of `x` [B, columns] walks down from its `nodes` [B, trees]. The mean of its leaves, [B, width]."""
+        for _ in range(self.depth):
+            feature = self.features.take(nodes := nodes.long())
+            value = x.gather(1, feature.clamp_min(0).long())
+            way = (value > self.thresholds.take(nodes)).long() + 2 * value.isnan().long()
+            nodes = torch.where(feature < 0, nodes, self.branches.take(3 * nodes + way))
+        return self.values[nodes].double().mean(1)
+
+
+@MODULES.register("forest")
+class Forest(Nodes):
+    """Each task has its own trees: `roots` are [T, trees]."""
+
+    def __init__(self, schema: Schema, *, trees: int, nodes: int, depth: int) -> None:
+        super().__init__(schema, (len(schema.tasks), trees), nodes, depth, max(task.width for task in schema.targets))
+        self.settings = {"name": "forest", "trees": trees, "nodes": nodes, "depth": depth}
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        x, outputs = tree_columns(self.schema, inputs), []
+        for target, roots in zip(self.schema.targets, self.roots.split(self.schema.group_count), strict=True):
+            outputs.append(target.outputs_for_mean(self.leaf_means(x, roots[inputs.group])[:, : target.width]))
+        return torch.cat(outputs, 1).T
+
+
+@MODULES.register("shared_forest")
+class SharedForest(Nodes):
+    """One set of trees, whose leaves hold the outputs of all targets."""
+
+    def __init__(self, schema: Schema, *, trees: int, nodes: int, depth: int) -> None:
+        super().__init__(schema, (trees,), nodes, depth, schema.offsets[-1])
+        self.settings = {"name": "shared_forest", "trees": trees, "nodes": nodes, "depth": depth}
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        x, targets = shared_columns(self.schema, inputs), self.schema.targets
+        means = self.leaf_means(x, self.roots.expand(x.shape[0], -1)).split([each.width for each in targets], 1)
+        return torch.cat([target.outputs_for_mean(part) for target, part in zip(targets, means, strict=True)], 1).T
+
+
+def shared_columns(schema: Schema, inputs: Inputs) -> Tensor:
+    """To trees that all tasks share, the task column is one more input."""
+    x = tree_columns(schema, inputs)
+    return torch.cat([x, inputs.group[:, None].float()], 1) if schema.groups else x

@@ -1,0 +1,58 @@
+"""What the report and the terminal say of a blend's members."""
+
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any
+
+from polytask.metrics.values import shown
+from polytask.report.page import Cell, Section, Table
+
+MEMBER_HEADER = ("member", "shares", "score", "mean weight", "seconds")
+
+
+def member_rows(blend: Mapping[str, Any]) -> list[list[str]]:
+    rows = [
+        [
+            name,
+            "yes" if member["shares"] else "no",
+            shown(member["score"]),
+            f"{fmean(member['weights'].values()):.2f}",
+            f"{member['seconds']:.1f}",
+        ]
+        for name, member in blend["members"].items()
+    ]
+    return [*rows, ["the blend", "", shown(blend["score"]), "", ""]]
+
+
+def blend_notes(blend: Mapping[str, Any]) -> list[str]:
+    return [*_gains(blend), *(f"{name} was left out. {reason}" for name, reason in blend["left_out"].items())]
+
+
+def _gains(blend: Mapping[str, Any]) -> list[str]:
+    apart = {name: each["score"] for name, each in blend["members"].items() if not each["shares"]}
+    if len(apart) in (0, len(blend["members"])) or blend["score"] is None or len(blend["scores"]) < 2:
+        return []
+    best, without = max(apart, key=apart.__getitem__), blend["without_sharing"]["score"]
+    return [
+        f"Over {best}, the best member that shares nothing, the blend gains {blend['score'] - apart[best]:+.4f}: "
+        f"{without - apart[best]:+.4f} from blending such members, and {blend['score'] - without:+.4f} from those that share."
+    ]
+
+
+def blend_section(blend: Mapping[str, Any], rows: str) -> Section:
+    members = blend["members"]
+    by_target: list[list[str | Cell]] = [
+        [target, *(_member_cell(member, target) for member in members.values()), shown(score)]
+        for target, score in blend["scores"].items()
+    ]
+    tables = [
+        Table(MEMBER_HEADER, member_rows(blend), "The mean over the tasks."),
+        Table(["task", *members, "the blend"], by_target, "Each task's AUC or R2. A darker cell has more weight."),
+    ]
+    text = f"Scores on the {rows} rows. A member without weight is not saved."
+    return Section("Members of the blend", text, tables, items=blend_notes(blend))
+
+
+def _member_cell(member: Mapping[str, Any], target: str) -> Cell:
+    weight = member["weights"][target]
+    return Cell(shown(member["scores"][target]), shade=weight, detail=f"weight {weight:.2f}")

@@ -1,0 +1,64 @@
+"""A blend's weights: for each target, a share for each member. Shape letters: M members, N rows, S targets.
+
+A target's own weights minimise the blend's squared error on held-out rows. They are then drawn halfway towards the
+weights that are best for all targets together, since a few hundred rows cannot tell the members apart.
+"""
+
+import numpy as np
+import torch
+from scipy.optimize import nnls
+
+from polytask.data.dataset import Split
+from polytask.metrics.scores import Outcome, target_outcomes
+from polytask.schema import Schema
+
+OWN_SHARE = 0.5
+LEAST_WEIGHT = 0.03  # a member that stays below it for every target is not worth its time in predicting
+EVENNESS = 1e-6  # breaks ties between members that are alike
+
+
+def blend_weights(schema: Schema, predictions: np.ndarray, rows: Split) -> np.ndarray:
+    """[M, S], from the members' predictions [M, N, O]. Each column sums to 1."""
+    products = np.stack([_error_products(schema, outcome, predictions, rows) for outcome in target_outcomes(schema)])
+    together = _best_shares(products.mean(0))
+    own = np.column_stack([_best_shares(each) if each.any() else together for each in products])
+    weights = OWN_SHARE * own + (1 - OWN_SHARE) * together[:, None]
+    weights[weights.max(1) < min(LEAST_WEIGHT, 1 / len(weights))] = 0
+    return np.asarray(weights / weights.sum(0))
+
+
+def blended(schema: Schema, predictions: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """[N, O]"""
+    return np.asarray(np.einsum("mno,mo->no", predictions, weights.repeat(np.diff(schema.offsets), 1)))
+
+
+def cross_blended(schema: Schema, predictions: np.ndarray, rows: Split, folds: np.ndarray) -> np.ndarray:
+    """Each fold is blended with weights from the others, so that no row has a say in its own prediction."""
+    found = np.empty(predictions.shape[1:])
+    for number in np.unique(folds):
+        own, others = folds == number, np.flatnonzero(folds != number)
+        weights = blend_weights(schema, predictions[:, others], rows.take(torch.from_numpy(others)))
+        found[own] = blended(schema, predictions[:, own], weights)
+    return found
+
+
+def _error_products(schema: Schema, outcome: Outcome, predictions: np.ndarray, rows: Split) -> np.ndarray:
+    """E [M, M], such that w'Ew is the blend's squared error as a share of the labels' variance. 0 if there is none."""
+    target, labels, weights = outcome.target, outcome.labels(schema, rows.values), outcome.weights(rows)
+    counted = ~np.isnan(labels) & (weights > 0)
+    if not target.predicts_mean or len(np.unique(labels[counted])) < 2:
+        return np.zeros((len(predictions), len(predictions)))
+    y, shares = target.label_matrix(labels[counted]), weights[counted, None] / weights[counted].sum()
+    predicted = np.stack([outcome.predicted(schema, each[counted]).reshape(y.shape) for each in predictions])
+    errors = ((predicted - y) * np.sqrt(shares)).reshape(len(predictions), -1)
+    return np.asarray(errors @ errors.T / (shares * (y - (shares * y).sum(0)) ** 2).sum())
+
+
+def _best_shares(products: np.ndarray) -> np.ndarray:
+    """The w >= 0 with sum 1 that minimises w'Ew. It is proportional to the v >= 0 that minimises v'Ev + (sum v - 1)^2."""
+    members = len(products)
+    scaled = products / (products.diagonal().min() or 1) + EVENNESS * np.eye(members)
+    sizes, directions = np.linalg.eigh(scaled)
+    root = np.sqrt(sizes.clip(0))[:, None] * directions.T
+    found = nnls(np.vstack([root, np.ones(members)]), np.append(np.zeros(members), 1))[0]
+    return np.asarray(found / found.sum())

@@ -1,0 +1,162 @@
+"""Forests, grown by scikit-learn: one for each task, or one that all tasks share."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from polytask.core.batch import Batch
+from polytask.core.settings import Count, Positive, Record, Share
+from polytask.predictor.modules.forests import Forest, Nodes, SharedForest, shared_columns
+from polytask.predictor.modules.trees import library
+from polytask.schema import Schema
+from polytask.solving.base import SOLVED, Problem, Solved, solve
+from polytask.solving.models.trees import rows_of_task
+from polytask.tasks.base import require_of_kinds
+
+THREADS_FROM = 5000  # rows
+MOST_DEPTH = 28  # of a shared tree, since predicting takes a step for each level
+MOST_NUMBERS = 4_000_000  # in the nodes of a shared forest, which bounds its file
+TREES_AT_ONCE = 10  # between two looks at the clock
+PRIOR_ROWS = 1.0  # how many rows a parent's value counts for in its child's
+
+
+@SOLVED.register("random_forest")
+@dataclass(kw_only=True)
+class RandomForest:
+    """Breiman 2001, through scikit-learn. A category enters as its rank by frequency."""
+
+    options: ClassVar = Record
+    shares: ClassVar = False
+    trees: Count = 100
+    min_leaf: Count = 5
+    feature_fraction: Share = 0.33
+
+
+@solve.register
+def solve_forest(model: RandomForest, problem: Problem) -> Solved:
+    schema, trees, values = problem.schema, [], []
+    require_of_kinds(schema.targets, "outputs_for_mean", "model=random_forest", "Use a neural model.")
+    for task, target in enumerate(schema.tasks):
+        forest = _grown(model, problem, task)
+        for tree in (each.tree_ for each in forest.estimators_):
+            means = tree.value[:, 0]
+            if target.classes:  # a task may lack some
+                means = (means @ np.eye(len(target.classes))[forest.classes_.astype(int)])[:, -target.width :]
+            trees.append(tree)
+            values.append(means)
+        problem.tick()
+    module = Forest(schema, trees=model.trees, **_size(trees))
+    _fill(module, trees, values)
+    return Solved(module, schema, [{"task": task.name, "trees": model.trees} for task in schema.tasks])
+
+
+def _grown(model: RandomForest, problem: Problem, task: int) -> Any:
+    forests = library("sklearn.ensemble")
+    classes = problem.schema.tasks[task].classes
+    x, y, weights = rows_of_task(problem.schema, problem.rows, task)
+    if not len(y):  # one leaf, at even chances or the mean
+        y = np.arange(max(len(classes), 1))
+        x, weights = np.zeros((len(y), x.shape[1])), np.ones(len(y))
+    forest = forests.RandomForestClassifier if classes else forests.RandomForestRegressor
+    return forest(model.trees, **_common_settings(model, problem, len(y))).fit(x, y, weights)
+
+
+@SOLVED.register("extra_trees")
+@dataclass(kw_only=True)
+class ExtraTrees:
+    """Extremely randomised trees (Geurts, Ernst and Wehenkel 2006) whose splits serve all tasks at once.
+
+    Splits are chosen on the standardised labels, a missing one counting as the mean. A node's value is the weighted mean
+    of the labels that its rows do have, drawn towards its parent's value as if that were one more row.
+    """
+
+    options: ClassVar = Record
+    baseline: ClassVar = "random_forest"
+    trees: Count = 200
+    min_leaf: Count = 2
+    feature_fraction: Share = 0.5
+    seconds: Positive | None = None
+
+
+@solve.register
+def solve_extra_trees(model: ExtraTrees, problem: Problem) -> Solved:
+    schema, start = problem.schema, time.perf_counter()
+    require_of_kinds(schema.targets, "outputs_for_mean", "model=extra_trees", "Use a neural model.")
+    rows = problem.rows.take((problem.rows.observed & (problem.rows.weights > 0)).any(1).nonzero().flatten())
+    x, (y, weights) = shared_columns(schema, rows.inputs).numpy(), _labels_and_weights(schema, rows)
+    most_leaves = max(MOST_NUMBERS // (2 * model.trees * (y.shape[1] + 6)), 2)
+    forest = library("sklearn.ensemble").ExtraTreesRegressor(
+        max_depth=MOST_DEPTH,
+        max_leaf_nodes=most_leaves if most_leaves < len(y) / model.min_leaf else None,
+        warm_start=True,
+        **_common_settings(model, problem, len(y)),
+    )
+    standard, row_weights = _standardised(y, weights), weights.sum(1) / (weights > 0).sum(1)
+    values: list[np.ndarray] = []
+    while len(values) < model.trees:
+        forest.set_params(n_estimators=min(len(values) + TREES_AT_ONCE, model.trees))
+        forest.fit(x, standard if y.shape[1] > 1 else standard[:, 0], row_weights)
+        values += [_node_values(each.tree_, x, y, weights) for each in forest.estimators_[len(values) :]]
+        problem.tick()
+        if model.seconds and time.perf_counter() - start > model.seconds:
+            break
+    trees = [each.tree_ for each in forest.estimators_]
+    module = SharedForest(schema, trees=len(trees), **_size(trees))
+    _fill(module, trees, values)
+    return Solved(module, schema, [{"trees": len(trees)}])
+
+
+def _labels_and_weights(schema: Schema, rows: Batch) -> tuple[np.ndarray, np.ndarray]:
+    """Both [N, O]. A missing label has the weight 0, and an output's other weights have the mean 1."""
+    labels = rows.labels.double().numpy()
+    y = np.hstack([target.label_matrix(labels[:, at]) for at, target in enumerate(schema.targets)]).astype(float)
+    weights = (rows.weights * rows.observed).double().numpy().repeat([each.width for each in schema.targets], 1)
+    return y, weights * (weights > 0).sum(0) / weights.sum(0).clip(1e-300)
+
+
+def _standardised(y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    shares = weights / weights.sum(0).clip(1e-300)
+    centred = np.where(weights > 0, y - (shares * y).sum(0), 0)
+    return np.asarray(centred / np.sqrt((shares * centred**2).sum(0)).clip(1e-12))
+
+
+def _node_values(tree: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """[nodes, O], a level at a time from the root down."""
+    passes = tree.decision_path(x).T
+    sums, rows = passes @ (weights * y), passes @ weights
+    values = sums / rows.clip(1e-300)
+    parents = np.array([0])
+    while len(parents := parents[tree.children_left[parents] >= 0]):
+        children = np.concatenate([tree.children_left[parents], tree.children_right[parents]])
+        values[children] = (sums[children] + PRIOR_ROWS * values[np.tile(parents, 2)]) / (rows[children] + PRIOR_ROWS)
+        parents = children
+    return np.asarray(values, np.float32)
+
+
+def _common_settings(model: RandomForest | ExtraTrees, problem: Problem, rows: int) -> dict[str, Any]:
+    return {
+        "min_samples_leaf": model.min_leaf,
+        "max_features": model.feature_fraction,
+        "random_state": problem.seed % 2**31,
+        "n_jobs": torch.get_num_threads() if rows > THREADS_FROM else 1,
+    }
+
+
+def _size(trees: Sequence[Any]) -> dict[str, int]:
+    return {"nodes": int(sum(tree.node_count for tree in trees)), "depth": int(max(tree.max_depth for tree in trees))}
+
+
+def _fill(module: Nodes, trees: Sequence[Any], values: Sequence[np.ndarray]) -> None:
+    starts = np.cumsum([0] + [tree.node_count for tree in trees])[:-1]
+    module.roots[:] = torch.tensor(starts).view(module.roots.shape)
+    for start, tree, own in zip(starts, trees, values, strict=True):
+        nodes, low, high = slice(start, start + tree.node_count), tree.children_left, tree.children_right
+        missing = np.where(tree.missing_go_to_left, low, high)
+        module.features[nodes] = torch.tensor(tree.feature.clip(-1))
+        module.thresholds[nodes] = torch.tensor(tree.threshold)
+        module.branches[nodes] = torch.tensor(start + np.column_stack([low, high, missing]))
+        module.values[nodes, : own.shape[1]] = torch.tensor(own)
