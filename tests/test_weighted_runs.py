@@ -112,7 +112,7 @@ def test_a_sweep_ranks_by_the_weighted_score(cli):
 
 def test_a_comparison_uses_the_runs_weighted_figures(cli):
     coin().to_csv("coin.csv", index=False)
-    assert cli("compare", *WORDS, "models=[ridge]", "seeds=1", "hydra.run.dir=out")[0] == 0
+    assert cli("compare", *WORDS, "models=[ridge]", "seeds=1", "folds=0", "hydra.run.dir=out")[0] == 0
     for found in json.loads(Path("out/compare.json").read_text())["models"].values():
         metrics = json.loads(Path(found["run_dir"], "metrics.json").read_text())
         assert found["val_score"] == pytest.approx(metrics["summary"]["val"]["weighted_score"])

@@ -8,6 +8,7 @@ import torch
 from simulated_gpu import SimulatedGPU, pretend_cuda
 
 from polytask.core.batch import Inputs
+from polytask.nn.design import Design
 
 
 @contextmanager
@@ -40,6 +41,8 @@ def computed_on():
     found = set()
 
     def note(module, arguments):
+        if isinstance(module, Design):  # on its own, it makes the NumPy matrix for prediction intervals
+            return
         if arguments and isinstance(arguments[0], Inputs) and not 2 <= arguments[0].rows <= 3:
             found.add(arguments[0].group.device.type)
 

@@ -165,7 +165,7 @@ def test_checking_a_target_imports_nothing_and_building_it_names_the_mistake(dat
         ({"scheduler": "cosine", "epochs": -1}, "how long training takes"),
         ({"callbacks": [EarlyStopping]}, "the class EarlyStopping"),
         ({"callbacks": [EarlyStopping("val_loss")]}, "`val_loss` which is not available.*`val/loss`"),
-        ({"callbacks": [Callback()], "trainer": {"devices": 2}}, "cannot be sent to other ranks"),
+        ({"callbacks": [Callback()], "trainer": {"devices": 2}}, "cannot be sent to other processes"),
     ],
 )
 def test_what_cannot_work_is_refused(settings, message):

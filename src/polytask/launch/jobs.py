@@ -7,7 +7,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
-from contextlib import ExitStack, redirect_stderr, suppress
+from contextlib import ExitStack, chdir, redirect_stderr, suppress
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,7 @@ def run_guarded(work: Work, config: DictConfig, quiet: bool) -> float:
     in_own_process = hydra.runtime.choices["hydra/launcher"] != "basic"
     try:
         with ExitStack() as stack:
+            stack.enter_context(chdir(hydra.runtime.cwd))  # a process that is reused may have begun elsewhere
             if world and in_own_process:
                 stack.callback(world.close)
             log = None

@@ -16,6 +16,8 @@ from polytask.sklearn.errors import InputError
 from polytask.tasks.base import Task
 from polytask.tasks.classification import class_indices
 
+CLASS_LABELS = ("binary", "multiclass")  # as scikit-learn's `type_of_target` names them
+
 
 @dataclass(frozen=True)
 class ClassCoding:
@@ -51,7 +53,7 @@ def _distinct_classes(column: pd.Series) -> np.ndarray:
         values = np.unique(known.infer_objects().to_numpy())
     except TypeError:
         raise InputError(f"The label {column.name!r} mixes types, such as text and numbers. Use one.") from None
-    if (found := type_of_target(values)) not in ("binary", "multiclass"):
+    if (found := type_of_target(values)) not in CLASS_LABELS:
         raise InputError(
             f"Unknown label type: {found}. The classes of {column.name!r} must be text, booleans or whole numbers. "
             "For other numbers, use MultiTaskRegressor."
