@@ -1,9 +1,10 @@
 name: mmoe
 experts: 4
 levels: 1
-hidden: [32]  # the layers of an expert
+hidden: null  # the layers of an expert; null suits them to the table
 expert: mlp
 gate: softmax
-dropout: 0.0
+activation: null  # relu or silu; null: silu on a small table
+dropout: null  # null: 0.15 on a small table, else 0
 gate_dropout: 0.0
 tower: [32]

@@ -2,9 +2,10 @@ name: ple
 levels: 2
 own_experts: 1  # per task and level
 shared_experts: 2
-hidden: [32]  # the layers of an expert
+hidden: null  # the layers of an expert; null suits them to the table
 expert: mlp
 gate: softmax
-dropout: 0.0
+activation: null  # relu or silu; null: silu on a small table
+dropout: null  # null: 0.15 on a small table, else 0
 gate_dropout: 0.0
 tower: [32]

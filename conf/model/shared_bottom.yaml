@@ -1,4 +1,5 @@
 name: shared_bottom
-hidden: [96, 32]
-dropout: 0.0
+hidden: null  # the layers; null suits them to the table
+activation: null  # relu or silu; null: silu on a small table
+dropout: null  # null: 0.15 on a small table, else 0
 tower: [32]

@@ -2,8 +2,8 @@ import torch
 from support import MIXED, network_for, random_rows
 
 from polytask.columns import Feature, LayerOptions
+from polytask.columns._numeric_layers import Binned
 from polytask.columns.lists import MeanOfItems
-from polytask.columns.numeric import Binned
 from polytask.core.embeddings import Embedded
 
 

@@ -179,6 +179,8 @@ class LayerOptions:
     embedding: int
     bins: int
     sparse: bool
+    smooth: bool = False
+    frequencies: int = 0
 
 
 class UselessFeatureError(Exception):

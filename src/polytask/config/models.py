@@ -8,6 +8,7 @@ from polytask.core.registry import Registry
 from polytask.core.settings import Record
 from polytask.nn import MODELS
 from polytask.nn.network import ModelOptions
+from polytask.nn.sizing import checked_with_nulls
 from polytask.solving.base import SOLVED, DesignOptions
 from polytask.tasks.base import Task
 
@@ -49,7 +50,7 @@ class AllModels(Registry[Any]):
         return ModelOptions if is_network(name) else getattr(self[name], "options", DesignOptions)
 
     def check(self, settings: Mapping[str, Any], common: type[Record] = Record) -> dict[str, Any]:
-        return super().check(settings, self.common(settings.get("name", "")))
+        return checked_with_nulls(self, settings, self.common(settings.get("name", "")))
 
 
 ALL_MODELS = AllModels("model", "")

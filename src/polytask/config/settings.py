@@ -79,6 +79,8 @@ class Settings(TrainingSettings):
                 f"{f'model={name}' if model.needs_funnel else 'model.entire_space=true'} needs a funnel. "
                 "Say which task follows which: data.tasks=[click, {name: purchase, given: click}]."
             )
+        if self.model["members"] > 1 and traits.needs_network:
+            raise ValueError(f"{strategy} works on one network, and model.members makes several. Remove one of them.")
         balances = GRADIENTS.build(self.gradients) is not None  # also refuses a method that is not installed
         if balances and traits.one_task_a_step:
             raise ValueError(

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from polytask.core.batch import Batch
 from polytask.nn.layers import BatchedLinear, BatchedMLP
+from polytask.nn.members import own_outputs
 from polytask.nn.ownership import per_task
 from polytask.schema import Schema
 
@@ -18,15 +19,15 @@ class Heads(nn.Module):
     With a task column, each row gets the outputs of its own group's tasks.
     """
 
-    def __init__(self, schema: Schema, width: int, tower: Sequence[int]) -> None:
+    def __init__(self, schema: Schema, width: int, tower: Sequence[int], members: int = 1) -> None:
         super().__init__()
-        self.schema = schema
+        self.schema, self.members = schema, members
         self.towers = per_task(BatchedMLP(len(schema.tasks), width, tower))
         self.outputs = nn.ModuleList()
         self.runs: list[int] = []  # neighbouring tasks of one width share a batched layer
         for outputs, run in groupby(enumerate(schema.tasks), lambda item: item[1].width):
             tasks = [index for index, _ in run]
-            self.outputs.append(per_task(BatchedLinear(len(tasks), self.towers.width, outputs), tasks))
+            self.outputs.append(per_task(BatchedLinear(len(tasks), self.towers.width, members * outputs), tasks))
             self.runs.append(len(tasks))
 
     def forward(self, x: Tensor, group: Tensor) -> Tensor:
@@ -37,6 +38,7 @@ class Heads(nn.Module):
         return torch.cat([self._of_group(layer(part), group) for layer, part in parts])
 
     def _of_group(self, y: Tensor, group: Tensor) -> Tensor:
+        y = own_outputs(y, self.members)
         if self.schema.groups:
             y = y.unflatten(0, (-1, self.schema.group_count))
             y = y.gather(1, group.expand(y.shape[0], 1, y.shape[2], -1))
@@ -48,4 +50,5 @@ class Heads(nn.Module):
         biases = [bias for layer in self.outputs for bias in layer.get_parameter("bias").split(self.schema.group_count)]
         for index, (target, bias) in enumerate(zip(self.schema.targets, biases, strict=True)):
             labels, weights = (each[rows.observed[:, index], index].double() for each in (rows.labels, rows.weights))
+            bias = bias.view(-1, target.width)
             bias[:] = target.initial_bias(bias, labels, weights)

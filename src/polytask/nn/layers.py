@@ -1,10 +1,12 @@
 """Many small layers as one batched product."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": torch.relu, "silu": nn.functional.silu}
 
 
 class BatchedLinear(nn.Module):
@@ -41,7 +43,7 @@ class BatchedLinear(nn.Module):
 
 
 class BatchedMLP(nn.Module):
-    """`count` independent stacks of linear, ReLU and dropout. With no `sizes` it is the identity.
+    """`count` independent stacks of linear, ReLU (or `model.activation`) and dropout. With no `sizes` it is the identity.
 
     Args:
         count: The number of stacks.
@@ -60,10 +62,11 @@ class BatchedMLP(nn.Module):
         self.layers = nn.ModuleList(BatchedLinear(count, *shape) for shape in pairwise([in_features, *sizes]))
         self.width = [in_features, *sizes][-1]
         self.dropout = dropout
+        self.activation = "relu"  # a network sets it from `model.activation`
 
     def forward(self, x: Tensor) -> Tensor:
         for layer in self.layers:
-            x = layer(x).relu()
+            x = ACTIVATIONS[self.activation](layer(x))
             if self.dropout:
                 x = nn.functional.dropout(x, self.dropout, self.training)
         return x

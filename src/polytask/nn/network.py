@@ -1,21 +1,27 @@
 """Encoder, architecture and heads, put together from their names and settings."""
 
 from collections.abc import Mapping
-from typing import Any, Self, cast
+from typing import Annotated, Any, Literal, Self, cast
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from polytask.core.batch import Batch, Inputs
 from polytask.core.settings import Record, Sizes
 from polytask.nn.base import ENCODERS, MODELS, Architecture, Encoder, Penalised
+from polytask.nn.encoders.tabular import TabularEncoder
 from polytask.nn.funnels import over_entire_space
 from polytask.nn.fusion import joined, readers
 from polytask.nn.heads import Heads
-from polytask.nn.layers import BatchedLinear
+from polytask.nn.layers import BatchedLinear, BatchedMLP
+from polytask.nn.members import MemberScales, mean_of_members
 from polytask.nn.mixture import Mixture
 from polytask.nn.ownership import owners, per_task
+from polytask.nn.sizing import sized
 from polytask.schema import Schema
+
+MOST_MEMBERS = 64
 
 
 class ModelOptions(Record):
@@ -23,6 +29,8 @@ class ModelOptions(Record):
 
     tower: Sizes = (32,)
     entire_space: bool = False
+    activation: Literal["relu", "silu"] = "relu"
+    members: Annotated[int, Field(ge=1, le=MOST_MEMBERS)] = 1
 
 
 class Network(nn.Module):
@@ -30,20 +38,27 @@ class Network(nn.Module):
 
     def __init__(self, schema: Schema, *, encoder: dict[str, Any], model: dict[str, Any]) -> None:
         super().__init__()
-        model = MODELS.check(model, ModelOptions)
+        model = MODELS.check(sized(model, schema), ModelOptions)
         self.schema = schema
         own_encoders = cast(type[Architecture], MODELS[model["name"]]).own_encoders
         copies = len(schema.tasks) if own_encoders else 1
         self.encoder, encoder = self.build_encoder(encoder, copies)
+        self.members: int = model["members"]
+        self.member_scales = (
+            MemberScales(copies, self.encoder.width, self.members) if self.members > 1 else nn.Identity()
+        )
         if own_encoders:
             per_task(self.encoder)
+            per_task(self.member_scales)
         self.architecture = MODELS.build(model, self.encoder.width, schema.tasks)
         self.settings: dict[str, Any] = {
             "name": "network",
             "encoder": encoder,
             "model": model | self.architecture.settled,
         }
-        self.heads = Heads(schema, self.architecture.width, model["tower"])
+        self.heads = Heads(schema, self.architecture.width, model["tower"], self.members)
+        for mlp in (module for module in self.modules() if isinstance(module, BatchedMLP)):
+            mlp.activation = model["activation"]
         self.owners = owners(self, len(schema.tasks))
         self._readers = readers(self.architecture, torch.zeros(copies, self.encoder.width, 2))
         self._penalised = [module for module in self.modules() if isinstance(module, Penalised)]
@@ -58,10 +73,13 @@ class Network(nn.Module):
         cls, schema: Schema, rows: Batch, encoder: Mapping[str, Any], model: Mapping[str, Any], count: int = 0
     ) -> Self:
         """An untrained network, sized for these training rows, or for the `count` that they are a sample of."""
-        sized = cast(type[Encoder], ENCODERS[encoder["name"]]).sized_for(schema, count or len(rows))
+        count = count or len(rows)
+        suited = cast(type[Encoder], ENCODERS[encoder["name"]]).sized_for(schema, count)
         chosen = {key: value for key, value in encoder.items() if value is not None}
-        network = cls(schema, encoder=sized | chosen, model=dict(model))
+        network = cls(schema, encoder=suited | chosen, model=sized(model, schema, count))
         network.encoder.prepare(rows.inputs)
+        if isinstance(network.encoder, TabularEncoder):
+            network.encoder.screen(schema, rows)
         network.heads.start_at_base_rates(
             over_entire_space(schema, rows) if network.architecture.predicts_joint else rows
         )
@@ -73,11 +91,16 @@ class Network(nn.Module):
 
     def forward(self, inputs: Inputs, encoded: Tensor | None = None) -> Tensor:
         """`encoded` is the encoder's output, if that is known."""
-        return self.conclude(self.represent(inputs, encoded), inputs.group)
+        return mean_of_members(self.schema, self.of_members(inputs, encoded), self.members)
+
+    def of_members(self, inputs: Inputs, encoded: Tensor | None = None) -> Tensor:
+        """Each member's outputs, side by side: [O, members B]."""
+        group = inputs.group if self.members == 1 else inputs.group.repeat(self.members)
+        return self.conclude(self.represent(inputs, encoded), group)
 
     def represent(self, inputs: Inputs, encoded: Tensor | None = None) -> Tensor:
         """What the heads read: [T or 1, H, B]."""
-        x = self.encoder(inputs) if encoded is None else encoded
+        x = self.member_scales(self.encoder(inputs) if encoded is None else encoded)
         with joined(self._readers, x):
             return self.architecture(x)
 

@@ -35,6 +35,6 @@ class Job(Record):
         if not folder:
             return None
         source = uncalibrated(load(folder, "cpu"))
-        if not isinstance(source.module, Network):
+        if not isinstance(source.module, Network) or source.module.members > 1:
             raise PolytaskError(f"The model in {folder} is not a single network, so it cannot be trained on.")
         return source

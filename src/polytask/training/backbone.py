@@ -74,11 +74,11 @@ class BackboneNetwork(Network):
     def build_encoder(self, settings: dict[str, Any], copies: int) -> tuple[Encoder, dict[str, Any]]:
         return BackboneEncoder(settings["backbone"], settings["width"], copies), {"width": settings["width"]}
 
-    def forward(self, inputs: Any, encoded: Tensor | None = None) -> Tensor:
+    def of_members(self, inputs: Any, encoded: Tensor | None = None) -> Tensor:
         """`inputs` is what the backbone takes, bare or as `BackboneInputs`."""
         if encoded is None:
             encoded = self.encoder(inputs.x if isinstance(inputs, BackboneInputs) else inputs)
-        return super().forward(_inputs(None, encoded.shape[2], encoded.device), encoded)
+        return super().of_members(_inputs(None, encoded.shape[2], encoded.device), encoded)
 
 
 def step_from(batch: Any, schema: Schema, entire_space: bool, device: torch.device, world_size: int) -> Step:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from polytask.core.settings import Count, Natural, Positive, Rate, Record
 from polytask.nn import ENCODERS, MODELS
 from polytask.nn.network import ModelOptions
+from polytask.nn.sizing import checked_with_nulls
 from polytask.objectives import GRADIENTS, WEIGHTINGS
 from polytask.training.optimizers import OPTIMIZERS
 from polytask.training.schedulers import checked_scheduler
@@ -21,7 +22,9 @@ class TrainingSettings(Record):
     ema: Rate
     sparse_lr: Positive
     encoder: Annotated[dict[str, Any], AfterValidator(lambda settings: ENCODERS.check(settings))]
-    model: Annotated[dict[str, Any], AfterValidator(lambda settings: MODELS.check(settings, ModelOptions))]
+    model: Annotated[
+        dict[str, Any], AfterValidator(lambda settings: checked_with_nulls(MODELS, settings, ModelOptions))
+    ]
     weighting: Annotated[dict[str, Any], AfterValidator(lambda settings: WEIGHTINGS.check(settings))]
     gradients: Annotated[dict[str, Any], AfterValidator(lambda settings: GRADIENTS.check(settings))]
     optimizer: Annotated[dict[str, Any], AfterValidator(lambda settings: checked_component(OPTIMIZERS, settings))]

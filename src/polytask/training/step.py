@@ -1,10 +1,11 @@
 """One training step's maths: forward, masked losses, weighting, gradient method, penalties, one scalar."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, distributed, nn
 
+from polytask.core.batch import Batch
 from polytask.nn.network import Network
 from polytask.objectives import GRADIENTS, WEIGHTINGS, TaskLosses
 from polytask.objectives.gradients import correction, jacobian
@@ -56,13 +57,21 @@ class Objective(nn.Module):
 
     def _task_losses(self, network: Network, step: Step) -> Tensor:
         own_loss, batch = self.own_loss[0], step.batch
-        cells = self.cell_losses(network(batch.inputs), batch) if own_loss is None else own_loss(network, batch)
+        cells = self._cell_losses(network, batch) if own_loss is None else own_loss(network, batch)
         sums = batch.per_task(cells, network.schema.group_count)
         if self.world_size > 1:  # the sum over all ranks, with a gradient that DDP's averaging turns into that sum's
             whole = sums.detach().clone()
             distributed.all_reduce(whole)
             sums = whole + self.world_size * (sums - sums.detach())
         return sums / step.counts.clamp_min(1)
+
+    def _cell_losses(self, network: Network, batch: Batch) -> Tensor:
+        """With members, the mean of their own losses. The loss of their mean would let them rely on each other."""
+        if network.members == 1:
+            return self.cell_losses(network(batch.inputs), batch)
+        repeated = {name: getattr(batch, name).repeat(network.members, 1) for name in ("labels", "observed", "weights")}
+        cells = self.cell_losses(network.of_members(batch.inputs), replace(batch, **repeated))
+        return cells.unflatten(1, (network.members, -1)).mean(1)
 
     def _can_conflict(self, step: Step) -> bool:
         return bool(self.shared) and int(step.active.sum()) > 1

@@ -5,10 +5,12 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from polytask.columns._numeric_layers import Smooth
 from polytask.columns.base import InputLayer, LayerOptions, input_owners
-from polytask.core.batch import Inputs
+from polytask.core.batch import Batch, Inputs
 from polytask.core.settings import Count, Natural
 from polytask.nn.base import ENCODERS, Encoder
+from polytask.nn.screening import column_emphasis
 from polytask.schema import Schema
 
 SPARSE_FROM = 20_000  # slots in all, past which updating every one costs more than the rest of a step
@@ -16,7 +18,7 @@ SPARSE_FROM = 20_000  # slots in all, past which updating every one costs more t
 
 @ENCODERS.register("tabular")
 class TabularEncoder(Encoder):
-    """Every column becomes `embedding` numbers. With `bins=0` a numeric column stays one number."""
+    """Every column becomes `embedding` numbers. With `bins=0` a numeric column stays one number, plain or `smooth`."""
 
     def __init__(
         self,
@@ -26,10 +28,12 @@ class TabularEncoder(Encoder):
         embedding: Count | None = None,
         bins: Natural | None = None,
         sparse: bool | None = None,
+        smooth: bool = False,
+        frequencies: Natural | None = 0,
     ) -> None:
         super().__init__()
         assert embedding is not None and bins is not None, "sized_for fills these in"
-        options = LayerOptions(copies, embedding, bins, bool(sparse))
+        options = LayerOptions(copies, embedding, bins, bool(sparse), smooth, frequencies or 0)
         owners = input_owners()
         layers = {name: owners[name].layer(features, options) for name, features in schema.inputs.items()}
         self.copies, self.parts = copies, nn.ModuleDict(layers)
@@ -43,12 +47,19 @@ class TabularEncoder(Encoder):
         return {
             "embedding": 8 if columns <= 24 else 4,
             "bins": bins if bins >= 8 and schema.numeric <= 64 else 0,
+            "frequencies": 8 if schema.numeric <= 40 else 0,
             "sparse": sum(schema.categorical) + sum(slots for slots, _ in schema.lists) >= SPARSE_FROM,
         }
 
     def prepare(self, inputs: Inputs) -> None:
         for name, layer in self.parts.items():
             cast(InputLayer, layer).prepare(inputs[name])
+
+    def screen(self, schema: Schema, rows: Batch) -> None:
+        """On a wide table, numbers that show no link to any label start quietly."""
+        for name, layer in self.parts.items():
+            if isinstance(layer, Smooth):
+                layer.emphasis[:, :, 0] = column_emphasis(schema, rows, rows.inputs[name], self.copies)
 
     def forward(self, inputs: Inputs) -> Tensor:
         encoded = [layer(inputs[name].T) for name, layer in self.parts.items()]

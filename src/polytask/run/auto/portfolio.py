@@ -34,12 +34,19 @@ class Candidate:
     why_not: Callable[[Dataset], str | None] = _always
 
 
+SIZED = {"hidden": None, "dropout": None, "activation": None}
+TRUNK = {"name": "shared_bottom", **SIZED, "hidden": [128, 128, 128], "tower": []}
 PORTFOLIO = {
     "extra_trees": Candidate({"name": "extra_trees", "trees": 60}),
     "ridge": Candidate({"name": "ridge"}, _if_narrow),
-    "lightgbm": Candidate({"name": "lightgbm"}),
-    "shared_bottom": Candidate({"name": "shared_bottom"}),
-    "ple": Candidate({"name": "ple"}, _if_few_tasks),
+    "lightgbm": Candidate({"name": "lightgbm", "patience": 30}),
+    "lgbx": Candidate(
+        {"name": "lightgbm", "patience": 30, "random_splits": True, "leaves": 12, "lr": 0.08, "feature_fraction": 0.5}
+    ),
+    "shared_bottom": Candidate(TRUNK),
+    "tabm": Candidate(TRUNK | {"members": 6}),
+    "ple": Candidate({"name": "ple", **SIZED}, _if_few_tasks),
+    "mtfl": Candidate({"name": "mtfl", "max_iter": 300, "tol": 1e-4}, _if_narrow),
 }
 
 
