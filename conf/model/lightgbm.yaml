@@ -4,5 +4,4 @@ patience: 50
 lr: 0.05
 leaves: 31
 feature_fraction: 0.7  # of the columns, per tree
-random_splits: false  # try one random threshold for each column, as extra trees do
 seconds: null  # stop adding trees after this long, which the tasks share

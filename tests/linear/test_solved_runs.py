@@ -61,6 +61,15 @@ def test_an_unseen_task_is_predicted_from_the_shared_part_or_refused():
         quick_fit(shops(), "sales", drop="sold", task_column="shop", model="ridge").predict(new)
 
 
+def test_clip_holds_a_prediction_at_the_edge_of_the_training_rows():
+    far = shops(2, 1).iloc[[0, 0]].assign(a=[6, 60])
+    free, held = (
+        quick_fit(shops(), "sales", drop="sold", model={"name": "ridge", "clip": each}) for each in (False, True)
+    )
+    assert free.predict(far).sales.diff().iloc[1] > 5 and held.predict(far).sales.diff().iloc[1] == 0
+    np.testing.assert_allclose(held.predict(far.assign(a=0)), free.predict(far.assign(a=0)))
+
+
 def test_linear_models_export():
     frame = shop()
     frame.loc[::7, "income"] = np.nan

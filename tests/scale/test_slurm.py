@@ -44,6 +44,13 @@ def test_folds_are_jobs_of_their_own_and_get_a_frame():
 
 
 @private_slurm
+def test_the_members_of_a_blend_are_jobs_of_their_own():
+    model = {"name": "auto", "portfolio": ["ridge"]}
+    blend = quick_fit(shop(), "spend", model=model, folds=2, run_dir="run", **{"hydra/launcher": "slurm"})
+    assert len(list(Path("run/folds/.submitit").glob("*/*_0_log.out"))) == 2 and blend.metrics["blend"]["score"] > 0.7
+
+
+@private_slurm
 def test_a_signalled_job_requeues_and_resumes():
     command = [sys.executable, ROOT / "train.py", *WORDS, "trainer.max_epochs=16", "patience=99"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as submitter:

@@ -12,15 +12,16 @@ class Design(nn.Module):
     """Maps `Inputs` to [B, width], float64 unless it is cast: each input's plain columns, as its role defines them.
 
     A vocabulary gets up to `levels` columns. `gaps` are the numeric features that training saw missing. `center` and
-    `scale` are then applied to every column.
+    `scale` are then applied to every column. With `clip`, the result is held within `bounds` [2, width].
     """
 
     center: Tensor
     scale: Tensor
+    bounds: Tensor | None
 
-    def __init__(self, schema: Schema, levels: int, gaps: list[int]) -> None:
+    def __init__(self, schema: Schema, levels: int, gaps: list[int], clip: bool = False) -> None:
         super().__init__()
-        self.settings = {"levels": levels, "gaps": gaps}
+        self.settings = {"levels": levels, "gaps": gaps} | ({"clip": True} if clip else {})
         owners = input_owners()
         parts = {name: owners[name].plain_columns(features, levels, gaps) for name, features in schema.inputs.items()}
         self.parts = nn.ModuleDict({name: part for name, part in parts.items() if part.names})
@@ -28,7 +29,10 @@ class Design(nn.Module):
         self.width = len(self.names)
         self.register_buffer("center", torch.zeros(self.width, dtype=torch.float64))
         self.register_buffer("scale", torch.ones(self.width, dtype=torch.float64))
+        unbounded = torch.tensor([[-torch.inf], [torch.inf]], dtype=torch.float64).repeat(1, self.width)
+        self.register_buffer("bounds", unbounded if clip else None)
 
     def forward(self, inputs: Inputs) -> Tensor:
         columns = [part(inputs[name]).to(self.center.dtype) for name, part in self.parts.items()]
-        return (torch.cat(columns, 1) - self.center) / self.scale
+        x = (torch.cat(columns, 1) - self.center) / self.scale
+        return x if self.bounds is None else x.maximum(self.bounds[0]).minimum(self.bounds[1])

@@ -23,6 +23,7 @@ class DesignOptions(Record):
 
     scale: bool = True
     levels: Count = 100
+    clip: bool = False  # hold each column within the range of the training rows
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,8 @@ def matrix_of(problem: Problem) -> Matrix:
     inputs = problem.rows.inputs
     numbers = problem.transform.of("numeric")
     levels = problem.options.levels
-    design = Design(problem.schema, levels, inputs.numeric.isnan().any(0).nonzero().flatten().tolist())
+    gaps = inputs.numeric.isnan().any(0).nonzero().flatten().tolist()
+    design = Design(problem.schema, levels, gaps, problem.options.clip)
     if inputs.rows * design.width > MOST_CELLS or not design.width:
         raise PolytaskError(
             f"This model would read {inputs.rows:,} rows of {design.width:,} columns; it takes from 1 to "
@@ -46,6 +47,8 @@ def matrix_of(problem: Problem) -> Matrix:
     x = np.empty((inputs.rows, design.width), np.float32)
     for at in range(0, inputs.rows, BLOCK):
         x[at : at + BLOCK] = design(inputs.take(slice(at, at + BLOCK))).numpy()
+    if design.bounds is not None:
+        design.bounds[:] = torch.tensor(np.stack([x.min(0), x.max(0)]))
 
     if cut := [repr(feature.column) for feature in problem.transform.features if feature.slots > levels + 1]:
         warn(f"Only the {levels} commonest values of {listing(cut, 5)} get a column. model.levels keeps more.")

@@ -8,59 +8,61 @@ from polytask.config.models import ALL_MODELS, is_blend
 from polytask.core.errors import PolytaskError, suggest
 from polytask.data.dataset import Dataset
 from polytask.nn.design import Design
+from polytask.nn.sizing import SMALL_TABLE
 from polytask.solving.base import DesignOptions
 
-MOST_LINEAR_WORK = 2e10  # rows times squared columns: the linear models cannot stop early
-MOST_OWN_EXPERTS = 50
+MOST_LINEAR_WORK = 2e10  # rows, or ten times the coefficients if they are more, times the squared columns
+MOST_OWN_EXPERTS = 200
+SIZED = {"hidden": None, "dropout": None, "activation": None}
 
 
-def _always(data: Dataset) -> str | None:
-    return None
+def _has_task_column(data: Dataset) -> bool:
+    return bool(data.schema.groups)
 
 
-def _if_narrow(data: Dataset) -> str | None:
-    width = Design(data.schema, DesignOptions().levels, []).width
-    work = max(data.labelled_rows, width * len(data.schema.tasks) * 10) * width**2
-    return "It would be slow on so many columns." if work > MOST_LINEAR_WORK else None
+def _has_several_outputs(data: Dataset) -> bool:
+    return not data.schema.groups and data.schema.offsets[-1] > 1
 
 
-def _if_few_tasks(data: Dataset) -> str | None:
-    return "It would be slow on so many tasks." if len(data.schema.tasks) > MOST_OWN_EXPERTS else None
+def _rewards_own_experts(data: Dataset) -> bool:
+    """On small tables, PLE adds nothing to the shared trunk."""
+    is_varied = data.labelled_rows >= SMALL_TABLE or _has_task_column(data)
+    return is_varied and len(data.schema.tasks) <= MOST_OWN_EXPERTS
 
 
 @dataclass(frozen=True)
 class Candidate:
     model: dict[str, Any]
-    why_not: Callable[[Dataset], str | None] = _always
+    applies: Callable[[Dataset], bool] = lambda data: True
+    is_linear: bool = False  # so it cannot stop when its time is up
 
 
-SIZED = {"hidden": None, "dropout": None, "activation": None}
-TRUNK = {"name": "shared_bottom", **SIZED, "hidden": [128, 128, 128], "tower": []}
 PORTFOLIO = {
     "extra_trees": Candidate({"name": "extra_trees", "trees": 60}),
-    "ridge": Candidate({"name": "ridge"}, _if_narrow),
+    "ridge": Candidate({"name": "ridge", "clip": True}, is_linear=True),
+    "shared_ridge": Candidate({"name": "shared_ridge", "clip": True}, _has_task_column, is_linear=True),
     "lightgbm": Candidate({"name": "lightgbm", "patience": 30}),
-    "lgbx": Candidate(
-        {"name": "lightgbm", "patience": 30, "random_splits": True, "leaves": 12, "lr": 0.08, "feature_fraction": 0.5}
+    "mtfl": Candidate(
+        {"name": "mtfl", "clip": True, "max_iter": 300, "tol": 1e-4}, _has_several_outputs, is_linear=True
     ),
-    "shared_bottom": Candidate(TRUNK),
-    "tabm": Candidate(TRUNK | {"members": 6}),
-    "ple": Candidate({"name": "ple", **SIZED}, _if_few_tasks),
-    "mtfl": Candidate({"name": "mtfl", "max_iter": 300, "tol": 1e-4}, _if_narrow),
+    "ple": Candidate({"name": "ple", **SIZED}, _rewards_own_experts),
+    "shared_bottom": Candidate({"name": "shared_bottom", **SIZED, "hidden": [128] * 3, "tower": [], "members": 4}),
 }
 
 
+def portfolio_for(data: Dataset) -> tuple[list[str], dict[str, str]]:
+    """The models to try, and the reason for each that would apply but is left out."""
+    width = Design(data.schema, DesignOptions().levels, []).width
+    work = max(data.labelled_rows, 10 * width * len(data.schema.tasks)) * width**2
+    names = [name for name, each in PORTFOLIO.items() if each.applies(data)]
+    too_slow = [name for name in names if PORTFOLIO[name].is_linear and work > MOST_LINEAR_WORK]
+    left_out = dict.fromkeys(too_slow, f"It would be slow on {width:,} columns.")
+    return [name for name in names if name not in too_slow], left_out
+
+
 def named_models(names: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """The checked settings of `model.portfolio`, or of the whole portfolio. Any other model has its class's defaults."""
+    """Their checked settings. A model from outside the portfolio has its class's defaults."""
     known = [*PORTFOLIO, *(name for name in ALL_MODELS.names() if not is_blend(name))]
     for name in (name for name in names if name not in known):
         raise PolytaskError(f"Unknown model {name!r} in model.portfolio. {suggest(name, known)}")
-    return {
-        name: ALL_MODELS.check(PORTFOLIO[name].model if name in PORTFOLIO else {"name": name})
-        for name in names or PORTFOLIO
-    }
-
-
-def unsuited(data: Dataset) -> dict[str, str]:
-    """The candidates that this table rules out, each with the reason."""
-    return {name: reason for name, each in PORTFOLIO.items() if (reason := each.why_not(data))}
+    return {name: ALL_MODELS.check(PORTFOLIO[name].model if name in PORTFOLIO else {"name": name}) for name in names}

@@ -11,7 +11,7 @@ from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError, unshown_warnings
 from polytask.data.dataset import Dataset
 from polytask.run.auto.budget import TRAINING_SHARE, Clock, Scheduler, within
-from polytask.run.auto.portfolio import named_models, unsuited
+from polytask.run.auto.portfolio import named_models, portfolio_for
 from polytask.run.auto.workers import TrainRun, pool_of, worker_count
 from polytask.run.cross_validation import Executor
 from polytask.run.data import prepare_for_many
@@ -42,8 +42,8 @@ def train_members(
     """The members whose runs have all finished, and why each of the others was left out."""
     require_averageable(data.schema.targets)
     settings, folder = job.settings, job.path / "folds"
-    left_out = {} if settings.model["portfolio"] else unsuited(data)
-    models = {name: model for name, model in named_models(settings.model["portfolio"]).items() if name not in left_out}
+    names, left_out = (settings.model["portfolio"], {}) if settings.model["portfolio"] else portfolio_for(data)
+    models = named_models(names)
     plans = {name: _plan(settings, data, model, f"{name}-") for name, model in models.items()}
     try:
         members = _with_prepared_data(plans, frames, folder / ".prepared")

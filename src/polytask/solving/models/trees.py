@@ -43,7 +43,6 @@ class LightGBM:
     lr: Positive = 0.05
     leaves: Annotated[int, Field(ge=2, le=10_000)] = 31
     feature_fraction: Share = 0.7
-    random_splits: bool = False
     seconds: Positive | None = None
 
 
@@ -89,7 +88,7 @@ def _booster(model: LightGBM, problem: Problem, task: int) -> Any:
         return None
     settings = {
         **target.lightgbm_objective(),
-        **{"learning_rate": model.lr, "num_leaves": model.leaves, "extra_trees": model.random_splits},
+        **{"learning_rate": model.lr, "num_leaves": model.leaves},
         **{"feature_fraction": model.feature_fraction, "min_data_in_leaf": min(max(len(y) // 10, 2), 20)},
         **{"seed": problem.seed % 2**31, "deterministic": True, "force_col_wise": True, "verbosity": -1},
         "num_threads": lightgbm_threads() if len(y) > 5000 else 1,
