@@ -24,7 +24,8 @@ def forward_average(run: Path, frame: pd.DataFrame, targets: list[str]) -> float
     test = frame.iloc[pd.read_parquet(run / "predictions" / "test.parquet")["_row"]]
     predictions = [polytask.load(fold).predict(test) for fold in run.glob("folds/[0-9]")]
     mean = sum(predictions) / len(predictions)
-    return fmean(r2_score(test[target], mean[target]) for target in targets)
+    labelled = {target: test[target].notna().to_numpy() for target in targets}
+    return fmean(r2_score(test[target][rows], mean[target][rows]) for target, rows in labelled.items())
 
 
 def averaging() -> bool:

@@ -26,7 +26,8 @@ def rival(experiment: str, model: str, *shape: str) -> list[str]:
     rest = [
         f"{group}.{key}={value}" for group, keys in preset.items() if group != "model" for key, value in keys.items()
     ]
-    return [*groups, *rest, f"model={model}", "model.tower=[8]", *(f"model.{each}" for each in shape)]
+    shape = ("tower=[8]", "activation=relu", "dropout=0", *shape)
+    return [*groups, *rest, f"model={model}", *(f"model.{each}" for each in shape)]
 
 
 def tests(*words: str) -> list[dict]:

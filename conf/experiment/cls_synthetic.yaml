@@ -6,6 +6,7 @@ defaults:
   - override /optimizer: adam
 
 data: {rows: 1000000, correlation: 0.6, sine_scale: 0.1}
+encoder: {smooth: false}
 model: {hidden: [16, 16, 16], tower: [8]}
 optimizer: {lr: 0.001}
 trainer: {max_epochs: 5}

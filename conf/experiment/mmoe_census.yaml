@@ -5,5 +5,5 @@ defaults:
   - override /model: mmoe
   - override /optimizer: adam
 
-encoder: {embedding: 4, bins: 0}
+encoder: {embedding: 4, bins: 0, smooth: false}
 model: {experts: 8, hidden: [16], tower: [8]}

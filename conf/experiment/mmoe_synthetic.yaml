@@ -5,4 +5,5 @@ defaults:
   - override /model: mmoe
   - override /optimizer: adam
 
-model: {experts: 8, hidden: [16], tower: [8]}
+encoder: {smooth: false}
+model: {experts: 8, hidden: [16], tower: [8], activation: relu, dropout: 0}

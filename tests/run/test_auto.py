@@ -27,7 +27,8 @@ def test_the_model_is_the_weighted_mean_of_its_members_and_does_what_any_model_d
     frame, new = shop(400).assign(w=lambda rows: 1 + rows.visits % 3), shop(20, 1)
     frame.loc[::5, "spend"], new.loc[::3, "income"] = np.nan, np.nan
     portfolio = (*QUICK, "lightgbm", "shared_bottom")
-    auto(frame, tasks=EVERY_KIND, weight="w", portfolio=portfolio, folds=2, run_dir="run")
+    tasks = [{"name": "clicked", "weight": "w"}, *EVERY_KIND[1:]]
+    auto(frame, tasks=tasks, portfolio=portfolio, folds=2, run_dir="run")
     model = polytask.load("run")
     members = model.metrics["blend"]["members"]
     assert tuple(members) == portfolio
@@ -63,7 +64,7 @@ def test_on_noise_it_reports_chance():
     [
         {"split": {"by": "time", "column": "signup"}, "calibrate": True},
         {"task_column": "city", "tune_thresholds": True},
-        {"split": {"by": "group", "column": "visits"}},
+        {"split": {"by": "group", "column": "signup"}},
     ],
     ids=["time", "task column", "group"],
 )

@@ -82,7 +82,8 @@ def prepare(
     shards = writer.finish() if writer else None
     train = Split.in_training(schema, shards.read(0)) if shards else _joined(pieces.pop(TRAIN), keys.get(TRAIN), spec)
     val, test = (_joined(pieces.pop(part), keys[part], spec) for part in (VAL, TEST))
-    warn_of_leaks(schema, train.rows, id_column)
+    if not (spec.split.fold and (spec.split.fold.number or base)):  # with folds, once for the whole table
+        warn_of_leaks(schema, train.rows, id_column)
     target = Inputs.concatenate([piece.rows.inputs for piece in pieces[TARGET]])
     digest = fingerprint.digest(bool(shards))
     target_rows = target if target.rows else None

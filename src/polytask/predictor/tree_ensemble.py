@@ -1,15 +1,48 @@
-"""LightGBM's trees as the attributes of ONNX's TreeEnsembleRegressor, which sums the leaves of each output."""
+"""Trees in an export: ONNX's TreeEnsembleRegressor, which sums the leaves of each output."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor, nn
 
-OPERATOR, VERSION = "TreeEnsembleRegressor", 3
+
+def traced_ensemble(module: nn.Module, x: Tensor, outputs: int) -> Tensor:
+    """[B, outputs]. The trees are too many to trace, so `export` fills them in from `module.onnx_attributes()`."""
+    attributes: dict[str, Any] = {"n_targets": outputs, "filled_by": id(module)}
+    operator, shape = "ai.onnx.ml::TreeEnsembleRegressor", (x.shape[0], outputs)
+    return torch.onnx.ops.symbolic(operator, (x,), attributes, dtype=x.dtype, shape=shape, version=3)
 
 
-class TreeEnsemble:
+def leaf_finder(
+    roots: np.ndarray, features: np.ndarray, thresholds: np.ndarray, branches: np.ndarray
+) -> dict[str, list[Any]]:
+    """The attributes under which each tree has an output of its own: the number of the row's leaf within that tree."""
+    trees = np.searchsorted(roots, np.arange(len(features)), side="right") - 1
+    numbers, is_leaf = np.arange(len(features)) - roots[trees], features < 0
+    low, high, missing = np.where(is_leaf, 0, branches.T - roots[trees])
+    attributes = {
+        "nodes_treeids": trees,
+        "nodes_nodeids": numbers,
+        "nodes_modes": np.where(is_leaf, "LEAF", "BRANCH_LEQ"),
+        "nodes_featureids": features.clip(0),
+        "nodes_values": _float32_below(thresholds),
+        "nodes_truenodeids": low,
+        "nodes_falsenodeids": high,
+        "nodes_missing_value_tracks_true": (missing == low).astype(int),
+        "target_treeids": trees[is_leaf],
+        "target_nodeids": numbers[is_leaf],
+        "target_ids": trees[is_leaf],
+        "target_weights": numbers[is_leaf].astype(float),
+    }
+    return {name: values.tolist() for name, values in attributes.items()}
+
+
+class BoostedTrees:
+    """Collects the attributes for LightGBM's trees."""
+
     def __init__(self) -> None:
         self.attributes: dict[str, list[Any]] = defaultdict(list)
         self._tree = -1
@@ -27,7 +60,7 @@ class TreeEnsemble:
             elif node["decision_type"] == "<=":
                 queue += [node["left_child"], node["right_child"]]
                 nan_is_low = node["default_left"] if node["missing_type"] == "NaN" else node["threshold"] >= 0
-                threshold = _float32_below(node["threshold"])
+                threshold = float(_float32_below(np.float64(node["threshold"])))
                 self._node(
                     number, "BRANCH_LEQ", node["split_feature"], threshold, len(queue) - 2, len(queue) - 1, nan_is_low
                 )
@@ -50,7 +83,7 @@ class TreeEnsemble:
             self.attributes[f"{prefix}_{name}"].append(value)
 
 
-def _float32_below(threshold: float) -> float:
-    """The largest that is not above it, so that every float32 input falls on the same side."""
-    nearest = np.float32(np.clip(threshold, -3e38, 3e38))
-    return float(nearest if float(nearest) <= threshold else np.nextafter(nearest, np.float32(-np.inf)))
+def _float32_below(thresholds: Any) -> np.ndarray:
+    """The largest that is not above each, so that every float32 input falls on the same side."""
+    nearest = thresholds.clip(-3e38, 3e38).astype(np.float32)
+    return np.where(nearest <= thresholds, nearest, np.nextafter(nearest, np.float32(-np.inf)))

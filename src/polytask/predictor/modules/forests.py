@@ -1,11 +1,14 @@
 """Forests as tensors, so that they predict and export without the library that grew them."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from polytask.core.batch import Inputs
 from polytask.predictor.modules.trees import tree_columns
 from polytask.predictor.storage import MODULES
+from polytask.predictor.tree_ensemble import leaf_finder, traced_ensemble
 from polytask.schema import Schema
 
 
@@ -28,14 +31,29 @@ class Nodes(nn.Module):
         self.register_buffer("values", torch.zeros(nodes, width))
         self.fitted = (nodes + self.roots.numel()) // 2
 
-    def leaf_means(self, x: Tensor, nodes: Tensor) -> Tensor:
-        """Each row of `x` [B, columns] walks down from its `nodes` [B, trees]. The mean of its leaves, [B, width]."""
+    def leaf_means(self, x: Tensor, trees: Tensor) -> Tensor:
+        """For each row of `x` [B, columns], the mean [B, width] of its leaves in its `trees` [B, K], by their numbers."""
+        roots = self.roots.flatten().long()
+        if torch.compiler.is_exporting():
+            leaves = (traced_ensemble(self, x, len(roots)).long() + roots).gather(1, trees)
+        else:
+            leaves = self._walk(x, roots[trees])
+        return self.values[leaves].double().mean(1)
+
+    def _walk(self, x: Tensor, starts: Tensor) -> Tensor:
+        nodes = starts.flatten()
+        walking = torch.arange(len(nodes))
         for _ in range(self.depth):
-            feature = self.features.take(nodes := nodes.long())
-            value = x.gather(1, feature.clamp_min(0).long())
-            way = (value > self.thresholds.take(nodes)).long() + 2 * value.isnan().long()
-            nodes = torch.where(feature < 0, nodes, self.branches.take(3 * nodes + way))
-        return self.values[nodes].double().mean(1)
+            walking = walking[self.features[nodes[walking]] >= 0]
+            at = nodes[walking]
+            value = x[walking // starts.shape[1], self.features[at]]
+            nodes[walking] = self.branches[at, (value > self.thresholds[at]) + 2 * value.isnan()].long()
+        return nodes.view(starts.shape)
+
+    def onnx_attributes(self) -> dict[str, list[Any]]:
+        return leaf_finder(
+            *(each.numpy() for each in (self.roots.flatten(), self.features, self.thresholds, self.branches))
+        )
 
 
 @MODULES.register("forest")
@@ -48,8 +66,9 @@ class Forest(Nodes):
 
     def forward(self, inputs: Inputs) -> Tensor:
         x, outputs = tree_columns(self.schema, inputs), []
-        for target, roots in zip(self.schema.targets, self.roots.split(self.schema.group_count), strict=True):
-            outputs.append(target.outputs_for_mean(self.leaf_means(x, roots[inputs.group])[:, : target.width]))
+        numbers = torch.arange(self.roots.numel()).view(self.roots.shape).split(self.schema.group_count)
+        for target, trees in zip(self.schema.targets, numbers, strict=True):
+            outputs.append(target.outputs_for_mean(self.leaf_means(x, trees[inputs.group])[:, : target.width]))
         return torch.cat(outputs, 1).T
 
 
@@ -63,7 +82,8 @@ class SharedForest(Nodes):
 
     def forward(self, inputs: Inputs) -> Tensor:
         x, targets = shared_columns(self.schema, inputs), self.schema.targets
-        means = self.leaf_means(x, self.roots.expand(x.shape[0], -1)).split([each.width for each in targets], 1)
+        trees = torch.arange(len(self.roots)).expand(x.shape[0], -1)
+        means = self.leaf_means(x, trees).split([each.width for each in targets], 1)
         return torch.cat([target.outputs_for_mean(part) for target, part in zip(targets, means, strict=True)], 1).T
 
 

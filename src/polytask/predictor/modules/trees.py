@@ -12,7 +12,7 @@ from polytask.columns.base import input_owners
 from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError, first_line
 from polytask.predictor.storage import MODULES
-from polytask.predictor.tree_ensemble import OPERATOR, VERSION, TreeEnsemble
+from polytask.predictor.tree_ensemble import BoostedTrees, traced_ensemble
 from polytask.schema import Schema
 
 ON_MACOS = sys.platform == "darwin"
@@ -68,8 +68,9 @@ class Boosted(nn.Module):
 
     def forward(self, inputs: Inputs) -> Tensor:
         x, offsets = tree_columns(self.schema, inputs), self.schema.offsets
-        if torch.compiler.is_exporting():
-            return self._as_onnx(x, inputs.group)
+        if torch.compiler.is_exporting():  # one operator gives the outputs of every group
+            own = inputs.group[:, None] * offsets[-1] + torch.arange(offsets[-1])
+            return traced_ensemble(self, x, self.schema.group_count * offsets[-1]).gather(1, own).T
         outputs = torch.zeros(inputs.rows, offsets[-1]).double()
         for group in inputs.group.unique().tolist():
             rows = inputs.group == group
@@ -83,22 +84,8 @@ class Boosted(nn.Module):
         own = self.boosters[group :: self.schema.group_count]
         return [(target, booster) for target, booster in enumerate(own) if booster is not None]
 
-    def _as_onnx(self, x: Tensor, group: Tensor) -> Tensor:
-        """One operator gives the outputs of every group. Its trees are too many to trace: `export` fills them in."""
-        groups, width = self.schema.group_count, self.schema.offsets[-1]
-        attributes = {"n_targets": groups * width, "filled_by": id(self)}
-        outputs = torch.onnx.ops.symbolic(
-            f"ai.onnx.ml::{OPERATOR}",
-            (x,),
-            attributes,
-            dtype=x.dtype,
-            shape=(x.shape[0], groups * width),
-            version=VERSION,
-        )
-        return outputs.gather(1, group[:, None] * width + torch.arange(width)).T
-
     def onnx_attributes(self) -> dict[str, list[Any]]:
-        ensemble, offsets = TreeEnsemble(), self.schema.offsets
+        ensemble, offsets = BoostedTrees(), self.schema.offsets
         for group in range(self.schema.group_count):
             for target, booster in self._boosters_of(group):
                 first, width = group * offsets[-1] + offsets[target], self.schema.targets[target].width

@@ -29,11 +29,12 @@ NO_TIME = "The time was up. Raise model.seconds."
 
 
 class Clock:
-    """The seconds that a run has taken, those before it was resumed included."""
+    """The seconds that a run has taken, those before it was resumed included. Make it once the table is read."""
 
     def __init__(self, run: Path, started: float) -> None:
         self.file = run / "clock.json"
         self.start = started - (read_json(self.file, FORMAT)["seconds"] if self.file.exists() else 0)
+        self.reading = time.monotonic() - started  # the table is read once more at the end
 
     @property
     def seconds(self) -> float:
@@ -94,7 +95,8 @@ class Scheduler:
 
     def _seconds_each(self, runs: int) -> float:
         """For so many more runs to end in time."""
-        return (TRAINING_SHARE * self.budget - self.clock.seconds) / math.ceil(runs / self.workers)
+        end = min(TRAINING_SHARE * self.budget, self.budget - 2 * self.clock.reading)
+        return (end - self.clock.seconds) / math.ceil(runs / self.workers)
 
     def _overhead(self) -> float:
         """The median of what the runs so far took beside training."""

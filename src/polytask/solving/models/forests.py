@@ -18,7 +18,6 @@ from polytask.solving.models.trees import rows_of_task
 from polytask.tasks.base import require_of_kinds
 
 THREADS_FROM = 5000  # rows
-MOST_DEPTH = 28  # of a shared tree, since predicting takes a step for each level
 MOST_NUMBERS = 4_000_000  # in the nodes of a shared forest, which bounds its file
 TREES_AT_ONCE = 10  # between two looks at the clock
 PRIOR_ROWS = 1.0  # how many rows a parent's value counts for in its child's
@@ -90,7 +89,6 @@ def solve_extra_trees(model: ExtraTrees, problem: Problem) -> Solved:
     x, (y, weights) = shared_columns(schema, rows.inputs).numpy(), _labels_and_weights(schema, rows)
     most_leaves = max(MOST_NUMBERS // (2 * model.trees * (y.shape[1] + 6)), 2)
     forest = library("sklearn.ensemble").ExtraTreesRegressor(
-        max_depth=MOST_DEPTH,
         max_leaf_nodes=most_leaves if most_leaves < len(y) / model.min_leaf else None,
         warm_start=True,
         **_common_settings(model, problem, len(y)),
