@@ -14,6 +14,7 @@ from rich.console import Console
 
 from polytask import DataWarning, Predictor, load
 from polytask.config.composing import as_overrides, composed, settings_of, typed
+from polytask.nn import MODELS
 from polytask.run import runner
 from polytask.run.folder import has_trained
 
@@ -37,6 +38,20 @@ def run(*words: str, frames: Mapping[str, Any] | None = None, about: str = "", d
 
 def train(*words: str, frames: Mapping[str, Any] | None = None, about: str = "") -> Predictor:
     return load(run(*words, frames=frames, about=about))
+
+
+def plain(*words: str) -> list[str]:
+    """The words for the plain network, on which methods are measured so that their figures outlast the defaults."""
+    given = dict(word.split("=", 1) for word in words)
+    if (name := given.get("model", "ple")) not in MODELS.names():
+        return list(words)
+    fixed = {"model.hidden": list(MODELS.fields(name)["hidden"][1]), "model.dropout": 0, "model.activation": "relu"}
+    fixed |= {} if "encoder" in given else {"encoder.smooth": "false"}
+    return [*words, *(f"{key}={value}" for key, value in fixed.items() if key not in given)]
+
+
+def train_plain(*words: str, frames: Mapping[str, Any] | None = None, about: str = "") -> Predictor:
+    return train(*plain(*words), frames=frames, about=about)
 
 
 def spread(values: Iterable[float], digits: int = 4) -> str:

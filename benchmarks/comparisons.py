@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from common import header, main, row, run
+from common import header, main, plain, row, run
 from simulated import TASKS, Design, coverage, false_verdicts, false_verdicts_over_folds, split_of
 
 from polytask.cli import main as command
@@ -55,7 +55,7 @@ def calibration() -> bool:
     verdicts: Counter[str] = Counter()
     for table in range(3):
         settings = {"task_count": 10, "rows": 3000, "seed": table}
-        words = ["data=synthetic", "model=shared_bottom", "trainer.max_epochs=15"]
+        words = plain("data=synthetic", "model=shared_bottom", "trainer.max_epochs=15")
         runs = [run(*words, *(f"data.{k}={v}" for k, v in settings.items()), f"seed={seed}") for seed in range(12)]
         data = prepare(*open_dataset({"name": "synthetic", **settings}, {}))
         for one, other in combinations([ModelRuns(data, runs[at::4], True) for at in range(4)], 2):

@@ -11,7 +11,7 @@ from math import comb
 
 import numpy as np
 import pandas as pd
-from common import header, main, row, run, train
+from common import header, main, plain, row, run, train
 from scipy.special import logit
 from tables import suite_table
 
@@ -32,7 +32,7 @@ def fitted(name: str, model: str, columns: int | None = None) -> tuple[polytask.
     inputs = [column for column in frame if column not in (*about["targets"], *about["drop"])][:columns]
     targets = list(about["targets"])[-2:]
     words = ("data=table", f"data.targets=[{','.join(targets)}]", f"model={model}", *SHORTER.get(model, ()))
-    folder = run(*words, frames={"path": frame[inputs + targets]}, about=f"{name} {columns}")
+    folder = run(*plain(*words), frames={"path": frame[inputs + targets]}, about=f"{name} {columns}")
     val, test = (pd.read_parquet(folder / "predictions" / f"{split}.parquet")["_row"] for split in ("val", "test"))
     return polytask.load(folder), frame[inputs].drop(index=[*val, *test]), frame[inputs].loc[test[:EXPLAINED_ROWS]]
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from common import FIGURES, SEEDS, header, main, row, run, spread, train
+from common import FIGURES, SEEDS, header, main, row, run, spread, train_plain
 
 from polytask import load
 from polytask.data.catalogue import DATASETS
@@ -30,7 +30,7 @@ def accuracy() -> bool:
     school, landmine = {}, {}
     for name in (*MODELS, "mtgp", "ple"):
         runs = [
-            [train(f"data={data}", f"model={name}", f"data.split.seed={seed}").metrics for seed in SEEDS]
+            [train_plain(f"data={data}", f"model={name}", f"data.split.seed={seed}").metrics for seed in SEEDS]
             for data in ("school", "landmine", "sarcos")
         ]
         school[name] = [each["summary"]["test"]["pooled"]["r2"] for each in runs[0]]

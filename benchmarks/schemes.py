@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 import torch
-from common import SEEDS, header, main, row, run, spread, train
+from common import SEEDS, header, main, plain, row, run, spread, train_plain
 
 from polytask.config.composing import composed, settings_of
 from polytask.data.catalogue import open_dataset
@@ -38,7 +38,7 @@ def _on_census(labelled: int, unlabelled: int, *words: str) -> list[dict[str, An
         few, rest = _census(seed, labelled)
         frames = {"path": few} | ({"unlabelled_path": rest[:unlabelled]} if unlabelled else {})
         about = f"{labelled} and {unlabelled}"
-        found.append(train(*words, *OWN_VALIDATION, f"seed={seed}", frames=frames, about=about).metrics)
+        found.append(train_plain(*words, *OWN_VALIDATION, f"seed={seed}", frames=frames, about=about).metrics)
     return found
 
 
@@ -71,9 +71,11 @@ def transfer() -> None:
         arms[f"strategy=transfer strategy.mode={mode}"] = runs = []
         for seed in SEEDS:
             few, rest = _census(seed, 500)
-            source = run("data=census_education", f"seed={seed}", frames={"path": rest[:50_000]}, about="source")
+            source = run(
+                *plain("data=census_education", f"seed={seed}"), frames={"path": rest[:50_000]}, about="source"
+            )
             words = ("strategy=transfer", f"strategy.source={source}", f"strategy.mode={mode}", f"seed={seed}")
-            runs.append(train(*task, *words, *OWN_VALIDATION, frames={"path": few}, about="500").metrics)
+            runs.append(train_plain(*task, *words, *OWN_VALIDATION, frames={"path": few}, about="500").metrics)
     arms["strategy=pretrain"] = _on_census(500, 50_000, *task, "strategy=pretrain")
     _table(arms, "auc", "log_loss")
 
@@ -83,7 +85,7 @@ def rotated() -> bool:
     header("", "target accuracy", "source accuracy (validation rows)")
     common, means = ("data=rotated_mnist", "encoder=conv", "model=shared_bottom", "strategy=domain_adaptation"), {}
     for arm in ("gamma=0", *(f"distance={name}" for name in DISTANCES.names())):
-        runs = [train(*common, f"strategy.{arm}", f"seed={seed}").metrics for seed in SEEDS]
+        runs = [train_plain(*common, f"strategy.{arm}", f"seed={seed}").metrics for seed in SEEDS]
         target, source = ([each[split]["digit"]["accuracy"] for each in runs] for split in ("test", "val"))
         row([f"`strategy.{arm}`", spread(target, 3), spread(source, 3)])
         means[arm] = fmean(target)
@@ -98,7 +100,7 @@ def meta() -> bool:
     errors = {}
     for data, common in (("sinusoids", SINE), ("schools", ("data=school", "model=shared_bottom"))):
         for title, words in arms.items():
-            runs = [train(*common, "strategy=maml", *words, f"seed={seed}").metrics["meta"] for seed in SEEDS]
+            runs = [train_plain(*common, "strategy=maml", *words, f"seed={seed}").metrics["meta"] for seed in SEEDS]
             before, after = ([_mse(each[key]) for each in runs] for key in ("before", "after"))
             row([data, title, spread(before, 3), spread(after, 3)])
             errors[data, title] = fmean(after)
@@ -130,7 +132,7 @@ def optimiser() -> None:
     tests = (family._held_out(family.test.tasks, fitted, spare_rows=False), family.test)
     found: dict[str, list[list[float]]] = {}
     for seed in SEEDS:
-        network = train(*SINE, "strategy=learned_optimizer", f"seed={seed}").module.network
+        network = train_plain(*SINE, "strategy=learned_optimizer", f"seed={seed}").module.network
         rules = {"learned": network.adapter}
         for title, kind in (("SGD", Descent), ("Adam", Adam)):
             grid = [kind(steps=network.adapter.steps, rate=10 ** (power / 4)) for power in range(-12, 1)]

@@ -5,7 +5,7 @@
 Exits with 1 if one misses its target.
 """
 
-from common import SEEDS, header, main, row, spread, train
+from common import SEEDS, header, main, row, spread, train, train_plain
 
 
 def census() -> bool:
@@ -26,7 +26,7 @@ def continual() -> bool:
     found = []
     for title, words in (("`ewc`", ()), ("`strategy.strength=0`", ("strategy.strength=0",))):
         common = ("data=permuted_mnist", "model=shared_bottom", "strategy=ewc", *words)
-        runs = [train(*common, f"seed={seed}").metrics for seed in SEEDS]
+        runs = [train_plain(*common, f"seed={seed}").metrics for seed in SEEDS]
         accuracy = [run["summary"]["test"]["mean"]["accuracy"] for run in runs]
         forgetting = [run["continual"]["accuracy"]["forgetting"] for run in runs]
         row([title, *map(spread, (accuracy, forgetting, [run["continual"]["forgetting"] for run in runs]))])

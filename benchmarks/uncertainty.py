@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from common import header, main, row, run
+from common import header, main, plain, row, run
 from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss, log_loss
@@ -23,10 +23,11 @@ SPLIT_SEEDS = (3, 4, 5)  # the priors were chosen on 0, 1 and 2
 CLASS_TABLES = ("myocardial", "emotions", "yeast", "steel_faults", "ai4i")
 RARE = 15  # a task with fewer events among the test rows
 COVERAGES = (0.5, 0.8, 0.9, 0.95)
+PLAIN_TRUNK = {"name": "shared_bottom", "hidden": [96, 32], "dropout": 0, "activation": "relu"}
 MODELS: dict[str, dict[str, Any]] = {
     "ridge": {"model": "ridge"},
     "lightgbm": {"model": "lightgbm"},
-    "shared_bottom": {"model": "shared_bottom", "trainer": {"max_epochs": 10}},
+    "shared_bottom": {"model": PLAIN_TRUNK, "encoder": {"smooth": False}, "trainer": {"max_epochs": 10}},
 }
 COVERAGE_CASES = [  # title, rows, repeats, settings
     ("ridge", 400, 60, MODELS["ridge"]),
@@ -39,7 +40,7 @@ COVERAGE_CASES = [  # title, rows, repeats, settings
 
 
 def fit_with_test_rows(frame: pd.DataFrame, *words: str) -> tuple[polytask.Predictor, pd.DataFrame]:
-    folder = run("data=table", *words, frames={"path": frame})
+    folder = run(*plain("data=table", *words), frames={"path": frame})
     return polytask.load(folder), frame.iloc[pd.read_parquet(folder / "predictions/test.parquet")["_row"]]
 
 

@@ -214,7 +214,7 @@ class Task(Record):
         raise NotImplementedError
 
     def outputs_for_mean(self, means: Tensor) -> Tensor:
-        """The outputs `[B, W]` that predict these means of the scaled `label_matrix`. For `model=random_forest`."""
+        """The outputs `[B, W]` that predict these means of the scaled `label_matrix`. For the forests."""
         raise NotImplementedError
 
     # In calibration and prediction intervals
