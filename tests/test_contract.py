@@ -85,7 +85,9 @@ def test_every_component_has_a_docstring_and_a_yaml_with_its_defaults(group, nam
     if group != "data":
         common = registry.common(name) if group == "model" else Record
         defaults = registry.check({"name": name}, common)
-        own = [key for key in defaults if key not in common.model_fields]
+        # A class's default is what a stored run without the key gets. Only these are newer in the files.
+        newer = {"hidden": None, "dropout": None, "smooth": True, "frequencies": None}
+        own = [key for key in defaults if key not in common.model_fields and (key, written[key]) not in newer.items()]
         assert [written[key] for key in own] == [defaults[key] for key in own]
 
 

@@ -64,6 +64,7 @@ def test_sharing_helps_a_small_task_beside_a_related_rich_one(cli):
     words = generated(
         rich=lambda x: np.sin(2 * x.x0 + x.x1), small=lambda x: np.sin(2 * x.x0 + x.x1).where(x.index < 250)
     )
+    words += ["encoder.smooth=false", "model.dropout=0", "model.activation=relu"]  # or 250 labels nearly suffice
     assert cli("compare", *words, "models=[shared_bottom]", "trainer.max_epochs=15", "optimizer.lr=0.01")[0] == 0
     assert result()["models"]["shared_bottom"]["tasks"]["small"]["verdict"] == "helps"
 

@@ -18,7 +18,13 @@ from polytask.training import trainer
 from polytask.training.distributed.devices import StartedDDP, placement
 
 GPUS = torch.cuda.device_count()
-SETTINGS = {"targets": ["clicked", "spend"], "optimizer": "sgd", "gradients": "pcgrad", "encoder": {"sparse": True}}
+SETTINGS = {
+    "targets": ["clicked", "spend"],
+    "optimizer": "sgd",
+    "gradients": "pcgrad",
+    "encoder": {"sparse": True},
+    "model": {"dropout": 0},
+}
 SCRIPT = """
 import json, os, sys
 if visible := sys.argv[1:]:  # as under srun --gpus-per-task=1

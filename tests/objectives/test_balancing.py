@@ -56,7 +56,9 @@ def test_uncertainty_recovers_the_ratio_of_two_noise_variances():
     x = rng.normal(size=(4000, 2))
     frame = pd.DataFrame({"u": x[:, 0], "v": x[:, 1]})
     frame["quiet"], frame["noisy"] = x.sum(1) + rng.normal(0, 0.5, 4000), 3 * x[:, 0] + rng.normal(0, 2, 4000)
-    model = quick_fit(frame, ["quiet", "noisy"], 25, weighting="uncertainty", patience=25, run_dir="run")
+    model = quick_fit(
+        frame, ["quiet", "noisy"], 25, weighting="uncertainty", model={"dropout": 0}, patience=25, run_dir="run"
+    )
     last = pd.read_csv("run/stages/joint/history.csv").iloc[-1]
     quiet, noisy = (task.scale**2 / (2 * last[f"train/weight/{task.name}"]) for task in model.schema.targets)
     assert noisy / quiet == pytest.approx(16, rel=0.1) and quiet == pytest.approx(0.25, rel=0.1)
@@ -84,7 +86,7 @@ def test_every_method_survives_degenerate_gradients_and_never_ascends_where_task
 
 def test_the_step_gives_shared_parameters_the_aggregate_and_the_others_their_own_gradient():
     data = prepared(shop(), targets=["clicked", "spend", "tier"])
-    parts = learner_for(data, gradients="mgda").parts_for(Stage("joint"))
+    parts = learner_for(data, gradients="mgda", model={"dropout": 0}).parts_for(Stage("joint"))
     module, network, step = parts.module, parts.module.network, parts.loader.sampler(0, 0)
     names, parameters = zip(*network.named_parameters(), strict=True)
     losses = module.objective.cell_losses(network(step.batch.inputs), step.batch).mean(1)

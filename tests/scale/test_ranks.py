@@ -22,6 +22,7 @@ BASE = {
     "targets": ["clicked", "spend", "tier"],
     "batch_size": 51,  # odd, so that a rank's share is padded
     "optimizer": "sgd",  # Adam would turn the rounding of a gradient that is exactly 0 in theory into whole steps
+    "model.dropout": 0,  # each rank draws its own
     "trainer": {"max_epochs": 2, "accelerator": "cpu"},
 }
 CASES = {
@@ -153,7 +154,7 @@ def test_a_sweep_starts_ranks_in_each_job_with_one_folder_and_one_wandb_run_each
 
 def test_a_run_stopped_on_two_ranks_goes_on_with_one(cli):
     shop().to_csv("shop.csv", index=False)
-    words = [*WORDS, "logger=csv", "optimizer=sgd", "trainer.max_epochs=2"]
+    words = [*WORDS, "logger=csv", "optimizer=sgd", "model.dropout=0", "trainer.max_epochs=2"]
     status, output = signalled([*words, "hydra.run.dir=cut"], signal.SIGTERM, step=3)
     assert status == 128 + signal.SIGTERM and "resume=cut" in output
     assert (

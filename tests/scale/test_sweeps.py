@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import yaml
 from killing import signalled
 from support import shop
 
@@ -67,7 +68,8 @@ def test_a_search_reports_its_best_trial_and_restarts(cli, model):
     assert (status, error) == (0, "") and "Best on validation rows" in output
     results, before = pd.read_csv("sweep/sweep.csv"), written()
     assert results["optimizer.lr"].nunique() == 2
-    assert f"{results.val_score[0]:.8f}"[:-1] in Path("sweep/optimization_results.yaml").read_text()
+    best = yaml.safe_load(Path("sweep/optimization_results.yaml").read_text())["best_value"]
+    assert best == pytest.approx(results.val_score[0])
     assert cli("train", *words)[0] == 0 and written() == before and len(before) == 2
 
 

@@ -68,7 +68,7 @@ def test_test_rows_and_unobserved_labels_never_touch_the_model(data):
 
 def test_an_epochs_loss_does_not_depend_on_the_batch_size(data):
     def losses(batch_size):
-        learner_for(data, batch_size, optimizer={"lr": 1e-12}).fit(Stage("joint", epochs=[1]))
+        learner_for(data, batch_size, optimizer={"lr": 1e-12}, model={"dropout": 0}).fit(Stage("joint", epochs=[1]))
         return history()[["train/loss/clicked", "train/loss/spend"]].to_numpy()
 
     np.testing.assert_allclose(losses(3), losses(1000), rtol=1e-5)

@@ -42,8 +42,10 @@ def test_the_default_step_compiles_to_one_graph_with_the_same_gradient(data, wei
     first, second, *_ = data.train_dataloader()
     compiled = torch.compile(module.training_step, fullgraph=True, backend="eager")
     compiled(first, 0)
+    torch.manual_seed(0)  # for dropout
     with torch.compiler.set_stance("fail_on_recompile"):
         loss = compiled(second, 0)
+    torch.manual_seed(0)
     expected, parameters = module.training_step(second, 0), list(module.network.parameters())
     torch.testing.assert_close(loss, expected)
     torch.testing.assert_close(*(torch.autograd.grad(each, parameters) for each in (loss, expected)))
@@ -140,7 +142,7 @@ def train(ranks):
 
     shared = {"optimizer": "sgd", "gradients": "pcgrad", "weighting": "random", "scheduler": "one_cycle"}
     data = polytask.TableDataModule("shop.csv", ["clicked", "spend"], batch_size=33)
-    table = polytask.MultiTaskModule.from_data(data, encoder={"sparse": True}, **shared)
+    table = polytask.MultiTaskModule.from_data(data, encoder={"sparse": True}, model={"dropout": 0}, **shared)
     (first := trainer()).fit(table, datamodule=data)
 
     torch.manual_seed(0)

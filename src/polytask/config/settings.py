@@ -94,6 +94,12 @@ class Settings(TrainingSettings):
             )
         return self
 
+    @model_validator(mode="after")
+    def _with_the_strategys_activation(self) -> Self:
+        if self.model.get("activation", "") is None:
+            self.model["activation"] = Traits.of(self.strategy["name"]).activation
+        return self
+
     def why_no_folds(self) -> str | None:
         """What rules out cross-validation, with its fix."""
         if self.folds == 1:

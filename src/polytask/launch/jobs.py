@@ -38,7 +38,7 @@ SWEPT_KEYS = "POLYTASK_SWEPT"  # in hydra.job.env_set, which reaches a job where
 Work = Callable[[DictConfig, Path, Console], float | None]
 
 
-def run_guarded(work: Work, config: DictConfig, quiet: bool) -> float:
+def run_guarded(work: Work, config: DictConfig, quiet: bool, cwd: Path) -> float:
     """The validation score, for a sweeper. It is the lowest there is after a failure, so that the sweep goes on."""
     world, hydra = launched_world(), HydraConfig.get()
     if world and world.rank_info.rank:  # submitit starts the job on every rank
@@ -48,7 +48,7 @@ def run_guarded(work: Work, config: DictConfig, quiet: bool) -> float:
     in_own_process = hydra.runtime.choices["hydra/launcher"] != "basic"
     try:
         with ExitStack() as stack:
-            stack.enter_context(chdir(hydra.runtime.cwd))  # a process that is reused may have begun elsewhere
+            stack.enter_context(chdir(cwd))  # a process that is reused may have begun elsewhere
             if world and in_own_process:
                 stack.callback(world.close)
             log = None

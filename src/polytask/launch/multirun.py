@@ -4,6 +4,7 @@ import importlib
 import logging
 from collections.abc import Mapping, Sequence
 from itertools import islice, product
+from pathlib import Path
 
 from omegaconf import DictConfig
 
@@ -66,8 +67,10 @@ def launch_sweep(overrides: Sequence[str], location: ConfigLocation, work: Work,
     A job's own failure is written to its error.txt. What is raised here is a launcher's.
     """
 
+    cwd = Path.cwd()
+
     def job(config: DictConfig) -> float:
-        return run_guarded(work, config, quiet)
+        return run_guarded(work, config, quiet, cwd)
 
     try:
         with hydra_app(location) as app:

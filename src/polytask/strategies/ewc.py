@@ -23,7 +23,7 @@ from polytask.tasks.base import require_of_kinds, task_index
 
 
 @STRATEGIES.register("ewc")
-@Traits(needs_network=True, one_task_a_step=True)
+@Traits(needs_network=True, one_task_a_step=True, activation="relu")  # with SiLU it forgets far more
 def ewc(
     learner: Learner,
     *,
