@@ -184,7 +184,8 @@ def test_a_schedule_on_two_ranks_is_that_of_one():
     scheduler = {"name": "plateau", "patience": 1, "warmup": 0.2}
     shop(200).to_csv("shop.csv", index=False)
     callbacks = {"rate": {"_target_": "lightning.pytorch.callbacks.LearningRateMonitor"}}
-    settings = {"epochs": 6, "scheduler": scheduler, "optimizer": "sgd", "callbacks": callbacks, "model.dropout": 0}
+    settings = {"epochs": 6, "scheduler": scheduler, "optimizer": "sgd", "callbacks": callbacks}
+    settings |= {"model.dropout": 0, "optimizer.lr": 0.5}  # so high that the score stalls
     for ranks in (1, 2):
         quick_fit("shop.csv", TARGETS, run_dir=f"on{ranks}", trainer={"devices": ranks}, **settings)
     one, two = (pd.read_csv(f"on{ranks}/stages/joint/history.csv")[["lr", "train/loss"]] for ranks in (1, 2))

@@ -47,7 +47,11 @@ def basis(result: Mapping[str, Any]) -> str:
     flagged = {task: lacks for task, each in model["tasks"].items() if (lacks := _too_few(each))}
     if flagged:
         lacking = " or ".join(dict.fromkeys(name for lacks in flagged.values() for name in lacks))
-        tasks = "any task" if len(flagged) == len(model["tasks"]) else listing(flagged, 5)
+        tasks = (
+            "any task"
+            if len(flagged) == len(model["tasks"])
+            else f"{count(len(flagged), 'task')}: {listing(flagged, 5)}"
+        )
         sentences.append(f"There are too few {lacking} to trust a verdict on {tasks}.")
     return " ".join(sentences)
 
@@ -56,10 +60,11 @@ def _too_few(scores: Mapping[str, Any]) -> list[str]:
     return list(scores["counts"]["too_few"]) if scores["counts"] else []
 
 
-def _counts_cell(scores: Mapping[str, Any]) -> Cell:
+def _counts_cell(scores: Mapping[str, Any], is_overall: bool) -> Cell:
+    """The overall score is flagged if any task is."""
     sizes = [f"{size:,} {name}" for name, size in (scores["counts"] or {}).items() if name != "too_few"]
     lacks = _too_few(scores)
-    detail = [*sizes[1:], *([f"too few {' or '.join(lacks)}"] if lacks else [])]
+    detail = [*sizes[1:], *(["some tasks have " * is_overall + f"too few {' or '.join(lacks)}"] if lacks else [])]
     return Cell(sizes[0] if sizes else "-", css_class="hurts" if lacks else "", detail="\n".join(detail))
 
 
@@ -150,7 +155,7 @@ def _gain_table(result: Mapping[str, Any]) -> Table:
         ends = [abs(end) for scores in by_model.values() for end in scores["ci"] or ()]
         scale = 1.05 * max(ends, default=0) or 1  # one for all bars of a row
         gains = (_gain_cell(scores, baselines[name] == name, scale) for name, scores in by_model.items())
-        rows.append([task, _counts_cell(by_model[result["recommended"]]), *gains])
+        rows.append([task, _counts_cell(by_model[result["recommended"]], is_overall=not rows), *gains])
     titles = (name if baseline == name else f"{name}\nagainst {baseline}" for name, baseline in baselines.items())
     return Table(["task", "rests on", *titles], rows)
 
