@@ -92,7 +92,7 @@ def autogluon(train: pd.DataFrame, test: pd.DataFrame, about: dict[str, Any]) ->
     deadline = time.perf_counter() + SECONDS
     for done, (target, kind) in enumerate(about["targets"].items()):
         rows = x.assign(**{target: train[target].to_numpy()}).dropna(subset=target)
-        seconds = (deadline - time.perf_counter()) / (len(about["targets"]) - done)
+        seconds = max((deadline - time.perf_counter()) / (len(about["targets"]) - done), 10)  # with less it may fail
         with tempfile.TemporaryDirectory() as folder:
             model = TabularPredictor(target, kind, metrics[kind], folder, verbosity=0)
             model.fit(rows, time_limit=seconds, num_cpus=1)
