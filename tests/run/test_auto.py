@@ -108,6 +108,8 @@ def test_it_resumes_and_keeps_what_has_finished(cli):
     assert cli("train", "resume=run")[0] == 0 and cli("train", *words, "hydra.run.dir=whole")[0] == 0
     assert Path("run/folds/ridge-1/model/model.json").stat().st_mtime_ns == first
     assert polytask.load("run").metrics["cv"] == polytask.load("whole").metrics["cv"]
+    assert not Path("run/clock.json").exists() and cli("train", "resume=run", "trainer.max_epochs=4")[0] == 0
+    assert polytask.load("run").metrics["train"]["epochs"] == 8
 
 
 @pytest.mark.parametrize("launcher", [None, "parallel"])

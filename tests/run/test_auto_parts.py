@@ -1,5 +1,6 @@
 """The weights of a blend, and how `model=auto` shares out its time. The clock is a made-up one."""
 
+import os
 from pathlib import Path
 
 import cvxpy as cp
@@ -7,11 +8,12 @@ import numpy as np
 import pytest
 from rich.console import Console
 
+from polytask import PolytaskError
 from polytask.config.composing import composed, settings_of
 from polytask.data.dataset import Split
 from polytask.run.auto import budget
 from polytask.run.auto.weights import blend_weights, blended, cross_blended
-from polytask.run.auto.workers import Ended, InThisProcess
+from polytask.run.auto.workers import Ended, InThisProcess, pool_of
 from polytask.run.job import PlannedRun
 from polytask.schema import Schema
 from polytask.tasks.base import Task
@@ -82,3 +84,8 @@ def test_members_that_would_train_for_ever_share_the_budget(monkeypatch, seconds
     assert list(left_out) == list("abc")[trained:]
     assert trained == 1 or 0.6 * seconds < now[0] <= 0.86 * seconds
     assert budget.Clock(Path(), now[0]).seconds == now[0]  # a resumed run goes on counting
+
+
+def test_a_worker_that_dies_gets_a_message():
+    with pytest.raises(PolytaskError, match="lack of memory"), pool_of(2) as pool:
+        pool.submit(os._exit, 1).result()

@@ -56,6 +56,7 @@ def train_members(
                 left_out |= scheduler.train(members)
     finally:
         shutil.rmtree(folder / ".prepared", ignore_errors=True)
+    clock.file.unlink(missing_ok=True)  # a finished run that is trained on gets the whole budget again
     if not plans.keys() - left_out.keys():
         name = next(iter(plans))
         raise PolytaskError(f"None of the models could be trained. Of {name}: {left_out[name]}")

@@ -3,7 +3,7 @@
 import signal
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Executor, Future
+from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,6 +74,11 @@ def pool_of(workers: int) -> Iterator[Executor]:
     )
     try:
         yield pool
+    except BrokenExecutor:
+        raise PolytaskError(
+            "A process that trained a member was killed, most likely for lack of memory. "
+            "Resume the run with fewer at a time, as in OMP_NUM_THREADS=1."
+        ) from None
     finally:
         pool.shutdown(kill_workers=True)
 
