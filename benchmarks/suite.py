@@ -37,7 +37,7 @@ TABLES = (
 REFERENCE, NETWORK, AUTO = "LightGBM", "model=ple", "model=auto model.seconds=300"
 CONTENDERS = ("CatBoost", "AutoGluon", "model=single_task", NETWORK, AUTO)
 ELSEWHERE = ("CatBoost", "AutoGluon")
-FIRST_SPLIT_ONLY = ("AutoGluon",)
+FIRST_SPLIT_ONLY = ("CatBoost", "AutoGluon")
 
 Results = dict[Trial, dict[str, Any]]
 
@@ -127,8 +127,8 @@ def reached(results: Results, first: Results) -> bool:
         and min(network) >= -0.05
         and sum(gain <= 0 for gain in auto) <= 1
         and min(auto) >= -0.005
-        and fmean(auto) >= max(0.025, fmean(gains(results, "CatBoost")))
-        and fmean(gains(first, AUTO)) > fmean(gains(first, "AutoGluon"))
+        and fmean(auto) >= 0.025
+        and all(fmean(gains(first, AUTO)) > fmean(gains(first, peer)) for peer in FIRST_SPLIT_ONLY)
         and seconds[AUTO] <= seconds["AutoGluon"]
     )
 

@@ -9,7 +9,7 @@ from polytask.nn.base import MODELS
 from polytask.schema import Schema
 
 SIZED = ("hidden", "dropout", "activation")
-SMALL_TABLE = 30_000  # labelled rows. Above it, all three cost more time than they gain
+SMALL_TABLE = 30_000  # labelled rows. A larger table keeps the narrow network, which is faster
 DROPOUT = 0.15
 ROWS_TO_WIDEN = 200  # of each task
 TASKS_TO_WIDEN, TASKS_TO_NARROW = 64, 500
