@@ -37,7 +37,7 @@ TABLES = (
 REFERENCE, NETWORK, AUTO = "LightGBM", "model=ple", "model=auto model.seconds=300"
 CONTENDERS = ("CatBoost", "AutoGluon", "model=single_task", NETWORK, AUTO)
 ELSEWHERE = ("CatBoost", "AutoGluon")
-FIRST_SPLIT_ONLY = ("CatBoost", "AutoGluon")
+FIRST_SPLIT_ONLY = ("AutoGluon",)
 
 Results = dict[Trial, dict[str, Any]]
 
@@ -128,7 +128,8 @@ def reached(results: Results, first: Results) -> bool:
         and sum(gain <= 0 for gain in auto) <= 1
         and min(auto) >= -0.005
         and fmean(auto) >= 0.025
-        and all(fmean(gains(first, AUTO)) > fmean(gains(first, peer)) for peer in FIRST_SPLIT_ONLY)
+        and fmean(auto) > fmean(gains(results, "CatBoost"))
+        and fmean(gains(first, AUTO)) > fmean(gains(first, "AutoGluon"))
         and seconds[AUTO] <= seconds["AutoGluon"]
     )
 

@@ -22,7 +22,7 @@ patience: null  # validations without a better score before stopping; null suits
 ema: 0.998  # decay of the moving average of the weights, which is what gets validated and saved; 0 for none
 sparse_lr: 0.05  # of the row-wise Adagrad that updates a sparse encoder's embeddings
 folds: 0  # cross-validate over this many folds, and save the average of their models
-refit: false  # train the final model again, on training and validation rows together
+refit: null  # train the final model again, on training and validation rows together; null does so under a time split
 calibrate: false  # recalibrate the probabilities on validation or out-of-fold rows
 tune_thresholds: false  # cut binary tasks where validation F1 is best, not at 0.5
 importance: false  # permutation importance of each column for each task, on the validation rows

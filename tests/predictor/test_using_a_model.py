@@ -172,6 +172,26 @@ def test_importance_finds_each_tasks_own_columns():
     assert abs(found["spend"]["tags"]) < 0.03
 
 
+@pytest.mark.parametrize(
+    ("settings", "refits"),
+    [({}, True), ({"refit": False}, False), ({"folds": 2}, False), ({"split": {}}, False)],
+    ids=["by time", "switched off", "folds", "at random"],
+)
+def test_under_a_time_split_the_saved_model_has_seen_the_latest_rows(settings, refits):
+    by_time = {"split": {"by": "time", "column": "signup"}}
+    model = quick_fit(shop(), "spend", model="ridge", run_dir="run", **by_time | settings)
+    assert ("refit-joint" in model.metrics["train"]["best_epochs"]) == refits
+    assert json.loads(Path("run/run.json").read_text())["settings"]["refit"] is refits
+
+
+def test_a_refit_that_would_add_a_task_keeps_the_first_model():
+    frame = pd.DataFrame({"day": range(200), "x": np.sin(range(200)), "shop": ["old"] * 130 + ["new"] * 70})
+    settings = {"task_column": "shop", "split": {"by": "time", "column": "day", "val": 0.3, "test": 0, "gap": "20"}}
+    with pytest.warns(DataWarning, match="not refitted"):
+        model = quick_fit(frame.assign(y=frame.x + frame.day % 3), "y", model="ridge", **settings)
+    assert model.schema.groups == ("old",)
+
+
 def test_refit_trains_on_validation_rows_too_and_keeps_their_honest_scores():
     frame = shop()
     plain = quick_fit(frame, "spend", epochs=5, run_dir="plain")

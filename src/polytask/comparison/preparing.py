@@ -11,13 +11,13 @@ from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError, unshown_warnings
 from polytask.data.catalogue import open_dataset
 from polytask.data.dataset import Dataset
+from polytask.data.folds import DEFAULT_FOLDS
 from polytask.data.storage.fingerprint import is_format1
 from polytask.metrics.monitor_checks import require_defined
 from polytask.run.data import prepare_for_many
 from polytask.run.folds import FoldPlan, data_settings, require_averageable
 
 PREPARED = ".prepared"  # removed once every run has finished
-FOLDS = 5
 FEW_TEST_ROWS = 1000
 FEW_TEST_GROUPS = 30
 QUICK_ROWS = 50_000  # past which folds cost too much time to be used unasked
@@ -42,12 +42,12 @@ def with_folds_if_small(
     folder: Path, models: Sequence[Settings], frames: Mapping[str, Any], data: Dataset
 ) -> tuple[int, Dataset]:
     """The number of folds and the data for it. `data` has none, and stays so if the table cannot have them."""
-    with_folds = [each.model_copy(update={"folds": FOLDS}) for each in models]
+    with_folds = [each.model_copy(update={"folds": DEFAULT_FOLDS}) for each in models]
     if not _is_small(data) or _has_chosen_test_rows(models[0], frames) or with_folds[0].why_no_folds():
         return 0, data
     try:
         with unshown_warnings():  # all said once already
-            return FOLDS, prepare_once(folder, with_folds, frames)
+            return DEFAULT_FOLDS, prepare_once(folder, with_folds, frames)
     except PolytaskError:  # such as too few groups
         with unshown_warnings():
             return 0, prepare_once(folder, models, frames)

@@ -84,8 +84,7 @@ def _new(
     if folds is None:
         folds, data = with_folds_if_small(folder, chosen, frames, data)
     names = with_baselines(request.models or suitable_models(data), given, location, trees=not data.shards)
-    models = models or settings_for(names, given, location)
-    models = {name: models[name].model_copy(update={"folds": folds}) for name in names}
+    models = settings_for(names, given | {"folds": [folds]}, location)
     plan = Plan(models=models, seeds=request.seeds, fingerprint=data.fingerprint)
     return Setup(folder, plan, data, frames, Launcher(given, location))
 

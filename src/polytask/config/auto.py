@@ -7,7 +7,6 @@ from polytask.core.registry import Registry
 from polytask.core.settings import Names, Positive, Record
 
 BLENDS: Registry[Any] = Registry("model", __name__)
-FOLDS = 5  # unless `folds` is set
 
 
 @BLENDS.register("auto")

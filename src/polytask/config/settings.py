@@ -2,13 +2,13 @@
 
 from typing import Annotated, Any, Self, cast
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from polytask.config.auto import FOLDS
 from polytask.config.models import ALL_MODELS, is_blend, is_network
 from polytask.core.registry import Registry
 from polytask.core.settings import Names, checked
 from polytask.data.catalogue import DATASETS
+from polytask.data.folds import DEFAULT_FOLDS
 from polytask.data.spec import TableSpec
 from polytask.nn import ENCODERS, MODELS, Architecture
 from polytask.objectives import GRADIENTS, WEIGHTINGS, Weighting
@@ -35,12 +35,24 @@ class Settings(TrainingSettings):
     strategy: Annotated[dict[str, Any], AfterValidator(lambda settings: STRATEGIES.check(settings))]
     logger: Annotated[dict[str, Any], AfterValidator(lambda settings: checked_component(LOGGERS, settings))]
     plugins: Names
-    refit: bool
     tune_thresholds: bool
     importance: bool
     # Runs that were stored without these keys go on as they began.
     calibrate: bool = False
     folds: Annotated[int, Field(ge=0, le=MOST_FOLDS), BeforeValidator(lambda count: count or 0)] = 0
+    refit: bool  # last, since its default follows from the others
+
+    @field_validator("refit", mode="before")
+    @classmethod
+    def _refits_under_a_time_split(cls, refit: Any, info: ValidationInfo) -> Any:
+        """There the validation rows are the latest, and only a refit or the members of folds train on them."""
+        if refit is not None or not info.data.keys() >= {"data", "model", "folds"}:  # one of those is being refused
+            return False if refit is None else refit
+        data, has_folds = info.data["data"], info.data["folds"] or is_blend(info.data["model"]["name"])
+        cuts_validation_rows = (
+            data["split"]["val"] != 0 and data["split"]["val_from"] == "train" and not data["val_path"]
+        )
+        return data["split"]["by"] == "time" and cuts_validation_rows and not has_folds and not data["streaming"]
 
     @classmethod
     def checked(cls, values: Any) -> Self:
@@ -152,7 +164,7 @@ class Settings(TrainingSettings):
     @property
     def fold_count(self) -> int:
         """A blend has folds even where `folds` is not set."""
-        return self.folds or (FOLDS if is_blend(self.model["name"]) else 0)
+        return self.folds or (DEFAULT_FOLDS if is_blend(self.model["name"]) else 0)
 
     @property
     def scoring_device(self) -> str:

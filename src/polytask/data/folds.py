@@ -19,6 +19,8 @@ from polytask.data.dealing import deal_groups, deal_rows
 from polytask.data.spec import Fold, SplitSpec
 from polytask.data.splits import TEST, TRAIN, UNUSED, VAL, last_kept, stratified
 
+DEFAULT_FOLDS = 5  # of `model=auto` and of a comparison, unless `folds` is set
+
 
 @dataclass(frozen=True)
 class FoldRows:

@@ -44,6 +44,7 @@ def job_key(values: Mapping[str, Any], swept: Sequence[str] = ()) -> str:
     """Names a job by its composed settings, less those that may change on resuming, unless they are swept."""
     flat = {".".join(key): value for key, value in leaves(values)}
     flat = {key: value for key, value in flat.items() if (key, value) not in LATER_DEFAULTS.items()}
+    flat["refit"] = flat.get("refit") or False  # its default was false
     kept = {key: value for key, value in flat.items() if not key.startswith(MAY_CHANGE) or key.startswith(tuple(swept))}
     return hashlib.sha256(json.dumps(kept, sort_keys=True).encode()).hexdigest()[:16]
 

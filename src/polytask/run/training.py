@@ -11,7 +11,7 @@ from rich.console import Console
 from polytask.config.models import is_network
 from polytask.config.settings import Settings
 from polytask.core.devices import CPU
-from polytask.core.errors import DataWarning, PolytaskError
+from polytask.core.errors import DataWarning, warn
 from polytask.core.interrupts import Interrupts
 from polytask.core.ranks import RankInfo
 from polytask.data.dataset import Dataset
@@ -83,8 +83,9 @@ def train(
         validated = final = STRATEGIES.build(settings.strategy, learner)
         if settings.refit:
             with warnings.catch_warnings(action="ignore", category=DataWarning):  # all said once already
-                data = prepare(train_on_val=True)
-            if data.schema.groups != learner.data.schema.groups:
-                raise PolytaskError("refit=true would add tasks that only validation rows have. Remove those rows.")
-            final = STRATEGIES.build(settings.strategy, Refitter(learner_for(data), learner))
+                with_val = prepare(train_on_val=True)
+            if with_val.schema.groups == data.schema.groups:
+                data, final = with_val, STRATEGIES.build(settings.strategy, Refitter(learner_for(with_val), learner))
+            else:
+                warn("The model is not refitted, since the later rows would add tasks. Remove those tasks' rows.")
     return Fits(validated, final, data, learner.report, stages)

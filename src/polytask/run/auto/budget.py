@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median_high
 
 from rich.console import Console
 
@@ -100,8 +101,8 @@ class Scheduler:
 
     def _overhead(self) -> float:
         """The median of what the runs so far took beside training."""
-        costs = sorted(run.seconds - run.training_seconds for runs in self._ended.values() for run in runs)
-        return max(costs[len(costs) // 2], 0) if costs else 0
+        costs = [run.seconds - run.training_seconds for runs in self._ended.values() for run in runs]
+        return max(median_high(costs or [0]), 0)
 
     def _wait_for(self, going: int) -> None:
         """Until at most so many runs are going."""

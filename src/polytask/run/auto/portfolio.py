@@ -8,12 +8,12 @@ from polytask.config.models import ALL_MODELS, is_blend
 from polytask.core.errors import PolytaskError, suggest
 from polytask.data.dataset import Dataset
 from polytask.nn.design import Design
-from polytask.nn.sizing import SMALL_TABLE
+from polytask.nn.sizing import SIZED, SMALL_TABLE
 from polytask.solving.base import DesignOptions
 
 MOST_LINEAR_WORK = 2e10  # rows, or ten times the coefficients if they are more, times the squared columns
 MOST_OWN_EXPERTS = 200
-SIZED = {"hidden": None, "dropout": None, "activation": None}
+BY_SHAPE = dict.fromkeys(SIZED)
 
 
 def _has_task_column(data: Dataset) -> bool:
@@ -45,8 +45,8 @@ PORTFOLIO = {
     "mtfl": Candidate(
         {"name": "mtfl", "clip": True, "max_iter": 300, "tol": 1e-4}, _has_several_outputs, is_linear=True
     ),
-    "ple": Candidate({"name": "ple", **SIZED}, _rewards_own_experts),
-    "shared_bottom": Candidate({"name": "shared_bottom", **SIZED, "hidden": [128] * 3, "tower": [], "members": 4}),
+    "ple": Candidate({"name": "ple", **BY_SHAPE}, _rewards_own_experts),
+    "shared_bottom": Candidate({"name": "shared_bottom", **BY_SHAPE, "hidden": [128] * 3, "tower": [], "members": 4}),
 }
 
 

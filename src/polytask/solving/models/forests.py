@@ -14,10 +14,9 @@ from polytask.predictor.modules.forests import Forest, Nodes, SharedForest, shar
 from polytask.predictor.modules.trees import library
 from polytask.schema import Schema
 from polytask.solving.base import SOLVED, Problem, Solved, solve
-from polytask.solving.models.trees import rows_of_task
+from polytask.solving.models.trees import THREADS_FROM, rows_of_task
 from polytask.tasks.base import require_of_kinds
 
-THREADS_FROM = 5000  # rows
 MOST_NUMBERS = 4_000_000  # in the nodes of a shared forest, which bounds its file
 TREES_AT_ONCE = 10  # between two looks at the clock
 PRIOR_ROWS = 1.0  # how many rows a parent's value counts for in its child's

@@ -20,6 +20,7 @@ from polytask.solving.base import SOLVED, Problem, Solved, solve
 from polytask.tasks.base import require_of_kinds
 
 UNVALIDATED_ROUNDS = 100
+THREADS_FROM = 5000  # rows
 
 
 def rows_of_task(schema: Schema, rows: Batch, task: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -91,7 +92,7 @@ def _booster(model: LightGBM, problem: Problem, task: int) -> Any:
         **{"learning_rate": model.lr, "num_leaves": model.leaves},
         **{"feature_fraction": model.feature_fraction, "min_data_in_leaf": min(max(len(y) // 10, 2), 20)},
         **{"seed": problem.seed % 2**31, "deterministic": True, "force_col_wise": True, "verbosity": -1},
-        "num_threads": lightgbm_threads() if len(y) > 5000 else 1,
+        "num_threads": lightgbm_threads() if len(y) > THREADS_FROM else 1,
     }
     categories = list(range(schema.numeric, schema.numeric + len(schema.categorical)))
     train = lightgbm.Dataset(x, y, weight=weights, categorical_feature=categories, params=settings)
