@@ -133,12 +133,17 @@ def assert_export_matches(model, frame, exported=False):
     session = onnxruntime.InferenceSession("model.onnx")
     for rows in (frame[:1], frame):
         expected = model.predict(rows)
-        for output, found in zip(
-            spec["outputs"], session.run(None, prepare_rows(rows.to_dict("records"))), strict=True
+        outputs = [
+            (each.name + suffix, each.target)
+            for each in outcomes(model.schema)
+            for suffix in each.target.exported(torch.zeros(1, each.target.width))
+        ]
+        assert [output["task"] for output in spec["outputs"]] == [name for name, _ in outputs]
+        for (name, target), found in zip(
+            outputs, session.run(None, prepare_rows(rows.to_dict("records"))), strict=True
         ):
-            task = output["task"]
-            target = next(each.target for each in outcomes(model.schema) if each.name == task)
-            predicted = target.main(expected[[task + suffix for suffix in target.main_columns]].to_numpy())
+            columns = name if found.ndim == 1 else [name + suffix for suffix in target.main_columns]
+            predicted = expected[columns].to_numpy()
             unit = target.scale if target.predicts_mean else np.abs(predicted).max()
             np.testing.assert_allclose(found, predicted, rtol=0, atol=1e-5 * unit)
 

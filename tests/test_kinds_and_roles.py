@@ -19,6 +19,7 @@ from polytask.tasks import KINDS, Task
 
 ROWS = 400
 QUICK = {"model": "shared_bottom", "optimizer": {"lr": 0.02}}
+COVARIATES = [name for name in ROLES.names() if ROLES[name].is_covariate]
 NEEDS = {"ridge": "least_squares", "lightgbm": "lightgbm_objective", "random_forest": "outputs_for_mean"}
 
 
@@ -84,7 +85,7 @@ def test_every_kinds_loss_is_finite_and_its_ensemble_of_one_model_is_that_model(
     torch.testing.assert_close(task.activate(twice), task.activate(outputs[0]))
 
 
-@pytest.mark.parametrize("role", ROLES.names())
+@pytest.mark.parametrize("role", COVARIATES)
 def test_every_role_is_recognised_learns_saves_loads_and_exports(role):
     frame = table_for_role(role)
     model = quick_fit(frame, "y", epochs=6, run_dir="run", importance=True, **QUICK)
@@ -107,7 +108,7 @@ def test_every_role_is_recognised_learns_saves_loads_and_exports(role):
     ],
     ids=["ridge", "lightgbm", "streamed", "pretrain", "bagging", "ewc", "folds"],
 )
-@pytest.mark.parametrize("role", ROLES.names())
+@pytest.mark.parametrize("role", COVARIATES)
 @pytest.mark.slow(
     but=["location-ridge", "location-lightgbm", "location-streamed", "location-bagging", "location-folds"]
 )
@@ -117,7 +118,7 @@ def test_every_role_suits_the_other_features(role, settings):
     assert model.metrics["test"]["y"]["r2"] > 0.4
 
 
-@pytest.mark.parametrize("role", ROLES.names())
+@pytest.mark.parametrize("role", COVARIATES)
 def test_a_frame_its_file_and_the_exports_script_are_encoded_alike(role):
     frame = table_for_role(role).convert_dtypes()  # so that a gap is pd.NA
     data = prepared(frame, targets="y")

@@ -59,6 +59,18 @@ class Schema(Record):
         return _by_input(self.features or self._unnamed_features())
 
     @cached_property
+    def covariates(self) -> dict[str, list[Feature]]:
+        """Those of `inputs` that a model reads."""
+        owners = input_owners()
+        return {name: features for name, features in self.inputs.items() if owners[name].is_covariate}
+
+    @cached_property
+    def exposures(self) -> dict[int, int]:
+        """For the position of each target that has an exposure, its column in the input `exposure`."""
+        columns = {feature.part: at for at, feature in enumerate(self.inputs.get("exposure", ()))}
+        return {at: columns[target.name] for at, target in enumerate(self.targets) if target.name in columns}
+
+    @cached_property
     def widths(self) -> dict[str, int]:
         """The columns of each tensor of `Inputs`."""
         widths = {name: sum(feature.width for feature in features) for name, features in self.inputs.items()}

@@ -249,6 +249,7 @@ class Role:
         input: The name of the input that it owns, if any.
         dtype: That input's type: float32, or int32 for slots.
         encoder: What fills it.
+        is_covariate: False if models must not read that input, as with an exposure.
         blank: The value in it that says nothing, for strategies that hide columns.
 
     Example:
@@ -276,6 +277,7 @@ class Role:
     input: ClassVar[str | None] = None
     dtype: ClassVar[torch.dtype] = torch.float32
     encoder: ClassVar[type[FeatureEncoder]]
+    is_covariate: ClassVar[bool] = True
     blank: ClassVar[float] = 0
 
     def __init_subclass__(cls) -> None:

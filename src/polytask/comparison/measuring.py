@@ -1,7 +1,8 @@
 """One model's runs on one set of held-out rows, from their predictions/*.parquet."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 
@@ -9,17 +10,19 @@ import numpy as np
 import pandas as pd
 import torch
 
+from polytask.core.metric import Scored
 from polytask.data.dataset import Split
-from polytask.metrics.gains import Sample, auc_sample, mean_sample, mse_sample
-from polytask.metrics.scores import outcomes, rows_by_task
-from polytask.metrics.units import units_of
-from polytask.metrics.values import WEIGHTED
+from polytask.metrics.gains import Sample, auc_sample, error_sample, mean_sample, mse_sample
+from polytask.metrics.scores import Outcome, outcomes, rows_by_task
+from polytask.metrics.units import Units, units_of
+from polytask.metrics.values import WEIGHTED, all_metrics, scored_rows
 from polytask.schema import Schema
+from polytask.tasks.base import Task
 
 
 @dataclass(frozen=True)
 class Measured:
-    """One model's runs on one split. The overall score is the mean of AUC and 1 - MSE / the label's variance."""
+    """One model's runs on one split. The overall score is the mean of AUC, and of 1 - an error / a constant's error."""
 
     metrics: dict[str, str]
     tasks: dict[str, Sample | None]
@@ -39,28 +42,56 @@ def measure(schema: Schema, split: Split, files: Sequence[Path]) -> Measured:
     scales = {}
     units, is_used = units_of(split, out_of_fold=folds is not None), np.zeros(len(split), bool)
     for outcome in outcomes(schema):
-        name, target = outcome.name, outcome.target
-        labels = outcome.labels(schema, split.values)
-        weights = outcome.weights(split)
-        columns = [name + suffix for suffix in target.main_columns]
-        predictions = [target.main(frame[columns].to_numpy()) for frame in frames]
-        counted = ~np.isnan(labels) & (weights > 0)
-        metric, sample = ("auc", auc_sample) if target.classes else ("mse", mse_sample)
-        variance = 1.0 if target.classes or not counted.any() else _variance(labels[counted], weights[counted]) or 1.0
-        is_used |= counted
+        columns = [outcome.name + suffix for suffix in outcome.target.main_columns]
+        predictions = [outcome.target.main(frame[columns].to_numpy()) for frame in frames]
+        judge = _Judge(schema, split, outcome, predictions)
+        is_used |= judge.counted
         for task, rows in rows_by_task(schema, split, outcome):
-            rows = rows[counted[rows]]
-            metrics[task] = WEIGHTED + metric if outcome.is_weighted(split) else metric
-            scales[task] = 1 / variance
-            own = [each[rows] for each in predictions]
-            if folds is not None and target.classes:
-                own = [ranks_within(each, folds[rows]) for each in own]
-            samples[task] = sample(own, labels[rows], units.take(rows), weights[rows])
+            rows = rows[judge.counted[rows]]
+            metrics[task] = WEIGHTED + judge.metric if outcome.is_weighted(split) else judge.metric
+            scales[task] = 1 / judge.baseline
+            samples[task] = judge.sample(rows, units.take(rows), None if folds is None else folds[rows])
     if not (defined := {task: each for task, each in samples.items() if each}):
         return Measured(metrics, samples, None)
     overall = mean_sample(list(defined.values()), [scales[task] for task in defined], units.take(is_used))
     overall.values[:] += fmean(is_error(metrics[task]) for task in defined)
     return Measured(metrics, samples, overall)
+
+
+class _Judge:
+    """One outcome's metric. That is the kind's own error if its main metric rests on one, and else AUC or MSE."""
+
+    def __init__(self, schema: Schema, split: Split, outcome: Outcome, predictions: Sequence[np.ndarray]) -> None:
+        self.target, self.predictions = outcome.target, predictions
+        self.labels, self.weights = outcome.labels(schema, split.values), outcome.weights(split)
+        self.exposures = outcome.exposures(schema, split)
+        self.counted = ~np.isnan(self.labels) & (self.weights > 0)
+        self.own_baseline = own_baseline(self.target)
+        self.metric = self.target.loss_metric if self.own_baseline else "auc" if self.target.classes else "mse"
+
+    @cached_property
+    def baseline(self) -> float:
+        """The best constant's error on all the rows, by which each task's is divided. 1 for AUC."""
+        if not is_error(self.metric) or not self.counted.any():
+            return 1.0
+        return (self.own_baseline or _variance)(self._scored(self.predictions[0], self.counted)) or 1.0
+
+    def sample(self, rows: np.ndarray, units: Units, folds: np.ndarray | None) -> Sample | None:
+        if self.own_baseline:
+            seeds = [self._scored(each, rows) for each in self.predictions]
+            return error_sample(self.target.metrics[self.metric], seeds, units)
+        own, labels, weights = [each[rows] for each in self.predictions], self.labels[rows], self.weights[rows]
+        if is_error(self.metric):
+            return mse_sample(own, labels, units, weights)
+        return auc_sample(own if folds is None else [ranks_within(each, folds) for each in own], labels, units, weights)
+
+    def _scored(self, predicted: np.ndarray, rows: np.ndarray) -> Scored:
+        exposures = None if self.exposures is None else self.exposures[rows]
+        return scored_rows(self.target, predicted[rows], self.labels[rows], 0.5, None, self.weights[rows], exposures)
+
+
+def own_baseline(target: Task) -> Callable[[Scored], float] | None:
+    return target.metrics[target.main_metric].baseline
 
 
 def _predicted_rows(split: Split, ids: np.ndarray) -> Split:
@@ -84,9 +115,10 @@ def ranks_within(chances: np.ndarray, folds: np.ndarray) -> np.ndarray:
     return np.asarray(places.to_numpy().reshape(chances.shape))
 
 
-def _variance(labels: np.ndarray, weights: np.ndarray) -> float:
-    return float(np.average((labels - np.average(labels, weights=weights)) ** 2, weights=weights))
+def _variance(rows: Scored) -> float:
+    return rows.mean((rows.labels - rows.mean(rows.labels)) ** 2)
 
 
 def is_error(metric: str) -> bool:
-    return metric.removeprefix(WEIGHTED) == "mse"
+    plain = metric.removeprefix(WEIGHTED)
+    return plain in all_metrics() and all_metrics()[plain].lower_is_better

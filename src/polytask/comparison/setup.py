@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from polytask.comparison.measuring import own_baseline
 from polytask.comparison.models import settings_for, suitable_models, with_baselines
 from polytask.comparison.plan import Plan, stored_folds, stored_plan
 from polytask.comparison.preparing import prepare_once, with_folds_if_small
@@ -113,7 +114,8 @@ def _cannot_change(key: str) -> PolytaskError:
 
 def _require_comparable(data: Dataset, plan: Plan) -> None:
     for target in data.schema.targets:
-        if not target.has_classes and not (target.predicts_mean and len(target.main_columns) == 1):
+        predicts_one_mean = target.predicts_mean and len(target.main_columns) == 1
+        if not (target.has_classes or predicts_one_mean or own_baseline(target)):
             raise PolytaskError(
                 f"A comparison judges numbers by squared error, and {target.name!r} ({target.kind}) does not predict "
                 "one mean. Leave that task out, or sweep over the models with `train -m`."

@@ -74,7 +74,7 @@ def calibration_slope(fit: Callable[[np.ndarray, np.ndarray, np.ndarray], Slope 
     def part(name: str) -> Callable[[Scored], Any]:
         return lambda rows: getattr(fit(*pairs(rows), rows.weights), name, None)
 
-    return Metric(part("value"), ideal=1.0, influence=part("influence"))
+    return Metric(part("value"), ideal=1, influence=part("influence"))
 
 
 def calibration_error(pairs: Pairs, unweighted: Callable[[Scored], Any]) -> Metric:

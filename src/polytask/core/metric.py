@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from polytask.core.influence import on_mean
+from polytask.core.influence import on_mean, on_ratio
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Scored:
         weights: `[N]` positive numbers. They are all 1 for the plain version of a metric.
         threshold: The probability from which a binary task decides for the positive class.
         users: `[N]` the values of `data.group` as numbers, -1 where it is empty. None without that setting.
+        exposures: `[N]` where the task has an `exposure`, which `predicted` includes already.
 
     Example:
         ```python
@@ -38,6 +39,7 @@ class Scored:
     weights: np.ndarray
     threshold: float = 0.5
     users: np.ndarray | None = None
+    exposures: np.ndarray | None = None
 
     @property
     def varied(self) -> bool:
@@ -62,12 +64,15 @@ class Metric:
         lower_is_better: True for an error.
         unweighted: Takes the place of `compute` for the plain version, such as a function of torchmetrics.
         bounds: The lowest and the highest value that it can have. Its interval stays within them.
-        ideal: The best value, if that is neither the lowest nor the highest. Such a metric cannot be the `monitor`.
+        ideal: The best value, or words for it, if that is neither the lowest nor the highest. Such a metric cannot be the
+            `monitor`.
         rests_on_events: True if the rows of the rarer classes limit its precision, as they do for AUC.
         influence: `[N]` each row's weight times the metric's derivative by that weight. Without it, the interval
             comes from 30 more calls of `compute`.
         bias: From the rows, and the number of each row's group or block, to how far chance alone may raise the metric.
             The interval reaches that much lower.
+        baseline: For a main metric that is 1 less the task's `loss_metric` over that of the best constant: the latter.
+            `compare` then judges the task by its `loss_metric`.
 
     Example:
         ```python
@@ -79,10 +84,11 @@ class Metric:
     lower_is_better: bool = False
     unweighted: Callable[[Scored], Tensor | float | None] | None = None
     bounds: tuple[float, float] = (-math.inf, math.inf)
-    ideal: float | None = None
+    ideal: float | str | None = None
     rests_on_events: bool = False
     influence: Callable[[Scored], np.ndarray] | None = None
     bias: Callable[[Scored, np.ndarray], float] | None = None
+    baseline: Callable[[Scored], float] | None = None
 
 
 def mean_metric(per_row: Callable[[Scored], np.ndarray], **fields: Any) -> Metric:
@@ -94,6 +100,21 @@ def mean_metric(per_row: Callable[[Scored], np.ndarray], **fields: Any) -> Metri
 
 def mean_error(per_row: Callable[[Scored], np.ndarray], highest: float = math.inf, **fields: Any) -> Metric:
     return mean_metric(per_row, lower_is_better=True, bounds=(0, highest), **fields)
+
+
+def share_explained(per_row: Callable[[Scored], np.ndarray], at_best_constant: Callable[[Scored], Scored]) -> Metric:
+    """D2: the share of the best constant's mean error that a model removes. For the squared error, that is R2."""
+
+    def baseline(rows: Scored) -> float:
+        return rows.mean(per_row(at_best_constant(rows)))
+
+    def d2(rows: Scored) -> float | None:
+        return 1 - rows.mean(per_row(rows)) / total if rows.varied and (total := baseline(rows)) > 0 else None
+
+    def influence(rows: Scored) -> np.ndarray:
+        return -on_ratio(per_row(rows), per_row(at_best_constant(rows)), rows.weights)
+
+    return Metric(d2, bounds=(-math.inf, 1), influence=influence, baseline=baseline)
 
 
 class Torchmetrics:

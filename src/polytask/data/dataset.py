@@ -94,6 +94,7 @@ class Dataset:
     shards: Shards | None = None
     target: Inputs | None = None  # unlabelled rows from where the model will be used
     unseen_ids: dict[str, float] = field(default_factory=dict)  # under a time split, column: its share of test rows
+    resembled: dict[str, list[str]] = field(default_factory=dict)  # target: the other kinds that its labels look like
 
     @property
     def training_rows(self) -> int:

@@ -14,6 +14,7 @@ from polytask.data.dataset import Dataset, Split
 from polytask.data.inputs.fitting import fit_inputs, inherit_inputs
 from polytask.data.inputs.transform import RowEncoder
 from polytask.data.io.database import database
+from polytask.data.labels.exposures import check_exposures, exposure_features
 from polytask.data.labels.leaks import warn_of_leaks
 from polytask.data.labels.settling import Tasks, settle_tasks
 from polytask.data.labels.table import LabelTable
@@ -53,7 +54,11 @@ def prepare(
         numbers = {task.name: f"y{at}" for at, task in enumerate(tasks.targets) if not task.classes}
         warn_of_suspects(db, labels.relation, numbers, "the label", sources.where)
 
-        inputs = inherit_inputs(sources, spec, tasks.split, base) if base else fit_inputs(sources, spec, tasks.split)
+        exposures = exposure_features(sources.training, tasks.targets[len(known.targets) :])
+        if base:
+            inputs = inherit_inputs(sources, spec, tasks.split, exposures, base)
+        else:
+            inputs = fit_inputs(sources, spec, tasks.split, exposures)
         id_column, unseen_ids = check_leakage(sources, spec, labels, tasks)
         stored_specs = tuple(each.model_copy(update={"path": ()}) for each in task_specs)
         for_scoring = {"gauc_column": spec.group, "split_by": spec.split.by, "split_column": spec.split.column}
@@ -87,7 +92,9 @@ def prepare(
     target = Inputs.concatenate([piece.rows.inputs for piece in pieces[TARGET]])
     digest = fingerprint.digest(bool(shards))
     target_rows = target if target.rows else None
-    return Dataset(schema, transform, train, val, test, inputs.left_out, digest, shards, target_rows, unseen_ids)
+    return Dataset(
+        schema, transform, train, val, test, inputs.left_out, digest, shards, target_rows, unseen_ids, tasks.resembled
+    )
 
 
 def _joined(pieces: list[Split], keys: list[pa.RecordBatch] | None, spec: TableSpec) -> Split:
@@ -113,6 +120,7 @@ def _encoded(
         if table.format1:
             weights[tasks.split[block.rows] != TRAIN] = 1
         whole = Split.of(schema, encoder(chunk, block.group), block.values, sources.ids(block.rows), None, weights)
+        check_exposures(schema, whole, block.where)
         keys = block.cells.select(["y0", *filter(block.cells.column_names.__contains__, KEYS)])
         for part in (TRAIN, VAL, TEST, TARGET):
             chosen = np.flatnonzero(tasks.split[block.rows] == part)

@@ -16,6 +16,7 @@ from polytask.data.inputs.transform import RowEncoder, Transform, select_columns
 from polytask.data.io.database import database
 from polytask.data.io.raw import Loading
 from polytask.data.io.table import Table
+from polytask.data.labels.exposures import check_exposures
 from polytask.data.labels.reading import NO_LABEL, follow_funnels, label_cell, label_values, warn_of_broken_funnels
 from polytask.data.labels.table import split_key
 from polytask.data.labels.weights import Weigher, weight_cell
@@ -79,13 +80,14 @@ def read_split(
     pairs = list(zip(transform.labels, schema.targets, strict=True))
     cells = [label_cell(table, _as_trained(spec, target)) if spec in present else NO_LABEL for spec, target in pairs]
     labels = table.db.arrow(f"SELECT {', '.join(cell.sql for cell in cells)} FROM {table.extended}").columns
-    values = np.stack([label_values(*pair) for pair in zip(schema.targets, labels, strict=True)], 1)
+    values = np.stack([label_values(*pair, table.where) for pair in zip(schema.targets, labels, strict=True)], 1)
     warn_of_broken_funnels(schema.targets, follow_funnels(schema.targets, schema.chains, values))
     if np.isnan(values).all():
         raise PolytaskError(f"{table.title} has no labelled row to score. Use predict for unlabelled rows.")
     weights = np.stack([_weights(table, *pair, column) for pair, column in zip(pairs, values.T, strict=True)], 1)
     inputs = Inputs.concatenate(list(stream_inputs(table, schema, transform, takes_unseen)))
     split = Split.of(schema, inputs, values, np.arange(table.rows), None, weights)
+    check_exposures(schema, split, table.where)
     return split.with_keys(transform.split_by, *_keys(table, transform))
 
 

@@ -76,8 +76,7 @@ class Sources:
         """A row, as a message names it."""
         at = int(np.searchsorted(self._starts, row, side="right")) - 1
         table = self.all[at].table
-        position = int(table.positions_in_file(np.array(row - self._starts[at])))
-        return f"data row {position + 1:,}" + (f" of {table.title}" if len(self.all) > 1 else "")
+        return table.where(row - self._starts[at]) + (f" of {table.title}" if len(self.all) > 1 else "")
 
 
 def _learned(conventions: Conventions, tables: Sequence[Table]) -> Conventions:

@@ -13,7 +13,7 @@ import numpy as np
 
 from polytask.core import influence
 from polytask.core import weighted_metrics as weighted
-from polytask.core.metric import Scored
+from polytask.core.metric import Metric, Scored
 from polytask.metrics.counts import Counts, counts_of
 from polytask.metrics.intervals import t_quantile
 from polytask.metrics.spread import Jackknife, MeanOfSpreads, Spread
@@ -75,6 +75,15 @@ def mse_sample(
     jackknife = Jackknife(Scored(None, predictions[0], labels, weights), units)
     spread = jackknife.of_influence(influence.on_mean(scores.mean(0), weights))
     return Sample(np.average(scores, 1, weights), spread, counts_of(units, weights))
+
+
+def error_sample(metric: Metric, seeds: Sequence[Scored], units: Units) -> Sample | None:
+    """Of an error that is a mean over rows."""
+    if not len(seeds[0].labels):
+        return None
+    assert metric.influence
+    spread = Jackknife(seeds[0], units).of_influence(-np.mean([metric.influence(rows) for rows in seeds], 0))
+    return Sample(-np.array([metric.compute(rows) for rows in seeds]), spread, counts_of(units, seeds[0].weights))
 
 
 def mean_sample(samples: Sequence[Sample], scales: Sequence[float], units: Units) -> Sample:

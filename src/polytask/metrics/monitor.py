@@ -45,7 +45,7 @@ class Monitored(NamedTuple):
             raise PolytaskError(f"Unknown monitor {name!r}. {suggest(name, [prefix + 'score', *valid])}")
         if metric in all_metrics() and (ideal := all_metrics()[metric].ideal) is not None:
             raise PolytaskError(
-                f"monitor={name} cannot rank checkpoints: {metric} is best at {ideal:g}, not at its highest or lowest. "
+                f"monitor={name} cannot rank checkpoints: {metric} is best at {ideal}, not at its highest or lowest. "
                 f"Monitor one of: {listing(metrics_of(scopes[scope]))}."
             )
         return cls(scope, metric, scopes[scope])

@@ -18,6 +18,7 @@ from polytask.metrics.values import (
     task_metrics,
     with_weights,
 )
+from polytask.nn.exposure import exposure_of
 from polytask.schema import Schema
 from polytask.tasks.base import Task
 
@@ -47,10 +48,11 @@ class Outcome:
 
     def outputs(self, schema: Schema, predictions: Any) -> Any:
         """This outcome's part [N, width] of predictions [N, O], an array or a tensor."""
-        if self.suffix:
-            steps = [schema.offsets[step] for step in schema.chains[self.index]]
-            return predictions[:, steps].prod(1)[:, None]
-        return predictions[:, schema.offsets[self.index] : schema.offsets[self.index + 1]]
+        own = predictions[:, schema.offsets[self.index] : schema.offsets[self.index + 1]]
+        if not self.suffix:
+            return own
+        earlier = [schema.offsets[step] for step in schema.chains[self.index][:-1]]
+        return predictions[:, earlier].prod(1)[:, None] * own
 
     def predicted(self, schema: Schema, predictions: Any) -> Any:
         """Of that part, what is scored and exported."""
@@ -63,6 +65,10 @@ class Outcome:
 
     def weights(self, split: Split) -> np.ndarray:
         return split.rows.weights[:, self.index].double().numpy()
+
+    def exposures(self, schema: Schema, split: Split) -> np.ndarray | None:
+        exposures = exposure_of(schema, split.rows.inputs, self.index)
+        return None if exposures is None else exposures.double().numpy()
 
     def is_weighted(self, split: Split) -> bool:
         return bool((split.rows.weights[:, self.index] != 1).any())
@@ -155,6 +161,7 @@ class TaskRows:
     labels: np.ndarray
     users: np.ndarray | None
     weights: np.ndarray | None
+    exposures: np.ndarray | None
 
 
 def task_rows(
@@ -165,14 +172,13 @@ def task_rows(
         labels = outcome.labels(schema, split.values)
         threshold = (thresholds or {}).get(outcome.name, 0.5)
         weights = outcome.weights(split) if outcome.is_weighted(split) else None
+        exposures = outcome.exposures(schema, split)
         parts = [(name, False, rows) for name, rows in rows_by_task(schema, split, outcome)]
         if schema.groups:
             parts.append((outcome.name, True, np.flatnonzero(~np.isnan(labels))))
         for name, is_pooled, rows in parts:
-            users, own_weights = (None if each is None else each[rows] for each in (split.users, weights))
-            yield TaskRows(
-                name, is_pooled, outcome.target, threshold, rows, predicted[rows], labels[rows], users, own_weights
-            )
+            extras = (None if each is None else each[rows] for each in (split.users, weights, exposures))
+            yield TaskRows(name, is_pooled, outcome.target, threshold, rows, predicted[rows], labels[rows], *extras)
 
 
 def score(
@@ -185,6 +191,8 @@ def score(
     """Score predictions [N, O]. `only` names the metrics to compute, where not all are needed."""
     scores = Scores({}, {})
     for task in task_rows(schema, predictions, split, thresholds):
-        values = task_metrics(task.target, task.predicted, task.labels, task.threshold, task.users, task.weights, only)
+        values = task_metrics(
+            task.target, task.predicted, task.labels, task.threshold, task.users, task.weights, only, task.exposures
+        )
         (scores.pooled if task.is_pooled else scores.tasks)[task.name] = values
     return scores

@@ -78,7 +78,9 @@ def _estimates(task: TaskRows, values: MetricValues, units: Units) -> tuple[dict
     estimates, counts = {}, []
     versions = {"": np.ones(len(task.labels))} | ({} if task.weights is None else {WEIGHTED: task.weights})
     for prefix, weights in versions.items():
-        rows = scored_rows(task.target, task.predicted, task.labels, task.threshold, task.users, weights)
+        rows = scored_rows(
+            task.target, task.predicted, task.labels, task.threshold, task.users, weights, task.exposures
+        )
         own_units = units.take(weights > 0)
         counts.append(counts_of(own_units, rows.weights, rows.labels if task.target.has_classes else None))
         jackknife = Jackknife(rows, own_units)

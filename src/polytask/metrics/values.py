@@ -15,8 +15,9 @@ MetricValues = dict[str, float | None]
 
 
 def all_metrics() -> dict[str, Metric]:
-    """Those of every kind of task."""
-    return {name: metric for kind in KINDS.names() for name, metric in kind_named(kind).metrics.items()}
+    """Those of every kind of task. The commonest kinds, which are the ones that are inferred, come first."""
+    kinds = sorted(map(kind_named, KINDS.names()), key=lambda kind: kind.precedence >= 0)
+    return {name: metric for kind in kinds for name, metric in kind.metrics.items()}
 
 
 def main_metrics() -> set[str]:
@@ -32,14 +33,15 @@ def task_metrics(
     users: np.ndarray | None = None,
     weights: np.ndarray | None = None,
     only: Collection[str] | None = None,
+    exposures: np.ndarray | None = None,
 ) -> MetricValues:
     """The plain metrics and, with `weights`, the weighted version of each. The main metric comes first."""
     names = dict.fromkeys([task.main_metric, *task.metrics])
     metrics = {name: task.metrics[name] for name in names if only is None or name in only}
-    rows = scored_rows(task, predicted, labels, threshold, users, np.ones(len(labels)))
+    rows = scored_rows(task, predicted, labels, threshold, users, np.ones(len(labels)), exposures)
     found = {name: _measured(metric.unweighted or metric.compute, rows) for name, metric in metrics.items()}
     if weights is not None:
-        rows = scored_rows(task, predicted, labels, threshold, users, weights)
+        rows = scored_rows(task, predicted, labels, threshold, users, weights, exposures)
         found |= {WEIGHTED + name: _measured(metric.compute, rows) for name, metric in metrics.items()}
     return found | {"rows": len(labels)}
 
@@ -51,11 +53,13 @@ def scored_rows(
     threshold: float,
     users: np.ndarray | None,
     weights: np.ndarray,
+    exposures: np.ndarray | None = None,
 ) -> Scored:
     """As a metric gets them: without the rows whose weight is 0."""
     kept = slice(None) if weights.all() else weights > 0
     labels = labels[kept].astype(np.int64 if task.has_classes else np.float64)
-    return Scored(task, predicted[kept], labels, weights[kept], threshold, None if users is None else users[kept])
+    users, exposures = (None if each is None else each[kept] for each in (users, exposures))
+    return Scored(task, predicted[kept], labels, weights[kept], threshold, users, exposures)
 
 
 def _measured(compute: Callable[[Scored], Any], rows: Scored) -> float | None:

@@ -23,7 +23,9 @@ class Design(nn.Module):
         super().__init__()
         self.settings = {"levels": levels, "gaps": gaps} | ({"clip": True} if clip else {})
         owners = input_owners()
-        parts = {name: owners[name].plain_columns(features, levels, gaps) for name, features in schema.inputs.items()}
+        parts = {
+            name: owners[name].plain_columns(features, levels, gaps) for name, features in schema.covariates.items()
+        }
         self.parts = nn.ModuleDict({name: part for name, part in parts.items() if part.names})
         self.names = [name for part in parts.values() for name in part.names]
         self.width = len(self.names)

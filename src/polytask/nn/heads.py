@@ -7,10 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from polytask.core.batch import Batch
+from polytask.nn.exposure import as_rates
 from polytask.nn.layers import BatchedLinear, BatchedMLP
 from polytask.nn.members import own_outputs
 from polytask.nn.ownership import per_task
 from polytask.schema import Schema
+from polytask.tasks.base import Task
 
 
 class Heads(nn.Module):
@@ -22,6 +24,7 @@ class Heads(nn.Module):
     def __init__(self, schema: Schema, width: int, tower: Sequence[int], members: int = 1) -> None:
         super().__init__()
         self.schema, self.members = schema, members
+        self.has_links = any(type(target).link is not Task.link for target in schema.targets)
         self.towers = per_task(BatchedMLP(len(schema.tasks), width, tower))
         self.outputs = nn.ModuleList()
         self.runs: list[int] = []  # neighbouring tasks of one width share a batched layer
@@ -33,9 +36,16 @@ class Heads(nn.Module):
     def forward(self, x: Tensor, group: Tensor) -> Tensor:
         x = self.towers(x).expand(sum(self.runs), -1, -1)
         if len(self.runs) == 1:
-            return self._of_group(self.outputs[0](x), group)
-        parts = zip(self.outputs, x.split(self.runs), strict=True)
-        return torch.cat([self._of_group(layer(part), group) for layer, part in parts])
+            raw = self._of_group(self.outputs[0](x), group)
+        else:
+            parts = zip(self.outputs, x.split(self.runs), strict=True)
+            raw = torch.cat([self._of_group(layer(part), group) for layer, part in parts])
+        return self._linked(raw) if self.has_links else raw
+
+    def _linked(self, raw: Tensor) -> Tensor:
+        targets = self.schema.targets
+        parts = raw.split([target.width for target in targets])
+        return torch.cat([target.link(part) for target, part in zip(targets, parts, strict=True)])
 
     def _of_group(self, y: Tensor, group: Tensor) -> Tensor:
         y = own_outputs(y, self.members)
@@ -47,6 +57,7 @@ class Heads(nn.Module):
     @torch.no_grad()
     def start_at_base_rates(self, rows: Batch) -> None:
         """Begin from the constant that suits the labels best, so that a model stopped early is still calibrated."""
+        rows = as_rates(self.schema, rows)
         biases = [bias for layer in self.outputs for bias in layer.get_parameter("bias").split(self.schema.group_count)]
         for index, (target, bias) in enumerate(zip(self.schema.targets, biases, strict=True)):
             labels, weights = (each[rows.observed[:, index], index].double() for each in (rows.labels, rows.weights))

@@ -21,18 +21,23 @@ class Tasks:
     def __init__(self, network: Adaptable, rows: Batch, count: int) -> None:
         self.network, self.count = network.eval(), count
         self.losses = CellLosses(network.schema).to(rows.labels.device)
+        exposure = rows.inputs["exposure"] if network.schema.exposures else rows.labels[:, :0]
+        by_row = (rows.inputs.group, exposure, rows.labels, rows.observed, rows.weights)
         self.parts = (
             network.encoder(rows.inputs).unflatten(2, (count, -1)).permute(2, 0, 1, 3),
-            *(part.unflatten(0, (count, -1)) for part in (rows.inputs.group, rows.labels, rows.observed, rows.weights)),
+            *(part.unflatten(0, (count, -1)) for part in by_row),
         )
 
-    def _cells(self, vector: Tensor, encoded: Tensor, group: Tensor, *labels: Tensor) -> Tensor:
-        inputs = Inputs(group, group, group, group)  # only the group is read, since the rows are encoded
+    def _cells(self, vector: Tensor, encoded: Tensor, group: Tensor, exposure: Tensor, *labels: Tensor) -> Tensor:
+        inputs = Inputs(
+            group, group, group, group, exposure=exposure
+        )  # no covariate is read, since the rows are encoded
         outputs = functional_call(self.network, self.network.unpacked(vector), (inputs, encoded), tie_weights=False)
         return self.losses(outputs, Batch(inputs, *labels))
 
     def _loss(self, vector: Tensor, *parts: Tensor) -> Tensor:
-        return (self._cells(vector, *parts).sum(1) / parts[3].sum(0).clamp_min(1)).sum()
+        *_, observed, _ = parts
+        return (self._cells(vector, *parts).sum(1) / observed.sum(0).clamp_min(1)).sum()
 
     def cells(self, vectors: Tensor) -> Tensor:
         """[tasks, S, rows] under each task's parameters [tasks, P]."""

@@ -9,6 +9,7 @@ from torch.func import functional_call, grad, vmap
 
 from polytask.core.batch import Batch, Inputs
 from polytask.core.devices import device_of
+from polytask.nn.exposure import with_exposure
 from polytask.objectives.losses import CellLosses
 from polytask.schema import Schema
 
@@ -47,6 +48,6 @@ def with_sampled_labels(schema: Schema, module: nn.Module, rows: Batch, random: 
     module.eval()
     inputs = rows.inputs.to(device_of(module))
     outputs = torch.cat([module(inputs.take(slice(at, at + 1024))) for at in range(0, len(rows), 1024)], 1).cpu()
-    parts = outputs.split([target.width for target in schema.targets])
+    parts = with_exposure(schema, outputs, rows.inputs).split([target.width for target in schema.targets])
     labels = [target.sample_labels(part, random) for target, part in zip(schema.targets, parts, strict=True)]
     return replace(rows, labels=torch.stack(labels, 1))

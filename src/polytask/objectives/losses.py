@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from polytask.core.batch import Batch
+from polytask.nn.exposure import with_exposure
 from polytask.nn.funnels import joint_logit
 from polytask.schema import Schema
 
@@ -21,6 +22,7 @@ class CellLosses(nn.Module):
 
     def __init__(self, schema: Schema, entire_space: bool = False) -> None:
         super().__init__()
+        self.schema = schema
         chains = [chain for chain in schema.chains if entire_space and len(chain) > 1]
         self.funnels = [[schema.offsets[step] for step in chain] for chain in chains]
         # Targets whose loss is the same function are put side by side, and get it in one call.
@@ -41,7 +43,7 @@ class CellLosses(nn.Module):
             self.register_buffer(name, torch.tensor(indices), persistent=False)
 
     def forward(self, outputs: Tensor, batch: Batch) -> Tensor:
-        outputs = outputs.to(batch.labels.dtype)
+        outputs = with_exposure(self.schema, outputs.to(batch.labels.dtype), batch.inputs)
         labels = batch.labels.T.contiguous()
         if self.funnels:
             joint = [joint_logit(torch.stack([outputs[step] for step in steps])) for steps in self.funnels]

@@ -34,7 +34,7 @@ def fit_residuals(schema: Schema, held_out: Predicted) -> dict[str, Tensor]:
     """`Predictor.residuals`, with keys such as `2.scores` for the third target. The inputs are in `schema`'s encoding."""
     residuals: dict[str, Tensor] = {}
     for outcome in _numbers(schema):
-        columns, predicted = _Columns(schema, outcome), outcome.predicted(schema, held_out.predictions)
+        columns, predicted = _Columns(schema, outcome), outcome.outputs(schema, held_out.predictions)[:, 0]
         sizes = np.abs(held_out.split.values[:, outcome.index] - predicted)
         usable = np.flatnonzero(np.isfinite(sizes) & (outcome.weights(held_out.split) > 0))
         if not len(usable):
@@ -79,12 +79,13 @@ class Intervals:
         """`.low` and `.high` by target, for predictions [N, O]."""
         bounds = {}
         for outcome, columns, difficulty, quantile in self.parts:
-            predicted = outcome.predicted(self.schema, predictions)
+            predicted = outcome.outputs(self.schema, predictions)[:, 0]
             reach, size = np.empty(inputs.rows), MOST_CELLS // columns.width + 1
             for block in (slice(start, start + size) for start in range(0, inputs.rows, size)):
                 rows = inputs.take(block)
                 reach[block] = quantile * difficulty(columns(predicted[block], rows), rows.group.numpy())
-            bounds[outcome.name] = {".low": predicted - reach, ".high": predicted + reach}
+            low, high = np.clip([predicted - reach, predicted + reach], *outcome.target.label_range)
+            bounds[outcome.name] = {".low": low, ".high": high}
         return bounds
 
 

@@ -20,6 +20,7 @@ from polytask.metrics.scores import outcomes
 from polytask.predictor.outputs import activate, takes_unseen
 from polytask.predictor.script import preparing_script
 from polytask.schema import Schema
+from polytask.tasks.base import Task
 
 FORMAT = 2
 
@@ -36,8 +37,17 @@ class Served(nn.Module):
         empty = given[0][:, :0]
         group = torch.zeros(given[0].shape[0], dtype=torch.int64)
         inputs = Inputs(empty, empty, empty, group).replace(**dict(zip(self.names, given, strict=True)))
-        predictions = activate(self.schema, self.module(inputs).double())
-        return tuple(outcome.predicted(self.schema, predictions) for outcome in outcomes(self.schema))
+        predictions = activate(self.schema, self.module(inputs).double(), inputs)
+        return tuple(output for _, _, output in _outputs(self.schema, predictions))
+
+
+def _outputs(schema: Schema, predictions: Tensor) -> list[tuple[str, Task, Tensor]]:
+    """With the name that each has in `predict`, and its task."""
+    return [
+        (outcome.name + suffix, outcome.target, output)
+        for outcome in outcomes(schema)
+        for suffix, output in outcome.target.exported(outcome.outputs(schema, predictions)).items()
+    ]
 
 
 def export(
@@ -54,6 +64,7 @@ def export(
     example = schema.blank_inputs(3).as_dict()
     given = {name: example[name] for name in served.names}
     source = preparing_script(transform.features)
+    outputs = _outputs(schema, torch.zeros(1, schema.offsets[-1]))
     spec = {
         "format": FORMAT,
         "inputs": {name: str(part.numpy().dtype) for name, part in given.items()},
@@ -62,16 +73,16 @@ def export(
         "outputs": [
             {
                 "name": f"output_{index}",
-                "task": outcome.name,
-                "kind": outcome.target.kind,
-                "classes": outcome.target.classes,
-                "label_type": outcome.target.label_type,
-                "threshold": thresholds.get(outcome.name),
+                "task": name,
+                "kind": target.kind,
+                "classes": target.classes,
+                "label_type": target.label_type,
+                "threshold": thresholds.get(name),
             }
-            for index, outcome in enumerate(outcomes(schema))
+            for index, (name, target, _) in enumerate(outputs)
         ],
     }
-    program = _trace(served, given, [f"output_{index}" for index in range(len(outcomes(schema)))])
+    program = _trace(served, given, [f"output_{index}" for index in range(len(outputs))])
     paths = [path, path.with_name(f"{path.stem}_inputs.json"), path.with_name(f"{path.stem}_prepare.py")]
     with atomic(paths[0]) as graph, atomic(paths[2]) as script:
         program.save(graph, external_data=False)

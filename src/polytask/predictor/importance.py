@@ -1,4 +1,4 @@
-"""Permutation importance: how far a task's AUC or R2 falls when one column is shuffled (Breiman 2001)."""
+"""Permutation importance: how far a task's main metric falls when one column is shuffled (Breiman 2001)."""
 
 from collections.abc import Callable, Iterable
 from numbers import Integral

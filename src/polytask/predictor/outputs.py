@@ -6,12 +6,13 @@ from torch import Tensor, nn
 
 from polytask.core.batch import Inputs
 from polytask.core.devices import device_of
+from polytask.nn.exposure import with_exposure
 from polytask.schema import Schema
 
 
-def activate(schema: Schema, outputs: Tensor) -> Tensor:
+def activate(schema: Schema, outputs: Tensor, inputs: Inputs) -> Tensor:
     """Logits and scaled values [O, B] to probabilities and values in the labels' units, [B, O]."""
-    parts = outputs.split([target.width for target in schema.targets])
+    parts = with_exposure(schema, outputs, inputs).split([target.width for target in schema.targets])
     return torch.cat([target.activate(part) for target, part in zip(schema.targets, parts, strict=True)]).T
 
 
@@ -24,8 +25,8 @@ def infer(schema: Schema, module: nn.Module, inputs: Inputs) -> np.ndarray:
     module.eval()
     with torch.autocast(device.type, enabled=False):
         for start in range(0, inputs.rows, size):
-            outputs = module(inputs.take(slice(start, start + size)).to(device))
-            predictions[start : start + size] = activate(schema, outputs.cpu().double()).numpy()
+            rows = inputs.take(slice(start, start + size))
+            predictions[start : start + size] = activate(schema, module(rows.to(device)).cpu().double(), rows).numpy()
     return predictions
 
 

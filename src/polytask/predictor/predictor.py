@@ -151,7 +151,7 @@ class Predictor:
 
     @torch_defaults()
     def importance(self, data: Any, *, repeats: int = 5, seed: int = 0, **reading: Any) -> Any:
-        """Permutation importance: how far each task's AUC or R2 falls when one column is shuffled.
+        """Permutation importance: how far each task's main metric, such as AUC or R2, falls when one column is shuffled.
 
         Args:
             data: Rows with their labels, on which the model has not trained.
@@ -272,7 +272,7 @@ def scores_on(predictor: Predictor, split: Split, only: Collection[str] | None =
 
 
 def task_scores(predictor: Predictor, split: Split) -> dict[str, Any]:
-    """Each task's AUC or R2, or None."""
+    """Each task's main metric, or None."""
     return {name: main_value(metrics) for name, metrics in scores_on(predictor, split, main_metrics()).tasks.items()}
 
 

@@ -47,7 +47,7 @@ def blend_section(blend: Mapping[str, Any], rows: str) -> Section:
     ]
     tables = [
         Table(MEMBER_HEADER, member_rows(blend), "The mean over the tasks."),
-        Table(["task", *members, "the blend"], by_target, "Each task's AUC or R2. A darker cell has more weight."),
+        Table(["task", *members, "the blend"], by_target, "Each task's main metric. A darker cell has more weight."),
     ]
     text = f"Scores on the {rows} rows. A member without weight is not saved."
     return Section("Members of the blend", text, tables, items=blend_notes(blend))

@@ -39,7 +39,7 @@ def _panels(lines: Sequence[Line], x: str, caption: str) -> list[Picture]:
 
 
 def calibration_lines(schema: Schema, predictions: Path) -> tuple[list[Line], list[Line]]:
-    """Those of the tasks with classes, and those of the regression tasks."""
+    """Those of the tasks with classes, and those of the tasks with numbers."""
     frame = pd.read_parquet(predictions)
     classes: list[Line] = []
     values: list[Line] = []
@@ -51,7 +51,9 @@ def calibration_lines(schema: Schema, predictions: Path) -> tuple[list[Line], li
         columns = {column.removeprefix(name): rows[column].to_numpy() for column in rows if column.startswith(name)}
         said_and_true = target.calibration_pairs(columns.__getitem__)
         if said_and_true and len(rows) >= 20:
-            pairs = (np.column_stack(said_and_true).astype(float) - target.mean) / target.scale
+            pairs = np.column_stack(said_and_true).astype(float)
+            if not target.classes:
+                pairs = (pairs - pairs[:, 1].mean()) / (pairs[:, 1].std() or 1)
             weights = rows[weight].to_numpy() if weight in rows else None
             title = name if weights is None else f"{name} (weighted)"
             (classes if target.classes else values).append(Line(title, *_binned_means(pairs, weights).T))

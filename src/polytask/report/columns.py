@@ -11,7 +11,7 @@ SHOWN_CHARTS = 24  # with more tasks, a table has them all
 SHOWN_COLUMNS = 10  # in a chart
 RANKS = ("first", "second", "third")  # the columns that the table lists
 IMPORTANCE = (
-    "How far each task's AUC or R2 falls when one column is shuffled, on rows that the model did not train on. "
+    "How far each task's main metric, such as AUC or R2, falls when one column is shuffled, on rows that the model did not train on. "
     "An error bar is one standard deviation over the shuffles."
 )
 CONTRIBUTIONS = (
@@ -25,7 +25,7 @@ ByColumn = Mapping[str, Mapping[str, float]]  # a number for each task, or outpu
 def column_sections(metrics: Mapping[str, Any]) -> Iterator[Section]:
     if importance := metrics.get("importance"):
         deviations = metrics.get("importance_std", {})
-        yield _section("Permutation importance", IMPORTANCE, "task", "fall in AUC or R2", importance, deviations)
+        yield _section("Permutation importance", IMPORTANCE, "task", "fall in the main metric", importance, deviations)
     if contributions := metrics.get("contributions"):
         yield _section("Contributions", CONTRIBUTIONS, "output", "mean absolute contribution", contributions, {})
 

@@ -21,7 +21,7 @@ GAINS = (
     "and the finite data; if it clears zero, the model helps or hurts."
 )
 MODELS = (
-    "The score is the mean over tasks of AUC, or of 1 - MSE / the label's variance. Delta-m is the mean relative gain, "
+    "The score is the mean over tasks of AUC, or of 1 - the error / that of the best constant. Delta-m is the mean relative gain, "
     "and MCV a metric's sum over tasks. A seesaw is one task's clear gain beside another's clear loss."
 )
 WEIGHTS = " Tasks that have weights are scored with them."

@@ -54,7 +54,7 @@ class RunReport:
         if meta := self.metrics.get("meta"):
             scores = [[f"{key} adapting", shown(meta[key]["score"])] for key in ("before", "after")]
             text = f"{count(len(meta['tasks']), 'task')} that took no part in training, from {meta['shots']} rows each."
-            yield Section("Held-out tasks", text, [Table(["", "AUC or R2 over all their rows"], scores)])
+            yield Section("Held-out tasks", text, [Table(["", "main metric over all their rows"], scores)])
         if continual := self.metrics.get("continual"):
             yield _continual(continual)
         for name, steps in self.metrics.get("rounds", {}).items():
@@ -85,7 +85,7 @@ class RunReport:
 def _continual(report: Mapping[str, Any]) -> Section:
     title = "What was remembered"
     stages = [listing(stage, 3) for stage in report["stages"]]
-    text = f"Each task's AUC or R2 after each stage. Average forgetting: {shown(report['forgetting'])}."
+    text = f"Each task's main metric after each stage. Average forgetting: {shown(report['forgetting'])}."
     if len(report["tasks"]) > 12:
         matrix = np.nan_to_num(np.array(report["matrix"], float))
         return Section(title, text, pictures=[Picture(heat_map(matrix, stages, report["tasks"], 1))])

@@ -24,7 +24,21 @@ from polytask.report.blend import MEMBER_HEADER, blend_notes, member_rows
 
 SHOWN_TASKS = 20
 SHOWN_ROUNDS = 50
-SHOWN_METRICS = ("log_loss", "accuracy", "gauc", "rmse")  # after a task's main metric
+# After a task's main metric.
+SHOWN_METRICS = (
+    "log_loss",
+    "accuracy",
+    "gauc",
+    "rmse",
+    "rps",
+    "kappa",
+    "poisson_deviance",
+    "tweedie_deviance",
+    "gini",
+    "total_ratio",
+    "pinball_loss",
+    "coverage",
+)
 DETAILED_TASKS = 6  # with more, only a task's main metric is shown
 
 
@@ -65,13 +79,7 @@ def show_data(console: Console, data: Dataset, folds: int) -> None:
         title = reason if reason in ("label", "weight", "task column") else f"dropped: {reason}"
         by_role.setdefault(title, []).append(name)
     show_table(console, ("role", "columns"), ((role, listing(names, 40)) for role, names in sorted(by_role.items())))
-    labelled = data.labelled.view(len(data.schema.targets), -1).sum(1).tolist()
-    targets = list(zip(data.schema.targets, labelled, strict=True))[:SHOWN_TASKS]
-    show_table(
-        console,
-        ("task", "kind", "training labels"),
-        ((t.name, t.kind, f"{n:,}; {t.describe()}") for t, n in targets),
-    )
+    _show_tasks(console, data)
     if data.schema.groups:
         groups = data.schema.groups
         say(
@@ -79,6 +87,21 @@ def show_data(console: Console, data: Dataset, folds: int) -> None:
             f"One task for each of {count(len(groups), 'value')} of {data.transform.task_column}: {listing(groups, 8)}",
         )
     console.print()
+
+
+def _show_tasks(console: Console, data: Dataset) -> None:
+    labelled = data.labelled.view(len(data.schema.targets), -1).sum(1).tolist()
+    header = ["task", "kind", "training labels"]
+    rows = [
+        [target.name, target.kind, f"{labels:,}; {target.describe()}"]
+        for target, labels in zip(data.schema.targets[:SHOWN_TASKS], labelled, strict=False)
+    ]
+    if not data.resembled:
+        show_table(console, header, rows)
+        return
+    show_table(console, [*header, "looks like"], [[*row, " or ".join(data.resembled.get(row[0], ()))] for row in rows])
+    name, (kind, *_) = next(iter(data.resembled.items()))
+    say(console, f"\nTo fit a task as what it looks like, list it in data.tasks: {{name: {name}, kind: {kind}}}")
 
 
 def show_start(console: Console, device: str, ranks: int, strategy: Mapping[str, Any]) -> None:
@@ -184,7 +207,7 @@ def _show_importance(console: Console, tasks: Mapping[str, Any], deviations: Map
         spreads = {column: f" ± {each:.3f}" for column, each in deviations.get(task, {}).items() if each is not None}
         top = list(columns.items())[:5]
         rows.append((task, ", ".join(f"{column} {fall:.3f}{spreads.get(column, '')}" for column, fall in top)))
-    show_table(console, ("task", "fall in auc or r2 when a column is shuffled"), rows)
+    show_table(console, ("task", "fall in the main metric when a column is shuffled"), rows)
     console.print()
 
 

@@ -16,6 +16,7 @@ from polytask.schema import Schema
 
 # Classes whose fields are their settings. `solve` has an implementation for each.
 SOLVED: Registry[Any] = Registry("model", "polytask.solving.models")
+OTHER_MODELS = "Use a neural model, or model=lightgbm."  # for a kind of task that a model cannot fit
 
 
 class DesignOptions(Record):

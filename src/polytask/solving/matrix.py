@@ -8,7 +8,7 @@ import torch
 from polytask.core.errors import PolytaskError, listing, warn
 from polytask.linear.grams import Cells
 from polytask.nn.design import Design
-from polytask.solving.base import Problem
+from polytask.solving.base import OTHER_MODELS, Problem
 from polytask.tasks.base import require_of_kinds
 
 MOST_CELLS = 2_000_000_000
@@ -66,7 +66,7 @@ class Labels:
 
 
 def labels_of(problem: Problem, x: np.ndarray) -> Labels:
-    require_of_kinds(problem.schema.targets, "least_squares", "A model of least squares", "Use a neural model.")
+    require_of_kinds(problem.schema.targets, "least_squares", "A model of least squares", OTHER_MODELS)
     rows = problem.rows
     groups = problem.schema.group_count
     raw = not problem.options.scale

@@ -11,9 +11,10 @@ from polytask.stage import Learner, Stage
 
 def fit_on_columns(learner: Learner, stage: Stage, columns: Collection[str]) -> Predictor:
     data = learner.data
-    if set(columns) == data.transform.columns.keys():
+    if set(columns) == set(data.transform.covariates):
         return learner.fit(stage)
-    view = View({name: [each in columns for each in data.schema.columns_of(name)] for name in data.schema.widths})
+    hidden = set(data.transform.covariates) - set(columns)
+    view = View({name: [each not in hidden for each in data.schema.columns_of(name)] for name in data.schema.widths})
 
     def blanked(split: Split) -> Split:
         return replace(split, rows=replace(split.rows, inputs=view(split.rows.inputs)))

@@ -22,7 +22,7 @@ def bagging(
     A row that is drawn k times gets k times its weight, so that no cross-validation holds out a copy of a row it fits.
     """
     rows = learner.data.train.rows
-    columns = list(learner.data.transform.columns)
+    columns = learner.data.transform.covariates
     fitted = []
     for number in range(1, members + 1):
         random = generator(learner.seed, "bagging", number)

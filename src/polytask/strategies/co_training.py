@@ -46,7 +46,7 @@ def co_training(
 
 
 def _views(learner: Learner, given: Sequence[Sequence[str]]) -> list[list[str]]:
-    columns = {fold(name): name for name in learner.data.transform.columns}
+    columns = {fold(name): name for name in learner.data.transform.covariates}
     for name in (name for view in given for name in view if fold(name) not in columns):
         raise PolytaskError(f"strategy.views names {name!r}, which is no input. {suggest(name, columns.values())}")
     order = torch.randperm(len(columns), generator=generator(learner.seed, "views"))

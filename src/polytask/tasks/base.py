@@ -1,5 +1,6 @@
 """What every kind of task provides. Shape letters: B or N rows, W the task's width, M members of an ensemble."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,6 +22,7 @@ TIED_TO_LOSS = (
     "shares_loss",
     "least_squares",
     "lightgbm_objective",
+    "lightgbm_labels",
     "outputs_for_mean",
     "sample_labels",
     "outputs_from",
@@ -44,6 +46,8 @@ class LabelSummary:
         name: The task's name.
         label: The column, or the SQL, that gives the labels.
         numbers: The distinct labels in rising order if they are numbers, and otherwise None.
+        rows_of_numbers: How many rows have each of those.
+        order: The classes from lowest to highest, if the setting `order` or an ordered Categorical gives them.
         positive: The setting of that name.
         has_class_weight: Whether `class_weight` is set.
 
@@ -51,7 +55,7 @@ class LabelSummary:
         ```python
         @classmethod
         def recognises(cls, labels: LabelSummary) -> bool:
-            return labels.name.endswith("_count") and labels.numbers is not None
+            return labels.name.endswith("_degrees") and labels.numbers is not None
         ```
     """
 
@@ -61,6 +65,8 @@ class LabelSummary:
     find_classes: Callable[[], Classes] = field(repr=False)
     positive: str | None = None
     has_class_weight: bool = False
+    rows_of_numbers: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    order: tuple[str, ...] = ()
 
     @cached_property
     def classes(self) -> Classes:
@@ -85,20 +91,22 @@ class Task(Record):
         precedence: Kinds are asked whether they recognise a column in falling order. The built-in ones are below 0.
         likelihood_factor: The loss times this is a negative log-likelihood, for `weighting=uncertainty`.
         predicts_mean: Whether the main columns are the expectation of `label_matrix`.
+        label_range: The lowest and the highest label. Any other is refused with its row, and prediction intervals end there.
         least_squares: Whether its outputs are the means of the scaled labels, which linear models and `mtgp` fit.
 
     Example:
         ```python
-        @KINDS.register("share")
-        class Share(Task):
+        @KINDS.register("correlation")
+        class Correlation(Task):
             metrics = KINDS["regression"].metrics
-            main_metric, loss_metric, example = "r2", "mse", (0.0, 0.25, 0.9)
+            main_metric, loss_metric, example = "r2", "mse", (-0.8, 0.25, 0.9)
+            label_range = (-1, 1)
 
             def activate(self, outputs):
-                return outputs.sigmoid()
+                return outputs.tanh()
 
             def loss(self, outputs, labels):
-                return binary_cross_entropy_with_logits(outputs[:, 0], labels, reduction="none")
+                return (outputs[:, 0].tanh() - labels).square()
         ```
     """
 
@@ -110,9 +118,14 @@ class Task(Record):
     likelihood_factor: ClassVar[float] = 1.0
     predicts_mean: ClassVar[bool] = True
     least_squares: ClassVar[bool] = False
+    label_range: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+    takes_fractions: ClassVar[bool] = True
     has_classes: ClassVar[bool] = False  # its labels are read as text, and become indices into `classes`
     class_count: ClassVar[int | None] = None  # where the kind fixes it
     is_event: ClassVar[bool] = False  # it predicts one probability, so it can have a threshold or be a funnel's step
+    may_end_funnel: ClassVar[bool] = (
+        False  # its first output is the logit of a label above 0, and all it predicts are means
+    )
     shares_loss: ClassVar[bool] = False  # `loss` reads no field, so one call serves all tasks of this kind and width
 
     name: str
@@ -134,7 +147,12 @@ class Task(Record):
         own = vars(cls)
         derives_from_a_kind = any("loss" in vars(each) for each in cls.__mro__[1:] if each is not Task)
         if derives_from_a_kind:
-            dropped = ["recognises", "precedence", *(TIED_TO_LOSS if "loss" in own or "activate" in own else ())]
+            dropped = [
+                "recognises",
+                "resembles",
+                "precedence",
+                *(TIED_TO_LOSS if "loss" in own or "activate" in own else ()),
+            ]
             dropped += ["log_chances"] if "activate" in own else []
             for name in (name for name in dropped if name not in own):
                 setattr(cls, name, vars(Task)[name])
@@ -153,6 +171,11 @@ class Task(Record):
         return False
 
     @classmethod
+    def resembles(cls, labels: LabelSummary) -> bool:
+        """Whether to suggest this kind, before training, for a column that another kind has recognised."""
+        return False
+
+    @classmethod
     def fields_for(cls, labels: LabelSummary) -> dict[str, Any]:
         """The values of the fields that the labels decide. Raises a `PolytaskError` for settings that do not suit."""
         if labels.positive is not None or labels.has_class_weight:
@@ -168,6 +191,24 @@ class Task(Record):
     def check_labels(self, labels: np.ndarray) -> None:
         """Raises a `PolytaskError` for labels `[N]` that this kind cannot have. Missing ones are NaN."""
 
+    def check_range(self, labels: np.ndarray, where: Callable[[int], str]) -> None:
+        """Refuses the first of the labels `[N]` that is outside `label_range`. `where` names its row."""
+        low, high = self.label_range
+        is_wrong = (labels < low) | (labels > high)
+        if not self.takes_fractions:
+            is_wrong |= labels % 1 > 0
+        for row in np.flatnonzero(is_wrong)[:1]:
+            span = f"from {low:g} to {high:g}" if high < math.inf else f"from {low:g} up"
+            raise PolytaskError(
+                f"Task {self.name!r} has the label {labels[row]:.10g} in {where(row)}, and the kind {self.kind} takes "
+                f"{'numbers' if self.takes_fractions else 'whole numbers'} {span}. Mend it, leave it empty, or change the kind."
+            )
+
+    @property
+    def exposure_column(self) -> str | None:
+        """The column whose log is added to the outputs, as an offset."""
+        return None
+
     def describe(self) -> str:
         """A few words for the table that is printed before training."""
         return "numbers"
@@ -178,6 +219,10 @@ class Task(Record):
     def width(self) -> int:
         """How many numbers a model puts out for this task."""
         return 1
+
+    def link(self, raw: Tensor) -> Tensor:
+        """From what a network's last layer gives `[W, B]` to its outputs. Other models give the outputs directly."""
+        return raw
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """From outputs `[tasks, W, B]` and scaled labels `[tasks, B]` to losses `[tasks, B]`. A missing label is 0."""
@@ -209,9 +254,13 @@ class Task(Record):
         """Labels `[N]` as a number for each main column."""
         return labels[:, None]
 
-    def lightgbm_objective(self) -> dict[str, Any]:
-        """The LightGBM parameters under which its raw scores are this kind's outputs."""
+    def lightgbm_objective(self) -> dict[str, Any] | list[dict[str, Any]]:
+        """The LightGBM parameters under which its raw scores are this kind's outputs. A list has a model for each output."""
         raise NotImplementedError
+
+    def lightgbm_labels(self, labels: np.ndarray) -> list[np.ndarray]:
+        """For each of those models, what it fits in place of the scaled labels `[N]`. NaN leaves a row out."""
+        return [labels]
 
     def outputs_for_mean(self, means: Tensor) -> Tensor:
         """The outputs `[B, W]` that predict these means of the scaled `label_matrix`. For the forests."""
@@ -238,8 +287,8 @@ class Task(Record):
 
     @property
     def predicts_number(self) -> bool:
-        """Whether its main column is one number in the label's units, around which `coverage` puts an interval."""
-        return self.predicts_mean and not self.has_classes and self.main_columns == [""]
+        """Whether its first column is the mean in the label's units, around which `coverage` puts an interval."""
+        return self.predicts_mean and not self.has_classes and self.main_columns[0] == ""
 
     # In tables of predictions
 
@@ -257,14 +306,18 @@ class Task(Record):
         """The columns that `predict` gives for predictions `[N, W]`, each by what follows the task's name."""
         return dict(zip(self.main_columns, predictions.T, strict=False))
 
+    def exported(self, predictions: Tensor) -> dict[str, Tensor]:
+        """An export's outputs for predictions `[N, W]`, each by what follows the task's name."""
+        return {"": self.main(predictions)}
+
     def label_column(self, labels: np.ndarray) -> Any:
         """Labels `[N]` in the terms of the predictions, for `predictions/*.parquet`."""
         return np.ma.masked_invalid(labels)
 
     def calibration_pairs(self, column: Callable[[str], np.ndarray]) -> tuple[np.ndarray, np.ndarray] | None:
         """For the report: what was predicted, and what should equal that on average. `column` reads the stored ones."""
-        is_one_mean = self.predicts_mean and self.main_columns == [""]
-        return (column(""), column(".label")) if is_one_mean else None
+        is_a_mean = self.predicts_mean and self.main_columns[0] == ""
+        return (column(""), column(".label")) if is_a_mean else None
 
 
 KINDS: Registry[Task] = Registry("task kind", "polytask.tasks")
@@ -279,6 +332,16 @@ def settings_of_kind(name: object) -> list[str]:
     """The fields that a kind adds. No name, no settings."""
     fields = kind_named(name).model_fields if isinstance(name, str) else {}
     return [each for each in fields if each not in Task.model_fields]
+
+
+def require_funnel(chain: Sequence[Task]) -> None:
+    """`chain` has a funnel's steps, from the first."""
+    *earlier, last = chain
+    if not all(step.is_event for step in earlier) or not (last.is_event or last.may_end_funnel):
+        raise PolytaskError(
+            f"{last.name!r} is `given` {last.given!r}, but a funnel's steps must be binary, and only its last may be an "
+            "amount. To train on some rows only, use `where`."
+        )
 
 
 def kinds_by_precedence() -> dict[str, type[Task]]:

@@ -152,6 +152,7 @@ def _column(task: Task, labels: Any, device: torch.device) -> Tensor:
         expected = f"a class from 0 to {len(task.classes) - 1}, or {MISSING_CLASS}"
     else:
         wrong, expected = column.isinf(), "a finite number, or NaN"
+        task.check_range(column.cpu().numpy(), lambda row: f"row {row + 1} of a batch")
         task.check_labels(column.cpu().numpy())
     if wrong.any():
         raise PolytaskError(f"{task.name!r} has the label {column[wrong][0]:g}. Give {expected} for a missing label.")

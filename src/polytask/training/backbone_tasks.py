@@ -8,7 +8,7 @@ from pydantic import ConfigDict
 from polytask.core.errors import PolytaskError
 from polytask.core.settings import Positive, Record, checked
 from polytask.schema import Schema
-from polytask.tasks.base import Task, kind_named, settings_of_kind, task_index
+from polytask.tasks.base import Task, kind_named, require_funnel, settings_of_kind, task_index
 
 
 class StatedTask(Record):
@@ -43,6 +43,8 @@ def schema_for(tasks: Sequence[Mapping[str, Any]]) -> Schema:
 def _task(values: Mapping[str, Any], key: str) -> Task:
     stated = checked(StatedTask, values, key)
     task = checked(kind_named(stated.kind), stated.model_dump(exclude={"classes"}), key)
+    if task.exposure_column is not None:
+        raise PolytaskError(f"The `exposure` of {task.name!r} names a column, and a backbone has no table. Remove it.")
     classes = _classes(stated)
     if classes and (stated.mean, stated.scale) != (0, 1):
         raise PolytaskError(f"The task {stated.name!r} has classes, so it takes no mean or scale. Remove them.")
@@ -71,6 +73,5 @@ def _check_funnel(task: Task, tasks: Sequence[Task]) -> None:
         if earlier in chain:
             raise PolytaskError(f'The funnel of {task.name!r} is a circle. Remove one "given".')
         chain.append(earlier)
-    for step in chain if task.given else ():
-        if not step.is_event:
-            raise PolytaskError(f'The steps of a funnel are binary, and {step.name!r} is not. Remove "given".')
+    if task.given:
+        require_funnel(chain[::-1])

@@ -121,7 +121,7 @@ class MultiTaskModule(TrainingHooks):
         if not self._has_backbone and not isinstance(x, Inputs):
             raise PolytaskError("This module takes encoded rows. For a frame, call module.predictor().predict(frame).")
         targets = self.schema.targets
-        parts = activate(self.schema, self._outputs(x).float()).split([task.width for task in targets], 1)
+        parts = activate(self.schema, self._outputs(x).float(), x).split([task.width for task in targets], 1)
         return {task.name: task.main(part) for task, part in zip(targets, parts, strict=True)}
 
     def predictor(self) -> Predictor:
@@ -184,7 +184,7 @@ class MultiTaskModule(TrainingHooks):
             self._report_scores(split, broadcast(lambda: score(self.schema, predictions, rows, only=only), self._here))
         else:
             x, labels = inputs_and_labels(batch, self.schema, self.device)
-            predicted = activate(self.schema, self._outputs(x).cpu().double())
+            predicted = activate(self.schema, self._outputs(x).cpu().double(), x)
             self._predicted.append((predicted.numpy(), labels.cpu().double().numpy()))
 
     def _score_batches(self, split: str) -> None:

@@ -70,7 +70,11 @@ class Objective(nn.Module):
         if network.members == 1:
             return self.cell_losses(network(batch.inputs), batch)
         repeated = {name: getattr(batch, name).repeat(network.members, 1) for name in ("labels", "observed", "weights")}
-        cells = self.cell_losses(network.of_members(batch.inputs), replace(batch, **repeated))
+        each_members_rows = replace(batch, **repeated)
+        if network.schema.exposures:
+            exposures = batch.inputs["exposure"].repeat(network.members, 1)
+            each_members_rows = replace(each_members_rows, inputs=batch.inputs.replace(exposure=exposures))
+        cells = self.cell_losses(network.of_members(batch.inputs), each_members_rows)
         return cells.unflatten(1, (network.members, -1)).mean(1)
 
     def _can_conflict(self, step: Step) -> bool:

@@ -106,7 +106,7 @@ def fit_pixels(
             f"data.image={list(spec.image)} has {math.prod(spec.image):,} pixels, and the table has {len(columns):,} "
             "inputs. Put all other columns in data.drop."
         )
-    largest = max(each or 0 for each in db.rows(f"SELECT max(abs(COLUMNS('^x'))) FROM {table}")[0])
+    largest = max(each or 0 for each in db.rows(f"SELECT max(abs(COLUMNS('^x'))) FROM {table}")[0][: len(columns)])
     pixel = Feature(column="", role="numeric", part="value", input="numeric", scale=largest / 3 or 1.0)
     return [pixel.replace(column=column.name) for column in columns], {}
 

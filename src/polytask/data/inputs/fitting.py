@@ -1,13 +1,13 @@
 """A run's transform: fitted on its training rows, or taken over from a model that exists."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from polytask.columns.base import role_named
+from polytask.columns.base import Feature, role_named
 from polytask.core.errors import PolytaskError, listing
 from polytask.data.continuing import Base
 from polytask.data.inputs.features import extend_features, fit_features, fit_pixels
@@ -26,16 +26,17 @@ class FittedInputs(NamedTuple):
     query: str  # for the transform's typed columns, in all rows
 
 
-def fit_inputs(sources: Sources, spec: TableSpec, split: np.ndarray) -> FittedInputs:
+def fit_inputs(sources: Sources, spec: TableSpec, split: np.ndarray, exposures: Sequence[Feature]) -> FittedInputs:
     """Gives each column its role, and fits its features on the rows that `split` marks for training."""
     db = sources.db
-    columns, left_out = assign_roles(sources.training, spec)
-    roles = {column.name: column.role for column in columns}
+    exposure_roles = {feature.column: feature.role for feature in exposures}
+    columns, left_out = assign_roles(sources.training, spec, exposure_roles)
+    roles = {column.name: column.role for column in columns} | exposure_roles
     selects = [f"SELECT {select_columns(each.table, roles) or 1} FROM {each.table.relation}" for each in sources.all]
     typed = db.create("TABLE", " UNION ALL ".join(selects))
     with _training_rows(db, typed, split) as training:
         features, useless = (fit_pixels if spec.image else fit_features)(db, training, columns, spec)
-    left_out |= useless
+    left_out = {name: reason for name, reason in left_out.items() if name not in exposure_roles} | useless
     cells = {name: f"x{index}" for index, name in enumerate(roles) if name not in useless}
     numbers = {name: cell for name, cell in cells.items() if role_named(roles[name]).cell_type == "number"}
     if not spec.image:
@@ -46,7 +47,7 @@ def fit_inputs(sources: Sources, spec: TableSpec, split: np.ndarray) -> FittedIn
             f"No column is left to predict from: {reasons}. Add inputs, or force a role with data.numeric."
         )
     transform = Transform(
-        features=tuple(features),
+        features=(*features, *exposures),
         labels=(),
         task_column=spec.task_column,
         conventions=sources.conventions,
@@ -57,9 +58,12 @@ def fit_inputs(sources: Sources, spec: TableSpec, split: np.ndarray) -> FittedIn
     return FittedInputs(transform, left_out, f"SELECT {', '.join(cells.values())} FROM {typed}")
 
 
-def inherit_inputs(sources: Sources, spec: TableSpec, split: np.ndarray, base: Base) -> FittedInputs:
+def inherit_inputs(
+    sources: Sources, spec: TableSpec, split: np.ndarray, exposures: Sequence[Feature], base: Base
+) -> FittedInputs:
     """The inputs of `base`. Where its tasks are replaced, its vocabularies also gain the new categories."""
-    transform = base.transform.model_copy(update={"task_column": spec.task_column, "conventions": sources.conventions})
+    changes = {"task_column": spec.task_column, "conventions": sources.conventions}
+    transform = base.transform.model_copy(update=changes | {"features": _with_exposures(base, exposures)})
     selects = []
     for table in (source.table for source in sources.all):
         transform.require_columns(table)
@@ -72,6 +76,18 @@ def inherit_inputs(sources: Sources, spec: TableSpec, split: np.ndarray, base: B
     used = set(map(sources.conventions.key, transform.columns))
     others = [name for table in sources.training for name in table.names if sources.conventions.key(name) not in used]
     return FittedInputs(transform, dict.fromkeys(others, "no input of the source model"), query)
+
+
+def _with_exposures(base: Base, exposures: Sequence[Feature]) -> tuple[Feature, ...]:
+    """The features of `base`, with the exposures of the tasks that are new, and without those of tasks that go."""
+    covariates = set(map(base.transform.conventions.key, base.transform.covariates))
+    for feature in (each for each in exposures if base.transform.conventions.key(each.column) in covariates):
+        raise PolytaskError(
+            f"The source model reads {feature.column!r} as an input, so it cannot be the exposure of {feature.part!r}. "
+            "Train the source with that column in data.drop."
+        )
+    kept = [each for each in base.transform.features if base.keeps_tasks or role_named(each.role).is_covariate]
+    return (*kept, *exposures)
 
 
 @contextmanager

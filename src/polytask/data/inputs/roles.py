@@ -1,6 +1,6 @@
 """Which columns are inputs, and in which role."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,13 +28,15 @@ class InputColumn:
         ]
 
 
-def assign_roles(tables: Sequence[Table], spec: TableSpec) -> tuple[list[InputColumn], dict[str, str]]:
+def assign_roles(
+    tables: Sequence[Table], spec: TableSpec, exposures: Collection[str]
+) -> tuple[list[InputColumn], dict[str, str]]:
     """The input columns, and why each other column is left out.
 
     They are in the order of their names, and pixels in that of the file.
     """
-    roles, left_out = roles_by_precedence(), _never_inputs(tables, spec)
-    forced = _forced_roles(tables, spec, roles, left_out)
+    roles, left_out = roles_by_precedence(), _never_inputs(tables, spec) | dict.fromkeys(exposures, "exposure")
+    forced = _forced_roles(tables, spec, roles, left_out, exposures)
     verbatim = {find_column(tables, name, "data.verbatim") for name in spec.verbatim}
     for name in verbatim - left_out.keys():
         forced.setdefault(name, "categorical")
@@ -75,7 +77,11 @@ def _never_inputs(tables: Sequence[Table], spec: TableSpec) -> dict[str, str]:
 
 
 def _forced_roles(
-    tables: Sequence[Table], spec: TableSpec, roles: Mapping[str, Role], left_out: Mapping[str, str]
+    tables: Sequence[Table],
+    spec: TableSpec,
+    roles: Mapping[str, Role],
+    left_out: Mapping[str, str],
+    exposures: Collection[str],
 ) -> dict[str, str]:
     """Each column's role, where `data.roles` or a role's own key such as `data.dates` gives it."""
     named = [("roles", column, role) for column, role in (spec.roles or {}).items()]
@@ -87,6 +93,11 @@ def _forced_roles(
         name = find_column(tables, column, f"data.{key}")
         if forced.setdefault(name, role) != role:
             raise PolytaskError(f"Column {name!r} is listed as both {forced[name]} and {role}. Keep one.")
+        if name in exposures or not roles[role].is_covariate:
+            raise PolytaskError(
+                f"Column {name!r} is in data.{key}, and an exposure is never an input. "
+                f"Name it only in its task: {{name: ..., kind: count, exposure: {name}}}."
+            )
         if left_out.get(name) == "label":
             raise PolytaskError(
                 f"Column {name!r} is a label, and data.{key} is for inputs. "

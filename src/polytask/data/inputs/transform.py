@@ -44,6 +44,11 @@ class Transform(Record):
         return {feature.column: feature.role for feature in self.features}
 
     @property
+    def covariates(self) -> list[str]:
+        """The columns that a model reads: all but the exposures."""
+        return [name for name, role in self.columns.items() if role_named(role).is_covariate]
+
+    @property
     def chunk_rows(self) -> int:
         """How many rows are encoded at a time."""
         return min(max(CHUNK_CELLS // len(self.features), 2048), 131_072)

@@ -66,7 +66,7 @@ def _from_pandas(column: Any) -> pa.Array:
         levels = _from_pandas(values)
         if not any(test(levels.type) for test in (*SIMPLE, pa.types.is_timestamp)):
             levels = as_text(values)
-        return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), levels)
+        return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), levels, ordered=column.cat.ordered)
     cells = _inferred(column)
     if column.dtype == object and any(test(cells.type) for test in (pa.types.is_struct, pa.types.is_binary)):
         return as_text(column)

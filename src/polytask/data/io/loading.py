@@ -122,6 +122,7 @@ def _stack(loading: Loading, raws: Sequence[Raw], files: Sequence[Path]) -> Raw:
         declared={
             place[own]: each for raw, place in zip(raws, places, strict=True) for own, each in raw.declared.items()
         },
+        orders={places[0][own]: each for own, each in raws[0].orders.items()},
         empty_rows=np.concatenate([raw.empty_rows + start for raw, start in zip(raws, starts, strict=False)]),
         headers=dict(zip(map(str, files), headers, strict=True)),
     )

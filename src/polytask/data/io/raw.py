@@ -38,6 +38,7 @@ class Raw:
     original: Callable[[int], pa.RecordBatchReader]  # one column, untouched
     separator: str | None = None  # of a text file, whose cells have no types of their own
     declared: Mapping[int, Declared] = field(default_factory=dict)  # what a column's own type says that it holds
+    orders: Mapping[int, Sequence[str]] = field(default_factory=dict)  # the values of each ordered Categorical
     empty_rows: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # the positions of those left out
     headers: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by file, where several were stacked
 

@@ -62,6 +62,10 @@ class Table:
     def declared(self, name: str) -> Declared | None:
         return self.raw.declared.get(self.position(name))
 
+    def order(self, name: str) -> Sequence[str]:
+        """An ordered Categorical's values, from the lowest."""
+        return self.raw.orders.get(self.position(name), ())
+
     def original(self, name: str) -> pa.RecordBatchReader:
         """A column as the source has it. It must be among `Loading.keep`."""
         return self.raw.original(self.position(name))
@@ -70,6 +74,10 @@ class Table:
         """Counts the empty rows too, as `predict` does."""
         empty = self.raw.empty_rows
         return rows + np.searchsorted(empty - np.arange(len(empty)), rows, side="right")
+
+    def where(self, row: int) -> str:
+        """A row, as a message names it."""
+        return f"data row {int(self.positions_in_file(np.array(row))) + 1:,}"
 
     def profile(self, name: str) -> Profile | None:
         """None for a column that came with a type of its own."""

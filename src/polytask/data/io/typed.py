@@ -4,6 +4,7 @@ import glob
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,11 @@ def read_frame(loading: Loading, frame: Any) -> Raw:
     types = dict(zip(columns, table.schema.types, strict=True))
     raw = read_relation(loading, loading.db.register(pa.table(columns)), types)
     names = named(table.column_names, "The frame")
-    return replace(raw, names=names, original=lambda at: table.select([at]).to_reader())
+
+    def original(at: int) -> pa.RecordBatchReader:
+        return table.select([at]).to_reader()
+
+    return replace(raw, names=names, original=original, orders=_orders(table.schema, original))
 
 
 def read_parquet(loading: Loading, path: Path, partitioned: bool) -> Raw:
@@ -51,7 +56,16 @@ def read_parquet(loading: Loading, path: Path, partitioned: bool) -> Raw:
         batches = pq.ParquetFile(path).iter_batches(columns=[schema.names[at]])
         return pa.RecordBatchReader.from_batches(pa.schema([schema.field(at)]), batches)
 
-    return replace(raw, names=names, original=original)
+    return replace(raw, names=names, original=original, orders=_orders(schema, original))
+
+
+def _orders(schema: pa.Schema, original: Callable[[int], pa.RecordBatchReader]) -> dict[int, list[str]]:
+    orders = {}
+    for at, kind in enumerate(schema.types):
+        if pa.types.is_dictionary(kind) and kind.ordered:
+            for batch in islice(original(at), 1):
+                orders[at] = [str(level).strip() for level in batch.column(0).dictionary.to_pylist()]
+    return orders
 
 
 def read_relation(loading: Loading, relation: str, arrow_types: Mapping[str, pa.DataType] | None = None) -> Raw:

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from polytask.core.errors import PolytaskError, count, listing, warn
-from polytask.core.settings import checked
+from polytask.core.settings import as_list, checked
 from polytask.core.spellings import means_yes_and_no, warn_of_spellings
-from polytask.core.text import numbers_among, truth, verbatim_key
+from polytask.core.text import fold, numbers_among, truth, verbatim_key
 from polytask.data.cells import Counted, categories
 from polytask.data.labels.reading import LabelCell, is_missing_label
 from polytask.data.spec import TaskSpec
@@ -18,31 +18,39 @@ from polytask.tasks.base import Classes, LabelSummary, LabelType, Task, kinds_by
 MAX_CLASSES = 1_000
 
 
-def infer_task(spec: TaskSpec, cells: Counted, source: LabelCell, format1: bool) -> Task:
-    """The task that these cells make. It still lacks the scale of its training labels."""
+def infer_task(spec: TaskSpec, cells: Counted, source: LabelCell, format1: bool) -> tuple[Task, list[str]]:
+    """The task that these cells make, which still lacks its scale. If no kind is set, also the others that they resemble."""
+    own_settings = spec.model_extra or {}
+    numbers, rows = _distinct_numbers(cells)
+    order = tuple(map(str, as_list(own_settings.get("order")) or source.order))
     labels = LabelSummary(
         name=spec.name,
         label=spec.label,
-        numbers=_distinct_numbers(cells.values),
-        find_classes=lambda: _checked_classes(spec, cells, source, format1),
+        numbers=numbers,
+        rows_of_numbers=rows,
+        order=order,
+        find_classes=lambda: _checked_classes(spec, cells, source._replace(order=order), format1),
         positive=spec.positive,
         has_class_weight=spec.class_weight is not None,
     )
     kinds = kinds_by_precedence()
     kind = spec.kind or next(name for name, each in kinds.items() if each.recognises(labels))
-    settings = {"name": spec.name, "kind": kind, "given": spec.given, **(spec.model_extra or {})}
-    return checked(kinds[kind], settings | kinds[kind].fields_for(labels), f"data.tasks.{spec.name}")
+    settings = {"name": spec.name, "kind": kind, "given": spec.given, **own_settings}
+    task = checked(kinds[kind], settings | kinds[kind].fields_for(labels), f"data.tasks.{spec.name}")
+    return task, [] if spec.kind else [name for name, each in kinds.items() if name != kind and each.resembles(labels)]
 
 
-def _distinct_numbers(cells: pa.ChunkedArray) -> np.ndarray | None:
-    if cells.type != pa.float64():
-        return None
-    values = np.unique(cells.to_numpy())
-    return np.asarray(values[~np.isnan(values)])
+def _distinct_numbers(cells: Counted) -> tuple[np.ndarray | None, np.ndarray]:
+    """And the rows of each."""
+    if cells.values.type != pa.float64():
+        return None, np.empty(0, int)
+    values = cells.values.to_numpy()
+    numbers, positions = np.unique(values[~np.isnan(values)], return_inverse=True)
+    return numbers, np.bincount(positions, cells.counts[~np.isnan(values)]).astype(int)
 
 
 def _checked_classes(spec: TaskSpec, cells: Counted, source: LabelCell, format1: bool) -> Classes:
-    names, sizes = _classes(spec, cells, source.is_categorical or cells.key is verbatim_key, format1)
+    names, sizes = _classes(spec, cells, source, format1)
     if len(names) < 2:
         found = f"only one value, {names[0]!r}" if names else "no values"
         raise PolytaskError(f"The label of {spec.name!r} has {found}: nothing to learn. Check it, or remove the task.")
@@ -63,13 +71,15 @@ def _type_of_texts(classes: Sequence[str]) -> LabelType:
     return "boolean" if {name.lower() for name in classes} == {"false", "true"} else "text"
 
 
-def _markers_that_are_classes(spec: TaskSpec, cells: Counted, verbatim: bool) -> set[str]:
+def _markers_that_are_classes(spec: TaskSpec, cells: Counted, source: LabelCell) -> set[str]:
     """NA means missing, but not beside codes such as EU and APAC. Among words that is never sure, so it is said."""
     rows = dict(zip(cells.values.to_pylist(), cells.counts.tolist(), strict=True))
     markers = sorted(text for text in rows if text is not None and is_missing_label(text))
     words = [text for text in rows if not is_missing_label(text)]
-    if verbatim:
+    if source.is_categorical or cells.key is verbatim_key:
         return set(markers)
+    if source.order:  # which says what the classes are
+        return {text for text in markers if fold(text) in map(fold, source.order)}
     if not markers or means_yes_and_no(words) or len(numbers_among(words)) == len(words):
         return set()
     among_codes = "NA" in markers and all(re.fullmatch(r"[A-Z][A-Z\d_-]{1,5}", word) for word in words)
@@ -88,10 +98,10 @@ def _markers_that_are_classes(spec: TaskSpec, cells: Counted, verbatim: bool) ->
     return {"NA"} if among_codes else set()
 
 
-def _classes(spec: TaskSpec, cells: Counted, verbatim: bool, format1: bool) -> tuple[list[str], np.ndarray]:
+def _classes(spec: TaskSpec, cells: Counted, source: LabelCell, format1: bool) -> tuple[list[str], np.ndarray]:
     """The classes, and how many rows each has."""
     cells = cells._replace(values=cells.values.cast(pa.string()))
-    kept = set() if format1 else _markers_that_are_classes(spec, cells, verbatim)
+    kept = set() if format1 else _markers_that_are_classes(spec, cells, source)
 
     def key(text: str | None) -> str | None:
         return None if is_missing_label(text) and text not in kept else cells.key(text) or text

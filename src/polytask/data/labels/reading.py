@@ -1,6 +1,6 @@
 """Reading each target's labels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from polytask.data.cells import distinct
 from polytask.data.io.expressions import columns_in, evaluate
 from polytask.data.io.table import Table, find_column
 from polytask.data.spec import TaskSpec
-from polytask.tasks.base import LabelType, Task, kind_named
+from polytask.tasks.base import LabelType, Task, kind_named, require_funnel
 from polytask.tasks.classification import class_indices
 
 
@@ -21,6 +21,7 @@ class LabelCell(NamedTuple):
     is_number: bool
     label_type: LabelType | None  # None in a text file, whose cells have no type
     is_categorical: bool = False  # by its own type, so that even NA is a class
+    order: Sequence[str] = ()  # of an ordered Categorical
 
 
 NO_LABEL = LabelCell("NULL::DOUBLE", True, None)
@@ -47,7 +48,7 @@ def has_label(table: Table, spec: TaskSpec) -> bool:
 
 def label_cell(table: Table, spec: TaskSpec) -> LabelCell:
     columns_of([table], spec.label, f"the label of task {spec.name!r}")
-    is_categorical = False
+    is_categorical, order = False, table.order(spec.label) if spec.label in table else ()
     takes_numbers = spec.kind is not None and not kind_named(spec.kind).has_classes
     if spec.label not in table:
         cast = "::DOUBLE" if takes_numbers else ""
@@ -69,7 +70,7 @@ def label_cell(table: Table, spec: TaskSpec) -> LabelCell:
         else:
             holds = evaluate(table, spec.where, f"`where` of {spec.name!r}", "::BOOLEAN")[0]
         cell = f"CASE WHEN {holds} THEN {cell} END"
-    return LabelCell(f"({cell})::{'DOUBLE' if numeric else 'VARCHAR'}", numeric, label_type, is_categorical)
+    return LabelCell(f"({cell})::{'DOUBLE' if numeric else 'VARCHAR'}", numeric, label_type, is_categorical, order)
 
 
 def _label_type(sql_type: str) -> LabelType:
@@ -80,10 +81,11 @@ def _label_type(sql_type: str) -> LabelType:
     return "boolean" if sql_type == "BOOLEAN" else "date" if sql_type in ("DATE", "TIMESTAMP") else "text"
 
 
-def label_values(task: Task, cells: pa.Array | pa.ChunkedArray, first_row: int = 0) -> np.ndarray:
-    """Class indices or values in the label's own units, as float64, NaN where missing."""
+def label_values(task: Task, cells: pa.Array | pa.ChunkedArray, where: Callable[[int], str]) -> np.ndarray:
+    """Class indices or values in the label's own units, as float64, NaN where missing. `where` names a row."""
     if not task.has_classes:
         values = np.array(cells.cast(pa.float64()).to_numpy(zero_copy_only=False))
+        task.check_range(values, where)
         task.check_labels(values)
         return values
     texts, positions = distinct(cells.cast(pa.string()))
@@ -91,7 +93,7 @@ def label_values(task: Task, cells: pa.Array | pa.ChunkedArray, first_row: int =
     is_unknown = (indices < 0) & ~np.array([is_missing_label(text) for text in texts], bool)
     if len(rows := np.flatnonzero(is_unknown[positions])):
         raise PolytaskError(
-            f"Data row {first_row + rows[0] + 1:,} has the label {texts[positions[rows[0]]]!r}, and task {task.name!r} "
+            f"Task {task.name!r} has the label {texts[positions[rows[0]]]!r} in {where(rows[0])}, and "
             f"knows only {listing(task.classes)}. Mend it or leave it empty."
         )
     return np.where(indices < 0, np.nan, indices)[positions]
@@ -102,12 +104,8 @@ def follow_funnels(targets: Sequence[Task], chains: Sequence[Sequence[int]], val
     broken = np.zeros(len(targets), int)
     for chain in sorted((chain for chain in chains if len(chain) > 1), key=len):
         *_, parent, step = chain
-        if any(not targets[index].is_event for index in chain):
-            raise PolytaskError(
-                f"{targets[step].name!r} is `given` {targets[parent].name!r}, but a funnel's steps must be binary. "
-                f"To train on some rows only, use `where`."
-            )
-        broken[step] = ((values[:, chain[:-1]] == 0).any(1) & (values[:, step] == 1)).sum()
+        require_funnel([targets[index] for index in chain])
+        broken[step] = ((values[:, chain[:-1]] == 0).any(1) & (values[:, step] > 0)).sum()
         values[values[:, parent] != 1, step] = np.nan
     return broken
 

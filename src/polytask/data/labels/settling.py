@@ -28,6 +28,7 @@ class Tasks:
     groups: list[str]
     weighers: list[Weigher]
     split: np.ndarray  # [N] int8
+    resembled: dict[str, list[str]]  # target: the other kinds that its labels look like
 
 
 def settle_tasks(
@@ -35,10 +36,12 @@ def settle_tasks(
 ) -> Tasks:
     """`known` has the targets and groups of a model that exists, which stay as they are."""
     old = {target.name: target for target in known.targets}
-    targets = [
-        old.get(each.name) or infer_task(each, table.counted(f"y{at}", each.label), table.labels[at], spec.format1)
-        for at, each in enumerate(specs)
-    ]
+    targets, resembled = [], {}
+    for at, each in enumerate(specs):
+        if (target := old.get(each.name)) is None:
+            counted = table.counted(f"y{at}", each.label)
+            target, resembled[each.name] = infer_task(each, counted, table.labels[at], spec.format1)
+        targets.append(target)
     _warn_of_numbers_as_classes(table, specs, [target if target.name not in old else None for target in targets])
     groups = _groups(table, spec)
     split = _split(table, spec, origin, targets, groups, train_on_val)
@@ -58,7 +61,7 @@ def settle_tasks(
     warn_of_broken_funnels(targets, broken)
     is_one_fold = bool(spec.split.fold and spec.split.fold.number)
     scaled = [old.get(each.target.name) or each.scaled(may_be_constant=is_one_fold) for each in moments]
-    return Tasks(scaled, groups, weighers, split)
+    return Tasks(scaled, groups, weighers, split, {name: kinds for name, kinds in resembled.items() if kinds})
 
 
 def _split(
@@ -89,8 +92,8 @@ def _warn_of_numbers_as_classes(table: LabelTable, specs: Sequence[TaskSpec], ta
     ]
     if names:
         warn(
-            f"The whole numbers of {listing(map(repr, names), 5)} are taken as classes. For a count, a rating or an "
-            f"amount, ask for a regression: data.tasks=[{{name: {names[0]}, kind: regression}}] in place of data.targets."
+            f"The whole numbers of {listing(map(repr, names), 5)} are taken as classes. If they are not, set the kind "
+            f"count, ordinal or regression: data.tasks=[{{name: {names[0]}, kind: ordinal}}] in place of data.targets."
         )
 
 

@@ -1,7 +1,8 @@
 """All that a run reads besides its inputs, for all its files, a block of rows at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +30,7 @@ class Block:
     group: np.ndarray  # [N] the task column's value among the known ones, or -1
     broken: np.ndarray  # [S] how many rows are positive without the funnel's step before
     cells: pa.RecordBatch
+    where: Callable[[int], str]  # names one of its rows in a message
 
     def weights(self, target: int) -> np.ndarray:
         name = f"w{target}"
@@ -40,6 +42,7 @@ class LabelTable:
 
     def __init__(self, sources: Sources, spec: TableSpec, tasks: Sequence[TaskSpec]) -> None:
         self.db, self.rows = sources.db, len(sources.origin)
+        self._where = sources.where
         self.block_rows = min(max(4_000_000 // len(tasks), 4096), 500_000)
         self.format1 = spec.format1
         self._training_rows = sum(table.rows for table in sources.training)
@@ -96,13 +99,17 @@ class LabelTable:
     def blocks(self, targets: Sequence[Task], groups: Sequence[str], size: int | None = None) -> Iterator[Block]:
         chains, start = Schema(targets=tuple(targets)).chains, 0
         for cells in self.db.chunks(f"FROM {self.relation}", size or self.block_rows, aside=True):
-            values = np.stack([label_values(task, cells[f"y{at}"], start) for at, task in enumerate(targets)], 1)
+            where = partial(self._where_from, start)
+            values = np.stack([label_values(task, cells[f"y{at}"], where) for at, task in enumerate(targets)], 1)
             broken = follow_funnels(targets, chains, values)
             group = np.zeros(len(cells), np.int64)
             if groups:
                 texts, positions = distinct(cells["task"])
                 group = find_all(texts, groups)[positions]
-            yield Block(slice(start, start := start + len(cells)), values, group, broken, cells)
+            yield Block(slice(start, start := start + len(cells)), values, group, broken, cells, where)
+
+    def _where_from(self, start: int, row: int) -> str:
+        return self._where(start + row)
 
 
 def _categories(tables: Sequence[Table], name: str, key: str) -> list[str]:

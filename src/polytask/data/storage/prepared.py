@@ -50,6 +50,7 @@ def save_dataset(folder: Path, data: Dataset, warnings: Sequence[str] = ()) -> N
         "left_out": data.left_out,
         "fingerprint": data.fingerprint,
         "unseen_ids": data.unseen_ids,
+        "resembled": data.resembled,
         "warnings": warnings,
     }
     write_json(folder / "dataset.json", {"format": FORMAT, **content, **notes, "shards": shards})
@@ -80,6 +81,8 @@ def load_dataset(folder: Path) -> tuple[Dataset, list[str]]:
     shards = found and Shards(folder / found["folder"], schema, found["sizes"], found["labelled"])
     train, val, test = map(split, SPLITS)
     target = inputs("target") if "target.group" in tensors else None
-    left_out, fingerprint, unseen_ids = content["left_out"], content["fingerprint"], content.get("unseen_ids", {})
-    data = Dataset(schema, transform, train, val, test, left_out, fingerprint, shards, target, unseen_ids)
+    later = {key: content.get(key, {}) for key in ("unseen_ids", "resembled")}
+    data = Dataset(
+        schema, transform, train, val, test, content["left_out"], content["fingerprint"], shards, target, **later
+    )
     return data, content["warnings"]

@@ -35,7 +35,7 @@ class TabularEncoder(Encoder):
         assert embedding is not None and bins is not None, "sized_for fills these in"
         options = LayerOptions(copies, embedding, bins, bool(sparse), smooth, frequencies or 0)
         owners = input_owners()
-        layers = {name: owners[name].layer(features, options) for name, features in schema.inputs.items()}
+        layers = {name: owners[name].layer(features, options) for name, features in schema.covariates.items()}
         self.copies, self.parts = copies, nn.ModuleDict(layers)
         self.width = sum(layer.width for layer in layers.values())
 
@@ -43,7 +43,7 @@ class TabularEncoder(Encoder):
     def sized_for(schema: Schema, rows: int) -> dict[str, Any]:
         """A bin wants a thousand rows. Past 64 numeric columns, bins cost more than they find."""
         bins = min(rows // 1000, 256)
-        columns = sum(map(len, schema.inputs.values()))
+        columns = sum(map(len, schema.covariates.values()))
         return {
             "embedding": 8 if columns <= 24 else 4,
             "bins": bins if bins >= 8 and schema.numeric <= 64 else 0,

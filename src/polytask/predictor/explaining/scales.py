@@ -23,11 +23,13 @@ def on_additive_scales(schema: Schema, outputs: Tensor) -> Tensor:
     scaled = [_scaled(target, part) for target, part in zip(schema.targets, parts, strict=True)]
     columns = []
     for outcome in outcomes(schema):
-        if outcome.suffix:
-            steps = torch.cat([scaled[step] for step in schema.chains[outcome.index]])
-            columns.append(joint_logit(steps)[None])
+        *earlier, own = (scaled[step] for step in schema.chains[outcome.index])
+        if not outcome.suffix:
+            columns.append(own)
+        elif outcome.target.is_event:
+            columns.append(joint_logit(torch.cat([*earlier, own]))[None])
         else:
-            columns.append(scaled[outcome.index])
+            columns.append(torch.cat(earlier).sigmoid().prod(0) * own)
     return torch.cat(columns).T
 
 

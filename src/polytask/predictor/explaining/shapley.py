@@ -14,6 +14,7 @@ from torch import Tensor
 
 from polytask.core.batch import Inputs
 from polytask.core.devices import device_of, on_device
+from polytask.nn.exposure import with_exposure
 from polytask.predictor.explaining.background import Histogram, histograms_in
 from polytask.predictor.explaining.paths import Paths, drawn_rows, pairs_for
 from polytask.predictor.explaining.scales import on_additive_scales, output_names
@@ -113,7 +114,7 @@ class Explainer:
         device = device_of(self.module)
         with torch.autocast(device.type, enabled=False):
             outputs = self.module(rows.to(device))
-        return on_additive_scales(self.schema, outputs.cpu().double())
+        return on_additive_scales(self.schema, with_exposure(self.schema, outputs.cpu().double(), rows))
 
 
 def _in_group(rows: Inputs, group: int) -> Inputs:

@@ -3,7 +3,7 @@
 import importlib
 import sys
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from polytask.columns.base import input_owners
 from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError, first_line
+from polytask.core.settings import as_list
 from polytask.predictor.storage import MODULES
 from polytask.predictor.tree_ensemble import BoostedTrees, traced_ensemble
 from polytask.schema import Schema
@@ -40,13 +41,38 @@ def library(name: str) -> Any:
 def tree_columns(schema: Schema, inputs: Inputs) -> Tensor:
     """Each input as its role shows it to trees. The numeric features come first, and then the categorical ones."""
     owners = input_owners()
-    columns = [owners[name].tree_columns(features, inputs[name]) for name, features in schema.inputs.items()]
+    columns = [owners[name].tree_columns(features, inputs[name]) for name, features in schema.covariates.items()]
     return torch.cat([part.float() for part in columns], 1)
+
+
+class BoosterPlace(NamedTuple):
+    """What one of LightGBM's models is for."""
+
+    task: int
+    part: int  # among the task's models
+    objective: dict[str, Any]
+    outputs: slice  # among a module's O
+
+
+def booster_places(schema: Schema) -> list[BoosterPlace]:
+    """A task has one model for all its outputs, or one for each."""
+    places = []
+    for number, task in enumerate(schema.tasks):
+        objectives, start = as_list(task.lightgbm_objective()), schema.offsets[number // schema.group_count]
+        width = task.width // len(objectives)
+        for part, objective in enumerate(objectives):
+            places.append(
+                BoosterPlace(number, part, objective, slice(start + part * width, start + (part + 1) * width))
+            )
+    return places
 
 
 @MODULES.register("boosted")
 class Boosted(nn.Module):
-    """LightGBM's models in its own text format, as bytes. A task without training labels has none, and outputs 0."""
+    """LightGBM's models in its own text format, as bytes, in the order of `booster_places`.
+
+    One that had no training labels is empty, and outputs 0.
+    """
 
     cpu_only = True
     texts: Tensor
@@ -74,21 +100,25 @@ class Boosted(nn.Module):
         outputs = torch.zeros(inputs.rows, offsets[-1]).double()
         for group in inputs.group.unique().tolist():
             rows = inputs.group == group
-            for target, booster in self._boosters_of(group):
+            for own, booster in self._boosters_by_group[group]:
                 scores = booster.predict(x[rows].numpy(), raw_score=True, num_threads=lightgbm_threads())
-                outputs[rows, offsets[target] : offsets[target + 1]] = torch.from_numpy(scores).view(len(scores), -1)
+                outputs[rows, own] = torch.from_numpy(scores).view(len(scores), -1)
         return outputs.T
 
-    def _boosters_of(self, group: int) -> list[tuple[int, Any]]:
-        """With the position of each one's target."""
-        own = self.boosters[group :: self.schema.group_count]
-        return [(target, booster) for target, booster in enumerate(own) if booster is not None]
+    @cached_property
+    def _boosters_by_group(self) -> list[list[tuple[slice, Any]]]:
+        """With the outputs that each gives."""
+        by_group: list[list[tuple[slice, Any]]] = [[] for _ in range(self.schema.group_count)]
+        for place, booster in zip(booster_places(self.schema), self.boosters, strict=True):
+            if booster is not None:
+                by_group[place.task % self.schema.group_count].append((place.outputs, booster))
+        return by_group
 
     def onnx_attributes(self) -> dict[str, list[Any]]:
-        ensemble, offsets = BoostedTrees(), self.schema.offsets
-        for group in range(self.schema.group_count):
-            for target, booster in self._boosters_of(group):
-                first, width = group * offsets[-1] + offsets[target], self.schema.targets[target].width
+        ensemble = BoostedTrees()
+        for group, boosters in enumerate(self._boosters_by_group):
+            for own, booster in boosters:
+                first, width = group * self.schema.offsets[-1] + own.start, own.stop - own.start
                 for number, tree in enumerate(booster.dump_model()["tree_info"]):
                     ensemble.add(tree["tree_structure"], first + number % width)
         return ensemble.attributes

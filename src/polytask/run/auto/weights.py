@@ -6,10 +6,11 @@ weights that are best for all targets together, since a few hundred rows cannot 
 
 import numpy as np
 import torch
-from scipy.optimize import nnls
+from scipy.optimize import LinearConstraint, minimize, nnls
 
 from polytask.data.dataset import Split
 from polytask.metrics.scores import Outcome, target_outcomes
+from polytask.metrics.values import scored_rows
 from polytask.schema import Schema
 
 OWN_SHARE = 0.5
@@ -22,6 +23,8 @@ def blend_weights(schema: Schema, predictions: np.ndarray, rows: Split) -> np.nd
     products = np.stack([_error_products(schema, outcome, predictions, rows) for outcome in target_outcomes(schema)])
     together = _best_shares(products.mean(0))
     own = np.column_stack([_best_shares(each) if each.any() else together for each in products])
+    for outcome in (each for each in target_outcomes(schema) if not each.target.predicts_mean):
+        own[:, outcome.index] = _shares_by_loss(schema, outcome, predictions, rows, together)
     weights = OWN_SHARE * own + (1 - OWN_SHARE) * together[:, None]
     weights[weights.max(1) < min(LEAST_WEIGHT, 1 / len(weights))] = 0
     return np.asarray(weights / weights.sum(0))
@@ -52,6 +55,25 @@ def _error_products(schema: Schema, outcome: Outcome, predictions: np.ndarray, r
     predicted = np.stack([outcome.predicted(schema, each[counted]).reshape(y.shape) for each in predictions])
     errors = ((predicted - y) * np.sqrt(shares)).reshape(len(predictions), -1)
     return np.asarray(errors @ errors.T / (shares * (y - (shares * y).sum(0)) ** 2).sum())
+
+
+def _shares_by_loss(
+    schema: Schema, outcome: Outcome, predictions: np.ndarray, rows: Split, start: np.ndarray
+) -> np.ndarray:
+    """For a target that predicts no mean, such as quantiles: the shares with the least `loss_metric`."""
+    target, labels, weights = outcome.target, outcome.labels(schema, rows.values), outcome.weights(rows)
+    counted = ~np.isnan(labels) & (weights > 0)
+    members = np.stack([outcome.predicted(schema, each[counted]) for each in predictions], -1)
+
+    def loss(shares: np.ndarray) -> float:
+        scored = scored_rows(target, members @ shares, labels[counted], 0.5, None, weights[counted])
+        return target.metrics[target.loss_metric].compute(scored) or 0.0
+
+    if not counted.any() or not (unit := loss(start)):
+        return start
+    sum_to_one = LinearConstraint(np.ones(len(start)), 1, 1)
+    best = minimize(lambda shares: loss(shares) / unit, start, bounds=[(0, 1)] * len(start), constraints=sum_to_one)
+    return np.asarray(best.x.clip(0))
 
 
 def _best_shares(products: np.ndarray) -> np.ndarray:

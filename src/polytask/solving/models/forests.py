@@ -10,10 +10,11 @@ import torch
 
 from polytask.core.batch import Batch
 from polytask.core.settings import Count, Positive, Record, Share
+from polytask.nn.exposure import as_rates
 from polytask.predictor.modules.forests import Forest, Nodes, SharedForest, shared_columns
 from polytask.predictor.modules.trees import library
 from polytask.schema import Schema
-from polytask.solving.base import SOLVED, Problem, Solved, solve
+from polytask.solving.base import OTHER_MODELS, SOLVED, Problem, Solved, solve
 from polytask.solving.models.trees import THREADS_FROM, rows_of_task
 from polytask.tasks.base import require_of_kinds
 
@@ -37,11 +38,11 @@ class RandomForest:
 @solve.register
 def solve_forest(model: RandomForest, problem: Problem) -> Solved:
     schema, trees, values = problem.schema, [], []
-    require_of_kinds(schema.targets, "outputs_for_mean", "model=random_forest", "Use a neural model.")
+    require_of_kinds(schema.targets, "outputs_for_mean", "model=random_forest", OTHER_MODELS)
     for task, target in enumerate(schema.tasks):
         forest = _grown(model, problem, task)
         for tree in (each.tree_ for each in forest.estimators_):
-            means = tree.value[:, 0]
+            means = tree.value.reshape(tree.node_count, -1)
             if target.classes:  # a task may lack some
                 means = (means @ np.eye(len(target.classes))[forest.classes_.astype(int)])[:, -target.width :]
             trees.append(tree)
@@ -54,11 +55,14 @@ def solve_forest(model: RandomForest, problem: Problem) -> Solved:
 
 def _grown(model: RandomForest, problem: Problem, task: int) -> Any:
     forests = library("sklearn.ensemble")
-    classes = problem.schema.tasks[task].classes
+    target = problem.schema.tasks[task]
+    classes = target.classes
     x, y, weights = rows_of_task(problem.schema, problem.rows, task)
     if not len(y):  # one leaf, at even chances or the mean
         y = np.arange(max(len(classes), 1))
         x, weights = np.zeros((len(y), x.shape[1])), np.ones(len(y))
+    if not classes and target.width > 1:
+        y = target.label_matrix(y)
     forest = forests.RandomForestClassifier if classes else forests.RandomForestRegressor
     return forest(model.trees, **_common_settings(model, problem, len(y))).fit(x, y, weights)
 
@@ -83,8 +87,9 @@ class ExtraTrees:
 @solve.register
 def solve_extra_trees(model: ExtraTrees, problem: Problem) -> Solved:
     schema, start = problem.schema, time.perf_counter()
-    require_of_kinds(schema.targets, "outputs_for_mean", "model=extra_trees", "Use a neural model.")
-    rows = problem.rows.take((problem.rows.observed & (problem.rows.weights > 0)).any(1).nonzero().flatten())
+    require_of_kinds(schema.targets, "outputs_for_mean", "model=extra_trees", OTHER_MODELS)
+    is_counted = (problem.rows.observed & (problem.rows.weights > 0)).any(1)
+    rows = as_rates(schema, problem.rows.take(is_counted.nonzero().flatten()))
     x, (y, weights) = shared_columns(schema, rows.inputs).numpy(), _labels_and_weights(schema, rows)
     most_leaves = max(MOST_NUMBERS // (2 * model.trees * (y.shape[1] + 6)), 2)
     forest = library("sklearn.ensemble").ExtraTreesRegressor(

@@ -12,9 +12,19 @@ from pydantic import Field
 
 from polytask.core.batch import Batch
 from polytask.core.settings import Count, Positive, Record, Share
+from polytask.core.weighted_metrics import effective_rows
 from polytask.data.schedules import marked
-from polytask.metrics.monitor import stopping_groups, validation_rows
-from polytask.predictor.modules.trees import Boosted, library, lightgbm_threads, tree_columns
+from polytask.metrics.monitor import stopping_groups
+from polytask.metrics.scores import rows_by_task, target_outcomes
+from polytask.nn.exposure import as_rates
+from polytask.predictor.modules.trees import (
+    Boosted,
+    BoosterPlace,
+    booster_places,
+    library,
+    lightgbm_threads,
+    tree_columns,
+)
 from polytask.schema import Schema
 from polytask.solving.base import SOLVED, Problem, Solved, solve
 from polytask.tasks.base import require_of_kinds
@@ -24,9 +34,9 @@ THREADS_FROM = 5000  # rows
 
 
 def rows_of_task(schema: Schema, rows: Batch, task: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A task's columns, labels and weights."""
+    """A task's columns, labels and weights. Counts with an exposure are rates."""
     own = (rows.observed & rows.cells_of(marked([task], len(schema.tasks))) & (rows.weights > 0)).any(1)
-    rows = rows.take(own.nonzero().flatten())
+    rows = as_rates(schema, rows.take(own.nonzero().flatten()))
     target = task // schema.group_count
     labels, weights = (each[:, target].numpy().copy() for each in (rows.labels, rows.weights))
     return tree_columns(schema, rows.inputs).numpy(), labels, weights
@@ -49,15 +59,15 @@ class LightGBM:
 
 @solve.register
 def solve_lightgbm(model: LightGBM, problem: Problem) -> Solved:
-    schema, tasks = problem.schema, range(len(problem.schema.tasks))
+    schema = problem.schema
     require_of_kinds(schema.targets, "lightgbm_objective", "model=lightgbm", "Use a neural model.")
-    val_rows = validation_rows(schema, problem.val) if problem.val else [0] * len(tasks)
-    texts, rounds = [""] * len(tasks), [1] * len(tasks)
-    end, tasks_left = time.perf_counter() + (model.seconds or math.inf), len(tasks)
-    for together in [[task] for task in tasks] if problem.rounds else stopping_groups(tasks, val_rows):
-        own_end = time.perf_counter() + (end - time.perf_counter()) * len(together) / tasks_left
-        tasks_left -= len(together)
-        boosters = {task: booster for task in together if (booster := _booster(model, problem, task))}
+    places = booster_places(schema)
+    numbers, texts, rounds = range(len(places)), [""] * len(places), [1] * len(places)
+    end, left = time.perf_counter() + (model.seconds or math.inf), len(places)
+    for together in [[at] for at in numbers] if problem.rounds else stopping_groups(numbers, _val_rows(problem)):
+        own_end = time.perf_counter() + (end - time.perf_counter()) * len(together) / left
+        left -= len(together)
+        boosters = {at: booster for at in together if (booster := _booster(model, problem, places[at]))}
         judges = [(booster, _validation_weight(booster)) for booster in boosters.values() if booster.valid_sets]
         limit = (
             problem.rounds[together[0] % len(problem.rounds)]
@@ -73,22 +83,43 @@ def solve_lightgbm(model: LightGBM, problem: Problem) -> Solved:
             problem.tick()
             if done - best[1] >= model.patience or time.perf_counter() > own_end:
                 break
-        for task, booster in boosters.items():
-            texts[task], rounds[task] = booster.model_to_string(best[1]), best[1]
+        for at, booster in boosters.items():
+            texts[at], rounds[at] = booster.model_to_string(best[1]), best[1]
     leaves = sum(map(int, re.findall(r"^num_leaves=(\d+)", "".join(texts), re.MULTILINE)))
     module = Boosted(schema, sizes=[len(text.encode()) for text in texts], leaves=leaves)
     module.texts[:] = torch.tensor(np.frombuffer("".join(texts).encode(), np.uint8))
-    history = [{"task": task.name, "rounds": n} for task, n in zip(schema.tasks, rounds, strict=True)]
+    history = [{"task": schema.tasks[each.task].name, "rounds": n} for each, n in zip(places, rounds, strict=True)]
     return Solved(module, schema, history, rounds)
 
 
-def _booster(model: LightGBM, problem: Problem, task: int) -> Any:
-    lightgbm, schema, target = library("lightgbm"), problem.schema, problem.schema.tasks[task]
-    x, y, weights = rows_of_task(schema, problem.rows, task)
+def _val_rows(problem: Problem) -> list[float]:
+    """How many validation rows each of LightGBM's models has or, with weights, how many they are worth."""
+    schema, val = problem.schema, problem.val
+    if not val:
+        return [0] * len(booster_places(schema))
+    counts = []
+    for outcome in target_outcomes(schema):
+        labels, weights = val.rows.labels[:, outcome.index].numpy(), outcome.weights(val)
+        for _, rows in rows_by_task(schema, val, outcome):
+            parts = outcome.target.lightgbm_labels(labels[rows])
+            counts += [effective_rows(weights[rows][~np.isnan(part)]) for part in parts]
+    return counts
+
+
+def _rows_for(schema: Schema, rows: Batch, place: BoosterPlace) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    x, labels, weights = rows_of_task(schema, rows, place.task)
+    y = schema.tasks[place.task].lightgbm_labels(labels)[place.part]
+    kept = ~np.isnan(y)
+    return (x, y, weights) if kept.all() else (x[kept], y[kept], weights[kept])
+
+
+def _booster(model: LightGBM, problem: Problem, place: BoosterPlace) -> Any:
+    lightgbm, schema = library("lightgbm"), problem.schema
+    x, y, weights = _rows_for(schema, problem.rows, place)
     if not len(y):
         return None
     settings = {
-        **target.lightgbm_objective(),
+        **place.objective,
         **{"learning_rate": model.lr, "num_leaves": model.leaves},
         **{"feature_fraction": model.feature_fraction, "min_data_in_leaf": min(max(len(y) // 10, 2), 20)},
         **{"seed": problem.seed % 2**31, "deterministic": True, "force_col_wise": True, "verbosity": -1},
@@ -98,7 +129,7 @@ def _booster(model: LightGBM, problem: Problem, task: int) -> Any:
     train = lightgbm.Dataset(x, y, weight=weights, categorical_feature=categories, params=settings)
     booster = lightgbm.Booster(settings, train)
     if problem.val and not problem.rounds:
-        x, y, weights = rows_of_task(schema, problem.val.rows, task)
+        x, y, weights = _rows_for(schema, problem.val.rows, place)
         if len(y):
             booster.add_valid(train.create_valid(x, y, weight=weights, params=settings), "val")
     return booster
