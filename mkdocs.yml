@@ -8,6 +8,7 @@ nav:
   - Rows in groups: grouped.md
   - Guides:
       - data.md
+      - kinds.md
       - auto.md
       - training.md
       - configuration.md

@@ -36,7 +36,7 @@ def inputs_of(train: pd.DataFrame, test: pd.DataFrame, about: dict[str, Any]) ->
     return x[: len(train)], x[len(train) :]
 
 
-def _folds(rows: pd.DataFrame, about: dict[str, Any]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def folds_of(rows: pd.DataFrame, about: dict[str, Any]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Rows come in the order of time where the split is by time, so those folds are blocks of time."""
     if about["split"] == "random":
         return KFold(FOLDS, shuffle=True, random_state=0).split(rows)
@@ -52,7 +52,7 @@ def _per_task(fit: Callable[..., Any], train: pd.DataFrame, test: pd.DataFrame, 
         labelled = train[target].notna().to_numpy()
         own, y, found = x[labelled], train[target][labelled], []
         classes = [] if kind == "regression" else sorted(y.unique())
-        for fits, stops in _folds(train[labelled], about):
+        for fits, stops in folds_of(train[labelled], about):
             if classes:  # a model cannot be judged on a class that it has not seen
                 stops = stops[y.iloc[stops].isin(y.iloc[fits])]
             model = fit(bool(classes), own.iloc[fits], y.iloc[fits], (own.iloc[stops], y.iloc[stops]))

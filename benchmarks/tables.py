@@ -26,6 +26,7 @@ def fit_settings(about: dict[str, Any]) -> dict[str, Any]:
         "tasks": [{"name": target, "kind": kind} for target, kind in about["targets"].items()],
         "drop": about["drop"],
         "categorical": about.get("categorical", []),
+        "lists": about.get("lists", []),
         "split": {},
     }
     if about["split"] != "random":

@@ -28,7 +28,9 @@ class Trial(NamedTuple):
     tuning: bool = False  # scores a part of the training rows, and never sees the test rows
 
 
-def cut(rows: pd.DataFrame, about: dict[str, Any], seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+def cut(
+    rows: pd.DataFrame, about: dict[str, Any], seed: int, most: int | None = MOST_ROWS
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     if about["split"] == "random":
         train, test = next(ShuffleSplit(1, test_size=TEST_SHARE, random_state=seed).split(rows))
     elif "group" in about["split"]:
@@ -38,7 +40,7 @@ def cut(rows: pd.DataFrame, about: dict[str, Any], seed: int) -> tuple[pd.DataFr
         times = rows[about["split"]["time"]]
         rows, last = rows.iloc[times.argsort(kind="stable")], times.quantile(1 - TEST_SHARE)
         train, test = np.split(np.arange(len(rows)), [(times <= last).sum()])
-    train = np.sort(np.random.default_rng(seed).permutation(train)[:MOST_ROWS])
+    train = np.sort(np.random.default_rng(seed).permutation(train)[:most])
     return rows.iloc[train].reset_index(drop=True), rows.iloc[test].reset_index(drop=True)
 
 

@@ -46,7 +46,9 @@ class Registry(Generic[T]):
         """A decorator that adds a class or function under this name."""
 
         def add(component: F) -> F:
-            taken = self._discover().get(name, component)
+            # A built-in one does not import the others, which may derive from it.
+            is_built_in = self._home is not None and component.__module__.startswith(self._home)
+            taken = (self._entries if is_built_in else self._discover()).get(name, component)
             if taken.__module__ != component.__module__:  # a notebook cell may be run twice
                 raise PolytaskError(f"The {self.kind} {name!r} exists already: register yours under another name.")
             self._entries[name] = component

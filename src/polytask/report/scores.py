@@ -81,7 +81,8 @@ def score_sections(metrics: Mapping[str, Any]) -> Iterator[Section]:
 def _tables(table: ScoreTable) -> Iterator[Table]:
     """The first has the counts and the main metrics. A further one has only the tasks that have its metrics."""
     rows = with_weighted_rows([*table.totals, *table.tasks])
-    wanted = dict.fromkeys([*(row.main_metric for row in rows), *all_metrics()])
+    of_tasks = filter(all_metrics().__contains__, (name for row in rows for name in row.values))
+    wanted = dict.fromkeys([*(row.main_metric for row in rows), *of_tasks])
     defined = [name for name in wanted if any(row.values.get(name) is not None for row in rows)]
     for start in range(0, max(len(defined), 1), METRICS_IN_TABLE):
         counts, metrics = [] if start else table.count_names, defined[start : start + METRICS_IN_TABLE]

@@ -26,18 +26,8 @@ SHOWN_TASKS = 20
 SHOWN_ROUNDS = 50
 # After a task's main metric.
 SHOWN_METRICS = (
-    "log_loss",
-    "accuracy",
-    "gauc",
-    "rmse",
-    "rps",
-    "kappa",
-    "poisson_deviance",
-    "tweedie_deviance",
-    "gini",
-    "total_ratio",
-    "pinball_loss",
-    "coverage",
+    *("rps", "kappa", "log_loss", "accuracy", "gauc"),
+    *("poisson_deviance", "tweedie_deviance", "gini", "total_ratio", "pinball_loss", "coverage", "rmse"),
 )
 DETAILED_TASKS = 6  # with more, only a task's main metric is shown
 

@@ -1,6 +1,6 @@
 """Several classes in no order, of which each row has one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -89,7 +89,7 @@ class Multiclass(Classification):
         "brier": mean_error(_squared_error, highest=2),
         "calibration_slope": calibration_slope(logistic_slope, _likeliest_class),
     }
-    example: ClassVar = ("low", "mid", "top")
+    example: ClassVar[Sequence[Any]] = ("low", "mid", "top")
     precedence: ClassVar = -1
 
     @classmethod

@@ -93,7 +93,7 @@ def _warn_of_numbers_as_classes(table: LabelTable, specs: Sequence[TaskSpec], ta
     if names:
         warn(
             f"The whole numbers of {listing(map(repr, names), 5)} are taken as classes. If they are not, set the kind "
-            f"count, ordinal or regression: data.tasks=[{{name: {names[0]}, kind: ordinal}}] in place of data.targets."
+            f"to count, ordinal or regression: data.tasks=[{{name: {names[0]}, kind: regression}}] in place of data.targets."
         )
 
 

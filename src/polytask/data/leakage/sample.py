@@ -83,7 +83,7 @@ class Sample:
         )
         names, columns = [], []
         for at, target in enumerate(targets):
-            values = label_values(target, cells[f"y{at}"])
+            values = label_values(target, cells[f"y{at}"], str)  # all are checked already
             own = _indicators(values, len(target.classes)) if target.classes else [_ranked(values)]
             names += [target.name] * len(own)
             columns += own
