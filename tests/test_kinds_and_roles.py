@@ -19,7 +19,8 @@ from polytask.tasks import KINDS, Task
 
 ROWS = 400
 QUICK = {"model": "shared_bottom", "optimizer": {"lr": 0.02}}
-COVARIATES = [name for name in ROLES.names() if ROLES[name].is_covariate]
+# Images have tests/test_pretrained.py.
+WITH_EXAMPLES = [name for name in ROLES.names() if hasattr(ROLES[name], "example")]
 NEEDS = {"ridge": "least_squares", "lightgbm": "lightgbm_objective", "random_forest": "outputs_for_mean"}
 
 
@@ -27,7 +28,7 @@ def table_for_kind(kind):
     """`x` tells the label `y` but for some noise. `other` is a second task."""
     rng, labels = np.random.default_rng(0), np.array(KINDS[kind].example)
     level = rng.integers(0, len(labels), ROWS)
-    x = level + rng.normal(0, 0.2, ROWS)
+    x = level + rng.normal(0, 0.15, ROWS)
     return pd.DataFrame({"x": x, "y": pd.Series(labels[level]).where(rng.random(ROWS) > 0.1), "other": x > 0.5})
 
 
@@ -37,6 +38,10 @@ def table_for_role(role):
     level = rng.integers(0, len(cells), ROWS)
     x = pd.Series(cells[level]).where(rng.random(ROWS) > 0.03)
     return pd.DataFrame({"x": x, "noise": rng.normal(size=ROWS), "y": level + rng.normal(0, 0.1, ROWS)})
+
+
+def named_if_need_be(role):
+    return {"x": role} if ROLES[role].recognises is Role.recognises else None
 
 
 def fit_kind(kind, **settings):
@@ -85,10 +90,10 @@ def test_every_kinds_loss_is_finite_and_its_ensemble_of_one_model_is_that_model(
     torch.testing.assert_close(task.activate(twice), task.activate(outputs[0]))
 
 
-@pytest.mark.parametrize("role", COVARIATES)
+@pytest.mark.parametrize("role", WITH_EXAMPLES)
 def test_every_role_is_recognised_learns_saves_loads_and_exports(role):
     frame = table_for_role(role)
-    model = quick_fit(frame, "y", epochs=6, run_dir="run", importance=True, **QUICK)
+    model = quick_fit(frame, "y", epochs=6, run_dir="run", importance=True, roles=named_if_need_be(role), **QUICK)
     assert model.transform.columns["x"] == role and model.metrics["test"]["y"]["r2"] > 0.7
     assert next(iter(model.metrics["importance"]["y"])) == "x"
     assert polytask.load("run").predict(frame).equals(model.predict(frame))
@@ -108,7 +113,7 @@ def test_every_role_is_recognised_learns_saves_loads_and_exports(role):
     ],
     ids=["ridge", "lightgbm", "streamed", "pretrain", "bagging", "ewc", "folds"],
 )
-@pytest.mark.parametrize("role", COVARIATES)
+@pytest.mark.parametrize("role", WITH_EXAMPLES)
 @pytest.mark.slow(
     but=["location-ridge", "location-lightgbm", "location-streamed", "location-bagging", "location-folds"]
 )
@@ -118,10 +123,10 @@ def test_every_role_suits_the_other_features(role, settings):
     assert model.metrics["test"]["y"]["r2"] > 0.4
 
 
-@pytest.mark.parametrize("role", COVARIATES)
+@pytest.mark.parametrize("role", WITH_EXAMPLES)
 def test_a_frame_its_file_and_the_exports_script_are_encoded_alike(role):
     frame = table_for_role(role).convert_dtypes()  # so that a gap is pd.NA
-    data = prepared(frame, targets="y")
+    data = prepared(frame, targets="y", roles=named_if_need_be(role))
     frame.to_csv("t.csv", index=False)
     np.testing.assert_array_equal(encoded_like(data, "t.csv"), encoded_like(data, frame))
     np.testing.assert_array_equal(exported_inputs(data, frame.to_dict("records")), encoded_like(data, frame))

@@ -50,6 +50,7 @@ class TableDataModule(LightningDataModule):
         data: A path, glob or folder, or a pandas, Polars or Arrow frame.
         targets: The label columns.
         **settings: The keys under `data.`, without that prefix: `tasks`, `batch_size`, `split`, `drop` and so on.
+            Also `encoder`, for its keys `text` and `image`.
 
     Attributes:
         dataset: The schema, the fitted transforms and the three splits.
@@ -65,11 +66,12 @@ class TableDataModule(LightningDataModule):
     def __init__(self, data: Any = None, targets: Sequence[str] | str = (), **settings: Any) -> None:
         super().__init__()
         frames, self.table_settings, others = sorted_arguments(data, targets, settings)
+        of_backbones = {"encoder": others.pop("encoder")} if "encoder" in others else {}
         for key in others:
             is_modules = key in TABLE_KEYS
             fix = "Pass it to MultiTaskModule.from_data." if is_modules else suggest(key, TableSpec.model_fields)
             raise PolytaskError(f"{key} is not a setting of the data. {fix}")
-        self._checked = _composed(self.table_settings, {}).data
+        self._checked = _composed(self.table_settings, of_backbones).data
         with torch_defaults():
             spec, frames = open_dataset(self._checked, frames)
             self.dataset = prepare_or_reuse(spec, frames, self._scratch_folder())
@@ -123,6 +125,10 @@ def module_for_table(cls: type[MultiTaskModule], data: TableDataModule, given: M
             "Make one with polytask.TableDataModule(frame_or_path, targets=[...])."
         )
     settings = _module_settings(data.table_settings, given, TABLE_KEYS)
+    if settings.backbones.changed and settings.data["backbones"] != data._checked["backbones"]:
+        raise PolytaskError(
+            "encoder.text and encoder.image decide how the data is prepared. Pass them to TableDataModule."
+        )
     dataset = data.dataset
     check_monitor(settings.monitor, dataset, False)
     monitor = Monitor(settings.monitor, dataset.schema, dataset.val)

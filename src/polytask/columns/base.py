@@ -7,6 +7,7 @@ how the features there are fitted, encoded and embedded.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -19,6 +20,8 @@ from polytask.core.batch import ALWAYS_PRESENT
 from polytask.core.errors import PolytaskError
 from polytask.core.registry import Registry
 from polytask.core.settings import Record
+from polytask.pretrained.settings import Backbones
+from polytask.pretrained.store import Backbone
 
 ID_ROWS = 20  # with fewer rows, all values may differ by chance
 OF_AN_INPUT = ("encoder", "fit", "extend", "layer", "plain_columns", "tree_columns")  # what a role does for one it owns
@@ -249,6 +252,8 @@ class Role:
         input: The name of the input that it owns, if any.
         dtype: That input's type: float32, or int32 for slots.
         encoder: What fills it.
+        is_one_value: True if a feature's numbers in it mean something only together, as a text's do. `explain` then
+            compares a row with their mean, or with `blank`.
         is_covariate: False if models must not read that input, as with an exposure.
         blank: The value in it that says nothing, for strategies that hide columns.
 
@@ -273,10 +278,12 @@ class Role:
     precedence: ClassVar[int] = 0
     key: ClassVar[str | None] = None  # the `data.` key that lists its columns, besides `data.roles`
     takes_lists: ClassVar[bool] = False  # a cell may be a Python list
+    takes_files: ClassVar[bool] = False  # a cell is a path or bytes, and comes after its table's folder
 
     input: ClassVar[str | None] = None
     dtype: ClassVar[torch.dtype] = torch.float32
     encoder: ClassVar[type[FeatureEncoder]]
+    is_one_value: ClassVar[bool] = False
     is_covariate: ClassVar[bool] = True
     blank: ClassVar[float] = 0
 
@@ -304,6 +311,18 @@ class Role:
     def fields_for(self, column: Column) -> dict[str, Any]:
         """The fields of its features that the look of the column decides, before any fitting."""
         return {}
+
+    # For a role that has settings under `encoder.`
+
+    def backbone_fields(self, backbones: Backbones) -> dict[str, Any]:
+        """The fields of its features that its backbone decides, if it has one."""
+        return {}
+
+    def backbone_encoder(
+        self, feature: Mapping[str, Any], backbone: Backbone, model_folder: Path | None
+    ) -> FeatureEncoder:
+        """What fills those features, in place of the `encoder` of their input."""
+        raise NotImplementedError
 
     # For the input that it owns
 

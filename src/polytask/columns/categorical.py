@@ -24,6 +24,8 @@ from polytask.columns.base import (
 from polytask.columns.encoding import FeatureEncoder, Texts
 from polytask.core.embeddings import Embedded, SparseEmbedded
 
+FREE_TEXT = "row id or free text"  # why a column is left out
+
 
 class CategoryEncoder(FeatureEncoder):
     def __init__(self, feature: Mapping[str, Any]) -> None:
@@ -56,7 +58,7 @@ class Categorical(Role):
         if distinct < 2:
             raise UselessFeatureError("constant" if texts else "empty")
         if feature.part == "value" and not options.forced and filled_rows >= ID_ROWS and texts > 0.9 * filled_rows:
-            raise UselessFeatureError("row id or free text")
+            raise UselessFeatureError(FREE_TEXT)
         return _with_vocabulary(feature, values, options, codes=False if options.format1 else None)
 
     def extend(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:

@@ -46,6 +46,17 @@ class Texts(NamedTuple):
         return np.bincount(self.positions, minlength=len(self.values))
 
 
+class CellError(ValueError):
+    """An encoder cannot use the `at`-th of the distinct `cells`. The message gives the cause and the fix."""
+
+    def __init__(self, cells: Texts, at: int, message: str) -> None:
+        super().__init__(message)
+        self.row, self.column = int(np.argmax(cells.positions == at)), ""
+
+    def __str__(self) -> str:
+        return f"Column {self.column!r}, row {self.row + 1}: {self.args[0]}."
+
+
 class FeatureEncoder:
     """Turns the cells of one feature into an array `[N, width]`.
 
@@ -85,7 +96,7 @@ class TableEncoder:
         self,
         features: Sequence[Mapping[str, Any]],
         splits: Mapping[str, Callable[[Any, str], Any]],
-        encoders: Mapping[str, type[FeatureEncoder]],
+        encoders: Mapping[str, Callable[[Mapping[str, Any]], FeatureEncoder]],
     ) -> None:
         self.splits = splits
         self.encoders = [encoders[feature["input"]](feature) for feature in features]
@@ -96,7 +107,11 @@ class TableEncoder:
         for encoder in self.encoders:
             feature = encoder.feature
             cells = self.splits[feature["role"]](columns[feature["column"]], feature["part"])
-            arrays.setdefault(feature["input"], []).append(encoder(cells).T)
+            try:
+                arrays.setdefault(feature["input"], []).append(encoder(cells).T)
+            except CellError as error:
+                error.column = feature["column"]
+                raise
         # Joining them as rows and transposing once is several times as fast as writing each into a column.
         return {
             name: np.ascontiguousarray(np.concatenate(parts, dtype=dtypes[name]).T) for name, parts in arrays.items()

@@ -24,8 +24,8 @@ from polytask.columns.base import (
 from polytask.columns.encoding import FeatureEncoder, Texts
 from polytask.core.batch import PADDING
 from polytask.core.embeddings import Embedded, SparseEmbedded
-from polytask.core.errors import PolytaskError, count, warn
-from polytask.core.text import ITEM_SEPARATOR, NUMBER, category_key, code_key, truth
+from polytask.core.errors import count, warn
+from polytask.core.text import ITEM_SEPARATOR, NUMBER, category_key, code_key
 
 MAX_ITEMS = 64  # of a list in one row
 TREE_ITEMS = 100  # a list's commonest, which get a column each in trees
@@ -74,7 +74,7 @@ class ListEncoder(FeatureEncoder):
 class List(Role):
     parts: ClassVar = {"value": "lists"}
     example = ("a", "a|b", "b|c|d", "d|e", "c|e")
-    precedence = -1
+    precedence = -2
     key = input = "lists"
     takes_lists = True
     dtype = torch.int32
@@ -82,16 +82,7 @@ class List(Role):
     blank = PADDING
 
     def recognises(self, column: Column) -> bool:
-        if column.cell_type != "text" or column.declared == "categorical":
-            return False
-        holds_lists = _holds_lists(column)
-        if column.declared == "vector" or (holds_lists and not column.format1 and _holds_vectors(column.texts)):
-            name = column.name
-            raise PolytaskError(
-                f"Column {name!r} holds vectors of numbers, which are not supported as one input. Give each number a "
-                f"column, or leave it out with data.drop=[{name}]. If the numbers are categories, set data.lists=[{name}]."
-            )
-        return holds_lists
+        return column.cell_type == "text" and column.declared != "categorical" and _holds_lists(column)
 
     def fields_for(self, column: Column) -> dict[str, Any]:
         return {"separator": _separator(column.texts), "printed": not column.format1}
@@ -131,18 +122,6 @@ def _holds_lists(column: Column) -> bool:
     if separator == ",":  # "Portland, OR" always has two parts; a list does not
         return len(items) < len(texts) / 2 and len({len(each) for each in lists}) > 2
     return len(items) <= len(texts) and any(len(each) > 1 for each in lists)
-
-
-def _holds_vectors(texts: Sequence[str]) -> bool:
-    """Whether these lists are measurements: fractions in brackets, or equally long rows of bits."""
-    numbers = r"[\[\]\s,\d.eE+-]*"
-    are_bracketed = all(text[0] == "[" and re.fullmatch(numbers, text.replace("nan", "")) for text in texts)
-    if are_bracketed and any("." in text for text in texts):
-        return True
-    separator = _separator(texts)
-    lists = [list(filter(None, list_items(text, separator))) for text in texts[:20]]
-    are_bits = all(truth(item) is not None for each in lists for item in each)
-    return are_bits and len(set(map(len, lists))) == 1 and len(lists[0]) > 2
 
 
 def _with_vocabulary(feature: Feature, values: TrainingValues, options: FitOptions, codes: bool | None) -> Feature:

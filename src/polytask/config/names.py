@@ -8,9 +8,20 @@ from polytask.config.assignments import is_hydra_key
 from polytask.config.overrides import Name, Typed, plain_value
 from polytask.core.settings import column_names
 
-NAME_LISTS = ("targets", "drop", "categorical", "numeric", "dates", "lists", "verbatim")
+NAME_LISTS = (
+    "targets",
+    "drop",
+    "categorical",
+    "numeric",
+    "dates",
+    "lists",
+    "vectors",
+    "text",
+    "image_columns",
+    "verbatim",
+)
 # Within a `data.` setting, the keys that hold one name, or SQL that may have names in it.
-NAME_KEYS = ("task_column", "group", "column", "name", "label", "where", "given", "weight")
+NAME_KEYS = ("task_column", "group", "column", "name", "label", "where", "given", "weight", "exposure")
 # Hydra's whatever the config holds: an escaped ${, a resolver or a relative key.
 INTERPOLATION = re.compile(r"\\\$\{|\$\{\s*([\w.]+:|\.)")
 ABSOLUTE_KEY = re.compile(r"\$\{\s*(\w+)[.}]")

@@ -64,6 +64,8 @@ class Settings(TrainingSettings):
         strategy, traits = f"strategy={self.strategy['name']}", Traits.of(self.strategy["name"])
         if is_blend(self.model["name"]):
             self._suits_blending()
+        if self.backbones.tuned:
+            self._suits_tuning()
         if reason := self.fold_count and self.why_no_folds():
             raise ValueError(reason)
         needing = NEED_VALIDATION if self.fold_count else (*NEED_VALIDATION, *NEED_HELD_OUT_ROWS)
@@ -112,6 +114,12 @@ class Settings(TrainingSettings):
             self.model["activation"] = Traits.of(self.strategy["name"]).activation
         return self
 
+    @model_validator(mode="after")
+    def _with_the_backbones_among_the_data_settings(self) -> Self:
+        """Whatever prepares data is given only those."""
+        self.data["backbones"] = self.backbones.model_dump(mode="json") if self.backbones.changed else None
+        return self
+
     def why_no_folds(self) -> str | None:
         """What rules out cross-validation, with its fix."""
         if self.folds == 1:
@@ -141,6 +149,15 @@ class Settings(TrainingSettings):
         ):
             if given:
                 raise ValueError(f"{name} does not take {setting}. {fix}")
+
+    def _suits_tuning(self) -> None:
+        name, setting = self.model["name"], f"encoder.{self.backbones.tuned[0]}.mode=finetune"
+        if is_blend(name) or not is_network(name) or cast(type[Architecture], MODELS[name]).own_encoders:
+            raise ValueError(
+                f"{setting} trains a trunk that a network's tasks share, and model={name} has none. Use mode=features."
+            )
+        if Traits.of(self.strategy["name"]).needs_network:
+            raise ValueError(f"{setting} does not work with strategy={self.strategy['name']}. Use mode=features.")
 
     def _suits_solving(self, strategy: str | None) -> Self:
         for setting, given in {

@@ -18,6 +18,12 @@ class FileInUseError(PolytaskError):
     """Windows does not replace a file that a program has open."""
 
 
+def cache_folder() -> Path:
+    import pooch  # which would slow the start of `predict`
+
+    return Path(os.environ.get("POLYTASK_CACHE") or pooch.os_cache("polytask")).expanduser().absolute()
+
+
 def replace(source: Path, target: Path) -> None:
     """Rename, and outwait a brief reader of either file, such as a virus scanner or a comparison's progress bar."""
     for pause in PAUSES:

@@ -10,6 +10,7 @@ TRUE = ("1", "true", "t", "yes", "y")
 FALSE = ("0", "false", "f", "no", "n")
 MISSING = ("na", "n/a", "n.a.", "nan", "nat", "null", "\\n", "<na>", "?", "-", "--", "–", "—", ".")
 ITEM_SEPARATOR = "\x1f"  # joins the items of a real list, as opposed to text that spells one
+DATA_URI = "data:"  # starts the text that stands for a file's bytes
 LIMIT_SIGNS = "<>≤≥= "  # before a number that is only a limit, such as <0.5
 # What says nothing about a value: .0 and .00 (but .000 may be a thousand), and midnight.
 EMPTY_ENDING = r"([.,](0|00|0{4,})| 00:00:00)$"

@@ -69,7 +69,7 @@ def prepare(
         is_large = training_rows * row_bytes(schema) > MEMORY_SHARE * db.machine_memory
         streams = is_large if spec.streaming is None else spec.streaming
         writer = ShardWriter(shard_folder, schema, training_rows) if streams and shard_folder else None
-        encoder = RowEncoder(transform)
+        encoder = RowEncoder(transform, sources.where)
         fingerprint = Fingerprint(schema, transform, spec.format1)
         pieces: dict[int, list[Split]] = {TRAIN: [], VAL: [], TEST: [], TARGET: []}
         keys: dict[int, list[pa.RecordBatch]] = {VAL: [], TEST: []} | ({TRAIN: []} if spec.split.fold else {})

@@ -64,7 +64,7 @@ def stream_inputs(table: Table, schema: Schema, transform: Transform, takes_unse
     select = select_columns(table, transform.columns)
     if transform.task_column:
         select += f", {table.read(transform.task_column, 'text')}"
-    encoder = RowEncoder(transform)
+    encoder = RowEncoder(transform, table.where)
     for chunk in table.db.chunks(f"SELECT {select} FROM {table.relation}", transform.chunk_rows):
         group = encoder.groups(chunk.columns[-1], schema.groups, takes_unseen) if transform.task_column else None
         yield encoder(chunk, group)

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 from polytask.columns.base import ROLES
 from polytask.core.errors import suggest
 from polytask.core.settings import Count, Location, Names, Natural, Rate, Record, Sizes, Strength, as_list
+from polytask.pretrained.settings import Backbones
 from polytask.tasks.base import kind_named, settings_of_kind
 
 Paths = Annotated[tuple[Location, ...], BeforeValidator(as_list)]
@@ -115,6 +116,10 @@ class TableSpec(ReadOptions):
     numeric: Names = ()
     dates: Names = ()
     lists: Names = ()
+    vectors: Names = ()
+    text: Names = ()
+    image_columns: Names = ()
+    backbones: Backbones | None = None  # a copy of `encoder.text` and `encoder.image`, where they are set
     roles: dict[str, Annotated[str, AfterValidator(lambda name: ROLES[name] and name)]] | None = None
     verbatim: Names = ()
     image: Annotated[Sizes, Field(max_length=3)] = ()

@@ -19,6 +19,7 @@ from polytask.nn.members import MemberScales, mean_of_members
 from polytask.nn.mixture import Mixture
 from polytask.nn.ownership import owners, per_task
 from polytask.nn.sizing import sized
+from polytask.pretrained.settings import Backbones
 from polytask.schema import Schema
 
 MOST_MEMBERS = 64
@@ -75,7 +76,9 @@ class Network(nn.Module):
         """An untrained network, sized for these training rows, or for the `count` that they are a sample of."""
         count = count or len(rows)
         suited = cast(type[Encoder], ENCODERS[encoder["name"]]).sized_for(schema, count)
-        chosen = {key: value for key, value in encoder.items() if value is not None}
+        chosen = {
+            key: value for key, value in encoder.items() if value is not None and key not in Backbones.model_fields
+        }
         network = cls(schema, encoder=suited | chosen, model=sized(model, schema, count))
         network.encoder.prepare(rows.inputs)
         if isinstance(network.encoder, TabularEncoder):

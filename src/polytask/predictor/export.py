@@ -60,6 +60,11 @@ def export(
             "A Gaussian process cannot be exported, and a meta-learned model only after `polytask adapt`. "
             "Serve this one with polytask.load."
         )
+    for backbone in transform.backbones:
+        raise PolytaskError(
+            f"An export cannot hold the backbone {backbone.source}, nor its tokenizer or image decoder. Serve this model "
+            "with polytask.load, or train one that exports: on text without encoder.text.model, or on your own data.vectors."
+        )
     served = Served(schema, module).eval()
     example = schema.blank_inputs(3).as_dict()
     given = {name: example[name] for name in served.names}

@@ -27,6 +27,7 @@ from polytask.metrics.values import main_metrics, main_value
 from polytask.predictor.adapting import adapted
 from polytask.predictor.columns import prediction_columns, require_distinct
 from polytask.predictor.conformal import Intervals
+from polytask.predictor.embedding import embeddings, network_in
 from polytask.predictor.keeping import as_frame, kept_names, with_kept
 from polytask.predictor.notebook import model_html
 from polytask.predictor.outputs import infer, takes_unseen
@@ -170,6 +171,28 @@ class Predictor:
         from polytask.predictor.importance import importance_frame
 
         return importance_frame(self, data, repeats, seed, reading)
+
+    @torch_defaults()
+    def embed(self, data: Any, **reading: Any) -> np.ndarray:
+        """What a network has made of each row: all that its tasks' heads read.
+
+        Args:
+            data: The rows. Labels and other extra columns are ignored.
+            **reading: How to read a file.
+
+        Returns:
+            A float32 array `[rows, width]`.
+
+        Example:
+            ```python
+            vectors = model.embed("new.csv")
+            ```
+        """
+        network = on_device(network_in(self.module), self.device)
+        with opened(data, self.transform, reading, every_row=True) as table:
+            if not table.rows:
+                return embeddings(network, [self.schema.blank_inputs(1)])[:0]
+            return embeddings(network, stream_inputs(table, self.schema, self.transform))
 
     @torch_defaults()
     def adapt(self, data: Any, **reading: Any) -> "Predictor":

@@ -37,7 +37,10 @@ class Description(Record):
     weights_sha256: str
 
 
-def write_model(folder: Path, model: "Predictor") -> None:
+def write_model(folder: Path, model: "Predictor", with_backbones: bool = True) -> None:
+    """A fold goes without its backbones, which the whole run holds once, and finds them in the cache."""
+    for backbone in model.transform.backbones if with_backbones else ():
+        backbone.copy(model.transform.model_folder, folder)
     tensors = dict(model.module.state_dict())
     for field in TENSOR_FIELDS:
         tensors |= {f"{field}:{name}": each for name, each in getattr(model, field).items()}
@@ -78,7 +81,8 @@ def read_model(folder: Path) -> dict[str, Any]:
         ) from None
     except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise damaged(path, error) from None
-    described = {"schema": schema, "transform": description.transform, "thresholds": description.thresholds}
+    transform = description.transform.model_copy(update={"model_folder": folder.absolute()})
+    described = {"schema": schema, "transform": transform, "thresholds": description.thresholds}
     return {**described, "module": module.eval(), **extras}
 
 

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from polytask.columns.categorical import FREE_TEXT
 from polytask.core.errors import count, listing
 from polytask.data.dataset import Dataset
 from polytask.metrics.table import (
@@ -69,6 +70,8 @@ def show_data(console: Console, data: Dataset, folds: int) -> None:
         title = reason if reason in ("label", "weight", "task column") else f"dropped: {reason}"
         by_role.setdefault(title, []).append(name)
     show_table(console, ("role", "columns"), ((role, listing(names, 40)) for role, names in sorted(by_role.items())))
+    for name in by_role.get(f"dropped: {FREE_TEXT}", ())[:1]:
+        say(console, f"\nTo use free text as an input, name it: data.text=[{name}]")
     _show_tasks(console, data)
     if data.schema.groups:
         groups = data.schema.groups

@@ -119,7 +119,7 @@ def run(
             final = with_background(final, trained.data.train)
 
             # Save the model and load it back, so that the scores are those of what a user will load.
-            write_model(path / "model", final)
+            write_model(path / "model", final, with_backbones=not is_fold(settings))
             model = load(path / "model", final.device)
 
             # Score.

@@ -37,6 +37,7 @@ from polytask.training.sparse import RowUpdates
 from polytask.training.step import Objective, StepLoss
 from polytask.training.targets import title
 from polytask.training.trainer_keys import NOT_FLOAT32
+from polytask.training.tuning import backbone_groups, tuned_backbones, warm_up_backbones
 
 COSINE_STEPS = 200  # per 8 tasks, between looks at their gradients, each of which costs a backward pass per task
 HYPERPARAMETERS = {"seed", "monitor", "ema", "model", "weighting", "gradients", "optimizer", "scheduler"}
@@ -66,6 +67,8 @@ class TrainingHooks(LightningModule):
         self.own_trainer = own_trainer  # the user's; in polytask's runs the History callback does the logging
         self.schema = network.schema
         self.network = network
+        for backbone in tuned_backbones(network):
+            backbone.freeze_lower_layers()
         self._is_plain = not stage.penalties and not stage.loss  # those may read any row of a table, or draw at random
         self.row_updates = RowUpdates(network, settings.sparse_lr, enabled=self._is_plain)
         unaveraged = {id(each.table): each.table for each in self.row_updates.tables}
@@ -116,12 +119,16 @@ class TrainingHooks(LightningModule):
         network, task_count = self.network, len(self.schema.tasks)
         trained = {name: value for name, value in network.named_parameters() if value.requires_grad}
         learned_weights = list(self.objective.weighting.parameters())
-        groups: list[dict[str, Any]] = [{"params": [*trained.values(), *self.objective.moving_along.parameters()]}]
+        backbones = backbone_groups(network)
+        of_backbones = {each for group in backbones for each in group["params"]}
+        others = [each for each in trained.values() if each not in of_backbones]
+        groups: list[dict[str, Any]] = [{"params": [*others, *self.objective.moving_along.parameters()]}, *backbones]
         if learned_weights:
             groups.append({"params": learned_weights, "weight_decay": 0.0})
         optimizer = build_optimizer(self.settings.optimizer, groups, self.rows_per_step)
         for group in optimizer.param_groups:
             group["lr"] *= self.stage.lr_scale
+        warm_up_backbones(optimizer, lambda: self.trainer.global_step)
 
         owners = {value: network.owners[name] for name, value in trained.items() if name in network.owners}
         owners |= {value: list(range(task_count)) for value in learned_weights}

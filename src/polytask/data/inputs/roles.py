@@ -12,6 +12,7 @@ from polytask.data.io.raw import exact_names_in
 from polytask.data.io.table import Table, find_column
 from polytask.data.labels.reading import columns_of
 from polytask.data.spec import TableSpec
+from polytask.pretrained.settings import Backbones
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class InputColumn:
 
     def unfitted_features(self) -> list[Feature]:
         return [
-            Feature(column=self.name, role=self.role, part=part, input=input_name, **self.fields)
+            Feature(**{"column": self.name, "role": self.role, "part": part, "input": input_name} | self.fields)
             for part, input_name in role_named(self.role).parts.items()
         ]
 
@@ -44,6 +45,12 @@ def assign_roles(
         name = find_column(tables, spec.split.column, "data.split.column")
         if name not in forced:
             left_out.setdefault(name, "splits the rows, so no test value is known")
+    backbones = spec.backbones or Backbones()
+    for unused in (each for each in backbones.changed if each not in forced.values()):
+        raise PolytaskError(
+            f"encoder.{unused} is set, and no column has that role. Name one: data.{roles[unused].key}=[column]."
+        )
+    of_backbones = {name: roles[name].backbone_fields(backbones) for name in sorted(set(forced.values()))}
     if spec.image:
         return [InputColumn(name, "numeric", forced=True) for name in tables[0].names if name not in left_out], left_out
     exact_names = exact_names_in(table.names for table in tables)
@@ -61,6 +68,7 @@ def assign_roles(
             if role.cell_type == "text" and not role.takes_lists:
                 column.warn_if_partly_numbers()
         fields = {"optional": len(having) < len(tables), "verbatim": name in verbatim} | role.fields_for(column)
+        fields |= of_backbones.get(role_name, {})
         columns.append(InputColumn(name, role_name, name in forced, fields))
     return columns, left_out
 
@@ -93,6 +101,8 @@ def _forced_roles(
         name = find_column(tables, column, f"data.{key}")
         if forced.setdefault(name, role) != role:
             raise PolytaskError(f"Column {name!r} is listed as both {forced[name]} and {role}. Keep one.")
+        if roles[role].is_covariate and not roles[role].parts:
+            raise PolytaskError(f"No column can have the role {role}. For free text, use data.text=[{name}].")
         if name in exposures or not roles[role].is_covariate:
             raise PolytaskError(
                 f"Column {name!r} is in data.{key}, and an exposure is never an input. "

@@ -1,27 +1,34 @@
 """Everything fitted or chosen about a table that travels with the model, and encoding rows with it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
+from pydantic import Field
 
 from polytask.columns.base import Feature, input_owners, role_named
-from polytask.columns.encoding import TableEncoder
+from polytask.columns.encoding import CellError, FeatureEncoder, TableEncoder
 from polytask.core.batch import ALWAYS_PRESENT, Inputs
 from polytask.core.errors import PolytaskError, count, listing, suggest, warn
 from polytask.core.settings import Record
 from polytask.core.spellings import find_all
+from polytask.core.text import ITEM_SEPARATOR
 from polytask.data.cells import distinct
 from polytask.data.inputs.typed_cells import SQL_TYPES, from_arrow
 from polytask.data.io.conventions import Conventions
+from polytask.data.io.database import literal
 from polytask.data.io.table import Table
 from polytask.data.spec import SplitBy, TaskSpec
+from polytask.pretrained.store import Backbone
 from polytask.schema import Schema
 from polytask.tasks.base import Task
 
 CHUNK_CELLS = 4_000_000
+CHUNK_FILES = 512  # rows, where a cell may hold a whole file
 UNSEEN_TASKS = "Unseen tasks: {rows} ({columns}), predicted from the part that all tasks share."
 
 
@@ -34,6 +41,7 @@ class Transform(Record):
     split_column: str | None = None
     conventions: Conventions = Conventions()
     image: tuple[int, ...] = ()
+    model_folder: Path | None = Field(default=None, exclude=True, repr=False)  # of a saved model, with its backbones
 
     def of(self, input_name: str) -> list[Feature]:
         return [feature for feature in self.features if feature.input == input_name]
@@ -51,7 +59,15 @@ class Transform(Record):
     @property
     def chunk_rows(self) -> int:
         """How many rows are encoded at a time."""
-        return min(max(CHUNK_CELLS // len(self.features), 2048), 131_072)
+        if any(role_named(role).takes_files for role in set(self.columns.values())):
+            return CHUNK_FILES
+        return min(max(CHUNK_CELLS // sum(feature.width for feature in self.features), 2048), 131_072)
+
+    @property
+    def backbones(self) -> list[Backbone]:
+        """Each once, however many features use it."""
+        found = filter(None, (Backbone.of(feature.fitted) for feature in self.features))
+        return list({(each.digest, bool(each.tuning)): each for each in found}.values())
 
     def schema_for(self, targets: Sequence[Task], groups: Sequence[str]) -> Schema:
         return Schema(targets=tuple(targets), groups=tuple(groups), image=self.image).with_features(self.features)
@@ -77,24 +93,35 @@ def select_columns(table: Table, roles: Mapping[str, str]) -> str:
     cells = []
     for name, role in roles.items():
         cell_type = role_named(role).cell_type
-        cells.append(table.read(name, cell_type) if name in table else f"NULL::{SQL_TYPES[cell_type]}")
+        cell = table.read(name, cell_type) if name in table else f"NULL::{SQL_TYPES[cell_type]}"
+        cells.append(
+            f"{literal(f'{table.folder}{ITEM_SEPARATOR}')} || {cell}" if role_named(role).takes_files else cell
+        )
     return ", ".join(f"{cell} AS x{index}" for index, cell in enumerate(cells))
 
 
 class RowEncoder:
     """Turns chunks of a transform's typed columns into `Inputs`, counting what the model has not seen."""
 
-    def __init__(self, transform: Transform) -> None:
+    def __init__(self, transform: Transform, where: Callable[[int], str]) -> None:
+        """`where` names a row in a message."""
+        self._where, self._rows_before = where, 0
         self.task_column = transform.task_column
         self.chunk_rows = transform.chunk_rows
         roles = {name: role_named(name) for name in transform.columns.values()}
         owners = input_owners()
         self._cell_types = {column: roles[role].cell_type for column, role in transform.columns.items()}
         self._empty = {name: torch.empty(0, dtype=owner.dtype) for name, owner in owners.items()}
+
+        def encoder_for(feature: Mapping[str, Any]) -> FeatureEncoder:
+            if backbone := Backbone.of(feature["fitted"]):
+                return roles[feature["role"]].backbone_encoder(feature, backbone, transform.model_folder)
+            return owners[feature["input"]].encoder(feature)
+
         self._encoder = TableEncoder(
             [dict(feature) for feature in transform.features],
             splits={name: role.split for name, role in roles.items()},
-            encoders={name: owner.encoder for name, owner in owners.items()},
+            encoders=dict.fromkeys(owners, encoder_for),
         )
         self._new_tasks: Counter[str] = Counter()
 
@@ -117,7 +144,12 @@ class RowEncoder:
             name: from_arrow(cells, cell_type)
             for (name, cell_type), cells in zip(self._cell_types.items(), chunk.columns, strict=False)
         }
-        arrays = self._encoder(columns, {name: empty.numpy().dtype for name, empty in self._empty.items()})
+        try:
+            arrays = self._encoder(columns, {name: empty.numpy().dtype for name, empty in self._empty.items()})
+        except CellError as error:
+            where = self._where(self._rows_before + error.row)
+            raise PolytaskError(f"Column {error.column!r}, {where}: {error.args[0]}.") from None
+        self._rows_before += len(chunk)
         tensors = {name: self._empty[name].new_empty(len(chunk), 0) for name in ALWAYS_PRESENT}
         tensors |= {name: torch.from_numpy(arrays[name]) for name in self._empty if name in arrays}
         groups = torch.zeros(len(chunk), dtype=torch.int64) if group is None else torch.tensor(group)

@@ -7,6 +7,7 @@ import pyarrow as pa
 from polytask.core.errors import PolytaskError, first_line
 
 SIMPLE = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null)
+IMAGE_STARTS = (b"\x89PNG", b"\xff\xd8\xff", b"RIFF")  # bytes that start so become a data URI, and any others text
 
 
 def library_of(frame: Any) -> str:
@@ -68,6 +69,10 @@ def _from_pandas(column: Any) -> pa.Array:
             levels = as_text(values)
         return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), levels, ordered=column.cat.ordered)
     cells = _inferred(column)
+    if pa.types.is_binary(cells.type) and any(
+        isinstance(cell, bytes) and cell.startswith(IMAGE_STARTS) for cell in column
+    ):
+        return cells
     if column.dtype == object and any(test(cells.type) for test in (pa.types.is_struct, pa.types.is_binary)):
         return as_text(column)
     return cells

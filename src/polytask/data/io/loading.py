@@ -36,6 +36,12 @@ def paths_in(source: Any) -> list[str] | None:
     return [str(part) for part in parts] if all(isinstance(part, str | os.PathLike) for part in parts) else None
 
 
+def folder_of(source: Any) -> Path:
+    """What paths in its cells are relative to: the folder of its first file, or for a frame the working folder."""
+    paths = paths_in(source)
+    return files_at(Path(paths[0]).expanduser())[0].absolute().parent if paths else Path.cwd()
+
+
 def load(loading: Loading, source: Any) -> Raw:
     """`source` is a path, a glob, a folder, a list of those, or a pandas, Polars or Arrow frame."""
     if not (paths := paths_in(source)):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from polytask.columns.encoding import CellType
 from polytask.core.spellings import look_alike_codes, means_yes_and_no
-from polytask.core.text import LIMIT_SIGNS
+from polytask.core.text import DATA_URI, LIMIT_SIGNS
 from polytask.data.io.database import Database
 from polytask.data.io.layout import is_number
 
@@ -43,8 +43,9 @@ class Profile:
 
     @classmethod
     def of(cls, db: Database, relation: str, cell: str, format1: bool) -> "Profile":
+        text = f"CASE WHEN starts_with({cell}, '{DATA_URI}') THEN left({cell}, 1000) ELSE {cell} END"  # not whole files
         common = (
-            f"SELECT {cell} AS v, count(*) AS n FROM {relation} WHERE {cell} IS NOT NULL "
+            f"SELECT {text} AS v, count(*) AS n FROM {relation} WHERE {cell} IS NOT NULL "
             f"GROUP BY v ORDER BY n DESC, hash(v) LIMIT {SAMPLE}"
         )
         readings = (

@@ -14,7 +14,7 @@ from polytask.core.text import EMPTY_ENDING, fold, marker_key, name_key, numbers
 from polytask.data.io.conventions import Conventions
 from polytask.data.io.database import literal, sql_list
 from polytask.data.io.formats import FormatChooser
-from polytask.data.io.loading import load, paths_in
+from polytask.data.io.loading import folder_of, load, paths_in
 from polytask.data.io.parsing import checked_reading
 from polytask.data.io.profile import Profile
 from polytask.data.io.raw import Declared, Loading, exact_names_in, named
@@ -29,6 +29,7 @@ class Table:
         self.format1 = loading.format1
         self.conventions = conventions
         self.title = listing(paths_in(source) or ["The frame"], 3)
+        self.folder = folder_of(source)
         self.raw = load(loading, source)
         self.names = named(self.raw.names, self.title)
         self.relation = self._without_markers(self.raw.relation)

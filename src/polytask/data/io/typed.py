@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from polytask.core.text import ITEM_SEPARATOR
+from polytask.core.text import DATA_URI, ITEM_SEPARATOR
 from polytask.data.io.database import identifier, literal
-from polytask.data.io.frames import as_arrow, as_text
+from polytask.data.io.frames import IMAGE_STARTS, as_arrow, as_text
 from polytask.data.io.raw import Declared, Loading, Raw, named
 
 PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
@@ -110,6 +110,9 @@ def _simplified(cell: str, kind: str) -> str:
     if kind == "BOOLEAN" or kind.startswith("DECIMAL") or kind.endswith(("INT", "INTEGER")):
         return cell
     text = f"{cell} ->> '$'" if kind == "JSON" else f"{cell}::VARCHAR"
+    if kind == "BLOB":
+        is_image = " OR ".join(f"{cell}[:{len(start)}] = from_hex('{start.hex()}')" for start in IMAGE_STARTS)
+        text = f"CASE WHEN {is_image} THEN '{DATA_URI};base64,' || to_base64({cell}) ELSE {text} END"
     return f"nullif(trim({text}), '')"
 
 

@@ -4,6 +4,7 @@ The histograms are separate, so a stored model does not show which values went t
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -41,7 +42,9 @@ def background_of(schema: Schema, training: Inputs) -> dict[str, Tensor]:
     sample = training.take(slice(None, None, -(-training.rows // MOST_ROWS)))
     background = {}
     for name in schema.inputs:
-        histogram = _of_numbers if sample[name].is_floating_point() else _of_slots
+        owner, histogram = input_owners()[name], _of_numbers if sample[name].is_floating_point() else _of_slots
+        if owner.is_one_value:
+            histogram = partial(_of_one_value, owner.blank)
         values, counts = zip(*map(histogram, sample[name].cpu().numpy().T), strict=True)
         background[f"{name}.values"] = torch.from_numpy(np.concatenate(values)).to(sample[name].dtype)
         background[f"{name}.counts"] = torch.from_numpy(np.concatenate(counts)).int()
@@ -63,6 +66,12 @@ def histograms_in(schema: Schema, background: dict[str, Tensor]) -> list[Histogr
             counts = torch.ones(schema.widths[name], 1).unbind()
         histograms += [Histogram(name, at, *pair) for at, pair in enumerate(zip(values, counts, strict=True))]
     return histograms
+
+
+def _of_one_value(blank: float, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A part of a vector, at its mean, or of a text, left empty. Parts that were drawn apart would not go together."""
+    known = column[~np.isnan(column)] if column.dtype.kind == "f" else column[:0]
+    return np.array([known.mean() if len(known) else blank]), np.array([len(column)])
 
 
 def _of_numbers(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,130 @@
+"""Text without a backbone: its words, pairs of words and pieces of words, hashed (Joulin et al. 2017)."""
+
+import re
+import unicodedata
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import chain, pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from polytask.columns.base import Feature, InputLayer, LayerOptions, PlainColumns, TrainingValues, UselessFeatureError
+from polytask.columns.encoding import FeatureEncoder, Texts
+from polytask.core.batch import PADDING
+
+BUCKETS = 2**16
+MOST_NGRAMS = 1024  # of one text
+MOST_CHARACTERS = 20_000  # of one text, past which there is no room for its n-grams
+PIECES = (3, 4)  # characters
+PLAIN_COLUMNS = 1000  # the commonest words and pairs, for trees and linear models
+LOOKED_AT = 20_000  # texts
+WIDTH = 32
+DROPOUT = 0.5
+# Chinese, Japanese and Thai have no spaces, so each of their characters counts as a word. So does each sign.
+UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+WORD = re.compile(f"(?:(?![{UNSPACED}])[\\w'\u0300-\u036f\u0900-\u0dff])+|\\S")
+
+
+def hashed(text: str) -> int:
+    return zlib.crc32(text.encode("utf-8", "replace")) % BUCKETS
+
+
+@lru_cache(100_000)
+def pieces_of(word: str) -> list[int]:
+    marked = f"<{word}>"
+    return [hashed(f"#{marked[at : at + size]}") for size in PIECES for at in range(len(marked) - size + 1)]
+
+
+def words_of(text: str | None) -> list[str]:
+    return WORD.findall(unicodedata.normalize("NFKC", (text or "")[:MOST_CHARACTERS]).casefold().replace("’", "'"))
+
+
+def words_and_pairs(words: list[str]) -> list[str]:
+    return [*words, *map(" ".join, pairwise(words))]
+
+
+def ngrams_of(text: str | None) -> list[int]:
+    """Each bucket once. Words come first, so a text that is cut short loses its pieces."""
+    words = words_of(text)
+    pieces = chain.from_iterable(pieces_of(word) for word in words if len(word) > 2)
+    return list(dict.fromkeys(chain(map(hashed, words_and_pairs(words)), pieces)))
+
+
+class NgramEncoder(FeatureEncoder):
+    def __call__(self, cells: Texts) -> np.ndarray:
+        table = np.full((len(cells.values), self.feature["items"]), PADDING, np.int32)
+        for row, text in zip(table, cells.values, strict=True):
+            buckets = ngrams_of(text)[: len(row)]
+            row[: len(buckets)] = buckets
+        return np.asarray(table[cells.positions])
+
+
+def with_ngrams(feature: Feature, values: TrainingValues) -> Feature:
+    """Room for the n-grams of 99 texts in 100, and the commonest words and pairs."""
+    distinct, texts, _ = values.totals()
+    if distinct < 2:
+        raise UselessFeatureError("constant" if texts else "empty")
+    stride, sizes = -(-distinct // LOOKED_AT), []
+    rows_with: Counter[str] = Counter()
+    for text, rows in (each for at, each in enumerate(values.each()) if not at % stride):
+        sizes.append(len(ngrams_of(text)))
+        rows_with.update(dict.fromkeys(words_and_pairs(words_of(text)), rows))
+    commonest = {hashed(word): word for word, rows in reversed(rows_with.most_common(PLAIN_COLUMNS)) if rows > 1}
+    items = int(np.clip(np.quantile(sizes, 0.99, method="higher"), 1, MOST_NGRAMS))
+    return feature.replace(items=items, fitted={"commonest": list(commonest.values())[::-1]})
+
+
+class BagOfNgrams(InputLayer):
+    """The sum of the n-grams' vectors, with TF-IDF weights. The vectors start at 0, so one that is never seen adds nothing."""
+
+    rarity: Tensor  # [columns, BUCKETS + 1], the last for padding
+
+    def __init__(self, features: Sequence[Feature], options: LayerOptions) -> None:
+        super().__init__()
+        self.sizes = [feature.items for feature in features]
+        self.width = len(features) * WIDTH
+        self.tables = nn.ParameterList(torch.zeros(options.copies, BUCKETS + 1, WIDTH) for _ in features)
+        self.register_buffer("rarity", torch.zeros(len(features), BUCKETS + 1))
+
+    @torch.no_grad()
+    def prepare(self, training: Tensor) -> None:
+        for rarity, buckets in zip(self.rarity, training.split(self.sizes, 1), strict=True):
+            rows = buckets[buckets != PADDING].bincount(minlength=BUCKETS + 1)
+            rarity[:] = (1 + (len(training) / (1 + rows)).log()) * (rows > 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        columns = []
+        for table, rarity, buckets in zip(self.tables, self.rarity, x.T.split(self.sizes, 1), strict=True):
+            buckets = buckets.masked_fill(buckets == PADDING, BUCKETS).long()
+            weights = nn.functional.dropout(nn.functional.normalize(rarity[buckets]), DROPOUT, self.training)
+            sums = [(weights[:, None] @ nn.functional.embedding(buckets, copy))[:, 0].T for copy in table]
+            columns.append(torch.stack(sums))
+        return torch.cat(columns, 1)
+
+
+class CommonWords(PlainColumns):
+    """A 0 or 1 for each of a feature's commonest words and pairs."""
+
+    places: Tensor  # [columns, BUCKETS + 1]: each bucket's column, from 1; 0 for none
+
+    def __init__(self, features: Sequence[Feature]) -> None:
+        words = [feature.fitted["commonest"] for feature in features]
+        super().__init__(
+            [f"{each.title} has {word}" for each, own in zip(features, words, strict=True) for word in own]
+        )
+        self.sizes, self.widths = [feature.items for feature in features], list(map(len, words))
+        self.register_buffer("places", torch.zeros(len(features), BUCKETS + 1, dtype=torch.int64), persistent=False)
+        for places, own in zip(self.places, words, strict=True):
+            places[list(map(hashed, own))] = torch.arange(1, len(own) + 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        columns = []
+        for places, width, buckets in zip(self.places, self.widths, x.split(self.sizes, 1), strict=True):
+            own = places[buckets.masked_fill(buckets == PADDING, BUCKETS).long()]
+            marks = torch.zeros(x.shape[0], 1 + width, device=x.device)
+            columns.append(marks.scatter(1, own, torch.ones_like(own, dtype=marks.dtype))[:, 1:])
+        return torch.cat(columns, 1)

@@ -1,0 +1,73 @@
+"""What the layers that fine-tune a backbone share."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from polytask.columns.base import Feature, InputLayer, LayerOptions
+from polytask.core.errors import PolytaskError
+from polytask.pretrained.store import Backbone
+
+
+class TunedBackbone(InputLayer):
+    """One backbone for all the columns of a role. A missing cell is a learned vector."""
+
+    def __init__(self, features: Sequence[Feature], options: LayerOptions) -> None:
+        super().__init__()
+        backbone = Backbone.of(features[0].fitted)
+        assert backbone and backbone.tuning
+        if options.copies > 1:
+            raise PolytaskError(
+                "This model has an encoder for each task, and a fine-tuned backbone is shared. Choose another."
+            )
+        self.backbone, self.tuning = backbone, backbone.tuning
+        self.model = backbone.untrained_model()
+        self.sizes = [feature.width for feature in features]
+        self.width = len(features) * backbone.width
+        self.missing = nn.Parameter(torch.zeros(len(features), backbone.width))
+
+    def vectors(self, cells: Tensor) -> tuple[Tensor, Tensor]:
+        """From one column's cells [B, size] to vectors [B, width], and which of the cells are missing."""
+        raise NotImplementedError
+
+    def prepare(self, training: Tensor) -> None:
+        self.model.load_state_dict(self.backbone.model(None).state_dict())
+
+    def forward(self, x: Tensor) -> Tensor:
+        columns = []
+        for cells, missing in zip(x.T.split(self.sizes, 1), self.missing, strict=True):
+            vectors, is_missing = self.vectors(cells)
+            standard = nn.functional.layer_norm(vectors, vectors.shape[1:])
+            columns.append(torch.where(is_missing[:, None], missing, standard))
+        return torch.cat(columns, 1).T
+
+    def train(self, mode: bool = True) -> Self:
+        """Batch normalisation keeps its pretrained statistics, which a few small batches would only spoil."""
+        super().train(mode)
+        for module in self.model.modules():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.eval()
+        return self
+
+    def freeze_lower_layers(self) -> None:
+        """All below the top `layers` stay still, and so do parameters that pooling never reaches, which DDP would wait for."""
+        blocks: Any = max(
+            (each for each in self.model.modules() if isinstance(each, nn.ModuleList)), key=len, default=[self.model]
+        )
+        lowest = next(blocks[-min(self.tuning["layers"] or len(blocks), len(blocks))].parameters())
+        parameters = list(self.model.parameters())
+        for parameter in parameters[: next(at for at, each in enumerate(parameters) if each is lowest)]:
+            parameter.requires_grad_(False)
+        if moving := [each for each in parameters if each.requires_grad]:
+            was_training = self.training
+            with torch.enable_grad():
+                vectors, _ = self.eval().vectors(
+                    torch.zeros(1, self.sizes[0], dtype=torch.int32, device=self.missing.device)
+                )
+            for parameter, gradient in zip(
+                moving, torch.autograd.grad(vectors.sum(), moving, allow_unused=True), strict=True
+            ):
+                parameter.requires_grad_(gradient is not None)
+            self.train(was_training)

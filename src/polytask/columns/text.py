@@ -1,0 +1,115 @@
+"""Free text: hashed n-grams, a frozen backbone's vector, or tokens for a backbone that is fine-tuned."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from polytask.columns._ngrams import BagOfNgrams, CommonWords, NgramEncoder, with_ngrams
+from polytask.columns._tuned import TunedBackbone
+from polytask.columns.base import (
+    ROLES,
+    Feature,
+    FitOptions,
+    InputLayer,
+    LayerOptions,
+    PlainColumns,
+    Role,
+    TrainingValues,
+)
+from polytask.columns.encoding import FeatureEncoder, Texts
+from polytask.core.batch import PADDING
+from polytask.pretrained.cache import Cache, key_of
+from polytask.pretrained.settings import Backbones
+from polytask.pretrained.store import Backbone
+from polytask.pretrained.text import TextReader, batches_by_length, pooled, text_backbone
+
+TRAINING_ROWS = 16  # of a batch go through the backbone at a time, each with others of about its length
+
+
+@ROLES.register("text")
+class Text(Role):
+    """It is never inferred. Its own input is that of the n-grams."""
+
+    parts: ClassVar = {"value": "ngrams"}
+    example = ("The parcel never came.", "It came late, and dented", "Fine, as described", "很好，非常满意")
+    key, input = "text", "ngrams"
+    dtype = torch.int32
+    encoder = NgramEncoder
+    blank = PADDING
+    is_one_value = True
+
+    def backbone_fields(self, backbones: Backbones) -> dict[str, Any]:
+        if not backbones.text.model:
+            return {}
+        backbone = text_backbone(backbones.text)
+        name, items = ("tokens", backbone.reading["length"]) if backbone.tuning else ("vectors", backbone.width)
+        return {"input": name, "items": items, "fitted": {"backbone": backbone.model_dump(mode="json")}}
+
+    def backbone_encoder(
+        self, feature: Mapping[str, Any], backbone: Backbone, model_folder: Path | None
+    ) -> FeatureEncoder:
+        return PretrainedTextEncoder(feature, backbone, model_folder)
+
+    def fit(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
+        return with_ngrams(feature, values)
+
+    def layer(self, features: Sequence[Feature], options: LayerOptions) -> InputLayer:
+        return BagOfNgrams(features, options)
+
+    def plain_columns(self, features: Sequence[Feature], levels: int, gaps: Sequence[int]) -> PlainColumns:
+        return CommonWords(features)
+
+    def tree_columns(self, features: Sequence[Feature], x: Tensor) -> Tensor:
+        return CommonWords(features)(x)
+
+
+@ROLES.register("tokens")
+class Tokens(Role):
+    """No column has this role. It owns the input that a text fills when its backbone is fine-tuned."""
+
+    parts: ClassVar = {}
+    input = "tokens"
+    dtype = torch.int32
+    blank = PADDING
+    is_one_value = True
+
+    def layer(self, features: Sequence[Feature], options: LayerOptions) -> InputLayer:
+        return TunedText(features, options)
+
+    def plain_columns(self, features: Sequence[Feature], levels: int, gaps: Sequence[int]) -> PlainColumns:
+        return PlainColumns([])
+
+
+class PretrainedTextEncoder(FeatureEncoder):
+    def __init__(self, feature: Mapping[str, Any], backbone: Backbone, model_folder: Path | None) -> None:
+        super().__init__(feature)
+        self.reader, self.is_tuned = TextReader(backbone, model_folder), bool(backbone.tuning)
+        self.cache = Cache(["vectors", backbone.digest, backbone.reading])
+
+    def __call__(self, cells: Texts) -> np.ndarray:
+        filled = [at for at, text in enumerate(cells.values) if text]
+        texts = [str(cells.values[at]) for at in filled]
+        blank = np.int32(PADDING) if self.is_tuned else np.float32(np.nan)
+        table = np.full((len(cells.values), self.feature["items"]), blank)
+        if texts:
+            table[filled] = self.reader.tokens(texts) if self.is_tuned else self._vectors(texts)
+        return np.asarray(table[cells.positions])
+
+    def _vectors(self, texts: list[str]) -> np.ndarray:
+        def work(new: list[int]) -> Any:
+            return ((new[at], vector) for at, vector in self.reader.vectors([texts[at] for at in new]))
+
+        keys = [key_of(text.encode()) for text in texts]
+        self.cache.fill(keys, work, "Encoding texts")
+        return self.cache.read(keys, np.float32)
+
+
+class TunedText(TunedBackbone):
+    def vectors(self, cells: Tensor) -> tuple[Tensor, Tensor]:
+        batches = batches_by_length(cells, TRAINING_ROWS) if self.training else batches_by_length(cells)
+        found = torch.cat([pooled(self.model, self.backbone.reading, cells[rows]) for rows in batches])
+        return found[torch.cat(batches).argsort()], cells[:, 0] == PADDING

@@ -1,0 +1,1 @@
+"""Pretrained text and image models from Hugging Face, called backbones here."""
