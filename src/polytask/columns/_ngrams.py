@@ -22,8 +22,9 @@ MOST_CHARACTERS = 20_000  # of one text, past which there is no room for its n-g
 PIECES = (3, 4)  # characters
 PLAIN_COLUMNS = 1000  # the commonest words and pairs, for trees and linear models
 LOOKED_AT = 20_000  # texts
-WIDTH = 32
-DROPOUT = 0.5
+WIDTH = 16
+DROPOUT = 0.7
+PACE = 100  # of an n-gram that every text has
 # Chinese, Japanese and Thai have no spaces, so each of their characters counts as a word. So does each sign.
 UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 WORD = re.compile(f"(?:(?![{UNSPACED}])[\\w'\u0300-\u036f\u0900-\u0dff])+|\\S")
@@ -79,28 +80,34 @@ def with_ngrams(feature: Feature, values: TrainingValues) -> Feature:
 
 
 class BagOfNgrams(InputLayer):
-    """The sum of the n-grams' vectors, with TF-IDF weights. The vectors start at 0, so one that is never seen adds nothing."""
+    """The sum of the n-grams' vectors, with TF-IDF weights. The vectors start at 0.
 
-    rarity: Tensor  # [columns, BUCKETS + 1], the last for padding
+    Adam moves a rare n-gram's vector as fast as a common one's, and would so learn the texts by heart. Each vector is
+    therefore multiplied by the share of the texts that have it.
+    """
+
+    shares: Tensor  # [columns, BUCKETS + 1], the last for padding
 
     def __init__(self, features: Sequence[Feature], options: LayerOptions) -> None:
         super().__init__()
         self.sizes = [feature.items for feature in features]
         self.width = len(features) * WIDTH
         self.tables = nn.ParameterList(torch.zeros(options.copies, BUCKETS + 1, WIDTH) for _ in features)
-        self.register_buffer("rarity", torch.zeros(len(features), BUCKETS + 1))
+        self.register_buffer("shares", torch.zeros(len(features), BUCKETS + 1))
 
     @torch.no_grad()
     def prepare(self, training: Tensor) -> None:
-        for rarity, buckets in zip(self.rarity, training.split(self.sizes, 1), strict=True):
+        for shares, buckets in zip(self.shares, training.split(self.sizes, 1), strict=True):
             rows = buckets[buckets != PADDING].bincount(minlength=BUCKETS + 1)
-            rarity[:] = (1 + (len(training) / (1 + rows)).log()) * (rows > 1)
+            shares[:] = rows * (rows > 1) / len(training)
 
     def forward(self, x: Tensor) -> Tensor:
         columns = []
-        for table, rarity, buckets in zip(self.tables, self.rarity, x.T.split(self.sizes, 1), strict=True):
+        for table, shares, buckets in zip(self.tables, self.shares, x.T.split(self.sizes, 1), strict=True):
             buckets = buckets.masked_fill(buckets == PADDING, BUCKETS).long()
-            weights = nn.functional.dropout(nn.functional.normalize(rarity[buckets]), DROPOUT, self.training)
+            own = shares[buckets]
+            tf_idf = nn.functional.normalize((1 - own.clamp_min(1e-9).log()) * (own > 0))
+            weights = nn.functional.dropout(PACE * own * tf_idf, DROPOUT, self.training)
             sums = [(weights[:, None] @ nn.functional.embedding(buckets, copy))[:, 0].T for copy in table]
             columns.append(torch.stack(sums))
         return torch.cat(columns, 1)
