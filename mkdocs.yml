@@ -9,6 +9,7 @@ nav:
   - Guides:
       - data.md
       - kinds.md
+      - pretrained.md
       - auto.md
       - training.md
       - configuration.md

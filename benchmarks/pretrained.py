@@ -11,6 +11,7 @@ import io
 import os
 import tempfile
 import time
+import warnings
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -152,6 +153,7 @@ def molecules() -> bool:
         )
 
     header("tox21, split by scaffold", "mean AUC")
+    warnings.filterwarnings("ignore", module="lightgbm")
     trees = PEERS["LightGBM"](
         as_columns(case.train), as_columns(case.test).drop(columns=list(case.about["targets"])), case.about
     )

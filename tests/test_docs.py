@@ -37,10 +37,12 @@ def settings_checked(words):
     return [settings_of(composed(as_overrides(choice))) for choice in choices]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page) and page.stem != "pretrained"], ids=lambda page: page.stem
+)
 @pytest.mark.slow(but=["extending", "index"])
 def test_the_examples_run(page, cli, monkeypatch):
-    """Training is cut to one short epoch."""
+    """Training is cut to one short epoch. test_real_backbones.py runs the page that downloads."""
     monkeypatch.syspath_prepend(Path.cwd())
     for seed, name in enumerate(("my.csv", "new.csv", "labelled.csv")):
         shop(200, seed).drop(columns=["tier", "bought"]).to_csv(name, index=False)

@@ -223,7 +223,7 @@ def test_nothing_outside_a_registry_compares_the_name_of_a_kind_or_role():
         comparisons = (each for each in ast.walk(ast.parse(path.read_text())) if isinstance(each, ast.Compare))
         return {part.value for each in comparisons for part in ast.walk(each) if isinstance(part, ast.Constant)}
 
-    names = {*KINDS.names(), *ROLES.names()} - {"categorical"}  # which is also a type that a frame declares
+    names = {*KINDS.names(), *ROLES.names()} - {"categorical", "vector", "text"}  # which are also types of cell
     assert [path.name for path in (ROOT / "src").rglob("*.py") if compared_texts(path) & names] == []
 
 

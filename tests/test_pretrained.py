@@ -20,6 +20,7 @@ from support import assert_export_matches, prepared, quick_fit
 import polytask
 from polytask import PolytaskError
 from polytask.columns._ngrams import words_of
+from polytask.data.scoring import opened, stream_inputs
 from polytask.pretrained import cache, images, pictures, text
 
 WORDS = ["good", "bad", "very", "not", "it", "was", "fine", "the", "food"]
@@ -89,8 +90,6 @@ def fit_images(backbone, frame=None, epochs=3, image=(), **settings):
 
 
 def vectors_of(model, rows):
-    from polytask.data.scoring import opened, stream_inputs
-
     with opened(rows, model.transform, {}, every_row=True) as table:
         return torch.cat([each["vectors"] for each in stream_inputs(table, model.schema, model.transform)])
 

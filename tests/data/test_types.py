@@ -13,8 +13,6 @@ import pytest
 from pyarrow import csv
 from support import encoded_like, exported_inputs, prepared, with_label
 
-from polytask import PolytaskError
-
 ROWS = 120
 N = np.arange(ROWS)
 FEW, REAL = N % 3, np.random.default_rng(1).normal(size=ROWS).round(2)
@@ -167,12 +165,13 @@ VECTORS = np.random.default_rng(0).normal(size=(ROWS, 6))
     "source",
     ["arrays", "matrices", "tensor", "polars", "halves", "bits", "t.csv", "json.csv", "t.parquet", "t.jsonl"],
 )
-def test_vectors_are_refused_by_name(source):
+def test_vectors_are_recognised_in_any_source(source):
     frame = with_label(x=[1.5, 2.5]).assign(v=list(VECTORS))
     frame.to_csv("t.csv", index=False)
     frame.assign(v=VECTORS.tolist()).to_csv("json.csv", index=False)
     frame.to_json("t.jsonl", orient="records", lines=True)
     pq.write_table(pa.table(frame), "t.parquet")
+    expected = VECTORS > 0 if source == "bits" else VECTORS
     source = {
         "arrays": frame,
         "matrices": frame.assign(v=VECTORS.reshape(ROWS, 2, 3).tolist()),
@@ -181,9 +180,9 @@ def test_vectors_are_refused_by_name(source):
         "halves": frame.assign(v=list(VECTORS.astype(np.float16))),
         "bits": frame.assign(v=list(1 * (VECTORS > 0))),
     }.get(source, source)
-    with pytest.raises(PolytaskError, match=r"'v' holds vectors.*data.drop=\[v\]"):
-        prepared(source, targets="y")
-    assert list(prepared(source, targets="y", drop="v").transform.columns) == ["x"]
+    data = prepared(source, targets="y")
+    assert data.transform.columns == {"v": "vector", "x": "numeric"}
+    np.testing.assert_allclose(data.train.rows.inputs["vectors"], expected[data.train.ids], atol=2e-3)  # as float16 has
 
 
 def test_fractions_that_are_categories_can_be_named_as_lists():

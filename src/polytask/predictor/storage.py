@@ -40,7 +40,7 @@ class Description(Record):
 def write_model(folder: Path, model: "Predictor", with_backbones: bool = True) -> None:
     """A fold goes without its backbones, which the whole run holds once, and finds them in the cache."""
     for backbone in model.transform.backbones if with_backbones else ():
-        backbone.copy(model.transform.model_folder, folder)
+        backbone.copy_files(model.transform.model_folder, folder)
     tensors = dict(model.module.state_dict())
     for field in TENSOR_FIELDS:
         tensors |= {f"{field}:{name}": each for name, each in getattr(model, field).items()}

@@ -65,7 +65,7 @@ class Backbone(Record):
                 raise damaged(folder / name, error) from None
         return folder
 
-    def copy(self, model_folder: Path | None, to_model_folder: Path) -> None:
+    def copy_files(self, model_folder: Path | None, to_model_folder: Path) -> None:
         folder = self.folder(model_folder)
         for name in self.needed_files:
             with atomic(to_model_folder / "backbones" / self.digest / name) as scratch:

@@ -24,7 +24,7 @@ class InputColumn:
 
     def unfitted_features(self) -> list[Feature]:
         return [
-            Feature(**{"column": self.name, "role": self.role, "part": part, "input": input_name} | self.fields)
+            Feature(column=self.name, role=self.role, part=part, input=input_name).replace(**self.fields)
             for part, input_name in role_named(self.role).parts.items()
         ]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ class Table:
         self.format1 = loading.format1
         self.conventions = conventions
         self.title = listing(paths_in(source) or ["The frame"], 3)
-        self.folder = folder_of(source)
+        self._source = source
         self.raw = load(loading, source)
         self.names = named(self.raw.names, self.title)
         self.relation = self._without_markers(self.raw.relation)
@@ -43,6 +44,10 @@ class Table:
         self.rows: int = self.db.rows(f"SELECT count(*) FROM {self.relation}")[0][0]
         if not self.rows and not loading.every_row:
             raise PolytaskError(f"{self.title} has a header but no rows. Export the table again.")
+
+    @cached_property
+    def folder(self) -> Path:
+        return folder_of(self._source)
 
     def __contains__(self, name: str) -> bool:
         return name_key(name, self._exact_names) in self._positions

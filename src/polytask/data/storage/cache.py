@@ -16,7 +16,7 @@ from typing import Any
 import pooch
 from filelock import FileLock
 
-from polytask.columns.base import ROLES
+from polytask.columns.base import ROLES, role_named
 from polytask.core.errors import PolytaskError, noted, warn
 from polytask.core.files import FileInUseError, replace
 from polytask.data.catalogue import SOURCES
@@ -39,7 +39,7 @@ def prepare_or_reuse(
     def into(folder: Path) -> Dataset:
         return prepare(spec, frames, train_on_val=train_on_val, base=base, shard_folder=folder)
 
-    files = _files(spec, frames)
+    files = [] if _has_backbones(spec, base) else _files(spec, frames)
     if not files or not (sum(size for _, size, _ in files) > SMALL_FILES if spec.streaming is None else spec.streaming):
         return into(scratch)
     settings = spec.model_dump_json(exclude={"streaming", "cache_dir", "batch_size", "unknown_rate"})
@@ -84,6 +84,12 @@ def _plugin_sources() -> list[str]:
         except (OSError, TypeError, KeyError):  # as in a notebook: nothing is reused
             sources.append(f"{name} {time.time_ns()}")
     return sources
+
+
+def _has_backbones(spec: TableSpec, base: Base | None) -> bool:
+    """Then the table's files do not show whether the data has changed. What backbones encode has its own cache."""
+    takes_files = any(role_named(role).takes_files for role in (spec.roles or {}).values())
+    return bool(spec.backbones or spec.image_columns or takes_files or (base and base.transform.backbones))
 
 
 def _files(spec: TableSpec, frames: Mapping[str, Any]) -> list[tuple[str, int, int]]:

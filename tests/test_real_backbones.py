@@ -1,0 +1,31 @@
+"""The manual's examples, with the real backbones. They are downloaded, so only `.ci/run` asks for these tests."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+pytestmark = pytest.mark.skipif(not os.environ.get("POLYTASK_TEST_HUB"), reason="set POLYTASK_TEST_HUB=1 to download")
+TEXT, IMAGES = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/pretrained.md").read_text("utf-8"), re.S | re.M)
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """An empty folder as for all tests, but with the network."""
+    monkeypatch.chdir(tmp_path)
+    Path("examples").symlink_to(ROOT / "examples")
+
+
+def test_a_text_backbone_knows_words_that_the_table_lacks():
+    exec(TEXT, names := {})
+    good, bad = names["model"].predict(names["new"]).to_dict("records")
+    assert good["stars.mean"] > bad["stars.mean"] + 1 and good["complained"] < bad["complained"]
+    assert names["model"].transform.backbones[0].reading == {"length": 256, "pooling": "mean", "normalised": True}
+
+
+def test_an_image_backbone_tells_shapes_and_sizes():
+    exec(IMAGES, names := {})
+    found = names["model"].metrics["test"]
+    assert found["shape"]["auc"] > 0.98 and found["side"]["r2"] > 0.8
