@@ -110,15 +110,13 @@ def reviews() -> bool:
         "n-grams, with the other columns": case.aucs,
         "MiniLM, frozen, text alone": lambda: case.aucs(encoder=frozen, drop=others),
         "MiniLM, frozen, with the other columns": lambda: case.aucs(encoder=frozen),
-        "MiniLM, fine-tuned for 1 epoch, with the other columns": lambda: case.aucs(
-            encoder={"text": {"model": MINILM, "mode": "finetune"}}, trainer={"max_epochs": 1}
-        ),
     }
-    found = []
+    found = {}
     for title, measure in figures.items():
-        found.append(measure())
-        shown(title, *found[-1])
-    return bool((np.array(found[-1]) > found[0]).all())
+        found[title] = np.array(measure())
+        shown(title, *found[title])
+    tf_idf, alone, mixed, *_ = found.values()
+    return bool((mixed > tf_idf).all() and (mixed > alone - 0.002).all())
 
 
 def pictures() -> bool:

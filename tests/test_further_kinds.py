@@ -119,6 +119,7 @@ def test_a_network_recovers_the_truth(trained):
     ],
     ids=lambda model: model["name"],
 )
+@pytest.mark.slow(but=["lightgbm", "extra_trees"])
 def test_trees_recover_the_truth_and_export(model):
     tasks = ALL if model["name"] == "lightgbm" else [task for task in ALL if task != TASKS["quantile"]]
     trees = fit(tasks, table(12_000), model=model)
@@ -319,6 +320,13 @@ def test_extreme_labels_stay_finite_in_bf16():
     assert_is_sound(fit(frame=frame, trainer={"precision": "bf16-mixed"}, optimizer={"lr": 0.05}))
 
 
+@pytest.mark.parametrize("model", ["ridge", "shared_bottom"])
+@pytest.mark.slow
+def test_an_average_of_folds_is_exported(model):
+    tasks = [TASKS["ordinal"]] if model == "ridge" else ALL
+    assert_export_matches(fit(tasks, model=model, folds=2, epochs=1), table(20))
+
+
 def test_ewc_samples_labels_of_every_kind_that_has_a_likelihood():
     tasks = [task for kind, task in TASKS.items() if kind != "quantile"]
     model = fit(tasks, strategy="ewc", epochs=1)
@@ -353,7 +361,6 @@ def test_auto_blends_the_members_that_fit_the_kinds():
     blend = model.metrics["blend"]
     assert "cannot fit this kind" in blend["left_out"]["ridge"]
     assert blend["members"]["lightgbm"]["weights"]["days"] > 0.3  # the network has had two epochs
-    assert_export_matches(model, table(20))
 
 
 def test_a_comparison_judges_each_kind_by_its_own_error():

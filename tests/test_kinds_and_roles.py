@@ -49,6 +49,7 @@ def fit_kind(kind, **settings):
 
 
 @pytest.mark.parametrize("kind", KINDS.names())
+@pytest.mark.slow(but=["angle", "binary", "multiclass", "regression"])  # test_further_kinds.py has the others
 def test_every_kind_learns_reports_saves_loads_and_exports(kind):
     frame, model = table_for_kind(kind), fit_kind(kind, run_dir="run", weighting="uncertainty")
     assert model.metrics["test"]["y"][KINDS[kind].main_metric] > 0.8
