@@ -124,7 +124,8 @@ def test_a_vector_is_one_feature_however_it_is_spelt(spelt, request):
 def test_rows_of_bits_are_vectors_and_other_whole_numbers_are_lists():
     numbers = np.random.default_rng(0).integers(0, 9, (60, 6))
     frame = pd.DataFrame({"bits": list(numbers % 2), "ids": list(numbers), "y": numbers[:, 0] / 2})
-    assert prepared(frame, targets="y").transform.columns == {"bits": "vector", "ids": "list"}
+    frame["band"] = ["[0.5, 1.5)", "[1.5, 2.5)"] * 30
+    assert prepared(frame, targets="y").transform.columns == {"band": "categorical", "bits": "vector", "ids": "list"}
 
 
 @pytest.mark.parametrize(

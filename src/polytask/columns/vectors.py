@@ -86,7 +86,7 @@ class Vector(Role):
             lists = [numbers for numbers in map(numbers_in, texts) if len(numbers)]
         except ValueError:
             return False
-        if all(text[0] == "[" for text in texts) and any(re.search(r"\.|e-", text) for text in texts):
+        if all(text[0] + text[-1] == "[]" for text in texts) and any(re.search(r"\.|e-", text) for text in texts):
             return True
         sizes = set(map(len, lists))
         return len(sizes) == 1 and sizes.pop() > 2 and bool(np.isin(lists, (0, 1)).all())
