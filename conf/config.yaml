@@ -26,6 +26,8 @@ refit: null  # train the final model again, on training and validation rows toge
 calibrate: false  # recalibrate the probabilities on validation or out-of-fold rows
 tune_thresholds: false  # cut binary tasks where validation F1 is best, not at 0.5
 importance: false  # permutation importance of each column for each task, on the validation rows
+init: null  # the folder of a trained model, to go on training it on new rows
+combine: null  # powers by task, such as {click: 1, like: 2}: adds their product as the column rank_score
 plugins: []  # modules that register your own components
 
 hydra:

@@ -5,15 +5,19 @@ val_path: []
 test_path: []
 unlabelled_path: []  # more training rows, whose labels are not read
 target_path: []  # unlabelled rows of where the model will be used, for strategy=domain_adaptation
+join: null  # side tables, such as those of users and items: [{path, key}]
 targets: []  # the columns to predict
 tasks: []  # the long form: {name, label, kind, positive, where, given, weight, class_weight, path}
 task_column: null  # one task per value of this column
-group: null  # adds gauc, and is what intervals resample; to keep groups apart, use split.by=group
+group: null  # adds ranking metrics, and is what intervals resample; to keep groups apart, use split.by=group
+top_k: 10  # the k of ndcg@k and recall@k
 drop: []
 categorical: []
 numeric: []
 dates: []
 lists: []
+sequences: null  # earlier items, oldest first: [{column, like, length, pooling}]
+bias: []  # columns that are known only in training, such as the position shown
 roles: null  # any role, also that of a plugin: {column: role}
 verbatim: []  # categories or labels in which every spelling differs
 missing: null  # values that stand for a missing one: [-200], or {column: [-200]}

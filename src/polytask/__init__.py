@@ -14,6 +14,7 @@ from polytask.core.errors import DataWarning, PolytaskError
 if TYPE_CHECKING:
     from polytask.api import compare, fit
     from polytask.comparison.result import Comparison
+    from polytask.data.history import history
     from polytask.lightning_api import TableDataModule
     from polytask.predictor import Predictor, load
     from polytask.training.module import MultiTaskModule
@@ -27,6 +28,7 @@ __all__ = [
     "TableDataModule",
     "compare",
     "fit",
+    "history",
     "load",
 ]
 
@@ -34,6 +36,7 @@ _LAZY = {
     "Predictor": "polytask.predictor",
     "load": "polytask.predictor",
     "fit": "polytask.api",
+    "history": "polytask.data.history",
     "compare": "polytask.api",
     "Comparison": "polytask.comparison.result",
     "MultiTaskModule": "polytask.training.module",

@@ -176,7 +176,7 @@ def _passing_on_signals() -> Iterator[None]:
 
 def _require_one_trainer(settings: Settings, in_this_process: bool) -> None:
     """Callback objects need a Trainer, in this process."""
-    if not is_network(name := settings.model["name"]) and not settings.strategy.get("source"):
+    if not is_network(name := settings.model["name"]) and not settings.source:
         raise PolytaskError(f"callbacks is for neural models, and model={name} is not one. Remove it.")
     if ranks_per_node(settings.trainer) > 1 or not in_this_process:
         raise PolytaskError(OBJECTS_ON_RANKS)

@@ -41,8 +41,8 @@ def alone(network, member):
 def test_any_architecture_predicts_the_mean_of_its_members(name):
     schema, rows = random_rows(MIXED)
     network = network_for(schema, rows, name, members=3).eval()
-    each = torch.stack([activate(schema, alone(network, member)(rows.inputs)) for member in range(3)])
-    torch.testing.assert_close(activate(schema, network(rows.inputs)), each.mean(0))
+    each = torch.stack([activate(schema, alone(network, member)(rows.inputs), rows.inputs) for member in range(3)])
+    torch.testing.assert_close(activate(schema, network(rows.inputs), rows.inputs), each.mean(0))
     assert each.std(0).mean() > 0
 
 

@@ -14,6 +14,7 @@ from support import ROOT, quick_fit, shop
 import polytask
 from polytask.config.app import ConfigLocation
 from polytask.config.composing import as_overrides, composed, settings_of, typed
+from polytask.pretrained.settings import Backbones
 from polytask.run.resume import resume_command, resumed_settings
 
 TABLE = ["data=table", "data.path=shop.csv", "data.targets=[clicked,spend]", "logger=csv", "trainer.max_epochs=1"]
@@ -179,7 +180,8 @@ def test_a_run_of_format_1_is_repeated(cli):
     run_that_holds()
     assert cli("train", "config=run/run.json", "hydra.run.dir=a")[0] == 0
     assert stored("a")["model"] == stored("run")["model"] | {"activation": "relu", "members": 1}
-    assert stored("a")["encoder"] == stored("run")["encoder"] | {"smooth": False, "frequencies": 0}
+    later = {"smooth": False, "frequencies": 0, **Backbones().model_dump(mode="json")}
+    assert stored("a")["encoder"] == stored("run")["encoder"] | later
     assert len(pd.read_csv("a/stages/joint/history.csv")) == 2
     assert settings("config=a").model_dump(mode="json") == stored("a")
     changed = repeated("model=mmoe", "seed=4")

@@ -38,10 +38,17 @@ CASES = {
     "pcgrad": {"gradients": "pcgrad", "trainer": {"accumulate_grad_batches": 2, "gradient_clip_val": 0.5}},
     "sparse": {"encoder": {"sparse": True}, "model": "single_task"},
     "streamed": {"streaming": True, "weighting": "geometric"},
+    "ranker": {
+        "join": {"path": "grades.csv", "key": "grade"},
+        "sequences": {"column": "tags", "like": "grade"},
+        "bias": "member",
+        "encoder": {"sparse": True},
+        "weighting": {"name": "famo", "lr": 1e-4},  # its own Adam magnifies rounding too
+    },
     "bagging": {"strategy": {"name": "bagging", "members": 2, "feature_fraction": 0.7, "combine": "weighted"}},
     "maml": {"strategy": "maml", "task_column": "city", "targets": ["clicked"], "trainer": {"max_epochs": 1}},
 }
-ALWAYS = ["uncertainty", "ewc", "pcgrad"]
+ALWAYS = ["uncertainty", "ewc", "pcgrad", "ranker"]
 SCRIPT = """
 import json, polytask
 for name, settings in json.load(open("cases.json")).items():
@@ -58,7 +65,12 @@ def table():
     """`spend` is so rare that it is often absent from one rank's share of a batch."""
     frame = shop(403)
     frame.loc[np.arange(403) % 12 > 0, "spend"] = np.nan
-    return frame
+    return frame.assign(grade=frame.tags.str[0])
+
+
+def write_tables(folder):
+    table().to_csv(folder / "shop.csv", index=False)
+    pd.DataFrame({"grade": list("abcde"), "price": [3, 1, 4, 1.5, 9]}).to_csv(folder / "grades.csv", index=False)
 
 
 def settings_of(case, **trainer):
@@ -68,7 +80,7 @@ def settings_of(case, **trainer):
 @pytest.fixture(scope="module")
 def together(tmp_path_factory, request):
     folder = tmp_path_factory.mktemp("ranks")
-    table().to_csv(folder / "shop.csv", index=False)
+    write_tables(folder)
     others = {
         "broken": {"targets": ["nowhere"]},
         "bf16": {"optimizer": "adamw", "trainer": {"precision": "bf16-mixed"}},
@@ -86,7 +98,7 @@ def together(tmp_path_factory, request):
 @pytest.mark.slow(but=ALWAYS)
 def test_two_ranks_equal_one_process(together, name):
     assert not (error := together / f"{name}.error").exists(), error.read_text()
-    table().to_csv("shop.csv", index=False)
+    write_tables(Path())
     quick_fit("shop.csv", run_dir="alone", **settings_of(CASES[name]))
     runs, atol = [Path("alone"), together / name], 1e-5
     if name != "adamw":

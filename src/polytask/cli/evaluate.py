@@ -15,12 +15,15 @@ def main(arguments: Sequence[str]) -> None:
 
     from polytask.core.files import write_json
     from polytask.metrics.table import ScoreTable
-    from polytask.run.display import show_scores
+    from polytask.run.display import show_rank_score, show_scores
 
     if options.output and options.output.suffix.lower() != ".json":
         raise PolytaskError(f"The metrics are JSON, so name a .json file, not {options.output}.")
     files, reading = files_and_reading_options(options.files)
-    metrics = load_model(options).evaluate(files, tasks=options.task, **reading)
+    model = load_model(options)
+    metrics = model.evaluate(files, tasks=options.task, **reading)
     show_scores(Console(), "task", ScoreTable(metrics))
+    if model.combine:
+        show_rank_score(Console(), model.combine, metrics["rank_score"])
     if options.output:
         write_json(options.output, metrics)

@@ -14,11 +14,15 @@ def main(arguments: Sequence[str]) -> None:
         metavar="SHARE",
         help="add an interval for each number that holds this share, such as 0.9",
     )
+    parser.add_argument(
+        "--unseen-tasks", action="store_true", help="predict for new values of the task column too, with a warning"
+    )
     options = parser.parse_intermixed_args(arguments)
     from polytask.data.io.writing import write_table
-    from polytask.predictor.predictor import predict_chunks
+    from polytask.predictor.predictor import predict_chunks, with_unseen_tasks
 
     files, keep, reading = files_keep_and_reading(options)
-    chunks = predict_chunks(load_model(options), files, keep, reading, options.coverage)
+    model = with_unseen_tasks(load_model(options)) if options.unseen_tasks else load_model(options)
+    chunks = predict_chunks(model, files, keep, reading, options.coverage)
     rows = write_table(chunks, options.output)
     print(f"Wrote {count(rows, 'row')} to {options.output}")

@@ -39,9 +39,13 @@ def table_parser(command: str, description: str) -> Parser:
 def files_keep_and_reading(options: argparse.Namespace) -> tuple[list[str], list[str], dict[str, Any]]:
     """From what a `table_parser` parsed. Reading options may also follow the columns of --keep."""
     files, reading = files_and_reading_options([*options.files, *filter(is_reading_option, options.keep)])
-    if any(Path(file).expanduser().resolve() == options.output.resolve() for file in files):
-        raise PolytaskError(f"{options.output} is the input, and would be overwritten. Choose another with -o.")
+    refuse_overwriting(files, options.output)
     return files, [word for word in options.keep if not is_reading_option(word)], reading
+
+
+def refuse_overwriting(files: Sequence[str], output: Path) -> None:
+    if any(Path(file).expanduser().resolve() == output.resolve() for file in files):
+        raise PolytaskError(f"{output} is the input, and would be overwritten. Choose another with -o.")
 
 
 def output_path(text: str) -> Path:

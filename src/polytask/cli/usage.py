@@ -14,6 +14,7 @@ OVERVIEW = """polytask: multi-task learning on tables
   polytask explain RUN_DIR new.csv -o contributions.csv [--keep id]
   polytask adapt RUN_DIR few_rows.csv -o NEW_RUN_DIR
   polytask export RUN_DIR -o model.onnx
+  polytask history log.csv --of item --by user --time at --name seen -o with_history.parquet
 
 `polytask COMMAND --help` lists a command's options."""
 TRAIN = """polytask train [-m] [key=value ...]
@@ -36,7 +37,7 @@ COMPARE = """polytask compare [models=[a,b]] [seeds=3] [folds=5] [key=value ...]
   polytask compare resume=DIR
 
 Trains each model beside a baseline that shares nothing, and says for each task whether sharing helps.
-A small table is cross-validated, unless folds=0.
+A small table is cross-validated, unless folds=0. With data.group, metric=ndcg@10 judges by that.
 It takes the settings of `polytask train`, and --config-dir. hydra.run.dir=DIR chooses the folder, and
 hydra/launcher=parallel or hydra/launcher=slurm runs the jobs side by side."""
 

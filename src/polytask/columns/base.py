@@ -38,6 +38,7 @@ class Feature(Record):
         center: With `scale`, a number enters as `(value - center) / scale`.
         categories: The vocabulary, from slot 1 on. Slot 0 is for unknown values.
         items: How many numbers it has in a row, if it can have several.
+        like: The categorical column whose vocabulary and vectors it shares, if any.
         fitted: Whatever else a role fits, as JSON values.
 
     Example:
@@ -63,6 +64,7 @@ class Feature(Record):
     separator: str = "|"
     printed: bool = False  # whether lists are also read as Python and NumPy print them; not in format 1
     items: int = 0
+    like: str | None = None
     fitted: dict[str, Any] = Field(default_factory=dict)
 
     @property
@@ -184,6 +186,7 @@ class LayerOptions:
     sparse: bool
     smooth: bool = False
     frequencies: int = 0
+    categorical: tuple[str, ...] = ()  # the columns of that input, in order
 
 
 class UselessFeatureError(Exception):
@@ -214,6 +217,13 @@ class InputLayer(nn.Module):
 
     def prepare(self, training: Tensor) -> None:
         """Fill buffers from the training rows `[N, columns]`, once, before training."""
+
+
+class SharingLayer(InputLayer):
+    """For features that are `like` a categorical column.
+
+    It is called with its own tensor, the categorical input's layer, and what that layer gave for the rows.
+    """
 
 
 class PlainColumns(nn.Module):

@@ -166,8 +166,9 @@ class ItemCounts(PlainColumns):
         self.lengths = [feature.items for feature in features]
 
     def forward(self, x: Tensor) -> Tensor:
-        counts = [
-            (items[:, :, None] == torch.arange(slots.start, slots.stop, device=x.device)).sum(1)
-            for slots, items in zip(self.shown, x.split(self.lengths, 1), strict=True)
-        ]
+        counts = []
+        for slots, items in zip(self.shown, x.split(self.lengths, 1), strict=True):
+            places = items.long().where((items > 0) & (items < slots.stop), 0)
+            of_slots = places.new_zeros(places.shape[0], slots.stop)
+            counts.append(of_slots.scatter_add(1, places, torch.ones_like(places))[:, 1:])
         return torch.cat(counts, 1)

@@ -33,7 +33,7 @@ def conclude(folder: Path, plan: Plan, data: Dataset, report: bool) -> dict[str,
     measured = {}
     for name in names:
         has_enough_seeds = plan.seeds > 1 or not is_network(plan.architecture(name))
-        measured[name] = ModelRuns(data, runs[name], has_enough_seeds, bool(plan.folds))
+        measured[name] = ModelRuns(data, runs[name], has_enough_seeds, bool(plan.folds), plan.metric)
     models = {}
     for name in names:
         baseline = plan.baseline(name)

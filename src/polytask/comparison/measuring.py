@@ -11,8 +11,9 @@ import pandas as pd
 import torch
 
 from polytask.core.metric import Scored
+from polytask.core.ranking_metrics import ranking_metrics
 from polytask.data.dataset import Split
-from polytask.metrics.gains import Sample, auc_sample, error_sample, mean_sample, mse_sample
+from polytask.metrics.gains import Sample, auc_sample, mean_sample, metric_sample, mse_sample
 from polytask.metrics.scores import Outcome, outcomes, rows_by_task
 from polytask.metrics.units import Units, units_of
 from polytask.metrics.values import WEIGHTED, all_metrics, scored_rows
@@ -33,7 +34,7 @@ class Measured:
         return WEIGHTED + "score" if any(each.startswith(WEIGHTED) for each in self.metrics.values()) else "score"
 
 
-def measure(schema: Schema, split: Split, files: Sequence[Path]) -> Measured:
+def measure(schema: Schema, split: Split, files: Sequence[Path], ranking_metric: str | None = None) -> Measured:
     frames = [pd.read_parquet(file) for file in files]
     split = _predicted_rows(split, frames[0]["_row"].to_numpy())
     folds = frames[0]["_fold"].to_numpy() if files[0].stem == "cv" else None
@@ -44,7 +45,7 @@ def measure(schema: Schema, split: Split, files: Sequence[Path]) -> Measured:
     for outcome in outcomes(schema):
         columns = [outcome.name + suffix for suffix in outcome.target.main_columns]
         predictions = [outcome.target.main(frame[columns].to_numpy()) for frame in frames]
-        judge = _Judge(schema, split, outcome, predictions)
+        judge = _Judge(schema, split, outcome, predictions, ranking_metric)
         is_used |= judge.counted
         for task, rows in rows_by_task(schema, split, outcome):
             rows = rows[judge.counted[rows]]
@@ -59,15 +60,23 @@ def measure(schema: Schema, split: Split, files: Sequence[Path]) -> Measured:
 
 
 class _Judge:
-    """One outcome's metric. That is the kind's own error if its main metric rests on one, and else AUC or MSE."""
+    """One outcome's metric. That is the ranking metric that was asked for, if the task has it.
 
-    def __init__(self, schema: Schema, split: Split, outcome: Outcome, predictions: Sequence[np.ndarray]) -> None:
+    Else it is the kind's own error if its main metric rests on one, and else AUC or MSE.
+    """
+
+    def __init__(
+        self, schema: Schema, split: Split, outcome: Outcome, predictions: Sequence[np.ndarray], asked: str | None
+    ) -> None:
         self.target, self.predictions = outcome.target, predictions
         self.labels, self.weights = outcome.labels(schema, split.values), outcome.weights(split)
         self.exposures = outcome.exposures(schema, split)
         self.counted = ~np.isnan(self.labels) & (self.weights > 0)
         self.own_baseline = own_baseline(self.target)
         self.metric = self.target.loss_metric if self.own_baseline else "auc" if self.target.classes else "mse"
+        self.users, self.ranking = split.users, None
+        if asked and self.target.can_rank:
+            self.metric, self.ranking = asked, ranking_metrics(self.target.top_k)[asked]
 
     @cached_property
     def baseline(self) -> float:
@@ -77,17 +86,17 @@ class _Judge:
         return (self.own_baseline or _variance)(self._scored(self.predictions[0], self.counted)) or 1.0
 
     def sample(self, rows: np.ndarray, units: Units, folds: np.ndarray | None) -> Sample | None:
-        if self.own_baseline:
+        if self.ranking or self.own_baseline:
             seeds = [self._scored(each, rows) for each in self.predictions]
-            return error_sample(self.target.metrics[self.metric], seeds, units)
+            return metric_sample(self.ranking or self.target.metrics[self.metric], seeds, units)
         own, labels, weights = [each[rows] for each in self.predictions], self.labels[rows], self.weights[rows]
         if is_error(self.metric):
             return mse_sample(own, labels, units, weights)
         return auc_sample(own if folds is None else [ranks_within(each, folds) for each in own], labels, units, weights)
 
     def _scored(self, predicted: np.ndarray, rows: np.ndarray) -> Scored:
-        exposures = None if self.exposures is None else self.exposures[rows]
-        return scored_rows(self.target, predicted[rows], self.labels[rows], 0.5, None, self.weights[rows], exposures)
+        users, exposures = (None if each is None else each[rows] for each in (self.users, self.exposures))
+        return scored_rows(self.target, predicted[rows], self.labels[rows], 0.5, users, self.weights[rows], exposures)
 
 
 def own_baseline(target: Task) -> Callable[[Scored], float] | None:

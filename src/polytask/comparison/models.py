@@ -15,6 +15,7 @@ from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError
 from polytask.data.dataset import Dataset
 from polytask.linear.grams import MOST_NUMBERS
+from polytask.nn.bias import BiasTerm
 from polytask.nn.design import Design
 from polytask.solving.base import DesignOptions
 from polytask.strategies import Traits
@@ -26,6 +27,11 @@ FEW_TASKS = 32
 NARROW = 300  # columns, past which their cross-validation is slow
 
 
+def suits_solving(data: Dataset) -> bool:
+    """Whether models that are no networks can train on it."""
+    return not data.shards and BiasTerm.INPUT not in data.schema.inputs
+
+
 def suitable_models(data: Dataset) -> list[str]:
     schema, tasks = data.schema, len(data.schema.tasks)
     networks = ["shared_bottom", "mmoe", "ple"]
@@ -33,7 +39,7 @@ def suitable_models(data: Dataset) -> list[str]:
         networks.append("esmm")
     width = Design(schema, DesignOptions().levels, []).width + schema.numeric
     is_narrow = width <= NARROW and schema.group_count * schema.offsets[-1] * (width + 2) ** 2 <= MOST_NUMBERS
-    suits_linear = is_narrow and not data.shards and all(target.least_squares for target in schema.targets)
+    suits_linear = is_narrow and suits_solving(data) and all(target.least_squares for target in schema.targets)
     if not suits_linear or data.labelled.median() >= SMALL_TASK:
         return networks if tasks <= FEW_TASKS else networks[:1]
     linear = ["shared_ridge", "mtrl"] if schema.groups else ["mtrl"]
@@ -75,8 +81,10 @@ def settings_for(options: Sequence[str], given: Assignments, location: ConfigLoc
         if is_solved_beside_networks:
             own |= _for_solving(own, on_cluster="hydra/launcher" in given and "ddp" in own["trainer"].values())
         settings[option] = Settings.checked(own)
-    if settings[options[0]].strategy.get("source"):
-        raise PolytaskError("strategy.source fixes the model, so there is nothing to compare. Remove it.")
+    if (first := settings[options[0]]).source:
+        raise PolytaskError(
+            f"{'init' if first.init else 'strategy.source'} fixes the model, so there is nothing to compare. Remove it."
+        )
     return {option: settings[option] for option in options}
 
 

@@ -23,6 +23,7 @@ class Plan(Record):
     models: dict[str, Settings]  # the settings of each model's first seed, with the baselines first
     seeds: Count
     fingerprint: dict[str, Any]
+    metric: str | None = None  # a ranking metric, by which the tasks that have it are judged
 
     def runs_of(self, model: str) -> dict[str, Settings]:
         """By folder name."""

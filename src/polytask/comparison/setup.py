@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from polytask.comparison.measuring import own_baseline
-from polytask.comparison.models import settings_for, suitable_models, with_baselines
+from polytask.comparison.models import settings_for, suitable_models, suits_solving, with_baselines
 from polytask.comparison.plan import Plan, stored_folds, stored_plan
 from polytask.comparison.preparing import prepare_once, with_folds_if_small
 from polytask.config.app import ConfigLocation
@@ -14,11 +14,13 @@ from polytask.config.assignments import Assignments, is_hydra_key, path_text, ro
 from polytask.config.composing import as_overrides, composed, settings_of, with_file
 from polytask.config.stored import as_assignments
 from polytask.core.errors import PolytaskError, warn
+from polytask.core.ranking_metrics import is_ranking_metric
 from polytask.core.settings import Count, Names, Record, as_list, checked
 from polytask.data.dataset import Dataset
 from polytask.launch.batch import Launcher
 from polytask.launch.cluster import require_launcher
 from polytask.launch.single import output_folder
+from polytask.metrics.monitor_checks import require_defined
 from polytask.run.folder import locked, make_folder
 
 FOLDER = "hydra.run.dir=outputs/${now:%Y-%m-%d_%H-%M-%S}_${data.name}_compare_${token:}"
@@ -29,6 +31,7 @@ class Request(Record):
 
     models: Names = ()
     seeds: Count = 3
+    metric: str | None = None
 
 
 class Setup(NamedTuple):
@@ -55,8 +58,9 @@ def _take_request(given: Assignments) -> Request:
     asked: dict[str, Any] = {}
     if values := [*given.pop("models", []), *given.pop("model", [])]:
         asked["models"] = [text_of(name) for value in values for name in as_list(value)]
-    if "seeds" in given:
-        asked["seeds"] = ",".join(map(text_of, given.pop("seeds")))
+    for key in ("seeds", "metric"):
+        if key in given:
+            asked[key] = ",".join(map(text_of, given.pop(key)))
     if several := [key for key, values in given.items() if key == "search" or (len(values) > 1 and key != "resume")]:
         raise PolytaskError(f"A comparison varies only models= and seeds=, not {several[0]}. Sweep with `train -m`.")
     if "hydra.sweep.dir" in given:
@@ -84,9 +88,9 @@ def _new(
     data = prepare_once(folder, [each.model_copy(update={"folds": folds or 0}) for each in chosen], frames)
     if folds is None:
         folds, data = with_folds_if_small(folder, chosen, frames, data)
-    names = with_baselines(request.models or suitable_models(data), given, location, trees=not data.shards)
+    names = with_baselines(request.models or suitable_models(data), given, location, trees=suits_solving(data))
     models = settings_for(names, given | {"folds": [folds]}, location)
-    plan = Plan(models=models, seeds=request.seeds, fingerprint=data.fingerprint)
+    plan = Plan(models=models, seeds=request.seeds, metric=request.metric, fingerprint=data.fingerprint)
     return Setup(folder, plan, data, frames, Launcher(given, location))
 
 
@@ -113,6 +117,10 @@ def _cannot_change(key: str) -> PolytaskError:
 
 
 def _require_comparable(data: Dataset, plan: Plan) -> None:
+    if plan.metric:
+        if not is_ranking_metric(plan.metric):
+            raise PolytaskError(f"metric={plan.metric} is no ranking metric. Use ndcg@10, recall@10, mrr or gauc.")
+        require_defined(plan.metric, data, "metric")
     for target in data.schema.targets:
         predicts_one_mean = target.predicts_mean and len(target.main_columns) == 1
         if not (target.has_classes or predicts_one_mean or own_baseline(target)):

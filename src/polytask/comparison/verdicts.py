@@ -22,9 +22,16 @@ class ModelRuns:
     test rows, if there are any, check the choice.
     """
 
-    def __init__(self, data: Dataset, runs: Sequence[Path], has_enough_seeds: bool, has_folds: bool = False) -> None:
+    def __init__(
+        self,
+        data: Dataset,
+        runs: Sequence[Path],
+        has_enough_seeds: bool,
+        has_folds: bool = False,
+        metric: str | None = None,
+    ) -> None:
         def measured(name: str, split: Split) -> Measured:
-            return measure(data.schema, split, [run / "predictions" / f"{name}.parquet" for run in runs])
+            return measure(data.schema, split, [run / "predictions" / f"{name}.parquet" for run in runs], metric)
 
         self.runs = runs
         self.has_enough_seeds = has_enough_seeds  # to show how its result varies

@@ -13,6 +13,7 @@ from polytask.core.errors import PolytaskError
 from polytask.core.settings import column_names
 from polytask.data.catalogue import SOURCES
 from polytask.data.io.loading import paths_in
+from polytask.data.joins import without_frames
 from polytask.data.spec import TableSpec
 
 
@@ -29,6 +30,9 @@ def sorted_arguments(data: Any, targets: Sequence[str] | str, settings: Mapping[
         given["targets"] = named
     given |= settings
     frames = {key: given.pop(key) for key in SOURCES if given.get(key) is not None and paths_in(given[key]) is None}
+    if given.get("join") is not None:
+        given["join"], side_frames = without_frames(given["join"])
+        frames |= side_frames
     table = {key: from_python(key, given.pop(key), data) for key in list(given) if key in TableSpec.model_fields}
     return Arguments(frames, table, given)
 

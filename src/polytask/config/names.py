@@ -15,13 +15,15 @@ NAME_LISTS = (
     "numeric",
     "dates",
     "lists",
+    "bias",
     "vectors",
     "text",
     "image_columns",
     "verbatim",
 )
 # Within a `data.` setting, the keys that hold one name, or SQL that may have names in it.
-NAME_KEYS = ("task_column", "group", "column", "name", "label", "where", "given", "weight", "exposure")
+NAME_KEYS = ("task_column", "group", "column", "name", "label", "where", "given", "weight", "exposure", "key", "like")
+ENTRY_LISTS = ("tasks", "join", "sequences")
 # Hydra's whatever the config holds: an escaped ${, a resolver or a relative key.
 INTERPOLATION = re.compile(r"\\\$\{|\$\{\s*([\w.]+:|\.)")
 ABSOLUTE_KEY = re.compile(r"\$\{\s*(\w+)[.}]")
@@ -46,9 +48,9 @@ def from_python(key: str, value: Any, frame: Any) -> Any:
 def _with_names(key: str, value: Any, as_name: Callable[[Any], Any]) -> Any:
     if value is None or (isinstance(value, Typed) and value.text == "null"):
         return value
-    if isinstance(value, Mapping) and key in ("tasks", "split"):
+    if isinstance(value, Mapping) and key in (*ENTRY_LISTS, "split"):
         return {inner: _with_names(inner, each, as_name) for inner, each in value.items()}
-    if isinstance(value, list | tuple) and key in (*NAME_LISTS, "tasks"):
+    if isinstance(value, list | tuple) and key in (*NAME_LISTS, *ENTRY_LISTS):
         return [_with_names(key, each, as_name) if isinstance(each, Mapping) else as_name(each) for each in value]
     is_sweep = isinstance(value, Typed) and "(" in value.text
     return as_name(value) if key in (*NAME_LISTS, *NAME_KEYS, "tasks") and not is_sweep else value

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 
 from polytask.config.models import ALL_MODELS, is_blend, is_network
 from polytask.core.registry import Registry
-from polytask.core.settings import Names, checked
+from polytask.core.settings import Location, Names, checked
 from polytask.data.catalogue import DATASETS
 from polytask.data.folds import DEFAULT_FOLDS
 from polytask.data.spec import TableSpec
@@ -40,6 +40,8 @@ class Settings(TrainingSettings):
     # Runs that were stored without these keys go on as they began.
     calibrate: bool = False
     folds: Annotated[int, Field(ge=0, le=MOST_FOLDS), BeforeValidator(lambda count: count or 0)] = 0
+    init: Location | None = None
+    combine: dict[str, Annotated[float, Field(allow_inf_nan=False)]] | None = None
     refit: bool  # last, since its default follows from the others
 
     @field_validator("refit", mode="before")
@@ -82,7 +84,11 @@ class Settings(TrainingSettings):
             )
         if traits.new_heads and not self.strategy["source"]:
             raise ValueError(f"{strategy} starts from a trained model. Name its folder: strategy.source=RUN_DIR.")
-        if self.strategy.get("source"):  # the model is that run's
+        if self.init and not traits.takes_init:
+            raise ValueError(f"init goes on training all tasks together, and {strategy} does not. Remove one of them.")
+        if self.data["bias"] and traits.needs_network:
+            raise ValueError(f"{strategy} does not train the term of data.bias. Remove one of them.")
+        if self.source:  # the model is that run's
             return self
         if not is_network(self.model["name"]):
             return self._suits_solving(strategy if traits.needs_network else None)
@@ -141,6 +147,8 @@ class Settings(TrainingSettings):
         name = f"model={self.model['name']}"
         for setting, given, fix in (
             (f"strategy={self.strategy['name']}", self.strategy["name"] != "joint", "Remove it, or name one model."),
+            ("init", self.init, "Remove one of them: init continues one network."),
+            ("data.bias", self.data["bias"], "Name one network, such as model=ple."),
             ("refit=true", self.refit, "Remove it: between them, its folds train on all rows."),
             ("importance=true", self.importance, "Remove it, and call `importance` on the model with new rows."),
             ("data.streaming=true", self.data["streaming"], "Remove it, or name one network."),
@@ -169,6 +177,7 @@ class Settings(TrainingSettings):
             title("scheduler", self.scheduler): self.scheduler.get("name") != "none",
             "scheduler.warmup": self.scheduler.get("warmup"),
             "callbacks": self.callbacks,
+            "data.bias": self.data["bias"],
             "data.streaming=true": self.data["streaming"],
             "trainer=ddp": self.trainer.get("strategy") == "ddp" or (stated_devices(self.trainer["devices"]) or 1) > 1,
         }.items():
@@ -177,6 +186,11 @@ class Settings(TrainingSettings):
                     f"{setting} is for neural models, and model={self.model['name']} is not one. Remove it."
                 )
         return self
+
+    @property
+    def source(self) -> str | None:
+        """The folder of the trained model that this run starts from."""
+        return self.init or self.strategy.get("source")
 
     @property
     def fold_count(self) -> int:

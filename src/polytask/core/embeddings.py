@@ -1,4 +1,7 @@
-"""Embedding tables. Both kinds map slots [C, B] to vectors [copies * D, C, B]."""
+"""Embedding tables. Both kinds map slots [C, B] to vectors [copies * D, C, B].
+
+The C rows of slots are those of the table's columns or, with `column`, all of that one.
+"""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -41,8 +44,11 @@ class Embedded(nn.Module):
             1, torch.cat([start + each for start, each in zip(self.starts, own, strict=True)])
         )
 
-    def forward(self, slots: Tensor) -> Tensor:
-        return look_up(self.table, slots.contiguous() + self.starts)
+    def _places(self, slots: Tensor, column: int | None) -> Tensor:
+        return slots.contiguous() + (self.starts if column is None else self.starts[column])
+
+    def forward(self, slots: Tensor, column: int | None = None) -> Tensor:
+        return look_up(self.table, self._places(slots, column))
 
 
 class SparseEmbedded(Embedded):
@@ -56,10 +62,10 @@ class SparseEmbedded(Embedded):
     def start(self, total: int, copies: int, width: int) -> Tensor:
         return torch.empty(copies, total, width).normal_(0, SPARSE_SCALE)
 
-    def forward(self, slots: Tensor) -> Tensor:
+    def forward(self, slots: Tensor, column: int | None = None) -> Tensor:
         copies, total, width = self.table.shape
-        offsets = self.starts + total * torch.arange(copies, device=slots.device)[:, None, None]
-        flat = (slots.contiguous() + offsets).flatten()
+        of_copies = total * torch.arange(copies, device=slots.device)[:, None, None]
+        flat = (self._places(slots, column) + of_copies).flatten()
         rows = self.table.view(-1, width).index_select(0, flat)
         if self.taken is not None and self.training:
             self.taken.append((flat, rows.requires_grad_()))

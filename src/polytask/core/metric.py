@@ -4,6 +4,7 @@ import importlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from polytask.core.influence import on_mean, on_ratio
+from polytask.core.ranked_lists import RankedLists
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,12 @@ class Scored:
     def varied(self) -> bool:
         """Whether there is more than one label."""
         return bool(self.labels.min() != self.labels.max())
+
+    @cached_property
+    def lists(self) -> RankedLists:
+        """The rows of each value of `data.group`, from the best prediction down."""
+        users = np.full(len(self.labels), -1) if self.users is None else self.users
+        return RankedLists(self.task.relevance(self.predicted), self.task.gains(self.labels), users)
 
     def mean(self, values: np.ndarray) -> float:
         """The weighted mean of a value per row."""

@@ -33,8 +33,9 @@ def open_dataset(
 def has_own_files(settings: Mapping[str, Any]) -> bool:
     """Whether checked `data.` settings name training files, and all the files that they name are there."""
     training = [*settings["path"], *(path for task in settings["tasks"] for path in task["path"])]
+    sides = [path for side in settings["join"] for path in side["path"]]
     try:
-        for path in (*training, *(path for key in SOURCES for path in settings[key])):
+        for path in (*training, *sides, *(path for key in SOURCES for path in settings[key])):
             files_at(Path(path))
     except PolytaskError:
         return False

@@ -1,5 +1,7 @@
 """Text cells as categories."""
 
+import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +37,12 @@ def categories(
     index: dict[str | None, int] = {each: at for at, each in enumerate(ordered)}
     names = [_plain(spelling[each], each) for each in ordered]
     return names, np.array([index.get(each, -1) for each in keys], np.int64)[positions]
+
+
+def as_ids(names: Sequence[str]) -> pa.Array:
+    """Integers, if all are written as such."""
+    texts = pa.array(names, pa.string())
+    return texts.cast(pa.int64()) if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in names) else texts
 
 
 def _numbers_first(key: str) -> tuple[float, str]:

@@ -15,6 +15,7 @@ class Base(NamedTuple):
     schema: Schema
     transform: Transform
     keeps_tasks: bool = True
+    grows: bool = False  # its vocabularies gain the new categories
 
 
 def joined_tasks(base: Base, spec: TableSpec, sources: Sources) -> list[TaskSpec]:

@@ -24,6 +24,7 @@ class Split:
     users: np.ndarray | None = None  # [N] the values of `data.group` as numbers, -1 for none
     clusters: np.ndarray | None = None  # [N] likewise of the column of a group split
     times: np.ndarray | None = None  # [N] float64, under a time split
+    user_names: Sequence[str] = ()  # what the numbers in `users` stand for
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -31,7 +32,7 @@ class Split:
     def take(self, rows: torch.Tensor) -> "Split":
         at = rows.numpy()
         arrays = {name: each[at] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
-        return Split(self.rows.take(rows), **arrays)
+        return replace(self, rows=self.rows.take(rows), **arrays)
 
     @classmethod
     def of(
@@ -62,7 +63,9 @@ class Split:
 
     def with_keys(self, split_by: str, user: pa.ChunkedArray | None, key: pa.ChunkedArray | None) -> "Split":
         """With each row's cell of `data.group`, and of the column that splits the rows by group or time."""
-        found = {} if user is None else {"users": categories(user)[1]}
+        found: dict[str, Any] = {}
+        if user is not None:
+            found["user_names"], found["users"] = categories(user)
         if key is not None:
             found |= {"times": key.to_numpy().astype(float)} if split_by == "time" else {"clusters": categories(key)[1]}
         return replace(self, rows=self.rows, **found)

@@ -12,6 +12,7 @@ from polytask.core.batch import Inputs
 from polytask.data.continuing import Base, joined_tasks
 from polytask.data.dataset import Dataset, Split
 from polytask.data.inputs.fitting import fit_inputs, inherit_inputs
+from polytask.data.inputs.side_tables import tables_to_keep
 from polytask.data.inputs.transform import RowEncoder
 from polytask.data.io.database import database
 from polytask.data.labels.exposures import check_exposures, exposure_features
@@ -45,7 +46,8 @@ def prepare(
     With `shard_folder`, the training rows go there if they are to be streamed.
     """
     with database(frugal=bool(spec.streaming)) as db:
-        sources = Sources(db, spec, frames or {}, base.transform.conventions if base else None)
+        inherited = (base.transform.conventions, base.transform.joins) if base else (None, ())
+        sources = Sources(db, spec, frames or {}, *inherited)
 
         task_specs = joined_tasks(base, spec, sources) if base else spec.all_tasks
         known = base.schema if base and base.keeps_tasks else Schema(targets=())
@@ -63,7 +65,11 @@ def prepare(
         stored_specs = tuple(each.model_copy(update={"path": ()}) for each in task_specs)
         for_scoring = {"gauc_column": spec.group, "split_by": spec.split.by, "split_column": spec.split.column}
         transform = inputs.transform.model_copy(update={"labels": stored_specs, **for_scoring})
-        schema = transform.schema_for(tasks.targets, tasks.groups)
+        transform = transform.model_copy(update={"joins": tables_to_keep(sources, transform)})
+        top_k = spec.top_k if spec.group else 0
+        schema = transform.schema_for(
+            [each.model_copy(update={"top_k": top_k}) for each in tasks.targets], tasks.groups
+        )
 
         training_rows = int(np.count_nonzero(tasks.split == TRAIN))
         is_large = training_rows * row_bytes(schema) > MEMORY_SHARE * db.machine_memory

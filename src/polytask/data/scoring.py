@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ from polytask.core.errors import PolytaskError
 from polytask.core.settings import checked
 from polytask.data.dataset import Split
 from polytask.data.inputs.transform import RowEncoder, Transform, select_columns
-from polytask.data.io.database import database
-from polytask.data.io.raw import Loading
+from polytask.data.io.database import Database, database
+from polytask.data.io.raw import EVERY_COLUMN, Loading
 from polytask.data.io.table import Table
+from polytask.data.joins import given_sides, require_replacing, with_kept
 from polytask.data.labels.exposures import check_exposures
 from polytask.data.labels.reading import NO_LABEL, follow_funnels, label_cell, label_values, warn_of_broken_funnels
 from polytask.data.labels.table import split_key
@@ -32,12 +34,35 @@ LISTS = (list, tuple, set, np.ndarray)
 def opened(
     data: Any, transform: Transform, reading: Mapping[str, Any], every_row: bool = False, keep: Sequence[str] = ()
 ) -> Iterator[Table]:
-    """`reading` has the user's `ReadOptions`. For `every_row` and `keep`, see `Loading`."""
-    options = checked(ReadOptions, reading, "data")
-    conventions = transform.conventions.with_missing(options.missing)
+    """With the model's side tables joined.
+
+    `reading` has the user's `ReadOptions`, and `join` for fresher side tables. For `every_row` and `keep`, see `Loading`.
+    """
     with database(frugal=True) as db:
-        loading = Loading(db, options, conventions.format1, every_row, keep)
-        yield Table(loading, _as_rows(data, transform, keep), conventions)
+        reader = Reader(db, transform, reading)
+        yield reader.with_joins(reader.table(data, every_row, keep))
+
+
+class Reader:
+    """Reads tables as a model's training table was read."""
+
+    def __init__(self, db: Database, transform: Transform, reading: Mapping[str, Any]) -> None:
+        options = checked(ReadOptions, {key: value for key, value in reading.items() if key != "join"}, "data")
+        self.transform, self.conventions = transform, transform.conventions.with_missing(options.missing)
+        self.loading = Loading(db, options, self.conventions.format1, every_row=True)
+        self.fresh = given_sides(replace(self.loading, every_row=False), reading.get("join"), self.conventions)
+        require_replacing(self.fresh, transform.joins)
+
+    def table(self, data: Any, every_row: bool = True, keep: Sequence[str] = (), title: str = "") -> Table:
+        loading = replace(self.loading, every_row=every_row, keep=keep)
+        return Table(loading, _as_rows(data, self.transform, keep), self.conventions, title=title)
+
+    def whole_table(self, data: Any) -> Table:
+        """With the originals of all its columns."""
+        return Table(replace(self.loading, keep=EVERY_COLUMN), _as_rows(data, self.transform, ()), self.conventions)
+
+    def with_joins(self, table: Table) -> Table:
+        return with_kept(table, self.loading, self.transform.joins, self.fresh)
 
 
 def _as_rows(data: Any, transform: Transform, keep: Sequence[str]) -> Any:
@@ -61,9 +86,8 @@ def _as_rows(data: Any, transform: Transform, keep: Sequence[str]) -> Any:
 def stream_inputs(table: Table, schema: Schema, transform: Transform, takes_unseen: bool = False) -> Iterator[Inputs]:
     """The rows in order, `transform.chunk_rows` at a time."""
     transform.require_columns(table)
-    select = select_columns(table, transform.columns)
-    if transform.task_column:
-        select += f", {table.read(transform.task_column, 'text')}"
+    task_cell = transform.task_column and table.read(transform.task_column, "text")
+    select = ", ".join(filter(None, [select_columns(table, transform.columns), task_cell]))
     encoder = RowEncoder(transform, table.where)
     for chunk in table.db.chunks(f"SELECT {select} FROM {table.relation}", transform.chunk_rows):
         group = encoder.groups(chunk.columns[-1], schema.groups, takes_unseen) if transform.task_column else None

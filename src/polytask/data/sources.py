@@ -1,7 +1,7 @@
 """All the files of a run, seen as one run of rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,10 @@ import numpy as np
 from polytask.core.errors import PolytaskError, listing, warn
 from polytask.data.io.conventions import FORMAT, Conventions
 from polytask.data.io.database import Database
+from polytask.data.io.joining import Side
 from polytask.data.io.raw import Loading, exact_names_in
 from polytask.data.io.table import Table, find_column
+from polytask.data.joins import KeptTable, read_sides, warn_of_shared_names, with_kept, with_sides
 from polytask.data.labels.reading import columns_of, has_label, label_cell
 from polytask.data.spec import TableSpec, TaskSpec
 from polytask.data.splits import TARGET, TEST, TRAIN, UNLABELLED, VAL
@@ -28,11 +30,17 @@ class Source:
 class Sources:
     """`frames` stand in for the files of `path`, `val_path` and the like.
 
-    The training files settle the `conventions`, unless those of a model that exists are `inherited`.
+    The training files settle the `conventions`, unless those of a model that exists are `inherited`. Its side tables
+    are `kept`, and those of `data.join` are then fresher ones.
     """
 
     def __init__(
-        self, db: Database, spec: TableSpec, frames: Mapping[str, Any], inherited: Conventions | None = None
+        self,
+        db: Database,
+        spec: TableSpec,
+        frames: Mapping[str, Any],
+        inherited: Conventions | None = None,
+        kept: Sequence[KeptTable] = (),
     ) -> None:
         self.db = db
         main = frames.get("path", spec.path or None)
@@ -48,15 +56,26 @@ class Sources:
         for path in dict.fromkeys(task.path for task in spec.all_tasks):
             tasks = tuple(task for task in spec.all_tasks if task.path == path)
             self.all.append(Source(Table(loading, path or main, conventions), TRAIN, tasks))
+        self.sides: list[Side] = read_sides(loading, spec.join, frames, conventions)
+        main_tables = [source.table for source in self.all]
+        all_tables = [*main_tables, *(side.table for side in self.sides)]
+        for name in spec.missing if isinstance(spec.missing, dict) and not kept else ():
+            find_column(all_tables, name, "data.missing")
+        self.conventions = conventions if inherited else _learned(conventions, all_tables)
+        if not inherited:
+            warn_of_shared_names(main_tables, self.sides)
+        self.own_columns = set.intersection(*({*map(self.conventions.key, table.names)} for table in main_tables))
+
+        def joined(table: Table) -> Table:
+            return with_sides(with_kept(table, loading, kept, self.sides), self.sides)
+
+        self.all = [replace(source, table=joined(source.table)) for source in self.all]
         self.training = [source.table for source in self.all]
-        for name in spec.missing if isinstance(spec.missing, dict) else ():
-            find_column(self.training, name, "data.missing")
         for source in () if spec.format1 else self.all:
             _refuse_unrelated_files(source, spec)
-        self.conventions = conventions if inherited else _learned(conventions, self.training)
         for key, split in HELD_APART.items():
             if (given := frames.get(key, getattr(spec, key) or None)) is not None:
-                table = Table(loading, given, self.conventions)
+                table = joined(Table(loading, given, self.conventions))
                 tasks = labelled_tasks(table, spec.all_tasks) if split <= TEST else ()
                 self.all.append(Source(table, split, tasks))
         self.origin = np.concatenate([np.full(s.table.rows, s.split, np.int8) for s in self.all])
@@ -103,7 +122,7 @@ def _refuse_unrelated_files(source: Source, spec: TableSpec) -> None:
         if own := sorted(header - accounted_for):
             raise PolytaskError(
                 f"{file} has no label, and {labelled[0]} lacks its columns {listing(map(repr, own), 5)}. Files are "
-                "stacked, not joined, so no labelled row would have those inputs. Join the tables first."
+                "stacked, not joined, so no labelled row would have those inputs. Name it in data.join instead."
             )
 
 

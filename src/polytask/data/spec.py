@@ -16,6 +16,7 @@ Decimal = Literal[".", ","]
 SplitBy = Literal["random", "group", "time"]
 DateOrder = Literal["dmy", "mdy"]
 Missing = dict[str, Names] | Names | None  # values that stand for a missing one: by column, or in all
+LONGEST_SEQUENCE = 1000
 
 
 class ReadOptions(Record):
@@ -101,21 +102,48 @@ class SplitSpec(Record):
         return self
 
 
+class JoinSpec(Record):
+    """An entry of `data.join`."""
+
+    path: Paths = ()  # empty where a frame is given
+    key: str
+
+
+class SequenceSpec(Record):
+    """An entry of `data.sequences`."""
+
+    column: str
+    like: str
+    length: Annotated[int, Field(ge=1, le=LONGEST_SEQUENCE)] = 50
+    pooling: Literal["attention", "mean"] = "attention"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_more_than_a_name(cls, values: Any) -> Any:
+        if isinstance(values, str):
+            raise ValueError(f"Say whose values a sequence holds: data.sequences=[{{column: {values}, like: item}}].")
+        return values
+
+
 class TableSpec(ReadOptions):
     path: Paths = ()
     val_path: Paths = ()
     test_path: Paths = ()
     unlabelled_path: Paths = ()
     target_path: Paths = ()
+    join: Annotated[tuple[JoinSpec, ...], BeforeValidator(as_list)] = ()
     targets: Names = ()
     tasks: Annotated[tuple[TaskSpec, ...], BeforeValidator(as_list)] = ()
     task_column: str | None = None
     group: str | None = None
+    top_k: Count = 10
     drop: Names = ()
     categorical: Names = ()
     numeric: Names = ()
     dates: Names = ()
     lists: Names = ()
+    sequences: Annotated[tuple[SequenceSpec, ...], BeforeValidator(as_list)] = ()
+    bias: Names = ()
     vectors: Names = ()
     text: Names = ()
     image_columns: Names = ()
@@ -140,6 +168,10 @@ class TableSpec(ReadOptions):
     def all_tasks(self) -> tuple[TaskSpec, ...]:
         """`targets` is the short form of `tasks`."""
         return (*(TaskSpec(name=name, label=name) for name in self.targets), *self.tasks)
+
+    def columns_under(self, key: str) -> list[str]:
+        """Those that a role's key lists, by their names or as entries with settings."""
+        return [getattr(entry, "column", entry) for entry in getattr(self, key)]
 
     @model_validator(mode="after")
     def _has_two_sides(self) -> Self:

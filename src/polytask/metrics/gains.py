@@ -77,13 +77,14 @@ def mse_sample(
     return Sample(np.average(scores, 1, weights), spread, counts_of(units, weights))
 
 
-def error_sample(metric: Metric, seeds: Sequence[Scored], units: Units) -> Sample | None:
-    """Of an error that is a mean over rows."""
-    if not len(seeds[0].labels):
+def metric_sample(metric: Metric, seeds: Sequence[Scored], units: Units) -> Sample | None:
+    """Of a metric that knows each row's influence."""
+    if not len(seeds[0].labels) or None in (values := [metric.compute(rows) for rows in seeds]):
         return None
     assert metric.influence
-    spread = Jackknife(seeds[0], units).of_influence(-np.mean([metric.influence(rows) for rows in seeds], 0))
-    return Sample(-np.array([metric.compute(rows) for rows in seeds]), spread, counts_of(units, seeds[0].weights))
+    sign = -1 if metric.lower_is_better else 1
+    spread = Jackknife(seeds[0], units).of_influence(sign * np.mean([metric.influence(rows) for rows in seeds], 0))
+    return Sample(sign * np.array(values), spread, counts_of(units, seeds[0].weights))
 
 
 def mean_sample(samples: Sequence[Sample], scales: Sequence[float], units: Units) -> Sample:

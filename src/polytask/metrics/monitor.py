@@ -8,7 +8,7 @@ from polytask.core.errors import PolytaskError, listing, suggest
 from polytask.core.weighted_metrics import effective_rows
 from polytask.data.dataset import Split
 from polytask.metrics.scores import Outcome, Scores, mean, outcomes, rows_by_task, target_outcomes
-from polytask.metrics.values import WEIGHTED, all_metrics, main_value, with_weights
+from polytask.metrics.values import WEIGHTED, all_metrics, is_metric, main_value, with_weights
 from polytask.schema import Schema
 from polytask.tasks.base import Task
 
@@ -37,7 +37,7 @@ class Monitored(NamedTuple):
                 f"monitor={name} names a label, and with a task column the tasks are named after its values. "
                 f"Use monitor={last} for their mean, monitor=pooled.{last}, or one task: {listing(list(scopes)[len(SUMMARIES) :], 3)}."
             )
-        if scope not in scopes or not (metric in all_metrics() or (metric, scope) == ("score", "")):
+        if scope not in scopes or not (is_metric(metric) or (metric, scope) == ("score", "")):
             prefix = WEIGHTED * last.startswith(WEIGHTED)
             valid = [
                 f"{each}{'.' * bool(each)}{prefix}{other}" for each in scopes for other in metrics_of(scopes[each])
@@ -58,7 +58,7 @@ class Monitored(NamedTuple):
 
 def metrics_of(chosen: Sequence[Outcome]) -> list[str]:
     """Those that can be monitored."""
-    metrics = {name: metric for outcome in chosen for name, metric in outcome.target.metrics.items()}
+    metrics = {name: metric for outcome in chosen for name, metric in outcome.target.all_metrics.items()}
     return [name for name, metric in metrics.items() if metric.ideal is None]
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from polytask.core.errors import PolytaskError, listing, warn
+from polytask.core.ranking_metrics import GAUC, is_ranking_metric, ranking_metrics
 from polytask.data.dataset import Dataset
 from polytask.metrics.monitor import SUMMARIES, Monitor, Monitored, metrics_of
 from polytask.metrics.scores import score
@@ -18,21 +19,24 @@ def check_monitor(name: str, data: Dataset, meta_learning: bool = False) -> None
         warn(f"monitor={name} is undefined, because {lack}")
 
 
-def require_defined(name: str, data: Dataset) -> None:
+def require_defined(name: str, data: Dataset, setting: str = "monitor") -> None:
     """Refuse a monitor that the tasks' kinds, or a missing setting, leave without a value."""
     monitored = Monitored.named(name, data.schema)
     metric = monitored.metric
     specs = [data.transform.labels[each.index] for each in monitored.measured]
+    top_k = data.schema.targets[0].top_k
+    if is_ranking_metric(metric) and not top_k and any(each.target.can_rank for each in monitored.outcomes):
+        raise PolytaskError(
+            f"{setting}={name} ranks the rows within each group, and data.group is not set. "
+            f"Name the column that groups the rows, such as data.group=user, or remove {setting}."
+        )
+    if top_k and is_ranking_metric(metric) and metric not in ranking_metrics(top_k):
+        raise PolytaskError(f"{setting}={name} needs data.top_k={metric.partition('@')[2]}, which is {top_k}. Set it.")
     if not specs:
         kinds = dict.fromkeys(f"{each.target.name!r} is {each.target.kind}" for each in monitored.outcomes)
         raise PolytaskError(
-            f"monitor={name} needs a task that has {metric}, and {listing(kinds, 5)}. "
+            f"{setting}={name} needs a task that has {metric}, and {listing(kinds, 5)}. "
             f"Monitor one of: {listing(metrics_of(monitored.outcomes))}."
-        )
-    if metric == "gauc" and not data.transform.gauc_column:
-        raise PolytaskError(
-            f"monitor={name} is the AUC within each group of rows, and data.group is not set. "
-            "Name the column that groups the rows, such as data.group=user, or use monitor=auc."
         )
     if (
         monitored.scope == "pooled"
@@ -53,7 +57,7 @@ def require_defined(name: str, data: Dataset) -> None:
 
 def _require_suited_to_held_out_tasks(name: str, data: Dataset) -> None:
     monitored = Monitored.named(name, data.schema)
-    if monitored.metric == "gauc" or monitored.scope not in SUMMARIES:
+    if is_ranking_metric(monitored.metric) or monitored.scope not in SUMMARIES:
         raise PolytaskError(
             f"monitor={name} needs each row's task or group, and meta-learning validates on the rows of its "
             "held-out tasks together. Use monitor=score."
@@ -68,8 +72,9 @@ def _lack_of_rows(name: str, data: Dataset) -> str | None:
     halves = np.full((len(data.val), data.schema.offsets[-1]), 0.5)
     if monitor.value(score(data.schema, halves, data.val, only=monitor.needs)) is not None:
         return None
-    if monitor.metric == "gauc":
-        cause = f"no value of data.group={data.transform.gauc_column} has both classes among the validation rows"
+    if is_ranking_metric(monitor.metric):
+        needed = "two different labels" if monitor.metric == GAUC else "a label above 0"
+        cause = f"no value of data.group={data.transform.gauc_column} has {needed} among the validation rows"
     else:
         cause = "its validation rows have no labels, or all the same label"
     return f"{cause}: the validation loss picks the checkpoint. Raise data.split.val, or choose another monitor."

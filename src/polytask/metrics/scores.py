@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from polytask.core.ranking_metrics import is_ranking_metric
 from polytask.data.dataset import Split
 from polytask.metrics.values import (
     WEIGHTED,
@@ -40,7 +41,7 @@ class Outcome:
 
     @property
     def metrics(self) -> list[str]:
-        return list(self.target.metrics)
+        return list(self.target.all_metrics)
 
     def task_names(self, schema: Schema) -> list[str]:
         """One, or one per value of the task column."""
@@ -123,8 +124,9 @@ class Scores:
     def summary(self) -> dict[str, Any]:
         """In a weighted mean or sum over tasks, one without weights counts with its plain value."""
         tasks = self.tasks.values()
-        columns = {name: [task[name] for task in tasks if name in task] for name in all_metrics()}
-        for name in all_metrics():
+        names = [*all_metrics(), *filter(is_ranking_metric, dict.fromkeys(name for task in tasks for name in task))]
+        columns = {name: [task[name] for task in tasks if name in task] for name in names}
+        for name in names:
             if any(WEIGHTED + name in task for task in tasks):
                 columns[WEIGHTED + name] = [with_weights(task)[name] for task in tasks if name in task]
         means = {name: mean(column) for name, column in columns.items() if column}

@@ -79,6 +79,13 @@ class ScoreTable:
         return [name for name in ENOUGH if any(name in row.counts for row in self.tasks)]
 
     @property
+    def groups_note(self) -> str:
+        """A sentence on how many groups the ranking metrics rest on."""
+        rows = [row for row in [*self.pooled, *self.tasks] if "relevant_groups" in row.counts]
+        each = (f"{row.name} {row.counts['relevant_groups']:,} ({row.counts['varied_groups']:,})" for row in rows)
+        return f"Groups that count in ndcg, recall and mrr (and in gauc): {listing(each, 10)}." if rows else ""
+
+    @property
     def caution(self) -> str:
         """A sentence on the tasks that rest on too few, if any do."""
         flagged = [row for row in self.tasks if row.too_few]
@@ -111,6 +118,15 @@ def with_weighted_rows(rows: Sequence[ScoreRow]) -> list[ScoreRow]:
 def shown_splits(metrics: Mapping[str, Any]) -> Sequence[str]:
     """Those of test and cv that have labels, or else val. The first leads."""
     return [name for name in ("test", "cv") if any(task["rows"] for task in metrics.get(name, {}).values())] or ["val"]
+
+
+def rank_score_rows(found: Mapping[str, Any]) -> list[ScoreRow]:
+    """Of one split's entry under `rank_score`."""
+    return [ScoreRow(name, values, found["intervals"][name], {}) for name, values in found["tasks"].items()]
+
+
+def rank_score_formula(powers: Mapping[str, float]) -> str:
+    return "rank_score = " + " * ".join(name + f"^{power:g}" * (power != 1) for name, power in powers.items())
 
 
 def folds_note(metrics: Mapping[str, Any]) -> str:

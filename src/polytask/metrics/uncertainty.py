@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from polytask.core.metric import Metric
+from polytask.core.ranking_metrics import counted_groups
 from polytask.data.dataset import Predicted
 from polytask.metrics.counts import Counts, counts_of
 from polytask.metrics.intervals import Interval, interval
@@ -83,8 +84,10 @@ def _estimates(task: TaskRows, values: MetricValues, units: Units) -> tuple[dict
         )
         own_units = units.take(weights > 0)
         counts.append(counts_of(own_units, rows.weights, rows.labels if task.target.has_classes else None))
+        if not prefix and task.users is not None and task.target.top_k and task.target.can_rank:
+            counts[0].sizes.update(counted_groups(rows))
         jackknife = Jackknife(rows, own_units)
-        for name, metric in task.target.metrics.items():
+        for name, metric in task.target.all_metrics.items():
             if (value := values[prefix + name]) is not None:
                 estimates[prefix + name] = Estimate(metric, value, jackknife.of_metric(metric))
     return estimates, counts[0].flagged_like(counts)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from polytask.core.metric import Metric, Scored
+from polytask.core.ranking_metrics import is_ranking_metric
 from polytask.tasks.base import KINDS, Task, kind_named
 
 WEIGHTED = "weighted_"  # before the name of a metric
@@ -18,6 +19,10 @@ def all_metrics() -> dict[str, Metric]:
     """Those of every kind of task. The commonest kinds, which are the ones that are inferred, come first."""
     kinds = sorted(map(kind_named, KINDS.names()), key=lambda kind: kind.precedence >= 0)
     return {name: metric for kind in kinds for name, metric in kind.metrics.items()}
+
+
+def is_metric(name: str) -> bool:
+    return name in all_metrics() or is_ranking_metric(name)
 
 
 def main_metrics() -> set[str]:
@@ -36,8 +41,8 @@ def task_metrics(
     exposures: np.ndarray | None = None,
 ) -> MetricValues:
     """The plain metrics and, with `weights`, the weighted version of each. The main metric comes first."""
-    names = dict.fromkeys([task.main_metric, *task.metrics])
-    metrics = {name: task.metrics[name] for name in names if only is None or name in only}
+    names = dict.fromkeys([task.main_metric, *(own := task.all_metrics)])
+    metrics = {name: own[name] for name in names if only is None or name in only}
     rows = scored_rows(task, predicted, labels, threshold, users, np.ones(len(labels)), exposures)
     found = {name: _measured(metric.unweighted or metric.compute, rows) for name, metric in metrics.items()}
     if weights is not None:

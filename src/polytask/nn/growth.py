@@ -1,4 +1,4 @@
-"""Giving a trained network more tasks, while its old ones predict as they did.
+"""Giving a trained network more categories or more tasks, while it predicts for the old ones as it did.
 
 No architecture needs to know. Along any axis that grows with the tasks, a parameter holds an equal block per
 task and then whatever is not per task, as a gate over all experts does. What an old task or a shared part would
@@ -11,12 +11,27 @@ import torch
 from torch import Tensor
 
 from polytask.core.batch import Batch
+from polytask.core.embeddings import Embedded
 from polytask.core.errors import PolytaskError
 from polytask.nn.network import Network
 from polytask.schema import Schema
 
 SHUT = -20.0
 DRIFT = 0.05  # of a logit or a scaled value
+
+
+def load_with_more_categories(network: Network, old: Network, without: str | tuple[str, ...] = ()) -> None:
+    """Give `network` the weights of `old`, whose vocabularies are shorter. `without` starts the names to leave."""
+    state = {name: each for name, each in old.state_dict().items() if not name.startswith(without)}
+    for name, table in network.named_modules():
+        if isinstance(table, Embedded) and isinstance(before := old.get_submodule(name), Embedded):
+            state[f"{name}.table"] = before.grown(table.slots)
+    try:
+        network.load_state_dict(state, strict=False)
+    except RuntimeError:
+        raise PolytaskError(
+            "The source's encoder cannot take new categories. Remove the rows that have them."
+        ) from None
 
 
 class Growth:

@@ -6,7 +6,8 @@ from itertools import groupby
 import torch
 from torch import Tensor, nn
 
-from polytask.core.batch import Batch
+from polytask.core.batch import Batch, Inputs
+from polytask.nn.bias import BiasTerm
 from polytask.nn.exposure import as_rates
 from polytask.nn.layers import BatchedLinear, BatchedMLP
 from polytask.nn.members import own_outputs
@@ -32,14 +33,17 @@ class Heads(nn.Module):
             tasks = [index for index, _ in run]
             self.outputs.append(per_task(BatchedLinear(len(tasks), self.towers.width, members * outputs), tasks))
             self.runs.append(len(tasks))
+        self.bias_term = BiasTerm(schema, self.outputs) if BiasTerm.INPUT in schema.inputs else None
 
-    def forward(self, x: Tensor, group: Tensor) -> Tensor:
+    def forward(self, x: Tensor, group: Tensor, inputs: Inputs | None = None) -> Tensor:
+        """`inputs` are for the columns of `data.bias`."""
         x = self.towers(x).expand(sum(self.runs), -1, -1)
-        if len(self.runs) == 1:
-            raw = self._of_group(self.outputs[0](x), group)
-        else:
-            parts = zip(self.outputs, x.split(self.runs), strict=True)
-            raw = torch.cat([self._of_group(layer(part), group) for layer, part in parts])
+        parts = [x] if len(self.runs) == 1 else x.split(self.runs)
+        outputs = [layer(part) for layer, part in zip(self.outputs, parts, strict=True)]
+        if self.bias_term is not None and inputs is not None:
+            outputs = self.bias_term(outputs, inputs)
+        outputs = [self._of_group(y, group) for y in outputs]
+        raw = outputs[0] if len(outputs) == 1 else torch.cat(outputs)
         return self._linked(raw) if self.has_links else raw
 
     def _linked(self, raw: Tensor) -> Tensor:
@@ -57,6 +61,8 @@ class Heads(nn.Module):
     @torch.no_grad()
     def start_at_base_rates(self, rows: Batch) -> None:
         """Begin from the constant that suits the labels best, so that a model stopped early is still calibrated."""
+        if self.bias_term is not None:
+            self.bias_term.prepare(rows.inputs)
         rows = as_rates(self.schema, rows)
         biases = [bias for layer in self.outputs for bias in layer.get_parameter("bias").split(self.schema.group_count)]
         for index, (target, bias) in enumerate(zip(self.schema.targets, biases, strict=True)):

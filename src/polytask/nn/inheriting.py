@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from polytask.core.batch import Batch, Inputs
-from polytask.core.embeddings import Embedded
-from polytask.core.errors import PolytaskError
+from polytask.nn.growth import load_with_more_categories
 from polytask.nn.heads import Heads
 from polytask.nn.network import Network
 from polytask.nn.ownership import owners
@@ -38,16 +37,7 @@ class Inheriting(Network):
         """`schema` has the inputs of `old`, with more categories perhaps."""
         inherited = old.settings.get("inherited") or [task.model_dump(mode="json") for task in old.schema.tasks]
         network = cls(schema, encoder=old.settings["encoder"], model=old.settings["model"], inherited=inherited)
-        state = {name: each for name, each in old.state_dict().items() if not name.startswith("heads.")}
-        for name, table in network.named_modules():
-            if isinstance(table, Embedded) and isinstance(before := old.get_submodule(name), Embedded):
-                state[f"{name}.table"] = before.grown(table.slots)
-        try:
-            network.load_state_dict(state, strict=False)
-        except RuntimeError:
-            raise PolytaskError(
-                "The source's encoder cannot take new categories. Remove the rows that have them."
-            ) from None
+        load_with_more_categories(network, old, without="heads.")
         network.heads.start_at_base_rates(rows)
         return network
 
@@ -56,7 +46,7 @@ class Inheriting(Network):
         return False
 
     def forward(self, inputs: Inputs, encoded: Tensor | None = None) -> Tensor:
-        return self.heads(self.represent(inputs, encoded), inputs.group)
+        return self.heads(self.represent(inputs, encoded), inputs.group, inputs)
 
     def represent(self, inputs: Inputs, encoded: Tensor | None = None) -> Tensor:
         x = super().represent(inputs, encoded)

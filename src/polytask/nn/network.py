@@ -99,7 +99,7 @@ class Network(nn.Module):
     def of_members(self, inputs: Inputs, encoded: Tensor | None = None) -> Tensor:
         """Each member's outputs, side by side: [O, members B]."""
         group = inputs.group if self.members == 1 else inputs.group.repeat(self.members)
-        return self.conclude(self.represent(inputs, encoded), group)
+        return self.conclude(self.represent(inputs, encoded), group, inputs)
 
     def represent(self, inputs: Inputs, encoded: Tensor | None = None) -> Tensor:
         """What the heads read: [T or 1, H, B]."""
@@ -107,8 +107,8 @@ class Network(nn.Module):
         with joined(self._readers, x):
             return self.architecture(x)
 
-    def conclude(self, represented: Tensor, group: Tensor) -> Tensor:
-        return self.architecture.link(self.heads(represented, group), self.schema)
+    def conclude(self, represented: Tensor, group: Tensor, inputs: Inputs | None = None) -> Tensor:
+        return self.architecture.link(self.heads(represented, group, inputs), self.schema)
 
     def features(self, inputs: Inputs, represented: Tensor | None = None) -> Tensor:
         """All that the heads of a row's own tasks read, [width, B]."""

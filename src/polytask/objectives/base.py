@@ -58,6 +58,9 @@ class Weighting(nn.Module):
     def draw(self, device: torch.device) -> None:
         """Draw the coming step's random numbers, if any are needed. Every rank draws the same here."""
 
+    def end_step(self, before: TaskLosses, after: TaskLosses) -> None:
+        """Take note of one batch's losses before and after the optimiser's step. Defining it costs a forward pass."""
+
     def end_epoch(self, losses: TaskLosses) -> None:
         """Take note of each task's mean loss over the epoch."""
 

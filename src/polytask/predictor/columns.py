@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from polytask.core.errors import PolytaskError
 from polytask.data.spec import refuse_collisions
+from polytask.metrics.rank_score import RANK_SCORE, rank_scores
 from polytask.metrics.scores import outcomes
 from polytask.schema import Schema
 
@@ -16,6 +17,7 @@ def prediction_columns(
     schema: Schema,
     predictions: np.ndarray,
     thresholds: Mapping[str, float],
+    combine: Mapping[str, float],
     bounds: Mapping[str, Mapping[str, np.ndarray]] | None = None,
 ) -> pa.Table:
     """`bounds` has further columns for some targets, by what follows the target's name."""
@@ -26,6 +28,9 @@ def prediction_columns(
         for suffix, column in [*own.items(), *(bounds or {}).get(outcome.name, {}).items()]:
             names.append(outcome.name + suffix)
             columns.append(column)
+    if combine:
+        names.append(RANK_SCORE)
+        columns.append(rank_scores(schema, predictions, combine))
     return pa.table(columns, names=names)
 
 
@@ -35,10 +40,12 @@ def label_columns(schema: Schema, values: np.ndarray) -> pa.Table:
     return pa.table(columns, names=[f"{outcome.name}.label" for outcome in outcomes(schema)])
 
 
-def check_names(schema: Schema, with_decisions: bool) -> None:
-    """Refuse tasks whose output columns would collide."""
+def check_names(schema: Schema, with_decisions: bool, combine: Mapping[str, float] | None = None) -> None:
+    """Refuse tasks whose output columns would collide, and a `combine` that does not suit them."""
     events = [outcome.name for outcome in outcomes(schema) if with_decisions and outcome.target.is_event]
-    predictions = prediction_columns(schema, np.empty((0, schema.offsets[-1])), dict.fromkeys(events, 0.5))
+    predictions = prediction_columns(
+        schema, np.empty((0, schema.offsets[-1])), dict.fromkeys(events, 0.5), combine or {}
+    )
     labels = label_columns(schema, np.empty((0, len(schema.targets))))
     require_distinct(predictions.column_names + labels.column_names)
 

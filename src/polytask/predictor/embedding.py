@@ -1,26 +1,51 @@
-"""`Predictor.embed`."""
+"""`Predictor.embed` and `Predictor.embeddings`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import nn
 
+from polytask.columns._vocabulary import lookup_for
 from polytask.core.batch import Inputs
 from polytask.core.devices import device_of
-from polytask.core.errors import PolytaskError
+from polytask.core.embeddings import Embedded
+from polytask.core.errors import PolytaskError, count, suggest, warn
+from polytask.data.cells import as_ids
+from polytask.data.inputs.transform import Transform
 from polytask.nn.network import Network
 
 BATCH_ROWS = 1024
 
 
-def network_in(module: nn.Module) -> Network:
+def network_in(module: nn.Module, method: str = "embed") -> Network:
     network = getattr(module, "inner", module)  # under a calibration
     if not isinstance(network, Network):
         raise PolytaskError(
-            "embed needs one network, and this model is not one. Train without folds, with a model such as ple."
+            f"{method} needs one network, and this model is not one. Train without folds, with a model such as ple."
         )
     return network
+
+
+@torch.no_grad()
+def id_embeddings(transform: Transform, network: Network, column: str, ids: Sequence[Any] | None) -> pa.Table:
+    """Where each task has an encoder of its own, their vectors stand side by side."""
+    features, key = transform.of("categorical"), transform.conventions.key
+    whole = {key(each.column): at for at, each in enumerate(features) if each.part == "value"}
+    table = dict(network.encoder.named_modules()).get("parts.categorical")
+    if key(column) not in whole or not isinstance(table, Embedded):
+        hint = suggest(column, [features[at].column for at in whole.values()]) if table else "Train with some."
+        raise PolytaskError(f"The model has no embeddings for {column!r}, only for categorical inputs. {hint}")
+    feature = features[whole[key(column)]]
+    texts = list(filter(None, feature.categories)) if ids is None else list(map(str, ids))
+    slots = torch.tensor(list(map(lookup_for(dict(feature)).slot, texts)), dtype=torch.int64)
+    if unknown := int((slots == 0).sum()):
+        warn(f"Training did not keep {count(unknown, 'id')} of these, which get the vector for unknown ones.")
+    found = table.eval()(slots[None].to(table.table.device), whole[key(column)]) if texts else torch.zeros(1, 1, 0)
+    vectors = pa.FixedSizeListArray.from_arrays(found[:, 0].T.cpu().flatten().numpy(), len(found))
+    return pa.table([as_ids(texts), vectors], names=[feature.column, "embedding"])
 
 
 @torch.no_grad()

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
@@ -16,6 +17,8 @@ from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError, first_line
 from polytask.core.files import atomic, write_json
 from polytask.data.inputs.transform import Transform
+from polytask.data.joins import KeptTable
+from polytask.metrics.rank_score import RANK_SCORE, rank_scores
 from polytask.metrics.scores import outcomes
 from polytask.predictor.outputs import activate, takes_unseen
 from polytask.predictor.script import preparing_script
@@ -28,9 +31,9 @@ FORMAT = 2
 class Served(nn.Module):
     """Takes only the inputs that the model has, and gives one output per prediction."""
 
-    def __init__(self, schema: Schema, module: nn.Module) -> None:
+    def __init__(self, schema: Schema, module: nn.Module, combine: Mapping[str, float]) -> None:
         super().__init__()
-        self.schema, self.module = schema, module
+        self.schema, self.module, self.combine = schema, module, combine
         self.names = [*schema.inputs, "group"] if schema.groups else list(schema.inputs)
 
     def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
@@ -38,20 +41,30 @@ class Served(nn.Module):
         group = torch.zeros(given[0].shape[0], dtype=torch.int64)
         inputs = Inputs(empty, empty, empty, group).replace(**dict(zip(self.names, given, strict=True)))
         predictions = activate(self.schema, self.module(inputs).double(), inputs)
-        return tuple(output for _, _, output in _outputs(self.schema, predictions))
+        return tuple(output for _, _, output in _outputs(self.schema, predictions, self.combine))
 
 
-def _outputs(schema: Schema, predictions: Tensor) -> list[tuple[str, Task, Tensor]]:
+def _outputs(schema: Schema, predictions: Tensor, combine: Mapping[str, float]) -> list[tuple[str, Task, Tensor]]:
     """With the name that each has in `predict`, and its task."""
-    return [
+    outputs = [
         (outcome.name + suffix, outcome.target, output)
         for outcome in outcomes(schema)
         for suffix, output in outcome.target.exported(outcome.outputs(schema, predictions)).items()
     ]
+    if combine:
+        outputs.append(
+            (RANK_SCORE, Task(name=RANK_SCORE, kind="regression"), rank_scores(schema, predictions, combine))
+        )
+    return outputs
 
 
 def export(
-    schema: Schema, transform: Transform, module: nn.Module, thresholds: Mapping[str, float], path: Path
+    schema: Schema,
+    transform: Transform,
+    module: nn.Module,
+    thresholds: Mapping[str, float],
+    combine: Mapping[str, float],
+    path: Path,
 ) -> list[Path]:
     if path.suffix.lower() != ".onnx":
         raise PolytaskError(f"The file to export to must end in .onnx, and {path} does not.")
@@ -65,11 +78,11 @@ def export(
             f"An export cannot hold the backbone {backbone.source}, nor its tokenizer or image decoder. Serve this model "
             "with polytask.load, or train one that exports: on text without encoder.text.model, or on your own data.vectors."
         )
-    served = Served(schema, module).eval()
+    served = Served(schema, module, combine).eval()
     example = schema.blank_inputs(3).as_dict()
     given = {name: example[name] for name in served.names}
     source = preparing_script(transform.features)
-    outputs = _outputs(schema, torch.zeros(1, schema.offsets[-1]))
+    outputs = _outputs(schema, torch.zeros(1, schema.offsets[-1]), combine)
     spec = {
         "format": FORMAT,
         "inputs": {name: str(part.numpy().dtype) for name, part in given.items()},
@@ -110,6 +123,21 @@ def input_spec(schema: Schema, transform: Transform) -> dict[str, Any]:
         "exact_names": conventions.exact_names,
         "task_column": transform.task_column,
         "groups": schema.groups,
+        "joins": [_side_table(table, transform) for table in transform.joins],
+    }
+
+
+def _side_table(table: KeptTable, transform: Transform) -> dict[str, Any]:
+    """Its keys, and the cells of those columns that predicting needs."""
+    needed = {*transform.columns, transform.task_column, *(each.key for each in transform.joins)}
+    columns = {name: table.rows[name] for name in table.columns if name in needed}
+    cells = {
+        name: each.cast(pa.string()) if pa.types.is_timestamp(each.type) else each for name, each in columns.items()
+    }
+    return {
+        "key": table.key,
+        "keys": table.rows.column(0).to_pylist(),
+        "columns": {name: each.to_pylist() for name, each in cells.items()},
     }
 
 

@@ -22,16 +22,18 @@ from polytask.data.dataset import Predicted, Split
 from polytask.data.inputs.transform import Transform
 from polytask.data.io.table import Table
 from polytask.data.scoring import opened, read_split, stream_inputs
+from polytask.metrics.rank_score import RANK_SCORE, judged_by_tasks
 from polytask.metrics.scores import Scores, score
 from polytask.metrics.values import main_metrics, main_value
 from polytask.predictor.adapting import adapted
 from polytask.predictor.columns import prediction_columns, require_distinct
 from polytask.predictor.conformal import Intervals
-from polytask.predictor.embedding import embeddings, network_in
+from polytask.predictor.embedding import embeddings, id_embeddings, network_in
 from polytask.predictor.keeping import as_frame, kept_names, with_kept
 from polytask.predictor.notebook import model_html
 from polytask.predictor.outputs import infer, takes_unseen
 from polytask.predictor.storage import read_model, write_model
+from polytask.predictor.unseen import taking_unseen
 from polytask.schema import Schema
 
 METRICS_FORMAT = 1
@@ -43,12 +45,13 @@ class Predictor:
 
     Its methods take `data` as a path, glob or folder; a pandas, Polars or Arrow frame; a list of rows, each a dict; a dict
     of columns; or one row as a dict. Their `**reading` takes `encoding`, `decimal`, `date_order`, `sheet`, `csv` and
-    `missing`, as under `data.` in training.
+    `missing`, as under `data.` in training, and `join`, for side tables that are fresher than those the model keeps.
 
     Attributes:
         metrics: Its run's `metrics.json`.
         thresholds: By binary task, the probability from which it decides for the positive class, if that was tuned.
         device: Where it predicts.
+        combine: By task, its power in the column `rank_score`. It may be changed without training again.
 
     Example:
         ```python
@@ -67,6 +70,7 @@ class Predictor:
     device: torch.device = CPU  # where it predicts
     residuals: dict[str, Tensor] = field(default_factory=dict)  # of held-out rows, for `predict(coverage=...)`
     background: dict[str, Tensor] = field(default_factory=dict)  # what `explain` compares a row with
+    combine: dict[str, float] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"Predictor({listing(f'{target.name}: {target.kind}' for target in self.schema.targets)})"
@@ -76,7 +80,13 @@ class Predictor:
 
     @torch_defaults()
     def predict(
-        self, data: Any, *, keep: Sequence[str] | str = (), coverage: float | None = None, **reading: Any
+        self,
+        data: Any,
+        *,
+        keep: Sequence[str] | str = (),
+        coverage: float | None = None,
+        unseen_tasks: bool = False,
+        **reading: Any,
     ) -> Any:
         """Predicts every task.
 
@@ -85,6 +95,8 @@ class Predictor:
             keep: Columns to copy into the result.
             coverage: Adds `<task>.low` and `<task>.high` for each number: a prediction interval that holds the label in
                 this share of rows, such as 0.9.
+            unseen_tasks: A value of the task column that training lacked gets the mean of the known tasks' predictions
+                and a warning, in place of an error.
             **reading: How to read a file.
 
         Returns:
@@ -97,9 +109,35 @@ class Predictor:
             ```
         """
         given = column_names(keep, data)
-        with _predicting(self, data, list(map(str, given)), reading, coverage) as (table, kept, chunks):
+        model = with_unseen_tasks(self) if unseen_tasks else self
+        with _predicting(model, data, list(map(str, given)), reading, coverage) as (table, kept, chunks):
             result = pa.concat_tables(chunks)
         return as_frame(result, data, list(map(table.position, kept)), given)
+
+    @torch_defaults()
+    def rank(
+        self, context: Any, candidates: Any, *, top: int | None = None, unseen_tasks: bool = False, **reading: Any
+    ) -> Any:
+        """Orders candidates for one context, by the score that `combine` defines.
+
+        Args:
+            context: One row, as a dict, with the columns that all candidates share: the user, their history, the time.
+            candidates: A row for each candidate, with the other columns.
+            top: How many to return. By default, all.
+            unseen_tasks: As in `predict`.
+            **reading: How to read a file.
+
+        Returns:
+            The best candidates first, with their predictions and `rank_score`. Equal ones keep their order.
+
+        Example:
+            ```python
+            model.rank(context={"user": 7}, candidates=frame, top=10)
+            ```
+        """
+        from polytask.predictor.ranking import rank
+
+        return rank(with_unseen_tasks(self) if unseen_tasks else self, context, candidates, top, reading)
 
     @torch_defaults()
     def evaluate(self, data: Any, *, tasks: Sequence[str] | str = (), **reading: Any) -> dict[str, Any]:
@@ -112,7 +150,7 @@ class Predictor:
 
         Returns:
             `{"format": 1, "tasks": {task: metrics}, "summary": ...}`, with `intervals`, `counts`, `summary_intervals`
-            and `summary_counts`.
+            and `summary_counts`. With `combine`, `rank_score` has that score's metrics against each task.
 
         Example:
             ```python
@@ -127,6 +165,8 @@ class Predictor:
         held_out = predicted_on(self, split)
         scores = score(self.schema, held_out.predictions, split, self.thresholds)
         found = {"format": METRICS_FORMAT, "tasks": scores.tasks, "summary": scores.summary}
+        if self.combine:
+            found[RANK_SCORE] = judged_by_tasks(self.schema, held_out, self.combine)
         return found | intervals_and_counts(self.schema, held_out, scores, self.thresholds)
 
     @torch_defaults()
@@ -194,6 +234,23 @@ class Predictor:
                 return embeddings(network, [self.schema.blank_inputs(1)])[:0]
             return embeddings(network, stream_inputs(table, self.schema, self.transform))
 
+    def embeddings(self, column: str, ids: Sequence[Any] | None = None) -> Any:
+        """The vectors that a network has learned for the values of a categorical column, such as its items.
+
+        Args:
+            column: The column's name.
+            ids: The values to look up. By default, all that have a vector of their own, in lower case.
+
+        Returns:
+            A pandas frame with that column, and with a float32 array in each cell of `embedding`.
+
+        Example:
+            ```python
+            items = model.embeddings("item")
+            ```
+        """
+        return id_embeddings(self.transform, network_in(self.module, "embeddings"), column, ids).to_pandas()
+
     @torch_defaults()
     def adapt(self, data: Any, **reading: Any) -> "Predictor":
         """A model for one new task, from a few labelled rows of it. This one must have been meta-learned.
@@ -243,7 +300,7 @@ class Predictor:
         from polytask.predictor.export import export
 
         module = on_device(self.module, CPU)
-        return export(self.schema, self.transform, module, self.thresholds, Path(path).expanduser())
+        return export(self.schema, self.transform, module, self.thresholds, self.combine, Path(path).expanduser())
 
 
 @torch_defaults()
@@ -273,6 +330,10 @@ def _read(run_dir: str | os.PathLike[str]) -> Predictor:
         raise PolytaskError(f"There is no model in {folder}. {fix}")
     metrics = read_json(folder / "metrics.json", METRICS_FORMAT) if (folder / "metrics.json").exists() else {}
     return Predictor(**read_model(folder / "model"), metrics=metrics)
+
+
+def with_unseen_tasks(predictor: Predictor) -> Predictor:
+    return replace(predictor, module=taking_unseen(predictor.schema, predictor.module))
 
 
 def predictions_for(predictor: Predictor, inputs: Inputs) -> np.ndarray:
@@ -317,7 +378,7 @@ def _predicting(
 
     def columns(predictions: np.ndarray, inputs: Inputs) -> pa.Table:
         bounds = intervals.around(predictions, inputs) if intervals else None
-        return prediction_columns(schema, predictions, predictor.thresholds, bounds)
+        return prediction_columns(schema, predictions, predictor.thresholds, predictor.combine, bounds)
 
     def chunks(table: Table) -> Iterator[pa.Table]:
         for inputs in stream_inputs(table, schema, transform, takes_unseen(predictor.module)):
@@ -326,7 +387,7 @@ def _predicting(
             yield no_rows
 
     no_rows = columns(np.empty((0, schema.offsets[-1])), schema.blank_inputs(0))
-    if intervals:  # training has checked the other names
+    if intervals or predictor.combine:  # training has checked the other names
         require_distinct(no_rows.column_names)
     candidates = [*keep, *(name for word in keep for name in word.split(","))]
     with opened(data, transform, reading, every_row=True, keep=candidates) as table:

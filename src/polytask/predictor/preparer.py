@@ -6,6 +6,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, time, timedelta
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -33,9 +34,11 @@ class Preparer:
 
     def __init__(self, spec: Mapping[str, Any]) -> None:
         self.spec = spec
+        self._name_key = lru_cache(10_000)(partial(name_key, exact_names=spec["exact_names"]))
         self.columns = {feature["column"]: feature for feature in spec["features"]}
         self.encoder = TableEncoder(spec["features"], SPLITS, ENCODERS)
         self.groups = Lookup.of_names(spec["groups"])
+        self.joins = [(join, Lookup.of_names(join["keys"])) for join in spec.get("joins", ())]
 
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
         typed = {
@@ -49,14 +52,17 @@ class Preparer:
         return {name: inputs[name] for name in self.spec["inputs"]}
 
     def _cells(self, rows: Sequence[Mapping[str, Any]], name: str, optional: bool) -> list[Any]:
-        return [row[name] if name in row else self._spelt_otherwise(row, name, optional) for row in rows]
+        return [row[name] if name in row else self._found_otherwise(row, name, optional) for row in rows]
 
-    def _spelt_otherwise(self, row: Mapping[str, Any], name: str, optional: bool) -> Any:
-        exact_names = self.spec["exact_names"]
-        wanted = name_key(name, exact_names)
+    def _found_otherwise(self, row: Mapping[str, Any], name: str, optional: bool) -> Any:
+        """Under another spelling, or else in a side table."""
         for column, cell in row.items():
-            if name_key(str(column), exact_names) == wanted:
+            if self._name_key(str(column)) == self._name_key(name):
                 return cell
+        for join, lookup in self.joins:
+            if name in join["columns"]:
+                slot = lookup.slot(_text(self._cells([row], join["key"], optional)[0], set()))
+                return join["columns"][name][slot - 1] if slot else None
         if optional:
             return None
         raise KeyError(name)
@@ -91,7 +97,7 @@ def _text(value: Any, markers: set[str]) -> str | None:
         return ITEM_SEPARATOR.join(str(item) for item in value if not _is_null(item)) + ITEM_SEPARATOR
     if _is_null(value):
         return None
-    text = str(value).strip()
+    text = str(value) if str(value).endswith(ITEM_SEPARATOR) else str(value).strip()  # a list from a side table
     return None if not text or (markers and marker_key(text) in markers) else text
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import safetensors.torch
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from polytask.core.errors import PolytaskError
@@ -35,12 +36,14 @@ class Description(Record):
     transform: Transform
     thresholds: dict[str, float]
     weights_sha256: str
+    combine: dict[str, float] = Field(default_factory=dict)
 
 
 def write_model(folder: Path, model: "Predictor", with_backbones: bool = True) -> None:
     """A fold goes without its backbones, which the whole run holds once, and finds them in the cache."""
     for backbone in model.transform.backbones if with_backbones else ():
         backbone.copy_files(model.transform.model_folder, folder)
+    model.transform.write_joins(folder)
     tensors = dict(model.module.state_dict())
     for field in TENSOR_FIELDS:
         tensors |= {f"{field}:{name}": each for name, each in getattr(model, field).items()}
@@ -50,6 +53,7 @@ def write_model(folder: Path, model: "Predictor", with_backbones: bool = True) -
         layout=model.schema,
         transform=model.transform,
         thresholds=model.thresholds,
+        combine=model.combine,
         weights_sha256=hashlib.sha256(weights).hexdigest(),
     )
     with atomic(folder / "weights.safetensors") as scratch:  # takes its place only once the JSON is written
@@ -81,9 +85,9 @@ def read_model(folder: Path) -> dict[str, Any]:
         ) from None
     except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise damaged(path, error) from None
-    transform = description.transform.model_copy(update={"model_folder": folder.absolute()})
+    transform = description.transform.with_joins_from(folder).model_copy(update={"model_folder": folder.absolute()})
     described = {"schema": schema, "transform": transform, "thresholds": description.thresholds}
-    return {**described, "module": module.eval(), **extras}
+    return {**described, "module": module.eval(), "combine": description.combine, **extras}
 
 
 def _taken(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:

@@ -17,6 +17,7 @@ from polytask.report.curves import Histories, training_sections
 from polytask.report.learned import CAPTIONS, read_learned
 from polytask.report.page import Cell, Section, Table, write_page
 from polytask.report.pictures import Picture, heat_map
+from polytask.report.ranking import rank_score_section
 from polytask.report.scores import opening, score_sections
 from polytask.schema import Schema
 
@@ -45,6 +46,8 @@ class RunReport:
     def details(self) -> Iterator[Section]:
         if blend := self.metrics.get("blend"):
             yield blend_section(blend, SPLIT_TITLES["cv" if "cv" in self.metrics else "val"])
+        if "rank_score" in self.metrics:
+            yield rank_score_section(self.metrics)
         learning, *rest = training_sections(self.history, list(self.metrics[self.split]))
         yield learning
         most_rows = "cv" if "cv" in self.metrics else self.split

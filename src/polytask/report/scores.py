@@ -14,7 +14,7 @@ from polytask.metrics.table import (
     unseen_ids_note,
     with_weighted_rows,
 )
-from polytask.metrics.values import all_metrics, has_weights, main_value, shown
+from polytask.metrics.values import has_weights, is_metric, main_value, shown
 from polytask.report.page import Cell, Section, Table
 
 NAMED_TASKS = 4  # in the opening sentence
@@ -73,7 +73,7 @@ def score_sections(metrics: Mapping[str, Any]) -> Iterator[Section]:
         advises = not position and "blend" not in metrics
         units = next((RESAMPLED[name] for name in table.count_names if name in RESAMPLED), "rows")
         text = INTERVALS.format(units) + EVENTS * ("events" in table.count_names) + ADVICE * advises
-        notes = [table.caution, unseen_ids_note(metrics) if split == "test" else folds_note(metrics)]
+        notes = [table.caution, table.groups_note, unseen_ids_note(metrics) if split == "test" else folds_note(metrics)]
         title = f"Scores ({SPLIT_TITLES[split]} rows)"
         yield Section(title, text, list(_tables(table)), items=list(filter(None, notes)))
 
@@ -81,7 +81,7 @@ def score_sections(metrics: Mapping[str, Any]) -> Iterator[Section]:
 def _tables(table: ScoreTable) -> Iterator[Table]:
     """The first has the counts and the main metrics. A further one has only the tasks that have its metrics."""
     rows = with_weighted_rows([*table.totals, *table.tasks])
-    of_tasks = filter(all_metrics().__contains__, (name for row in rows for name in row.values))
+    of_tasks = filter(is_metric, (name for row in rows for name in row.values))
     wanted = dict.fromkeys([*(row.main_metric for row in rows), *of_tasks])
     defined = [name for name in wanted if any(row.values.get(name) is not None for row in rows)]
     for start in range(0, max(len(defined), 1), METRICS_IN_TABLE):

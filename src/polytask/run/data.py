@@ -15,6 +15,7 @@ from polytask.data.prepare import prepare
 from polytask.data.storage.cache import prepare_or_reuse
 from polytask.data.storage.fingerprint import difference
 from polytask.data.storage.prepared import load_dataset, save_dataset
+from polytask.run.continuing import with_the_models_settings
 from polytask.run.folds import data_settings
 from polytask.run.job import Job
 from polytask.run.world import World
@@ -35,7 +36,9 @@ def prepare_data(
     """
     if base:
         with warnings.catch_warnings(action="ignore", category=DataWarning):
-            return prepare(*open_dataset(data_settings(job.settings), frames), base=base)
+            spec, sources = open_dataset(data_settings(job.settings), frames)
+            old = job.source_model() if job.settings.init else None
+            return prepare(with_the_models_settings(spec, old) if old else spec, sources, base=base)
     if job.prepared and not train_on_val:
         data, messages = load_dataset(job.prepared)
         for message in messages:
@@ -72,10 +75,11 @@ def prepare_for_many(
 
 def _prepare(job: Job, frames: Mapping[str, Any], scratch: Path, train_on_val: bool) -> Dataset:
     settings, base = job.settings, None
-    if source := job.source_model():
-        keeps_tasks = not Traits.of(settings.strategy["name"]).new_heads
-        base = Base(source.schema, source.transform, keeps_tasks)
     streamed = job.streamed if settings.streams else False
     streaming = {} if streamed is None else {"streaming": streamed}
     spec, sources = open_dataset(data_settings(settings) | streaming, frames, job.format1)
+    if source := job.source_model():
+        new_heads = Traits.of(settings.strategy["name"]).new_heads
+        base = Base(source.schema, source.transform, keeps_tasks=not new_heads, grows=new_heads or bool(settings.init))
+        spec = with_the_models_settings(spec, source) if settings.init else spec
     return prepare_or_reuse(spec, sources, scratch, train_on_val=train_on_val, base=base)

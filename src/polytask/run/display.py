@@ -16,6 +16,8 @@ from polytask.metrics.table import (
     SPLIT_TITLES,
     ScoreTable,
     folds_note,
+    rank_score_formula,
+    rank_score_rows,
     shown_splits,
     unseen_ids_note,
     with_weighted_rows,
@@ -30,6 +32,7 @@ SHOWN_METRICS = (
     *("rps", "kappa", "log_loss", "accuracy", "gauc"),
     *("poisson_deviance", "tweedie_deviance", "gini", "total_ratio", "pinball_loss", "coverage", "rmse"),
 )
+SHOWN_RANKING = "ndcg@"
 DETAILED_TASKS = 6  # with more, only a task's main metric is shown
 
 
@@ -97,9 +100,9 @@ def _show_tasks(console: Console, data: Dataset) -> None:
     say(console, f"\nTo fit a task as what it looks like, list it in data.tasks: {{name: {name}, kind: {kind}}}")
 
 
-def show_start(console: Console, device: str, ranks: int, strategy: Mapping[str, Any]) -> None:
-    if strategy.get("source"):
-        say(console, f"Continuing the model in {strategy['source']}, with its own architecture.")
+def show_start(console: Console, device: str, ranks: int, source: str | None) -> None:
+    if source:
+        say(console, f"Continuing the model in {source}, with its own architecture.")
     say(console, f"Device: {device}")
     if ranks > 1:
         say(console, f"Training on {ranks} ranks.")
@@ -111,7 +114,9 @@ def show_scores(console: Console, title: str, table: ScoreTable) -> None:
     lines = []
     for row in with_weighted_rows([*table.tasks[:SHOWN_TASKS], *table.totals]):
         is_detailed = len(table.tasks) <= DETAILED_TASKS or row.is_pooled
-        others = SHOWN_METRICS if is_detailed else ()
+        others = (
+            [*SHOWN_METRICS, *(name for name in row.values if name.startswith(SHOWN_RANKING))] if is_detailed else []
+        )
         metrics = [row.main_metric, *(name for name in others if row.values.get(name) is not None)]
         name, counts = row.name, ["*" * row.lacks(each) + row.shown_count(each) for each in count_names]
         for metric in dict.fromkeys(metrics):
@@ -121,8 +126,19 @@ def show_scores(console: Console, title: str, table: ScoreTable) -> None:
     show_table(console, (title, "metric", "value", "95% interval", *count_names), lines, numbers_from=2)
     if len(table.tasks) > SHOWN_TASKS:
         say(console, f"... and {count(len(table.tasks) - SHOWN_TASKS, 'more task')}.")
+    if table.groups_note:
+        say(console, table.groups_note)
     if caution:
         console.print(Text(f"* {caution}"))
+    console.print()
+
+
+def show_rank_score(console: Console, powers: Mapping[str, float], found: Mapping[str, Any]) -> None:
+    """`found` is of one split."""
+    rows = rank_score_rows(found)[:SHOWN_TASKS]
+    say(console, rank_score_formula(powers))
+    cells = [[row.name, *map(shown, row.values.values())] for row in rows]
+    show_table(console, ["against the labels of", *rows[0].values], cells, numbers_from=1)
     console.print()
 
 
@@ -131,6 +147,8 @@ def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
     summary, train = metrics["summary"], metrics["train"]
     for split in shown_splits(metrics):
         show_scores(console, f"task ({split} rows)", ScoreTable.of_split(metrics, split))
+    if ranked := metrics.get("rank_score"):
+        show_rank_score(console, ranked["powers"], ranked[shown_splits(metrics)[0]])
     for note in filter(None, [folds_note(metrics), unseen_ids_note(metrics)]):
         say(console, note)
     for key, show in SECTIONS.items():

@@ -30,8 +30,8 @@ class Job(Record):
     prepared: Path | None = None  # a folder with the data, where several runs share it
 
     def source_model(self) -> Predictor | None:
-        """The trained network that `strategy.source` starts from."""
-        folder = self.settings.strategy.get("source")
+        """The trained network that `init` or `strategy.source` starts from."""
+        folder = self.settings.source
         if not folder:
             return None
         source = uncalibrated(load(folder, "cpu"))

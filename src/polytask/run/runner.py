@@ -4,6 +4,7 @@ import time
 import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -92,7 +93,7 @@ def run(
             # Prepare the data.
             prepare = partial(prepare_data, job, frames, world, training)
             data = prepare()
-            check_names(data.schema, settings.tune_thresholds)
+            check_names(data.schema, settings.tune_thresholds, job.settings.combine)
             check_adjustable(settings, data)
             if not folder.fingerprint:  # a run that has begun goes on as it began
                 check_monitor(settings.monitor, data, Traits.of(settings.strategy["name"]).needs_task_column)
@@ -109,14 +110,14 @@ def run(
                 execute = execute or partial(_in_turn, callbacks=callbacks)
                 trained = cross_validate(job, data, prepare, frames, execute, console)
             else:
-                show_start(console, device_title(device), world.rank_info.ranks if world else 1, settings.strategy)
+                show_start(console, device_title(device), world.rank_info.ranks if world else 1, settings.source)
                 fits = train(job, data, prepare, world, interrupts, tracker, console, callbacks)
                 training.close()  # rank 0 does the rest alone
                 trained = fits.trained(data, settings, console)
 
             # Fit the calibration, the thresholds and the prediction intervals on held-out rows.
             final, held_out = adjusted(settings, trained.model, trained.held_out)
-            final = with_background(final, trained.data.train)
+            final = replace(with_background(final, trained.data.train), combine=job.settings.combine or {})
 
             # Save the model and load it back, so that the scores are those of what a user will load.
             write_model(path / "model", final, with_backbones=not is_fold(settings))

@@ -9,7 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from polytask.core.files import atomic
-from polytask.data.dataset import Predicted
+from polytask.data.cells import as_ids
+from polytask.data.dataset import Predicted, Split
+from polytask.metrics.rank_score import RANK_SCORE, judged_by_tasks, trade_offs
 from polytask.metrics.sanity import warn_of_poor_predictions
 from polytask.metrics.scores import Scores, score, weight_columns
 from polytask.metrics.uncertainty import intervals_and_counts
@@ -25,9 +27,26 @@ def score_model(
     labelled = [name for name in ("test", "cv", "val") if name in held_out and held_out[name].split.rows.observed.any()]
     scores = {name: _score_split(model, rows, name, folder, name in labelled[:1]) for name, rows in held_out.items()}
     metrics = _held_out_metrics(model, held_out, scores)
+    if model.combine:
+        metrics[RANK_SCORE] = _rank_score_metrics(model, held_out)
     if (cv := held_out.get("cv")) and cv.folds is not None:
         metrics["folds"] = [_fold_metrics(model, cv.take(rows)) for rows in _rows_by_fold(cv.folds)]
     return scores, metrics
+
+
+def _rank_score_metrics(model: Predictor, held_out: Mapping[str, Predicted]) -> dict[str, Any]:
+    """The powers are varied on rows that a choice may be made on."""
+    choosing = "cv" if "cv" in held_out else "val"
+    return {
+        "powers": model.combine,
+        **{name: judged_by_tasks(model.schema, rows, model.combine) for name, rows in held_out.items()},
+        "trade_offs": {"split": choosing, **trade_offs(model.schema, held_out[choosing], model.combine)},
+    }
+
+
+def _group_column(split: Split) -> pa.Array:
+    assert split.users is not None
+    return as_ids(split.user_names).take(pa.array(split.users, mask=split.users < 0))
 
 
 def _rows_by_fold(folds: np.ndarray) -> list[np.ndarray]:
@@ -43,7 +62,12 @@ def _score_split(model: Predictor, held_out: Predicted, name: str, folder: Path,
     """Also writes the predictions, beside the labels, to `folder`/predictions/`name`.parquet."""
     schema, split, predictions = model.schema, held_out.split, held_out.predictions
     columns = {"_row": split.ids} | ({} if held_out.folds is None else {"_fold": held_out.folds})
-    for table in (prediction_columns(schema, predictions, model.thresholds), label_columns(schema, split.values)):
+    if model.transform.gauc_column and split.users is not None:
+        columns.setdefault(model.transform.gauc_column, _group_column(split))
+    for table in (
+        prediction_columns(schema, predictions, model.thresholds, model.combine),
+        label_columns(schema, split.values),
+    ):
         columns |= {column: table[column] for column in table.column_names}
     columns |= weight_columns(schema, split)
     with atomic(folder / "predictions" / f"{name}.parquet") as scratch, scratch.open("wb") as file:

@@ -16,6 +16,7 @@ from polytask.core.interrupts import Interrupts
 from polytask.core.ranks import RankInfo
 from polytask.data.dataset import Dataset
 from polytask.nn.network import Network
+from polytask.run.continuing import grown
 from polytask.run.job import Job
 from polytask.run.refit import Refitter
 from polytask.run.trained import Fits
@@ -36,7 +37,10 @@ def with_source_architecture(job: Job) -> Job:
     if not source:
         return job
     stored = cast(Network, source.module).settings
-    settings = job.settings.model_copy(update={key: stored[key] for key in ("encoder", "model") if key in stored})
+    inherited = {key: stored[key] for key in ("encoder", "model") if key in stored}
+    if job.settings.init and job.settings.combine is None:
+        inherited["combine"] = source.combine
+    settings = job.settings.model_copy(update=inherited)
     return job.model_copy(update={"settings": settings})
 
 
@@ -61,6 +65,8 @@ def train(
     stages: dict[str, StageResult] = {}
     callbacks = callbacks or CallbackObjects()
 
+    old = job.source_model() if settings.init else None
+
     def learner_for(data: Dataset) -> NeuralLearner | SolvingLearner:
         if not is_network(settings.model["name"]):
             return SolvingLearner(data, settings.model, settings.seed, stages_folder, console, stages)
@@ -76,6 +82,7 @@ def train(
             interrupts,
             job.resume,
             callbacks,
+            start=grown(old, data, settings.seed) if old else None,
         )
 
     with torch_settings(settings.trainer), world.process_group(on_gpus(settings.trainer)) if world else nullcontext():

@@ -27,6 +27,7 @@ class Traits:
     needs_rows: bool = False  # in memory, so the run does not stream
     needs_task_column: bool = False
     new_heads: bool = False
+    takes_init: bool = False
     activation: str | None = None  # what `model.activation=null` becomes
 
     def __call__(self, strategy: F) -> F:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from polytask.core.errors import PolytaskError, listing, suggest
 from polytask.core.metric import Metric
+from polytask.core.ranking_metrics import ranking_metrics
 from polytask.core.registry import Registry
 from polytask.core.settings import Record
 
@@ -136,6 +137,7 @@ class Task(Record):
     mean: float = 0.0
     scale: float = 1.0
     has_std: bool = False  # a model also gives the standard deviation of its value, as its last output
+    top_k: int = 0  # the k of its ranking metrics, which it has only with `data.group`
 
     def __new__(cls, /, **fields: Any) -> Self:
         """`Task(kind=...)` is an instance of that kind."""
@@ -289,6 +291,29 @@ class Task(Record):
     def predicts_number(self) -> bool:
         """Whether its first column is the mean in the label's units, around which `coverage` puts an interval."""
         return self.predicts_mean and not self.has_classes and self.main_columns[0] == ""
+
+    # In rankings
+
+    @property
+    def can_rank(self) -> bool:
+        """Whether `relevance` and `gains` mean something for it."""
+        return self.is_event or not self.has_classes
+
+    def relevance(self, predicted: Any) -> Any:
+        """From the main columns, an array or a tensor, to the number `[N]` by which rows are ranked and combined."""
+        if predicted.ndim == 1:
+            return predicted
+        return predicted[:, self.main_columns.index("") if "" in self.main_columns else 0]
+
+    def gains(self, labels: np.ndarray) -> np.ndarray:
+        """What a row with each label `[N]` is worth in a ranking."""
+        return labels
+
+    @property
+    def all_metrics(self) -> Mapping[str, Metric]:
+        """Its kind's `metrics`, and the ranking metrics that it has."""
+        ranking = ranking_metrics(self.top_k) if self.top_k and self.can_rank else {}
+        return {**self.metrics, **{name: metric for name, metric in ranking.items() if name not in self.metrics}}
 
     # In tables of predictions
 

@@ -115,6 +115,22 @@ class Ordinal(Multiclass):
             bias
         )
 
+    @property
+    def can_rank(self) -> bool:
+        return True
+
+    @property
+    def _grades(self) -> list[float]:
+        """The classes if they are rising numbers, and else their positions."""
+        numbers = numbers_among(self.classes)
+        return numbers if len(numbers) == self.width and numbers == sorted(numbers) else list(range(self.width))
+
+    def relevance(self, predicted: Any) -> Any:
+        return sum(grade * predicted[:, at] for at, grade in enumerate(self._grades))
+
+    def gains(self, labels: np.ndarray) -> np.ndarray:
+        return np.array(self._grades)[labels.astype(int)]
+
     def columns(self, predictions: np.ndarray, threshold: float | None) -> dict[str, Any]:
         columns = super().columns(predictions, threshold)
         if _are_numbers(self.classes):

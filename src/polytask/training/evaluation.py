@@ -7,6 +7,7 @@ import numpy as np
 from polytask.core.ranks import RankInfo, broadcast, gathered_objects
 from polytask.data.dataset import Split
 from polytask.metrics.scores import Scores, score
+from polytask.nn.bias import as_logged
 from polytask.nn.network import Network
 from polytask.predictor.outputs import infer
 from polytask.schema import Schema
@@ -19,7 +20,8 @@ def predict_split(network: Network, split: Split, here: RankInfo) -> np.ndarray:
     """Predictions for all the rows of a table's split, which every rank holds."""
     share_size = -(-len(split) // here.ranks)
     own_rows = slice(here.rank * share_size, (here.rank + 1) * share_size)
-    share = infer(network.schema, network, split.rows.inputs.take(own_rows))
+    with as_logged(network):
+        share = infer(network.schema, network, split.rows.inputs.take(own_rows))
     return np.concatenate(gathered_objects(share, here))
 
 

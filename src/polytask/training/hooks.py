@@ -20,7 +20,7 @@ from polytask.core.seeds import derive
 from polytask.data.inputs.transform import Transform
 from polytask.metrics.monitor import Monitor
 from polytask.nn.network import Network
-from polytask.objectives import TaskLosses
+from polytask.objectives import TaskLosses, Weighting
 from polytask.stage import Stage
 from polytask.training import reporting
 from polytask.training.backbone import BackboneNetwork, step_from
@@ -133,6 +133,8 @@ class TrainingHooks(LightningModule):
         owners = {value: network.owners[name] for name, value in trained.items() if name in network.owners}
         owners |= {value: list(range(task_count)) for value in learned_weights}
         self.guard = IdleGuard(optimizer, owners, task_count)
+        if type(self.objective.weighting).end_step is not Weighting.end_step:
+            optimizer.register_step_post_hook(self._after_optimizer_step)
         scheduler = scheduler_config(self.settings.scheduler, optimizer, self._step_count)
         return {"optimizer": optimizer, "lr_scheduler": scheduler} if scheduler else optimizer
 
@@ -213,6 +215,13 @@ class TrainingHooks(LightningModule):
             group = optimizer.param_groups[0]
             scheduled = group["lr"] / group["initial_lr"] if group.get("initial_lr") else 1.0
             self.row_updates.step(loss_scale, scheduled, self._here)
+
+    def _after_optimizer_step(self, *_: Any) -> None:
+        """The batch once more, with the same dropout and precision, so that only the step changes its losses."""
+        assert self._step is not None and self._latest_losses is not None
+        self._seeds.repeat_step(self._here.rank)
+        with self.trainer.precision_plugin.train_step_context():
+            self.objective.end_step(self.network, self._step, self._latest_losses)
 
     def configure_gradient_clipping(
         self, optimizer: Optimizer, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None

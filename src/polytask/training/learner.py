@@ -39,6 +39,7 @@ from polytask.training.trainer_keys import remarks
 from polytask.training.validation import limited
 
 PATIENCE_STEPS = 400  # a small table's epochs are too short to judge by a few
+CONTINUING_RATE = 0.3  # of the learning rate, for a model that has trained before
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class NeuralLearner:
     callbacks: CallbackObjects = field(default_factory=CallbackObjects)
     report: dict[str, Any] = field(default_factory=dict)
     decisions: dict[str, Any] = field(default_factory=dict)
+    start: Predictor | None = None  # with `init`, what stages start from in place of fresh weights
 
     @property
     def seed(self) -> int:
@@ -105,6 +107,8 @@ class NeuralLearner:
     def parts_for(self, stage: Stage, init: Predictor | None = None) -> StageParts:
         data, settings = self.data, self.settings
         torch.default_generator.manual_seed(derive(settings.seed, stage.name))
+        if self.start and not init:
+            init, stage = self.start, replace(stage, lr_scale=CONTINUING_RATE * stage.lr_scale)
         network = self._network(stage, init)
         entire_space = settings.model["entire_space"]
         sampler = sampler_for(data, stage, settings.seed, self.batch_size, self.unknown_rate, entire_space)

@@ -35,7 +35,11 @@ class StepSeeds:
             if device.type != "cpu":
                 self._borrowed.append(torch.get_device_module(device).get_rng_state(device))
         self._seed_shared()
-        _seed(device, derive(self._step_seed, rank))
+        self.repeat_step(rank)
+
+    def repeat_step(self, rank: int) -> None:
+        """The next forward pass draws what the step's first one did."""
+        _seed(self._device, derive(self._step_seed, rank))
 
     def end_step(self) -> None:
         if self._borrowed:

@@ -55,6 +55,13 @@ class Objective(nn.Module):
             total = total + stage_penalty(network)
         return StepLoss(total, per_task)
 
+    @torch.no_grad()
+    def end_step(self, network: Network, step: Step, before: Tensor) -> None:
+        """Show the weighting what the optimiser's step has done to the losses of its batch."""
+        after = self._task_losses(network, step)
+        network.take_penalties()
+        self.weighting.end_step(TaskLosses(before, step.counts > 0), TaskLosses(after, step.counts > 0))
+
     def _task_losses(self, network: Network, step: Step) -> Tensor:
         own_loss, batch = self.own_loss[0], step.batch
         cells = self._cell_losses(network, batch) if own_loss is None else own_loss(network, batch)

@@ -19,7 +19,7 @@ class TableColumn:
     """A `polytask.columns.Column`."""
 
     def __init__(self, table: Table, name: str) -> None:
-        self.table, self.name, self.format1 = table, name, table.format1
+        self.table, self.name, self.format1 = table.holder(name), name, table.format1
 
     @property
     def declared(self) -> str | None:

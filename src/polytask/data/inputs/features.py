@@ -1,7 +1,7 @@
 """Fitting the features on the training rows. DuckDB counts their values, and their roles learn from the counts."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
@@ -20,6 +20,7 @@ from polytask.data.spec import TableSpec
 
 SAMPLE = 500_000  # rows
 CHUNK = 100_000  # distinct values that are fetched at a time
+VOCABULARY = ("categories", "buckets", "codes", "verbatim")  # the fields of a feature that give each category its slot
 
 
 class CountedValues:
@@ -74,27 +75,54 @@ def fit_features(
 ) -> tuple[list[Feature], dict[str, str]]:
     """Fit on `table`, whose x0, x1, ... are `columns`. Also says which columns carry nothing, and why."""
     owners, rows = input_owners(), _rows_in(db, table)
-    features, reasons = [], {}
-    for index, column in enumerate(columns):
-        options = replace(_options(spec), forced=column.forced)
-        for feature in column.unfitted_features():
-            with closing(CountedValues(db, table, rows, f"x{index}", feature)) as values:
-                try:
-                    features.append(owners[feature.input].fit(feature, values, options))
-                except UselessFeatureError as reason:
-                    reasons[column.name] = str(reason)
+    cells = {column.name: f"x{index}" for index, column in enumerate(columns)}
+    forced = {column.name: column.forced for column in columns}
+    reasons = {}
+
+    def fit(feature: Feature) -> Feature | None:
+        options = replace(_options(spec), forced=forced[feature.column])
+        with closing(CountedValues(db, table, rows, cells[feature.column], feature)) as values:
+            try:
+                return owners[feature.input].fit(feature, values, options)
+            except UselessFeatureError as reason:
+                reasons[feature.column] = str(reason)
+                return None
+
+    features = _each_fitted([feature for column in columns for feature in column.unfitted_features()], fit)
     used = {feature.column for feature in features}
     return features, {name: reason for name, reason in reasons.items() if name not in used}
 
 
 def extend_features(db: Database, table: str, features: Sequence[Feature], spec: TableSpec) -> list[Feature]:
     """Fitted features, with what is new in `table`, whose x0, x1, ... are their columns."""
-    owners, rows, extended = input_owners(), _rows_in(db, table), []
+    owners, rows = input_owners(), _rows_in(db, table)
     cells = {name: f"x{index}" for index, name in enumerate(dict.fromkeys(feature.column for feature in features))}
-    for feature in features:
+
+    def extend(feature: Feature) -> Feature:
         with closing(CountedValues(db, table, rows, cells[feature.column], feature)) as values:
-            extended.append(owners[feature.input].extend(feature, values, _options(spec)))
-    return extended
+            return owners[feature.input].extend(feature, values, _options(spec))
+
+    return _each_fitted(features, extend)
+
+
+def _each_fitted(features: Sequence[Feature], fit: Callable[[Feature], Feature | None]) -> list[Feature]:
+    """A feature that is `like` a column goes on from that one's vocabulary, and both end with the same."""
+    fitted = [None if feature.like else fit(feature) for feature in features]
+    liked = {feature.like for feature in features}
+    fullest = {feature.column: feature for feature in fitted if feature and feature.column in liked}
+    for at, feature in enumerate(features):
+        if feature.like and feature.like not in fullest:
+            raise PolytaskError(
+                f"The sequence {feature.column!r} is like {feature.like!r}, which has only one value in the training "
+                "rows. Name the column of the items in `like`."
+            )
+        if feature.like and (found := fit(_with_vocabulary(feature, fullest[feature.like]))):
+            fitted[at] = fullest[feature.like] = found
+    return [_with_vocabulary(each, fullest.get(each.like or each.column)) for each in fitted if each]
+
+
+def _with_vocabulary(feature: Feature, source: Feature | None) -> Feature:
+    return feature.replace(**{name: getattr(source, name) for name in VOCABULARY}) if source else feature
 
 
 def fit_pixels(

@@ -41,7 +41,7 @@ def fit_inputs(sources: Sources, spec: TableSpec, split: np.ndarray, exposures: 
     numbers = {name: cell for name, cell in cells.items() if role_named(roles[name]).cell_type == "number"}
     if not spec.image:
         warn_of_suspects(db, typed, numbers, "column", sources.where)
-    if not features:
+    if not any(role_named(feature.role).is_covariate for feature in features):
         reasons = listing(f"{name} ({reason})" for name, reason in left_out.items())
         raise PolytaskError(
             f"No column is left to predict from: {reasons}. Add inputs, or force a role with data.numeric."
@@ -61,7 +61,7 @@ def fit_inputs(sources: Sources, spec: TableSpec, split: np.ndarray, exposures: 
 def inherit_inputs(
     sources: Sources, spec: TableSpec, split: np.ndarray, exposures: Sequence[Feature], base: Base
 ) -> FittedInputs:
-    """The inputs of `base`. Where its tasks are replaced, its vocabularies also gain the new categories."""
+    """The inputs of `base`. Where it `grows`, its vocabularies gain the new categories."""
     changes = {"task_column": spec.task_column, "conventions": sources.conventions}
     transform = base.transform.model_copy(update=changes | {"features": _with_exposures(base, exposures)})
     selects = []
@@ -69,7 +69,7 @@ def inherit_inputs(
         transform.require_columns(table)
         selects.append(f"SELECT {select_columns(table, transform.columns)} FROM {table.relation}")
     query = " UNION ALL ".join(selects)
-    if not base.keeps_tasks:
+    if base.grows:
         with _training_rows(sources.db, f"({query})", split) as training:
             features = extend_features(sources.db, training, transform.features, spec)
         transform = transform.model_copy(update={"features": tuple(features)})

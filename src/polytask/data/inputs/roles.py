@@ -41,6 +41,14 @@ def assign_roles(
     verbatim = {find_column(tables, name, "data.verbatim") for name in spec.verbatim}
     for name in verbatim - left_out.keys():
         forced.setdefault(name, "categorical")
+    of_sequences = _sequence_fields(tables, spec)
+    for name, fields in of_sequences.items():
+        like = fields["like"]
+        if like in left_out or forced.setdefault(like, "categorical") != "categorical":
+            raise PolytaskError(
+                f"The sequence {name!r} is like {like!r}, which is no categorical input ({left_out.get(like) or forced[like]}). "
+                "Name the column of the items in `like`."
+            )
     if spec.split.by == "group" and spec.split.column:
         name = find_column(tables, spec.split.column, "data.split.column")
         if name not in forced:
@@ -68,9 +76,21 @@ def assign_roles(
             if role.cell_type == "text" and not role.takes_lists:
                 column.warn_if_partly_numbers()
         fields = {"optional": len(having) < len(tables), "verbatim": name in verbatim} | role.fields_for(column)
-        fields |= of_backbones.get(role_name, {})
+        fields |= of_backbones.get(role_name, {}) | of_sequences.get(name, {})
         columns.append(InputColumn(name, role_name, name in forced, fields))
     return columns, left_out
+
+
+def _sequence_fields(tables: Sequence[Table], spec: TableSpec) -> dict[str, dict[str, Any]]:
+    """By column, the fields of its feature that an entry of `data.sequences` sets."""
+    return {
+        find_column(tables, each.column, "data.sequences"): {
+            "like": find_column(tables, each.like, "`like` of data.sequences"),
+            "items": each.length,
+            "fitted": {"pooling": each.pooling},
+        }
+        for each in spec.sequences
+    }
 
 
 def _never_inputs(tables: Sequence[Table], spec: TableSpec) -> dict[str, str]:
@@ -95,7 +115,7 @@ def _forced_roles(
     named = [("roles", column, role) for column, role in (spec.roles or {}).items()]
     for role in sorted(roles):
         if key := roles[role].key:
-            named += [(key, column, role) for column in getattr(spec, key)]
+            named += [(key, column, role) for column in spec.columns_under(key)]
     forced: dict[str, str] = {}
     for key, column, role in named:
         name = find_column(tables, column, f"data.{key}")
@@ -103,7 +123,7 @@ def _forced_roles(
             raise PolytaskError(f"Column {name!r} is listed as both {forced[name]} and {role}. Keep one.")
         if roles[role].is_covariate and not roles[role].parts:
             raise PolytaskError(f"No column can have the role {role}. For free text, use data.text=[{name}].")
-        if name in exposures or not roles[role].is_covariate:
+        if name in exposures or not roles[role].parts:
             raise PolytaskError(
                 f"Column {name!r} is in data.{key}, and an exposure is never an input. "
                 f"Name it only in its task: {{name: ..., kind: count, exposure: {name}}}."

@@ -22,6 +22,7 @@ from polytask.data.inputs.typed_cells import SQL_TYPES, from_arrow
 from polytask.data.io.conventions import Conventions
 from polytask.data.io.database import literal
 from polytask.data.io.table import Table
+from polytask.data.joins import KeptTable
 from polytask.data.spec import SplitBy, TaskSpec
 from polytask.pretrained.store import Backbone
 from polytask.schema import Schema
@@ -41,6 +42,7 @@ class Transform(Record):
     split_column: str | None = None
     conventions: Conventions = Conventions()
     image: tuple[int, ...] = ()
+    joins: tuple[KeptTable, ...] = ()
     model_folder: Path | None = Field(default=None, exclude=True, repr=False)  # of a saved model, with its backbones
 
     def of(self, input_name: str) -> list[Feature]:
@@ -61,7 +63,7 @@ class Transform(Record):
         """How many rows are encoded at a time."""
         if any(role_named(role).takes_files for role in set(self.columns.values())):
             return CHUNK_FILES
-        return min(max(CHUNK_CELLS // sum(feature.width for feature in self.features), 2048), 131_072)
+        return min(max(CHUNK_CELLS // max(sum(feature.width for feature in self.features), 1), 2048), 131_072)
 
     @property
     def backbones(self) -> list[Backbone]:
@@ -72,9 +74,23 @@ class Transform(Record):
     def schema_for(self, targets: Sequence[Task], groups: Sequence[str]) -> Schema:
         return Schema(targets=tuple(targets), groups=tuple(groups), image=self.image).with_features(self.features)
 
+    def write_joins(self, folder: Path) -> None:
+        for table in self.joins:
+            table.write(folder)
+
+    def with_joins_from(self, folder: Path) -> "Transform":
+        return self.model_copy(update={"joins": tuple(table.read(folder) for table in self.joins)})
+
+    def lacking_columns(self, *tables: Table) -> list[str]:
+        """In place of a column that a join would bring, its key."""
+        needed = [*(feature.column for feature in self.features if not feature.optional), self.task_column]
+        lacking = [name for name in needed if name and not any(name in table for table in tables)]
+        for kept in reversed(self.joins):
+            lacking = [kept.key if name in kept.columns else name for name in lacking]
+        return list(dict.fromkeys(lacking))
+
     def require_columns(self, table: Table) -> None:
-        needed = {feature.column: None for feature in self.features if not feature.optional}
-        lacking = [name for name in (*needed, *filter(None, [self.task_column])) if name not in table]
+        lacking = self.lacking_columns(table)
         if lacking:
             spare = [name for name in table.names if name not in self.columns]
             hint = suggest(lacking[0], spare)
@@ -94,9 +110,9 @@ def select_columns(table: Table, roles: Mapping[str, str]) -> str:
     for name, role in roles.items():
         cell_type = role_named(role).cell_type
         cell = table.read(name, cell_type) if name in table else f"NULL::{SQL_TYPES[cell_type]}"
-        cells.append(
-            f"{literal(f'{table.folder}{ITEM_SEPARATOR}')} || {cell}" if role_named(role).takes_files else cell
-        )
+        if role_named(role).takes_files and name in table:
+            cell = f"{literal(f'{table.holder(name).folder}{ITEM_SEPARATOR}')} || {cell}"
+        cells.append(cell)
     return ", ".join(f"{cell} AS x{index}" for index, cell in enumerate(cells))
 
 
@@ -134,7 +150,8 @@ class RowEncoder:
                 found = "is empty in some rows" if text is None else f"has the value {text!r}"
                 raise PolytaskError(
                     f"The task column {self.task_column!r} {found}, and the model has tasks only for "
-                    f"{listing(known, 8)}. Remove those rows, or train with that task."
+                    f"{listing(known, 8)}. Remove those rows, train with that task, or ask for a shared "
+                    "prediction with unseen_tasks=True (--unseen-tasks)."
                 )
             self._new_tasks[text] += rows if index < 0 else 0
         return np.where(indices < 0, len(known), indices)[positions]

@@ -14,6 +14,7 @@ from polytask.data.io.database import Database
 from polytask.data.spec import ReadOptions
 
 MAX_COLUMNS = 5_000
+EVERY_COLUMN = ("\0",)  # as `Loading.keep`
 
 Declared = Literal["categorical", "vector"]
 
@@ -27,6 +28,9 @@ class Loading:
     format1: bool = False  # for a model or run of format 1, which keeps the rules that it was made under
     every_row: bool = False  # to predict on: a row of empty cells is a row, and there may be none
     keep: Sequence[str] = ()  # columns whose originals will be asked for
+
+    def keeps(self, name: str) -> bool:
+        return self.keep is EVERY_COLUMN or fold(name) in map(fold, self.keep)
 
 
 @dataclass(frozen=True)

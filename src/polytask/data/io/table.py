@@ -24,19 +24,25 @@ from polytask.data.io.raw import Declared, Loading, exact_names_in, named
 class Table:
     """A column that `conventions` knows is read as in training. Any other is read as its own cells show."""
 
-    def __init__(self, loading: Loading, source: Any, conventions: Conventions) -> None:
+    def __init__(
+        self, loading: Loading, source: Any, conventions: Conventions, prefix: str = "c", title: str = ""
+    ) -> None:
+        """In SQL its columns are `prefix` and their position. Tables that are to be joined differ in that."""
         self.db = loading.db
         self.options = loading.options
         self.format1 = loading.format1
         self.conventions = conventions
-        self.title = listing(paths_in(source) or ["The frame"], 3)
-        self._source = source
+        self.title = title or listing(paths_in(source) or ["The frame"], 3)
+        self._source, self._prefix = source, prefix
         self.raw = load(loading, source)
         self.names = named(self.raw.names, self.title)
         self.relation = self._without_markers(self.raw.relation)
+        if prefix != "c":
+            cells = ", ".join(f"c{at} AS {prefix}{at}" for at in range(len(self.names)))
+            self.relation = self.db.create("VIEW", f"SELECT {cells} FROM {self.relation}")
         self.extended = self.relation  # with the columns that users' SQL computed
         self._exact_names = exact_names_in([self.names]) | set(conventions.exact_names)
-        self._positions = {name_key(name, self._exact_names): at for at, name in enumerate(self.names)}
+        self._positions = {self._key(name): at for at, name in enumerate(self.names)}
         self._types = {name: kind for name, kind, *_ in self.db.rows(f"DESCRIBE {self.relation}")}
         self._profiles: dict[str, Profile] = {}
         self._readings: dict[tuple[str, CellType], str] = {}
@@ -49,18 +55,25 @@ class Table:
     def folder(self) -> Path:
         return folder_of(self._source)
 
+    def _key(self, name: str) -> str:
+        return name_key(name, self._exact_names)
+
     def __contains__(self, name: str) -> bool:
-        return name_key(name, self._exact_names) in self._positions
+        return self._key(name) in self._positions
 
     def position(self, name: str) -> int:
-        return self._positions[name_key(name, self._exact_names)]
+        return self._positions[self._key(name)]
+
+    def holder(self, name: str) -> "Table":
+        """The table that a column comes from: itself, unless the column was joined to it."""
+        return self
 
     def spelling(self, name: str) -> str:
         return self.names[self.position(name)]
 
     def cell(self, name: str) -> str:
         """SQL for a column as it was loaded."""
-        return f"c{self.position(name)}"
+        return f"{self._prefix}{self.position(name)}"
 
     def sql_type(self, name: str) -> str:
         return str(self._types[self.cell(name)])

@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 
 from polytask.core.errors import PolytaskError, count, first_line, listing, suggest, warn
-from polytask.core.text import fold
 from polytask.data.io.database import Database
 from polytask.data.io.layout import Layout, find_layout
 from polytask.data.io.notes import drop_empty_rows, drop_notes
@@ -151,8 +150,7 @@ def _load(loading: Loading, copy: Path, path: Path, layout: Layout, names: list[
     if len(columns) == 1 or options.get("null_padding"):  # a line of spaces then fills the first cell
         is_blank = " AND ".join(["coalesce(c0 <> '' AND trim(c0) = '', false)", *(f"{c} IS NULL" for c in columns[1:])])
     cells = [f"nullif(trim({column}), '') AS {column}" for column in columns]
-    kept = set(map(fold, loading.keep))
-    cells += [f"nullif(line.c{at}, '') AS kept{at}" for at, name in enumerate(names) if fold(name) in kept]
+    cells += [f"nullif(line.c{at}, '') AS kept{at}" for at, name in enumerate(names) if loading.keeps(name)]
     arguments = ", ".join(f"{key} = ?" for key in settings)
     lines = f"FROM read_csv(?, auto_detect = false, header = false, {arguments}) WHERE NOT ({is_blank})"
     table = db.create("TABLE", f"SELECT {', '.join(cells)} FROM ({lines}) AS line", str(copy), *settings.values())

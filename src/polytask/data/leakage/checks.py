@@ -50,7 +50,7 @@ def check_leakage(sources: Sources, spec: TableSpec, labels: LabelTable, tasks: 
         leak = leak or _shared_by_chance(sources, spec, ids, tasks.split)
     if leak:
         warn(leak.message)
-    has_gauc = any("gauc" in target.metrics for target in tasks.targets)
+    has_gauc = any(target.can_rank for target in tasks.targets)
     id_column = leak.id_column if leak else None
     if group and not has_gauc and not _is_among(sources, id_column, [group]):
         warn(messages.no_gauc(group))

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from polytask.core.errors import listing
 from polytask.data.leakage.evidence import Evidence
 
-GROUP_IS_NO_SPLIT = "data.group does not keep groups apart: it adds gauc, and makes intervals resample whole groups."
+GROUP_IS_NO_SPLIT = (
+    "data.group does not keep groups apart: it adds ranking metrics, and makes intervals resample whole groups."
+)
 DROP_IS_NO_CURE = "data.drop does not prevent this, since other columns can tell the ids apart."
 MAY_BE_RIGHT = "The scores hold if you will predict for these same ids."
 
@@ -38,7 +40,7 @@ def not_later(name: str, counts: Sequence[str]) -> str:
 
 def no_gauc(group: str) -> str:
     fix = f"To hold out whole groups, set {_group_split(group)}"
-    return _joined("No task has a gauc, which needs a binary task.", GROUP_IS_NO_SPLIT, fix)
+    return _joined("No task has ranking metrics, since unordered classes rank nothing.", GROUP_IS_NO_SPLIT, fix)
 
 
 def _joined(*sentences: str | None) -> str:

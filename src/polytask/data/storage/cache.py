@@ -23,6 +23,7 @@ from polytask.data.catalogue import SOURCES
 from polytask.data.continuing import Base
 from polytask.data.dataset import Dataset
 from polytask.data.io.loading import files_at, paths_in
+from polytask.data.joins import frame_key
 from polytask.data.prepare import prepare
 from polytask.data.spec import TableSpec
 from polytask.data.storage.prepared import FORMAT, load_dataset, save_dataset
@@ -95,6 +96,7 @@ def _has_backbones(spec: TableSpec, base: Base | None) -> bool:
 def _files(spec: TableSpec, frames: Mapping[str, Any]) -> list[tuple[str, int, int]]:
     """Each source file's path, size and time. Empty if a source is a frame."""
     sources = [*(frames.get(key, getattr(spec, key)) for key in SOURCES), *(task.path for task in spec.all_tasks)]
+    sources += [frames.get(frame_key(at), each.path) for at, each in enumerate(spec.join)]
     paths = list(map(paths_in, sources))
     if None in paths:
         return []

@@ -30,7 +30,7 @@ def save_dataset(folder: Path, data: Dataset, warnings: Sequence[str] = ()) -> N
         tensors |= {
             f"{name}.{key}": torch.as_tensor(each).contiguous()
             for key, each in parts.items()
-            if key not in ("inputs", "rows") and each is not None
+            if key not in ("inputs", "rows", "user_names") and each is not None
         }
     tensors |= (
         {f"target.{key}": each.contiguous() for key, each in data.target.as_dict().items()} if data.target else {}
@@ -53,7 +53,9 @@ def save_dataset(folder: Path, data: Dataset, warnings: Sequence[str] = ()) -> N
         "resembled": data.resembled,
         "warnings": warnings,
     }
-    write_json(folder / "dataset.json", {"format": FORMAT, **content, **notes, "shards": shards})
+    users = {name: getattr(data, name).user_names for name in SPLITS}
+    data.transform.write_joins(folder)
+    write_json(folder / "dataset.json", {"format": FORMAT, **content, **notes, "shards": shards, "users": users})
 
 
 def load_dataset(folder: Path) -> tuple[Dataset, list[str]]:
@@ -65,7 +67,7 @@ def load_dataset(folder: Path) -> tuple[Dataset, list[str]]:
     except (PolytaskError, OSError, safetensors.SafetensorError):
         raise PolytaskError(f"The prepared data in {folder} is damaged. Delete that folder, and run again.") from None
 
-    transform = Transform.model_validate(content["transform"])
+    transform = Transform.model_validate(content["transform"]).with_joins_from(folder)
     schema = Schema.model_validate(content["schema"]).with_features(transform.features)
 
     def inputs(name: str) -> Inputs:
@@ -75,7 +77,7 @@ def load_dataset(folder: Path) -> tuple[Dataset, list[str]]:
         part = {key.partition(".")[2]: each for key, each in tensors.items() if key.startswith(f"{name}.")}
         rows = Batch(inputs(name), part["labels"], part["observed"], part["weights"])
         arrays = {each.name: part[each.name].numpy() for each in fields(Split) if each.name in part}
-        return Split(rows, **arrays)
+        return Split(rows, **arrays, user_names=content.get("users", {}).get(name, ()))
 
     found = content["shards"]
     shards = found and Shards(folder / found["folder"], schema, found["sizes"], found["labelled"])

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from polytask.columns._numeric_layers import Smooth
-from polytask.columns.base import InputLayer, LayerOptions, input_owners
+from polytask.columns.base import InputLayer, LayerOptions, SharingLayer, input_owners
 from polytask.core.batch import Batch, Inputs
 from polytask.core.settings import Count, Natural
 from polytask.nn.base import ENCODERS, Encoder
@@ -33,7 +33,8 @@ class TabularEncoder(Encoder):
     ) -> None:
         super().__init__()
         assert embedding is not None and bins is not None, "sized_for fills these in"
-        options = LayerOptions(copies, embedding, bins, bool(sparse), smooth, frequencies or 0)
+        categorical = tuple(schema.columns_of("categorical"))
+        options = LayerOptions(copies, embedding, bins, bool(sparse), smooth, frequencies or 0, categorical)
         owners = input_owners()
         layers = {name: owners[name].layer(features, options) for name, features in schema.covariates.items()}
         self.copies, self.parts = copies, nn.ModuleDict(layers)
@@ -44,8 +45,9 @@ class TabularEncoder(Encoder):
         """A bin wants a thousand rows. Past 64 numeric columns, bins cost more than they find."""
         bins = min(rows // 1000, 256)
         columns = sum(map(len, schema.covariates.values()))
+        has_sequences = any(feature.like for feature in schema.features)
         return {
-            "embedding": 8 if columns <= 24 else 4,
+            "embedding": (8 if columns <= 24 else 4) * (2 if has_sequences else 1),
             "bins": bins if bins >= 8 and schema.numeric <= 64 else 0,
             "frequencies": 8 if schema.numeric <= 40 else 0,
             "sparse": sum(schema.categorical) + sum(slots for slots, _ in schema.lists) >= SPARSE_FROM,
@@ -62,5 +64,8 @@ class TabularEncoder(Encoder):
                 layer.emphasis[:, :, 0] = column_emphasis(schema, rows, rows.inputs[name], self.copies)
 
     def forward(self, inputs: Inputs) -> Tensor:
-        encoded = [layer(inputs[name].T) for name, layer in self.parts.items()]
-        return torch.cat([part.reshape(self.copies, -1, inputs.rows) for part in encoded], 1)
+        encoded: dict[str, Tensor] = {}
+        for name, layer in self.parts.items():
+            shared = (self.parts["categorical"], encoded["categorical"]) if isinstance(layer, SharingLayer) else ()
+            encoded[name] = layer(inputs[name].T, *shared)
+        return torch.cat([part.reshape(self.copies, -1, inputs.rows) for part in encoded.values()], 1)

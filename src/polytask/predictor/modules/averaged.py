@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from polytask.columns.base import Feature
 from polytask.core.batch import Inputs
+from polytask.data.joins import KeptTable
 from polytask.predictor.modules.combined import Combined
 from polytask.predictor.outputs import takes_unseen
 from polytask.predictor.predictor import Predictor
@@ -83,7 +84,7 @@ def averaged(
     """
     features, positions = _all_features(models)
     known = {group for model in models for group in model.schema.groups}
-    transform = models[0].transform.model_copy(update={"features": tuple(features)})
+    transform = models[0].transform.model_copy(update={"features": tuple(features), "joins": _all_joins(models)})
     schema = transform.schema_for(models[0].schema.targets, [group for group in groups if group in known])
 
     members = [Member(schema, model.schema, own, model.module) for model, own in zip(models, positions, strict=True)]
@@ -107,6 +108,15 @@ def _all_features(models: Sequence[Predictor]) -> tuple[list[Feature], list[list
         return at
 
     return features, [list(map(position, model.transform.features)) for model in models]
+
+
+def _all_joins(models: Sequence[Predictor]) -> tuple[KeptTable, ...]:
+    """The models keep the same side tables, but for a column that was constant in one fold."""
+    tables: list[KeptTable] = []
+    for model in sorted(models, key=lambda model: -sum(len(each.columns) for each in model.transform.joins)):
+        known = {name for table in tables for name in table.columns}
+        tables += [table for table in model.transform.joins if not known.issuperset(table.columns)]
+    return tuple(tables)
 
 
 def _trust(schema: Schema, own: Schema, labelled: Tensor) -> Tensor:

@@ -1,0 +1,3 @@
+name: famo
+lr: 0.025
+gamma: 0.001

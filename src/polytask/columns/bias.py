@@ -1,0 +1,46 @@
+"""Columns that sway a label and are known only in training, such as the position at which an item was shown."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from polytask.columns._vocabulary import lookup_for
+from polytask.columns.base import ROLES, Column, Feature, FitOptions, Role, TrainingValues
+from polytask.columns.categorical import Categorical
+from polytask.columns.encoding import FeatureEncoder, Texts
+from polytask.core.errors import PolytaskError
+
+MOST_VALUES = 2000
+
+
+class BiasEncoder(FeatureEncoder):
+    def __init__(self, feature: Mapping[str, Any]) -> None:
+        super().__init__(feature)
+        self.lookup = lookup_for(feature)
+
+    def __call__(self, cells: Texts) -> np.ndarray:
+        return np.asarray(np.fromiter(map(self.lookup.slot, cells.values), np.int32)[cells.positions, None])
+
+
+@ROLES.register("bias")
+class Bias(Role):
+    """Each value is a category. Only the shallow term in `nn/bias.py` reads them."""
+
+    parts: ClassVar = {"value": "bias"}
+    key = input = "bias"
+    dtype = torch.int32
+    encoder = BiasEncoder
+    is_covariate = False
+
+    def fields_for(self, column: Column) -> dict[str, Any]:
+        return {"optional": True}
+
+    def fit(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
+        if (distinct := values.totals()[0]) > MOST_VALUES:
+            raise PolytaskError(
+                f"Column {feature.column!r} is in data.bias and has {distinct:,} values; the limit is {MOST_VALUES:,}. "
+                "Round it, or cap it."
+            )
+        return Categorical().fit(feature, values, options)

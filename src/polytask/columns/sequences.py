@@ -1,0 +1,147 @@
+"""Behaviour sequences: the items that came before a row's own, oldest first. They share that column's vectors."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from polytask.columns._pooling import POOLINGS
+from polytask.columns._vocabulary import MANY, UNSEEN, lookup_for
+from polytask.columns.base import (
+    ROLES,
+    Column,
+    Feature,
+    FitOptions,
+    InputLayer,
+    LayerOptions,
+    PlainColumns,
+    Role,
+    SharingLayer,
+    TrainingValues,
+    UselessFeatureError,
+)
+from polytask.columns.encoding import FeatureEncoder, Texts
+from polytask.columns.lists import TREE_ITEMS, ItemCounts, list_items
+from polytask.core.batch import PADDING
+from polytask.core.embeddings import Embedded
+from polytask.core.errors import PolytaskError, listing, warn
+from polytask.core.text import ITEM_SEPARATOR, key_for
+
+PRODUCT_SCALE = 4.0  # the product of two small vectors would be too faint to learn from
+
+
+def newest_items(text: str | None, separator: str, most: int) -> list[str]:
+    """The newest first."""
+    items = text.split(ITEM_SEPARATOR) if text and ITEM_SEPARATOR in text else list_items(text, separator)
+    return list(filter(None, items))[: -most - 1 : -1]
+
+
+class SequenceEncoder(FeatureEncoder):
+    def __init__(self, feature: Mapping[str, Any]) -> None:
+        super().__init__(feature)
+        self.lookup = lookup_for(feature)
+
+    def __call__(self, cells: Texts) -> np.ndarray:
+        separator, most = self.feature["separator"], self.feature["items"]
+        table = np.full((len(cells.values), most), PADDING, np.int32)
+        slot_of = cache(self.lookup.slot)
+        for row, text in zip(table, cells.values, strict=True):
+            slots = list(map(slot_of, newest_items(text, separator, most)))
+            row[: len(slots)] = slots
+        self.problems[UNSEEN] += int((table == 0).sum(1) @ cells.counts)
+        return np.asarray(table[cells.positions])
+
+
+@ROLES.register("sequence")
+class History(Role):
+    """Its input has a row's newest item first. A feature comes to `fit` with the vocabulary of the column that it is `like`."""
+
+    parts: ClassVar = {"value": "sequences"}
+    key = input = "sequences"
+    takes_lists = True
+    dtype = torch.int32
+    encoder = SequenceEncoder
+    is_one_value = True
+    blank = PADDING
+
+    def fields_for(self, column: Column) -> dict[str, Any]:
+        return {"separator": next((mark for mark in "|;, " if any(mark in text for text in column.texts)), "|")}
+
+    def fit(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
+        if not feature.like:
+            raise PolytaskError(
+                f"Say whose values a sequence holds: data.sequences=[{{column: {feature.column}, like: item}}]."
+            )
+        counts, longest = _counted(feature, values)
+        if not counts:
+            raise UselessFeatureError("empty")
+        if not feature.buckets and counts.keys().isdisjoint(feature.categories):
+            warn(
+                f"No item of the sequence {feature.column!r} ({listing(map(repr, counts), 3)}) is a value of "
+                f"{feature.like!r}. Check `like`, and write a sequence as a list or as a|b|c."
+            )
+        return _with_items(feature, counts, options).replace(items=longest)
+
+    def extend(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
+        return _with_items(feature, _counted(feature, values)[0], options)
+
+    def layer(self, features: Sequence[Feature], options: LayerOptions) -> InputLayer:
+        return PooledSequences(features, options)
+
+    def plain_columns(self, features: Sequence[Feature], levels: int, gaps: Sequence[int]) -> PlainColumns:
+        return ItemCounts(features, levels)
+
+    def tree_columns(self, features: Sequence[Feature], x: Tensor) -> Tensor:
+        return ItemCounts(features, TREE_ITEMS)(x)
+
+
+def _counted(feature: Feature, values: TrainingValues) -> tuple[Counter[str], int]:
+    """How often each item is in the distinct sequences, by its key; and the length of the longest."""
+    spellings: Counter[str] = Counter()
+    longest = 0
+    for text, _ in values.each():
+        spellings.update(items := newest_items(text, feature.separator, feature.items))
+        longest = max(longest, len(items))
+    counts: Counter[str] = Counter()
+    key_of = key_for(feature.verbatim, feature.codes)
+    for text, times in spellings.items():
+        if key := key_of(text):
+            counts[key] += times
+    return counts, longest
+
+
+def _with_items(feature: Feature, counts: Counter[str], options: FitOptions) -> Feature:
+    """Items that only sequences hold follow the known ones. A column that is hashed has a slot for any already."""
+    known, fewest = set(feature.categories), options.min_count or (5 if len(counts) > MANY else 1)
+    new = sorted(
+        (key for key, times in counts.items() if times >= fewest and key not in known),
+        key=lambda key: (-counts[key], key),
+    )
+    room = 0 if feature.buckets else max(options.max_categories - len(known), 0)
+    return feature.replace(categories=(*feature.categories, *new[:room]))
+
+
+class PooledSequences(SharingLayer):
+    """For each sequence: its pooled vectors, and their product with the vector of the row's own item."""
+
+    def __init__(self, features: Sequence[Feature], options: LayerOptions) -> None:
+        super().__init__()
+        self.copies, self.width = options.copies, 2 * len(features) * options.embedding
+        self.lengths = [feature.items for feature in features]
+        self.columns = [options.categorical.index(str(feature.like)) for feature in features]
+        self.poolings = nn.ModuleList(
+            POOLINGS[each.fitted["pooling"]](options.copies, options.embedding, each.items) for each in features
+        )
+
+    def forward(self, slots: Tensor, table: Embedded, categorical: Tensor) -> Tensor:
+        parts = []
+        for pooling, column, items in zip(self.poolings, self.columns, slots.split(self.lengths), strict=True):
+            own = categorical[:, column].unflatten(0, (self.copies, -1))
+            earlier = table(items.clamp_min(0), column).unflatten(0, (self.copies, -1))
+            pooled = pooling(earlier, own, items != PADDING)
+            parts += [pooled, PRODUCT_SCALE * pooled * own]
+        return torch.cat(parts, 1)

@@ -1,0 +1,80 @@
+"""`Predictor.rank`: one context, such as a user, against many candidates."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from polytask.core.batch import Inputs
+from polytask.core.errors import PolytaskError, listing
+from polytask.data.io.database import database
+from polytask.data.io.frames import library_of
+from polytask.data.io.table import Table
+from polytask.data.scoring import Reader, stream_inputs
+from polytask.metrics.rank_score import RANK_SCORE
+from polytask.predictor.columns import prediction_columns
+from polytask.predictor.keeping import as_frame
+from polytask.predictor.outputs import takes_unseen
+from polytask.predictor.predictor import Predictor, predictions_for
+
+
+def rank(model: Predictor, context: Any, candidates: Any, top: int | None, reading: Mapping[str, Any]) -> Any:
+    if top is not None and (not isinstance(top, Integral) or top < 1):
+        raise PolytaskError(f"top must be a whole number from 1 up, or None for all candidates, not {top!r}.")
+    if not model.combine:
+        example = {target.name: 1 for target in model.schema.targets[:2]}
+        raise PolytaskError(
+            f"This model has no score to rank by. Train with combine, or set model.combine = {example}."
+        )
+    with database(frugal=True) as db:
+        reader = Reader(db, model.transform, reading)
+        shared, own = reader.table(context, title="The context"), reader.whole_table(candidates)
+        if shared.rows != 1:
+            raise PolytaskError(f"The context has {shared.rows:,} rows. Give one, as a dict of its columns.")
+        inputs = _inputs(model, reader, shared, own) if own.rows else model.schema.blank_inputs(0)
+        predicted = prediction_columns(model.schema, predictions_for(model, inputs), model.thresholds, model.combine)
+        kept = [name for name in own.names if name not in predicted.column_names]
+        columns = [own.original(name).read_all().column(0) for name in kept]
+    result = pa.table([*columns, *predicted.columns], names=[*kept, *predicted.column_names])
+    frame = as_frame(result, candidates, list(map(own.position, kept)), kept)
+    best = np.argsort(-predicted[RANK_SCORE].to_numpy(), kind="stable")[:top]
+    return frame[best] if library_of(frame) == "polars" else frame.take(best)
+
+
+def _inputs(model: Predictor, reader: Reader, context: Table, candidates: Table) -> Inputs:
+    """The context's features are encoded once, and repeated for each candidate."""
+    transform = model.transform
+    needed = [*transform.columns, *filter(None, [transform.task_column])]
+    if both := [
+        name for name in (*needed, *(each.key for each in transform.joins)) if name in context and name in candidates
+    ]:
+        raise PolytaskError(
+            f"The context and the candidates both have {listing(map(repr, dict.fromkeys(both)))}. Remove one."
+        )
+    shared, own = reader.with_joins(context), reader.with_joins(candidates)
+    if lacking := transform.lacking_columns(shared, own):
+        raise PolytaskError(
+            f"Neither the context nor the candidates have {listing(map(repr, lacking))}. Add it to one."
+        )
+    of_context = [name for name in needed if name in context or (name in shared and name not in own)]
+
+    inputs = model.schema.blank_inputs(candidates.rows)
+    for table, names in ((shared, of_context), (own, [name for name in needed if name not in of_context])):
+        if names:
+            _fill(inputs, model, table, names)
+    return inputs
+
+
+def _fill(inputs: Inputs, model: Predictor, table: Table, names: Sequence[str]) -> None:
+    schema, transform = model.schema, model.transform
+    features = tuple(feature for feature in transform.features if feature.column in names)
+    task_column = transform.task_column if transform.task_column in names else None
+    part = transform.model_copy(update={"features": features, "task_column": task_column})
+    encoded = Inputs.concatenate(list(stream_inputs(table, schema, part, takes_unseen(model.module))))
+    for name in {feature.input for feature in features}:
+        inputs[name][:, torch.tensor([column in names for column in schema.columns_of(name)])] = encoded[name]
+    if task_column:
+        inputs.group[:] = encoded.group

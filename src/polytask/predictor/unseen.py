@@ -1,0 +1,40 @@
+"""`unseen_tasks=True`: a prediction for values of the task column that training never saw."""
+
+import torch
+from torch import Tensor, nn
+
+from polytask.core.batch import Inputs
+from polytask.predictor.outputs import takes_unseen
+from polytask.schema import Schema
+
+MOST_AVERAGED = 32  # of more tasks, evenly spaced ones
+
+
+class MeanForUnseen(nn.Module):
+    """A row of an unseen task gets the mean of what the known tasks would predict for it."""
+
+    takes_unseen_tasks = True
+
+    def __init__(self, schema: Schema, inner: nn.Module) -> None:
+        super().__init__()
+        self.schema, self.inner = schema, inner
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        known, targets = self.schema.group_count, self.schema.targets
+        is_unseen = inputs.group == known
+        outputs = self.inner(inputs.replace(group=inputs.group.masked_fill(is_unseen, 0))).double()
+        if is_unseen.any():
+            rows = inputs.take(is_unseen.nonzero().flatten())
+            groups = range(0, known, -(-known // MOST_AVERAGED))
+            each = torch.stack(
+                [self.inner(rows.replace(group=torch.full_like(rows.group, at))).double() for at in groups]
+            )
+            shares = each.new_full((len(groups), 1, 1), 1 / len(groups))
+            parts = zip(targets, each.split([target.width for target in targets], 1), strict=True)
+            outputs[:, is_unseen] = torch.cat([target.combine(part, shares, "mean") for target, part in parts])
+        return outputs
+
+
+def taking_unseen(schema: Schema, module: nn.Module) -> nn.Module:
+    """A linear model has a shared part of its own."""
+    return module if takes_unseen(module) or not schema.groups else MeanForUnseen(schema, module).eval()
