@@ -6,6 +6,7 @@ theme:
 nav:
   - First steps: index.md
   - Rows in groups: grouped.md
+  - A ranker from raw logs: ranking.md
   - Guides:
       - data.md
       - kinds.md

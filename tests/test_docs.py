@@ -40,7 +40,7 @@ def settings_checked(words):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page) and page.stem != "pretrained"], ids=lambda page: page.stem
 )
-@pytest.mark.slow(but=["extending", "index"])
+@pytest.mark.slow(but=["extending", "index", "ranking"])
 def test_the_examples_run(page, cli, monkeypatch):
     """Training is cut to one short epoch. test_real_backbones.py runs the page that downloads."""
     monkeypatch.syspath_prepend(Path.cwd())

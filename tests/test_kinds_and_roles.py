@@ -44,6 +44,11 @@ def named_if_need_be(role):
     return {"x": role} if ROLES[role].recognises is Role.recognises else None
 
 
+def least(kind, r2):
+    """The main metric of a model with this R2. The pinball loss grows with the errors, and not with their squares."""
+    return 1 - (1 - r2) ** 0.5 if KINDS[kind].loss_metric == "pinball_loss" else r2
+
+
 def fit_kind(kind, **settings):
     return quick_fit(table_for_kind(kind), tasks=[{"name": "y", "kind": kind}, "other"], epochs=6, **QUICK | settings)
 
@@ -52,7 +57,7 @@ def fit_kind(kind, **settings):
 @pytest.mark.slow(but=["angle", "binary", "multiclass", "regression"])  # test_further_kinds.py has the others
 def test_every_kind_learns_reports_saves_loads_and_exports(kind):
     frame, model = table_for_kind(kind), fit_kind(kind, run_dir="run", weighting="uncertainty")
-    assert model.metrics["test"]["y"][KINDS[kind].main_metric] > 0.8
+    assert model.metrics["test"]["y"][KINDS[kind].main_metric] > least(kind, 0.8)
     assert model.metrics["test"]["y"].keys() == {*KINDS[kind].metrics, "rows"}
     assert f"{KINDS[kind].main_metric.upper()} " in Path("run/report.html").read_text()
     stored = pd.read_parquet("run/predictions/test.parquet")
@@ -66,7 +71,8 @@ def test_every_kind_learns_reports_saves_loads_and_exports(kind):
 def test_every_kind_is_cross_validated_and_averaged(kind):
     metrics, main = fit_kind(kind, folds=2).metrics, KINDS[kind].main_metric
     low, high = metrics["intervals"]["cv"]["y"][main]
-    assert 0.7 < low <= metrics["cv"]["y"][main] <= high <= 1 and metrics["test"]["y"][main] > 0.8
+    assert least(kind, 0.7) < low <= metrics["cv"]["y"][main] <= high <= 1
+    assert metrics["test"]["y"][main] > least(kind, 0.8)
 
 
 @pytest.mark.parametrize("model", NEEDS)
@@ -76,7 +82,7 @@ def test_every_kind_suits_the_solved_models_or_is_refused(kind, model):
         with pytest.raises(polytask.PolytaskError, match=f"cannot fit this kind of task: 'y' .{kind}."):
             fit_kind(kind, model=model)
     else:
-        assert fit_kind(kind, model=model).metrics["test"]["y"][KINDS[kind].main_metric] > 0.7
+        assert fit_kind(kind, model=model).metrics["test"]["y"][KINDS[kind].main_metric] > least(kind, 0.7)
 
 
 @pytest.mark.parametrize("kind", KINDS.names())
