@@ -114,6 +114,7 @@ def kuairand() -> bool:
     )
     show("`ple`, `refit=false`", fit(train, test_path=test, refit=False, **settings).predict(test))
     ours = show("`ple`", fit(train, test_path=test, **settings).predict(test))
+    show("`ple`, `folds=5`", fit(train, test_path=test, folds=5, **settings).predict(test))
     return bool((ours >= np.max(peers, 0)).all())
 
 

@@ -39,7 +39,6 @@ from polytask.training.trainer_keys import remarks
 from polytask.training.validation import limited
 
 PATIENCE_STEPS = 400  # a small table's epochs are too short to judge by a few
-CONTINUING_RATE = 0.3  # of the learning rate, for a model that has trained before
 
 
 @dataclass(frozen=True)
@@ -107,9 +106,7 @@ class NeuralLearner:
     def parts_for(self, stage: Stage, init: Predictor | None = None) -> StageParts:
         data, settings = self.data, self.settings
         torch.default_generator.manual_seed(derive(settings.seed, stage.name))
-        if self.start and not init:
-            init, stage = self.start, replace(stage, lr_scale=CONTINUING_RATE * stage.lr_scale)
-        network = self._network(stage, init)
+        network = self._network(stage, init or self.start)
         entire_space = settings.model["entire_space"]
         sampler = sampler_for(data, stage, settings.seed, self.batch_size, self.unknown_rate, entire_space)
         stage, val = self._validation(stage, sampler.batch_size)
