@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import shop
+from support import quick_fit, shop
 
 import polytask
 
@@ -18,6 +18,15 @@ def test_a_stored_model_predicts_as_it_did(folder):
     found = model.predict(shop(12, 1))
     pd.testing.assert_frame_equal(found, pd.read_csv(folder, dtype=found.dtypes.to_dict()), rtol=1e-4)
     assert model.metrics["test"].keys() >= {task.name for task in model.schema.tasks}
+
+
+def test_a_stored_ranker_joins_ranks_and_trains_on():
+    folder = STORED / "2-ranker"
+    rows = pd.read_parquet(folder / "rows.parquet")
+    found = polytask.load(folder).predict(rows.drop(columns="position"))
+    pd.testing.assert_frame_equal(found, pd.read_parquet(folder / "predicted.parquet"), rtol=1e-4)
+    still = quick_fit(rows, init=folder, epochs=1, optimizer={"lr": 1e-12})
+    pd.testing.assert_frame_equal(still.predict(rows), found, rtol=1e-3)
 
 
 def test_a_stored_run_trains_on_from_its_checkpoint():

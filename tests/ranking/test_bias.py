@@ -42,6 +42,16 @@ def test_it_suits_other_kinds_and_models(settings):
     assert model.predict(log)["stars.mean"].corr(log.quality, "spearman") > 0.9
 
 
+@pytest.mark.parametrize("strategy", ["bagging", "ensemble", "adaboost", "self_training", "co_training"])
+@pytest.mark.slow
+def test_it_suits_the_strategies_that_take_any_model(strategy):
+    log = positioned(3000)
+    log["click"] = log.click.astype(float).where(log.index % 5 > 0)
+    model = quick_fit(log, "click", bias="position", epochs=8, strategy=strategy)
+    predicted = model.predict(log.drop(columns="position")).click
+    assert predicted.corr(log.quality) > 0.5 and abs(predicted.corr(log.promoted)) < 0.2
+
+
 @pytest.mark.parametrize("settings", [{"model": "ridge"}, {"model": "auto"}, {"strategy": "pretrain"}], ids=str)
 def test_what_cannot_train_the_term_is_refused(settings):
     with pytest.raises(PolytaskError, match=r"data\.bias"):

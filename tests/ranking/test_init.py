@@ -56,6 +56,12 @@ def test_a_new_value_of_the_task_column_becomes_a_task(by_city):
     pd.testing.assert_frame_equal(new.predict(known), old.predict(known), rtol=1e-3)
 
 
+def test_the_table_of_roles_tells_labels_from_columns_that_the_model_lacks(by_city, capsys):
+    polytask.fit(shop().assign(rain=1.5), init=by_city, trainer={"max_epochs": 1})
+    shown = " ".join(capsys.readouterr().out.split())
+    assert "source model id, rain" in shown and "label clicked, spend" in shown and "task column city" in shown
+
+
 def test_an_unseen_task_gets_the_mean_of_the_known_ones_on_request(by_city, cli):
     model, rows = polytask.load(by_city), shop(40)
     with pytest.raises(PolytaskError, match="unseen_tasks=True"):

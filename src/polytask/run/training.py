@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import cast
+from typing import Any, cast
 
 import torch
 from rich.console import Console
@@ -37,7 +37,7 @@ def with_source_architecture(job: Job) -> Job:
     if not source:
         return job
     stored = cast(Network, source.module).settings
-    inherited = {key: stored[key] for key in ("encoder", "model") if key in stored}
+    inherited: dict[str, Any] = {key: stored[key] for key in ("encoder", "model") if key in stored}
     if job.settings.init and job.settings.combine is None:
         inherited["combine"] = source.combine
     settings = job.settings.model_copy(update=inherited)

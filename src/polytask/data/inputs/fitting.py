@@ -11,7 +11,7 @@ from polytask.columns.base import Feature, role_named
 from polytask.core.errors import PolytaskError, listing
 from polytask.data.continuing import Base
 from polytask.data.inputs.features import extend_features, fit_features, fit_pixels
-from polytask.data.inputs.roles import assign_roles
+from polytask.data.inputs.roles import assign_roles, columns_of_tasks
 from polytask.data.inputs.transform import Transform, select_columns
 from polytask.data.io.database import Database
 from polytask.data.sources import Sources
@@ -75,7 +75,8 @@ def inherit_inputs(
         transform = transform.model_copy(update={"features": tuple(features)})
     used = set(map(sources.conventions.key, transform.columns))
     others = [name for table in sources.training for name in table.names if sources.conventions.key(name) not in used]
-    return FittedInputs(transform, dict.fromkeys(others, "no input of the source model"), query)
+    of_tasks = columns_of_tasks(sources.training, spec)
+    return FittedInputs(transform, {name: of_tasks.get(name, "no input of the source model") for name in others}, query)
 
 
 def _with_exposures(base: Base, exposures: Sequence[Feature]) -> tuple[Feature, ...]:

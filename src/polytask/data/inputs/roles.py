@@ -36,7 +36,9 @@ def assign_roles(
 
     They are in the order of their names, and pixels in that of the file.
     """
-    roles, left_out = roles_by_precedence(), _never_inputs(tables, spec) | dict.fromkeys(exposures, "exposure")
+    roles = roles_by_precedence()
+    dropped = {find_column(tables, name, "data.drop"): "data.drop" for name in spec.drop}
+    left_out = dropped | columns_of_tasks(tables, spec) | dict.fromkeys(exposures, "exposure")
     forced = _forced_roles(tables, spec, roles, left_out, exposures)
     verbatim = {find_column(tables, name, "data.verbatim") for name in spec.verbatim}
     for name in verbatim - left_out.keys():
@@ -93,8 +95,9 @@ def _sequence_fields(tables: Sequence[Table], spec: TableSpec) -> dict[str, dict
     }
 
 
-def _never_inputs(tables: Sequence[Table], spec: TableSpec) -> dict[str, str]:
-    left_out = {find_column(tables, name, "data.drop"): "data.drop" for name in spec.drop}
+def columns_of_tasks(tables: Sequence[Table], spec: TableSpec) -> dict[str, str]:
+    """The labels, the weights and the task column, each with what it is."""
+    left_out = {}
     for task in spec.all_tasks:
         if task.weight:
             left_out[find_column(tables, task.weight, f"`weight` of task {task.name!r}")] = "weight"
