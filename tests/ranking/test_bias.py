@@ -42,17 +42,20 @@ def test_it_suits_other_kinds_and_models(settings):
     assert model.predict(log)["stars.mean"].corr(log.quality, "spearman") > 0.9
 
 
-@pytest.mark.parametrize("strategy", ["bagging", "ensemble", "adaboost", "self_training", "co_training"])
+@pytest.mark.parametrize("strategy", ["bagging", "ensemble", "self_training", "co_training"])
 @pytest.mark.slow
 def test_it_suits_the_strategies_that_take_any_model(strategy):
     log = positioned(3000)
     log["click"] = log.click.astype(float).where(log.index % 5 > 0)
-    model = quick_fit(log, "click", bias="position", epochs=8, strategy=strategy)
-    predicted = model.predict(log.drop(columns="position")).click
-    assert predicted.corr(log.quality) > 0.5 and abs(predicted.corr(log.promoted)) < 0.2
+    models = (quick_fit(log, "click", epochs=8, strategy=strategy, **{key: "position"}) for key in ("bias", "drop"))
+    aware, unaware = (model.predict(log.drop(columns="position")).click for model in models)
+    assert aware.corr(log.quality) > unaware.corr(log.quality)
+    assert aware.corr(log.promoted) < unaware.corr(log.promoted) - 0.2
 
 
-@pytest.mark.parametrize("settings", [{"model": "ridge"}, {"model": "auto"}, {"strategy": "pretrain"}], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{"model": "ridge"}, {"model": "auto"}, {"strategy": "pretrain"}, {"strategy": "adaboost"}], ids=str
+)
 def test_what_cannot_train_the_term_is_refused(settings):
     with pytest.raises(PolytaskError, match=r"data\.bias"):
         quick_fit(positioned(100), "click", bias="position", **settings)

@@ -86,8 +86,8 @@ class Settings(TrainingSettings):
             raise ValueError(f"{strategy} starts from a trained model. Name its folder: strategy.source=RUN_DIR.")
         if self.init and not traits.takes_init:
             raise ValueError(f"init goes on training all tasks together, and {strategy} does not. Remove one of them.")
-        if self.data["bias"] and traits.needs_network:
-            raise ValueError(f"{strategy} does not train the term of data.bias. Remove one of them.")
+        if self.data["bias"] and (traits.needs_network or traits.fits_errors):
+            raise ValueError(f"{strategy} cannot keep data.bias apart from the inputs. Remove one of them.")
         if self.source:  # the model is that run's
             return self
         if not is_network(self.model["name"]):

@@ -28,6 +28,7 @@ class Traits:
     needs_task_column: bool = False
     new_heads: bool = False
     takes_init: bool = False
+    fits_errors: bool = False  # of earlier predictions, and so would learn the effect of `data.bias` again
     activation: str | None = None  # what `model.activation=null` becomes
 
     def __call__(self, strategy: F) -> F:

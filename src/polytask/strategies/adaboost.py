@@ -18,7 +18,7 @@ LEAST_ERROR = 1e-4
 
 
 @STRATEGIES.register("adaboost")
-@Traits(needs_rows=True)
+@Traits(needs_rows=True, fits_errors=True)
 def adaboost(learner: Learner, *, members: Count = 10, epochs: Count = 3) -> Predictor:
     """Members in sequence, each on rows re-weighted for each task by its predecessors' mistakes. They then vote.
 
