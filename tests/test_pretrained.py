@@ -1,5 +1,6 @@
 """Vectors, text and images. The backbones are tiny and untrained; tests/test_real_backbones.py has real ones."""
 
+import base64
 import io
 import json
 import shutil
@@ -15,6 +16,7 @@ import tokenizers
 import torch
 import transformers
 from PIL import Image
+from serving import ask, in_a_thread
 from support import assert_export_matches, prepared, quick_fit
 
 import polytask
@@ -386,3 +388,14 @@ def test_a_backbone_needs_a_column_and_its_extra(bert, monkeypatch):
     for extra, fit in {"text": fit_text, "images": fit_images}.items():
         with pytest.raises(PolytaskError, match=rf'pip install "\.\[{extra}\]"'):
             fit(bert)
+
+
+def test_a_served_model_takes_images_as_base64_and_reads_no_file(vit):
+    rows = photos(60)
+    model = fit_images(vit, rows, model="ridge")
+    Path("photo.png").write_bytes(rows.photo[1])
+    with in_a_thread(model) as port:
+        sent = ask(port, "/predict", {"rows": [{"photo": base64.b64encode(rows.photo[1]).decode()}]})[1]
+        named = [ask(port, "/predict", {"rows": [{name: "photo.png"}]}) for name in ("photo", "PHOTO")]
+    assert sent["predictions"] == model.predict({"photo": "photo.png"}).to_dict("records")
+    assert all(status == 422 and "not valid base64" in answer["detail"] for status, answer in named)

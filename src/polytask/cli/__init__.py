@@ -11,7 +11,7 @@ from polytask.cli.usage import COMPARE, OVERVIEW, train_usage
 from polytask.core.errors import PolytaskError, plain_warnings, suggest
 
 # Each is a module here, with a `main`.
-COMMANDS = ("train", "compare", "predict", "explain", "evaluate", "adapt", "export", "history")
+COMMANDS = ("train", "compare", "predict", "explain", "evaluate", "adapt", "export", "serve", "history")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -11,6 +11,7 @@ from polytask.core.errors import PolytaskError
 if TYPE_CHECKING:
     from polytask.predictor import Predictor
 
+DEVICE = "cpu, cuda or cuda:N; by default a GPU if there is one"
 READING = "how to read the file, as in training: data.encoding=gbk data.decimal=, data.date_order=dmy data.csv.skip=2"
 
 
@@ -19,7 +20,7 @@ def model_parser(command: str, description: str, reads_files: bool = True) -> Pa
     parser.add_argument("run_dir", metavar="RUN_DIR", help="the folder that training printed")
     if reads_files:
         parser.add_argument("files", metavar="FILE", nargs="+", help=f"a file, glob or folder; then {READING}")
-        parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:N; by default a GPU if there is one")
+        parser.add_argument("--device", default="auto", help=DEVICE)
     else:
         parser.set_defaults(device="cpu")
     parser.add_argument("--plugin", action="append", default=[], metavar="MODULE", help="import your components")

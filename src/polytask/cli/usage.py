@@ -14,6 +14,7 @@ OVERVIEW = """polytask: multi-task learning on tables
   polytask explain RUN_DIR new.csv -o contributions.csv [--keep id]
   polytask adapt RUN_DIR few_rows.csv -o NEW_RUN_DIR
   polytask export RUN_DIR -o model.onnx
+  polytask serve RUN_DIR --port 8000
   polytask history log.csv --of item --by user --time at --name seen -o with_history.parquet
 
 `polytask COMMAND --help` lists a command's options."""

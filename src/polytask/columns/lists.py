@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from itertools import chain
 from typing import Any, ClassVar
 
 import numpy as np
@@ -44,6 +46,8 @@ def list_items(text: str | None, separator: str, printed: bool = True) -> list[s
         return _printed_items(text[1:-1])
     elif text.startswith("[") and text.endswith("]"):
         text, separator = text[1:-1], ","
+    if text.replace(separator, "").isalnum():  # nothing to strip
+        return text.split(separator)
     return [item.strip().strip("'\"") for item in text.split(separator)]
 
 
@@ -61,12 +65,15 @@ class ListEncoder(FeatureEncoder):
 
     def __call__(self, cells: Texts) -> np.ndarray:
         feature, most = self.feature, self.feature["items"]
-        table = np.full((len(cells.values), most), PADDING, np.int32)
-        for row, text, rows in zip(table, cells.values, cells.counts.tolist(), strict=True):
-            slots = self.lookup.slots_of_items(list_items(text, feature["separator"], feature["printed"]))
-            row[: len(slots)] = slots[:most]
-            self.problems[UNSEEN] += rows * slots[:most].count(0)
-            self.problems[CUT_SHORT] += rows * (len(slots) > most)
+        key_of, slot_of = cache(self.lookup.key), cache(self.lookup.slot_of_key)
+        lists = (list_items(text, feature["separator"], feature["printed"]) for text in cells.values)
+        keys = [list(filter(None, dict.fromkeys(map(key_of, items)))) for items in lists]  # a repeated item counts once
+        lengths = np.fromiter(map(len, keys), np.int64, len(keys))
+        table = np.full((len(keys), most), PADDING, np.int32)
+        kept = chain.from_iterable(each[:most] for each in keys)
+        table[np.arange(most) < lengths[:, None]] = np.fromiter(map(slot_of, kept), np.int32)
+        self.problems[UNSEEN] += int((table == 0).sum(1) @ cells.counts)
+        self.problems[CUT_SHORT] += int((lengths > most) @ cells.counts)
         return np.asarray(table[cells.positions])
 
 

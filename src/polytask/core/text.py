@@ -78,13 +78,9 @@ class Lookup:
         return cls(names, verbatim_key)
 
     def slot(self, text: str | None) -> int:
-        return self._slot_of(self.key(text))
+        return self.slot_of_key(self.key(text))
 
-    def slots_of_items(self, items: Sequence[str]) -> list[int]:
-        """A repeated item counts once."""
-        return [self._slot_of(key) for key in dict.fromkeys(map(self.key, items)) if key]
-
-    def _slot_of(self, key: str | None) -> int:
+    def slot_of_key(self, key: str | None) -> int:
         if key in self.slots or key is None:
             return self.slots.get(key, 0)
         if self.key is code_key and key.removesuffix(".0") in self.slots:  # pandas writes 7.0 in a column with gaps

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import Field
@@ -23,6 +24,7 @@ from polytask.data.io.table import Table
 from polytask.data.spec import JoinSpec
 
 FOLDER = "joins"
+KEPT_TITLE = "The model's side table"
 
 
 class KeptTable(Record):
@@ -55,12 +57,16 @@ class KeptTable(Record):
     def _lookup(self) -> Lookup:
         return Lookup.of_names(self.rows.column(0).to_pylist())
 
+    def positions_of(self, keys: Sequence[str | None]) -> np.ndarray:
+        """Each key's row, or -1."""
+        return np.array([self._lookup.slot(key) - 1 for key in keys], np.int64)
+
     def side_for(self, table: Table, loading: Loading) -> Side:
         """Only the rows that `table` asks for, so that predicting for a few takes no longer with millions of users."""
         asked = table.db.arrow(f"SELECT DISTINCT {table.read(self.key, 'text')} FROM {table.relation}").column(0)
-        positions = sorted({slot - 1 for slot in map(self._lookup.slot, asked.to_pylist()) if slot})
-        rows = self.rows.take(pa.array(positions, pa.int64()))
-        return Side.read(loading, rows, self.key, table.conventions, title="The model's side table")
+        positions = np.unique(self.positions_of(asked.to_pylist()))
+        rows = self.rows.take(positions[positions >= 0])
+        return Side.read(loading, rows, self.key, table.conventions, title=KEPT_TITLE)
 
     def _path(self, folder: Path) -> Path:
         return folder / FOLDER / f"{self.sha256[:16]}.parquet"

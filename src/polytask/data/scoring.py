@@ -14,6 +14,7 @@ from polytask.core.errors import PolytaskError
 from polytask.core.settings import checked
 from polytask.data.dataset import Split
 from polytask.data.inputs.transform import RowEncoder, Transform, select_columns
+from polytask.data.inputs.typed_cells import from_arrow
 from polytask.data.io.database import Database, database
 from polytask.data.io.raw import EVERY_COLUMN, Loading
 from polytask.data.io.table import Table
@@ -55,17 +56,17 @@ class Reader:
 
     def table(self, data: Any, every_row: bool = True, keep: Sequence[str] = (), title: str = "") -> Table:
         loading = replace(self.loading, every_row=every_row, keep=keep)
-        return Table(loading, _as_rows(data, self.transform, keep), self.conventions, title=title)
+        return Table(loading, as_rows(data, self.transform, keep), self.conventions, title=title)
 
     def whole_table(self, data: Any) -> Table:
         """With the originals of all its columns."""
-        return Table(replace(self.loading, keep=EVERY_COLUMN), _as_rows(data, self.transform, ()), self.conventions)
+        return Table(replace(self.loading, keep=EVERY_COLUMN), as_rows(data, self.transform), self.conventions)
 
     def with_joins(self, table: Table) -> Table:
         return with_kept(table, self.loading, self.transform.joins, self.fresh)
 
 
-def _as_rows(data: Any, transform: Transform, keep: Sequence[str]) -> Any:
+def as_rows(data: Any, transform: Transform, keep: Sequence[str] = ()) -> Any:
     """A dict is one row if all its lists belong to list columns. A table with nothing in it has the model's columns."""
     if (isinstance(data, list | dict) and not data) or getattr(data, "shape", None) == (0, 0):
         names = dict.fromkeys([*transform.columns, *filter(None, [transform.task_column]), *keep])
@@ -73,10 +74,12 @@ def _as_rows(data: Any, transform: Transform, keep: Sequence[str]) -> Any:
     if not isinstance(data, dict):
         return data
     key = transform.conventions.key
-    list_columns = {key(name) for name, role in transform.columns.items() if role_named(role).takes_lists}
+
+    def takes_lists(name: str) -> bool:
+        return any(role_named(each.role).takes_lists and key(each.column) == key(name) for each in transform.features)
 
     def is_one_cell(name: Any, value: Any) -> bool:
-        if isinstance(value, LISTS) and key(str(name)) in list_columns:
+        if isinstance(value, LISTS) and takes_lists(str(name)):
             return not any(isinstance(item, LISTS) for item in value)
         return isinstance(value, str | bytes) or not hasattr(value, "__len__")
 
@@ -90,8 +93,8 @@ def stream_inputs(table: Table, schema: Schema, transform: Transform, takes_unse
     select = ", ".join(filter(None, [select_columns(table, transform.columns), task_cell]))
     encoder = RowEncoder(transform, table.where)
     for chunk in table.db.chunks(f"SELECT {select} FROM {table.relation}", transform.chunk_rows):
-        group = encoder.groups(chunk.columns[-1], schema.groups, takes_unseen) if transform.task_column else None
-        yield encoder(chunk, group)
+        tasks = from_arrow(chunk.columns[-1], "text") if transform.task_column else None
+        yield encoder(chunk, encoder.groups(tasks, schema.groups, takes_unseen) if tasks else None)
     encoder.report()
 
 

@@ -11,37 +11,61 @@ import torch
 from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError, listing
 from polytask.data.io.database import database
-from polytask.data.io.frames import library_of
+from polytask.data.io.frames import as_arrow, library_of
 from polytask.data.io.table import Table
-from polytask.data.scoring import Reader, stream_inputs
+from polytask.data.scoring import Reader, as_rows, stream_inputs
 from polytask.metrics.rank_score import RANK_SCORE
 from polytask.predictor.columns import prediction_columns
 from polytask.predictor.keeping import as_frame
 from polytask.predictor.outputs import takes_unseen
-from polytask.predictor.predictor import Predictor, predictions_for
+from polytask.predictor.predictor import Predictor, plain_inputs, predictions_for, with_unseen_tasks
 
 
-def rank(model: Predictor, context: Any, candidates: Any, top: int | None, reading: Mapping[str, Any]) -> Any:
+def rank(
+    model: Predictor, context: Any, candidates: Any, top: int | None, unseen_tasks: bool, reading: Mapping[str, Any]
+) -> Any:
     if top is not None and (not isinstance(top, Integral) or top < 1):
         raise PolytaskError(f"top must be a whole number from 1 up, or None for all candidates, not {top!r}.")
+    require_ranking(model)
+    scorer = with_unseen_tasks(model) if unseen_tasks else model
+    inputs = (
+        None if reading or context is None else plain_inputs(model, candidates, takes_unseen(scorer.module), context)
+    )
+    if inputs is None:
+        inputs, given = _read(scorer, context, candidates, reading)
+    else:
+        given = as_arrow(as_rows(candidates, model.transform), model.transform.conventions.format1)
+    predicted = prediction_columns(model.schema, predictions_for(scorer, inputs), model.thresholds, model.combine)
+    kept = {at: name for at, name in enumerate(given.column_names) if name not in predicted.column_names}
+    result = pa.table(
+        [*given.select(list(kept)).columns, *predicted.columns], names=[*kept.values(), *predicted.column_names]
+    )
+    frame = as_frame(result, candidates, list(kept), list(kept.values()))
+    best = best_first(predicted, top)
+    return frame[best] if library_of(frame) == "polars" else frame.take(best)
+
+
+def require_ranking(model: Predictor) -> None:
     if not model.combine:
         example = {target.name: 1 for target in model.schema.targets[:2]}
         raise PolytaskError(
             f"This model has no score to rank by. Train with combine, or set model.combine = {example}."
         )
+
+
+def best_first(predicted: pa.Table, top: int | None) -> np.ndarray:
+    return np.argsort(-predicted[RANK_SCORE].to_numpy(), kind="stable")[:top]
+
+
+def _read(model: Predictor, context: Any, candidates: Any, reading: Mapping[str, Any]) -> tuple[Inputs, pa.Table]:
+    """The inputs, and the candidates as they were given."""
     with database(frugal=True) as db:
         reader = Reader(db, model.transform, reading)
         shared, own = reader.table(context, title="The context"), reader.whole_table(candidates)
         if shared.rows != 1:
             raise PolytaskError(f"The context has {shared.rows:,} rows. Give one, as a dict of its columns.")
         inputs = _inputs(model, reader, shared, own) if own.rows else model.schema.blank_inputs(0)
-        predicted = prediction_columns(model.schema, predictions_for(model, inputs), model.thresholds, model.combine)
-        kept = [name for name in own.names if name not in predicted.column_names]
-        columns = [own.original(name).read_all().column(0) for name in kept]
-    result = pa.table([*columns, *predicted.columns], names=[*kept, *predicted.column_names])
-    frame = as_frame(result, candidates, list(map(own.position, kept)), kept)
-    best = np.argsort(-predicted[RANK_SCORE].to_numpy(), kind="stable")[:top]
-    return frame[best] if library_of(frame) == "polars" else frame.take(best)
+        return inputs, pa.table([own.original(name).read_all().column(0) for name in own.names], names=own.names)
 
 
 def _inputs(model: Predictor, reader: Reader, context: Table, candidates: Table) -> Inputs:

@@ -82,6 +82,10 @@ class ImageReader:
     def _model(self) -> Any:
         return self.backbone.model(self.model_folder).to(device_named("auto"))
 
+    def load(self) -> None:
+        """Now, and not for the first image. A fine-tuned backbone's weights are the network's."""
+        _ = self._processor, self.backbone.tuning or self._model
+
     def pixels(self, picture: Any) -> np.ndarray:
         return _pixels(self._processor, picture)
 

@@ -104,6 +104,10 @@ class TextReader:
     def _model(self) -> Any:
         return self.backbone.model(self.model_folder).to(device_named("auto"))
 
+    def load(self) -> None:
+        """Now, and not for the first text. A fine-tuned backbone's weights are the network's."""
+        _ = self._tokenizer, self.backbone.tuning or self._model
+
     def tokens(self, texts: Sequence[str]) -> np.ndarray:
         """[texts, length]"""
         table = np.full((len(texts), self.length), PADDING, np.int32)

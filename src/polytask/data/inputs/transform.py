@@ -1,7 +1,7 @@
 """Everything fitted or chosen about a table that travels with the model, and encoding rows with it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,12 @@ import torch
 from pydantic import Field
 
 from polytask.columns.base import Feature, input_owners, role_named
-from polytask.columns.encoding import CellError, FeatureEncoder, TableEncoder
+from polytask.columns.encoding import CellError, FeatureEncoder, TableEncoder, Texts
 from polytask.core.batch import ALWAYS_PRESENT, Inputs
 from polytask.core.errors import PolytaskError, count, listing, suggest, warn
 from polytask.core.settings import Record
 from polytask.core.spellings import find_all
 from polytask.core.text import ITEM_SEPARATOR
-from polytask.data.cells import distinct
 from polytask.data.inputs.typed_cells import SQL_TYPES, from_arrow
 from polytask.data.io.conventions import Conventions
 from polytask.data.io.database import literal
@@ -81,7 +80,13 @@ class Transform(Record):
     def with_joins_from(self, folder: Path) -> "Transform":
         return self.model_copy(update={"joins": tuple(table.read(folder) for table in self.joins)})
 
-    def lacking_columns(self, *tables: Table) -> list[str]:
+    def names_after_joins(self, names: Iterable[str]) -> set[str]:
+        found = set(names)
+        for kept in self.joins:
+            found.update(kept.columns if kept.key in found else ())
+        return found
+
+    def lacking_columns(self, *tables: Table | Container[str]) -> list[str]:
         """In place of a column that a join would bring, its key."""
         needed = [*(feature.column for feature in self.features if not feature.optional), self.task_column]
         lacking = [name for name in needed if name and not any(name in table for table in tables)]
@@ -127,7 +132,7 @@ class RowEncoder:
         roles = {name: role_named(name) for name in transform.columns.values()}
         owners = input_owners()
         self._cell_types = {column: roles[role].cell_type for column, role in transform.columns.items()}
-        self._empty = {name: torch.empty(0, dtype=owner.dtype) for name, owner in owners.items()}
+        self._dtypes = {name: torch.empty(0, dtype=owner.dtype).numpy().dtype for name, owner in owners.items()}
 
         def encoder_for(feature: Mapping[str, Any]) -> FeatureEncoder:
             if backbone := Backbone.of(feature["fitted"]):
@@ -141,15 +146,27 @@ class RowEncoder:
         )
         self._new_tasks: Counter[str] = Counter()
 
-    def groups(self, cells: pa.ChunkedArray, known: Sequence[str], takes_unseen: bool) -> np.ndarray:
+    def load_backbones(self) -> None:
+        for encoder in self._encoder.encoders:
+            if reader := getattr(encoder, "reader", None):
+                reader.load()
+
+    def forget_rows(self) -> None:
+        """The next chunk is the first of another table."""
+        self._rows_before = 0
+        for counts in (self._new_tasks, *(encoder.problems for encoder in self._encoder.encoders)):
+            counts.clear()
+
+    def groups(self, cells: Texts, known: Sequence[str], takes_unseen: bool) -> np.ndarray:
         """Each row's position among the tasks that a model knows. An unseen task comes after them."""
-        texts, positions = distinct(cells)
+        texts, positions = cells
         indices = find_all(texts, known)
         for text, index, rows in zip(texts, indices, np.bincount(positions).tolist(), strict=True):
             if index < 0 and (text is None or not takes_unseen):
-                found = "is empty in some rows" if text is None else f"has the value {text!r}"
+                found = "is empty" if text is None else f"has the value {text!r}"
+                where = self._where(self._rows_before + int(np.argmax(positions == texts.index(text))))
                 raise PolytaskError(
-                    f"The task column {self.task_column!r} {found}, and the model has tasks only for "
+                    f"The task column {self.task_column!r} {found} in {where}, and the model has tasks only for "
                     f"{listing(known, 8)}. Remove those rows, train with that task, or ask for a shared "
                     "prediction with unseen_tasks=True (--unseen-tasks)."
                 )
@@ -161,15 +178,19 @@ class RowEncoder:
             name: from_arrow(cells, cell_type)
             for (name, cell_type), cells in zip(self._cell_types.items(), chunk.columns, strict=False)
         }
+        return self.encode(columns, len(chunk), group)
+
+    def encode(self, columns: Mapping[str, Any], rows: int, group: np.ndarray | None) -> Inputs:
+        """`columns` are typed as `TableEncoder` takes them."""
         try:
-            arrays = self._encoder(columns, {name: empty.numpy().dtype for name, empty in self._empty.items()})
+            arrays = self._encoder(columns, self._dtypes)
         except CellError as error:
             where = self._where(self._rows_before + error.row)
             raise PolytaskError(f"Column {error.column!r}, {where}: {error.args[0]}.") from None
-        self._rows_before += len(chunk)
-        tensors = {name: self._empty[name].new_empty(len(chunk), 0) for name in ALWAYS_PRESENT}
-        tensors |= {name: torch.from_numpy(arrays[name]) for name in self._empty if name in arrays}
-        groups = torch.zeros(len(chunk), dtype=torch.int64) if group is None else torch.tensor(group)
+        self._rows_before += rows
+        arrays = {name: np.empty((rows, 0), self._dtypes[name]) for name in ALWAYS_PRESENT} | arrays
+        tensors = {name: torch.from_numpy(arrays[name]) for name in self._dtypes if name in arrays}
+        groups = torch.zeros(rows, dtype=torch.int64) if group is None else torch.tensor(group)
         return Inputs(**tensors, group=groups)
 
     def report(self) -> None:
@@ -178,7 +199,7 @@ class RowEncoder:
         by_part: dict[tuple[str, str], Counter[str]] = {}
         for encoder in self._encoder.encoders:  # a model of several folds has each part once per fold: the least counts
             part = (encoder.feature["column"], encoder.feature["part"])
-            by_part[part] = by_part.get(part, encoder.problems) & encoder.problems
+            by_part[part] = by_part[part] & encoder.problems if part in by_part else encoder.problems
         for (column, _), found in by_part.items():
             for message, times in found.items():
                 problems[message][column] += times

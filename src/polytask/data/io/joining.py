@@ -51,12 +51,7 @@ def joined(table: Table, side: Side, names: Sequence[str]) -> Table:
     side_keys = db.arrow(f"SELECT {side.table.read(side.key, 'text')} FROM {side.table.relation}").column(0)
     has_key = np.flatnonzero(side_keys.is_valid().to_numpy())
     side_rows = np.append(has_key, -1)[find_all(texts.to_pylist(), side_keys.drop_null().to_pylist())]
-    if unmatched := int(rows.to_numpy()[side_rows < 0].sum()):
-        examples = sorted(filter(None, texts.filter(side_rows < 0).to_pylist())) or ["an empty cell"]
-        warn(
-            f"{side.table.title} has no row for the {side.key} of {count(unmatched, 'row')} of {table.rows:,} "
-            f"({listing(examples, 3)}). Its columns are missing there."
-        )
+    warn_of_unmatched(side.table.title, side.key, texts.to_pylist(), rows.to_numpy(), side_rows)
 
     matches = db.register(pa.table({"key": texts, "side_row": side_rows}))
     cells = ", ".join(map(side.table.cell, names))
@@ -69,6 +64,16 @@ def joined(table: Table, side: Side, names: Sequence[str]) -> Table:
         "ORDER BY row",
     )
     return JoinedTable(table, side.table, names, looked_up)
+
+
+def warn_of_unmatched(title: str, key: str, texts: Sequence[str | None], rows: np.ndarray, found: np.ndarray) -> None:
+    """For each of a table's distinct keys, its text, its number of rows, and its row in the side table or -1."""
+    if unmatched := int(rows[found < 0].sum()):
+        examples = sorted(filter(None, (texts[at] for at in np.flatnonzero(found < 0)))) or ["an empty cell"]
+        warn(
+            f"{title} has no row for the {key} of {count(unmatched, 'row')} of {rows.sum():,} "
+            f"({listing(examples, 3)}). Its columns are missing there."
+        )
 
 
 class JoinedTable(Table):

@@ -1,0 +1,1 @@
+"""`polytask serve`: a saved model behind HTTP."""

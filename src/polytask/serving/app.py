@@ -1,0 +1,84 @@
+"""The routes."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
+from typing import Annotated, Any
+
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic_core import to_json
+
+from polytask.core.errors import PolytaskError
+from polytask.predictor import Predictor
+from polytask.serving.answers import Answers
+from polytask.serving.bodies import MOST_BYTES, B, PredictBody, RankBody, TooLargeError, parsed
+from polytask.serving.description import operation, prediction_schema, row_schema
+
+
+def application(model: Predictor, token: str | None) -> FastAPI:
+    answers = Answers(model)
+    row, prediction = row_schema(model.transform), prediction_schema(answers.outputs)
+    worker = ThreadPoolExecutor(1)  # so that /health is answered during a long request
+    guards = [Depends(_guard(token))] if token else []
+    app = FastAPI(title="polytask", version=version("polytask"), redoc_url=None)
+
+    async def answered(request: Request, kind: type[B], answer: Callable[[B], dict[str, Any]]) -> Response:
+        content = await _content(request)
+
+        def work() -> bytes:
+            return to_json(answer(parsed(kind, content)), inf_nan_mode="null")
+
+        return Response(await asyncio.wrap_future(worker.submit(work)), media_type="application/json")
+
+    @app.post("/predict", dependencies=guards, openapi_extra=operation(PredictBody, row, "predictions", prediction))
+    async def predict(request: Request) -> Response:
+        """Predicts every task, for each row in order."""
+        return await answered(request, PredictBody, answers.predict)
+
+    @app.post("/rank", dependencies=guards, openapi_extra=operation(RankBody, row, "candidates", prediction))
+    async def rank(request: Request) -> Response:
+        """Orders the candidates for one context, the best first. The model must have been trained with `combine`."""
+        return await answered(request, RankBody, answers.rank)
+
+    @app.get("/schema", dependencies=guards)
+    async def schema() -> dict[str, Any]:
+        """A row and a prediction, as JSON Schema."""
+        return {"row": row, "prediction": prediction}
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        """Answers once the model is loaded and warm."""
+        return {"status": "ok"}
+
+    @app.exception_handler(PolytaskError)
+    async def refuse(_: Request, error: PolytaskError) -> Response:
+        return JSONResponse({"detail": str(error)}, 413 if isinstance(error, TooLargeError) else 422)
+
+    return app
+
+
+def _guard(token: str) -> Callable[..., Any]:
+    async def check(
+        given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
+    ) -> None:
+        if not given or not secrets.compare_digest(given.credentials.encode(), token.encode()):
+            raise HTTPException(401, "Send the header `Authorization: Bearer TOKEN`.", {"WWW-Authenticate": "Bearer"})
+
+    return check
+
+
+async def _content(request: Request) -> bytes:
+    """Stops reading at the limit."""
+    chunks, size, declared = [], 0, int(request.headers.get("content-length", 0))
+    if declared <= MOST_BYTES:
+        async for chunk in request.stream():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > MOST_BYTES:
+                break
+    if max(size, declared) > MOST_BYTES:
+        raise TooLargeError(f"A request may have at most {MOST_BYTES // 2**20} MiB. Send its rows in several.")
+    return b"".join(chunks)

@@ -1,0 +1,68 @@
+"""Checks on a request's rows. They are stricter than `predict`, which takes an unreadable cell for a missing one."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+from polytask.columns.base import role_named
+from polytask.core.errors import PolytaskError, suggest
+from polytask.core.text import DATA_URI
+from polytask.data.inputs.transform import Transform
+from polytask.data.scoring import opened
+from polytask.serving.bodies import Row
+
+SCALARS = {type(None), bool, int, float, str}
+
+
+class RowChecker:
+    def __init__(self, transform: Transform) -> None:
+        self.transform = transform
+        self.roles = {name: role_named(role) for name, role in transform.columns.items()}
+        names = [*self.roles, *filter(None, [transform.task_column]), *(kept.key for kept in transform.joins)]
+        self._names = set(names)
+        self._by_key = {transform.conventions.key(name): name for name in names}
+        self._lacking = lru_cache(64)(lambda names: transform.lacking_columns(transform.names_after_joins(names)))
+
+    def checked(self, rows: list[Row], beside: Iterable[str] = ()) -> list[Row]:
+        """The model's columns of each row, under the model's names. `beside` names those that a context has."""
+        own = [self.own_cells(row, f"data row {at + 1}") for at, row in enumerate(rows)]
+        given = frozenset[str]().union(*own)
+        lacking = self._lacking(given.union(beside))
+        for at, row in enumerate(own):
+            if lacking or len(row) < len(given):
+                name = (lacking or sorted(given - row.keys()))[0]
+                hint = suggest(name, rows[at].keys() - self._names)
+                fix = (
+                    hint.replace("Did you mean", "Is it called") if hint.startswith("Did") else "Add it; null will do."
+                )
+                raise PolytaskError(f"Column {name!r}, data row {at + 1}: the row lacks it. {fix}")
+        return own
+
+    def own_cells(self, row: Row, where: str) -> Row:
+        own: Row = {}
+        for given, cell in row.items():
+            name = given if given in self._names else self._by_key.get(self.transform.conventions.key(given))
+            if name in own:
+                raise PolytaskError(f"Column {name!r}, {where}: the row has it twice. Keep one spelling.")
+            if name:
+                own[name] = self._cell(cell, name, where)
+        return own
+
+    def _cell(self, cell: Any, name: str, where: str) -> Any:
+        role = self.roles.get(name)
+        if role and role.takes_files and cell is not None:
+            if type(cell) is not str:
+                raise PolytaskError(f"Column {name!r}, {where}: a file must come as base64 text.")
+            return cell if not cell or cell.startswith(DATA_URI) else f"{DATA_URI};base64,{cell}"  # so never a path
+        takes_lists = role and role.takes_lists
+        if type(cell) in SCALARS or (takes_lists and type(cell) is list and set(map(type, cell)) <= SCALARS):
+            return cell
+        expected = "a list of numbers or texts" if takes_lists else "one number, text, truth value or null"
+        raise PolytaskError(f"Column {name!r}, {where}: the cell must be {expected}.")
+
+    def require_readable(self, rows: list[Row]) -> None:
+        """For rows that are not plain, such as those with numbers as text."""
+        with opened(rows, self.transform, {}, every_row=True) as table:
+            table.title = "The request"
+            for name in rows[0].keys() & self.roles.keys():
+                table.read(name, self.roles[name].cell_type, refusal="Mend the cell, or send null.")

@@ -1,0 +1,139 @@
+"""`polytask serve`, over real HTTP."""
+
+import http.client
+import json
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pandas as pd
+import pytest
+from serving import as_a_command, ask, in_a_thread
+from support import ROOT, quick_fit, shop
+
+import polytask
+from polytask.serving.bodies import MOST_BYTES, MOST_ROWS
+
+ROWS = shop(5, 1).to_dict("records")
+
+
+@pytest.fixture(scope="module")
+def served(shop_run):
+    model = polytask.load(shop_run)
+    with in_a_thread(model) as port:
+        yield model, port
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"city": None, "tags": ["a", "c"]}, {"income": "1,200.50", "signup": "31 Jan 2024"}], ids=str
+)
+def test_answers_equal_those_of_predict(served, changes):
+    model, port = served
+    rows = [row | changes for row in ROWS]
+    status, answer = ask(port, "/predict", {"rows": rows, "coverage": 0.8})
+    assert status == 200 and answer["predictions"] == model.predict(rows, coverage=0.8).to_dict("records")
+
+
+def test_a_request_gets_its_own_warnings_and_names_may_be_spelt_otherwise(served):
+    _, port = served
+    assert "city: 1" in ask(port, "/predict", {"rows": [ROWS[0] | {"city": "Lima"}]})[1]["warnings"][0]
+    usual = ask(port, "/predict", {"rows": ROWS})[1]
+    assert usual["warnings"] == [] and ask(port, "/predict", {"rows": []})[1]["predictions"] == []
+    assert ask(port, "/predict", {"rows": [{k.upper(): v for k, v in row.items()} for row in ROWS]})[1] == usual
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [
+        *(("income", cell) for cell in ("lots", [1, 2], {"a": 1}, float("inf"), ...)),
+        *(("signup", "2024-02-30"), ("member", "maybe"), ("tags", [["a"]]), ("city", ["Oslo"])),
+    ],
+    ids=str,
+)
+def test_a_bad_row_is_named_with_its_column(served, column, cell):
+    bad = {name: each for name, each in (ROWS[2] | {column: cell}).items() if each is not ...}
+    status, answer = ask(served[1], "/predict", {"rows": [*ROWS[:2], bad, *ROWS[3:]]})
+    assert status == 422 and repr(column) in answer["detail"] and "data row 3" in answer["detail"]
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [("{", "Invalid JSON"), (ROWS, "object"), ({"rows": "shop.csv"}, "'rows'"), ({"rows": ["shop.csv"]}, "data row 1")],
+    ids=["broken", "no envelope", "a path", "paths"],
+)
+def test_a_body_of_another_shape_is_refused(served, body, cause):
+    status, answer = ask(served[1], "/predict", body)
+    assert status == 422 and cause in answer["detail"]
+
+
+def test_too_much_is_refused_before_it_is_read(served):
+    _, port = served
+    assert ask(port, "/predict", {"rows": [{}] * (MOST_ROWS + 1)})[0] == 413
+    assert ask(port, "/predict", "", **{"Content-Length": str(MOST_BYTES + 1)})[0] == 413
+    assert ask(port, "/predict", iter([b" " * 2**20] * (MOST_BYTES // 2**20) + [b" "]))[0] == 413
+
+
+def test_many_clients_get_their_own_answers(served):
+    model, port = served
+    rows = shop(64, 2).to_dict("records")
+    with ThreadPoolExecutor(32) as clients:
+        answers = list(clients.map(lambda row: ask(port, "/predict", {"rows": [row]})[1]["predictions"], rows))
+    assert answers == [model.predict(row).to_dict("records") for row in rows]
+
+
+def test_the_description_has_the_models_columns_and_an_example_that_works(served):
+    model, port = served
+    described = ask(port, "/schema")[1]
+    assert set(described["row"]["required"]) == set(ROWS[0]) - {"id", "clicked", "spend", "tier"}
+    assert list(described["prediction"]["properties"]) == list(model.predict(ROWS))
+    request = ask(port, "/openapi.json")[1]["paths"]["/predict"]["post"]["requestBody"]["content"]["application/json"]
+    assert request["schema"]["properties"]["rows"]["items"] == described["row"]
+    assert ask(port, "/predict", request["schema"]["examples"][0])[0] == 200
+    assert "combine" in ask(port, "/rank", {"context": {}, "candidates": ROWS})[1]["detail"]
+
+
+@pytest.mark.parametrize("when", ["2024-03-15 20:00", "15 Mar 2024 20:00"])
+def test_a_ranker_behind_a_token(when):
+    model = polytask.load(ROOT / "tests/stored/2-ranker")
+    candidates = [{"item": f"v{number}", "note": "kept"} for number in range(20)]
+    body = {"context": {"user": "u7", "time": when, "clicked": ["v3", "v41"]}, "candidates": candidates, "top": 3}
+    with in_a_thread(model, token="secret") as port:
+        assert ask(port, "/rank", body)[0] == ask(port, "/schema", Authorization="Bearer other")[0] == 401
+        assert ask(port, "/health")[0] == 200
+        found = ask(port, "/rank", body, Authorization="Bearer secret")[1]["candidates"]
+        both = ask(port, "/rank", body | {"candidates": [{"item": "v1", "USER": "u1"}]}, Authorization="Bearer secret")
+    pd.testing.assert_frame_equal(pd.DataFrame(found), model.rank(**body).reset_index(drop=True))
+    assert both[0] == 422 and "both have 'user'" in both[1]["detail"]
+
+
+def test_an_unseen_task_is_refused_unless_it_is_asked_for():
+    model = quick_fit(shop(200).query("city != 'Oslo'"), "spend", task_column="city", epochs=1)
+    rows = [ROWS[0] | {"city": city} for city in ("New York", "Oslo")]
+    with in_a_thread(model) as port:
+        assert "'city' has the value 'Oslo' in data row 2" in ask(port, "/predict", {"rows": rows})[1]["detail"]
+        answer = ask(port, "/predict", {"rows": rows, "unseen_tasks": True})[1]
+    assert answer["predictions"] == model.predict(rows, unseen_tasks=True).to_dict("records")
+
+
+@pytest.mark.parametrize("workers", [2, 1])
+@pytest.mark.slow
+def test_the_command_finishes_an_open_request_on_sigterm(shop_run, workers):
+    content = json.dumps({"rows": ROWS}).encode()
+    with as_a_command(shop_run, "--workers", workers) as (process, port):
+        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+        connection.request("GET", "/health")
+        connection.getresponse().read()
+        connection.request("POST", "/predict", content[:10], {"Content-Length": str(len(content))})
+        time.sleep(0.3)
+        process.terminate()
+        time.sleep(1)
+        connection.send(content[10:])
+        assert len(json.load(connection.getresponse())["predictions"]) == len(ROWS)
+        assert "Traceback" not in process.communicate(timeout=60)[1]
+
+
+def test_what_keeps_it_from_starting_gets_one_message(shop_run, cli):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "Choose another --host or --port" in cli("serve", shop_run, "--port", taken.getsockname()[1])[2]
+    assert "There is no model in" in cli("serve", "nowhere", "--port", 0)[2]
+    assert "token is empty" in cli("serve", shop_run, "--token", "")[2]
