@@ -1,11 +1,14 @@
 """Running the real command's pipeline from a benchmark, and printing what came out as Markdown."""
 
 import hashlib
+import json
 import os
+import runpy
 import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -52,6 +55,15 @@ def plain(*words: str) -> list[str]:
 
 def train_plain(*words: str, frames: Mapping[str, Any] | None = None, about: str = "") -> Predictor:
     return train(*plain(*words), frames=frames, about=about)
+
+
+def exported(model: Predictor, folder: Path) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """The export's two steps: from rows to inputs, and from those to outputs."""
+    import onnxruntime
+
+    graph, spec, script = model.export(folder / "model.onnx")
+    prepare = runpy.run_path(str(script))["Preparer"](json.loads(spec.read_text("utf-8")))
+    return prepare, partial(onnxruntime.InferenceSession(graph).run, None)
 
 
 def spread(values: Iterable[float], digits: int = 4) -> str:

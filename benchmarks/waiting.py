@@ -1,23 +1,22 @@
-"""What a user waits for besides training, with the default model on census.
+"""What a user waits for besides training.
 
-    python benchmarks/waiting.py
+    python benchmarks/waiting.py [commands] [predicting] [wide_fit]
 
 Commands run in fresh processes, and are given beside a bare `import torch`. Each figure is a median.
 """
 
-import json
-import runpy
 import subprocess
 import sys
 import tempfile
+import time
 import timeit
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
-import onnxruntime
+import numpy as np
 import pandas as pd
-from common import header, row, run
+from common import exported, header, main, row, run
 
 import polytask
 from polytask.data.datasets.census import census
@@ -27,44 +26,98 @@ import os, polytask.cli, polytask.training.module as training
 training.MultiTaskModule.training_step = lambda *_: os._exit(0)
 polytask.cli.main(["train", "logger=csv"])
 """
+BRIEFLY = {"verbose": False, "trainer": {"max_epochs": 1}}
 
 
 def seconds(work: Callable[[], object], repeats: int = 3) -> float:
     return median(timeit.repeat(work, number=1, repeat=repeats))
 
 
-def main(scratch: Path) -> None:
+def commands() -> bool:
+    """With the default model on census."""
     folder, path = run("seed=0"), census()["path"]
     header("command", "seconds", "against `import torch`")
-    commands = {
+    by_title = {
         "`import torch`": ["-c", "import torch"],
         "`polytask train --help`": ["-m", "polytask", "train", "--help"],
         "`polytask train`, to the first step": ["-c", TO_FIRST_STEP],
         "`polytask predict`, 199,523 rows of Parquet": ["-m", "polytask", "predict", folder, path, "-o", "out.parquet"],
     }
-    times = {
-        title: seconds(
-            lambda words=words: subprocess.run([sys.executable, *words], cwd=scratch, check=True, capture_output=True)
-        )
-        for title, words in commands.items()
-    }
-    for title, taken in times.items():
-        row([title, f"{taken:.2f}", f"{taken / times['`import torch`']:.2f}x"])
+    times = []
+    with tempfile.TemporaryDirectory() as scratch:
+        for title, words in by_title.items():
+            command = [sys.executable, *words]
+            times.append(
+                seconds(lambda each=command: subprocess.run(each, cwd=scratch, check=True, capture_output=True))
+            )
+            row([title, f"{times[-1]:.2f}", f"{times[-1] / times[0]:.2f}x"])
+    return times[2] <= 3.5 * times[0]
 
-    model, frame = polytask.load(folder), pd.read_parquet(path)
-    graph, spec, script = (
-        model.export(scratch / "model.onnx")[0],
-        scratch / "model_inputs.json",
-        scratch / "model_prepare.py",
-    )
-    session, records = onnxruntime.InferenceSession(graph), frame[:1].to_dict("records")
-    prepare = runpy.run_path(str(script))["Preparer"](json.loads(spec.read_text("utf-8")))
-    header("in a running program", "")
-    row(["`predict` on that file", f"{len(frame) / seconds(lambda: model.predict(path)):,.0f} rows/s"])
-    row(["`predict` on one row", f"{1000 * seconds(lambda: model.predict(frame[:1]), 21):.0f} ms"])
-    row(["the export on one row", f"{1000 * seconds(lambda: session.run(None, prepare(records)), 201):.2f} ms"])
+
+def numbers(rows: int, columns: int) -> pd.DataFrame:
+    """With two labels that follow from the first few."""
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(rows, columns)).round(5)).add_prefix("x")
+    return frame.assign(a=frame.x0 + frame.x1, b=frame.x1 > frame.x2)
+
+
+def predicting() -> bool:
+    header("in a running program", "ms", "beside", "ms", "ratio", "target")
+    met = []
+
+    def compare(title: str, ours: Callable[[], object], other: str, theirs: Callable[[], object], most: float) -> None:
+        repeats = max(round(0.5 / seconds(ours)), 3)  # enough that neither runs beside the other's spinning threads
+        rounds = [(seconds(ours, repeats), seconds(theirs, repeats)) for _ in range(5)]
+        first, second = 1000 * np.median(rounds, 0)
+        row([title, f"{first:.2f}", other, f"{second:.2f}", f"{first / second:.1f}x", f"{most}x"])
+        met.append(first <= most * second)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        model = polytask.load(run("seed=0"))
+        prepare, network = exported(model, Path(scratch))
+        record = pd.read_parquet(census()["path"])[:1].to_dict("records")[0]
+        compare(
+            "`predict` on one row of census",
+            lambda: model.predict(record),
+            "the export",
+            lambda: network(prepare([record])),
+            5,
+        )
+
+        items = np.random.default_rng(0).random((1000, 500)).argsort(1)[:, :60]
+        frame = numbers(1000, 3).assign(items=[[f"i{each}" for each in listed] for listed in items])
+        prepare, network = exported(polytask.fit(frame, ["a", "b"], **BRIEFLY), Path(scratch))
+        feed = prepare(records := frame.to_dict("records"))
+        compare(
+            "the export prepares 1,000 rows with 60 items",
+            lambda: prepare(records),
+            "its network",
+            lambda: network(feed),
+            1,
+        )
+
+        numbers(1000, 300).to_csv(path := Path(scratch, "wide.csv"), index=False)
+        model = polytask.fit(path, ["a", "b"], **BRIEFLY)
+        compare(
+            "`predict` on a CSV of 1,000 by 300",
+            lambda: model.predict(path),
+            "`pandas.read_csv`",
+            lambda: pd.read_csv(path),
+            10,
+        )
+    return all(met)
+
+
+def wide_fit() -> bool:
+    header("`fit` on 1,000 rows of a frame, columns", "seconds of training", "of all else")
+    polytask.fit(numbers(100, 3), ["a", "b"], **BRIEFLY)  # so that the imports are done
+    found = []
+    for columns in (1000, 5000):
+        frame, start = numbers(1000, columns), time.perf_counter()
+        training = polytask.fit(frame, ["a", "b"], verbose=False).metrics["train"]["seconds"]
+        found.append((training, time.perf_counter() - start - training))
+        row([f"{columns:,}", *(f"{each:.1f}" for each in found[-1])])
+    return found[0][1] <= found[0][0] / 2 and found[1][1] <= 6 * found[0][1]
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as name:
-        main(Path(name))
+    main(commands, predicting, wide_fit)

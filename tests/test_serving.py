@@ -76,9 +76,18 @@ def test_too_much_is_refused_before_it_is_read(served):
 def test_many_clients_get_their_own_answers(served):
     model, port = served
     rows = shop(64, 2).to_dict("records")
+    rows[30]["income"] = "lots"
     with ThreadPoolExecutor(32) as clients:
-        answers = list(clients.map(lambda row: ask(port, "/predict", {"rows": [row]})[1]["predictions"], rows))
-    assert answers == [model.predict(row).to_dict("records") for row in rows]
+        answers = list(clients.map(lambda row: ask(port, "/predict", {"rows": [row]}), rows))
+    assert [status for status, _ in answers] == [200] * 30 + [422] + [200] * 33
+    found = pd.DataFrame([answer["predictions"][0] for status, answer in answers if status == 200])
+    pd.testing.assert_frame_equal(found, model.predict(rows[:30] + rows[31:]), rtol=1e-5)
+
+
+def test_a_long_request_is_answered_too(served):
+    model, port = served
+    rows = shop(MOST_ROWS, 3).to_dict("records")
+    assert ask(port, "/predict", {"rows": rows})[1]["predictions"] == model.predict(rows).to_dict("records")
 
 
 def test_the_description_has_the_models_columns_and_an_example_that_works(served):

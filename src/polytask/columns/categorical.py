@@ -33,11 +33,11 @@ class CategoryEncoder(FeatureEncoder):
         self.lookup = lookup_for(feature)
 
     def __call__(self, cells: Texts) -> np.ndarray:
-        slots = np.fromiter(map(self.lookup.slot, cells.values), np.int32, len(cells.values))
-        if self.feature["part"] == "value":  # an unseen month is no news
-            is_unseen = (slots == 0) & np.array([text is not None for text in cells.values], bool)
+        slots = list(map(self.lookup.slot, cells.values))
+        if 0 in slots and self.feature["part"] == "value":  # an unseen month is no news
+            is_unseen = [not slot and text is not None for slot, text in zip(slots, cells.values, strict=True)]
             self.problems[UNSEEN] += int(cells.counts[is_unseen].sum())
-        return np.asarray(slots[cells.positions, None])
+        return np.array(slots, np.int32).take(cells.positions)[:, None]
 
 
 @ROLES.register("categorical")

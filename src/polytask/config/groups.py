@@ -29,17 +29,18 @@ def group_overrides(assignments: Assignments, location: ConfigLocation) -> dict[
     """For each key that chooses an option, its Hydra override. An option that does not exist is refused."""
     _add_options_without_files()
     search_path = search_path_override(assignments)
+    has_our_defaults = (location.primary_dir, location.name) == (CONF, "config")
+    with_search_path = None if has_our_defaults else location.name  # ours has none, and takes long to read
     with hydra_app(location) as app, config_errors(ValueError):
 
         def listed(group: str, kind: ObjectType) -> list[str]:
-            return app.config_loader.get_group_options(group, kind, location.name, search_path)
+            return app.config_loader.get_group_options(group, kind, with_search_path, search_path)
 
         groups = {*listed("", ObjectType.GROUP)} - Settings.model_fields.keys() | {*GROUPS}
         chosen = {key: values for key, values in assignments.items() if _chooses_option(key, values, groups)}
         for key, values in chosen.items():
             _require_options(key.partition("@")[0], values, listed)
 
-        has_our_defaults = (location.primary_dir, location.name) == (CONF, "config")
         certain = [key for key in chosen if has_our_defaults and key in IN_OUR_DEFAULTS]
         first, one_run, overrides = first_values(chosen), list(search_path), {}
         for key in dict.fromkeys([*certain, *chosen]):  # ours first, since an experiment may bring in other groups

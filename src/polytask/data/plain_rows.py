@@ -125,7 +125,7 @@ class PlainReader:
         if type(data) is dict:
             lengths = {len(cells) if type(cells) is list else 0 for cells in data.values()}
             return data if len(lengths) == 1 and 0 < lengths.pop() <= most_rows else None
-        shape = getattr(data, "shape", ()) if library_of(data) in ("pandas", "polars", "pyarrow") else ()
+        shape: Any = getattr(data, "shape", ()) if library_of(data) in ("pandas", "polars", "pyarrow") else ()
         if len(shape) != 2 or not 0 < shape[0] <= most_rows or shape[0] * shape[1] > MOST_CELLS:
             return None
         table = as_arrow(data, self.transform.conventions.format1)
@@ -179,5 +179,5 @@ class PlainReader:
         return typed
 
 
-def _repeated(cell: Texts | np.ndarray, rows: int) -> Texts | np.ndarray:
+def _repeated(cell: Texts | np.ndarray, rows: int) -> Any:
     return Texts(cell.values, cell.positions.repeat(rows)) if isinstance(cell, Texts) else cell.repeat(rows)

@@ -22,7 +22,8 @@ def infer(schema: Schema, module: nn.Module, inputs: Inputs) -> np.ndarray:
     device = device_of(module)
     size = min(max(65_536 // len(schema.tasks), 16), 4096)
     predictions = np.empty((inputs.rows, schema.offsets[-1]))
-    module.eval()
+    if module.training:
+        module.eval()
     with torch.autocast(device.type, enabled=False):
         for start in range(0, inputs.rows, size):
             rows = inputs.take(slice(start, start + size))

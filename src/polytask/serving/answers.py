@@ -1,23 +1,33 @@
-"""What the routes answer, apart from HTTP."""
+"""From requests' bodies to their answers, apart from HTTP."""
 
 import warnings
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from polytask.core.batch import Inputs
 from polytask.core.errors import DataWarning, PolytaskError
+from polytask.data.scoring import opened, stream_inputs
 from polytask.predictor import Predictor
 from polytask.predictor.outputs import takes_unseen
-from polytask.predictor.predictor import plain_inputs, plain_reader, predict_chunks, predicter, with_unseen_tasks
+from polytask.predictor.predictor import plain_inputs, plain_reader, predicter, with_unseen_tasks
 from polytask.predictor.ranking import best_first, require_ranking
 from polytask.serving.bodies import PredictBody, RankBody, Row
 from polytask.serving.rows import RowChecker
 
+Answer = dict[str, Any] | PolytaskError
+
+
+class Encoded(NamedTuple):
+    inputs: Inputs
+    warnings: list[str]
+
 
 class Answers:
-    """One request at a time, since Python's warnings belong to the whole process."""
+    """For one thread at a time, since Python's warnings belong to the whole process."""
 
     def __init__(self, model: Predictor) -> None:
         self.model, self.checker = model, RowChecker(model.transform)
@@ -26,45 +36,71 @@ class Answers:
 
     def _warm_up(self) -> None:
         """A row of nulls has the vocabularies and side tables indexed."""
-        plain_reader(self.model).encoder.load_backbones()
         transform = self.model.transform
+        plain_reader(self.model).encoder.load_backbones()
         task = {transform.task_column: self.model.schema.groups[0]} if transform.task_column else {}
         with suppress(PolytaskError):  # a role may refuse a null
-            self.predict(PredictBody(rows=[dict.fromkeys(transform.lacking_columns()) | task]))
+            self._encoded(PredictBody(rows=[dict.fromkeys(transform.lacking_columns()) | task]))
 
-    def predict(self, body: PredictBody) -> dict[str, Any]:
-        with _warnings() as noted:
-            predicted = self._predicted(self.checker.checked(body.rows), None, body.unseen_tasks, body.coverage)
-        return {"predictions": predicted.to_pylist(), "warnings": noted}
+    def __call__(self, bodies: Sequence[PredictBody | RankBody]) -> list[Answer]:
+        """Each is read on its own. Those with the same options then take one pass, which costs little more than one row."""
+        answers: dict[int, Answer] = {}
+        alike: defaultdict[tuple[bool, float | None], dict[int, Encoded]] = defaultdict(dict)
+        for at, body in enumerate(bodies):
+            try:
+                encoded = self._encoded(body)
+                alike[body.unseen_tasks, getattr(body, "coverage", None)][at] = encoded
+            except PolytaskError as error:
+                answers[at] = error
+        for (unseen_tasks, coverage), group in alike.items():
+            try:
+                predict = predicter(self._scorer(unseen_tasks), coverage)
+                predicted, start = predict(Inputs.concatenate([each.inputs for each in group.values()])), 0
+            except PolytaskError as error:
+                answers |= dict.fromkeys(group, error)
+                continue
+            for at, (inputs, messages) in group.items():
+                answers[at] = _answer(bodies[at], predicted.slice(start, inputs.rows)) | {"warnings": messages}
+                start += inputs.rows
+        return [answers[at] for at in range(len(bodies))]
 
-    def rank(self, body: RankBody) -> dict[str, Any]:
-        require_ranking(self.model)
-        context = self.checker.own_cells(body.context, "the context")
-        candidates = self.checker.checked(body.candidates, context)
-        if candidates and (both := context.keys() & candidates[0].keys()):
-            raise PolytaskError(f"The context and the candidates both have {min(both)!r}. Remove one.")
-        with _warnings() as noted:
-            predicted = self._predicted(candidates, context, body.unseen_tasks)
-        best = best_first(predicted, body.top)
-        pairs = zip(best.tolist(), predicted.take(best).to_pylist(), strict=True)
-        return {"candidates": [body.candidates[at] | row for at, row in pairs], "warnings": noted}
+    def _scorer(self, unseen_tasks: bool) -> Predictor:
+        return with_unseen_tasks(self.model) if unseen_tasks else self.model
 
-    def _predicted(self, rows: list[Row], context: Row | None, unseen: bool, coverage: float | None = None) -> pa.Table:
-        model = with_unseen_tasks(self.model) if unseen else self.model
+    def _encoded(self, body: PredictBody | RankBody) -> Encoded:
+        if isinstance(body, RankBody):
+            require_ranking(self.model)
+            context = self.checker.own_cells(body.context, "the context")
+            rows = self.checker.checked(body.candidates, context)
+        else:
+            context, rows = {}, self.checker.checked(body.rows, {})
+        with _noted_warnings() as messages:
+            inputs = self._inputs(rows, context, takes_unseen(self._scorer(body.unseen_tasks).module))
+        return Encoded(inputs, messages)
+
+    def _inputs(self, rows: list[Row], context: Row, takes_unseen: bool) -> Inputs:
+        schema, transform = self.model.schema, self.model.transform
         if not rows:
-            return self.outputs.empty_table()
-        inputs = plain_inputs(self.model, rows, takes_unseen(model.module), [context] if context else None)
-        if inputs is not None:
-            return predicter(model, coverage)(inputs)
-        rows = [row | (context or {}) for row in rows]
-        self.checker.require_readable(rows)
-        return pa.concat_tables(predict_chunks(model, rows, (), {}, coverage))
+            return schema.blank_inputs(0)
+        if (inputs := plain_inputs(self.model, rows, takes_unseen, [context] if context else None)) is not None:
+            return inputs
+        with opened([row | context for row in rows], transform, {}, every_row=True) as table:
+            self.checker.require_readable(table, [*rows[0], *context])
+            return Inputs.concatenate(list(stream_inputs(table, schema, transform, takes_unseen)))
+
+
+def _answer(body: PredictBody | RankBody, predicted: pa.Table) -> dict[str, Any]:
+    if isinstance(body, PredictBody):
+        return {"predictions": predicted.to_pylist()}
+    best = best_first(predicted, body.top)
+    pairs = zip(best.tolist(), predicted.take(best).to_pylist(), strict=True)
+    return {"candidates": [body.candidates[at] | row for at, row in pairs]}
 
 
 @contextmanager
-def _warnings() -> Iterator[list[str]]:
-    """The list is filled at the end, with each message once."""
+def _noted_warnings() -> Iterator[list[str]]:
+    """The list is filled at the end."""
     messages: list[str] = []
     with warnings.catch_warnings(record=True, action="always", category=DataWarning) as caught:
         yield messages
-    messages += dict.fromkeys(str(each.message) for each in caught if each.category is DataWarning)
+    messages += [str(each.message) for each in caught if each.category is DataWarning]

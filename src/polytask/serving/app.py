@@ -1,9 +1,7 @@
 """The routes."""
 
-import asyncio
 import secrets
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from typing import Annotated, Any
 
@@ -15,34 +13,32 @@ from pydantic_core import to_json
 from polytask.core.errors import PolytaskError
 from polytask.predictor import Predictor
 from polytask.serving.answers import Answers
-from polytask.serving.bodies import MOST_BYTES, B, PredictBody, RankBody, TooLargeError, parsed
+from polytask.serving.batching import Batcher
+from polytask.serving.bodies import MOST_BYTES, PredictBody, RankBody, TooLargeError, parsed
 from polytask.serving.description import operation, prediction_schema, row_schema
 
 
 def application(model: Predictor, token: str | None) -> FastAPI:
     answers = Answers(model)
     row, prediction = row_schema(model.transform), prediction_schema(answers.outputs)
-    worker = ThreadPoolExecutor(1)  # so that /health is answered during a long request
+    batcher = Batcher(answers)
     guards = [Depends(_guard(token))] if token else []
     app = FastAPI(title="polytask", version=version("polytask"), redoc_url=None)
 
-    async def answered(request: Request, kind: type[B], answer: Callable[[B], dict[str, Any]]) -> Response:
+    async def answered(request: Request, kind: type[PredictBody | RankBody]) -> Response:
         content = await _content(request)
-
-        def work() -> bytes:
-            return to_json(answer(parsed(kind, content)), inf_nan_mode="null")
-
-        return Response(await asyncio.wrap_future(worker.submit(work)), media_type="application/json")
+        answer = await batcher.answer(parsed(kind, content), len(content))
+        return Response(to_json(answer, inf_nan_mode="null"), media_type="application/json")
 
     @app.post("/predict", dependencies=guards, openapi_extra=operation(PredictBody, row, "predictions", prediction))
     async def predict(request: Request) -> Response:
         """Predicts every task, for each row in order."""
-        return await answered(request, PredictBody, answers.predict)
+        return await answered(request, PredictBody)
 
     @app.post("/rank", dependencies=guards, openapi_extra=operation(RankBody, row, "candidates", prediction))
     async def rank(request: Request) -> Response:
         """Orders the candidates for one context, the best first. The model must have been trained with `combine`."""
-        return await answered(request, RankBody, answers.rank)
+        return await answered(request, RankBody)
 
     @app.get("/schema", dependencies=guards)
     async def schema() -> dict[str, Any]:

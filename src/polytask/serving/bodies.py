@@ -1,6 +1,6 @@
 """What a request may hold."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -20,24 +20,23 @@ class TooLargeError(PolytaskError):
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
-    unseen_tasks: bool = Field(False, description="Predict for new values of the task column too, with a warning.")
+    unseen_tasks: bool = Field(
+        default=False, description="Predict for new values of the task column too, with a warning."
+    )
 
 
 class PredictBody(Body):
     rows: Rows
-    coverage: float | None = Field(None, description="Adds an interval for each number that holds this share.")
+    coverage: float | None = Field(default=None, description="Adds an interval for each number that holds this share.")
 
 
 class RankBody(Body):
     context: Row
     candidates: Rows
-    top: int | None = Field(None, ge=1, description="How many to return. By default, all.")
+    top: int | None = Field(default=None, ge=1, description="How many to return. By default, all.")
 
 
-B = TypeVar("B", bound=Body)
-
-
-def parsed(kind: type[B], content: bytes) -> B:
+def parsed(kind: type[PredictBody | RankBody], content: bytes) -> PredictBody | RankBody:
     try:
         return kind.model_validate_json(content)
     except ValidationError as errors:

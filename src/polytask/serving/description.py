@@ -23,9 +23,9 @@ def row_schema(transform: Transform) -> dict[str, Any]:
 
 def _cell_schema(role: Role, title: str) -> dict[str, Any]:
     if role.takes_files:
-        return {"type": ["string", "null"], "contentEncoding": "base64", "description": title, "examples": [None]}
+        return {"type": ["string", "null"], "contentEncoding": "base64", "description": title, "examples": [""]}
     types = [*["array"] * role.takes_lists, *JSON_TYPES[role.cell_type], "null"]
-    return {"type": types, "description": title, "examples": [None if role.takes_lists else EXAMPLES[role.cell_type]]}
+    return {"type": types, "description": title, "examples": [[] if role.takes_lists else EXAMPLES[role.cell_type]]}
 
 
 def prediction_schema(outputs: pa.Schema) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from polytask.columns.base import role_named
 from polytask.core.errors import PolytaskError, suggest
 from polytask.core.text import DATA_URI
 from polytask.data.inputs.transform import Transform
-from polytask.data.scoring import opened
+from polytask.data.io.table import Table
 from polytask.serving.bodies import Row
 
 SCALARS = {type(None), bool, int, float, str}
@@ -23,11 +23,13 @@ class RowChecker:
         self._by_key = {transform.conventions.key(name): name for name in names}
         self._lacking = lru_cache(64)(lambda names: transform.lacking_columns(transform.names_after_joins(names)))
 
-    def checked(self, rows: list[Row], beside: Iterable[str] = ()) -> list[Row]:
-        """The model's columns of each row, under the model's names. `beside` names those that a context has."""
+    def checked(self, rows: list[Row], context: Row) -> list[Row]:
+        """The model's columns of each row, under the model's names."""
         own = [self.own_cells(row, f"data row {at + 1}") for at, row in enumerate(rows)]
         given = frozenset[str]().union(*own)
-        lacking = self._lacking(given.union(beside))
+        if both := given & context.keys():
+            raise PolytaskError(f"The context and the candidates both have {min(both)!r}. Remove one.")
+        lacking = self._lacking(given.union(context))
         for at, row in enumerate(own):
             if lacking or len(row) < len(given):
                 name = (lacking or sorted(given - row.keys()))[0]
@@ -60,9 +62,8 @@ class RowChecker:
         expected = "a list of numbers or texts" if takes_lists else "one number, text, truth value or null"
         raise PolytaskError(f"Column {name!r}, {where}: the cell must be {expected}.")
 
-    def require_readable(self, rows: list[Row]) -> None:
+    def require_readable(self, table: Table, names: Iterable[str]) -> None:
         """For rows that are not plain, such as those with numbers as text."""
-        with opened(rows, self.transform, {}, every_row=True) as table:
-            table.title = "The request"
-            for name in rows[0].keys() & self.roles.keys():
-                table.read(name, self.roles[name].cell_type, refusal="Mend the cell, or send null.")
+        for name in filter(self.roles.__contains__, names):
+            table.holder(name).title = "The request"
+            table.read(name, self.roles[name].cell_type, refusal="Mend the cell, or send null.")

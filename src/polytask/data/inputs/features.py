@@ -19,18 +19,35 @@ from polytask.data.io.database import Database
 from polytask.data.spec import TableSpec
 
 SAMPLE = 500_000  # rows
+CELLS_AT_ONCE = 10_000_000
 CHUNK = 100_000  # distinct values that are fetched at a time
 VOCABULARY = ("categories", "buckets", "codes", "verbatim")  # the fields of a feature that give each category its slot
 
 
-class CountedValues:
-    """A `polytask.columns.TrainingValues`, for the feature whose column is `cell` in `table`."""
+class TrainingTable:
+    def __init__(self, db: Database, name: str) -> None:
+        self.db, self.name = db, name
+        self.rows: int = db.rows(f"SELECT count(*) FROM {name}")[0][0]
+        self._numeric = [cell for cell, kind, *_ in db.rows(f"DESCRIBE {name}") if kind == "DOUBLE"]
+        self.is_small = self.rows <= SAMPLE and self.rows * len(self._numeric) <= CELLS_AT_ONCE
 
-    def __init__(self, db: Database, table: str, rows: int, cell: str, feature: Feature) -> None:
-        self.db, self.table, self.rows, self.cell = db, table, rows, cell
+    @cached_property
+    def numbers(self) -> pa.Table:
+        """All its columns of numbers: a query for each takes as long as the table is wide."""
+        return self.db.arrow(f"SELECT {', '.join(self._numeric)} FROM {self.name}")
+
+
+class CountedValues:
+    """A `polytask.columns.TrainingValues`, for the feature whose column is `cell` in `training`."""
+
+    def __init__(self, training: TrainingTable, cell: str, feature: Feature) -> None:
+        self.db, self.table, self.rows, self.cell = training.db, training.name, training.rows, cell
+        self.training = training
         self.role, self.part = role_named(feature.role), feature.part
 
     def sample(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.role.cell_type == "number" and self.role.split is whole_column and self.training.is_small:
+            return np.unique(self.training.numbers[self.cell].to_numpy(), return_counts=True)
         stride = -(-self.rows // SAMPLE)
         counted = self.db.arrow(self._counting(f"hash(rowid) % {stride} = 0" if stride > 1 else "true"))
         if stride > 1 and len(counted) < 3:
@@ -74,14 +91,14 @@ def fit_features(
     db: Database, table: str, columns: Sequence[InputColumn], spec: TableSpec
 ) -> tuple[list[Feature], dict[str, str]]:
     """Fit on `table`, whose x0, x1, ... are `columns`. Also says which columns carry nothing, and why."""
-    owners, rows = input_owners(), _rows_in(db, table)
+    owners, training = input_owners(), TrainingTable(db, table)
     cells = {column.name: f"x{index}" for index, column in enumerate(columns)}
     forced = {column.name: column.forced for column in columns}
     reasons = {}
 
     def fit(feature: Feature) -> Feature | None:
         options = replace(_options(spec), forced=forced[feature.column])
-        with closing(CountedValues(db, table, rows, cells[feature.column], feature)) as values:
+        with closing(CountedValues(training, cells[feature.column], feature)) as values:
             try:
                 return owners[feature.input].fit(feature, values, options)
             except UselessFeatureError as reason:
@@ -95,11 +112,11 @@ def fit_features(
 
 def extend_features(db: Database, table: str, features: Sequence[Feature], spec: TableSpec) -> list[Feature]:
     """Fitted features, with what is new in `table`, whose x0, x1, ... are their columns."""
-    owners, rows = input_owners(), _rows_in(db, table)
+    owners, training = input_owners(), TrainingTable(db, table)
     cells = {name: f"x{index}" for index, name in enumerate(dict.fromkeys(feature.column for feature in features))}
 
     def extend(feature: Feature) -> Feature:
-        with closing(CountedValues(db, table, rows, cells[feature.column], feature)) as values:
+        with closing(CountedValues(training, cells[feature.column], feature)) as values:
             return owners[feature.input].extend(feature, values, _options(spec))
 
     return _each_fitted(features, extend)
@@ -137,10 +154,6 @@ def fit_pixels(
     largest = max(each or 0 for each in db.rows(f"SELECT max(abs(COLUMNS('^x'))) FROM {table}")[0][: len(columns)])
     pixel = Feature(column="", role="numeric", part="value", input="numeric", scale=largest / 3 or 1.0)
     return [pixel.replace(column=column.name) for column in columns], {}
-
-
-def _rows_in(db: Database, table: str) -> int:
-    return int(db.rows(f"SELECT count(*) FROM {table}")[0][0])
 
 
 def _options(spec: TableSpec) -> FitOptions:

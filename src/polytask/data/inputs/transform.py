@@ -170,7 +170,8 @@ class RowEncoder:
                     f"{listing(known, 8)}. Remove those rows, train with that task, or ask for a shared "
                     "prediction with unseen_tasks=True (--unseen-tasks)."
                 )
-            self._new_tasks[text] += rows if index < 0 else 0
+            if index < 0:
+                self._new_tasks[str(text)] += rows
         return np.where(indices < 0, len(known), indices)[positions]
 
     def __call__(self, chunk: pa.RecordBatch, group: np.ndarray | None = None) -> Inputs:
@@ -195,6 +196,8 @@ class RowEncoder:
 
     def report(self) -> None:
         """One warning for each kind of problem, over all the rows so far."""
+        if not self._new_tasks and not any(encoder.problems for encoder in self._encoder.encoders):
+            return
         problems: defaultdict[str, Counter[str]] = defaultdict(Counter, {UNSEEN_TASKS: self._new_tasks})
         by_part: dict[tuple[str, str], Counter[str]] = {}
         for encoder in self._encoder.encoders:  # a model of several folds has each part once per fold: the least counts

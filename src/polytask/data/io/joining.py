@@ -1,6 +1,7 @@
 """Joining side tables, such as those of users and items, to a table. No row is added, dropped or moved."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,7 +70,7 @@ def joined(table: Table, side: Side, names: Sequence[str]) -> Table:
 def warn_of_unmatched(title: str, key: str, texts: Sequence[str | None], rows: np.ndarray, found: np.ndarray) -> None:
     """For each of a table's distinct keys, its text, its number of rows, and its row in the side table or -1."""
     if unmatched := int(rows[found < 0].sum()):
-        examples = sorted(filter(None, (texts[at] for at in np.flatnonzero(found < 0)))) or ["an empty cell"]
+        examples = sorted(filter(None, compress(texts, found < 0))) or ["an empty cell"]
         warn(
             f"{title} has no row for the {key} of {count(unmatched, 'row')} of {rows.sum():,} "
             f"({listing(examples, 3)}). Its columns are missing there."

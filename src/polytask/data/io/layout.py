@@ -35,7 +35,10 @@ def find_layout(
     start = skip or 0
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE)):
         separator, start = separator or declared[1], max(start, 1)
-    separator = separator or max(SEPARATORS, key=lambda each: _fit(lines[start:], each, quote))
+    present = [each for each in SEPARATORS if each == SEPARATORS[0] or any(each in line for line in lines)]
+    if not separator and len(present) > 1:
+        separator = max(present, key=lambda each: _fit(lines[start:], each, quote))
+    separator = separator or present[0]
     records = _parse(lines, start, separator, quote)
     if not records:
         return None

@@ -29,6 +29,8 @@ class Unread(NamedTuple):
 
 def checked_reading(table: "Table", name: str, cell_type: CellType, refusal: str | None) -> str:
     """The first reader mostly reads every cell, and then spares DuckDB the others."""
+    if cell_type == "number" and _is_plain(table, name):
+        return f"{table.cell(name)}::DOUBLE"
     first, *others = _readers(table, name, cell_type)
     span = table.typed_spans.get(table.cell(name)) if cell_type == "number" else None
     if span and (not span.filled or math.isfinite(span.high - span.low)):
@@ -40,6 +42,13 @@ def checked_reading(table: "Table", name: str, cell_type: CellType, refusal: str
     if unread:
         _report(table, name, cell_type, unread, refusal)
     return reading
+
+
+def _is_plain(table: "Table", name: str) -> bool:
+    """Whether training read the column with a decimal point, and no cell here needs more than that."""
+    trained = table.conventions.columns.get(table.conventions.key(name))
+    has_point = trained is not None and trained.decimal == "." and table.options.decimal != ","
+    return has_point and table.sql_type(name) == "VARCHAR" and table.cell(name) in table.plain_numerals
 
 
 def _readers(table: "Table", name: str, cell_type: CellType) -> list[str]:

@@ -20,6 +20,9 @@ from polytask.data.io.parsing import checked_reading
 from polytask.data.io.profile import Profile
 from polytask.data.io.raw import Declared, Loading, exact_names_in, named
 
+SPAN = "count({0}), min({0}), max({0}), bool_and({0} = floor({0}))"
+WIDE = 200  # columns; DuckDB plans a query in a time that grows with the square of its aggregates
+
 
 class Table:
     """A column that `conventions` knows is read as in training. Any other is read as its own cells show."""
@@ -140,10 +143,27 @@ class Table:
     def typed_spans(self) -> dict[str, Span]:
         """One pass for all the columns that came as numbers: a query each is slow on a wide table."""
         cells = [cell for cell, kind in self._types.items() if kind not in ("VARCHAR", "TIMESTAMP", "BOOLEAN")]
-        return dict(zip(cells, self._spans([f"{cell}::DOUBLE" for cell in cells]), strict=True)) if cells else {}
+        if len(cells) <= WIDE:
+            return dict(zip(cells, self._spans([f"{cell}::DOUBLE" for cell in cells]), strict=True)) if cells else {}
+        found = self.db.rows(f"SELECT cell, {SPAN.format('x')} FROM {self._stacked(cells, 'DOUBLE')} GROUP BY cell")
+        return {cell: Span(*span) for cell, *span in found}
+
+    @cached_property
+    def plain_numerals(self) -> set[str]:
+        """The text columns whose cells are all like -12.5, and not all like 1.200. One pass, for a wide table's sake."""
+        stacked = self._stacked([cell for cell, kind in self._types.items() if kind == "VARCHAR"], "VARCHAR")
+        plain = r"bool_and(regexp_full_match(x, '-?\d{1,100}(\.\d+)?(e[+-]?\d\d?)?'))"
+        doubtful = r"bool_and(regexp_matches(x, '\.\d{3}($|e)')) FILTER (contains(x, '.'))"
+        query = f"SELECT cell FROM {stacked} GROUP BY cell HAVING {plain} AND {doubtful} IS NOT true"
+        return {cell for (cell,) in self.db.rows(query)}
+
+    def _stacked(self, cells: Sequence[str], kind: str) -> str:
+        """SQL for those columns, one under the other: the `cell` that each value `x` comes from."""
+        typed = f"SELECT {', '.join(f'{cell}::{kind} AS {cell}' for cell in cells)} FROM {self.relation}"
+        return f"({typed}) UNPIVOT INCLUDE NULLS (x FOR cell IN ({', '.join(cells)}))"
 
     def _spans(self, numbers: Sequence[str]) -> list[Span]:
-        totals = ", ".join(f"count({x}), min({x}), max({x}), bool_and({x} = floor({x}))" for x in numbers)
+        totals = ", ".join(map(SPAN.format, numbers))
         row = self.db.rows(f"SELECT {totals} FROM {self.relation}")[0]
         return [Span(*row[at : at + 4]) for at in range(0, len(row), 4)]
 
