@@ -23,6 +23,7 @@ nav:
       - strategies.md
       - resuming.md
       - using.md
+      - serving.md
       - uncertainty.md
       - explaining.md
       - sklearn.md
