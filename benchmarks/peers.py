@@ -1,10 +1,14 @@
-"""DeepCTR-Torch's and torch-rechub's PLE at a shape of ours. Each function returns what trains it for one epoch."""
+"""DeepCTR-Torch's and torch-rechub's PLE at a shape of ours. Each function returns what trains it for one epoch.
+
+With `ready`, the model gets batches that were made beforehand, in place of its library's loader.
+"""
 
 from collections.abc import Callable
 from copy import deepcopy
 from unittest.mock import patch
 
 import numpy as np
+import torch
 from torch.utils.data import DataLoader
 
 from polytask.config.settings import Settings
@@ -25,7 +29,17 @@ def _device(settings: Settings) -> str:
     return str(device_for(settings.trainer, RankInfo()))
 
 
-def deepctr(data: Dataset, settings: Settings) -> Callable[[], object]:
+def _batches(
+    columns: dict[str, np.ndarray], data: Dataset, settings: Settings
+) -> list[tuple[dict[str, torch.Tensor], torch.Tensor]]:
+    device, labels = _device(settings), data.train.rows.labels
+    return [
+        ({name: torch.from_numpy(cells)[rows].to(device) for name, cells in columns.items()}, labels[rows].to(device))
+        for rows in torch.randperm(len(labels)).split(settings.data["batch_size"])
+    ]
+
+
+def deepctr(data: Dataset, settings: Settings, ready: bool = False) -> Callable[[], object]:
     """Its gates are single layers like ours, and its L2 terms and metrics are off: its fastest setting."""
     with patch("threading.Thread"):  # importing it would start a version check over the network
         from deepctr_torch.inputs import DenseFeat, SparseFeat
@@ -51,10 +65,20 @@ def deepctr(data: Dataset, settings: Settings) -> Callable[[], object]:
         experts.extend(deepcopy(experts[0]) for _ in range(shape["shared_experts"] - len(experts)))
     model.compile("adam", ["binary_crossentropy"] * len(tasks))
     x = {name: column.astype(np.float32) for name, column in (slots | numbers).items()}
-    return lambda: model.fit(x, data.train.rows.labels.numpy(), settings.data["batch_size"], verbose=0)
+    if not ready:
+        return lambda: model.fit(x, data.train.rows.labels.numpy(), settings.data["batch_size"], verbose=0)
+    batches = [(torch.stack(list(cells.values()), 1), labels) for cells, labels in _batches(x, data, settings)]
+
+    def epoch() -> None:
+        for cells, labels in batches:
+            model.optim.zero_grad()
+            torch.nn.functional.binary_cross_entropy(model(cells), labels, reduction="sum").backward()
+            model.optim.step()
+
+    return epoch
 
 
-def rechub(data: Dataset, settings: Settings) -> Callable[[], object]:
+def rechub(data: Dataset, settings: Settings, ready: bool = False) -> Callable[[], object]:
     """With its own data set class and trainer. Its layers always have batch normalisation."""
     from torch_rechub.basic.features import DenseFeature, SparseFeature
     from torch_rechub.models.multi_task import PLE
@@ -74,4 +98,5 @@ def rechub(data: Dataset, settings: Settings) -> Callable[[], object]:
     )
     rows = TorchDataset(slots | numbers, data.train.rows.labels.numpy())
     trainer = MTLTrainer(model, kinds, optimizer_params={"lr": 1e-3}, device=_device(settings))
-    return lambda: trainer.train_one_epoch(DataLoader(rows, settings.data["batch_size"], shuffle=True))
+    loader = _batches(slots | numbers, data, settings) if ready else DataLoader(rows, settings.data["batch_size"], True)
+    return lambda: trainer.train_one_epoch(loader)

@@ -4,7 +4,7 @@
 
 All train one shape through their own loops, on the same rows, batch size and threads, without validation. A peer's
 clock is around one epoch. Ours is around a whole fit of EPOCHS, so it includes building the network and the Trainer,
-the weight average and the checkpoints. Runs alternate, and medians are compared. Exits with 1 if a target is missed.
+the weight average and the checkpoints. The last column takes away the peers' loaders. Runs alternate, and medians are compared. Exits with 1 if a target is missed.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -37,8 +38,8 @@ from polytask.training.learner import NeuralLearner
 EPOCHS = 3
 ID_VALUES = (500_000, 500_000, *(10 * 2**n for n in range(10)), 50, 50, 1000, 1000)
 WORKLOADS = {  # the target against the faster peer, and what differs from experiment=small_ple
-    "small": (4, ""),
-    "wide": (2, "model.own_experts=2 model.shared_experts=2 model.hidden=[128] model.tower=[64]"),
+    "small": (4.5, ""),
+    "wide": (2.2, "model.own_experts=2 model.shared_experts=2 model.hidden=[128] model.tower=[64]"),
     "ids": (8, "encoder.embedding=16 model.hidden=[64] model.tower=[32]"),
     "tasks": (5, "model.shared_experts=4 model.hidden=[32] model.tower=[16]"),
 }
@@ -88,11 +89,13 @@ def seconds(work: Callable[[], object]) -> float:
 def speeds(data: Dataset, settings: Settings, repeats: int) -> dict[str, list[float]]:
     found: dict[str, list[float]] = {}
     few = replace(data, train=data.train.take(torch.arange(4096)))
-    for tool in (polytask, deepctr, rechub):
+    tools = {"polytask": polytask, "deepctr": deepctr, "rechub": rechub}
+    tools |= {f"{tool.__name__}_ready": partial(tool, ready=True) for tool in (deepctr, rechub)}
+    for tool in tools.values():
         seconds(tool(few, settings))
-    for tool in (polytask, deepctr, rechub) * repeats:
+    for name, tool in [*tools.items()] * repeats:
         rows = len(data.train) * (EPOCHS if tool is polytask else 1)
-        found.setdefault(tool.__name__, []).append(rows / seconds(tool(data, settings)))
+        found.setdefault(name, []).append(rows / seconds(tool(data, settings)))
     return found
 
 
@@ -133,14 +136,17 @@ def main() -> None:
         "torch-rechub",
         "against the faster peer (range of rounds)",
         "target",
+        "against the faster peer on ready-made batches",
     )
     for name in options.workloads:
         found = speeds(*workload(name, f"trainer.accelerator={options.device}"), options.repeats)
         medians[name] = {tool: median(each) for tool, each in found.items()}
-        ours, *peers = medians[name].values()
-        rounds = [a / max(others) for a, *others in zip(*found.values(), strict=True)]
+        ours, *others = medians[name].values()
+        peers, ready = others[:2], others[2:]
+        rounds = [own / max(first, second) for own, first, second, *_ in zip(*found.values(), strict=True)]
         ratio = f"{ours / max(peers):.1f}x ({min(rounds):.1f} to {max(rounds):.1f})"
-        row([f"`{name}`", *(f"{each:,.0f}" for each in (ours, *peers)), ratio, f"{WORKLOADS[name][0]}x"])
+        rates = (f"{each:,.0f}" for each in (ours, *peers))
+        row([f"`{name}`", *rates, ratio, f"{WORKLOADS[name][0]}x", f"{ours / max(ready):.1f}x"])
         missed |= ours < WORKLOADS[name][0] * max(peers)
     if options.json:
         options.json.write_text(json.dumps(medians, indent=1))

@@ -112,7 +112,7 @@ def wide_fit() -> bool:
     polytask.fit(numbers(100, 3), ["a", "b"], **BRIEFLY)  # so that the imports are done
     found = []
     for columns in (1000, 5000):
-        frame, start = numbers(1000, columns), time.perf_counter()
+        frame, start = numbers(1000, columns - 2), time.perf_counter()
         training = polytask.fit(frame, ["a", "b"], verbose=False).metrics["train"]["seconds"]
         found.append((training, time.perf_counter() - start - training))
         row([f"{columns:,}", *(f"{each:.1f}" for each in found[-1])])

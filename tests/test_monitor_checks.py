@@ -41,7 +41,7 @@ def test_meta_learning_has_no_figure_per_task_or_group(monitor):
 @pytest.mark.parametrize(
     ("monitor", "settings", "message"),
     [
-        ("gauc", {"group": "id"}, "no value of data.group=id has both classes"),
+        ("gauc", {"group": "id"}, "no value of data.group=id has two different labels"),
         ("log_loss", {"split": {"val": 0}}, "no validation rows"),
     ],
 )

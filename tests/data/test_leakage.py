@@ -208,11 +208,12 @@ def test_data_group_is_said_to_be_no_split_once():
     assert message.startswith("Column 'Nr' looks like an id") and "data.group does not keep groups apart" in message
 
 
-def test_data_group_without_a_gauc_gets_a_note():
-    frame = visits(between=0)
+def test_data_group_without_ranking_metrics_gets_a_note():
+    numbers = visits(between=0)
+    frame = numbers.assign(y=pd.cut(numbers.y, 3, labels=["red", "green", "blue"]).astype(str))
     (message,) = said(frame, group="Nr")
-    assert message.startswith("No task has a gauc") and message.endswith("data.split.column=Nr")
-    assert not said(frame.assign(y=frame.y > 0), group="Nr")
+    assert message.startswith("No task has ranking metrics") and message.endswith("data.split.column=Nr")
+    assert not said(numbers, group="Nr")
     assert not said(frame, group="Nr", split={"by": "group", "column": "nr"})
 
 

@@ -19,7 +19,7 @@ def test_unrelated_files_are_not_stacked():
     frame = shop()
     frame[["id", "visits", "clicked"]].to_csv("log.csv", index=False)
     frame[["id", "city", "income"]].to_csv("users.csv", index=False)
-    with pytest.raises(PolytaskError, match="users.csv has no label.*'city', 'income'.*Join the tables"):
+    with pytest.raises(PolytaskError, match="users.csv has no label.*'city', 'income'.*data.join"):
         prepared(["log.csv", "users.csv"], targets="clicked")
     frame[["id", "visits"]].to_csv("unlabelled.csv", index=False)
     assert prepared(["log.csv", "unlabelled.csv"], targets="clicked").labelled_rows == 420

@@ -102,7 +102,10 @@ def test_two_ranks_equal_one_process(together, name):
     quick_fit("shop.csv", run_dir="alone", **settings_of(CASES[name]))
     runs, atol = [Path("alone"), together / name], 1e-5
     if name != "adamw":
-        torch.testing.assert_close(*(load_file(run / "model/weights.safetensors") for run in runs), atol=atol, rtol=0)
+        first, second = (load_file(run / "model/weights.safetensors") for run in runs)
+        assert first.keys() == second.keys()
+        for key in first:  # residuals are in the labels' units, where one step of float32 can be past `atol`
+            torch.testing.assert_close(first[key], second[key], atol=atol, rtol=1e-5 * key.startswith("residuals"))
     predictions = [pd.read_parquet(run / "predictions/test.parquet") for run in runs]
     pd.testing.assert_frame_equal(*predictions, atol=atol, rtol=1e-5)
     for stage in runs[0].glob("stages/*"):  # equal validation figures: no padded row was scored

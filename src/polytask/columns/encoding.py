@@ -101,17 +101,19 @@ class TableEncoder:
         self.splits = splits
         self.encoders = [encoders[feature["input"]](feature) for feature in features]
 
-    def __call__(self, columns: Mapping[str, Any], dtypes: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        """Typed columns by name, to an array [N, width] for each input that has features."""
+    def __call__(self, columns: Mapping[str, Any], dtypes: Mapping[str, Any], rows: int = 1) -> dict[str, np.ndarray]:
+        """Typed columns by name, to an array [N, width] for each input. A column of one cell stands for all `rows`."""
         arrays: dict[str, list[np.ndarray]] = {}
         for encoder in self.encoders:
             feature = encoder.feature
             cells = self.splits[feature["role"]](columns[feature["column"]], feature["part"])
             try:
-                arrays.setdefault(feature["input"], []).append(encoder(cells).T)
+                encoded = encoder(cells).T
             except CellError as error:
                 error.column = feature["column"]
                 raise
+            is_shared = encoded.shape[1] == 1 < rows
+            arrays.setdefault(feature["input"], []).append(encoded.repeat(rows, 1) if is_shared else encoded)
         # Joining them as rows and transposing once is several times as fast as writing each into a column.
         return {
             name: np.ascontiguousarray(np.concatenate(parts, dtype=dtypes[name]).T) for name, parts in arrays.items()

@@ -143,9 +143,7 @@ class PlainReader:
             return None
         rows = len(next(iter(columns.values())))
         shared, own = self._typed(self._joined(context)), self._typed(self._joined(columns))
-        typed = own | {
-            name: _repeated(cells, rows) for name, cells in shared.items() if name in context or name not in own
-        }
+        typed = shared | own | {name: shared[name] for name in context}
         for name in self._optional - typed.keys():
             typed[name] = typed_cells([None] * rows, self._readings[name])
         with self._lock:
@@ -177,7 +175,3 @@ class PlainReader:
             cells = [text and f"{Path.cwd()}{ITEM_SEPARATOR}{text}" for text in typed[name].values]
             typed[name] = Texts(cells, typed[name].positions)
         return typed
-
-
-def _repeated(cell: Texts | np.ndarray, rows: int) -> Any:
-    return Texts(cell.values, cell.positions.repeat(rows)) if isinstance(cell, Texts) else cell.repeat(rows)

@@ -184,14 +184,16 @@ class RowEncoder:
     def encode(self, columns: Mapping[str, Any], rows: int, group: np.ndarray | None) -> Inputs:
         """`columns` are typed as `TableEncoder` takes them."""
         try:
-            arrays = self._encoder(columns, self._dtypes)
+            arrays = self._encoder(columns, self._dtypes, rows)
         except CellError as error:
             where = self._where(self._rows_before + error.row)
             raise PolytaskError(f"Column {error.column!r}, {where}: {error.args[0]}.") from None
         self._rows_before += rows
         arrays = {name: np.empty((rows, 0), self._dtypes[name]) for name in ALWAYS_PRESENT} | arrays
         tensors = {name: torch.from_numpy(arrays[name]) for name in self._dtypes if name in arrays}
-        groups = torch.zeros(rows, dtype=torch.int64) if group is None else torch.tensor(group)
+        groups = (
+            torch.zeros(rows, dtype=torch.int64) if group is None else torch.tensor(group).expand(rows).contiguous()
+        )
         return Inputs(**tensors, group=groups)
 
     def report(self) -> None:

@@ -13,7 +13,7 @@ from polytask.core.text import fold
 from polytask.data.io.database import Database
 from polytask.data.spec import ReadOptions
 
-MAX_COLUMNS = 10_000
+MAX_COLUMNS = 5_000
 EVERY_COLUMN = ("\0",)  # as `Loading.keep`
 
 Declared = Literal["categorical", "vector"]
