@@ -104,8 +104,10 @@ def test_two_ranks_equal_one_process(together, name):
     if name != "adamw":
         first, second = (load_file(run / "model/weights.safetensors") for run in runs)
         assert first.keys() == second.keys()
-        for key in first:  # residuals are in the labels' units, where one step of float32 can be past `atol`
-            torch.testing.assert_close(first[key], second[key], atol=atol, rtol=1e-5 * key.startswith("residuals"))
+        for key in first:
+            rtol = 1e-5 * key.startswith("residuals")  # in the labels' units, one step of float32 can be past `atol`
+            has_gaps = key.startswith("background")  # it samples the training rows, with their missing cells
+            torch.testing.assert_close(first[key], second[key], atol=atol, rtol=rtol, equal_nan=has_gaps)
     predictions = [pd.read_parquet(run / "predictions/test.parquet") for run in runs]
     pd.testing.assert_frame_equal(*predictions, atol=atol, rtol=1e-5)
     for stage in runs[0].glob("stages/*"):  # equal validation figures: no padded row was scored
