@@ -121,36 +121,29 @@ def kuairand() -> bool:
 def daily(days: int = 3) -> bool:
     """A model is continued for three days in a row. Each day's is scored on the next day, beside one trained anew.
 
-    One epoch was chosen on the days before these.
+    The defaults of `init` were chosen on the days before these.
     """
     log, _, settings = kuairand_log()
     settings["split"]["test"] = 0
     day = (log.time - log.time.min().floor("D") - pd.Timedelta(hours=16)).dt.days.clip(0)  # from midnight in Beijing
-    titles = ("not updated", "`init`", "`init`, one epoch", "trained anew", "time of one epoch, over that")
+    titles = ("not updated", "`init`", "trained anew", "time of `init`, over that")
     header("KuaiRand, mean AUC of the three on the next day", *titles)
-    found = []
+    found, first = [], day.max() - days
     with tempfile.TemporaryDirectory() as folder:
-        until_best, once = Path(folder, "until_best"), Path(folder, "once")
-        first = day.max() - days
-        stale = fit(log[day < first], **settings)
-        stale.save(until_best)
-        stale.save(once)
+
+        def timed(rows: pd.DataFrame, **more: Any) -> tuple[polytask.Predictor, float]:
+            start = time.perf_counter()
+            return fit(rows, **settings, **more), time.perf_counter() - start
+
+        stale = continued = fit(log[day < first], **settings)
         for today in range(first, day.max()):
-            models, seconds, tomorrow = [stale], [], log[day == today + 1]
-            for rows, more in (
-                (day == today, {"init": until_best}),
-                (day == today, {"init": once, "trainer": {"max_epochs": 1}}),
-                (day <= today, {}),
-            ):
-                start = time.perf_counter()
-                models.append(fit(log[rows], **settings, **more))
-                models[-1].save(more.get("init", Path(folder, "anew")))
-                seconds.append(time.perf_counter() - start)
+            continued.save(folder)
+            (continued, short), (anew, long) = timed(log[day == today], init=folder), timed(log[day <= today])
+            tomorrow, models = log[day == today + 1], (stale, continued, anew)
             aucs = [roc_auc_score(tomorrow[COMMONEST], each.predict(tomorrow)[COMMONEST]) for each in models]
-            found.append([*aucs, seconds[1] / seconds[2]])
-            row([f"day {today + 1}", *(f"{each:.4f}" for each in aucs), f"{found[-1][-1]:.2f}"])
-    *_, continued, anew, share = np.mean(found, 0)
-    return bool(anew - continued <= 0.003 and share <= 0.2)
+            found.append((aucs[2] - aucs[1], short / long))
+            row([f"day {today + 1}", *(f"{each:.4f}" for each in aucs), f"{short / long:.2f}"])
+    return bool((np.mean(found, 0) <= (0.003, 0.2)).all())
 
 
 def position() -> bool:

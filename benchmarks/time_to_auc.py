@@ -5,6 +5,7 @@
 Every tool has its default settings (torch-rechub has none, so those of its examples) and all cores. Its clock covers
 reading, encoding, training and validating, but not its imports. It stops at the first validation whose mean AUC
 reaches the goal: for the networks after an epoch, for LightGBM after ten rounds of each task's model.
+The goals are ones that the neural peers can reach.
 """
 
 import contextlib
@@ -64,7 +65,7 @@ def census_job(folder: Path) -> Job:
     rows = pd.read_parquet(census()["path"]).drop(columns="instance_weight")
     rows["income"] = rows.income.eq("50000+.").astype(int)
     rows["never_married"] = rows.pop("marital_status").eq("Never married").astype(int)
-    return Job(*written(rows, folder), ["income", "never_married"], CENSUS_CODES, 0.97)
+    return Job(*written(rows, folder), ["income", "never_married"], CENSUS_CODES, 0.965)
 
 
 def kuairand_job(folder: Path) -> Job:
@@ -73,7 +74,9 @@ def kuairand_job(folder: Path) -> Job:
     for side in about["tables"].values():
         rows = rows.merge(pd.read_parquet(FOLDER / side["file"]), how="left", on=side["key"])
     rows = rows.sort_values("time", kind="stable").select_dtypes(exclude="datetime")
-    rows = rows.drop(columns=[name for name in about["targets"] if name not in targets])
+    rows = rows.drop(columns=[name for name in about["targets"] if name not in targets]).astype(
+        dict.fromkeys(targets, int)
+    )
     return Job(*written(rows, folder), targets, about["categorical"], 0.72)
 
 

@@ -129,6 +129,8 @@ def test_an_unseen_task_is_refused_unless_it_is_asked_for():
 def test_the_command_finishes_an_open_request_on_sigterm(shop_run, workers):
     content = json.dumps({"rows": ROWS}).encode()
     with as_a_command(shop_run, "--workers", workers) as (process, port):
+        with socket.create_connection(("127.0.0.1", port)) as hangs_up:
+            hangs_up.sendall(b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
         connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
         connection.request("GET", "/health")
         connection.getresponse().read()

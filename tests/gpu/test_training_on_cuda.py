@@ -10,7 +10,8 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 import polytask
 from polytask.nn import MODELS
 from polytask.objectives import GRADIENTS, WEIGHTINGS
-from polytask.predictor.predictor import predictions_for, scores_on
+from polytask.predictor.predicting import predictions_for
+from polytask.predictor.predictor import scores_on
 from polytask.stage import Stage
 
 

@@ -8,7 +8,7 @@ from support import EVERY_KIND, assert_export_matches, prepared, quick_fit, shop
 import polytask
 from polytask.core.seeds import derive
 from polytask.predictor.modules.trees import tree_columns
-from polytask.predictor.predictor import predictions_for
+from polytask.predictor.predicting import predictions_for
 
 
 def with_gaps():

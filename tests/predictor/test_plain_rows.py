@@ -4,6 +4,7 @@ import pickle
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,8 @@ from support import ROOT, quick_fit, shop
 import polytask
 from polytask import PolytaskError
 from polytask.data import plain_rows, scoring
+from polytask.predictor import ranking
+from polytask.predictor.predicting import plain_reader
 
 NAN = float("nan")
 CELLS = {
@@ -53,8 +56,8 @@ def test_every_cell_gives_the_same_predictions_warnings_and_errors(model, column
     usual = {name: cells[0] for name, cells in CELLS.items()}
     for cell in CELLS[column]:
         rows = [usual | {column: cell}]
-        if polytask.predictor.predictor.plain_reader(model).inputs(rows, takes_unseen=False) is not None:
-            work = lambda rows=rows: model.predict(rows)  # noqa: E731
+        if plain_reader(model).inputs(rows, takes_unseen=False) is not None:
+            work = partial(model.predict, rows)
             assert outcome(work) == through_the_database(work, monkeypatch), cell
 
 
@@ -74,7 +77,7 @@ def test_a_ranker_joins_and_ranks_as_through_the_database(monkeypatch):
     works = [lambda: model.rank(context, candidates), lambda: model.predict(context | {"item": "new"})]
     expected = [through_the_database(work, monkeypatch) for work in works]
     monkeypatch.delattr(scoring, "Reader")
-    monkeypatch.delattr(polytask.predictor.ranking, "Reader")
+    monkeypatch.delattr(ranking, "Reader")
     for work, (frame, messages) in zip(works, expected, strict=True):
         found = outcome(work)
         pd.testing.assert_frame_equal(pd.DataFrame(found[0]), pd.DataFrame(frame), check_exact=True)

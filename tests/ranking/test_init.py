@@ -8,6 +8,7 @@ from support import quick_fit, shop
 
 import polytask
 from polytask import DataWarning, PolytaskError
+from polytask.training import learner
 
 STILL = {"optimizer": {"lr": 1e-12}, "sparse_lr": 1e-12, "epochs": 1}
 
@@ -41,6 +42,14 @@ def test_the_next_day_starts_from_the_model_and_adds_its_new_items(sparse, tmp_p
     clicks = new.predict(tuesday).click.groupby(tuesday["item"]).mean()
     assert clicks["I1"] > clicks["I2"] + 0.3 and set(new.transform.joins[0].rows["price"].to_pylist()) == {5.0}
     assert contents(tmp_path / "monday") == before
+
+
+def test_a_model_of_many_ids_takes_one_epoch_unless_patience_is_set(monkeypatch):
+    log = three_tables(400)[0].drop(columns="at")
+    quick_fit(log, "click", run_dir="monday", epochs=1)
+    monkeypatch.setattr(learner, "MANY_IDS", 30)
+    runs = (quick_fit(log, init="monday", epochs=3, patience=patience) for patience in (None, 5))
+    assert [each.metrics["train"]["epochs"] for each in runs] == [1, 3]
 
 
 @pytest.fixture(scope="module")

@@ -19,7 +19,8 @@ def main(arguments: Sequence[str]) -> None:
     )
     options = parser.parse_intermixed_args(arguments)
     from polytask.data.io.writing import write_table
-    from polytask.predictor.predictor import predict_chunks, with_unseen_tasks
+    from polytask.predictor.predicting import predict_chunks
+    from polytask.predictor.predictor import with_unseen_tasks
 
     files, keep, reading = files_keep_and_reading(options)
     model = with_unseen_tasks(load_model(options)) if options.unseen_tasks else load_model(options)

@@ -9,7 +9,8 @@ from polytask.core.weighted_metrics import best_threshold
 from polytask.data.dataset import Predicted
 from polytask.metrics.relations import block_correlation
 from polytask.metrics.scores import outcomes
-from polytask.predictor.predictor import Predictor, predictions_for
+from polytask.predictor.predicting import predictions_for
+from polytask.predictor.predictor import Predictor
 from polytask.schema import Schema
 
 RELATED_CELLS = 20_000  # rows times groups

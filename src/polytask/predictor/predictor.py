@@ -1,12 +1,10 @@
 """The one object that every strategy returns and every command loads."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -21,27 +19,21 @@ from polytask.core.process import torch_defaults
 from polytask.core.settings import column_names
 from polytask.data.dataset import Predicted, Split
 from polytask.data.inputs.transform import Transform
-from polytask.data.io.table import Table
-from polytask.data.plain_rows import PlainReader
-from polytask.data.scoring import as_rows, opened, read_split, stream_inputs
+from polytask.data.scoring import opened, read_split, stream_inputs
 from polytask.metrics.rank_score import RANK_SCORE, judged_by_tasks
 from polytask.metrics.scores import Scores, score
 from polytask.metrics.values import main_metrics, main_value
 from polytask.predictor.adapting import adapted
-from polytask.predictor.columns import prediction_columns, require_distinct
-from polytask.predictor.conformal import Intervals
 from polytask.predictor.embedding import embeddings, id_embeddings, network_in
-from polytask.predictor.keeping import as_frame, kept_names, with_kept
+from polytask.predictor.keeping import as_frame
 from polytask.predictor.notebook import model_html
-from polytask.predictor.outputs import infer, takes_unseen
+from polytask.predictor.outputs import takes_unseen
+from polytask.predictor.predicting import columns_for, plain_inputs, predicting, predictions_for
 from polytask.predictor.storage import read_model, write_model
 from polytask.predictor.unseen import taking_unseen
 from polytask.schema import Schema
 
 METRICS_FORMAT = 1
-PLAIN_READERS: "WeakKeyDictionary[Predictor, PlainReader]" = (
-    WeakKeyDictionary()
-)  # apart, so that a model can be pickled
 
 
 @dataclass(repr=False, eq=False)
@@ -117,8 +109,8 @@ class Predictor:
         model = with_unseen_tasks(self) if unseen_tasks else self
         plain = None if given or reading else plain_inputs(self, data, takes_unseen(model.module))
         if plain is not None:
-            return as_frame(predicter(model, coverage)(plain), data, [], [])
-        with _predicting(model, data, list(map(str, given)), reading, coverage) as (table, kept, chunks):
+            return as_frame(columns_for(model, plain, coverage), data, [], [])
+        with predicting(model, data, list(map(str, given)), reading, coverage) as (table, kept, chunks):
             result = pa.concat_tables(chunks)
         return as_frame(result, data, list(map(table.position, kept)), given)
 
@@ -344,10 +336,6 @@ def with_unseen_tasks(predictor: Predictor) -> Predictor:
     return replace(predictor, module=taking_unseen(predictor.schema, predictor.module))
 
 
-def predictions_for(predictor: Predictor, inputs: Inputs) -> np.ndarray:
-    return infer(predictor.schema, on_device(predictor.module, predictor.device), inputs)
-
-
 def predicted_on(predictor: Predictor, split: Split) -> Predicted:
     return Predicted(split, predictions_for(predictor, split.rows.inputs))
 
@@ -366,59 +354,3 @@ def scores_on(predictor: Predictor, split: Split, only: Collection[str] | None =
 def task_scores(predictor: Predictor, split: Split) -> dict[str, Any]:
     """Each task's main metric, or None."""
     return {name: main_value(metrics) for name, metrics in scores_on(predictor, split, main_metrics()).tasks.items()}
-
-
-def plain_reader(predictor: Predictor) -> PlainReader:
-    if predictor not in PLAIN_READERS:
-        PLAIN_READERS[predictor] = PlainReader(predictor.schema, predictor.transform)
-    return PLAIN_READERS[predictor]
-
-
-def plain_inputs(predictor: Predictor, data: Any, takes_unseen: bool, context: Any = None) -> Inputs | None:
-    """The inputs of rows that need no database, with the cells of `context`, one row, in each. None for any others."""
-    parts = (as_rows(each, predictor.transform) for each in ([data] if context is None else [data, context]))
-    return plain_reader(predictor).inputs(*parts, takes_unseen=takes_unseen)
-
-
-def predict_chunks(
-    predictor: Predictor, data: Any, keep: Sequence[str], reading: dict[str, Any], coverage: float | None = None
-) -> Iterator[pa.Table]:
-    """What `predict` gives, a chunk at a time."""
-    with _predicting(predictor, data, keep, reading, coverage) as (_, _, chunks):
-        yield from chunks
-
-
-def predicter(predictor: Predictor, coverage: float | None) -> Callable[[Inputs], pa.Table]:
-    """From inputs to the columns of `predict`."""
-    schema = predictor.schema
-    intervals = None if coverage is None else Intervals(schema, predictor.residuals, coverage)
-
-    def predicted(inputs: Inputs) -> pa.Table:
-        predictions = predictions_for(predictor, inputs)
-        bounds = intervals.around(predictions, inputs) if intervals else None
-        result = prediction_columns(schema, predictions, predictor.thresholds, predictor.combine, bounds)
-        if intervals or predictor.combine:  # training has checked the other names
-            require_distinct(result.column_names)
-        return result
-
-    return predicted
-
-
-@contextmanager
-def _predicting(
-    predictor: Predictor, data: Any, keep: Sequence[str], reading: dict[str, Any], coverage: float | None
-) -> Iterator[tuple[Table, list[str], Iterator[pa.Table]]]:
-    """The opened table, the names of its columns to keep, and the chunks of the result."""
-    schema, transform = predictor.schema, predictor.transform
-    predicted = predicter(predictor, coverage)
-    no_rows = predicted(schema.blank_inputs(0))
-
-    def chunks(table: Table) -> Iterator[pa.Table]:
-        yield from map(predicted, stream_inputs(table, schema, transform, takes_unseen(predictor.module)))
-        if not table.rows:
-            yield no_rows
-
-    candidates = [*keep, *(name for word in keep for name in word.split(","))]
-    with opened(data, transform, reading, every_row=True, keep=candidates) as table:
-        kept = kept_names(table, keep, no_rows.column_names)
-        yield table, kept, with_kept(chunks(table), table, kept, transform.chunk_rows)

@@ -15,10 +15,10 @@ from polytask.data.io.frames import as_arrow, library_of
 from polytask.data.io.table import Table
 from polytask.data.scoring import Reader, as_rows, stream_inputs
 from polytask.metrics.rank_score import RANK_SCORE
-from polytask.predictor.columns import prediction_columns
 from polytask.predictor.keeping import as_frame
 from polytask.predictor.outputs import takes_unseen
-from polytask.predictor.predictor import Predictor, plain_inputs, predictions_for, with_unseen_tasks
+from polytask.predictor.predicting import columns_for, plain_inputs
+from polytask.predictor.predictor import Predictor, with_unseen_tasks
 
 
 def rank(
@@ -35,7 +35,7 @@ def rank(
         inputs, given = _read(scorer, context, candidates, reading)
     else:
         given = as_arrow(as_rows(candidates, model.transform), model.transform.conventions.format1)
-    predicted = prediction_columns(model.schema, predictions_for(scorer, inputs), model.thresholds, model.combine)
+    predicted = columns_for(scorer, inputs)
     kept = {at: name for at, name in enumerate(given.column_names) if name not in predicted.column_names}
     result = pa.table(
         [*given.select(list(kept)).columns, *predicted.columns], names=[*kept.values(), *predicted.column_names]

@@ -12,7 +12,7 @@ from polytask.core.batch import Inputs
 from polytask.data.dataset import Dataset, Predicted, Split
 from polytask.predictor import Predictor
 from polytask.predictor.outputs import parameter_count
-from polytask.predictor.predictor import predictions_for
+from polytask.predictor.predicting import predictions_for
 from polytask.run.explaining import column_metrics, with_background
 from polytask.stage import StageResult
 

@@ -13,7 +13,8 @@ from polytask.core.errors import DataWarning, PolytaskError
 from polytask.data.scoring import opened, stream_inputs
 from polytask.predictor import Predictor
 from polytask.predictor.outputs import takes_unseen
-from polytask.predictor.predictor import plain_inputs, plain_reader, predicter, with_unseen_tasks
+from polytask.predictor.predicting import columns_for, plain_inputs, plain_reader
+from polytask.predictor.predictor import with_unseen_tasks
 from polytask.predictor.ranking import best_first, require_ranking
 from polytask.serving.bodies import PredictBody, RankBody, Row
 from polytask.serving.rows import RowChecker
@@ -31,7 +32,7 @@ class Answers:
 
     def __init__(self, model: Predictor) -> None:
         self.model, self.checker = model, RowChecker(model.transform)
-        self.outputs = predicter(model, None)(model.schema.blank_inputs(1)).schema
+        self.outputs = columns_for(model, model.schema.blank_inputs(1)).schema
         self._warm_up()
 
     def _warm_up(self) -> None:
@@ -53,9 +54,9 @@ class Answers:
             except PolytaskError as error:
                 answers[at] = error
         for (unseen_tasks, coverage), group in alike.items():
+            together = Inputs.concatenate([each.inputs for each in group.values()])
             try:
-                predict = predicter(self._scorer(unseen_tasks), coverage)
-                predicted, start = predict(Inputs.concatenate([each.inputs for each in group.values()])), 0
+                predicted, start = columns_for(self._scorer(unseen_tasks), together, coverage), 0
             except PolytaskError as error:
                 answers |= dict.fromkeys(group, error)
                 continue

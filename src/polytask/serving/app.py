@@ -9,6 +9,7 @@ from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic_core import to_json
+from starlette.requests import ClientDisconnect
 
 from polytask.core.errors import PolytaskError
 from polytask.predictor import Predictor
@@ -53,6 +54,10 @@ def application(model: Predictor, token: str | None) -> FastAPI:
     @app.exception_handler(PolytaskError)
     async def refuse(_: Request, error: PolytaskError) -> Response:
         return JSONResponse({"detail": str(error)}, 413 if isinstance(error, TooLargeError) else 422)
+
+    @app.exception_handler(ClientDisconnect)
+    async def drop(_: Request, __: ClientDisconnect) -> Response:
+        return Response(status_code=400)
 
     return app
 

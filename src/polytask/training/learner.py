@@ -39,6 +39,9 @@ from polytask.training.trainer_keys import remarks
 from polytask.training.validation import limited
 
 PATIENCE_STEPS = 400  # a small table's epochs are too short to judge by a few
+# Categories in all, from which `init` takes one epoch. A second learns the new rows' ids by heart, and a day's
+# validation rows are too few to show it.
+MANY_IDS = 20_000
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,8 @@ class NeuralLearner:
     def parts_for(self, stage: Stage, init: Predictor | None = None) -> StageParts:
         data, settings = self.data, self.settings
         torch.default_generator.manual_seed(derive(settings.seed, stage.name))
+        if self.start and not settings.patience and sum(data.schema.categorical) >= MANY_IDS:
+            stage = replace(stage, most_epochs=1)
         network = self._network(stage, init or self.start)
         entire_space = settings.model["entire_space"]
         sampler = sampler_for(data, stage, settings.seed, self.batch_size, self.unknown_rate, entire_space)
