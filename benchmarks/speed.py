@@ -4,7 +4,8 @@
 
 All train one shape through their own loops, on the same rows, batch size and threads, without validation. A peer's
 clock is around one epoch. Ours is around a whole fit of EPOCHS, so it includes building the network and the Trainer,
-the weight average and the checkpoints. The last column takes away the peers' loaders. Runs alternate, and medians are compared. Exits with 1 if a target is missed.
+the weight average and the checkpoints. One column takes away the peers' loaders. The compiled fit follows one that
+has compiled it. Runs alternate, and medians are compared. Exits with 1 if a target is missed.
 """
 
 import argparse
@@ -77,6 +78,10 @@ def polytask(data: Dataset, settings: Settings) -> Callable[[], object]:
     return fit
 
 
+def compiled(data: Dataset, settings: Settings) -> Callable[[], object]:
+    return polytask(data, settings.model_copy(update={"compile": True}))
+
+
 def seconds(work: Callable[[], object]) -> float:
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         start = time.perf_counter()
@@ -93,8 +98,11 @@ def speeds(data: Dataset, settings: Settings, repeats: int) -> dict[str, list[fl
     tools |= {f"{tool.__name__}_ready": partial(tool, ready=True) for tool in (deepctr, rechub)}
     for tool in tools.values():
         seconds(tool(few, settings))
+    torch.compiler.reset()
+    seconds(compiled(data, settings))
+    tools["compiled"] = compiled
     for name, tool in [*tools.items()] * repeats:
-        rows = len(data.train) * (EPOCHS if tool is polytask else 1)
+        rows = len(data.train) * (EPOCHS if tool in (polytask, compiled) else 1)
         found.setdefault(name, []).append(rows / seconds(tool(data, settings)))
     return found
 
@@ -137,16 +145,26 @@ def main() -> None:
         "against the faster peer (range of rounds)",
         "target",
         "against the faster peer on ready-made batches",
+        "`compile=true` against our own",
     )
     for name in options.workloads:
         found = speeds(*workload(name, f"trainer.accelerator={options.device}"), options.repeats)
         medians[name] = {tool: median(each) for tool, each in found.items()}
-        ours, *others = medians[name].values()
+        ours, *others, with_compile = medians[name].values()
         peers, ready = others[:2], others[2:]
         rounds = [own / max(first, second) for own, first, second, *_ in zip(*found.values(), strict=True)]
         ratio = f"{ours / max(peers):.1f}x ({min(rounds):.1f} to {max(rounds):.1f})"
         rates = (f"{each:,.0f}" for each in (ours, *peers))
-        row([f"`{name}`", *rates, ratio, f"{WORKLOADS[name][0]}x", f"{ours / max(ready):.1f}x"])
+        row(
+            [
+                f"`{name}`",
+                *rates,
+                ratio,
+                f"{WORKLOADS[name][0]}x",
+                f"{ours / max(ready):.1f}x",
+                f"{with_compile / ours:.2f}x",
+            ]
+        )
         missed |= ours < WORKLOADS[name][0] * max(peers)
     if options.json:
         options.json.write_text(json.dumps(medians, indent=1))

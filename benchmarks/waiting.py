@@ -1,6 +1,6 @@
 """What a user waits for besides training.
 
-    python benchmarks/waiting.py [commands] [predicting] [wide_fit]
+    python benchmarks/waiting.py [commands] [predicting] [wide_fit] [many_tasks]
 
 Commands run in fresh processes, and are given beside a bare `import torch`. Each figure is a median.
 """
@@ -11,6 +11,7 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -119,5 +120,24 @@ def wide_fit() -> bool:
     return found[0][1] <= found[0][0] / 2 and found[1][1] <= 6 * found[0][1]
 
 
+def with_tasks(count: int) -> pd.DataFrame:
+    """10,000 rows of twenty numbers. Each task has its own offset."""
+    frame, task = numbers(10_000, 20).drop(columns="b"), np.arange(10_000) % count
+    return frame.assign(a=frame.a + np.sin(task), task=[f"t{each}" for each in task])
+
+
+def many_tasks() -> bool:
+    """Twenty epochs each, so that the work is the same."""
+    header("PLE on 10,000 rows, values of the task column", "seconds to fit", "ms to predict")
+    polytask.fit(numbers(100, 3), ["a", "b"], **BRIEFLY)  # so that the imports are done
+    found, fixed = [], {"task_column": "task", "verbose": False, "patience": 20, "trainer": {"max_epochs": 20}}
+    for title, count, routing in (("10", 10, True), ("1,000", 1000, True), ("1,000, `routing=false`", 1000, False)):
+        frame, start = with_tasks(count), time.perf_counter()
+        model = polytask.fit(frame, "a", model={"name": "ple", "routing": routing}, **fixed)
+        found.append((time.perf_counter() - start, 1000 * seconds(partial(model.predict, frame), 5)))
+        row([title, *(f"{each:.1f} ({each / few:.1f}x)" for each, few in zip(found[-1], found[0], strict=True))])
+    return all(many <= 2 * few for few, many in zip(*found[:2], strict=True))
+
+
 if __name__ == "__main__":
-    main(commands, predicting, wide_fit)
+    main(commands, predicting, wide_fit, many_tasks)

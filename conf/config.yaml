@@ -21,6 +21,7 @@ monitor: score  # picks the checkpoint: score, a metric (log_loss), <task>.<metr
 patience: null  # validations without a better score before stopping; null suits it to the data's size
 ema: 0.998  # decay of the moving average of the weights, which is what gets validated and saved; 0 for none
 sparse_lr: 0.05  # of the row-wise Adagrad that updates a sparse encoder's embeddings
+compile: false  # put the training step through torch.compile, which pays in long runs
 folds: 0  # cross-validate over this many folds, and save the average of their models
 refit: null  # train the final model again, on training and validation rows together; null does so under a time split
 calibrate: false  # recalibrate the probabilities on validation or out-of-fold rows

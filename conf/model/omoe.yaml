@@ -6,3 +6,4 @@ gate: softmax
 dropout: 0.0
 gate_dropout: 0.0
 tower: [32]
+routing: true  # with a task column of many values, a row runs only its own tasks' parts

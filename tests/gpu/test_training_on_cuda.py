@@ -157,3 +157,12 @@ def test_a_run_goes_on_on_another_device(gpu, first, second):
     quick_fit(shop(200), epochs=1, trainer={"accelerator": first}, run_dir="run", **settings)
     resumed = quick_fit(shop(200), epochs=2, trainer={"accelerator": second}, resume="run")
     assert_same_predictions(resumed, quick_fit(shop(200), epochs=2, **settings), rows=POOL)
+
+
+def test_cuda_graphs_train_the_model_of_plain_steps(gpu):
+    settings = {"model": {"name": "ple", "dropout": 0}, "optimizer": "sgd", "batch_size": 64}
+    graphed, plain = (
+        quick_fit(shop(), tasks=EVERY_KIND, compile=each, trainer={"accelerator": "gpu"}, **settings)
+        for each in (True, False)
+    )
+    torch.testing.assert_close(graphed.module.state_dict(), plain.module.state_dict(), rtol=1e-3, atol=1e-4)

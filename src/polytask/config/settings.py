@@ -88,6 +88,8 @@ class Settings(TrainingSettings):
             raise ValueError(f"init goes on training all tasks together, and {strategy} does not. Remove one of them.")
         if self.data["bias"] and (traits.needs_network or traits.fits_errors):
             raise ValueError(f"{strategy} cannot keep data.bias apart from the inputs. Remove one of them.")
+        if self.compile:
+            self._suits_compiling()
         if self.source:  # the model is that run's
             return self
         if not is_network(self.model["name"]):
@@ -167,6 +169,19 @@ class Settings(TrainingSettings):
         if Traits.of(self.strategy["name"]).needs_network:
             raise ValueError(f"{setting} does not work with strategy={self.strategy['name']}. Use mode=features.")
 
+    def _suits_compiling(self) -> None:
+        weighting = cast(type[Weighting], WEIGHTINGS[self.weighting["name"]])
+        for setting, given in {
+            f"model={self.model['name']}": is_blend(self.model["name"]) or not is_network(self.model["name"]),
+            f"strategy={self.strategy['name']}": Traits.of(self.strategy["name"]).needs_network,
+            f"gradients={self.gradients['name']}": GRADIENTS.build(self.gradients) is not None,
+            f"weighting={self.weighting['name']}": weighting.needs_sharing,
+            "a fine-tuned encoder": self.backbones.tuned,
+            "several devices": self.has_several_ranks,
+        }.items():
+            if given:
+                raise ValueError(f"compile=true does not work with {setting}. Remove one of them.")
+
     def _suits_solving(self, strategy: str | None) -> Self:
         for setting, given in {
             strategy: strategy,
@@ -179,13 +194,17 @@ class Settings(TrainingSettings):
             "callbacks": self.callbacks,
             "data.bias": self.data["bias"],
             "data.streaming=true": self.data["streaming"],
-            "trainer=ddp": self.trainer.get("strategy") == "ddp" or (stated_devices(self.trainer["devices"]) or 1) > 1,
+            "trainer=ddp": self.has_several_ranks,
         }.items():
             if given:
                 raise ValueError(
                     f"{setting} is for neural models, and model={self.model['name']} is not one. Remove it."
                 )
         return self
+
+    @property
+    def has_several_ranks(self) -> bool:
+        return self.trainer.get("strategy") == "ddp" or (stated_devices(self.trainer["devices"]) or 1) > 1
 
     @property
     def source(self) -> str | None:

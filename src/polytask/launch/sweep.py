@@ -32,6 +32,8 @@ LATER_DEFAULTS: dict[str, Any] = {
     "encoder.frequencies": None,
     "model.activation": "relu",
     "model.seconds": None,
+    "model.routing": False,
+    "compile": False,
     "folds": 0,
     "calibrate": False,
     "init": None,

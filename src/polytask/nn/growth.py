@@ -71,10 +71,13 @@ class Growth:
         target[torch.meshgrid(axes, indexing="ij")] = value
 
     def _axis(self, before: int, after: int) -> Tensor:
-        tasks = len(self.network.schema.tasks)
-        block = min((after - before) // (tasks - len(self.moved)), before // len(self.moved))
-        rest = before - block * len(self.moved)
-        return torch.cat([_blocks(self.moved, max(block, 0)), torch.arange(after - rest, after)])
+        tasks, moved = len(self.network.schema.tasks), self.moved
+        if self.old.routes:  # its parts know only of targets
+            groups = self.network.schema.group_count
+            tasks, moved = tasks // groups, [task // groups for task in moved[:: self.old.schema.group_count]]
+        block = min((after - before) // max(tasks - len(moved), 1), before // len(moved))
+        rest = before - block * len(moved)
+        return torch.cat([_blocks(moved, max(block, 0)), torch.arange(after - rest, after)])
 
     def _refused(self) -> PolytaskError:
         return PolytaskError(

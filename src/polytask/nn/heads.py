@@ -64,7 +64,11 @@ class Heads(nn.Module):
         if self.bias_term is not None:
             self.bias_term.prepare(rows.inputs)
         rows = as_rates(self.schema, rows)
-        biases = [bias for layer in self.outputs for bias in layer.get_parameter("bias").split(self.schema.group_count)]
+        biases = [
+            of_target
+            for layer, tasks in zip(self.outputs, self.runs, strict=True)
+            for of_target in layer.get_parameter("bias").chunk(tasks // self.schema.group_count)
+        ]
         for index, (target, bias) in enumerate(zip(self.schema.targets, biases, strict=True)):
             labels, weights = (each[rows.observed[:, index], index].double() for each in (rows.labels, rows.weights))
             bias = bias.view(-1, target.width)

@@ -10,6 +10,7 @@ from polytask.nn.growth import load_with_more_categories
 from polytask.nn.heads import Heads
 from polytask.nn.network import Network
 from polytask.nn.ownership import owners
+from polytask.nn.routing import state_of_mean_group
 from polytask.schema import Schema
 from polytask.tasks.base import Task
 
@@ -35,6 +36,10 @@ class Inheriting(Network):
     @classmethod
     def of(cls, old: Network, schema: Schema, rows: Batch) -> Self:
         """`schema` has the inputs of `old`, with more categories perhaps."""
+        if old.routes:  # no row has all of its tasks' representations, so the heads read those of a mean group
+            state, settings = state_of_mean_group(old), old.settings
+            old = Network(old.schema.ungrouped(), encoder=settings["encoder"], model=settings["model"])
+            old.load_state_dict(state)
         inherited = old.settings.get("inherited") or [task.model_dump(mode="json") for task in old.schema.tasks]
         network = cls(schema, encoder=old.settings["encoder"], model=old.settings["model"], inherited=inherited)
         load_with_more_categories(network, old, without="heads.")

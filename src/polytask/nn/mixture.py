@@ -32,7 +32,11 @@ class Mixture(nn.Module):
             self.last_weights = weights.detach()
             if self.dropout:
                 weights = self._drop(weights)
-            if x.is_cpu and weights[:, 0].numel() * experts[0].shape[2] >= LARGE_TERM:
+            if (
+                x.is_cpu
+                and not torch.compiler.is_compiling()
+                and weights[:, 0].numel() * experts[0].shape[2] >= LARGE_TERM
+            ):
                 return _TermByTerm.apply(weights, *experts)
         blocks = weights.unsqueeze(2).split([block.shape[1] for block in experts], 1)
         first, *rest = (_weighted_sum(weight, block) for weight, block in zip(blocks, experts, strict=True))

@@ -1,6 +1,7 @@
 """Encoder, architecture and heads, put together from their names and settings."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Annotated, Any, Literal, Self, cast
 
 import torch
@@ -18,6 +19,7 @@ from polytask.nn.layers import BatchedLinear, BatchedMLP
 from polytask.nn.members import MemberScales, mean_of_members
 from polytask.nn.mixture import Mixture
 from polytask.nn.ownership import owners, per_task
+from polytask.nn.routing import ROUTES_FROM, can_route, route, routed_by
 from polytask.nn.sizing import sized
 from polytask.pretrained.settings import Backbones
 from polytask.schema import Schema
@@ -32,6 +34,7 @@ class ModelOptions(Record):
     entire_space: bool = False
     activation: Literal["relu", "silu"] = "relu"
     members: Annotated[int, Field(ge=1, le=MOST_MEMBERS)] = 1
+    routing: bool = False
 
 
 class Network(nn.Module):
@@ -51,18 +54,25 @@ class Network(nn.Module):
         if own_encoders:
             per_task(self.encoder)
             per_task(self.member_scales)
+        self.routes = model["routing"] and schema.group_count >= ROUTES_FROM and not own_encoders
+        self._build_tasks_parts(schema.ungrouped() if self.routes else schema, model, copies)
+        if self.routes and not can_route(self, self.owners):
+            self.routes = False
+            self._build_tasks_parts(schema, model, copies)
+        if self.routes:
+            self.owners = route(self, self.owners, schema.group_count)
+            self._readers = [layer for layer in self._readers if layer in self.modules()]
+        model |= self.architecture.settled | {"routing": self.routes}
+        self.settings: dict[str, Any] = {"name": "network", "encoder": encoder, "model": model}
+        self._penalised = [module for module in self.modules() if isinstance(module, Penalised)]
+
+    def _build_tasks_parts(self, schema: Schema, model: dict[str, Any], copies: int) -> None:
         self.architecture = MODELS.build(model, self.encoder.width, schema.tasks)
-        self.settings: dict[str, Any] = {
-            "name": "network",
-            "encoder": encoder,
-            "model": model | self.architecture.settled,
-        }
         self.heads = Heads(schema, self.architecture.width, model["tower"], self.members)
         for mlp in (module for module in self.modules() if isinstance(module, BatchedMLP)):
             mlp.activation = model["activation"]
         self.owners = owners(self, len(schema.tasks))
         self._readers = readers(self.architecture, torch.zeros(copies, self.encoder.width, 2))
-        self._penalised = [module for module in self.modules() if isinstance(module, Penalised)]
 
     def build_encoder(self, settings: dict[str, Any], copies: int) -> tuple[Encoder, dict[str, Any]]:
         """The encoder, and its checked settings."""
@@ -98,22 +108,25 @@ class Network(nn.Module):
 
     def of_members(self, inputs: Inputs, encoded: Tensor | None = None) -> Tensor:
         """Each member's outputs, side by side: [O, members B]."""
-        group = inputs.group if self.members == 1 else inputs.group.repeat(self.members)
-        return self.conclude(self.represent(inputs, encoded), group, inputs)
+        return self.conclude(self.represent(inputs, encoded), self._group_of_members(inputs), inputs)
+
+    def _group_of_members(self, inputs: Inputs) -> Tensor:
+        return inputs.group if self.members == 1 else inputs.group.repeat(self.members)
 
     def represent(self, inputs: Inputs, encoded: Tensor | None = None) -> Tensor:
-        """What the heads read: [T or 1, H, B]."""
+        """What the heads read: [T or 1, H, B]. A network that routes gives those of a row's own tasks, [S or 1, H, B]."""
         x = self.member_scales(self.encoder(inputs) if encoded is None else encoded)
-        with joined(self._readers, x):
+        with joined(self._readers, x), routed_by(self._group_of_members(inputs)) if self.routes else nullcontext():
             return self.architecture(x)
 
     def conclude(self, represented: Tensor, group: Tensor, inputs: Inputs | None = None) -> Tensor:
-        return self.architecture.link(self.heads(represented, group, inputs), self.schema)
+        with routed_by(group) if self.routes else nullcontext():
+            return self.architecture.link(self.heads(represented, group, inputs), self.schema)
 
     def features(self, inputs: Inputs, represented: Tensor | None = None) -> Tensor:
         """All that the heads of a row's own tasks read, [width, B]."""
         x = self.represent(inputs) if represented is None else represented
-        if len(x) > 1 and self.schema.groups:
+        if len(x) > 1 and self.schema.groups and not self.routes:
             x = x.unflatten(0, (-1, self.schema.group_count))
             x = x.gather(1, inputs.group.expand(x.shape[0], 1, x.shape[2], -1))
         return x.flatten(0, -2)

@@ -38,3 +38,8 @@ def spread(marked: Tensor, tasks: Sequence[int] | Tensor, parameter: Tensor) -> 
     """Turn `marked` [T] into a mask that broadcasts over a parameter which `tasks` split."""
     per_slice = marked[tasks].repeat_interleave(len(parameter) // len(tasks))
     return per_slice.view(-1, *[1] * (parameter.ndim - 1))
+
+
+def owned_by(marked: Tensor, tasks: Sequence[int] | Tensor, parameter: Tensor) -> Tensor:
+    """As `spread`, but the parameter of a single task may be a scalar."""
+    return marked[int(tasks[0])].clone() if len(tasks) == 1 else spread(marked, tasks, parameter)

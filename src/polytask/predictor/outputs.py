@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from polytask.core.batch import Inputs
 from polytask.core.devices import device_of
 from polytask.nn.exposure import with_exposure
+from polytask.nn.network import Network
+from polytask.nn.routing import ROUTES_FROM
 from polytask.schema import Schema
 
 
@@ -20,7 +22,7 @@ def activate(schema: Schema, outputs: Tensor, inputs: Inputs) -> Tensor:
 def infer(schema: Schema, module: nn.Module, inputs: Inputs) -> np.ndarray:
     """Predictions [N, O], made on the module's device. In float64, so that confident probabilities keep their order."""
     device = device_of(module)
-    size = min(max(65_536 // len(schema.tasks), 16), 4096)
+    size = _rows_at_once(schema, module)
     predictions = np.empty((inputs.rows, schema.offsets[-1]))
     if module.training:
         module.eval()
@@ -29,6 +31,15 @@ def infer(schema: Schema, module: nn.Module, inputs: Inputs) -> np.ndarray:
             rows = inputs.take(slice(start, start + size))
             predictions[start : start + size] = activate(schema, module(rows.to(device)).cpu().double(), rows).numpy()
     return predictions
+
+
+def _rows_at_once(schema: Schema, module: nn.Module) -> int:
+    """As many as keep the activations of all tasks, or the weights of each row's own, in the cache."""
+    if schema.group_count >= ROUTES_FROM:
+        networks = [each for each in module.modules() if isinstance(each, Network)]
+        if networks and all(each.routes for each in networks):
+            return max(1024 // len(schema.targets), 16)
+    return min(max(65_536 // len(schema.tasks), 16), 4096)
 
 
 def takes_unseen(module: nn.Module) -> bool:

@@ -27,8 +27,10 @@ from polytask.training.backbone import BackboneNetwork, step_from
 from polytask.training.batching.loader import StepLoader, WholeSplit
 from polytask.training.batching.sampler import Step
 from polytask.training.callbacks.weight_average import WeightAverage
+from polytask.training.compiling import CompiledObjective
 from polytask.training.evaluation import Predicted
-from polytask.training.optimizers import IdleGuard, build_optimizer
+from polytask.training.idle import ActiveSlices, IdleGuard
+from polytask.training.optimizers import build_optimizer
 from polytask.training.reporting import DETAILED_TASKS, Metrics
 from polytask.training.schedulers import needs_validation, scheduler_config
 from polytask.training.seeding import StepSeeds
@@ -86,6 +88,7 @@ class TrainingHooks(LightningModule):
         self._step: Step | None = None
         self._loss: StepLoss | None = None
         self._latest_losses: Tensor | None = None
+        self._compiled: CompiledObjective | None = None
         self._reports = False
         self._next_cosines = 0
         self._predicted: list[Predicted] = []
@@ -132,7 +135,8 @@ class TrainingHooks(LightningModule):
 
         owners = {value: network.owners[name] for name, value in trained.items() if name in network.owners}
         owners |= {value: list(range(task_count)) for value in learned_weights}
-        self.guard = IdleGuard(optimizer, owners, task_count)
+        guard = ActiveSlices if network.routes and ActiveSlices.suits(optimizer) else IdleGuard
+        self.guard = guard(optimizer, owners, task_count)
         if type(self.objective.weighting).end_step is not Weighting.end_step:
             optimizer.register_step_post_hook(self._after_optimizer_step)
         scheduler = scheduler_config(self.settings.scheduler, optimizer, self._step_count)
@@ -155,6 +159,9 @@ class TrainingHooks(LightningModule):
                 f"{title('scheduler', self.settings.scheduler)} follows the validation score, and nothing is "
                 "validated. Give validation rows, or use scheduler=cosine."
             )
+        if self.settings.compile:
+            cuda_graphs = self.device.type == "cuda" and trainer.accumulate_grad_batches == 1
+            self._compiled = CompiledObjective(self.objective, cuda_graphs)
         self.row_updates.begin()
         self.on_train_epoch_start()  # which Lightning leaves out when it resumes within an epoch
         for logger in self.loggers if self.own_trainer else ():
@@ -196,7 +203,10 @@ class TrainingHooks(LightningModule):
     def training_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
         """The loss of a batch. All that reads from the device or seeds a generator is in the hooks around this."""
         step = batch if isinstance(batch, Step) else self._step or self._as_step(batch)
-        self._loss = self.objective(self.network, step)
+        if self._compiled and step.rows == self.rows_per_step and not self._takes_cosines:
+            self._loss = self._compiled(self.network, step)
+        else:  # an epoch's shorter last batch is not worth compiling, and a compiled step has only one backward pass
+            self._loss = self.objective(self.network, step)
         return self._loss.total
 
     def on_before_backward(self, loss: Tensor) -> None:
@@ -266,6 +276,11 @@ class TrainingHooks(LightningModule):
         """The steps from one look at the losses to the next. Between them nothing is read back from the device."""
         return int(self.trainer.log_every_n_steps) or math.inf  # type: ignore[attr-defined]
 
+    @property
+    def _takes_cosines(self) -> bool:
+        is_detailed = len(self.schema.tasks) <= DETAILED_TASKS and not self.own_trainer
+        return self._reports and is_detailed and self.global_step >= self._next_cosines
+
     def _report_step(self, step: Step, per_task: Tensor) -> None:
         self._require_finite(self.epoch_sums[0])
         tasks = self.schema.tasks
@@ -276,7 +291,7 @@ class TrainingHooks(LightningModule):
         if self.own_trainer:
             return
         cosines = {}
-        if is_detailed and self.global_step >= self._next_cosines:
+        if self._takes_cosines:
             self._next_cosines = self.global_step + COSINE_STEPS * math.ceil(len(tasks) / 8)
             cosines = self.objective.cosines(per_task, step)
         self.sharing_metrics = {f"cosine/{tasks[a].name}/{tasks[b].name}": value for (a, b), value in cosines.items()}

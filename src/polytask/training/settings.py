@@ -30,11 +30,12 @@ class TrainingSettings(Record):
     gradients: Annotated[dict[str, Any], AfterValidator(lambda settings: GRADIENTS.check(settings))]
     optimizer: Annotated[dict[str, Any], AfterValidator(lambda settings: checked_component(OPTIMIZERS, settings))]
     trainer: Annotated[dict[str, Any], AfterValidator(checked_trainer)]
-    # Runs that were stored without these two keys train as their defaults do.
+    # Runs that were stored without these keys train as their defaults do.
     scheduler: Annotated[dict[str, Any], AfterValidator(checked_scheduler)] = Field(
         default={"name": "none"}, validate_default=True
     )
     callbacks: Annotated[dict[str, Any], BeforeValidator(checked_callbacks)] = Field(default_factory=dict)
+    compile: bool = False
 
     @property
     def backbones(self) -> Backbones:

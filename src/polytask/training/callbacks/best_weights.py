@@ -7,9 +7,9 @@ import torch
 from lightning.pytorch import Trainer
 
 from polytask.metrics.monitor import Rank
+from polytask.nn.ownership import owned_by
 from polytask.training.callbacks.base import LeanCallback
 from polytask.training.module import MultiTaskModule
-from polytask.training.optimizers import owned_by
 
 NOTHING_TO_JUDGE = (-torch.inf, -torch.inf)
 
