@@ -49,6 +49,7 @@ def plain(*words: str) -> list[str]:
     if (name := given.get("model", "ple")) not in MODELS.names():
         return list(words)
     fixed = {"model.hidden": list(MODELS.fields(name)["hidden"][1]), "model.dropout": 0, "model.activation": "relu"}
+    fixed["model.routing"] = "false"
     fixed |= {} if "encoder" in given else {"encoder.smooth": "false"}
     return [*words, *(f"{key}={value}" for key, value in fixed.items() if key not in given)]
 

@@ -1,6 +1,6 @@
 """What a user waits for besides training.
 
-    python benchmarks/waiting.py [commands] [predicting] [wide_fit] [many_tasks]
+    python benchmarks/waiting.py [commands] [predicting] [wide_fit] [many_tasks] [school]
 
 Commands run in fresh processes, and are given beside a bare `import torch`. Each figure is a median.
 """
@@ -13,11 +13,11 @@ import timeit
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 
 import numpy as np
 import pandas as pd
-from common import exported, header, main, row, run
+from common import SEEDS, exported, header, main, row, run, spread, train
 
 import polytask
 from polytask.data.datasets.census import census
@@ -139,5 +139,17 @@ def many_tasks() -> bool:
     return all(many <= 2 * few for few, many in zip(*found[:2], strict=True))
 
 
+def school() -> bool:
+    """Routing must cost no accuracy."""
+    header("PLE on School's 139 tasks", "pooled test R2", "seconds of training")
+    found = []
+    for routing in ("true", "false"):
+        runs = [train("data=school", f"model.routing={routing}", f"seed={seed}").metrics for seed in SEEDS]
+        found.append([each["summary"]["test"]["pooled"]["r2"] for each in runs])
+        taken = spread((each["train"]["seconds"] for each in runs), 1)
+        row([f"`routing={routing}`", spread(found[-1], 3), taken])
+    return fmean(found[0]) >= fmean(found[1])
+
+
 if __name__ == "__main__":
-    main(commands, predicting, wide_fit, many_tasks)
+    main(commands, predicting, wide_fit, many_tasks, school)
