@@ -40,6 +40,9 @@ class ModelOptions(Record):
 class Network(nn.Module):
     """Maps `Inputs` to logits and scaled values, [O, B]. `settings` is all it takes to build it again."""
 
+    owners: dict[str, list[int]]
+    _readers: list[BatchedLinear]
+
     def __init__(self, schema: Schema, *, encoder: dict[str, Any], model: dict[str, Any]) -> None:
         super().__init__()
         model = MODELS.check(sized(model, schema), ModelOptions)

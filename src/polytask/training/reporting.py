@@ -34,7 +34,7 @@ def loss_metrics(section: str, schema: Schema, objective: Objective, losses: Tas
 
 def gate_metrics(network: Network) -> Metrics:
     """`gate/<layer>/<task, or the gate's number>/<expert>`. A layer of very many gates gives their mean."""
-    task_names = [task.name for task in network.schema.tasks]
+    task_names = [task.name for task in network.heads.schema.tasks]  # with routing, the targets
     metrics: Metrics = {}
     for layer, (owned, use) in network.gate_use().items():
         names = task_names if owned and len(use) == len(task_names) else list(map(str, range(len(use))))
