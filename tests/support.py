@@ -15,6 +15,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import polytask
 from polytask.config.composing import as_overrides, composed, nested, settings_of
@@ -122,6 +123,16 @@ def random_rows(targets, rows=16, groups=()):
 
 def network_for(schema, rows, name, **settings):
     return Network.for_rows(schema, rows, {"name": "tabular", "bins": 4}, {"name": name, **settings})
+
+
+def assert_same_saved_tensors(one, other, atol):
+    """Of two run folders."""
+    first, second = (load_file(Path(run, "model/weights.safetensors")) for run in (one, other))
+    assert first.keys() == second.keys()
+    for key in first:
+        rtol = atol * key.startswith("residuals")  # in the labels' units, one step of float32 can be past `atol`
+        has_gaps = key.startswith("background")  # it samples the training rows, with their missing cells
+        torch.testing.assert_close(first[key], second[key], atol=atol, rtol=rtol, equal_nan=has_gaps)
 
 
 def assert_export_matches(model, frame, exported=False):

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file
-from support import TORCHRUN, learner_for, prepared, quick_fit, shop
+from support import TORCHRUN, assert_same_saved_tensors, learner_for, prepared, quick_fit, shop
 from torch import distributed
 
 from polytask.core.ranks import RankInfo, connected
@@ -85,8 +84,7 @@ def test_two_ranks_equal_one_process_and_follow_it_in_mixed_precision(accelerato
     )
     assert not Path("errors.txt").exists(), Path("errors.txt").read_text()
     quick_fit("shop.csv", epochs=1, run_dir="alone", **SETTINGS)
-    alone, together = (load_file(f"{run}/model/weights.safetensors") for run in ("alone", "32-true"))
-    torch.testing.assert_close(together, alone, atol=1e-4, rtol=0)
+    assert_same_saved_tensors("32-true", "alone", atol=1e-4)
     for precision in ("bf16-mixed", "16-mixed"):  # 8 bits of a number, and steps that an overflow may skip
         found, expected = (json.loads(Path(run, "metrics.json").read_text())["val"] for run in (precision, "alone"))
         assert found["clicked"]["log_loss"] == pytest.approx(expected["clicked"]["log_loss"], rel=0.05)

@@ -179,7 +179,7 @@ def test_a_run_of_format_1_is_repeated(cli):
     shutil.copy(ROOT / "tests/stored/1-run/shop.csv", ".")
     run_that_holds()
     assert cli("train", "config=run/run.json", "hydra.run.dir=a")[0] == 0
-    assert stored("a")["model"] == stored("run")["model"] | {"activation": "relu", "members": 1}
+    assert stored("a")["model"] == stored("run")["model"] | {"activation": "relu", "members": 1, "routing": False}
     later = {"smooth": False, "frequencies": 0, **Backbones().model_dump(mode="json")}
     assert stored("a")["encoder"] == stored("run")["encoder"] | later
     assert len(pd.read_csv("a/stages/joint/history.csv")) == 2

@@ -14,7 +14,7 @@ import pytest
 import torch
 from killing import signalled
 from safetensors.torch import load_file
-from support import ROOT, TORCHRUN, quick_fit, shop, wandb_records
+from support import ROOT, TORCHRUN, assert_same_saved_tensors, quick_fit, shop, wandb_records
 
 from polytask import PolytaskError
 
@@ -102,12 +102,7 @@ def test_two_ranks_equal_one_process(together, name):
     quick_fit("shop.csv", run_dir="alone", **settings_of(CASES[name]))
     runs, atol = [Path("alone"), together / name], 1e-5
     if name != "adamw":
-        first, second = (load_file(run / "model/weights.safetensors") for run in runs)
-        assert first.keys() == second.keys()
-        for key in first:
-            rtol = 1e-5 * key.startswith("residuals")  # in the labels' units, one step of float32 can be past `atol`
-            has_gaps = key.startswith("background")  # it samples the training rows, with their missing cells
-            torch.testing.assert_close(first[key], second[key], atol=atol, rtol=rtol, equal_nan=has_gaps)
+        assert_same_saved_tensors(*runs, atol)
     predictions = [pd.read_parquet(run / "predictions/test.parquet") for run in runs]
     pd.testing.assert_frame_equal(*predictions, atol=atol, rtol=1e-5)
     for stage in runs[0].glob("stages/*"):  # equal validation figures: no padded row was scored
@@ -179,9 +174,7 @@ def test_a_run_stopped_on_two_ranks_goes_on_with_one(cli):
         == cli("train", *words, "trainer.devices=1", "hydra.run.dir=whole")[0]
         == 0
     )
-    torch.testing.assert_close(
-        *(load_file(f"{run}/model/weights.safetensors") for run in ("cut", "whole")), atol=1e-5, rtol=0
-    )
+    assert_same_saved_tensors("cut", "whole", atol=1e-5)
 
 
 def test_a_rank_that_dies_ends_the_run_with_one_line(cli):
