@@ -46,7 +46,7 @@ NEEDS = {  # what a component needs beyond a table and tasks of every kind: othe
     "self_training": ({"unlabelled_path": POOL}, {"rounds": 1}),
     "co_training": ({"unlabelled_path": POOL}, {"rounds": 1}),
     "domain_adaptation": ({"target_path": POOL}, {"epochs": 2}),
-    "sgd": ({"epochs": 12, "batch_size": 32}, {}),
+    "sgd": ({"epochs": 24, "batch_size": 32}, {}),  # SiLU halves small gradients in each layer, which only Adam undoes
 }
 TESTED_APART = {"conv", "transfer", "maml", "learned_optimizer"}  # they need images, a source or many tasks
 ONE_OF_EACH = [f"model-{name}" for name in ("ple", "mmoe", "cls", "esmm", "cross_stitch", "mjlgp", "random_forest")]

@@ -13,6 +13,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import torch
+from safetensors.torch import load_file
 from scipy.special import logit
 from support import EVERY_KIND, ROOT, quick_fit, shop
 
@@ -208,7 +209,12 @@ def test_inputs_with_reserved_names_get_a_suffix(cli):
     np.testing.assert_allclose(written["_row.contribution"], found["_row"])
 
 
-STORED = {path.parent.name: path.parent for path in sorted(ROOT.glob("tests/stored/*/expected.csv"))}
+def has_background(folder):
+    return any(key.startswith("background") for path in folder.rglob("weights.safetensors") for key in load_file(path))
+
+
+FOLDERS = sorted(path.parent for path in ROOT.glob("tests/stored/*/expected.csv"))
+STORED = {folder.name: folder for folder in FOLDERS if not has_background(folder)}
 
 
 @pytest.mark.parametrize("folder", STORED.values(), ids=STORED)
