@@ -19,7 +19,7 @@ from polytask.tasks import KINDS, Task
 
 ROWS = 400
 QUICK = {"model": "shared_bottom", "optimizer": {"lr": 0.02}}
-# Images have tests/test_pretrained.py.
+# Images have tests/pretrained/.
 WITH_EXAMPLES = [name for name in ROLES.names() if hasattr(ROLES[name], "example")]
 NEEDS = {"ridge": "least_squares", "lightgbm": "lightgbm_objective", "random_forest": "outputs_for_mean"}
 
@@ -54,7 +54,7 @@ def fit_kind(kind, **settings):
 
 
 @pytest.mark.parametrize("kind", KINDS.names())
-@pytest.mark.slow(but=["angle", "binary", "multiclass", "regression"])  # test_further_kinds.py has the others
+@pytest.mark.slow(but=["angle", "binary", "multiclass", "regression"])  # tests/kinds/ has the others
 def test_every_kind_learns_reports_saves_loads_and_exports(kind):
     frame, model = table_for_kind(kind), fit_kind(kind, run_dir="run", weighting="uncertainty")
     assert model.metrics["test"]["y"][KINDS[kind].main_metric] > least(kind, 0.8)
