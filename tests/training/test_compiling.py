@@ -1,3 +1,4 @@
+import shutil
 from functools import partial
 
 import pytest
@@ -36,6 +37,7 @@ def test_sparse_tables_are_updated_as_without_compiling(graphs):
     torch.testing.assert_close(compiled.module.state_dict(), plain.module.state_dict())
 
 
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 def test_generated_code_trains_the_same_model():
     frame, settings = shop()[["visits", "spend"]], PLAIN | {"model": {"name": "shared_bottom", "dropout": 0}}
     compiled, plain = (quick_fit(frame, ["spend"], compile=each, **settings) for each in (True, False))
