@@ -162,7 +162,7 @@ class Settings(TrainingSettings):
 
     def _suits_tuning(self) -> None:
         name, setting = self.model["name"], f"encoder.{self.backbones.tuned[0]}.mode=finetune"
-        if is_blend(name) or not is_network(name) or cast(type[Architecture], MODELS[name]).own_encoders:
+        if not is_network(name) or cast(type[Architecture], MODELS[name]).own_encoders:
             raise ValueError(
                 f"{setting} trains a trunk that a network's tasks share, and model={name} has none. Use mode=features."
             )
@@ -172,7 +172,7 @@ class Settings(TrainingSettings):
     def _suits_compiling(self) -> None:
         weighting = cast(type[Weighting], WEIGHTINGS[self.weighting["name"]])
         for setting, given in {
-            f"model={self.model['name']}": is_blend(self.model["name"]) or not is_network(self.model["name"]),
+            f"model={self.model['name']}": not is_network(self.model["name"]),
             f"strategy={self.strategy['name']}": Traits.of(self.strategy["name"]).needs_network,
             f"gradients={self.gradients['name']}": GRADIENTS.build(self.gradients) is not None,
             f"weighting={self.weighting['name']}": weighting.needs_sharing,

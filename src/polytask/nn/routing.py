@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from polytask.nn.layers import BatchedLinear
 
-ROUTES_FROM = 64  # groups. With fewer, one product for all tasks is faster than fetching each row's weights
+ROUTES_FROM = 64  # groups. Fetching each row's weights gains little at 32, and at 8 is slower than running all tasks
 
 _current = threading.local()  # several threads may predict with one model
 
