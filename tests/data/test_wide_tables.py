@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from support import prepared, quick_fit
 
 from polytask import DataWarning, PolytaskError
@@ -20,6 +21,28 @@ def test_roles_and_scales_do_not_depend_on_the_width(monkeypatch):
     monkeypatch.setattr(table, "WIDE", 0)
     stacked = prepared(wide(5), targets=["y"])
     assert stacked.transform == narrow.transform and stacked.left_out == narrow.left_out
+
+
+@pytest.mark.filterwarnings("ignore::polytask.DataWarning")
+@pytest.mark.parametrize(("separator", "decimal"), [(",", "."), (";", "."), (";", ",")])
+def test_a_wide_file_is_read_as_a_narrow_one(monkeypatch, separator, decimal):
+    spellings = {
+        "thousands": ["1.200", "350", "2.500"],
+        "padded": ["007", "012", "345"],
+        "dirty": [*map(str, range(29)), "oops"],
+        "exponents": ["1e-05", "2e+3", "-3"],
+        "days": ["20240131", "20240201", "20231130"],
+        "dotted": ["13.01.2024", "02.11.2023", "30.06.2022"],
+    }
+    frame = wide(5).assign(**{name: np.resize(cells, 60) for name, cells in spellings.items()})
+    frame.to_csv("table.csv", index=False, sep=separator, decimal=decimal)
+    narrow = prepared("table.csv", targets=["y"], dates=["days"])
+    monkeypatch.setattr(table, "WIDE", 0)
+    stacked = prepared("table.csv", targets=["y"], dates=["days"])
+    assert stacked.transform == narrow.transform and stacked.left_out == narrow.left_out
+    for name in ("numeric", "categorical"):
+        found, expected = (getattr(each.train.rows.inputs, name) for each in (stacked, narrow))
+        torch.testing.assert_close(found, expected, equal_nan=True, rtol=0, atol=0)
 
 
 def test_the_queries_to_predict_on_a_file_do_not_grow_with_its_numbers(monkeypatch):

@@ -21,8 +21,9 @@ NAMED_MONTHS = ("%d/%b/%y", "%d/%b/%Y", "%d/%B/%Y", "%b/%d/%Y", "%B/%d/%Y")
 
 # Labels, inputs and predictions are matched by position. DuckDB keeps the order of rows except through a join, and
 # its optimiser makes joins of its own (out of `x IN (...)`, for one). So only these rewrites are let through.
+# `common_subexpressions` keeps the order too, but its time grows with the square of the columns.
 ORDER_KEEPING = (
-    *("expression_rewriter", "common_subexpressions", "common_aggregate", "unused_columns", "column_lifetime"),
+    *("expression_rewriter", "common_aggregate", "unused_columns", "column_lifetime"),
     *("filter_pushdown", "limit_pushdown", "top_n", "statistics_propagation", "compressed_materialization"),
 )
 

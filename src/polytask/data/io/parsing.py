@@ -45,10 +45,12 @@ def checked_reading(table: "Table", name: str, cell_type: CellType, refusal: str
 
 
 def _is_plain(table: "Table", name: str) -> bool:
-    """Whether training read the column with a decimal point, and no cell here needs more than that."""
+    """Whether nothing asks for a decimal comma, and no cell needs more than a cast."""
     trained = table.conventions.columns.get(table.conventions.key(name))
-    has_point = trained is not None and trained.decimal == "." and table.options.decimal != ","
-    return has_point and table.sql_type(name) == "VARCHAR" and table.cell(name) in table.plain_numerals
+    if table.options.decimal == "," or table.sql_type(name) != "VARCHAR":
+        return False
+    may_be_plain = trained.decimal == "." if trained else table.is_wide and not table.format1
+    return may_be_plain and table.cell(name) in table.plain_numerals
 
 
 def _readers(table: "Table", name: str, cell_type: CellType) -> list[str]:

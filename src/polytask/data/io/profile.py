@@ -1,7 +1,7 @@
 """What the text in a column looks like, judged on its commonest values."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -40,18 +40,18 @@ class Evidence:
 class Profile:
     values: list[Value]
     format1: bool
+    _evidence: dict[tuple[str, str], Evidence] = field(default_factory=dict, init=False, compare=False)
 
     @classmethod
-    def of(cls, db: Database, relation: str, cell: str, format1: bool) -> "Profile":
+    def of(cls, db: Database, relation: str, cell: str, format1: bool, plain: bool) -> "Profile":
+        """Cells that are all `plain` numerals are not tried as times, which takes most of the query."""
         text = f"CASE WHEN starts_with({cell}, '{DATA_URI}') THEN left({cell}, 1000) ELSE {cell} END"  # not whole files
         common = (
             f"SELECT {text} AS v, count(*) AS n FROM {relation} WHERE {cell} IS NOT NULL "
             f"GROUP BY v ORDER BY n DESC, hash(v) LIMIT {SAMPLE}"
         )
-        readings = (
-            "as_boolean(v), as_point_number(v), as_comma_number(v), epoch(as_dmy_date(v)), epoch(as_mdy_date(v)), "
-            + ("NULL" if format1 else "as_seconds(v)")
-        )
+        times = f"epoch(as_dmy_date(v)), epoch(as_mdy_date(v)), {'NULL' if format1 else 'as_seconds(v)'}"
+        readings = f"as_boolean(v), as_point_number(v), as_comma_number(v), {'NULL, NULL, NULL' if plain else times}"
         rows = db.rows(f"SELECT v, n, {readings} FROM ({common}) WHERE NOT is_missing(v)")
         return cls([Value(*row) for row in rows], format1)
 
@@ -65,6 +65,11 @@ class Profile:
         return read / max(sum(value.rows for value in self.values), 1)
 
     def evidence(self, first: str, second: str) -> Evidence:
+        if (first, second) not in self._evidence:
+            self._evidence[first, second] = self._compared(first, second)
+        return self._evidence[first, second]
+
+    def _compared(self, first: str, second: str) -> Evidence:
         pairs = [(getattr(value, first), getattr(value, second), value) for value in self.values]
         return Evidence(
             sum(value.rows for one, other, value in pairs if one is not None and other is None),

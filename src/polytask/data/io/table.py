@@ -58,6 +58,11 @@ class Table:
     def folder(self) -> Path:
         return folder_of(self._source)
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether a pass over all columns is quicker than a query for each."""
+        return len(self.names) > WIDE
+
     def _key(self, name: str) -> str:
         return name_key(name, self._exact_names)
 
@@ -105,7 +110,8 @@ class Table:
         """None for a column that came with a type of its own."""
         cell = self.cell(name)
         if self._types[cell] == "VARCHAR" and cell not in self._profiles:
-            self._profiles[cell] = Profile.of(self.db, self.relation, cell, self.format1)
+            is_plain = self.is_wide and cell in self.plain_numerals
+            self._profiles[cell] = Profile.of(self.db, self.relation, cell, self.format1, is_plain)
         return self._profiles.get(cell)
 
     def cell_type(self, name: str) -> CellType:
