@@ -23,8 +23,8 @@ import polytask
 from polytask.data.datasets.census import census
 
 TO_FIRST_STEP = """
-import os, polytask.cli, polytask.training.module as training
-training.MultiTaskModule.training_step = lambda *_: os._exit(0)
+import os, torch, polytask.cli
+torch.Tensor.backward = lambda *_, **__: os._exit(0)
 polytask.cli.main(["train", "logger=csv"])
 """
 BRIEFLY = {"verbose": False, "trainer": {"max_epochs": 1}}

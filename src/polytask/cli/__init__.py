@@ -1,10 +1,12 @@
 """The `polytask` command. Nothing heavy is imported until a command needs it."""
 
+import gc
 import importlib
 import io
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
+from types import ModuleType
 from typing import NoReturn
 
 from polytask.cli.usage import COMPARE, OVERVIEW, train_usage
@@ -28,11 +30,23 @@ def main(argv: Sequence[str] | None = None) -> None:
         with plain_warnings():
             if command not in COMMANDS:
                 raise PolytaskError(f"Unknown command {command!r}. {suggest(command, COMMANDS)}")
-            importlib.import_module(f"{__name__}.{command}").main(arguments)
+            _imported(f"{__name__}.{command}").main(arguments)
     except PolytaskError as error:
         fail(error)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _imported(module: str) -> ModuleType:
+    """Libraries make many lasting objects as they load. The garbage collector would spend a second on them."""
+    if module in sys.modules or not gc.isenabled():
+        return importlib.import_module(module)
+    gc.disable()
+    try:
+        return importlib.import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def fail(error: PolytaskError) -> NoReturn:
