@@ -109,14 +109,21 @@ def predicting() -> bool:
 
 
 def wide_fit() -> bool:
-    header("`fit` on 1,000 rows of a frame, columns", "seconds of training", "of all else")
+    header("`fit` on 1,000 rows, columns", "seconds of training", "of all else")
     polytask.fit(numbers(100, 3), ["a", "b"], **BRIEFLY)  # so that the imports are done
     found = []
-    for columns in (1000, 5000):
-        frame, start = numbers(1000, columns - 2), time.perf_counter()
-        training = polytask.fit(frame, ["a", "b"], verbose=False).metrics["train"]["seconds"]
-        found.append((training, time.perf_counter() - start - training))
-        row([f"{columns:,}", *(f"{each:.1f}" for each in found[-1])])
+    with tempfile.TemporaryDirectory() as scratch:
+        numbers(1000, 998).to_csv(path := Path(scratch, "wide.csv"), index=False)
+        tables = {
+            "1,000 in a frame": numbers(1000, 998),
+            "5,000 in a frame": numbers(1000, 4998),
+            "1,000 in a CSV": path,
+        }
+        for title, table in tables.items():
+            start = time.perf_counter()
+            training = polytask.fit(table, ["a", "b"], verbose=False).metrics["train"]["seconds"]
+            found.append((training, time.perf_counter() - start - training))
+            row([title, *(f"{each:.1f}" for each in found[-1])])
     return found[0][1] <= found[0][0] / 2 and found[1][1] <= 6 * found[0][1]
 
 
