@@ -1,5 +1,6 @@
 """The exported files, used as a server would: onnxruntime and the script beside them."""
 
+import logging
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,16 @@ import pytest
 from support import assert_export_matches, quick_fit, shop
 
 import polytask
+
+
+def test_the_exporters_own_notes_are_not_shown(shop_run, caplog, monkeypatch):
+    """PyTorch logs to the stream that it had when imported, which no redirection reaches."""
+    logger = logging.getLogger("torch.onnx")
+    monkeypatch.setattr(logger, "handlers", [caplog.handler])
+    level = logger.level
+    polytask.load(shop_run).export("model.onnx")
+    assert not [each.message for each in caplog.records if each.name.startswith("torch.onnx")]
+    assert logger.level == level
 
 
 def test_the_command_exports_every_role_and_kind(cli, shop_run):

@@ -1,5 +1,6 @@
 """PyTorch's and NumPy's global settings belong to the caller: we neither depend on them nor leave them changed."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -69,6 +70,16 @@ def torch_defaults(deterministic: bool | Literal["warn"] = False, benchmark: boo
 
 def _detect_anomaly(enabled: bool) -> None:
     torch.set_anomaly_enabled(enabled, torch.is_anomaly_check_nan_enabled())
+
+
+@contextmanager
+def quiet(*loggers: str) -> Iterator[None]:
+    """Within, these loggers show only errors."""
+    with ExitStack() as stack:
+        for logger in map(logging.getLogger, loggers):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        yield
 
 
 @contextmanager

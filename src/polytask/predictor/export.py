@@ -16,6 +16,7 @@ from polytask.columns.base import role_named
 from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError, first_line
 from polytask.core.files import atomic, write_json
+from polytask.core.process import quiet
 from polytask.data.inputs.transform import Transform
 from polytask.data.joins import KeptTable
 from polytask.metrics.rank_score import RANK_SCORE, rank_scores
@@ -156,7 +157,7 @@ def _trace(served: Served, given: Mapping[str, Tensor], outputs: list[str]) -> A
 
     rows = torch.export.Dim("rows")
     try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+        with quiet("torch.onnx"), warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
             program = torch.onnx.export(
                 served,
                 tuple(given.values()),

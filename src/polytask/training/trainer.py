@@ -1,6 +1,5 @@
 """Lightning's Trainer for one stage, kept from the caller's process."""
 
-import logging
 import os
 import warnings
 from collections.abc import Iterator, Mapping
@@ -15,7 +14,7 @@ from lightning.pytorch.callbacks import ModelSummary, ProgressBar
 from lightning.pytorch.loggers import Logger
 
 from polytask.core.errors import PolytaskError, first_line
-from polytask.core.process import environment, torch_defaults
+from polytask.core.process import environment, quiet, torch_defaults
 from polytask.core.ranks import RankInfo
 from polytask.data.dataset import Split
 from polytask.training.batching.loader import SplitLoader, StepLoader
@@ -51,9 +50,7 @@ def contained(device: torch.device) -> Iterator[None]:
 
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module="lightning")
-        for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric")):
-            stack.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.ERROR)
+        stack.enter_context(quiet("lightning.pytorch", "lightning.fabric"))
         yield
 
 
