@@ -4,6 +4,8 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import sklearn
 from sklearn.base import clone, is_classifier, is_regressor
@@ -113,3 +115,40 @@ def test_without_routing_a_pipeline_takes_the_tasks_as_a_fit_parameter_and_score
 def test_a_bad_task_column_is_refused(task_column, arguments, message):
     with pytest.raises(PolytaskError, match=message):
         Ridge(task_column=task_column).fit(*arguments)
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("task_column", [None, "city", -1])
+def test_a_frames_columns_are_matched_by_name(make, task_column):
+    columns = dict(zip("abc", X.T, strict=True)) | ({"city": TASK} if task_column else {})
+    task = None if task_column else TASK
+    model = Ridge(task_column=task_column).fit(make(columns), Y, task)
+    expected = Ridge().fit(X, Y, TASK).predict(X, TASK)
+    np.testing.assert_allclose(model.predict(make(dict(reversed(columns.items()))), task), expected)
+
+
+def test_weights_that_are_shares_fit_the_t_process_of_plain_rows():
+    shares, plain = (linear.TProcess().fit(X, Y, TASK, weights) for weights in (np.full(90, 1 / 90), None))
+    np.testing.assert_allclose(shares.coef_, plain.coef_, atol=1e-8)
+
+
+@pytest.mark.parametrize("classes", [[0.0, 1.0, np.nan], ["no", "yes", None]])
+def test_lspc_skips_missing_labels(classes):
+    labels = np.array(classes)[np.where(np.arange(90) % 3, X[:, 0] > 0, 2)]
+    model, known = LSPC().fit(X, labels, TASK), np.arange(90) % 3 > 0
+    assert model.classes_.tolist() == classes[:2] and model.task_covariance_.shape == (3, 3)
+    assert model.score(X, labels, TASK) == np.mean(model.predict(X, TASK)[known] == labels[known]) > 0.6
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: Ridge().fit(X, Y, np.resize([0, 1, np.nan], 90)), "task has empty cells"),
+        (lambda: Ridge().fit(X, np.where(Y > 0, Y, np.nan), TASK, Y <= 0), "has a label has sample_weight 0"),
+        (lambda: Ridge().fit(X, Y, TASK).score(X, Y, TASK, -WEIGHTS), "may not be negative"),
+        (lambda: Ridge(task_column=0).fit(pd.DataFrame(X, columns=list("abb")), Y), "two columns of one name"),
+    ],
+)
+def test_what_would_fit_nonsense_is_refused(call, message):
+    with pytest.raises(PolytaskError, match=message):
+        call()

@@ -41,12 +41,17 @@ def per_row(values: Any, rows: int, name: str) -> np.ndarray:
 def as_weights(sample_weight: Any, rows: int) -> np.ndarray:
     if sample_weight is None:
         return np.ones(rows)
-    return per_row(as_numbers(sample_weight, "sample_weight"), rows, "sample_weight")
+    weights = per_row(as_numbers(sample_weight, "sample_weight"), rows, "sample_weight")
+    if not ((weights >= 0).all() and 0 < weights.sum() < np.inf):
+        raise PolytaskError("sample_weight must be finite, may not be negative, and may not be 0 in every row.")
+    return weights
 
 
 def distinct_tasks(task: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The tasks in order, and each row's position among them."""
     tasks = per_row(task, rows, "task")
+    if tasks.dtype.kind == "f" and np.isnan(tasks).any():
+        raise PolytaskError("task has empty cells. Drop those rows, or give them a task.")
     try:
         return np.unique(tasks, return_inverse=True)
     except TypeError:
@@ -57,8 +62,8 @@ def as_cells(X: Any, y: Any, task: Any, sample_weight: Any) -> tuple[Cells, np.n
     """The labels in long form, and the names of their tasks."""
     x, labels = as_matrix(X), as_numbers(y, "y")
     weights = as_weights(sample_weight, len(x))
-    if np.isinf(labels).any() or np.isnan(labels).all() or not ((weights >= 0).all() and 0 < weights.sum() < np.inf):
-        raise PolytaskError("y needs finite labels, with NaN for a missing one, and sample_weight may not be negative.")
+    if np.isinf(labels).any() or np.isnan(labels).all():
+        raise PolytaskError("y needs finite labels, with NaN for a missing one.")
     if task is None:
         if labels.ndim != 2 or len(labels) != len(x):
             raise PolytaskError(
@@ -66,10 +71,27 @@ def as_cells(X: Any, y: Any, task: Any, sample_weight: Any) -> tuple[Cells, np.n
                 "or a y with a row for each row of X and a column per task."
             )
         row, index = np.nonzero(~np.isnan(labels))
-        return Cells(x, row, index, labels[row, index], weights[row], labels.shape[1]), np.arange(labels.shape[1])
-    tasks, index = distinct_tasks(task, len(x))
-    row = np.flatnonzero(~np.isnan(per_row(labels, len(x), "y")))
-    return Cells(x, row, index[row], labels[row], weights[row], len(tasks)), tasks
+        tasks, labels = np.arange(labels.shape[1]), labels[row, index]
+    else:
+        tasks, index = distinct_tasks(task, len(x))
+        row = np.flatnonzero(~np.isnan(per_row(labels, len(x), "y")))
+        index, labels = index[row], labels[row]
+    if not weights[row].any():
+        raise PolytaskError("Every row that has a label has sample_weight 0. Give some a weight.")
+    return Cells(x, row, index, labels, weights[row], len(tasks)), tasks
+
+
+def column_names_of(X: Any) -> list[Any]:
+    """Of a pandas, Polars or Arrow frame. An array has none."""
+    return list(getattr(X, "column_names", None) or getattr(X, "columns", ()))
+
+
+def in_order(X: Any, names: list[Any]) -> Any:
+    """A frame that has the columns `names` in another order, in theirs."""
+    own = column_names_of(X)
+    if own == names or len(own) != len(set(names)) or set(own) != set(names):
+        return X
+    return X.select(names) if hasattr(X, "column_names") else X[names]
 
 
 def inputs_and_tasks(X: Any, task: Any, task_column: str | int | None) -> tuple[Any, Any]:
@@ -78,7 +100,9 @@ def inputs_and_tasks(X: Any, task: Any, task_column: str | int | None) -> tuple[
         return X, task
     if task is not None:
         raise PolytaskError(f"task_column={task_column!r} already gives each row's task. Do not pass `task` as well.")
-    names = list(getattr(X, "columns", ()))
+    names = column_names_of(X)
+    if len(set(names)) < len(names):
+        raise PolytaskError("X has two columns of one name. Rename one.")
     columns = [np.asarray(X[name]) for name in names] if names else _columns_of_array(X)
     if len(columns) < 2:
         raise PolytaskError("X needs the task column and at least one input column.")

@@ -15,7 +15,9 @@ from polytask.linear.arrays import (
     as_matrix,
     as_numbers,
     as_weights,
+    column_names_of,
     distinct_tasks,
+    in_order,
     inputs_and_tasks,
 )
 from polytask.linear.grams import Cells, Grams
@@ -78,13 +80,14 @@ class LinearModel(Estimator):
             task: `[n]` names or numbers.
             sample_weight: `[n]`, not negative.
         """
+        self._columns = column_names_of(X)
         X, task = self._inputs_and_tasks(X, task)
         return self.fit_cells(*as_cells(X, y, task, sample_weight))
 
     def _inputs_and_tasks(self, X: Any, task: Any) -> tuple[Any, Any]:
         if not isinstance(self.task_column, str | int | np.integer | None):
             raise PolytaskError("task_column is the name or the position of one column of X.")
-        return inputs_and_tasks(X, task, self.task_column)
+        return inputs_and_tasks(in_order(X, getattr(self, "_columns", [])), task, self.task_column)
 
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
@@ -165,7 +168,7 @@ class LinearModel(Estimator):
         """Gives `[n]` for each row's `task`, or without it `[n, T]`.
 
         Args:
-            X: `[n, d]`, with the columns of `fit`.
+            X: `[n, d]`, with the columns of `fit`. A frame may have them in another order.
             task: `[n]`. An unseen task gets the shared part, if the model has one.
         """
         self._require_fitted()

@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist, pdist
 
 from polytask.core.errors import PolytaskError
 from polytask.core.settings import Count, Positive, checked_fields
-from polytask.linear.arrays import WAYS_TO_GIVE_TASKS, as_cells, as_matrix, as_weights, per_row
+from polytask.linear.arrays import WAYS_TO_GIVE_TASKS, as_cells, as_matrix, as_weights, column_names_of, per_row
 from polytask.linear.ridge import SharedRidge
 
 
@@ -48,13 +48,17 @@ class LSPC(SharedRidge):
         return SharedRidge(lam=self.lam, task_lam=self.task_lam, intercept=self.intercept, folds=self.folds)
 
     def fit(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> Self:
-        """`y` holds each row's class."""
+        """`y` holds each row's class. None or NaN is a missing one."""
         checked_fields(self)
+        self._columns = column_names_of(X)
         x, task = self._matrix_and_tasks(X, task)
         self.n_features_in_ = x.shape[1] + (self.task_column is not None)
+        labels, known = _labels(y, len(x))
         self.place_centres(x)
-        self.classes_, basis = np.unique(y), self.basis(x)
-        cells = (as_cells(basis, np.asarray(y) == each, task, sample_weight) for each in self.classes_)
+        self.classes_, basis = np.unique(labels[known]), self.basis(x)
+        cells = (
+            as_cells(basis, np.where(known, labels == each, np.nan), task, sample_weight) for each in self.classes_
+        )
         self.fits_ = [self.plain().fit_cells(*each) for each in cells]
         self.tasks_, self.coef_ = self.fits_[0].tasks_, np.stack([fit.coef_ for fit in self.fits_])
         return self
@@ -75,11 +79,25 @@ class LSPC(SharedRidge):
     def score(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> float:
         """The accuracy. The arguments are those of `fit`."""
         predicted = self.predict(X, task)
-        is_right = predicted == per_row(y, len(predicted), "y")
-        return float(np.average(is_right, weights=as_weights(sample_weight, len(predicted))))
+        labels, known = _labels(y, len(predicted))
+        return float(np.average(predicted == labels, weights=known * as_weights(sample_weight, len(predicted))))
+
+    @property
+    def task_covariance_(self) -> np.ndarray:
+        """The mean over the classes."""
+        return np.asarray(np.mean([fit.task_covariance_ for fit in self.fits_], 0))
 
     def _matrix_and_tasks(self, X: Any, task: Any, width: int | None = None) -> tuple[np.ndarray, Any]:
         X, task = self._inputs_and_tasks(X, task)
         if task is None:
             raise PolytaskError(f"LSPC needs each row's task. {WAYS_TO_GIVE_TASKS}")
         return as_matrix(X, width), task
+
+
+def _labels(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's class, and whether it has one."""
+    labels = per_row(y, rows, "y")
+    known = np.array([each is not None and each == each for each in labels], bool)
+    if not known.any():
+        raise PolytaskError("y has no labels. Give some rows a class.")
+    return labels, known

@@ -1,8 +1,10 @@
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from polytask.core.settings import Count, Positive
+from polytask.linear.arrays import as_weights
 from polytask.linear.base import IterativeModel, Penalties, Solution
 from polytask.linear.grams import NULL, Grams
 
@@ -34,6 +36,13 @@ class TProcess(IterativeModel):
     prior: Positive | None = None
     max_iter: Count = 2000
     tol: Positive = 1e-4  # of the change in the fitted values, against the labels' spread
+
+    def fit(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> Self:
+        """A weight counts as that many rows. Weights whose mean is under 1, such as shares, are scaled up to it."""
+        if sample_weight is not None:
+            weights = as_weights(sample_weight, np.size(sample_weight))
+            sample_weight = weights / min(weights[weights > 0].mean(), 1)
+        return super().fit(X, y, task, sample_weight)
 
     def solve(self, grams: Grams, penalties: Penalties, start: Solution | None, rough: bool) -> Solution:
         (tasks, width), spread = grams.xy.shape, grams.yy.sum() or 1.0
