@@ -16,7 +16,7 @@ from polytask.comparison.setup import set_up
 from polytask.config.arguments import fit_assignments, settings_for_fit, sorted_arguments, with_python_defaults
 from polytask.config.models import is_network
 from polytask.config.settings import Settings
-from polytask.core.errors import PolytaskError, warn
+from polytask.core.errors import PolytaskError, listing, warn
 from polytask.core.interrupts import Interrupted
 from polytask.core.process import torch_defaults
 from polytask.core.scratch import scratch_folder
@@ -86,10 +86,11 @@ def fit(
 
     frames, table, others = sorted_arguments(data, targets, settings | ({"callbacks": callbacks} if is_setting else {}))
     assignments, location = fit_assignments(table, others)
+    _warn_if_two_folders(run_dir, resume)
     if resume:
         checked = resumed_settings(Path(resume).expanduser(), assignments, location)
     else:
-        checked = settings_for_fit(assignments, location, has_table=data is not None, run_dir=run_dir)
+        checked = settings_for_fit(assignments, location, data is not None, "val_path" in frames, run_dir)
     if world and checked.fold_count:  # from a config file, which the other ranks do not read
         raise PolytaskError(FOLDS_ON_RANKS)
     execute = Launcher(assignments, location).for_folds(checked)
@@ -143,13 +144,16 @@ def compare(
     """
     frames, table, others = sorted_arguments(data, targets, settings)
     given, location = fit_assignments({} if resume else table, others)
+    _warn_if_two_folders(run_dir, resume)
     console, is_kept = Console(quiet=not verbose), bool(resume or run_dir)
     with scratch_folder() as scratch, ExitStack() as lock, _passing_on_signals():
         if resume:
             given["resume"] = [resume]
         else:
-            given = with_python_defaults(given, location, has_table=data is not None, run_dir=run_dir or scratch)
+            given = with_python_defaults(given, location, data is not None, "val_path" in frames, run_dir or scratch)
         setup = set_up(given, location, frames, lock)
+        if resume:
+            _warn_if_other_data(table, setup.plan.fullest_settings)
         result = run_comparison(setup, console, report=is_kept)
         model = load(result["models"][result["recommended"]]["run_dir"], setup.plan.fullest_settings.scoring_device)
     show_comparison(console, result)
@@ -160,6 +164,22 @@ def compare(
     for name, error in result["failed"].items():
         warn(f"{name} failed, and was left out: {error}")
     return Comparison(result, model)
+
+
+def _warn_if_two_folders(run_dir: str | os.PathLike[str] | None, resume: str | os.PathLike[str] | None) -> None:
+    if run_dir and resume and Path(run_dir).expanduser().resolve() != Path(resume).expanduser().resolve():
+        warn(f"resume= goes on in its own folder, {resume}, so run_dir is not used.")
+
+
+def _warn_if_other_data(table: Mapping[str, Any], stored: Settings) -> None:
+    def texts(value: Any) -> list[str]:
+        return list(map(str, as_list(value)))
+
+    if changed := [key for key, value in table.items() if texts(value) != texts(stored.data[key])]:
+        warn(
+            f"resume= goes on with the comparison's stored settings, so {listing(changed)} had no effect. "
+            "To change them, start one in another run_dir."
+        )
 
 
 @contextmanager

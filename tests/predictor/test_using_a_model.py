@@ -184,6 +184,14 @@ def test_under_a_time_split_the_saved_model_has_seen_the_latest_rows(settings, r
     assert json.loads(Path("run/run.json").read_text())["settings"]["refit"] is refits
 
 
+def test_validation_rows_in_a_frame_are_as_those_in_a_file():
+    early, late = shop().query("signup < '2024'"), shop().query("signup >= '2024'")
+    late.to_parquet("late.parquet")
+    settings = {"model": "ridge", "split": {"by": "time", "column": "signup", "test": 0}}
+    of_frame, of_file = (quick_fit(early, "spend", val_path=each, **settings) for each in (late, "late.parquet"))
+    pd.testing.assert_frame_equal(of_frame.predict(late), of_file.predict(late))
+
+
 def test_a_refit_that_would_add_a_task_keeps_the_first_model():
     frame = pd.DataFrame({"day": range(200), "x": np.sin(range(200)), "shop": ["old"] * 130 + ["new"] * 70})
     settings = {"task_column": "shop", "split": {"by": "time", "column": "day", "val": 0.3, "test": 0, "gap": "20"}}

@@ -1,7 +1,7 @@
 """Which tasks are alike, and a config for each group that would train it alone."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import yaml
 from polytask.config.models import can_train_alone
 from polytask.config.settings import Settings
 from polytask.core.files import atomic
+from polytask.data.catalogue import has_own_files
 from polytask.data.dataset import Dataset
 from polytask.metrics.relations import task_groups
 from polytask.predictor import load
@@ -52,7 +53,10 @@ def suggest_groups(
         with atomic(path) as scratch:
             text = yaml.safe_dump(_restricted(usable, data, indices), allow_unicode=True, sort_keys=False)
             scratch.write_text(text, "utf-8")
-        command = shlex.join(["polytask", "train", f"config={shown_path(path).as_posix()}"])
+        words = ["polytask", "train", f"config={shown_path(path).as_posix()}"]
+        if usable.data["name"] == "table" and not has_own_files(usable.data):  # it was a frame
+            words.append("data.path=FILE")
+        command = shlex.join(words)
         suggestions.append({"tasks": [task.name for task in tasks], "together": settings is shared, "command": command})
     return suggestions
 
@@ -77,10 +81,25 @@ def _restricted(settings: Settings, data: Dataset, tasks: Sequence[int]) -> dict
     in_other_files = {spec.label for spec in data.transform.labels if paths.get(spec.name, []) not in files}
     dropped = [name for name, reason in data.left_out.items() if reason != "task column" and name not in in_other_files]
     values["data"] |= {"targets": [], "tasks": kept, "drop": dropped}
-    if eta := values["weighting"].get("eta"):
-        task_names = [schema.tasks[task].name for task in tasks]
-        values["weighting"]["eta"] = {name: eta[name] for name in task_names if name in eta}
+    others = {task.name for at, task in enumerate(schema.tasks) if at not in tasks}
+    others |= {spec.name for spec in data.transform.labels} - {entry["name"] for entry in kept}
+    _forget(values, others | {f"{name}.joint" for name in others})
     return values
+
+
+def _forget(values: dict[str, Any], tasks: Collection[str]) -> None:
+    """Takes those tasks out of the settings that name some."""
+    by_task = (
+        (values["weighting"], "eta"),
+        (values["model"], "depths"),
+        (values["model"], "task_lam"),
+        (values, "combine"),
+    )
+    for owner, key in by_task:
+        if owner.get(key):
+            owner[key] = {name: value for name, value in owner[key].items() if name not in tasks} or None
+    if values["monitor"].rpartition(".")[0] in tasks:
+        values["monitor"] = "score"
 
 
 def _sql(text: str, quote: str) -> str:

@@ -46,9 +46,7 @@ def suitable_models(data: Dataset) -> list[str]:
     return [*linear, "shared_bottom", "mmoe"] if tasks <= FEW_TASKS else linear
 
 
-def with_baselines(
-    options: Sequence[str], given: Assignments, location: ConfigLocation, trees: bool = True
-) -> list[str]:
+def with_baselines(options: Sequence[str], given: Assignments, location: ConfigLocation, trees: bool) -> list[str]:
     """Baselines first, then the models, then LightGBM if it is installed."""
     names = [
         each if each in ALL_MODELS.names() else _values(each, given, location)["model"]["name"] for each in options
@@ -110,6 +108,7 @@ def _for_solving(values: Mapping[str, Any], on_cluster: bool) -> dict[str, Any]:
         "optimizer": {"name": "adamw"} if TARGET in values["optimizer"] else values["optimizer"],
         "scheduler": {"name": "none"},
         "callbacks": {},
+        "compile": False,
         "trainer": values["trainer"] | devices,
         "data": values["data"] | {"streaming": None},
     }

@@ -17,7 +17,7 @@ from polytask.metrics.monitor_checks import require_defined
 from polytask.run.data import prepare_for_many
 from polytask.run.folds import FoldPlan, data_settings, require_averageable
 
-PREPARED = ".prepared"  # removed once every run has finished
+PREPARED = ".prepared"  # removed once the comparison has a result
 FEW_TEST_ROWS = 1000
 FEW_TEST_GROUPS = 30
 QUICK_ROWS = 50_000  # past which folds cost too much time to be used unasked

@@ -76,7 +76,9 @@ def _new(
     config = composed([FOLDER, *as_overrides(common, location)], location)
     folder = output_folder(config, "run")
     given = given | {"hydra.run.dir": [folder]}
-    models = settings_for(with_baselines(request.models, given, location), given, location) if request.models else {}
+    models = {}
+    if request.models:  # whether trees can train is known only from the data
+        models = settings_for(with_baselines(request.models, given, location, trees=False), given, location)
     chosen = [models[name] for name in request.models] or [settings_of(config)]
     require_launcher(config)
     make_folder(folder)

@@ -44,13 +44,16 @@ def fit_assignments(table: Mapping[str, Any], others: Mapping[str, Any]) -> tupl
     return nested({"data": table} | settings), location
 
 
-def settings_for_fit(given: Assignments, location: ConfigLocation, has_table: bool, run_dir: Any = None) -> Settings:
-    return settings_of(
-        composed(as_overrides(with_python_defaults(given, location, has_table, run_dir), location), location)
-    )
+def settings_for_fit(
+    given: Assignments, location: ConfigLocation, has_table: bool, has_val_frame: bool, run_dir: Any
+) -> Settings:
+    given = with_python_defaults(given, location, has_table, has_val_frame, run_dir)
+    return settings_of(composed(as_overrides(given, location), location))
 
 
-def with_python_defaults(given: Assignments, location: ConfigLocation, has_table: bool, run_dir: Any) -> Assignments:
+def with_python_defaults(
+    given: Assignments, location: ConfigLocation, has_table: bool, has_val_frame: bool, run_dir: Any
+) -> Assignments:
     """The data is a table and the logger is `csv`, unless a config file or an experiment says otherwise."""
     if has_table or not given.keys() & {"config", "experiment"}:
         given = {"data": ["table"]} | given
@@ -59,6 +62,8 @@ def with_python_defaults(given: Assignments, location: ConfigLocation, has_table
     given = with_file(given, location)
     if not choice_of(given, "logger") and not _experiment_has_logger(given, location):
         given = {"logger": ["csv"]} | given
+    if has_val_frame and "experiment" not in given:  # as with a file in `data.val_path`; settings hold no frames
+        given = {"refit": [False]} | given
     return given
 
 
