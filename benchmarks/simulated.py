@@ -43,7 +43,7 @@ def split_of(schema: Schema, labels: np.ndarray, task_column: np.ndarray | None 
     """Rows with no inputs."""
     empty = torch.empty(len(labels), 0)
     group = torch.tensor(np.zeros(len(labels), int) if task_column is None else task_column)
-    return Split.of(schema, Inputs(empty, empty, empty, group), labels, np.arange(len(labels)), None)
+    return Split.of(schema, Inputs(empty, empty, empty, group), labels, np.arange(len(labels)))
 
 
 class Draw:

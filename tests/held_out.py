@@ -13,4 +13,4 @@ def predicted_rows(schema, labels, predictions, numeric=None, group=None, weight
         inputs = inputs.replace(numeric=torch.tensor(numeric, dtype=torch.float32))
     if group is not None:
         inputs = inputs.replace(group=torch.tensor(group))
-    return Predicted(Split.of(schema, inputs, labels.astype(float), np.arange(len(labels)), None, weights), predictions)
+    return Predicted(Split.of(schema, inputs, labels.astype(float), np.arange(len(labels)), weights), predictions)

@@ -111,7 +111,7 @@ def test_each_task_is_scored_on_its_own_observed_rows():
     schema, rows = random_rows(MIXED[2:], rows=N, groups=("g", "h"))
     y, p, h = rng.normal(size=(N, 1)), rng.normal(size=(N, 1)), rows.inputs.group.numpy() == 1
     y[::3] = np.nan
-    scores, seen = score(schema, p, Split.of(schema, rows.inputs, y, np.arange(N), None)), ~np.isnan(y[:, 0])
+    scores, seen = score(schema, p, Split.of(schema, rows.inputs, y, np.arange(N))), ~np.isnan(y[:, 0])
     assert scores.tasks["h"]["r2"] == pytest.approx(sk.r2_score(y[h & seen], p[h & seen]))
     assert scores.summary["pooled"]["r2"] == pytest.approx(sk.r2_score(y[seen], p[seen]))
     assert scores.summary["mcv"]["mse"] == pytest.approx(scores.tasks["g"]["mse"] + scores.tasks["h"]["mse"])

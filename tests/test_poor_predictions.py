@@ -23,7 +23,7 @@ def said(task, predicted, labels, weights=None, groups=0):
     """The warnings. Rows are dealt at random to the groups."""
     schema, rows = random_rows((task,), len(labels), tuple(f"g{number}" for number in range(groups)))
     weights = None if weights is None else weights[:, None]
-    split = Split.of(schema, rows.inputs, labels[:, None].astype(float), np.arange(len(labels)), None, weights)
+    split = Split.of(schema, rows.inputs, labels[:, None].astype(float), np.arange(len(labels)), weights)
     with noted() as messages:
         warn_of_poor_predictions(schema, predicted.reshape(len(labels), -1), split, "test")
     return messages

@@ -75,7 +75,7 @@ def test_only_the_tasks_with_weights_get_weighted_figures():
     schema, rows = random_rows((MIXED[2], MIXED[2].model_copy(update={"name": "d"})), rows=N, groups=("g", "h"))
     rng, h = np.random.default_rng(0), rows.inputs.group.numpy() == 1
     (y, p), weights = rng.normal(size=(2, N, 2)), np.column_stack([rng.integers(0, 4, N), np.ones(N)])
-    scores = score(schema, p, Split.of(schema, rows.inputs, y, np.arange(N), None, weights))
+    scores = score(schema, p, Split.of(schema, rows.inputs, y, np.arange(N), weights))
     tasks, summary = scores.tasks, scores.summary
     assert tasks["h.c"]["weighted_r2"] == pytest.approx(sk.r2_score(y[h, 0], p[h, 0], sample_weight=weights[h, 0]))
     assert "weighted_r2" in summary["pooled"]["c"] and "weighted_r2" not in summary["pooled"]["d"] | tasks["h.d"]
@@ -96,5 +96,5 @@ def test_the_monitor_ranks_by_the_weighted_figure(name):
 def test_rows_without_weight_do_not_let_a_task_stop_alone():
     schema, rows = random_rows(MIXED[::2], rows=N)
     weights = np.column_stack([5.0 * (np.arange(N) < 20), np.ones(N)])
-    val = Split.of(schema, rows.inputs, rows.labels.numpy(), np.arange(N), None, weights)
+    val = Split.of(schema, rows.inputs, rows.labels.numpy(), np.arange(N), weights)
     assert validation_rows(schema, val) == [20, N]

@@ -91,3 +91,51 @@ def test_a_finished_run_is_not_handed_back_for_other_rows():
 )
 def test_a_windows_path_keeps_its_backslashes(text, expected):
     assert values_of(composed(as_overrides(typed(["data=table", f"data.path={text}"]))))["data"]["path"] == expected
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ({"names": 5}, "takes a list"),
+        ({"names": "u,x,y"}, "takes a list"),
+        ({"delim": 1}, "one character"),
+        ({"skip": -1}, "number of lines"),
+    ],
+)
+def test_a_csv_option_of_the_wrong_type(option, message):
+    with pytest.raises(PolytaskError, match=message):
+        prepared(written("x,y\n1,2\n3,4\n"), targets="y", csv=option)
+
+
+def test_stacked_files_whose_types_clash():
+    with_label(day=[pd.Timestamp("2020-01-01")]).to_parquet("1.parquet")
+    with_label(day=[20200101]).to_parquet("2.parquet")
+    with pytest.raises(PolytaskError, match="different types"):
+        prepared(None, path="*.parquet", targets="y")
+
+
+def test_single_numbers_are_no_vectors():
+    with pytest.raises(PolytaskError, match="'x' has one number in a row"):
+        prepared(with_label(x=[0.5, 1.5]), targets="y", vectors="x")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "predict RUN in -o in/rows.jsonl",
+        "explain RUN in/*.jsonl -o in/rows.jsonl",
+        "evaluate RUN in/rows.json -o in/rows.json",
+    ],
+)
+def test_no_command_overwrites_its_input(words, cli, shop_run):
+    command, _, *others = words.split()
+    Path("in").mkdir()
+    before = written(text := shop(20).to_json(orient="records", lines=True), others[-1])
+    status, _, error = cli(command, shop_run, *others)
+    assert status == 2 and "is the input" in error and Path(before).read_text("utf-8") == text
+
+
+@pytest.mark.parametrize(("name", "cause"), [("./absent.py", "No module named 'absent'"), ("../up.py", "outside")])
+def test_a_plugin_given_as_a_path(name, cause):
+    with pytest.raises(PolytaskError, match=cause):
+        quick_fit(shop(50), "spend", plugins=[name])

@@ -186,3 +186,13 @@ def test_a_column_that_gives_a_label_away_is_named(label, leak):
 def test_hillstroms_spend_gives_conversion_away():
     with pytest.warns(DataWarning, match="'spend' gives 'conversion' away"):
         prepared(Path(os.environ["POLYTASK_DATA"], "hillstrom/hillstrom.csv"), targets=["visit", "conversion"])
+
+
+def test_a_date_may_give_a_label_away_and_an_exposure_does_not():
+    rng = np.random.default_rng(0)
+    days, years = rng.integers(1000, size=2000), rng.uniform(1, 1000, 2000)
+    frame = pd.DataFrame({"day": pd.to_datetime(days, unit="D"), "years": years, "y": days, "n": rng.poisson(years)})
+    with pytest.warns(DataWarning) as caught:
+        prepared(frame, tasks=["y", {"name": "n", "kind": "count", "exposure": "years"}])
+    leaks = [text.split(":")[0] for each in caught if " away" in (text := str(each.message))]
+    assert leaks == ["Column 'day' gives 'y' away"]

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from backbones import with_vectors
+from backbones import vectors_of, with_vectors
 from support import assert_export_matches, prepared, quick_fit
 
 from polytask import PolytaskError
@@ -58,3 +58,13 @@ def test_a_linear_model_of_vectors_is_explained_exactly_and_exported():
     np.testing.assert_allclose(model.explain(frame[1:])["y"].sum(axis=1), model.predict(frame[1:]).y, atol=1e-6)
     assert model.evaluate(frame[1:])["tasks"]["y"]["r2"] > 0.98
     assert_export_matches(model, frame[:9])
+
+
+def test_a_gap_in_a_vector_keeps_its_place():
+    frame = with_vectors()[1:].reset_index(drop=True)
+    frame["v"] = [np.where(np.arange(5) == row % 5, np.nan, v).tolist() for row, v in enumerate(frame.v)]
+    model = quick_fit(frame, "y", model="ridge")
+    np.testing.assert_array_equal(vectors_of(model, frame), np.array(frame.v.tolist(), np.float32))
+    rows = [{"v": [None if np.isnan(each) else each for each in v]} for v in frame.v[:5]]
+    np.testing.assert_allclose(model.predict(rows).y, model.predict(frame, keep="v").y[:5], atol=1e-6)
+    assert_export_matches(model, frame[:5])

@@ -68,3 +68,9 @@ def test_each_kind_of_table_gives_the_same_histories(cli):
 def test_a_mistake_is_named(changes, message):
     with pytest.raises(PolytaskError, match=message):
         polytask.history(shuffled_log(), **KEYS | changes)
+
+
+@pytest.mark.parametrize("kind", [pl.String, pl.Categorical])
+def test_a_polars_frame_whose_items_are_text(kind):
+    log = pl.DataFrame({"user": [1, 1, 1], "item": pl.Series(["a", "b", "c"], dtype=kind), "at": [1, 2, 3]})
+    assert polytask.history(log, **KEYS)["seen"].to_list() == [[], ["a"], ["a", "b"]]

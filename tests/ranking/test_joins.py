@@ -127,3 +127,14 @@ def test_the_average_of_folds_keeps_each_table_once():
     assert model.metrics["rank_score"]["cv"]["tasks"]["click"]["gauc"] == pytest.approx(
         model.metrics["cv"]["click"]["gauc"]
     )
+
+
+def test_stacked_files_may_take_their_label_from_a_side_table():
+    Path("logs").mkdir()
+    log = pd.DataFrame({"user": np.arange(200) % 50, "x": np.sin(np.arange(200))})
+    log[:100].to_csv("logs/1.csv", index=False)
+    log[100:].to_csv("logs/2.csv", index=False)
+    users = pd.DataFrame({"user": range(50), "churn": np.arange(50) % 2})
+    users.to_csv("users.csv", index=False)
+    data = prepared(None, path="logs", targets="churn", join=[{"path": "users.csv", "key": "user"}])
+    assert len(data.train) + len(data.val) + len(data.test) == 200

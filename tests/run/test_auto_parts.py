@@ -27,7 +27,7 @@ def members_and_rows(rows=300, weights=None):
     y = rng.normal(size=(rows, 2)) * [1, 100]
     errors = rng.normal(size=(3, rows, 2)) * np.array([[0.3, 90], [0.9, 30], [0.1, 10]])[:, None]
     errors[2] += 2 * errors[0]
-    return y + errors, Split.of(SCHEMA, SCHEMA.blank_inputs(rows), y, np.arange(rows), None, weights)
+    return y + errors, Split.of(SCHEMA, SCHEMA.blank_inputs(rows), y, np.arange(rows), weights)
 
 
 def test_the_weights_are_halfway_between_a_targets_best_and_the_best_for_all():

@@ -2,7 +2,13 @@
 
 from collections.abc import Sequence
 
-from polytask.cli.saved_model import files_and_reading_options, load_model, model_parser, output_path
+from polytask.cli.saved_model import (
+    files_and_reading_options,
+    load_model,
+    model_parser,
+    output_path,
+    refuse_overwriting,
+)
 from polytask.core.errors import PolytaskError
 
 
@@ -20,6 +26,8 @@ def main(arguments: Sequence[str]) -> None:
     if options.output and options.output.suffix.lower() != ".json":
         raise PolytaskError(f"The metrics are JSON, so name a .json file, not {options.output}.")
     files, reading = files_and_reading_options(options.files)
+    if options.output:
+        refuse_overwriting(files, options.output)
     model = load_model(options)
     metrics = model.evaluate(files, tasks=options.task, **reading)
     show_scores(Console(), "task", ScoreTable(metrics))

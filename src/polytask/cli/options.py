@@ -13,7 +13,7 @@ INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 
 def hydra_parser(command: str) -> Parser:
-    """The options of every Hydra application. `compare` has only those that say where the configs are."""
+    """The options of every Hydra application. `compare` has those that say where the configs are, and -m."""
     parser = Parser(f"polytask {command}", add_help=False, allow_abbrev=False)
     parser.add_argument("overrides", nargs="*", help="key=value sets a key, and ~key deletes one")
     parser.add_argument("--config-dir", "-cd", help="Adds a folder of your own configs to the search path")

@@ -46,8 +46,9 @@ def _list_text(items: Collection[Any]) -> str:
     try:
         return ITEM_SEPARATOR.join(items) + ITEM_SEPARATOR
     except TypeError:  # not all are text
-        present = items if set(map(type, items)) == {int} else (item for item in items if not _is_null(item))
-        return ITEM_SEPARATOR.join(map(str, present)) + ITEM_SEPARATOR
+        if set(map(type, items)) != {int}:  # a gap keeps its place, since a vector's numbers go by position
+            items = ["" if _is_null(item) else item for item in items]
+        return ITEM_SEPARATOR.join(map(str, items)) + ITEM_SEPARATOR
 
 
 def _is_null(value: Any) -> bool:

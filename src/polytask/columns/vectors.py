@@ -35,6 +35,8 @@ SAMPLE = 20_000  # rows
 
 def numbers_in(text: str | None) -> np.ndarray:
     """Of a real list, JSON, or numbers between commas, spaces, bars or semicolons. Beside a semicolon, a comma is decimal."""
+    if text and (text.startswith(ITEM_SEPARATOR) or 2 * ITEM_SEPARATOR in text):  # a real list with gaps
+        text = " ".join(item or "nan" for item in text.split(ITEM_SEPARATOR)[:-1])
     if text is None or fold(text[:10]) in MISSING:
         return np.empty(0)
     text = text.lower().replace(",", "." if ";" in text else " ")
@@ -100,6 +102,10 @@ class Vector(Role):
             except ValueError:
                 sizes[1] += 1
         size = next((size for size, _ in sizes.most_common() if size), 0)
+        if not size and column.cell_type == "number" and column.span.filled:
+            raise PolytaskError(
+                f"Column {column.name!r} has one number in a row, not a list. Remove it from data.vectors."
+            )
         if size > MOST_NUMBERS:
             raise PolytaskError(
                 f"Column {column.name!r} has vectors of {size:,} numbers; the limit is {MOST_NUMBERS:,}. Shorten them."

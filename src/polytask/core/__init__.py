@@ -1,1 +1,1 @@
-"""What every layer shares: tasks, batches, registries, errors and files."""
+"""What every layer shares: batches, metrics, registries, settings, errors and files."""

@@ -111,8 +111,10 @@ def import_plugins(names: Iterable[str]) -> None:
         if str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))
         try:
+            if (module := name.removeprefix("./").removesuffix(".py")).startswith("."):
+                raise ImportError("it is outside the working folder")
             importlib.invalidate_caches()
-            importlib.import_module(name.removesuffix(".py"))
+            importlib.import_module(module)
         except ImportError as error:
             raise PolytaskError(
                 f"Cannot import the plugin {name!r}: {first_line(error)}. "

@@ -29,10 +29,10 @@ def name_key(name: str, exact_names: Collection[str]) -> str:
     return name if fold(name) in exact_names else fold(name)
 
 
-def category_key(text: str | None, verbatim: bool = False) -> str | None:
+def category_key(text: str | None) -> str | None:
     """What a category is matched by: 7, "7.0" and "007" are one, as are "Oslo" and " OSLO"."""
-    if text is None or verbatim:
-        return text
+    if text is None:
+        return None
     if text.isascii() and text.isalnum() and (text[0] != "0" if text.isdigit() else text[0].isalpha()):
         return text.lower()  # what the rest would give, sooner: ids come by the million
     key = fold(text).removesuffix(" 00:00:00")

@@ -41,13 +41,12 @@ class Split:
         inputs: Inputs,
         values: np.ndarray,
         ids: np.ndarray,
-        users: np.ndarray | None,
         weights: np.ndarray | None = None,
     ) -> "Split":
         scaled = (values - [target.mean for target in schema.targets]) / [target.scale for target in schema.targets]
         labels = torch.tensor(np.nan_to_num(scaled), dtype=torch.float32)
         cell_weights = torch.ones_like(labels) if weights is None else torch.tensor(weights, dtype=torch.float32)
-        return cls(Batch(inputs, labels, torch.from_numpy(~np.isnan(values)), cell_weights), values, ids, users)
+        return cls(Batch(inputs, labels, torch.from_numpy(~np.isnan(values)), cell_weights), values, ids)
 
     @classmethod
     def in_training(cls, schema: Schema, rows: Batch) -> "Split":

@@ -121,7 +121,7 @@ class _Sequences:
         first, end = (np.maximum.accumulate(before * starts) for starts in (starts_user, starts_time))
         self.ends, self.lengths = np.empty((2, table.rows), np.int64)
         self.ends[order], self.lengths[order] = end, np.minimum(end - first, spec.length)
-        self.items = _plain(table.original(of).read_all().column(0).take(order[counts]).combine_chunks())
+        self.items = _plain(_takeable(table.original(of).read_all().column(0).combine_chunks()).take(order[counts]))
         self.chunk_rows = CHUNK_ITEMS // max(spec.length, 16)
 
     def chunks(self) -> Iterator[pa.Array]:
@@ -132,9 +132,15 @@ class _Sequences:
             yield pa.ListArray.from_arrays(offsets.astype(np.int32), self.items.take(events))
 
 
+def _takeable(items: pa.Array) -> pa.Array:
+    """Arrow cannot take rows of string views, which is how Polars holds text."""
+    if pa.types.is_dictionary(items.type):
+        return _takeable(items.dictionary).take(items.indices)
+    return items.cast(pa.large_string()) if pa.types.is_string_view(items.type) else items
+
+
 def _plain(items: pa.Array) -> pa.Array:
     """Ids that pandas made floats of, for a gap in their column, are whole numbers again."""
-    items = items.dictionary_decode() if pa.types.is_dictionary(items.type) else items
     is_whole = pa.types.is_floating(items.type) and not (items.to_numpy() % 1).any()
     return items.cast(pa.int64()) if is_whole and np.abs(items.to_numpy()).max(initial=0) < 2**53 else items
 

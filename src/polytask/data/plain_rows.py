@@ -88,7 +88,7 @@ class PlainReader:
         roles = {name: role_named(role) for name, role in transform.columns.items()}
         self._files = {name for name, role in roles.items() if role.takes_files}
         self._optional = {feature.column for feature in transform.features if feature.optional}
-        keys = dict.fromkeys(filter(None, [transform.task_column, *(kept.key for kept in transform.joins)]), "text")
+        keys = dict.fromkeys(transform.key_columns, "text")
         self._cell_types: dict[str, Any] = keys | {name: role.cell_type for name, role in roles.items()}
         self._spellings = {conventions.key(name) for name in self._cell_types}
         self._readings = {

@@ -125,7 +125,7 @@ def _encoded(
         )
         if table.format1:
             weights[tasks.split[block.rows] != TRAIN] = 1
-        whole = Split.of(schema, encoder(chunk, block.group), block.values, sources.ids(block.rows), None, weights)
+        whole = Split.of(schema, encoder(chunk, block.group), block.values, sources.ids(block.rows), weights)
         check_exposures(schema, whole, block.where)
         keys = block.cells.select(["y0", *filter(block.cells.column_names.__contains__, KEYS)])
         for part in (TRAIN, VAL, TEST, TARGET):

@@ -113,7 +113,7 @@ def read_split(
         raise PolytaskError(f"{table.title} has no labelled row to score. Use predict for unlabelled rows.")
     weights = np.stack([_weights(table, *pair, column) for pair, column in zip(pairs, values.T, strict=True)], 1)
     inputs = Inputs.concatenate(list(stream_inputs(table, schema, transform, takes_unseen)))
-    split = Split.of(schema, inputs, values, np.arange(table.rows), None, weights)
+    split = Split.of(schema, inputs, values, np.arange(table.rows), weights)
     check_exposures(schema, split, table.where)
     return split.with_keys(transform.split_by, *_keys(table, transform))
 

@@ -117,6 +117,8 @@ def _refuse_unrelated_files(source: Source, spec: TableSpec) -> None:
     labels = [name for task in source.tasks for name in columns_of([table], task.label, f"the label of {task.name!r}")]
     headers = {file: set(map(table.spelling, header)) for file, header in table.raw.headers.items()}
     labelled = [file for file, header in headers.items() if not header.isdisjoint(labels)]
+    if not labelled:  # the labels are joined, and so reach every file
+        return
     accounted_for = {table.spelling(name) for name in spec.drop if name in table}.union(*map(headers.get, labelled))  # type: ignore[arg-type]
     for file, header in headers.items():
         if own := sorted(header - accounted_for):

@@ -99,7 +99,7 @@ def step_from(batch: Any, schema: Schema, entire_space: bool, device: torch.devi
 
 def split_of(schema: Schema, values: np.ndarray) -> Split:
     """Labels [N, S] in the form that `score` takes."""
-    return Split.of(schema, _inputs(None, len(values), torch.device("cpu")), values, np.arange(len(values)), None)
+    return Split.of(schema, _inputs(None, len(values), torch.device("cpu")), values, np.arange(len(values)))
 
 
 def _inputs(x: Any, rows: int, device: torch.device) -> Inputs:

@@ -86,6 +86,11 @@ class Transform(Record):
             found.update(kept.columns if kept.key in found else ())
         return found
 
+    @property
+    def key_columns(self) -> list[str]:
+        """Those that choose a row's task, and its rows in the side tables."""
+        return [*filter(None, [self.task_column]), *(kept.key for kept in self.joins)]
+
     def lacking_columns(self, *tables: Table | Container[str]) -> list[str]:
         """In place of a column that a join would bring, its key."""
         needed = [*(feature.column for feature in self.features if not feature.optional), self.task_column]

@@ -120,8 +120,14 @@ def _stack(loading: Loading, raws: Sequence[Raw], files: Sequence[Path]) -> Raw:
         parts = zip(raws, places, sizes, strict=True)
         return _chained([raw.original(place.index(at)) if at in place else _nulls(size) for raw, place, size in parts])
 
+    try:
+        stacked = db.create("TABLE", f"FROM {selects[0]}")
+    except duckdb.ConversionException as error:
+        raise PolytaskError(
+            f"{listing(map(str, files), 3)} give a column different types: {first_line(error)}. Save them with the same types."
+        ) from None
     return Raw(
-        db.create("TABLE", f"FROM {selects[0]}"),
+        stacked,
         list(names.values()),
         original,
         separator=";" if ";" in separators else separators[0],

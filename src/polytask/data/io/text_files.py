@@ -99,10 +99,13 @@ def _csv_options(options: ReadOptions) -> dict[str, Any]:
             raise PolytaskError(f"Unknown key 'data.csv.{key}'. {suggest(key, CSV_OPTIONS)}")
     if given.get("delim") in ("\\t", "tab"):
         given["delim"] = "\t"
-    if len(str(given.get("delim", ","))) != 1 or len(str(given.get("quote", ""))) > 1:
+    delim, quote, skip = given.get("delim", ","), given.get("quote", ""), given.get("skip", 0)
+    if not isinstance(delim, str) or not isinstance(quote, str) or len(delim) != 1 or len(quote) > 1:
         raise PolytaskError("data.csv.delim and data.csv.quote must be one character each.")
-    if not isinstance(given.get("skip", 0), int) or not isinstance(given.get("header", True), int):
+    if not isinstance(skip, int) or skip < 0 or not isinstance(given.get("header", True), int):
         raise PolytaskError("data.csv.skip takes a number of lines, and data.csv.header true or false.")
+    if not isinstance(given.get("names") or [], list | tuple):
+        raise PolytaskError("data.csv.names takes a list, such as [a,b,c].")
     return given
 
 

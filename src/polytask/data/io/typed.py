@@ -101,6 +101,8 @@ def _in_seconds(cell: str, kind: str, arrow_type: pa.DataType) -> str | None:
 
 
 def _simplified(cell: str, kind: str) -> str:
+    if FLOAT_LIST.fullmatch(kind):  # a gap keeps its place, since a vector's numbers go by position
+        cell = f"list_transform({cell}::VARCHAR[], lambda x: coalesce(x, ''))"
     if kind.endswith("]"):
         return f"array_to_string({cell}::VARCHAR[], chr({ord(ITEM_SEPARATOR)})) || chr({ord(ITEM_SEPARATOR)})"
     if kind == "DATE" or kind.startswith("TIMESTAMP"):

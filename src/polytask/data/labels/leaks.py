@@ -18,7 +18,7 @@ def warn_of_leaks(schema: Schema, train: Batch, id_column: str | None) -> None:
     The `id_column` has had a warning with its own fix, which is a group split and not `data.drop`.
     """
     features, columns = [], []
-    for name, own in schema.inputs.items():
+    for name, own in schema.covariates.items():
         if not any(feature.items for feature in own):  # one value per row
             features += own
             columns += list(train.inputs[name].T.numpy())
@@ -28,10 +28,10 @@ def warn_of_leaks(schema: Schema, train: Batch, id_column: str | None) -> None:
         rows = _sample(target, labels, np.flatnonzero(train.observed[:, index]), size)
         if len(rows) < 20:
             continue
-        scores = {
-            feature.column: _explained(target, _bins(column[rows]), labels[rows])
-            for feature, column in zip(features, columns, strict=True)
-        }
+        scores: dict[str, float] = {}
+        for feature, column in zip(features, columns, strict=True):  # a date counts by its most telling part
+            score = _explained(target, _bins(column[rows]), labels[rows])
+            scores[feature.column] = max(scores.get(feature.column, 0.0), score)
         for name in (name for name, score in scores.items() if score >= EXPLAINED and name != id_column):
             warn(
                 f"Column {name!r} gives {target.name!r} away: alone it explains {scores[name]:.0%} of the label. "

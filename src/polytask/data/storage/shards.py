@@ -65,7 +65,7 @@ class ShardWriter:
 
     def add(self, rows: Batch) -> None:
         self._waiting.append(rows)
-        self.labelled += rows.per_task(rows.observed.T.long(), self.schema.group_count)
+        self.labelled += rows.labelled(self.schema.group_count)
         if sum(map(len, self._waiting)) * row_bytes(self.schema) > SHARD_BYTES:
             self._deal()
 
