@@ -121,6 +121,7 @@ def test_an_unseen_task_is_refused_unless_it_is_asked_for():
     with in_a_thread(model) as port:
         assert "'city' has the value 'Oslo' in data row 2" in ask(port, "/predict", {"rows": rows})[1]["detail"]
         answer = ask(port, "/predict", {"rows": rows, "unseen_tasks": True})[1]
+        assert ask(port, "/predict", {"rows": ask(port, "/schema")[1]["row"]["examples"]})[0] == 200
     assert answer["predictions"] == model.predict(rows, unseen_tasks=True).to_dict("records")
 
 

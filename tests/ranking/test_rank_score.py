@@ -110,7 +110,7 @@ def test_an_id_columns_embeddings_are_the_networks_own(run, cli):
     inputs = model.schema.blank_inputs(1)
     inputs.categorical[0, model.schema.position(feature)] = feature.categories.index("i5") + 1
     vectors = model.module.encoder.parts["categorical"](inputs.categorical.T)
-    assert found["item"][5] == "I5"
+    assert found["item"][5] == "I5" and model.embeddings("item", "I5")["item"].tolist() == ["I5"]
     torch.testing.assert_close(torch.tensor(found.embedding[5]), vectors[:, model.schema.position(feature).start, 0])
     assert cli("export", run, "--embeddings", "user", "-o", "users.parquet")[0] == 0
     assert sorted(pd.read_parquet("users.parquet").user) == list(range(60))

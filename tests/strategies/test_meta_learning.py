@@ -117,6 +117,8 @@ def test_a_new_task_is_fitted_from_ten_rows(cli):
     assert errors[1] < errors[0] / 3
     assert adapted.predict(wave).equals(model.adapt(wave[::10].assign(task="new")).predict(wave))
     assert_export_matches(adapted, wave[:9])
+    model.combine = {"y": 1}
+    assert "rank_score" in model.adapt(wave[::10]).predict(wave)
     WAVES[:80].to_csv("two.csv", index=False)
     for words, message in (
         ("adapt run few.csv -o new", "never overwritten"),

@@ -72,12 +72,12 @@ def export(
     if not all(getattr(each, "exportable", True) for each in module.modules()):
         raise PolytaskError(
             "A Gaussian process cannot be exported, and a meta-learned model only after `polytask adapt`. "
-            "Serve this one with polytask.load."
+            "Use `polytask serve` or polytask.load for this one."
         )
     for backbone in transform.backbones:
         raise PolytaskError(
             f"An export cannot hold the backbone {backbone.source}, nor its tokenizer or image decoder. Serve this model "
-            "with polytask.load, or train one that exports: on text without encoder.text.model, or on your own data.vectors."
+            "with `polytask serve`, or train one that exports: on text without encoder.text.model, or on your own data.vectors."
         )
     served = Served(schema, module, combine).eval()
     example = schema.blank_inputs(3).as_dict()
@@ -130,7 +130,7 @@ def input_spec(schema: Schema, transform: Transform) -> dict[str, Any]:
 
 def _side_table(table: KeptTable, transform: Transform) -> dict[str, Any]:
     """Its keys, and the cells of those columns that predicting needs."""
-    needed = {*transform.columns, transform.task_column, *(each.key for each in transform.joins)}
+    needed = {*transform.columns, *transform.key_columns}
     columns = {name: table.rows[name] for name in table.columns if name in needed}
     cells = {
         name: each.cast(pa.string()) if pa.types.is_timestamp(each.type) else each for name, each in columns.items()

@@ -11,6 +11,11 @@ from polytask.data.io.frames import library_of
 from polytask.data.io.table import Table, find_column
 
 
+def maybe_kept(keep: Sequence[str]) -> list[str]:
+    """What `kept_names` may give, before the table is loaded."""
+    return [*keep, *(name for word in keep for name in word.split(","))]
+
+
 def kept_names(table: Table, keep: Sequence[str], predicted: Sequence[str]) -> list[str]:
     """The command line's a,b names two columns, unless one is called that."""
     names = [name for word in keep for name in ([word] if word in table else word.split(","))]

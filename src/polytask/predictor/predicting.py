@@ -15,7 +15,7 @@ from polytask.data.plain_rows import PlainReader
 from polytask.data.scoring import as_rows, opened, stream_inputs
 from polytask.predictor.columns import prediction_columns, require_distinct
 from polytask.predictor.conformal import Intervals
-from polytask.predictor.keeping import kept_names, with_kept
+from polytask.predictor.keeping import kept_names, maybe_kept, with_kept
 from polytask.predictor.outputs import infer, takes_unseen
 
 if TYPE_CHECKING:
@@ -74,7 +74,6 @@ def predicting(
         if not table.rows:
             yield no_rows
 
-    candidates = [*keep, *(name for word in keep for name in word.split(","))]
-    with opened(data, transform, reading, every_row=True, keep=candidates) as table:
+    with opened(data, transform, reading, every_row=True, keep=maybe_kept(keep)) as table:
         kept = kept_names(table, keep, no_rows.column_names)
         yield table, kept, with_kept(chunks(table), table, kept, transform.chunk_rows)

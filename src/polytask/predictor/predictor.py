@@ -249,7 +249,8 @@ class Predictor:
             items = model.embeddings("item")
             ```
         """
-        return id_embeddings(self.transform, network_in(self.module, "embeddings"), column, ids).to_pandas()
+        ids = None if ids is None else column_names(ids, None)  # one id is not its letters
+        return id_embeddings(self.transform, network_in(self.module, "embeddings"), str(column), ids).to_pandas()
 
     @torch_defaults()
     def adapt(self, data: Any, **reading: Any) -> "Predictor":
@@ -266,7 +267,14 @@ class Predictor:
         """
         with opened(data, self.transform, reading) as table:
             network, transform = adapted(self.module, self.transform, table)
-        return Predictor(network.schema, transform, network, device=self.device, background=self.background)
+        return Predictor(
+            network.schema,
+            transform,
+            network,
+            device=self.device,
+            background=self.background,
+            combine=dict(self.combine),
+        )
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model and its metrics to a folder that `polytask.load` and the commands open.

@@ -72,9 +72,7 @@ def _inputs(model: Predictor, reader: Reader, context: Table, candidates: Table)
     """The context's features are encoded once, and repeated for each candidate."""
     transform = model.transform
     needed = [*transform.columns, *filter(None, [transform.task_column])]
-    if both := [
-        name for name in (*needed, *(each.key for each in transform.joins)) if name in context and name in candidates
-    ]:
+    if both := [name for name in (*needed, *transform.key_columns) if name in context and name in candidates]:
         raise PolytaskError(
             f"The context and the candidates both have {listing(map(repr, dict.fromkeys(both)))}. Remove one."
         )

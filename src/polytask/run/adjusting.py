@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from polytask.config.settings import Settings
-from polytask.data.dataset import Dataset, Predicted
+from polytask.data.dataset import Dataset, Predicted, Split
 from polytask.predictor import Predictor
 from polytask.predictor.analysis import tune_thresholds
 from polytask.predictor.calibration import fit_calibration, require_calibratable
 from polytask.predictor.conformal import fit_residuals
+from polytask.run.explaining import with_background
 from polytask.schema import Schema
 
 
@@ -22,11 +23,12 @@ def check_adjustable(settings: Settings, data: Dataset) -> None:
 
 
 def adjusted(
-    settings: Settings, model: Predictor, held_out: dict[str, Predicted]
+    settings: Settings, model: Predictor, train: Split, held_out: dict[str, Predicted]
 ) -> tuple[Predictor, dict[str, Predicted]]:
-    """The model with its calibration, thresholds and residuals, and the rows with their predictions calibrated.
+    """The model as its user gets it, and the held-out rows with their predictions calibrated.
 
-    All are fitted on `cv` if there is one, and else on `val`. The rows' inputs are encoded as `model` encodes them.
+    Calibration, thresholds and residuals are fitted on `cv` if there is one, and else on `val`.
+    The rows' inputs are encoded as `model` encodes them.
     """
     used = "cv" if "cv" in held_out else "val"
     if settings.calibrate:
@@ -38,7 +40,8 @@ def adjusted(
         }
     if settings.tune_thresholds:
         model = replace(model, thresholds=tune_thresholds(model.schema, held_out[used]))
-    return replace(model, residuals=fit_residuals(model.schema, held_out[used])), held_out
+    model = replace(model, residuals=fit_residuals(model.schema, held_out[used]), combine=settings.combine or {})
+    return with_background(model, train), held_out
 
 
 def _cross_calibrated(schema: Schema, cv: Predicted, folds: np.ndarray) -> Predicted:

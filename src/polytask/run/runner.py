@@ -4,14 +4,13 @@ import time
 import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
-from polytask.config.models import is_blend
+from polytask.config.models import is_blend, is_network
 from polytask.config.settings import Settings
 from polytask.core.devices import CPU, device_title
 from polytask.core.errors import DataWarning, unshown_warnings
@@ -30,7 +29,6 @@ from polytask.run.auto.training import train_members, uses_holdout
 from polytask.run.cross_validation import Executor, cross_validate
 from polytask.run.data import prepare_data
 from polytask.run.display import say, show_data, show_results, show_start
-from polytask.run.explaining import with_background
 from polytask.run.folder import RunFolder, has_trained, locked
 from polytask.run.folds import FoldOutputs, is_fold
 from polytask.run.job import Job, PlannedRun
@@ -116,8 +114,7 @@ def run(
                 trained = fits.trained(data, settings, console)
 
             # Fit the calibration, the thresholds and the prediction intervals on held-out rows.
-            final, held_out = adjusted(settings, trained.model, trained.held_out)
-            final = replace(with_background(final, trained.data.train), combine=job.settings.combine or {})
+            final, held_out = adjusted(job.settings, trained.model, trained.data.train, trained.held_out)
 
             # Save the model and load it back, so that the scores are those of what a user will load.
             write_model(path / "model", final, with_backbones=not is_fold(settings))
@@ -168,7 +165,8 @@ def _finished_model(
     if check_data and (frames or has_own_files(job.settings.data)):
         with ExitStack() as cleanup, warnings.catch_warnings(action="ignore", category=DataWarning):
             folder.require_same_data(prepare_data(job, frames, None, cleanup))
-    say(console, "This run has finished. A higher trainer.max_epochs would train it on.")
+    has_epochs = is_network(job.settings.model["name"])
+    say(console, "This run has finished." + " A higher trainer.max_epochs would train it on." * has_epochs)
     model = load(folder.path, job.settings.scoring_device)
     show_results(console, model.metrics)
     return model

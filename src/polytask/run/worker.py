@@ -13,7 +13,6 @@ from polytask.core.registry import import_plugins
 from polytask.predictor import Predictor
 from polytask.run.adjusting import adjusted
 from polytask.run.data import prepare_data
-from polytask.run.explaining import with_background
 from polytask.run.job import Job
 from polytask.run.training import train, training_device, with_source_architecture
 from polytask.run.world import World, join_local_world
@@ -42,11 +41,7 @@ def run_next_job(world: World, for_caller: bool = False) -> Predictor:
             trained = train(job, data, prepare, world, interrupts, Tracker(), Console(quiet=True))
             if not for_caller:
                 return trained.final
-            return adjusted(
-                job.settings,
-                with_background(trained.final, trained.data.train),
-                {"val": trained.predicted_on(data.val)},
-            )[0]
+            return adjusted(job.settings, trained.final, trained.data.train, {"val": trained.predicted_on(data.val)})[0]
     except BaseException as error:
         world.fail(error)
         raise

@@ -21,7 +21,7 @@ from polytask.serving.description import operation, prediction_schema, row_schem
 
 def application(model: Predictor, token: str | None) -> FastAPI:
     answers = Answers(model)
-    row, prediction = row_schema(model.transform), prediction_schema(answers.outputs)
+    row, prediction = row_schema(model.transform, model.schema.groups), prediction_schema(answers.outputs)
     batcher = Batcher(answers)
     guards = [Depends(_guard(token))] if token else []
     app = FastAPI(title="polytask", version=version("polytask"), redoc_url=None)

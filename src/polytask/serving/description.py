@@ -1,5 +1,6 @@
 """A model's columns and predictions as JSON Schema, for `/schema` and the OpenAPI page."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -12,9 +13,15 @@ JSON_TYPES = {"number": ["number"], "flag": ["boolean"], "time": ["string"], "te
 EXAMPLES = {"number": 0, "flag": False, "time": "2024-01-31", "text": "text"}
 
 
-def row_schema(transform: Transform) -> dict[str, Any]:
-    names = [*filter(None, [transform.task_column]), *(kept.key for kept in transform.joins)]
-    cells: dict[str, Any] = {name: {"type": JSON_TYPES["text"], "examples": [EXAMPLES["text"]]} for name in names}
+def row_schema(transform: Transform, groups: Sequence[str]) -> dict[str, Any]:
+    """`groups` are the known values of the task column."""
+    cells: dict[str, Any] = {
+        name: {
+            "type": JSON_TYPES["text"],
+            "examples": [groups[0] if name == transform.task_column else EXAMPLES["text"]],
+        }
+        for name in transform.key_columns
+    }
     cells |= {name: _cell_schema(role_named(role), role) for name, role in transform.columns.items()}
     required = transform.lacking_columns()
     example = {name: cells[name]["examples"][0] for name in required}

@@ -18,7 +18,7 @@ class RowChecker:
     def __init__(self, transform: Transform) -> None:
         self.transform = transform
         self.roles = {name: role_named(role) for name, role in transform.columns.items()}
-        names = [*self.roles, *filter(None, [transform.task_column]), *(kept.key for kept in transform.joins)]
+        names = [*self.roles, *transform.key_columns]
         self._names = set(names)
         self._by_key = {transform.conventions.key(name): name for name in names}
         self._lacking = lru_cache(64)(lambda names: transform.lacking_columns(transform.names_after_joins(names)))

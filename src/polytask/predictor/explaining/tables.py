@@ -13,7 +13,7 @@ from polytask.core.errors import warn
 from polytask.data.io.table import Table
 from polytask.data.scoring import opened, stream_inputs
 from polytask.predictor.explaining.shapley import Explainer
-from polytask.predictor.keeping import as_frame, kept_names, with_kept
+from polytask.predictor.keeping import as_frame, kept_names, maybe_kept, with_kept
 from polytask.predictor.outputs import takes_unseen
 from polytask.predictor.predictor import Predictor
 
@@ -40,8 +40,7 @@ def explain(model: Predictor, data: Any, reading: dict[str, Any]) -> dict[str, A
 
 def explain_chunks(model: Predictor, data: Any, keep: Sequence[str], reading: dict[str, Any]) -> Iterator[pa.Table]:
     """A row for each row and output, a chunk at a time: the kept columns, `_row`, `_output`, then as in `explain`."""
-    candidates = [*keep, *(name for word in keep for name in word.split(","))]
-    with opened(data, model.transform, reading, every_row=True, keep=candidates) as table:
+    with opened(data, model.transform, reading, every_row=True, keep=maybe_kept(keep)) as table:
         kept, explainer = kept_names(table, keep, []), _explainer_for(model, table)
         columns = [*_unlike(explainer.columns, [ROW, OUTPUT, BASELINE], ".contribution"), BASELINE]
         names = [*_unlike(kept, [ROW, OUTPUT, *columns], ".value"), ROW, OUTPUT, *columns]
