@@ -23,13 +23,12 @@ def adaboost(learner: Learner, *, members: Count = 10, epochs: Count = 3) -> Pre
     """Members in sequence, each on rows re-weighted for each task by its predecessors' mistakes. They then vote.
 
     SAMME (Zhu et al. 2009), which for two classes is AdaBoost (Freund and Schapire 1997) with twice its alpha.
-    A network trains for `epochs`, so that it stays weak. As many members are kept as validate best.
+    A network trains for `epochs`, and LightGBM for as many rounds, so that it stays weak.
+    As many members are kept as validate best.
     """
     schema, original = learner.data.schema, learner.data.train.rows
     if values := [repr(target.name) for target in schema.targets if not target.classes]:
-        raise PolytaskError(
-            f"strategy=adaboost is for classes, and {listing(values, 5)} is a number. Use strategy=bagging."
-        )
+        raise PolytaskError(f"strategy=adaboost is for classes, not for {listing(values, 5)}. Use strategy=bagging.")
     rows = original
     fitted = []
     alphas = []

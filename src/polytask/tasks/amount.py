@@ -13,8 +13,8 @@ from polytask.core.deviance import GINI, LEAST_MEAN, TOTAL_RATIO, tame_exp
 from polytask.core.metric import Scored, mean_error, share_explained
 from polytask.tasks.base import KINDS, LabelSummary, Rule, Task
 from polytask.tasks.classification import FOREST_FLOOR, away_from_certainty
+from polytask.tasks.count import FEW_VALUES
 
-FEW_VALUES = 10  # as many as a rating has
 MANY_ZEROS, SKEWED = 0.05, 2.0
 TINY = 1e-30
 

@@ -1,1 +1,1 @@
-"""The neural learner: the only package that imports Lightning."""
+"""The neural learner. Only it and `lightning_api` import Lightning."""

@@ -46,8 +46,10 @@ def _task(values: Mapping[str, Any], key: str) -> Task:
     if task.exposure_column is not None:
         raise PolytaskError(f"The `exposure` of {task.name!r} names a column, and a backbone has no table. Remove it.")
     classes = _classes(stated)
-    if classes and (stated.mean, stated.scale) != (0, 1):
-        raise PolytaskError(f"The task {stated.name!r} has classes, so it takes no mean or scale. Remove them.")
+    scaled = task.model_copy(update={"mean": 0.0, "scale": 1.0}).scaled_to(2.0, 4.0)  # shows what the kind undoes
+    for name, plain in (("mean", 0), ("scale", 1)):
+        if getattr(stated, name) != plain and getattr(scaled, name) == plain:
+            raise PolytaskError(f"The {stated.kind} task {stated.name!r} takes no {name}. Remove it.")
     return task.model_copy(update={"classes": classes})
 
 

@@ -78,8 +78,9 @@ class MultiTaskModule(TrainingHooks):
         Args:
             backbone: Maps `x` to features `[rows, width]`. It is trained in place, but for frozen parameters.
             width: The number of features for each row.
-            tasks: A dict for each task, with its `name` and `kind`. A multiclass task needs `classes`: their number,
-                or their names. A regression task takes `mean` and `scale`, to standardise its labels for training.
+            tasks: A dict for each task, with its `name` and `kind`. A multiclass or ordinal task needs `classes`:
+                their number, or their names. Regression and quantile tasks take `mean` and `scale`, to standardise
+                their labels for training; counts and amounts take only `scale`.
                 `given` names the step before it in a funnel.
             **settings: `model`, `weighting`, `gradients`, `optimizer`, `scheduler`, `seed`, `monitor`, `ema` and
                 `plugins`, as in `polytask.fit`. Adam's learning rate is 0.001 unless set.
@@ -111,7 +112,8 @@ class MultiTaskModule(TrainingHooks):
                 `predictor()` takes its raw rows.
 
         Returns:
-            For each task a probability `[rows]`, class probabilities `[rows, classes]`, or a value `[rows]`.
+            For each task a probability `[rows]`, class probabilities `[rows, classes]`, or a value `[rows]`. An
+            amount has `[rows, 2]`, its expected value and the chance that it is above 0, and quantiles `[rows, levels]`.
 
         Example:
             ```python

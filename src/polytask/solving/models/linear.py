@@ -42,9 +42,7 @@ def solve_linear(model: LinearModel, problem: Problem) -> Solved:
 @solve.register
 def solve_lspc(model: LSPC, problem: Problem) -> Solved:
     if values := [repr(target.name) for target in problem.schema.targets if not target.classes]:
-        raise PolytaskError(
-            f"model=lspc predicts classes, and {listing(values, 5)} is a number. Use model=shared_ridge."
-        )
+        raise PolytaskError(f"model=lspc predicts classes, not {listing(values, 5)}. Use model=shared_ridge.")
     matrix = matrix_of(problem)
     model.place_centres(matrix.x, problem.seed)
     labels = labels_of(problem, model.basis(matrix.x))

@@ -101,8 +101,7 @@ def _maximise_likelihood(model: MTGP, cells: Cells, module: GaussianProcess, pro
     tasks.var = torch.full((cells.tasks,), 0.1)
     common = torch.tensor(-1.0, requires_grad=True)
     own = torch.zeros(cells.tasks, requires_grad=True)
-    optimizer = torch.optim.Adam([*inputs.parameters(), *tasks.parameters(), common, own], lr=0.1)
-    optimizer.param_groups[0]["params"].pop(1)
+    optimizer = torch.optim.Adam([*inputs.parameters(), tasks.raw_var, common, own], lr=0.1)
     optimizer.add_param_group({"params": [tasks.covar_factor], "lr": 0.1 / max(cells.tasks / 2, 4) ** 0.5})
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, model.steps)
     history = []

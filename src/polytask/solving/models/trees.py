@@ -72,7 +72,9 @@ def solve_lightgbm(model: LightGBM, problem: Problem) -> Solved:
         limit = (
             problem.rounds[together[0] % len(problem.rounds)]
             if problem.rounds
-            else min(model.rounds, model.rounds if judges else UNVALIDATED_ROUNDS)
+            else model.rounds
+            if judges
+            else min(model.rounds, UNVALIDATED_ROUNDS)
         )
         best = (math.inf, 0)
         for done in range(1, limit + 1):
