@@ -89,5 +89,5 @@ def test_the_training_error_stays_under_the_exponential_bound(settings):
 
 
 def test_adaboost_refuses_a_number():
-    with pytest.raises(polytask.PolytaskError, match="'spend' is a number. Use strategy=bagging"):
+    with pytest.raises(polytask.PolytaskError, match="is for classes, not for 'spend'. Use strategy=bagging"):
         quick_fit(shop(), ["clicked", "spend"], strategy="adaboost")
