@@ -42,6 +42,7 @@ CASES = {
         "join": {"path": "grades.csv", "key": "grade"},
         "sequences": {"column": "tags", "like": "grade"},
         "bias": "member",
+        "combine": {"clicked": 2},
         "encoder": {"sparse": True},
         "weighting": {"name": "famo", "lr": 1e-4},  # its own Adam magnifies rounding too
     },
@@ -50,10 +51,12 @@ CASES = {
 }
 ALWAYS = ["uncertainty", "ewc", "pcgrad", "ranker"]
 SCRIPT = """
-import json, polytask
+import json, os, polytask
 for name, settings in json.load(open("cases.json")).items():
     try:
-        polytask.fit("shop.csv", run_dir=name, verbose=False, **settings)
+        model = polytask.fit("shop.csv", run_dir=name, verbose=False, **settings)
+        if "combine" in settings:
+            model.predict("shop.csv").to_parquet(f"{name}.rank{os.environ['RANK']}.parquet")
     except polytask.PolytaskError as error:
         open(f"{name}.error", "a").write(f"{error}\\n")
 """
@@ -110,6 +113,12 @@ def test_two_ranks_equal_one_process(together, name):
             pd.read_csv(run / "stages" / stage.name / "history.csv").filter(regex="^(val|train)/") for run in runs
         ]
         pd.testing.assert_frame_equal(*curves, atol=atol, rtol=1e-4)
+
+
+def test_fit_returns_a_model_with_the_rank_score_on_every_rank(together):
+    first, second = (pd.read_parquet(together / f"ranker.rank{rank}.parquet") for rank in (0, 1))
+    np.testing.assert_allclose(second.rank_score, second.clicked**2, rtol=1e-6)
+    pd.testing.assert_frame_equal(first, second)
 
 
 IN_FLOAT64 = """
