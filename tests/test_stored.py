@@ -20,6 +20,21 @@ def test_a_stored_model_predicts_as_it_did(folder):
     assert model.metrics["test"].keys() >= {task.name for task in model.schema.tasks}
 
 
+@pytest.mark.parametrize("folder", sorted(STORED.glob("*-released-*")), ids=lambda path: path.name)
+def test_a_released_model_predicts_its_own_rows_as_it_did(folder):
+    found = polytask.load(folder).predict(pd.read_parquet(folder / "rows.parquet"))
+    pd.testing.assert_frame_equal(found, pd.read_parquet(folder / "predicted.parquet"), rtol=1e-4)
+
+
+@pytest.mark.parametrize("folder", sorted(STORED.glob("*-unfinished-*")), ids=lambda path: path.name)
+def test_an_unfinished_run_ends_as_it_would_have(folder):
+    """Its table has copied rows, a `where`, weights of 0, a tiny task, far values, limits and look-alike codes."""
+    shutil.copytree(folder / "run", "run")
+    rows = pd.read_parquet(folder / "rows.parquet")
+    found = polytask.fit(rows, resume="run", verbose=False).predict(rows[:40])
+    pd.testing.assert_frame_equal(found, pd.read_parquet(folder / "resumed.parquet"), rtol=1e-4)
+
+
 def test_a_stored_ranker_joins_ranks_and_trains_on():
     folder = STORED / "2-ranker"
     rows = pd.read_parquet(folder / "rows.parquet")
