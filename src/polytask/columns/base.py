@@ -6,7 +6,7 @@ how the features there are fitted, encoded and embedded.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -19,6 +19,7 @@ from polytask.columns.encoding import CellType, FeatureEncoder, whole_column
 from polytask.core.batch import ALWAYS_PRESENT
 from polytask.core.errors import PolytaskError
 from polytask.core.registry import Registry
+from polytask.core.rules import Rules
 from polytask.core.settings import Record
 from polytask.pretrained.settings import Backbones
 from polytask.pretrained.store import Backbone
@@ -111,6 +112,7 @@ class Column(Protocol):
 
     name: str
     format1: bool  # it is read for a run of format 1, under that format's rules
+    rules: Rules
 
     @property
     def cell_type(self) -> CellType:
@@ -168,6 +170,7 @@ class FitOptions:
     max_categories: int = 1_000_000
     hash_buckets: int = 250_000
     format1: bool = False
+    rules: Rules = field(default_factory=Rules.current)
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,14 @@ from polytask.config.assignments import Assignments
 from polytask.config.composing import named_values
 from polytask.config.models import baseline_of, is_network
 from polytask.config.settings import Settings
-from polytask.config.stored import importing_values, require_named
+from polytask.config.stored import importing_values, require_named, with_stated_rules
 from polytask.core.errors import PolytaskError
 from polytask.core.files import damaged, read_json, write_json
 from polytask.core.settings import Count, Record, as_list
 from polytask.data.storage.fingerprint import difference
 from polytask.run.resume import ENVIRONMENT_KEYS, differences
 
-FORMAT = 2
+FORMAT = 3
 
 
 class Plan(Record):
@@ -61,7 +61,7 @@ class Plan(Record):
         """Over an earlier plan, which may have had other models or fewer seeds, and must agree in all else."""
         path = folder / "plan.json"
         if path.exists():
-            earlier = read_json(path, FORMAT)
+            earlier = _read(path)
             changes = []
             for model in self.models.keys() & earlier["models"].keys():
                 changes.append(differences(earlier["models"][model], self.models[model], ENVIRONMENT_KEYS))
@@ -73,12 +73,27 @@ class Plan(Record):
         write_json(path, self.model_dump(mode="json"))
 
 
+def _read(path: Path) -> dict[str, Any]:
+    content = read_json(path, FORMAT)
+    try:
+        return content | {"models": {name: with_stated_rules(stored) for name, stored in content["models"].items()}}
+    except (KeyError, TypeError, AttributeError) as error:
+        raise damaged(path, error) from None
+
+
+def with_stored_rules(folder: Path, settings: Settings) -> Settings:
+    """A comparison that has begun in the folder goes on under its own rules."""
+    path = folder / "plan.json"
+    earlier = list(_read(path)["models"].values()) if path.exists() else []
+    return settings.with_rules(earlier[0]["data"]["rules"]) if earlier else settings
+
+
 def stored_plan(folder: Path, given: Assignments, location: ConfigLocation) -> Plan:
     """As with a run, the plugins and `_target_`s that a folder names are imported only if the user names them too."""
     path = folder / "plan.json"
     if not path.exists():
         raise PolytaskError(f"There is no comparison in {folder}. Name the folder that `polytask compare` printed.")
-    content, named = read_json(path, FORMAT), named_values(given, location)
+    content, named = _read(path), named_values(given, location)
     try:
         for model, stored in content["models"].items():
             if "${" in model or ".." in model:  # it goes through Hydra, and names a folder
@@ -86,7 +101,7 @@ def stored_plan(folder: Path, given: Assignments, location: ConfigLocation) -> P
             if lacking := set(stored["plugins"]) - set(as_list(named["plugins"])):
                 raise PolytaskError(f"The comparison had plugins=[{','.join(sorted(lacking))}]: repeat that.")
             require_named(stored, named, path)
-        return Plan.model_validate(content)
+        return Plan.model_validate(content | {"format": FORMAT})
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise damaged(path, error) from None
 
@@ -97,7 +112,7 @@ def stored_folds(folder: Path) -> int | None:
     if not path.exists():
         return None
     try:
-        return max(int(each.get("folds", 0)) for each in read_json(path, FORMAT)["models"].values())
+        return max(int(each.get("folds", 0)) for each in _read(path)["models"].values())
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise damaged(path, error) from None
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from polytask.comparison.plan import stored_fingerprint
+from polytask.comparison.plan import stored_fingerprint, with_stored_rules
 from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError, unshown_warnings
 from polytask.data.catalogue import open_dataset
@@ -25,7 +25,7 @@ QUICK_ROWS = 50_000  # past which folds cost too much time to be used unasked
 
 def prepare_once(folder: Path, models: Sequence[Settings], frames: Mapping[str, Any]) -> Dataset:
     """With folds, each fold's data goes into a subfolder of its name."""
-    first, earlier = models[0], stored_fingerprint(folder)
+    first, earlier = with_stored_rules(folder, models[0]), stored_fingerprint(folder)
     streaming = {} if all(each.streams for each in models) else {"streaming": False}
     data = prepare_for_many(folder / PREPARED, data_settings(first) | streaming, frames, is_format1(earlier))
     if not earlier:

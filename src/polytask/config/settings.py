@@ -1,11 +1,13 @@
 """A run's settings, checked as a whole before any data is read."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Self, cast
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from polytask.config.models import ALL_MODELS, is_blend, is_network
 from polytask.core.registry import Registry
+from polytask.core.rules import Rules
 from polytask.core.settings import Location, Names, checked
 from polytask.data.catalogue import DATASETS
 from polytask.data.folds import DEFAULT_FOLDS
@@ -127,6 +129,10 @@ class Settings(TrainingSettings):
         """Whatever prepares data is given only those."""
         self.data["backbones"] = self.backbones.model_dump(mode="json") if self.backbones.changed else None
         return self
+
+    def with_rules(self, rules: Mapping[str, bool]) -> Self:
+        """These settings for going on with a run that began under `rules`."""
+        return self.model_copy(update={"data": self.data | {"rules": checked(Rules, rules).model_dump()}})
 
     def why_no_folds(self) -> str | None:
         """What rules out cross-validation, with its fix."""

@@ -19,7 +19,7 @@ from polytask.core.files import damaged, read_json
 from polytask.core.settings import as_list
 from polytask.training.targets import TARGET
 
-RUN_FORMAT = 2
+RUN_FORMAT = 3
 
 Key = tuple[str, ...]
 
@@ -31,7 +31,12 @@ def read_run_json(path: Path) -> dict[str, Any]:
     settings = record["settings"]
     if not isinstance(settings, dict) or not all(isinstance(settings.get(group, {}), dict) for group in GROUPS):
         raise damaged(path, TypeError("its settings are not mappings"))
-    return record
+    return record | {"settings": with_stated_rules(settings)}
+
+
+def with_stated_rules(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored settings that name no rules are older than all of them."""
+    return {**stored, "data": {"rules": {}, **stored.get("data", {})}}
 
 
 def leaves(values: Mapping[str, Any], prefix: Key = ()) -> Iterator[tuple[Key, Any]]:
@@ -131,7 +136,7 @@ def _delete(values: dict[str, Any], key: list[str]) -> None:
 
 def as_assignments(settings: Settings, source: Path) -> Assignments:
     """Stored settings for Hydra to compose. Their text stays text, whatever it looks like."""
-    values = settings.model_dump(mode="json", exclude={"plugins"})
+    values = settings.model_dump(mode="json", exclude={"plugins": True, "data": {"rules"}})
     for group in filter(values.__contains__, GROUPS):
         if odd := [key for key in values[group] if not re.fullmatch(r"[\w-]+", key, re.ASCII)]:
             raise damaged(source, KeyError(f"{group}.{odd[0]}"))

@@ -46,9 +46,9 @@ class Sources:
         main = frames.get("path", spec.path or None)
         if main is None and not (spec.all_tasks and all(task.path for task in spec.all_tasks)):
             raise PolytaskError("There is no table to read. Set data.path=my.csv, or a `path` for every task.")
-        fresh = Conventions() if spec.format1 else Conventions(format=FORMAT, limits=spec.numeric)
+        fresh = Conventions() if spec.format1 else Conventions(format=FORMAT, limits=spec.numeric, rules=spec.rules)
         conventions = (inherited or fresh).with_missing(spec.missing)
-        loading = Loading(db, spec, conventions.format1)
+        loading = Loading(db, spec, conventions.format1, rules=conventions.rules)
         if not spec.all_tasks:
             names = ",".join(Table(loading, main, conventions).names[-2:])
             raise PolytaskError(f"Name the columns to predict, such as data.targets=[{names}].")

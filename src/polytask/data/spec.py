@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 
 from polytask.columns.base import ROLES
 from polytask.core.errors import suggest
+from polytask.core.rules import Rules
 from polytask.core.settings import Count, Location, Names, Natural, Rate, Record, Sizes, Strength, as_list
 from polytask.pretrained.settings import Backbones
 from polytask.tasks.base import kind_named, settings_of_kind
@@ -159,6 +160,7 @@ class TableSpec(ReadOptions):
     cache_dir: Location | None = None
     batch_size: Count | None = None
     unknown_rate: Rate = 0.01
+    rules: Rules = Rules.current()  # no user sets them: a run that has begun keeps its own
 
     @property
     def format1(self) -> bool:

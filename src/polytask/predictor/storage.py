@@ -19,7 +19,7 @@ from polytask.schema import Schema
 if TYPE_CHECKING:
     from polytask.predictor.predictor import Predictor
 
-FORMAT = 2
+FORMAT = 3
 # The fields of a Predictor that hold tensors by name. Each is stored as `field:name`, beside the module's own.
 TENSOR_FIELDS = ("memory", "residuals", "background")
 

@@ -97,6 +97,7 @@ class RunFolder:
         self._warnings: list[str] = []
         if resume:
             self.record: dict[str, Any] = read_record(path) | {"format": RUN_FORMAT}
+            self.settings = settings.with_rules(self.record["settings"]["data"]["rules"])
             return
         require_free(path)
         self.record = {

@@ -74,6 +74,7 @@ def run(
     frames, tracker, interrupts, started = frames or {}, Tracker(), Interrupts(), time.monotonic()
     folder = RunFolder(path, settings, resume)
     job = folder.job(prepared)
+    settings = job.settings
     tables = Console(quiet=True) if is_fold(settings) else console  # the run with folds shows them once
 
     with locked(path), interrupts.listening():

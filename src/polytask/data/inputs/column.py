@@ -20,6 +20,7 @@ class TableColumn:
 
     def __init__(self, table: Table, name: str) -> None:
         self.table, self.name, self.format1 = table.holder(name), name, table.format1
+        self.rules = table.conventions.rules
 
     @property
     def declared(self) -> str | None:

@@ -162,4 +162,5 @@ def _options(spec: TableSpec) -> FitOptions:
         max_categories=spec.max_categories,
         hash_buckets=spec.hash_buckets,
         format1=spec.format1,
+        rules=spec.rules,
     )

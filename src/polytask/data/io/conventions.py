@@ -4,6 +4,7 @@ from typing import Self
 
 from pydantic import Field
 
+from polytask.core.rules import Rules
 from polytask.core.settings import Record
 from polytask.core.text import name_key
 from polytask.data.spec import DateOrder, Decimal, Missing
@@ -23,6 +24,7 @@ class Conventions(Formats):
     """
 
     format: int = 1
+    rules: Rules = Rules()
     columns: dict[str, Formats] = Field(default_factory=dict)
     exact_names: tuple[str, ...] = ()  # folded names that two columns shared, as b and B do
     limits: tuple[str, ...] = ()  # the columns in which <0.5 is read as 0.5

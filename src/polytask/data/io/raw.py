@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from polytask.core.errors import PolytaskError
+from polytask.core.rules import Rules
 from polytask.core.text import fold
 from polytask.data.io.database import Database
 from polytask.data.spec import ReadOptions
@@ -28,6 +29,7 @@ class Loading:
     format1: bool = False  # for a model or run of format 1, which keeps the rules that it was made under
     every_row: bool = False  # to predict on: a row of empty cells is a row, and there may be none
     keep: Sequence[str] = ()  # columns whose originals will be asked for
+    rules: Rules = field(default_factory=Rules.current)
 
     def keeps(self, name: str) -> bool:
         return self.keep is EVERY_COLUMN or fold(name) in map(fold, self.keep)

@@ -17,7 +17,7 @@ from polytask.data.storage.fingerprint import SPLITS
 from polytask.data.storage.shards import Shards
 from polytask.schema import Schema
 
-FORMAT = 2
+FORMAT = 3
 MAPS_FILES = sys.platform != "win32"  # Windows cannot delete a mapped file, and the tensors outlive their folder
 
 
