@@ -118,3 +118,16 @@ def test_an_id_columns_embeddings_are_the_networks_own(run, cli):
         model.embeddings("item", ["new"])
     with pytest.raises(PolytaskError, match="no embeddings for 'price'"):
         model.embeddings("price")
+
+
+@pytest.mark.parametrize(("shift", "unit"), [(0, 1), (-30, 1), (30, 1e-16)], ids=["both signs", "negative", "tiny"])
+def test_the_better_candidate_comes_first_whatever_the_sign_and_unit(shift, unit):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(200, 3)), columns=["quality", "price", "hour"])
+    frame = frame.assign(gain=(frame.quality + shift) * unit, margin=(frame.price + shift) * unit)
+    model = quick_fit(frame, ["gain", "margin"], model="ridge", combine={"gain": 1})
+    steps = np.array([-1, 0.5, -2, 1.5, -0.3])
+    for powers, prices in [({"gain": 1}, 0), ({"gain": 2, "margin": 1}, steps), ({"gain": 0.5, "margin": -1}, -steps)]:
+        model.combine = powers
+        ranked = model.rank({"hour": 0}, pd.DataFrame({"quality": steps, "price": prices}))
+        assert ranked.quality.tolist() == sorted(steps, reverse=True), powers

@@ -20,7 +20,7 @@ from polytask.schema import Schema
 from polytask.tasks.base import Task
 
 RANK_SCORE = "rank_score"
-LEAST_FACTOR = 1e-12  # stands for a prediction of 0 or less
+LEAST_FACTOR = 1e-12  # stands for a prediction of 0
 MOST_POWER = 16
 FACTORS = (0, 0.5, 1, 2, 4)  # by which each power is multiplied in turn, for the report
 VARIED_POWERS = 8  # with more, only the first are
@@ -46,9 +46,14 @@ def rank_scores(schema: Schema, predictions: Any, powers: Mapping[str, float]) -
     check_powers(schema, powers)
     named = [outcome for outcome in outcomes(schema) if outcome.name in powers]
     return math.prod(
-        each.target.relevance(each.predicted(schema, predictions)).clip(LEAST_FACTOR) ** powers[each.name]
-        for each in named
+        _factor(outcome.target, outcome.predicted(schema, predictions)) ** powers[outcome.name] for outcome in named
     )
+
+
+def _factor(target: Task, predicted: Any) -> Any:
+    """The prediction, if it is positive. Below that the factor stays positive and goes on falling, which keeps the order."""
+    relevance, least = target.relevance(predicted), LEAST_FACTOR * min(target.scale, 1)
+    return relevance.clip(least) / (1 + (least - relevance).clip(0) / target.scale)
 
 
 def judged_by_tasks(schema: Schema, held_out: Predicted, powers: Mapping[str, float]) -> dict[str, Any]:

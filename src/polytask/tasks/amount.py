@@ -12,7 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from polytask.core.deviance import GINI, LEAST_MEAN, TOTAL_RATIO, tame_exp
 from polytask.core.metric import Scored, mean_error, share_explained
 from polytask.tasks.base import KINDS, LabelSummary, Rule, Task
-from polytask.tasks.classification import FOREST_FLOOR, away_from_certainty
+from polytask.tasks.classification import away_from_certainty
 from polytask.tasks.count import FEW_VALUES
 
 MANY_ZEROS, SKEWED = 0.05, 2.0
@@ -111,10 +111,14 @@ class Amount(Task):
         return [1.0 * (labels > 0), np.where(labels > 0, labels, np.nan)]
 
     def outputs_for_mean(self, means: Tensor) -> Tensor:
-        """Where no row of a leaf is positive, the amount is one deviation of the labels."""
         expected, chances = means[:, :1], means[:, 1:]
-        sizes = (expected + FOREST_FLOOR**2) / (chances + FOREST_FLOOR**2)
-        return torch.cat([away_from_certainty(chances).logit(), sizes.log()], 1)
+        return torch.cat([chances.logit(), (expected / chances).log()], 1)
+
+    def away_from_limits(self, means: Tensor, floor: float) -> Tensor:
+        """Where no row of a leaf is positive, the amount is one deviation of the labels."""
+        expected, chances, trace = means[:, :1], means[:, 1:], means.new_tensor(floor**2)
+        sizes, chances = (expected + trace) / (chances + trace), away_from_certainty(chances, floor)
+        return torch.cat([chances * sizes, chances], 1)
 
     @property
     def main_columns(self) -> list[str]:

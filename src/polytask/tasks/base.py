@@ -25,6 +25,7 @@ TIED_TO_LOSS = (
     "lightgbm_objective",
     "lightgbm_labels",
     "outputs_for_mean",
+    "away_from_limits",
     "sample_labels",
     "outputs_from",
 )
@@ -267,6 +268,10 @@ class Task(Record):
     def outputs_for_mean(self, means: Tensor) -> Tensor:
         """The outputs `[B, W]` that predict these means of the scaled `label_matrix`. For the forests."""
         raise NotImplementedError
+
+    def away_from_limits(self, means: Tensor, floor: float) -> Tensor:
+        """The means `[B, W]`, kept `floor` away from values such as 0, for which `outputs_for_mean` is infinite."""
+        return means
 
     # In calibration and prediction intervals
 

@@ -126,7 +126,10 @@ class Binary(Classification):
         return {"objective": "binary"}
 
     def outputs_for_mean(self, means: Tensor) -> Tensor:
-        return away_from_certainty(means).logit()
+        return means.logit()
+
+    def away_from_limits(self, means: Tensor, floor: float) -> Tensor:
+        return away_from_certainty(means, floor)
 
     def columns(self, predictions: np.ndarray, threshold: float | None) -> dict[str, Any]:
         chances = predictions[:, 0]

@@ -18,7 +18,6 @@ from polytask.tasks.base import LabelSummary, LabelType, Rule, Task
 
 EPSILON = 1e-15  # under a probability in the log loss
 ENSEMBLE_FLOOR = {"mean": 1e-15, "vote": 1e-3}  # under an ensemble's probability
-FOREST_FLOOR = 1e-4
 CLASS_VALUES: dict[LabelType, Callable[[str], Any]] = {
     "text": str,
     "integer": lambda name: int(Decimal(name)),
@@ -97,5 +96,6 @@ class Classification(Task):
         return classes.take(pa.array(np.nan_to_num(indices).astype(int), mask=np.isnan(indices)))
 
 
-def away_from_certainty(shares: Tensor) -> Tensor:
-    return FOREST_FLOOR + (1 - 2 * FOREST_FLOOR) * shares
+def away_from_certainty(shares: Tensor, floor: float) -> Tensor:
+    """Near 1, a float64 cannot hold a smaller gap than `EPSILON`. An export would round plain numbers to float32."""
+    return shares.new_tensor(floor) + shares.new_tensor(1 - (floor + max(floor, EPSILON))) * shares

@@ -14,7 +14,7 @@ from polytask.tasks.base import KINDS, LabelSummary, Rule, Task
 from polytask.tasks.regression import Regression
 
 FEW_VALUES = 10  # as many as a rating has
-LEAST_RATE = 1e-4  # of a forest, and under LightGBM's labels, which must not all be 0
+LEAST_RATE = 1e-4  # the most that stands in for LightGBM's labels, which must not all be 0
 
 
 def _deviances(rows: Scored) -> np.ndarray:
@@ -102,4 +102,7 @@ class Count(Task):
         return [labels if labels.any() else labels + LEAST_RATE]
 
     def outputs_for_mean(self, means: Tensor) -> Tensor:
-        return means.clamp_min(LEAST_RATE).log()
+        return means.log()
+
+    def away_from_limits(self, means: Tensor, floor: float) -> Tensor:
+        return means.maximum(means.new_tensor(floor))

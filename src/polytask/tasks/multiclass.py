@@ -142,7 +142,10 @@ class Multiclass(Classification):
         return {"objective": "multiclass", "num_class": self.width}
 
     def outputs_for_mean(self, means: Tensor) -> Tensor:
-        return away_from_certainty(means).log()
+        return means.log()
+
+    def away_from_limits(self, means: Tensor, floor: float) -> Tensor:
+        return away_from_certainty(means, floor)
 
     @property
     def main_columns(self) -> list[str]:

@@ -59,4 +59,7 @@ class Proportion(Task):
         return {"objective": "cross_entropy"}
 
     def outputs_for_mean(self, means: Tensor) -> Tensor:
-        return away_from_certainty(means).logit()
+        return means.logit()
+
+    def away_from_limits(self, means: Tensor, floor: float) -> Tensor:
+        return away_from_certainty(means, floor)

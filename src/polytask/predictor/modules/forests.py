@@ -1,5 +1,6 @@
 """Forests as tensors, so that they predict and export without the library that grew them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,9 +12,14 @@ from polytask.predictor.storage import MODULES
 from polytask.predictor.tree_ensemble import leaf_finder, traced_ensemble
 from polytask.schema import Schema
 
+HIGHEST_FLOOR = 1e-4  # under a probability or a scaled rate
+
 
 class Nodes(nn.Module):
-    """The nodes of many trees in one table. A leaf has the feature -1; `values` are class shares or means."""
+    """The nodes of many trees in one table. A leaf has the feature -1; `values` are class shares or means.
+
+    `floors` has the least probability or scaled rate of each target. A model that was stored without has the highest.
+    """
 
     cpu_only = True
     roots: Tensor
@@ -22,9 +28,12 @@ class Nodes(nn.Module):
     branches: Tensor  # [nodes, 3]: where a low, a high and a missing value go
     values: Tensor
 
-    def __init__(self, schema: Schema, roots: tuple[int, ...], nodes: int, depth: int, width: int) -> None:
+    def __init__(
+        self, schema: Schema, roots: tuple[int, ...], nodes: int, depth: int, width: int, floors: list[float] | None
+    ) -> None:
         super().__init__()
         self.schema, self.depth = schema, min(depth, nodes)
+        self.floors = floors or [HIGHEST_FLOOR] * len(schema.targets)
         for name, shape in {"roots": roots, "features": (nodes,), "branches": (nodes, 3)}.items():
             self.register_buffer(name, torch.zeros(shape, dtype=torch.int32))
         self.register_buffer("thresholds", torch.zeros(nodes, dtype=torch.float64))
@@ -39,6 +48,12 @@ class Nodes(nn.Module):
         else:
             leaves = self._walk(x, roots[trees])
         return self.values[leaves].double().mean(1)
+
+    def outputs_for(self, means: Sequence[Tensor]) -> Tensor:
+        """[O, B], from each target's means [B, width]."""
+        parts = zip(self.schema.targets, means, self.floors, strict=True)
+        outputs = [target.outputs_for_mean(target.away_from_limits(part, floor)) for target, part, floor in parts]
+        return torch.cat(outputs, 1).T
 
     def _walk(self, x: Tensor, starts: Tensor) -> Tensor:
         nodes = starts.flatten()
@@ -60,31 +75,35 @@ class Nodes(nn.Module):
 class Forest(Nodes):
     """Each task has its own trees: `roots` are [T, trees]."""
 
-    def __init__(self, schema: Schema, *, trees: int, nodes: int, depth: int) -> None:
-        super().__init__(schema, (len(schema.tasks), trees), nodes, depth, max(task.width for task in schema.targets))
-        self.settings = {"name": "forest", "trees": trees, "nodes": nodes, "depth": depth}
+    def __init__(
+        self, schema: Schema, *, trees: int, nodes: int, depth: int, floors: list[float] | None = None
+    ) -> None:
+        width = max(task.width for task in schema.targets)
+        super().__init__(schema, (len(schema.tasks), trees), nodes, depth, width, floors)
+        self.settings = {"name": "forest", "trees": trees, "nodes": nodes, "depth": depth, "floors": self.floors}
 
     def forward(self, inputs: Inputs) -> Tensor:
-        x, outputs = tree_columns(self.schema, inputs), []
+        x, means = tree_columns(self.schema, inputs), []
         numbers = torch.arange(self.roots.numel()).view(self.roots.shape).split(self.schema.group_count)
         for target, trees in zip(self.schema.targets, numbers, strict=True):
-            outputs.append(target.outputs_for_mean(self.leaf_means(x, trees[inputs.group])[:, : target.width]))
-        return torch.cat(outputs, 1).T
+            means.append(self.leaf_means(x, trees[inputs.group])[:, : target.width])
+        return self.outputs_for(means)
 
 
 @MODULES.register("shared_forest")
 class SharedForest(Nodes):
     """One set of trees, whose leaves hold the outputs of all targets."""
 
-    def __init__(self, schema: Schema, *, trees: int, nodes: int, depth: int) -> None:
-        super().__init__(schema, (trees,), nodes, depth, schema.offsets[-1])
-        self.settings = {"name": "shared_forest", "trees": trees, "nodes": nodes, "depth": depth}
+    def __init__(
+        self, schema: Schema, *, trees: int, nodes: int, depth: int, floors: list[float] | None = None
+    ) -> None:
+        super().__init__(schema, (trees,), nodes, depth, schema.offsets[-1], floors)
+        self.settings = {"name": "shared_forest", "trees": trees, "nodes": nodes, "depth": depth, "floors": self.floors}
 
     def forward(self, inputs: Inputs) -> Tensor:
         x, targets = shared_columns(self.schema, inputs), self.schema.targets
         trees = torch.arange(len(self.roots)).expand(x.shape[0], -1)
-        means = self.leaf_means(x, trees).split([each.width for each in targets], 1)
-        return torch.cat([target.outputs_for_mean(part) for target, part in zip(targets, means, strict=True)], 1).T
+        return self.outputs_for(self.leaf_means(x, trees).split([target.width for target in targets], 1))
 
 
 def shared_columns(schema: Schema, inputs: Inputs) -> Tensor:

@@ -1,5 +1,6 @@
 """Forests, grown by scikit-learn: one for each task, or one that all tasks share."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from polytask.predictor.modules.forests import Forest, Nodes, SharedForest, shar
 from polytask.predictor.modules.trees import library
 from polytask.schema import Schema
 from polytask.solving.base import OTHER_MODELS, SOLVED, Problem, Solved, solve
-from polytask.solving.models.trees import THREADS_FROM, rows_of_task
+from polytask.solving.models.trees import THREADS_FROM, floors_for, rows_of_task
 from polytask.tasks.base import require_of_kinds
 
 MOST_NUMBERS = 4_000_000  # in the nodes of a shared forest, which bounds its file
@@ -40,20 +41,21 @@ def solve_forest(model: RandomForest, problem: Problem) -> Solved:
     schema, trees, values = problem.schema, [], []
     require_of_kinds(schema.targets, "outputs_for_mean", "model=random_forest", OTHER_MODELS)
     for task, target in enumerate(schema.tasks):
-        forest = _grown(model, problem, task)
+        forest, unit = _grown(model, problem, task)
         for tree in (each.tree_ for each in forest.estimators_):
-            means = tree.value.reshape(tree.node_count, -1)
+            means = unit * tree.value.reshape(tree.node_count, -1)
             if target.classes:  # a task may lack some
                 means = (means @ np.eye(len(target.classes))[forest.classes_.astype(int)])[:, -target.width :]
             trees.append(tree)
             values.append(means)
         problem.tick()
-    module = Forest(schema, trees=model.trees, **_size(trees))
+    module = Forest(schema, trees=model.trees, floors=floors_for(schema, problem.rows), **_size(trees))
     _fill(module, trees, values)
     return Solved(module, schema, [{"task": task.name, "trees": model.trees} for task in schema.tasks])
 
 
-def _grown(model: RandomForest, problem: Problem, task: int) -> Any:
+def _grown(model: RandomForest, problem: Problem, task: int) -> tuple[Any, float]:
+    """The forest, and the unit of its values. scikit-learn does not split a node whose variance is under 2e-16."""
     forests = library("sklearn.ensemble")
     target = problem.schema.tasks[task]
     classes = target.classes
@@ -63,8 +65,12 @@ def _grown(model: RandomForest, problem: Problem, task: int) -> Any:
         x, weights = np.zeros((len(y), x.shape[1])), np.ones(len(y))
     if not classes and target.width > 1:
         y = target.label_matrix(y)
+    unit = 1.0
+    if not classes:
+        unit = 2.0 ** math.frexp(np.abs(y).max())[1]  # a power of 2, so that dividing rounds nothing
+        y = y / unit
     forest = forests.RandomForestClassifier if classes else forests.RandomForestRegressor
-    return forest(model.trees, **_common_settings(model, problem, len(y))).fit(x, y, weights)
+    return forest(model.trees, **_common_settings(model, problem, len(y))).fit(x, y, weights), unit
 
 
 @SOLVED.register("extra_trees")
@@ -107,7 +113,7 @@ def solve_extra_trees(model: ExtraTrees, problem: Problem) -> Solved:
         if model.seconds and time.perf_counter() - start > model.seconds:
             break
     trees = [each.tree_ for each in forest.estimators_]
-    module = SharedForest(schema, trees=len(trees), **_size(trees))
+    module = SharedForest(schema, trees=len(trees), floors=floors_for(schema, problem.rows), **_size(trees))
     _fill(module, trees, values)
     return Solved(module, schema, [{"trees": len(trees)}])
 
@@ -123,7 +129,8 @@ def _labels_and_weights(schema: Schema, rows: Batch) -> tuple[np.ndarray, np.nda
 def _standardised(y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     shares = weights / weights.sum(0).clip(1e-300)
     centred = np.where(weights > 0, y - (shares * y).sum(0), 0)
-    return np.asarray(centred / np.sqrt((shares * centred**2).sum(0)).clip(1e-12))
+    rounding = 1e-12 * np.abs(y).max(0, initial=1e-100)  # all the spread that a constant label has
+    return np.asarray(centred / np.maximum(np.sqrt((shares * centred**2).sum(0)), rounding))
 
 
 def _node_values(tree: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:

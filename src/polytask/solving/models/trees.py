@@ -17,6 +17,7 @@ from polytask.data.schedules import marked
 from polytask.metrics.monitor import stopping_groups
 from polytask.metrics.scores import rows_by_task, target_outcomes
 from polytask.nn.exposure import as_rates
+from polytask.predictor.modules.forests import HIGHEST_FLOOR
 from polytask.predictor.modules.trees import (
     Boosted,
     BoosterPlace,
@@ -27,10 +28,12 @@ from polytask.predictor.modules.trees import (
 )
 from polytask.schema import Schema
 from polytask.solving.base import SOLVED, Problem, Solved, solve
-from polytask.tasks.base import require_of_kinds
+from polytask.tasks.base import Task, require_of_kinds
 
 UNVALIDATED_ROUNDS = 100
 THREADS_FROM = 5000  # rows
+FLOOR_EVENTS = 0.1  # among all rows
+LEAST_CURVATURE = 1e-3  # of a leaf's loss, for labels as large as 1. It is LightGBM's default
 
 
 def rows_of_task(schema: Schema, rows: Batch, task: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -40,6 +43,19 @@ def rows_of_task(schema: Schema, rows: Batch, task: int) -> tuple[np.ndarray, np
     target = task // schema.group_count
     labels, weights = (each[:, target].numpy().copy() for each in (rows.labels, rows.weights))
     return tree_columns(schema, rows.inputs).numpy(), labels, weights
+
+
+def floors_for(schema: Schema, rows: Batch) -> list[float]:
+    """For each target, a mean that its rows cannot tell from 0: what a tenth of its least event adds to their mean."""
+    rows, floors = as_rates(schema, rows), []
+    for at, target in enumerate(schema.targets):
+        counted = rows.observed[:, at] & (rows.weights[:, at] > 0)
+        labels, weights = (cells[counted, at].double().numpy() for cells in (rows.labels, rows.weights))
+        means = target.label_matrix(labels)
+        events = np.hstack([means, target.label_range[1] - means]) * weights[:, None]  # a share may be nearly 1, too
+        least_event = events[events > 0].min(initial=1.0)
+        floors.append(min(float(FLOOR_EVENTS * least_event / (weights.sum() or 1)), HIGHEST_FLOOR))
+    return floors
 
 
 @SOLVED.register("lightgbm")
@@ -61,13 +77,13 @@ class LightGBM:
 def solve_lightgbm(model: LightGBM, problem: Problem) -> Solved:
     schema = problem.schema
     require_of_kinds(schema.targets, "lightgbm_objective", "model=lightgbm", "Use a neural model.")
-    places = booster_places(schema)
+    places, floors = booster_places(schema), floors_for(schema, problem.rows)
     numbers, texts, rounds = range(len(places)), [""] * len(places), [1] * len(places)
     end, left = time.perf_counter() + (model.seconds or math.inf), len(places)
     for together in [[at] for at in numbers] if problem.rounds else stopping_groups(numbers, _val_rows(problem)):
         own_end = time.perf_counter() + (end - time.perf_counter()) * len(together) / left
         left -= len(together)
-        boosters = {at: booster for at in together if (booster := _booster(model, problem, places[at]))}
+        boosters = {at: booster for at in together if (booster := _booster(model, problem, places[at], floors))}
         judges = [(booster, _validation_weight(booster)) for booster in boosters.values() if booster.valid_sets]
         limit = (
             problem.rounds[together[0] % len(problem.rounds)]
@@ -108,16 +124,20 @@ def _val_rows(problem: Problem) -> list[float]:
     return counts
 
 
-def _rows_for(schema: Schema, rows: Batch, place: BoosterPlace) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _rows_for(
+    schema: Schema, rows: Batch, place: BoosterPlace, floors: list[float]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     x, labels, weights = rows_of_task(schema, rows, place.task)
     y = schema.tasks[place.task].lightgbm_labels(labels)[place.part]
+    if not labels.any():  # what a kind puts in place of zeros must not count as events
+        y = np.minimum(y, floors[place.task // schema.group_count])
     kept = ~np.isnan(y)
     return (x, y, weights) if kept.all() else (x[kept], y[kept], weights[kept])
 
 
-def _booster(model: LightGBM, problem: Problem, place: BoosterPlace) -> Any:
+def _booster(model: LightGBM, problem: Problem, place: BoosterPlace, floors: list[float]) -> Any:
     lightgbm, schema = library("lightgbm"), problem.schema
-    x, y, weights = _rows_for(schema, problem.rows, place)
+    x, y, weights = _rows_for(schema, problem.rows, place, floors)
     if not len(y):
         return None
     settings = {
@@ -125,16 +145,23 @@ def _booster(model: LightGBM, problem: Problem, place: BoosterPlace) -> Any:
         **{"learning_rate": model.lr, "num_leaves": model.leaves},
         **{"feature_fraction": model.feature_fraction, "min_data_in_leaf": min(max(len(y) // 10, 2), 20)},
         **{"seed": problem.seed % 2**31, "deterministic": True, "force_col_wise": True, "verbosity": -1},
+        "min_sum_hessian_in_leaf": LEAST_CURVATURE * _largest_event(schema.tasks[place.task], y, weights),
         "num_threads": lightgbm_threads() if len(y) > THREADS_FROM else 1,
     }
     categories = list(range(schema.numeric, schema.numeric + len(schema.categorical)))
     train = lightgbm.Dataset(x, y, weight=weights, categorical_feature=categories, params=settings)
     booster = lightgbm.Booster(settings, train)
     if problem.val and not problem.rounds:
-        x, y, weights = _rows_for(schema, problem.val.rows, place)
+        x, y, weights = _rows_for(schema, problem.val.rows, place, floors)
         if len(y):
             booster.add_valid(train.create_valid(x, y, weight=weights, params=settings), "val")
     return booster
+
+
+def _largest_event(task: Task, y: np.ndarray, weights: np.ndarray) -> float:
+    """At most 1. It is far less if all labels are near 0 or near the top of their range, where the loss is flat."""
+    above_zero, below_top = np.abs(y * weights).max(), ((task.label_range[1] - y) * weights).max()
+    return float(min(above_zero, below_top, 1)) or 1.0
 
 
 def _validation_weight(booster: Any) -> float:
