@@ -33,9 +33,9 @@ def wait_until_healthy(port):
 
 
 @contextmanager
-def in_a_thread(model, token=None):
+def in_a_thread(model, token=None, **options):
     """Gives the port."""
-    server = uvicorn.Server(uvicorn.Config(application(model, token), port=0, log_config=None))
+    server = uvicorn.Server(uvicorn.Config(application(model, token, **options), port=0, log_config=None))
     thread = threading.Thread(target=server.run)
     thread.start()
     try:

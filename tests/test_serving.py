@@ -3,6 +3,7 @@
 import http.client
 import json
 import socket
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +13,8 @@ from serving import as_a_command, ask, in_a_thread
 from support import ROOT, quick_fit, shop
 
 import polytask
-from polytask.serving.bodies import MOST_BYTES, MOST_ROWS
+from polytask.serving import answers
+from polytask.serving.bodies import MOST_BYTES, MOST_ROWS, PredictBody
 
 ROWS = shop(5, 1).to_dict("records")
 
@@ -82,6 +84,72 @@ def test_many_clients_get_their_own_answers(served):
     assert [status for status, _ in answers] == [200] * 30 + [422] + [200] * 33
     found = pd.DataFrame([answer["predictions"][0] for status, answer in answers if status == 200])
     pd.testing.assert_frame_equal(found, model.predict(rows[:30] + rows[31:]), rtol=1e-5)
+
+
+@pytest.mark.parametrize("step", ["plain_inputs", "columns_for"])
+def test_a_librarys_error_fails_only_its_own_request(served, monkeypatch, step):
+    model, real = served[0], getattr(answers, step)
+    answering = answers.Answers(model)
+
+    def failing(model, rows, *others):
+        if len(rows) == 3 if step == "plain_inputs" else rows.rows >= 3:
+            raise ZeroDivisionError
+        return real(model, rows, *others)
+
+    monkeypatch.setattr(answers, step, failing)
+    first, failed, last = answering([PredictBody(rows=rows) for rows in (ROWS[:1], ROWS[:3], ROWS[3:])])
+    assert isinstance(failed, ZeroDivisionError)
+    found = pd.DataFrame(first["predictions"] + last["predictions"])
+    pd.testing.assert_frame_equal(found, model.predict(ROWS[:1] + ROWS[3:]), rtol=1e-5)
+
+
+def test_health_answers_while_the_model_works_on_one_row(served, monkeypatch):
+    started, may_end, real = threading.Event(), threading.Event(), answers.columns_for
+
+    def slow(*arguments):
+        started.set()
+        assert may_end.wait(10)
+        return real(*arguments)
+
+    monkeypatch.setattr(answers, "columns_for", slow)
+    with ThreadPoolExecutor(1) as client:
+        waiting = client.submit(ask, served[1], "/predict", {"rows": ROWS[:1]})
+        assert started.wait(10) and ask(served[1], "/health")[0] == 200
+        may_end.set()
+        assert waiting.result()[0] == 200
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Content-Type": "Application/JSON; charset=utf-8"}, 200),
+        ({"Content-Type": "text/plain; application/json"}, 415),
+        ({"Content-Type": "application/x-www-form-urlencoded"}, 415),
+        ({"Origin": "https://shop.example"}, 415),
+        *(({"Host": host}, 200) for host in ("localhost:8000", "LOCALHOST.", "[::1]:80", "app.localhost")),
+        *(({"Host": host}, 400) for host in ("shop.example:8000", "localhost.shop.example", "127.0.0.1.example", "[")),
+    ],
+    ids=str,
+)
+def test_what_a_web_page_could_send_is_refused(served, headers, status):
+    assert ask(served[1], "/predict", {"rows": ROWS}, **headers)[0] == status
+    assert ask(served[1], "/openapi.json", **headers)[0] == (400 if status == 400 else 200)
+
+
+def test_a_server_for_other_machines_checks_the_names_that_browsers_use(served):
+    with in_a_thread(served[0], hosts=["Models.example"], is_local=False) as port:
+        assert ask(port, "/schema", Host="any.example")[0] == 200
+        assert ask(port, "/schema", Host="models.example:80", Origin="http://models.example")[0] == 200
+        assert "--allow-host" in ask(port, "/schema", Host="any.example", Origin="http://any.example")[1]["detail"]
+
+
+def test_the_api_page_names_no_other_site_and_escapes_the_columns():
+    model = quick_fit(shop(100).rename(columns={"income": "<b>income</b>"}), "spend", model="ridge")
+    with in_a_thread(model) as port:
+        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+        connection.request("GET", "/docs")
+        page = connection.getresponse().read().decode()
+    assert "&lt;b&gt;income" in page and "<b>" not in page and "//" not in page and "POST /predict" in page
 
 
 def test_a_long_request_is_answered_too(served):

@@ -72,6 +72,24 @@ def _detect_anomaly(enabled: bool) -> None:
     torch.set_anomaly_enabled(enabled, torch.is_anomaly_check_nan_enabled())
 
 
+def usable_threads() -> int:
+    """PyTorch's number of threads, or a container's CPU quota if that is lower. PyTorch itself counts the host's cores."""
+    import joblib  # which would slow the start of `predict`
+
+    granted = int(joblib.cpu_count())
+    return min(torch.get_num_threads(), granted) if granted < (os.cpu_count() or 1) else torch.get_num_threads()
+
+
+@contextmanager
+def within_cpu_quota() -> Iterator[None]:
+    """Within, PyTorch has no more threads than can run at once. The trees and the workers of `auto` follow it."""
+    with ExitStack() as stack:
+        if (usable := usable_threads()) < torch.get_num_threads():
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(usable)
+        yield
+
+
 @contextmanager
 def quiet(*loggers: str) -> Iterator[None]:
     """Within, these loggers show only errors."""

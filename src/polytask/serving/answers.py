@@ -19,10 +19,11 @@ from polytask.predictor.ranking import best_first, require_ranking
 from polytask.serving.bodies import PredictBody, RankBody, Row
 from polytask.serving.rows import RowChecker
 
-Answer = dict[str, Any] | PolytaskError
+Answer = dict[str, Any] | Exception
 
 
 class Encoded(NamedTuple):
+    body: PredictBody | RankBody
     inputs: Inputs
     warnings: list[str]
 
@@ -44,26 +45,36 @@ class Answers:
             self._encoded(PredictBody(rows=[dict.fromkeys(transform.lacking_columns()) | task]))
 
     def __call__(self, bodies: Sequence[PredictBody | RankBody]) -> list[Answer]:
-        """Each is read on its own. Those with the same options then take one pass, which costs little more than one row."""
+        """Each is read on its own. Those with the same options then take one pass, which costs little more than one row.
+
+        Whatever goes wrong with a request is the answer to that one alone.
+        """
         answers: dict[int, Answer] = {}
         alike: defaultdict[tuple[bool, float | None], dict[int, Encoded]] = defaultdict(dict)
         for at, body in enumerate(bodies):
             try:
                 encoded = self._encoded(body)
                 alike[body.unseen_tasks, getattr(body, "coverage", None)][at] = encoded
-            except PolytaskError as error:
+            except Exception as error:
                 answers[at] = error
-        for (unseen_tasks, coverage), group in alike.items():
-            together = Inputs.concatenate([each.inputs for each in group.values()])
-            try:
-                predicted, start = columns_for(self._scorer(unseen_tasks), together, coverage), 0
-            except PolytaskError as error:
-                answers |= dict.fromkeys(group, error)
-                continue
-            for at, (inputs, messages) in group.items():
-                answers[at] = _answer(bodies[at], predicted.slice(start, inputs.rows)) | {"warnings": messages}
-                start += inputs.rows
+        for options, group in alike.items():
+            answers |= zip(group, self._together(list(group.values()), *options), strict=True)
         return [answers[at] for at in range(len(bodies))]
+
+    def _together(self, requests: list[Encoded], unseen_tasks: bool, coverage: float | None) -> list[Answer]:
+        """If the one pass fails, each request gets its own."""
+        answers: list[Answer] = []
+        try:
+            together = Inputs.concatenate([request.inputs for request in requests])
+            predicted, start = columns_for(self._scorer(unseen_tasks), together, coverage), 0
+            for body, inputs, messages in requests:
+                answers.append(_answer(body, predicted.slice(start, inputs.rows)) | {"warnings": messages})
+                start += inputs.rows
+        except Exception as error:
+            if len(requests) == 1:
+                return [error]
+            return [self._together([request], unseen_tasks, coverage)[0] for request in requests]
+        return answers
 
     def _scorer(self, unseen_tasks: bool) -> Predictor:
         return with_unseen_tasks(self.model) if unseen_tasks else self.model
@@ -77,7 +88,7 @@ class Answers:
             context, rows = {}, self.checker.checked(body.rows, {})
         with _noted_warnings() as messages:
             inputs = self._inputs(rows, context, takes_unseen(self._scorer(body.unseen_tasks).module))
-        return Encoded(inputs, messages)
+        return Encoded(body, inputs, messages)
 
     def _inputs(self, rows: list[Row], context: Row, takes_unseen: bool) -> Inputs:
         schema, transform = self.model.schema, self.model.transform

@@ -1,13 +1,11 @@
 """The routes."""
 
-import secrets
-from collections.abc import Callable
+from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import Depends, FastAPI, HTTPException, Request, Response
-from fastapi.responses import JSONResponse
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.responses import HTMLResponse, JSONResponse
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 
@@ -17,18 +15,22 @@ from polytask.serving.answers import Answers
 from polytask.serving.batching import Batcher
 from polytask.serving.bodies import MOST_BYTES, PredictBody, RankBody, TooLargeError, parsed
 from polytask.serving.description import operation, prediction_schema, row_schema
+from polytask.serving.guards import KnownHosts, require_json, token_guard
+from polytask.serving.page import api_page
 
 
-def application(model: Predictor, token: str | None) -> FastAPI:
+def application(model: Predictor, token: str | None, hosts: Sequence[str] = (), is_local: bool = True) -> FastAPI:
+    """`hosts` are further names by which it may be called. `is_local` says that only this machine can connect."""
     answers = Answers(model)
     row, prediction = row_schema(model.transform, model.schema.groups), prediction_schema(answers.outputs)
     batcher = Batcher(answers)
-    guards = [Depends(_guard(token))] if token else []
-    app = FastAPI(title="polytask", version=version("polytask"), redoc_url=None)
+    guards = [Depends(token_guard(token))] if token else []
+    app = FastAPI(title="polytask", version=version("polytask"), docs_url=None, redoc_url=None)
+    app.add_middleware(KnownHosts, hosts=hosts, is_local=is_local)
 
     async def answered(request: Request, kind: type[PredictBody | RankBody]) -> Response:
-        content = await _content(request)
-        answer = await batcher.answer(parsed(kind, content), len(content))
+        require_json(request.headers)
+        answer = await batcher.answer(parsed(kind, await _content(request)))
         return Response(to_json(answer, inf_nan_mode="null"), media_type="application/json")
 
     @app.post("/predict", dependencies=guards, openapi_extra=operation(PredictBody, row, "predictions", prediction))
@@ -51,6 +53,10 @@ def application(model: Predictor, token: str | None) -> FastAPI:
         """Answers once the model is loaded and warm."""
         return {"status": "ok"}
 
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> HTMLResponse:
+        return api_page(app.openapi(), row, prediction)
+
     @app.exception_handler(PolytaskError)
     async def refuse(_: Request, error: PolytaskError) -> Response:
         return JSONResponse({"detail": str(error)}, 413 if isinstance(error, TooLargeError) else 422)
@@ -60,16 +66,6 @@ def application(model: Predictor, token: str | None) -> FastAPI:
         return Response(status_code=400)
 
     return app
-
-
-def _guard(token: str) -> Callable[..., Any]:
-    async def check(
-        given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
-    ) -> None:
-        if not given or not secrets.compare_digest(given.credentials.encode(), token.encode()):
-            raise HTTPException(401, "Send the header `Authorization: Bearer TOKEN`.", {"WWW-Authenticate": "Bearer"})
-
-    return check
 
 
 async def _content(request: Request) -> bytes:

@@ -1,4 +1,4 @@
-"""A model's columns and predictions as JSON Schema, for `/schema` and the OpenAPI page."""
+"""A model's columns and predictions as JSON Schema, for `/schema` and the API page."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -53,12 +53,15 @@ def operation(body: type[Body], row: dict[str, Any], answer: str, prediction: di
         fields.get(name, {}).update(changes)
     if "rows" in fields:
         request["examples"] = [{"rows": row["examples"]}]
+    else:
+        request["examples"] = [{"context": {}, "candidates": row["examples"]}]
     lists = {answer: {"type": "array", "items": prediction}, "warnings": {"type": "array", "items": {"type": "string"}}}
     return {
         "requestBody": {"required": True, "content": {"application/json": {"schema": request}}},
         "responses": {
             "200": {"content": {"application/json": {"schema": {"type": "object", "properties": lists}}}},
             "413": {"description": "Too many bytes or rows"},
+            "415": {"description": "The header `Content-Type: application/json` is lacking"},
             "422": {"description": "`detail` names the row and the column"},
         },
     }

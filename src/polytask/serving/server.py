@@ -10,7 +10,7 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 
 from polytask.core.errors import PolytaskError
-from polytask.core.process import environment
+from polytask.core.process import environment, usable_threads
 from polytask.core.registry import import_plugins
 from polytask.predictor import load
 from polytask.serving.app import application
@@ -26,11 +26,13 @@ class Served(BaseModel):
     plugins: list[str]
     token: str | None
     workers: int
+    hosts: list[str]  # the names by which it may be called
+    is_local: bool
 
     def application(self) -> FastAPI:
         import_plugins(self.plugins)
-        torch.set_num_threads(max(torch.get_num_threads() // self.workers, 1))
-        return application(load(self.run_dir, self.device), self.token)
+        torch.set_num_threads(max(usable_threads() // self.workers, 1))
+        return application(load(self.run_dir, self.device), self.token, self.hosts, self.is_local)
 
 
 def serve(served: Served, host: str, port: int, announce: Callable[[str], None]) -> None:
