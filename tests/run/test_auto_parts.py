@@ -1,17 +1,22 @@
 """The weights of a blend, and how `model=auto` shares out its time. The clock is a made-up one."""
 
 import os
+import time
 from pathlib import Path
 
 import cvxpy as cp
+import joblib
+import lightgbm
 import numpy as np
 import pytest
+import torch
 from rich.console import Console
+from support import quick_fit, shop
 
 from polytask import PolytaskError
 from polytask.config.composing import composed, settings_of
 from polytask.data.dataset import Split
-from polytask.run.auto import budget
+from polytask.run.auto import budget, training
 from polytask.run.auto.weights import blend_weights, blended, cross_blended
 from polytask.run.auto.workers import Ended, InThisProcess, pool_of
 from polytask.run.job import PlannedRun
@@ -86,6 +91,38 @@ def test_members_that_would_train_for_ever_share_the_budget(monkeypatch, seconds
     assert budget.Clock(Path(), now[0]).seconds == now[0]  # a resumed run goes on counting
 
 
-def test_a_worker_that_dies_gets_a_message():
-    with pytest.raises(PolytaskError, match="lack of memory"), pool_of(2) as pool:
-        pool.submit(os._exit, 1).result()
+def test_a_worker_dies_alone_and_the_pool_ends_at_once_without_pgrep(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with pool_of(2) as pool:
+        going = pool.submit(time.sleep, 600)
+        with pytest.raises(PolytaskError, match="lack of memory"):
+            pool.submit(os._exit, 1).result()
+        assert pool.submit(abs, -2).result() == 2 and not going.done()
+        start = time.monotonic()
+    assert time.monotonic() - start < 10 and going.done()
+
+
+def test_a_member_whose_library_fails_is_left_out(monkeypatch):
+    def failing(*_, **__):
+        raise lightgbm.basic.LightGBMError("Check failed: (best_split) > (0)\nat line 12")
+
+    monkeypatch.setattr(lightgbm.Booster, "update", failing)
+    auto = {"name": "auto", "portfolio": ["lightgbm", "ridge"], "seconds": 50}
+    blend = quick_fit(shop(120), "spend", model=auto, folds=2).metrics["blend"]
+    assert list(blend["members"]) == ["ridge"]
+    assert blend["left_out"] == {"lightgbm": "It failed with LightGBMError: Check failed: (best_split) > (0)."}
+
+
+def test_a_run_keeps_within_a_containers_cpu_quota(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 1)  # which reads the quota
+    seen, before = [], torch.get_num_threads()
+    monkeypatch.setattr(
+        training, "pool_of", lambda workers: seen.append((workers, torch.get_num_threads())) or pool_of(1)
+    )
+    torch.set_num_threads(4)
+    try:
+        quick_fit(shop(120), "spend", model={"name": "auto", "portfolio": ["ridge"]}, folds=2)
+        assert seen == [(1, 1)] and torch.get_num_threads() == 4
+    finally:
+        torch.set_num_threads(before)

@@ -16,6 +16,7 @@ from polytask.core.devices import CPU, device_title
 from polytask.core.errors import DataWarning, unshown_warnings
 from polytask.core.files import write_json
 from polytask.core.interrupts import Interrupts
+from polytask.core.process import within_cpu_quota
 from polytask.data.catalogue import has_own_files
 from polytask.metrics.monitor_checks import check_monitor
 from polytask.predictor import Predictor, load
@@ -41,6 +42,7 @@ from polytask.training.callbacks.given import CallbackObjects
 from polytask.training.loggers import Tracker
 
 
+@within_cpu_quota()
 def run(
     settings: Settings,
     path: Path,

@@ -16,6 +16,7 @@ from rich.console import Console
 
 from polytask.config.models import is_network
 from polytask.config.settings import Settings
+from polytask.core.errors import PolytaskError
 from polytask.core.files import read_json, write_json
 from polytask.run.auto.workers import Ended, TrainRun, work
 from polytask.run.display import say
@@ -108,7 +109,11 @@ class Scheduler:
         """Until at most so many runs are going."""
         while len(self._going) > going:
             for future in wait(self._going, return_when=FIRST_COMPLETED).done:
-                name, ended = self._going.pop(future), future.result()
+                name = self._going.pop(future)
+                try:
+                    ended = future.result()
+                except PolytaskError as error:  # its process has died
+                    ended = Ended(0, error=str(error))
                 if ended.error:
                     self.left_out.setdefault(name, ended.error)
                 else:

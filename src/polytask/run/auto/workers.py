@@ -1,31 +1,29 @@
 """Where the runs of `model=auto` train: in this process, or side by side in processes that last for all of them."""
 
-import signal
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import BrokenExecutor, Executor, Future
+from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-from joblib.externals.loky import ProcessPoolExecutor
 from rich.console import Console
 
 from polytask.columns.base import role_named
 from polytask.config.models import ALL_MODELS
 from polytask.config.settings import Settings
-from polytask.core.errors import PolytaskError, plain_warnings, unshown_warnings
+from polytask.core.errors import PolytaskError, first_line, plain_warnings, unshown_warnings
+from polytask.core.process import usable_threads
 from polytask.core.registry import import_plugins
 from polytask.data.dataset import Dataset
 from polytask.nn import ENCODERS
+from polytask.run.auto.processes import InOtherProcesses
 from polytask.run.job import PlannedRun
 
 WORTH_PROCESSES = 60  # seconds of budget; a process takes several to start
 MOST_WORKERS = 16
-IDLE_SECONDS = 60  # after which a worker ends, also one whose parent was killed
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 TrainRun = Callable[[PlannedRun, Path, Console], Any]  # returns its Predictor
 
@@ -40,7 +38,7 @@ class Ended:
 
 
 def worker_count(settings: Settings, data: Dataset, models: Mapping[str, dict[str, Any]]) -> int:
-    """One for each of PyTorch's threads. Another process knows only our components, and those of `plugins`."""
+    """One for each thread that can run. Another process knows only our components, and those of `plugins`."""
     components = [
         *(type(target) for target in data.schema.targets),
         *(type(role_named(feature.role)) for feature in data.schema.features),
@@ -49,7 +47,7 @@ def worker_count(settings: Settings, data: Dataset, models: Mapping[str, dict[st
     ]
     are_known = all(each.__module__.startswith(("polytask.", *settings.plugins)) for each in components)
     is_worth_it = settings.model["seconds"] >= WORTH_PROCESSES
-    return min(torch.get_num_threads(), MOST_WORKERS) if are_known and is_worth_it else 1
+    return min(usable_threads(), MOST_WORKERS) if are_known and is_worth_it else 1
 
 
 class InThisProcess(Executor):
@@ -62,25 +60,10 @@ class InThisProcess(Executor):
 @contextmanager
 def pool_of(workers: int) -> Iterator[Executor]:
     """Leaving it ends the runs that are still going. They resume from their checkpoints."""
-    if workers == 1:
-        yield InThisProcess()
-        return
-    pool = ProcessPoolExecutor(
-        workers,
-        timeout=IDLE_SECONDS,
-        env=ONE_THREAD,
-        initializer=signal.signal,
-        initargs=(signal.SIGINT, signal.SIG_IGN),
-    )
-    try:
-        yield pool
-    except BrokenExecutor:
-        raise PolytaskError(
-            "A process that trained a member was killed, most likely for lack of memory. "
-            "Resume the run with fewer at a time, as in OMP_NUM_THREADS=1."
-        ) from None
-    finally:
-        pool.shutdown(kill_workers=True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"joblib\.externals\.loky")  # its advice on psutil and on timeouts
+        with InThisProcess() if workers == 1 else InOtherProcesses(workers) as pool:
+            yield pool
 
 
 def work(train_run: TrainRun, values: dict[str, Any], prepared: Path, path: Path) -> Ended:
@@ -93,4 +76,6 @@ def work(train_run: TrainRun, values: dict[str, Any], prepared: Path, path: Path
             model = train_run(planned, path, Console(quiet=True))
     except PolytaskError as error:
         return Ended(time.monotonic() - start, error=str(error))
+    except Exception as error:  # a library's, which the other members need not share
+        return Ended(time.monotonic() - start, error=f"It failed with {type(error).__name__}: {first_line(error)}.")
     return Ended(time.monotonic() - start, model.metrics["train"]["seconds"])
