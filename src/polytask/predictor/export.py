@@ -6,6 +6,7 @@ import io
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyarrow as pa
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 from polytask.columns.base import role_named
 from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError, first_line
-from polytask.core.files import atomic, write_json
+from polytask.core.files import atomic, replace, write_json
 from polytask.core.process import quiet
 from polytask.data.inputs.transform import Transform
 from polytask.data.joins import KeptTable
@@ -102,12 +103,24 @@ def export(
         ],
     }
     program = _trace(served, given, [f"output_{index}" for index in range(len(outputs))])
-    paths = [path, path.with_name(f"{path.stem}_inputs.json"), path.with_name(f"{path.stem}_prepare.py")]
-    with atomic(paths[0]) as graph, atomic(paths[2]) as script:
-        program.save(graph, external_data=False)
-        script.write_text(source, "utf-8")
-        write_json(paths[1], spec)
-    return paths
+    return _write(program, spec, source, path)
+
+
+def _write(program: Any, spec: dict[str, Any], source: str, path: Path) -> list[Path]:
+    """Weights over 1.5 GB go to a file of their own. The graph holds its name, so both are saved under their final ones."""
+    inputs, script = path.with_name(f"{path.stem}_inputs.json"), path.with_name(f"{path.stem}_prepare.py")
+    weights = path.with_name(f"{path.name}.data")
+    with atomic(path) as graph, TemporaryDirectory(prefix=".partial.", dir=path.parent) as name:
+        folder = Path(name)
+        program.save(folder / path.name, external_data=False)
+        (folder / script.name).write_text(source, "utf-8")
+        write_json(folder / inputs.name, spec)
+        beside = [file for file in (inputs, script, weights) if (folder / file.name).exists()]
+        weights.unlink(missing_ok=True)  # an earlier export's
+        for file in beside:
+            replace(folder / file.name, file)
+        replace(folder / path.name, graph)
+    return [path, *beside]
 
 
 def input_spec(schema: Schema, transform: Transform) -> dict[str, Any]:

@@ -28,6 +28,7 @@ from polytask.predictor.embedding import embeddings, id_embeddings, network_in
 from polytask.predictor.keeping import as_frame
 from polytask.predictor.notebook import model_html
 from polytask.predictor.outputs import takes_unseen
+from polytask.predictor.pickling import packed, unpacked
 from polytask.predictor.predicting import columns_for, plain_inputs, predicting, predictions_for
 from polytask.predictor.storage import read_model, write_model
 from polytask.predictor.unseen import taking_unseen
@@ -71,6 +72,12 @@ class Predictor:
 
     def __repr__(self) -> str:
         return f"Predictor({listing(f'{target.name}: {target.kind}' for target in self.schema.targets)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return packed(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(unpacked(state))
 
     def _repr_html_(self) -> str:
         return model_html(self.schema, len(self.transform.columns), self.metrics)
@@ -296,6 +303,8 @@ class Predictor:
     @torch_defaults()
     def export(self, path: str | os.PathLike[str]) -> list[Path]:
         """Write an ONNX file and, beside it, what prepares raw rows for it. Returns the three paths.
+
+        Weights over 1.5 GB go to a fourth file, such as `model.onnx.data`, which must stay beside the first.
 
         Args:
             path: The ONNX file.

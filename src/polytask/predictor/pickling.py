@@ -1,0 +1,40 @@
+"""A pickled model holds all that it needs: the files and the GPU of the machine that trained it may not be there."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from polytask.core.devices import CPU, device_named, on_device
+from polytask.core.errors import PolytaskError
+from polytask.core.files import atomic, cache_folder
+from polytask.core.scratch import scratch_folder
+
+if TYPE_CHECKING:
+    from polytask.predictor.predictor import Predictor
+
+
+def packed(model: "Predictor") -> dict[str, Any]:
+    """Its fields, with the module on the CPU, and its backbones' `files` by their place in the cache."""
+    files: dict[str, bytes] = {}
+    for backbone in model.transform.backbones:
+        with scratch_folder() as folder:
+            backbone.copy_files(model.transform.model_folder, folder)
+            copied = (file for file in folder.rglob("*") if file.is_file())
+            files |= {file.relative_to(folder).as_posix(): file.read_bytes() for file in copied}
+    transform = model.transform.model_copy(update={"model_folder": None})
+    module = model.module if model.device == CPU else on_device(model.module, CPU)
+    return vars(model) | {"transform": transform, "module": module, "files": files}
+
+
+def unpacked(state: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a Predictor, whose backbones are then in this machine's cache."""
+    fields = dict(state)
+    for name, content in fields.pop("files", {}).items():
+        path = cache_folder() / name
+        if not path.is_file() or path.read_bytes() != content:
+            with atomic(path) as scratch:
+                scratch.write_bytes(content)
+    device = CPU
+    with suppress(PolytaskError):  # this machine lacks the GPU
+        device = device_named(fields["device"])
+    module = fields["module"] if device == CPU else on_device(fields["module"], device)
+    return fields | {"module": module, "device": device}
