@@ -14,6 +14,8 @@ KNOT_SAMPLE = 200_000  # rows that the bins are placed on
 QUARTILE_SAMPLE = 20_000
 CLIP = 6.0  # standard deviations, for plain numbers
 SOFT_CLIP = 3.0
+TAIL_SIZE = 2.0  # what the end of a long tail is scaled to
+ROUNDING = 1e-6  # standard deviations, by which equal numbers may differ
 FAR = 1e6  # standard deviations; its square is still finite in float32
 SCALE_PACE = 3.0  # a column's scale moves this much faster than a weight
 FIRST_FREQUENCY = 0.1  # the deviation that they start with
@@ -38,13 +40,15 @@ class Smooth(InputLayer):
 
     The clip is x / sqrt(1 + (x / 3)^2), and a missing number is a learned value. With `frequencies`, each number also
     gives three learned mixes of cos(2 pi f x + phase), which let a small network bend sharply (Gorishniy et al. 2022).
-    A date's trend is held within the training rows' range, since a network would carry its slope on.
+    A date's trend is held within the training rows' range, since a network would carry its slope on. A feature
+    with a long `tail` also gets a second soft clip added, on the tail's scale, which keeps its large values apart.
     """
 
     stretch: Tensor  # from the feature's own scale to its quartile range
     low: Tensor
     high: Tensor
     emphasis: Tensor  # below 1 where the encoder doubts that a column matters
+    per_tail: Tensor | None  # from the feature's own scale to that of its tail; 0 if it has none
 
     def __init__(self, features: Sequence[Feature], options: LayerOptions) -> None:
         super().__init__()
@@ -56,6 +60,8 @@ class Smooth(InputLayer):
         self.register_buffer("emphasis", torch.ones(copies, columns, 1))
         for name, value in {"stretch": 1.0, "low": -FAR, "high": FAR}.items():
             self.register_buffer(name, torch.full((columns, 1), value))
+        per_tail = torch.tensor([[feature.tail and TAIL_SIZE * feature.scale / feature.tail] for feature in features])
+        self.register_buffer("per_tail", per_tail if per_tail.any() else None, persistent=False)
         if self.waves:
             self.frequencies = nn.Parameter(FIRST_FREQUENCY * torch.randn(copies, columns, self.waves, 1))
             self.phases = nn.Parameter(math.tau * torch.rand(copies, columns, self.waves, 1))
@@ -69,21 +75,30 @@ class Smooth(InputLayer):
         ordered = training[:: max(len(training) // QUARTILE_SAMPLE, 1)].sort(0).values  # NaN comes last
         last = ((~ordered.isnan()).sum(0) - 1).clamp_min(0)
         low, first, third, high = ordered.gather(0, (last * torch.tensor([[0], [0.25], [0.75], [1]])).round().long())
-        spread = torch.where(third > first, third - first, (high - low) / 2)
-        self.stretch[:, 0] = torch.where(spread > 0, spread.clamp_min(1e-3), 1).reciprocal()
+        spread = torch.where(third - first > ROUNDING, third - first, (high - low) / 2).clamp_min(1e-3)
+        if self.per_tail is not None:  # the tail may have made the feature's scale far too wide for the bulk
+            spread = torch.where((self.per_tail[:, 0] > 0) & (third > first), (third - first).clamp_min(1e-10), spread)
+        self.stretch[:, 0] = torch.where(high > low, spread, 1).reciprocal()
         is_held = self.is_derived & (high > low)
         self.low[is_held, 0], self.high[is_held, 0] = low[is_held], high[is_held]
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.contiguous()
         missing = x.isnan()
-        x = x.masked_fill(missing, 0).maximum(self.low).minimum(self.high) * self.stretch
-        x = torch.where(missing, self.missing, x * (1 + (x / SOFT_CLIP).square()).rsqrt())
+        held = x.masked_fill(missing, 0).maximum(self.low).minimum(self.high)
+        x = _softly_clipped(held * self.stretch)
+        if self.per_tail is not None:
+            x = x + _softly_clipped(held * self.per_tail)
+        x = torch.where(missing, self.missing, x)
         scaled = x * (self.emphasis * (1 + SCALE_PACE * self.scale))
         if not self.waves:
             return scaled
         waves = torch.addcmul(self.phases, math.tau * self.frequencies, x[:, :, None]).cos()
         return torch.cat([scaled, ((self.emphasis[..., None] * self.mixes) @ waves).flatten(1, 2)], 1)
+
+
+def _softly_clipped(x: Tensor) -> Tensor:
+    return x * (1 + (x / SOFT_CLIP).square()).rsqrt()
 
 
 class Binned(InputLayer):

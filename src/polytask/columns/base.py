@@ -25,7 +25,8 @@ from polytask.pretrained.settings import Backbones
 from polytask.pretrained.store import Backbone
 
 ID_ROWS = 20  # with fewer rows, all values may differ by chance
-OF_AN_INPUT = ("encoder", "fit", "extend", "layer", "plain_columns", "tree_columns")  # what a role does for one it owns
+# What a role does for an input that it owns.
+OF_AN_INPUT = ("encoder", "fit", "further_features", "extend", "layer", "plain_columns", "tree_columns")
 
 
 class Feature(Record):
@@ -57,7 +58,9 @@ class Feature(Record):
     optional: bool = False  # some training file lacked the column
     center: float = 0.0  # the median, which keeps float32 exact near the bulk of the values
     scale: float = 1.0
-    clip: tuple[float, float] | None = None  # the range that values are held to, if training had outliers
+    clip: tuple[float, float] | None = None  # the range that values are held to, if training had some far from the rest
+    stretch: str = ""  # such as "far above": it is a further feature, for the values past another's `clip`
+    tail: float = 0.0  # how far from the centre the values reach, if that is many times their quartile range
     categories: tuple[str | None, ...] = ()
     buckets: int = 0  # slots after those, which other categories are hashed into
     verbatim: bool = False
@@ -71,7 +74,8 @@ class Feature(Record):
     @property
     def title(self) -> str:
         """Its name for people, such as `signup (month)`."""
-        return self.column if self.part == "value" else f"{self.column} ({self.part})"
+        details = ", ".join(detail for detail in (self.part, self.stretch) if detail not in ("value", ""))
+        return f"{self.column} ({details})" if details else self.column
 
     @property
     def width(self) -> int:
@@ -342,6 +346,10 @@ class Role:
     def fit(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
         """The feature with what it learns from the training rows."""
         return feature
+
+    def further_features(self, feature: Feature, values: TrainingValues, options: FitOptions) -> list[Feature]:
+        """Fitted features of the same cells that follow a fitted one, to hold what it leaves out."""
+        return []
 
     def extend(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
         """A fitted feature, ready for the further rows of `strategy=transfer`."""

@@ -1,7 +1,8 @@
-"""Numbers: centred, scaled, and held within the range of all but their outliers."""
+"""Numbers: centred and scaled. Values far from the rest go into features of their own, so they squeeze no others."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from itertools import pairwise
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -23,10 +24,15 @@ from polytask.columns.base import (
 )
 from polytask.columns.encoding import FeatureEncoder
 from polytask.core.errors import PolytaskError, warn
-from polytask.core.outliers import Distribution, fence, range_without_outliers
+from polytask.core.outliers import GAP, Distribution, fence, outlier_edges, placeholder_edges, range_without_outliers
+from polytask.core.rounding import without_rounding
 
 RECENT_SERIAL_DATES = (36526, 51136)  # 2000 to 2040, as a spreadsheet counts days
 LARGEST = 1e300  # stands for no limit, since JSON has no infinity
+SEVERAL = 3  # different far values, which can show a slope
+MOST_STRETCHES = 3  # of far values on one side
+STRETCH_SIZE = 3.0  # what a stretch's farthest training value is scaled to
+LONG_TAIL = 20  # quartile ranges
 
 
 class NumberEncoder(FeatureEncoder):
@@ -61,21 +67,32 @@ class Numeric(Role):
         return "row id" if is_dense and column.distinct_numbers() == filled else None
 
     def fit(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
-        distinct, counts = values.sample()
-        if len(distinct) < 2:
-            raise UselessFeatureError("empty" if np.isnan(distinct).any() else "constant")
-        numbers = Distribution.of(distinct, counts)
-        if np.abs(numbers.values).max() > 1e150:
-            raise PolytaskError(
-                f"Column {feature.column!r} has numbers past 1e150. If they stand for missing, name them in data.missing."
-            )
-        center, bulk, clip = numbers.quantile(0.5), numbers.values, None
-        if not options.format1 and len(bulk) > 2:
-            low, high = range_without_outliers(numbers)
-            if np.isfinite([low, high]).any() and not options.forced and feature.part == "value":
-                clip = (max(low, -LARGEST), min(high, LARGEST))
-            bulk = bulk.clip(low, high).clip(center - fence(numbers), center + fence(numbers))
-        return feature.replace(center=center, clip=clip, scale=_deviation(Distribution(bulk, numbers.counts)))
+        numbers = _training_numbers(feature, values, options)
+        if len(numbers.values) == 1:  # it tells only whether a cell is empty
+            value = float(numbers.values[0])
+            return feature.replace(center=value, clip=(value, value) if options.rules.keeps_far_values else None)
+        if options.format1 or len(numbers.values) == 2:
+            return feature.replace(center=numbers.quantile(0.5), scale=_deviation(numbers))
+        bulk = _Bulk.of(numbers, feature, options)
+        center, (low, high) = bulk.numbers.quantile(0.5), range_without_outliers(bulk.numbers)
+        clip = (max(bulk.lower_edges, default=-LARGEST), min(bulk.upper_edges, default=LARGEST))
+        held = numbers.values.clip(*clip)
+        fenced = held.clip(low, high).clip(center - fence(bulk.numbers), center + fence(bulk.numbers))
+        return feature.replace(
+            center=center,
+            scale=_deviation(Distribution(fenced, numbers.counts)),
+            clip=None if clip == (-LARGEST, LARGEST) else clip,
+            tail=_tail(numbers.within(*clip), center) if options.rules.keeps_far_values else 0.0,
+        )
+
+    def further_features(self, feature: Feature, values: TrainingValues, options: FitOptions) -> list[Feature]:
+        """One for each stretch that `clip` cuts off. The labels then show whether its values are real, or mistakes."""
+        if not feature.clip or feature.clip[0] == feature.clip[1] or not options.rules.keeps_far_values:
+            return []
+        numbers = _training_numbers(feature, values, options)
+        bulk = _Bulk.of(numbers, feature, options)
+        below = _stretches(feature, numbers, bulk.lower_edges, "far below")
+        return [*below, *_stretches(feature, numbers, bulk.upper_edges, "far above")]
 
     def layer(self, features: Sequence[Feature], options: LayerOptions) -> InputLayer:
         if options.bins:
@@ -84,6 +101,66 @@ class Numeric(Role):
 
     def plain_columns(self, features: Sequence[Feature], levels: int, gaps: Sequence[int]) -> PlainColumns:
         return NumbersAndGaps(features, gaps)
+
+
+def _training_numbers(feature: Feature, values: TrainingValues, options: FitOptions) -> Distribution:
+    distinct, counts = values.sample()
+    numbers, has_gaps = Distribution.of(distinct, counts), np.isnan(distinct).any()
+    if not len(numbers.values):
+        raise UselessFeatureError("empty")
+    if options.rules.keeps_far_values:
+        numbers = without_rounding(numbers)
+    if len(numbers.values) == 1 and not has_gaps:
+        raise UselessFeatureError("constant")
+    if np.abs(numbers.values).max() > 1e150:
+        raise PolytaskError(
+            f"Column {feature.column!r} has numbers past 1e150. If they stand for missing, name them in data.missing."
+        )
+    return numbers
+
+
+class _Bulk(NamedTuple):
+    """A column's numbers without its placeholders, and where each stretch of far values starts, the nearest first."""
+
+    numbers: Distribution
+    lower_edges: list[float]
+    upper_edges: list[float]
+
+    @classmethod
+    def of(cls, numbers: Distribution, feature: Feature, options: FitOptions) -> "_Bulk":
+        lower: list[float] = []
+        upper: list[float] = []
+        if options.rules.keeps_far_values:
+            lower, upper = placeholder_edges(numbers, -1), placeholder_edges(numbers, 1)
+            numbers = numbers.within(max(lower, default=-np.inf), min(upper, default=np.inf))
+        may_have_typos = not options.forced if feature.part == "value" else options.rules.keeps_far_values
+        if may_have_typos and len(numbers.values) > 2:
+            lower, upper = lower + outlier_edges(numbers, -1), upper + outlier_edges(numbers, 1)
+        return cls(numbers, sorted(map(float, lower), reverse=True), sorted(map(float, upper)))
+
+
+def _stretches(feature: Feature, numbers: Distribution, edges: list[float], name: str) -> list[Feature]:
+    """Each says how far a value goes from its edge towards the next. With the column's own, they add up to the value."""
+    if not edges:
+        return []
+    beyond = numbers.within(edges[-1], np.inf) if edges[0] > feature.center else numbers.within(-np.inf, edges[-1])
+    farthest = float(max(beyond.values - feature.center, key=abs))
+    end = feature.center + farthest * (GAP if len(beyond.values) >= SEVERAL else 2)
+    stretches = []
+    for number, (edge, next_edge) in enumerate(pairwise([*edges, end]), 1):
+        low, high = sorted((edge, next_edge))
+        scale = float(np.abs(numbers.values.clip(low, high) - edge).max()) / STRETCH_SIZE
+        title = name if number == 1 else f"{name} {number}"
+        stretches.append(feature.replace(stretch=title, clip=(low, high), center=edge, scale=scale, tail=0.0))
+    return stretches[:MOST_STRETCHES]
+
+
+def _tail(numbers: Distribution, center: float) -> float:
+    """How far from the centre the values reach, if several lie so far out that a soft clip would make them alike."""
+    spread = numbers.quantile(0.75) - numbers.quantile(0.25)
+    distances = np.abs(numbers.values - center)
+    far = distances[distances > LONG_TAIL * spread]
+    return float(np.quantile(far, 0.9, method="lower")) if spread and len(far) >= SEVERAL else 0.0
 
 
 def _deviation(numbers: Distribution) -> float:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 GAP = 10  # an outlier is this many times as far from the median as the last value before it
+CODE_GAP = 4  # and a placeholder this many times
+MOST_CODES = 5  # placeholders on one side, such as 997, 998 and 999
 FEW = 0.02  # of the rows; more, with several values, are a second cluster
 FENCE = 50  # typical distances from the median, past which the few rows left do not widen the scale
 
@@ -24,6 +26,9 @@ class Distribution:
     def where(self, chosen: np.ndarray) -> "Distribution":
         return Distribution(self.values[chosen], self.counts[chosen])
 
+    def within(self, low: float, high: float) -> "Distribution":
+        return self.where((low <= self.values) & (self.values <= high))
+
     def quantile(self, share: float) -> float:
         at = int(np.searchsorted((self.counts / self.counts.sum()).cumsum(), share))
         return float(self.values[min(at, len(self.values) - 1)])
@@ -41,20 +46,49 @@ def fence(column: Distribution) -> float:
     return max(FENCE * distances.quantile(0.5), distances.quantile(1 - FEW))
 
 
-def range_without_outliers(column: Distribution) -> tuple[float, float]:
-    """On a side with outliers, twice as far from the median as the other values reach. Otherwise infinite."""
+def outlier_edges(column: Distribution, sign: int) -> list[float]:
+    """For each gap with outliers past it, on one side: twice as far from the median as the values before it reach."""
+    outward, reach = _one_side(column, sign)
+    rows_beyond = outward.counts[::-1].cumsum()[::-1]
+    is_last = np.arange(len(reach)) == len(reach) - 1
+    is_gap = (outward.values > GAP * reach) & ((rows_beyond <= max(FEW * column.counts.sum(), 2)) | is_last)
+    return list(column.quantile(0.5) + sign * 2 * reach[is_gap])
+
+
+def placeholder_edges(column: Distribution, sign: int) -> list[float]:
+    """Likewise for each gap with only a few values past it, of which one is common, such as 999999 for "never".
+
+    The outermost values count as one row each, since a placeholder may fill most of the rows.
+    """
+    if len(column.values) < 3:
+        return []
+    counts = column.counts.copy()
+    counts[:MOST_CODES] = counts[-MOST_CODES:] = 1
+    evened = Distribution(column.values, counts)
+    reach = _one_side(evened, sign)[1][::-1][:MOST_CODES]  # from here on, the outermost value comes first
+    median, outermost = evened.quantile(0.5), slice(None, None, -sign)
+    distances = np.abs(column.values[outermost][: len(reach)] - median)
+    rows = np.maximum.accumulate(column.counts[outermost][: len(reach)])
+    is_gap = (distances > CODE_GAP * reach) & (rows >= _rows_of_a_code(column))
+    return list(median + sign * 2 * reach[is_gap][::-1])
+
+
+def _one_side(column: Distribution, sign: int) -> tuple[Distribution, np.ndarray]:
+    """The distances from the median of the values below (-1) or above it (1), and how far those before each reach."""
     median, typical = column.quantile(0.5), column.distances.quantile(0.5)
-    few_rows = max(FEW * column.counts.sum(), 2)
-    ends = []
-    for sign in (-1, 1):
-        side = column.where(sign * (column.values - median) > 0)
-        outward = Distribution.of(np.abs(side.values - median), side.counts)
-        reach = np.maximum(np.concatenate([[0], outward.values[:-1]]), 2 * typical)
-        rows_beyond = outward.counts[::-1].cumsum()[::-1]
-        is_last = np.arange(len(reach)) == len(reach) - 1
-        gaps = np.flatnonzero((outward.values > GAP * reach) & ((rows_beyond <= few_rows) | is_last))
-        ends.append(median + sign * (2 * reach[gaps[0]] if len(gaps) else np.inf))
-    return float(ends[0]), float(ends[1])
+    side = column.where(sign * (column.values - median) > 0)
+    outward = Distribution.of(np.abs(side.values - median), side.counts)
+    return outward, np.maximum(np.append(0, outward.values)[:-1], 2 * typical)
+
+
+def _rows_of_a_code(column: Distribution) -> float:
+    return float(max(3, 0.005 * column.counts.sum()))
+
+
+def range_without_outliers(column: Distribution) -> tuple[float, float]:
+    """On a side without outliers, it is infinite."""
+    low, high = max(outlier_edges(column, -1), default=-np.inf), min(outlier_edges(column, 1), default=np.inf)
+    return float(low), float(high)
 
 
 def suspect(column: Distribution) -> float | None:
@@ -72,7 +106,7 @@ def _is_code(column: Distribution, end: int) -> bool:
     """Whether the lowest or highest value is common, and yet stands well apart from a dense range of others."""
     value, rows = column.values[end], column.counts[end]
     rest = column.where(column.values != value)
-    if value == 0 or value % 1 or len(rest.values) < 10 or rows < max(3, 0.005 * column.counts.sum()):
+    if value == 0 or value % 1 or len(rest.values) < 10 or rows < _rows_of_a_code(column):
         return False
     gap = abs(value - rest.values[end])
     step = np.median(np.diff(rest.values))

@@ -12,6 +12,7 @@ from polytask.core.registry import Registry
 from polytask.core.settings import Count, Record
 from polytask.data.dataset import Split
 from polytask.data.inputs.transform import Transform
+from polytask.nn.design import Clip
 from polytask.schema import Schema
 
 # Classes whose fields are their settings. `solve` has an implementation for each.
@@ -24,7 +25,7 @@ class DesignOptions(Record):
 
     scale: bool = True
     levels: Count = 100
-    clip: bool = False  # hold each column within the range of the training rows
+    clip: Clip = False  # hold each column within the range of the training rows, or only its values far outside
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from polytask.columns.base import Feature, role_named
 from polytask.core.errors import PolytaskError, listing, warn
+from polytask.data.inputs.transform import Transform
 from polytask.linear.grams import Cells
 from polytask.nn.design import Design
 from polytask.solving.base import OTHER_MODELS, Problem
@@ -13,6 +15,9 @@ from polytask.tasks.base import require_of_kinds
 
 MOST_CELLS = 2_000_000_000
 BLOCK = 8192
+SLACK = 5  # training ranges outside that range, past which `clip=typos` takes a number for a mistake
+TIME_SLACK = 100  # since times are expected to go on
+LONG_TAIL = 5  # standard deviations
 
 
 @dataclass(frozen=True)
@@ -49,10 +54,23 @@ def matrix_of(problem: Problem) -> Matrix:
         x[at : at + BLOCK] = design(inputs.take(slice(at, at + BLOCK))).numpy()
     if design.bounds is not None:
         design.bounds[:] = torch.tensor(np.stack([x.min(0), x.max(0)]))
+    if design.slack is not None:
+        design.slack[: len(numbers)] = torch.tensor(
+            [_slack(feature, x[:, at], problem.transform) for at, feature in enumerate(numbers)]
+        )
 
     if cut := [repr(feature.column) for feature in problem.transform.features if feature.slots > levels + 1]:
         warn(f"Only the {levels} commonest values of {listing(cut, 5)} get a column. model.levels keeps more.")
     return Matrix(design, x, design.names)
+
+
+def _slack(feature: Feature, column: np.ndarray, transform: Transform) -> float:
+    """How far past its training range a number is followed. Not at all with a long tail, where few rows set the slope."""
+    key, span = transform.conventions.key, float(np.ptp(column))
+    orders_rows = transform.split_by == "time" and key(feature.column) == key(transform.split_column or "")
+    if orders_rows or role_named(feature.role).cell_type == "time":
+        return TIME_SLACK * span
+    return 0.0 if np.abs(column - column.mean()).max() > LONG_TAIL * column.std() else SLACK * span
 
 
 @dataclass(frozen=True)

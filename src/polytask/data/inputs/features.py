@@ -94,18 +94,21 @@ def fit_features(
     owners, training = input_owners(), TrainingTable(db, table)
     cells = {column.name: f"x{index}" for index, column in enumerate(columns)}
     forced = {column.name: column.forced for column in columns}
-    reasons = {}
+    reasons, further = {}, {}
 
     def fit(feature: Feature) -> Feature | None:
         options = replace(_options(spec), forced=forced[feature.column])
         with closing(CountedValues(training, cells[feature.column], feature)) as values:
             try:
-                return owners[feature.input].fit(feature, values, options)
+                fitted = owners[feature.input].fit(feature, values, options)
             except UselessFeatureError as reason:
                 reasons[feature.column] = str(reason)
                 return None
+            further[fitted.column, fitted.part] = owners[feature.input].further_features(fitted, values, options)
+            return fitted
 
     features = _each_fitted([feature for column in columns for feature in column.unfitted_features()], fit)
+    features = [feature for first in features for feature in (first, *further.get((first.column, first.part), ()))]
     used = {feature.column for feature in features}
     return features, {name: reason for name, reason in reasons.items() if name not in used}
 

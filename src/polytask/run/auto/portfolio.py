@@ -6,6 +6,7 @@ from typing import Any
 
 from polytask.config.models import ALL_MODELS, is_blend
 from polytask.core.errors import PolytaskError, suggest
+from polytask.core.rules import Rules
 from polytask.data.dataset import Dataset
 from polytask.nn.design import Design
 from polytask.nn.sizing import SIZED, SMALL_TABLE
@@ -39,11 +40,11 @@ class Candidate:
 
 PORTFOLIO = {
     "extra_trees": Candidate({"name": "extra_trees", "trees": 60}),
-    "ridge": Candidate({"name": "ridge", "clip": True}, is_linear=True),
-    "shared_ridge": Candidate({"name": "shared_ridge", "clip": True}, _has_task_column, is_linear=True),
+    "ridge": Candidate({"name": "ridge", "clip": "typos"}, is_linear=True),
+    "shared_ridge": Candidate({"name": "shared_ridge", "clip": "typos"}, _has_task_column, is_linear=True),
     "lightgbm": Candidate({"name": "lightgbm", "patience": 30}),
     "mtfl": Candidate(
-        {"name": "mtfl", "clip": True, "max_iter": 300, "tol": 1e-4}, _has_several_outputs, is_linear=True
+        {"name": "mtfl", "clip": "typos", "max_iter": 300, "tol": 1e-4}, _has_several_outputs, is_linear=True
     ),
     "ple": Candidate({"name": "ple", **BY_SHAPE}, _rewards_own_experts),
     "shared_bottom": Candidate({"name": "shared_bottom", **BY_SHAPE, "hidden": [128] * 3, "tower": [], "members": 4}),
@@ -60,9 +61,12 @@ def portfolio_for(data: Dataset) -> tuple[list[str], dict[str, str]]:
     return [name for name in names if name not in too_slow], left_out
 
 
-def named_models(names: Sequence[str]) -> dict[str, dict[str, Any]]:
+def named_models(names: Sequence[str], rules: Rules) -> dict[str, dict[str, Any]]:
     """Their checked settings. A model from outside the portfolio has its class's defaults."""
     known = [*PORTFOLIO, *(name for name in ALL_MODELS.names() if not is_blend(name))]
     for name in (name for name in names if name not in known):
         raise PolytaskError(f"Unknown model {name!r} in model.portfolio. {suggest(name, known)}")
-    return {name: ALL_MODELS.check(PORTFOLIO[name].model if name in PORTFOLIO else {"name": name}) for name in names}
+    models = {name: PORTFOLIO[name].model if name in PORTFOLIO else {"name": name} for name in names}
+    if not rules.keeps_far_values:
+        models = {name: model | {"clip": True} if "clip" in model else model for name, model in models.items()}
+    return {name: ALL_MODELS.check(model) for name, model in models.items()}

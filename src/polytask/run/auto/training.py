@@ -43,7 +43,7 @@ def train_members(
     require_averageable(data.schema.targets)
     settings, folder = job.settings, job.path / "folds"
     names, left_out = (settings.model["portfolio"], {}) if settings.model["portfolio"] else portfolio_for(data)
-    models = named_models(names)
+    models = named_models(names, data.transform.conventions.rules)
     plans = {name: _plan(settings, data, model, f"{name}-") for name, model in models.items()}
     try:
         members = _with_prepared_data(plans, frames, folder / ".prepared")
