@@ -107,12 +107,28 @@ def test_commas_in_a_file_of_points_are_asked_about(as_frame):
 
 
 @pytest.mark.parametrize("limits", [15, 70])
-def test_a_column_of_limits_is_explained_and_can_be_read(limits):
-    cells = ["<0.5"] * limits + ["> 90"] + [f"{1 + at / 7:.2f}" for at in range(119 - limits)]
+def test_a_column_of_limits_is_read_as_numbers(limits):
+    cells = ["<0.5"] * limits + ["> 9"] + [f"{1 + at / 7:.2f}" for at in range(119 - limits)]
     with_label(x=cells, other=[1, 2, 5]).to_csv("t.csv", index=False)
-    with pytest.warns(DataWarning, match=r"only a limit, such as '<0.5'.*data.numeric=\[x\]"):
-        prepared("t.csv", targets="y")
-    data = prepared("t.csv", targets="y", numeric="x", drop="other")
-    expected = read(data, 0.5, 90, 2.0)
-    np.testing.assert_array_equal(read(data, "<0.5", "> 90", "2"), expected)
+    data = prepared("t.csv", targets="y", drop="other")
+    expected = read(data, 0.5, 9, 2.0)
+    np.testing.assert_array_equal(read(data, "<0.5", "> 9", "2"), expected)
     np.testing.assert_allclose(exported_inputs(data, [{"x": "<0.5"}]), expected[:1])
+
+
+def test_a_limit_is_read_though_training_had_none():
+    data = trained_on(*(np.arange(120) / 7).round(2))
+    np.testing.assert_array_equal(read(data, "<0.5", "≥ 9"), read(data, 0.5, 9.0))
+
+
+def test_a_few_counts_and_a_limit_stay_categories():
+    assert trained_on(*["1", "2", "3"] * 6, ">3", "1").transform.columns == {"x": "categorical"}
+
+
+@pytest.mark.parametrize("word", ["ND", "<LOD", "100+"])
+def test_a_word_among_many_numbers_is_a_missing_one(word):
+    with pytest.warns(DataWarning, match="Read as missing"):
+        data = trained_on(*[word] * 70, *(np.arange(50) / 7).round(2))
+    with no_warning():
+        np.testing.assert_array_equal(read(data, word, word, "2"), read(data, None, None, 2.0))
+    np.testing.assert_allclose(exported_inputs(data, [{"x": word}]), read(data, word))

@@ -74,6 +74,38 @@ FORMS = {
     "comments": "# Exported: 2024-01-31\n# Source: shop\n" + TEXT,
     "two header rows": "Who,,,Values,,,,,,\n" + TEXT,
     "units": HEADER + ",,,EUR,per year,,,,EUR,EUR\n" + "".join(LINES),
+    "dashes for units": HEADER + ",,,-,-,,,,-,-\n" + "".join(LINES),
+    "a label's unit alone": HEADER + ",,,,,,,,EUR,\n" + "".join(LINES),
+    "kinds and units": HEADER
+    + "no.,place,yyyy-mm-dd,EUR,count,flag,list,flag,EUR,EUR\n,,,net,,,,,net,\n"
+    + "".join(LINES),
+    "pasted with units": 2 * (HEADER + ",,,EUR,per year,,,,EUR,EUR\n") + "".join(LINES),
+    "repeated groups": "who,who,who,money,use,use,use,label,label,rest\n" + TEXT,
+    "question numbers": ",".join(f"Q{n}" for n in range(10)) + "\n" + TEXT,
+    "names in either row": "id,city,signup,figures,,member,tags,labels,,balance\n,,,income,visits,,,clicked,spend,\n"
+    + "".join(LINES),
+    "surveymonkey": HEADER + ",Response,,Open-Ended Response,,Response,,Response,,\n" + "".join(LINES),
+    "qualtrics": HEADER
+    + 'No,"Where,\nexactly?",When,Pay,1,2,3,4,5,6\n'
+    + ",".join(10 * ['"{""ImportId"":""Q""}"'])
+    + "\n"
+    + "".join(LINES),
+    "index with gaps": CLEAN.set_axis(CLEAN.id * 37 % 1000).rename_axis(None).to_csv(),
+    "index saved twice": CLEAN.assign(**{"Unnamed: 0": CLEAN.id * 9}).to_csv(),
+    "index of dates": CLEAN.set_axis(pd.date_range("2020-01-01", periods=80)).to_csv(),
+    "index of two levels": CLEAN.set_axis(pd.MultiIndex.from_product([range(8), range(10)])).to_csv(),
+    "pandas' two rows": pd.concat({"all": CLEAN}, axis=1).rename_axis("index").to_csv(),
+    "aligned": CLEAN.to_string(index=False),
+    "aligned with an index": CLEAN.to_string(),
+    "aligned with times": CLEAN.assign(signup=CLEAN.signup + " 00:00:00").to_string(index=False),
+    "aligned with thousands": CLEAN.to_string(index=False, formatters={"income": "{:,.2f}".format}),
+    "aligned left, under a title": "Shop\n\n"
+    + "\n".join("".join(f"{cell:<12}" for cell in row) for row in [CLEAN.columns, 10 * ["-----"], *CLEAN.values]),
+    "single spaces": spelt(" "),
+    "markdown": "".join(
+        "|" + "|".join(f'"{cell}"' for cell in line.strip().split(",")) + "|\n"
+        for line in [HEADER, ",".join(10 * ["---"]), *LINES]
+    ),
     "totals": TEXT + "Total,,,1,2,,,,3,4\n",
     "footnote": TEXT + "Source: the shop\n",
     "repeated header": HEADER + "".join(LINES[:9]) + HEADER + "".join(LINES[9:]),
@@ -89,6 +121,16 @@ FORMS = {
     "month first": dates("%m/%d/%y"),
     "dots": dates("%d.%m.%Y"),
     "month names": dates("%b %d, %Y"),
+    "weekday": dates("%A, %B %d, %Y"),
+    "weekday before iso": dates("%a %Y-%m-%d"),
+    "weekday after": dates("%d/%m/%Y (%a)"),
+    "mail": dates("%a, %d %b %Y 01:30:00 +0130"),
+    "http": dates("%a, %d %b %Y 00:00:00 GMT"),
+    "ctime": dates("%a %b %e 00:00:00 %Y"),
+    "twitter": dates("%a %b %d 00:00:00 +0000 %Y"),
+    "javascript": dates("%a %b %d %Y 02:00:00 GMT+0200 (Central European Summer Time)"),
+    "a letter's date": dates("%A the %dth of %B, %Y at 12:00am"),
+    "german weekday": dates("Mo., %d.%m.%Y"),
     "year first": dates("%Y/%m/%d 00:00"),
     "decomposed accents": unicodedata.normalize("NFD", TEXT),
     "mixed case": TEXT.replace("Oslo", "OSLO", 3).replace(",yes,", ",Y,", 5).replace(",no,", ",FALSE,", 5),

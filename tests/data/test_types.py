@@ -50,7 +50,6 @@ PANDAS = {
     "complex": (FEW + 1j, "categorical"),
     "bytes": ([word.encode() for word in WORDS], "categorical"),
     "uuids": ([uuid.UUID(int=int(n) << 100) for n in FEW], "categorical"),
-    "dicts": ([{str(word): 1} for word in WORDS], "categorical"),
     "lists": (LISTS, "list"),
     "tuples": (list(map(tuple, LISTS)), "list"),
     "arrays of text": (list(map(np.array, LISTS)), "list"),
@@ -143,12 +142,12 @@ def test_an_arrow_or_polars_column_is_read_as_its_values(name):
     )
 
 
-def test_records_maps_and_nulls_are_categories_or_left_out():
+def test_records_are_columns_maps_are_categories_and_nulls_are_left_out():
     records = pa.array([{"a": int(n)} for n in FEW])
     maps = pa.array([[("a", int(n))] for n in FEW], pa.map_(pa.string(), pa.int8()))
     table = pa.table({"record": records, "map": maps, "null": pa.nulls(ROWS), "y": REAL})
     data = prepared(table, targets="y")
-    assert data.schema.categorical == (4, 4) and data.left_out["null"] == "empty"
+    assert data.transform.columns == {"map": "categorical", "record.a": "numeric"} and data.left_out["null"] == "empty"
 
 
 def test_arrows_own_csv_of_times_reads_alike():

@@ -91,9 +91,9 @@ def _opened(log: Any, reading: Mapping[str, Any]) -> Iterator[Table]:
 
 def _with_sequences(table: Table, spec: HistorySpec) -> Iterator[pa.Table]:
     sequences = _Sequences(table, spec)
-    columns = [in_chunks(table.original(name), sequences.chunk_rows) for name in table.names]
+    columns = [in_chunks(table.original(name), sequences.chunk_rows) for name in table.own_names]
     for chunk in sequences.chunks():
-        yield pa.table([*(next(column).column(0) for column in columns), chunk], names=[*table.names, spec.name])
+        yield pa.table([*(next(column).column(0) for column in columns), chunk], names=[*table.own_names, spec.name])
 
 
 class _Sequences:

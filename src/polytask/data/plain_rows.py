@@ -18,6 +18,7 @@ from polytask.columns.base import role_named
 from polytask.columns.encoding import CellType, Texts
 from polytask.columns.python_cells import typed_cells
 from polytask.core.batch import Inputs
+from polytask.core.nesting import with_fields
 from polytask.core.text import FALSE, ITEM_SEPARATOR, TRUE
 from polytask.data.inputs.transform import RowEncoder, Transform
 from polytask.data.io.frames import as_arrow, library_of
@@ -91,6 +92,7 @@ class PlainReader:
         keys = dict.fromkeys(transform.key_columns, "text")
         self._cell_types: dict[str, Any] = keys | {name: role.cell_type for name, role in roles.items()}
         self._spellings = {conventions.key(name) for name in self._cell_types}
+        self._objects = {name[:at] for name in self._spellings for at, letter in enumerate(name) if letter == "."}
         self._readings = {
             name: {
                 "column": name,
@@ -110,7 +112,10 @@ class PlainReader:
         if not columns or not all(type(name) is str for name in columns):
             return None
         key = self.transform.conventions.key
-        if any(key(name) in self._spellings or name != name.strip() for name in columns.keys() - self._cell_types):
+        if any(
+            key(name) in self._spellings or key(name) in self._objects or name != name.strip()
+            for name in columns.keys() - self._cell_types
+        ):
             return None
         own = {name: cells for name, cells in columns.items() if name in self._cell_types}
         return own if own and all(_all_plain(cells, self._cell_types[name]) for name, cells in own.items()) else None
@@ -118,6 +123,8 @@ class PlainReader:
     def _as_columns(self, data: Any) -> Columns | None:
         most_rows = min(MOST_CELLS // len(self._cell_types), self.encoder.chunk_rows)
         if type(data) is list:
+            if self._objects and len(data) <= most_rows and all(type(row) is dict for row in data):
+                data = [self._flat(row) for row in data]
             alike = 0 < len(data) <= most_rows and all(
                 type(row) is dict and row.keys() == data[0].keys() for row in data
             )
@@ -133,6 +140,11 @@ class PlainReader:
         if len(set(table.column_names)) < table.num_columns or not all(_is_plain_type(table[n].type) for n in used):
             return None
         return dict.fromkeys(table.column_names, ()) | {name: table[name].to_pylist() for name in used}
+
+    def _flat(self, row: dict[str, Any]) -> dict[str, Any]:
+        """With its objects' fields in place of them."""
+        cells = with_fields(row).items()
+        return {name: cell for name, cell in cells if name in self._cell_types or not isinstance(cell, dict)}
 
     def inputs(self, data: Any, context: Any = None, *, takes_unseen: bool) -> Inputs | None:
         """`context` is one row whose cells all rows share. None for what the database must read, or explain."""

@@ -16,6 +16,7 @@ from polytask.data.dataset import Split
 from polytask.data.inputs.transform import RowEncoder, Transform, select_columns
 from polytask.data.inputs.typed_cells import from_arrow
 from polytask.data.io.database import Database, database
+from polytask.data.io.frames import library_of
 from polytask.data.io.raw import EVERY_COLUMN, Loading
 from polytask.data.io.table import Table
 from polytask.data.joins import given_sides, require_replacing, with_kept
@@ -67,13 +68,21 @@ class Reader:
 
 
 def as_rows(data: Any, transform: Transform, keep: Sequence[str] = ()) -> Any:
-    """A dict is one row if all its lists belong to list columns. A table with nothing in it has the model's columns."""
+    """A dict is one row if all its lists belong to list columns. A table with nothing in it has the model's columns.
+
+    A frame's index counts as a column where the model needs one of its name, as it had in the frame's own files.
+    """
     if (isinstance(data, list | dict) and not data) or getattr(data, "shape", None) == (0, 0):
         names = dict.fromkeys([*transform.columns, *filter(None, [transform.task_column]), *keep])
         return pa.table({name: pa.array([], pa.string()) for name in names})
+    key = transform.conventions.key
+    if library_of(data) == "pandas" and hasattr(data, "columns") and any(data.index.names):
+        lacking = set(map(key, transform.lacking_columns(transform.names_after_joins(map(str, data.columns)))))
+        lacking -= {key(str(name)) for name in data.columns}
+        levels = [name for name in data.index.names if isinstance(name, str) and key(name) in lacking]
+        return data.assign(**{name: data.index.get_level_values(name) for name in levels}) if levels else data
     if not isinstance(data, dict):
         return data
-    key = transform.conventions.key
 
     def takes_lists(name: str) -> bool:
         return any(role_named(each.role).takes_lists and key(each.column) == key(name) for each in transform.features)
@@ -81,6 +90,8 @@ def as_rows(data: Any, transform: Transform, keep: Sequence[str] = ()) -> Any:
     def is_one_cell(name: Any, value: Any) -> bool:
         if isinstance(value, LISTS) and takes_lists(str(name)):
             return not any(isinstance(item, LISTS) for item in value)
+        if isinstance(value, Mapping):
+            return any(key(column).startswith(f"{key(str(name))}.") for column in transform.columns)
         return isinstance(value, str | bytes) or not hasattr(value, "__len__")
 
     return [data] if all(is_one_cell(*each) for each in data.items()) else data

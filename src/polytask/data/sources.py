@@ -9,6 +9,7 @@ import numpy as np
 from polytask.core.errors import PolytaskError, listing, warn
 from polytask.data.io.conventions import FORMAT, Conventions
 from polytask.data.io.database import Database
+from polytask.data.io.expressions import columns_in
 from polytask.data.io.joining import Side
 from polytask.data.io.raw import Loading, exact_names_in
 from polytask.data.io.table import Table, find_column
@@ -47,8 +48,11 @@ class Sources:
         if main is None and not (spec.all_tasks and all(task.path for task in spec.all_tasks)):
             raise PolytaskError("There is no table to read. Set data.path=my.csv, or a `path` for every task.")
         fresh = Conventions() if spec.format1 else Conventions(format=FORMAT, limits=spec.numeric, rules=spec.rules)
-        conventions = (inherited or fresh).with_missing(spec.missing)
-        loading = Loading(db, spec, conventions.format1, rules=conventions.rules)
+        labels = [name for task in spec.all_tasks for name in (task.label, task.weight) if name]
+        conventions = (inherited or fresh).with_missing(spec.missing).with_labels(labels)
+        in_sql = [name for label in labels for name in columns_in(db, label) or ()]
+        asked_for = [*labels, *in_sql, *(join.key for join in spec.join)]
+        loading = Loading(db, spec, conventions.format1, rules=conventions.rules, asked_for=asked_for)
         if not spec.all_tasks:
             names = ",".join(Table(loading, main, conventions).names[-2:])
             raise PolytaskError(f"Name the columns to predict, such as data.targets=[{names}].")
@@ -105,8 +109,16 @@ def _learned(conventions: Conventions, tables: Sequence[Table]) -> Conventions:
         return conventions
     exact_names = tuple(sorted(exact_names_in(table.names for table in tables)))
     conventions = conventions.model_copy(update={"exact_names": exact_names})
-    columns = {conventions.key(name): table.formats.of(name) for table in reversed(tables) for name in table.names}
-    return conventions.model_copy(update={"columns": columns})
+    columns, words, header_rows = {}, {}, {}
+    fields = {name: parent for table in tables for name, parent in table.raw.fields.items()}
+    for table in reversed(tables):
+        header_rows |= {conventions.key(name): cells for name, cells in table.raw.header_rows.items()}
+        for name in table.names:
+            columns[conventions.key(name)] = table.formats.of(name)
+            if (profile := table.profile(name)) and profile.words:
+                words[conventions.key(name)] = tuple(profile.words)
+    learned = {"columns": columns, "words": words, "header_rows": header_rows, "fields": fields}
+    return conventions.model_copy(update=learned)
 
 
 def _refuse_unrelated_files(source: Source, spec: TableSpec) -> None:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from polytask.columns.base import role_named
+from polytask.columns.base import Feature, role_named
 from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError, first_line
 from polytask.core.files import atomic, replace, write_json
@@ -126,15 +126,21 @@ def _write(program: Any, spec: dict[str, Any], source: str, path: Path) -> list[
 def input_spec(schema: Schema, transform: Transform) -> dict[str, Any]:
     """What `Preparer` needs to know of the columns."""
     conventions = transform.conventions
+
+    def missing_in(feature: Feature) -> tuple[str, ...]:
+        is_number = role_named(feature.role).cell_type == "number"
+        return conventions.missing_in(feature.column) + (conventions.words_in(feature.column) if is_number else ())
+
     features = [
         feature.model_dump(mode="json")
         | {"cell_type": role_named(feature.role).cell_type}
-        | {"missing": conventions.missing_in(feature.column), "reads_limits": conventions.reads_limits(feature.column)}
+        | {"missing": missing_in(feature), "reads_limits": conventions.reads_limits(feature.column)}
         for feature in transform.features
     ]
     return {
         "features": features,
         "exact_names": conventions.exact_names,
+        "fields": conventions.fields,
         "task_column": transform.task_column,
         "groups": schema.groups,
         "joins": [_side_table(table, transform) for table in transform.joins],

@@ -50,6 +50,9 @@ def as_frame(result: pa.Table, data: Any, positions: Sequence[int], keep: Sequen
     if library == "pyarrow":
         return result
     is_frame = library in ("pandas", "polars") and data.shape != (0, 0)
+    if is_frame:  # the field of an object lies past the frame's columns
+        own = {at: name for at, name in zip(positions, names, strict=True) if at < data.shape[1]}
+        positions, names = list(own), list(own.values())
     predicted = result.drop_columns(names) if is_frame else result
     if library == "polars":
         import polars

@@ -11,6 +11,7 @@ import numpy as np
 
 from polytask.columns.encoding import FeatureEncoder, TableEncoder
 from polytask.columns.python_cells import cell_text, typed_cells
+from polytask.core.nesting import with_fields
 from polytask.core.text import Lookup, name_key
 
 # The script fills these in: each role's `split` by its name, and each input's encoder.
@@ -44,10 +45,16 @@ class Preparer:
         return [row[name] if name in row else self._found_otherwise(row, name, optional) for row in rows]
 
     def _found_otherwise(self, row: Mapping[str, Any], name: str, optional: bool) -> Any:
-        """Under another spelling, or else in a side table."""
-        for column, cell in row.items():
-            if self._name_key(str(column)) == self._name_key(name):
-                return cell
+        """Under another spelling, in an object, or else in a side table."""
+        cells = {self._name_key(str(column)): cell for column, cell in with_fields(row).items()}
+        if self._name_key(name) in cells:
+            return cells[self._name_key(name)]
+        parent = name
+        while parent := self.spec["fields"].get(parent):
+            if self._name_key(parent) in cells:
+                cell = cells[self._name_key(parent)]
+                if isinstance(cell, Mapping) or cell_text(cell) is None:
+                    return None
         for join, lookup in self.joins:
             if name in join["columns"]:
                 slot = lookup.slot(cell_text(self._cells([row], join["key"], optional)[0]))

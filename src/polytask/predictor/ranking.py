@@ -65,7 +65,9 @@ def _read(model: Predictor, context: Any, candidates: Any, reading: Mapping[str,
         if shared.rows != 1:
             raise PolytaskError(f"The context has {shared.rows:,} rows. Give one, as a dict of its columns.")
         inputs = _inputs(model, reader, shared, own) if own.rows else model.schema.blank_inputs(0)
-        return inputs, pa.table([own.original(name).read_all().column(0) for name in own.names], names=own.names)
+        return inputs, pa.table(
+            [own.original(name).read_all().column(0) for name in own.own_names], names=own.own_names
+        )
 
 
 def _inputs(model: Predictor, reader: Reader, context: Table, candidates: Table) -> Inputs:

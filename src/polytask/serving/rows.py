@@ -6,6 +6,7 @@ from typing import Any
 
 from polytask.columns.base import role_named
 from polytask.core.errors import PolytaskError, suggest
+from polytask.core.nesting import with_fields
 from polytask.core.text import DATA_URI
 from polytask.data.inputs.transform import Transform
 from polytask.data.io.table import Table
@@ -42,13 +43,24 @@ class RowChecker:
 
     def own_cells(self, row: Row, where: str) -> Row:
         own: Row = {}
-        for given, cell in row.items():
+        for given, cell in self._with_fields(row).items():
             name = given if given in self._names else self._by_key.get(self.transform.conventions.key(given))
             if name in own:
                 raise PolytaskError(f"Column {name!r}, {where}: the row has it twice. Keep one spelling.")
             if name:
                 own[name] = self._cell(cell, name, where)
         return own
+
+    def _with_fields(self, row: Row) -> Row:
+        """An object may be null. One that is not must have every field, as a row must have every column."""
+        row = with_fields(row)
+        if fields := self.transform.conventions.fields:
+            key = self.transform.conventions.key
+            given = {key(name): cell for name, cell in row.items()}
+            for field, parent in fields.items():
+                if key(field) not in given and given.get(key(parent), "") is None:
+                    row[field] = given[key(field)] = None
+        return row
 
     def _cell(self, cell: Any, name: str, where: str) -> Any:
         role = self.roles.get(name)

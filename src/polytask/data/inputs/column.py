@@ -1,18 +1,21 @@
 """A column of the training table, as the roles see it when they are asked whether they recognise it."""
 
 import re
+from collections.abc import Container
 from functools import cached_property
 
 from polytask.columns.base import Span
 from polytask.columns.encoding import CellType
 from polytask.core.errors import PolytaskError, warn
 from polytask.core.spellings import spellings
-from polytask.core.text import LIMIT_SIGNS, category_key
+from polytask.core.text import category_key
 from polytask.data.io.formats import DECIMAL
-from polytask.data.io.profile import CLEAN_SHARE, Profile
+from polytask.data.io.profile import Profile
 from polytask.data.io.table import Table
 
 CODE_NAME = re.compile(r"(?i:(^|[\W_])(id|ids|code|zip|zipcode|postcode|key)$)|[a-z](Id|ID)$|(编号|编码)$")
+INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__")  # as pandas calls one that had no name
+RESET_INDEX_NAME = re.compile(r"index|level_0")
 
 
 class TableColumn:
@@ -54,6 +57,28 @@ class TableColumn:
         if (self.span.low, self.span.high) == (0, 1):
             return "flag"
         return "text" if CODE_NAME.search(self.name) else "number"
+
+    def why_no_input(self, spoken_for: Container[str]) -> str | None:
+        """Why the file itself says that it is none. `spoken_for` has the columns to which the settings give a use."""
+        fields = self.table.raw.fields
+        if self.name in fields.values():
+            return "its fields are columns"
+        parent = fields.get(self.name)
+        while parent is not None and parent not in spoken_for:
+            parent = fields.get(parent)
+        if parent is not None:
+            return f"a field of {parent}"
+        return "pandas index" if self.rules.whole_headers and self._is_index() else None
+
+    def _is_index(self) -> bool:
+        """Text that repeats is an input, though its name be lacking."""
+        is_unnamed = self.name in self.table.raw.unnamed or bool(INDEX_NAME.fullmatch(self.name))
+        if not is_unnamed and not RESET_INDEX_NAME.fullmatch(self.name):
+            return False
+        query = f"SELECT count(DISTINCT {self.table.cell(self.name)}) FROM {self.table.relation}"
+        is_distinct = self.table.db.rows(query)[0][0] == self.table.rows
+        is_whole = self.table.cell_type(self.name) == "number" and self.span.whole
+        return bool(is_whole or is_distinct if is_unnamed else is_whole and is_distinct)
 
     def warn_if_partly_numbers(self) -> None:
         """Of a column that is read as categories, though nobody asked for that."""
@@ -97,14 +122,7 @@ def _uses_points(table: Table, but: str) -> bool:
 
 def _warn_if_partly_numbers(name: str, profile: Profile) -> None:
     share = profile.share("point", "comma")
-    limits = sum(value.rows for value in profile.limits) / max(sum(value.rows for value in profile.values), 1)
-    if limits and share and share + limits >= CLEAN_SHARE:
-        warn(
-            f"Column {name!r} holds numbers, and in {limits:.0%} of its cells only a limit, such as "
-            f"{profile.limits[0].text!r}. Read as categories; data.numeric=[{name}] reads it as numbers, with {profile.limits[0].text!r} "
-            f"as {profile.limits[0].text.lstrip(LIMIT_SIGNS)}."
-        )
-    elif 0.5 <= share < 1:
+    if 0.5 <= share < 1:
         example = next(value.text for value in profile.values if value.point is None and value.comma is None)
         warn(
             f"Column {name!r} is {share:.0%} numbers, beside text such as {example[:40]!r}. Read as categories; "

@@ -65,10 +65,13 @@ def assign_roles(
         return [InputColumn(name, "numeric", forced=True) for name in tables[0].names if name not in left_out], left_out
     exact_names = exact_names_in(table.names for table in tables)
     names = {name_key(name, exact_names): name for table in reversed(tables) for name in table.names}
-    columns = []
+    columns, spoken_for = [], {*left_out, *forced}
     for name in sorted(set(names.values()) - left_out.keys(), key=lambda name: (fold(name), name)):
         having = [table for table in tables if name in table]
         column = TableColumn(having[0], name)
+        if name not in forced and (reason := column.why_no_input(spoken_for)):
+            left_out[name] = reason
+            continue
         role_name = forced.get(name) or next(each for each, role in roles.items() if role.recognises(column))
         role = roles[role_name]
         if name not in forced:

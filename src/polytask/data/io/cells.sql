@@ -45,6 +45,28 @@ CREATE MACRO as_dmy_date(c) AS
 CREATE MACRO as_mdy_date(c) AS
     coalesce(as_iso_date(c), CASE WHEN has_date_shape(c) THEN try_strptime(slashed(c), @MDY) END);
 
+-- Dates as mail, logs and letters have them: "Mon, 2 Jan 2023 15:04:05 +0100", "Monday, January 2nd, 2023 at 3:04pm".
+CREATE MACRO without_weekday(c) AS trim(regexp_replace(c,
+    '(?i)^(@WEEKDAYS)\.?,? (the |den )?|,? \(?(@WEEKDAYS)\.?\)?( |$)| ?(星期|周).| ?[(（][月火水木金土日][)）]', ' '));
+
+CREATE MACRO without_zone(c) AS regexp_replace(c, '(:\d\d(\.\d+)?( ?[AaPp][Mm])?) ?(GMT|UTC|Z)?([+-]\d\d:?\d\d)?( \(.*\))?( \d{4})?$', '\1\7');
+
+CREATE MACRO zone_offset(c) AS to_minutes(coalesce(list_transform(
+    [regexp_extract(c, ':\d\d(?:\.\d+)?(?: ?[AaPp][Mm])? ?(?:GMT|UTC)?([+-])(\d\d):?(\d\d)', ['sign', 'hours', 'minutes'])],
+    lambda zone: try_cast(zone.sign || '1' AS INT) * (60 * try_cast(zone.hours AS INT) + try_cast(zone.minutes AS INT)))[1], 0));
+
+CREATE MACRO plain_date(c) AS
+    regexp_replace(regexp_replace(regexp_replace(regexp_replace(regexp_replace(
+        without_zone(without_weekday(regexp_replace(c, '[\s\pZ]+', ' ', 'g'))),
+        '(\d)(st|nd|rd|th)( of)? ', '\1 '), '(\d)(st|nd|rd|th),|,? at( \d)|(Sep)t\b', '\1\3\4', 'g'),
+        '(\d)([AaPp][Mm])$', '\1 \2'), '^(\d\d? \pL+),', '\1'),
+        '^(\pL+ \d\d?) ([\d:.]+) (\d{4})$', '\1 \3 \2');
+
+-- A lambda has its argument worked out once, where a macro would repeat it.
+CREATE MACRO as_worded_dmy_date(c) AS list_transform([plain_date(c)], lambda d: as_dmy_date(d))[1] - zone_offset(c);
+
+CREATE MACRO as_worded_mdy_date(c) AS list_transform([plain_date(c)], lambda d: as_mdy_date(d))[1] - zone_offset(c);
+
 -- For a column known to hold dates: spreadsheet serials, 20240131, Unix seconds and Unix milliseconds.
 CREATE MACRO number_as_date(x) AS CASE
     WHEN x BETWEEN 10000 AND 99999 THEN make_timestamp(round((x - 25569) * 86400)::BIGINT * 1000000)

@@ -1,5 +1,6 @@
 """How the training table spelt things. It is stored with the model, and every later table is read the same way."""
 
+from collections.abc import Iterable
 from typing import Self
 
 from pydantic import Field
@@ -27,7 +28,11 @@ class Conventions(Formats):
     rules: Rules = Rules()
     columns: dict[str, Formats] = Field(default_factory=dict)
     exact_names: tuple[str, ...] = ()  # folded names that two columns shared, as b and B do
-    limits: tuple[str, ...] = ()  # the columns in which <0.5 is read as 0.5
+    limits: tuple[str, ...] = ()  # the columns in which <0.5 is read as 0.5, without `numbers_among_text`
+    labels: tuple[str, ...] = ()  # the columns of labels and weights, in which a number must be exact
+    header_rows: dict[str, tuple[str, ...]] = Field(default_factory=dict)  # by column, its units and the like
+    fields: dict[str, str] = Field(default_factory=dict)  # each column that was a field of an object, and that object
+    words: dict[str, tuple[str, ...]] = Field(default_factory=dict)  # by column, texts that stood in for a number
     missing: tuple[str, ...] = ()  # values that stand for a missing one, in every column
     missing_by_column: dict[str, tuple[str, ...]] = Field(default_factory=dict)
 
@@ -39,7 +44,18 @@ class Conventions(Formats):
         return name_key(name, self.exact_names)
 
     def reads_limits(self, name: str) -> bool:
+        if self.rules.numbers_among_text:
+            return not self._is_label(name)
         return self.key(name) in map(self.key, self.limits)
+
+    def words_in(self, name: str) -> tuple[str, ...]:
+        return () if self._is_label(name) else self.words.get(self.key(name), ())
+
+    def _is_label(self, name: str) -> bool:
+        return self.key(name) in map(self.key, self.labels)
+
+    def with_labels(self, names: Iterable[str]) -> Self:
+        return self.model_copy(update={"labels": tuple(dict.fromkeys([*self.labels, *names]))})
 
     def missing_in(self, name: str) -> tuple[str, ...]:
         own = (values for column, values in self.missing_by_column.items() if self.key(column) == self.key(name))

@@ -18,6 +18,9 @@ from polytask.core.text import FALSE, MISSING, TRUE
 
 CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 NAMED_MONTHS = ("%d/%b/%y", "%d/%b/%Y", "%d/%B/%Y", "%b/%d/%Y", "%B/%d/%Y")
+WEEKDAYS = (  # in English and German
+    "(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?|mo|di|mi|do|fr|sa|so|(mon|diens|donners|frei|sams|sonn)tag|mittwoch"
+)
 
 # Labels, inputs and predictions are matched by position. DuckDB keeps the order of rows except through a join, and
 # its optimiser makes joins of its own (out of `x IN (...)`, for one). So only these rewrites are let through.
@@ -69,6 +72,7 @@ class Database:
             "TRUE": sql_list(TRUE),
             "FALSE": sql_list(FALSE),
             "MISSING": sql_list((*MISSING, "none")),
+            "WEEKDAYS": WEEKDAYS,
             "DMY": _formats("%d/%m/%y", "%d/%m/%Y"),
             "MDY": _formats("%m/%d/%y", "%m/%d/%Y"),
         }.items():

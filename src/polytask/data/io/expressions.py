@@ -7,7 +7,7 @@ from typing import Any
 import duckdb
 
 from polytask.core.errors import PolytaskError, first_line
-from polytask.data.io.database import Database, identifier
+from polytask.data.io.database import Database, identifier, literal
 from polytask.data.io.table import Table
 
 # A stored model holds these expressions, so they must not be able to read files or other rows.
@@ -47,6 +47,15 @@ def _with_aliases(db: Database, sql: str, aliases: Mapping[str, str]) -> str:
     return str(db.rows("SELECT json_deserialize_sql(?::JSON)", json.dumps(parsed))[0][0]).removeprefix("SELECT ")
 
 
+def _typed(table: Table, name: str, sql: str) -> str:
+    """SQL for a column as what its cells look like. One without values fits anywhere, unless `sql` asks for its NA."""
+    if (profile := table.profile(name)) and not profile.values:
+        markers = table.db.rows(f"SELECT DISTINCT {table.cell(name)} FROM {table.relation}")
+        if not any(text and literal(text) in sql for (text,) in markers):
+            return "NULL"
+    return table.read(name, table.cell_type(name))
+
+
 def evaluate(table: Table, sql: str, what: str, cast: str = "") -> tuple[str, str]:
     """Add an expression to `table.extended`, each column typed by what its cells look like.
 
@@ -55,10 +64,11 @@ def evaluate(table: Table, sql: str, what: str, cast: str = "") -> tuple[str, st
     db, cell = table.db, f"{table.db.fresh_name()}_value"
     names, expression = list(dict.fromkeys(columns_in(db, sql) or ())), sql
     aliases = dict(zip(names, names, strict=True))
-    if len({name.casefold() for name in names}) < len(names):  # SQL would take b and B for one
+    # SQL would take b and B for one, and the a of a.b for a table.
+    if len({name.casefold() for name in names}) < len(names) or any("." in name for name in names):
         aliases = {name: f"{name}_{at}" for at, name in enumerate(names)}
         expression = _with_aliases(db, sql, aliases)
-    cells = [f"{table.read(name, table.cell_type(name))} AS {identifier(aliases[name])}" for name in names] or ["1"]
+    cells = [f"{_typed(table, name, sql)} AS {identifier(aliases[name])}" for name in names] or ["1"]
     try:
         rows = f"SELECT {', '.join(cells)} FROM {table.relation}"
         values = db.create("TABLE", f"SELECT ({expression}\n){cast} AS {cell} FROM ({rows})")

@@ -20,7 +20,7 @@ def as_arrow(frame: Any, format1: bool = False) -> pa.Table:
     import pandas as pd
 
     if isinstance(frame, list | dict):
-        frame = _as_pandas(frame)
+        frame = as_pandas(frame)
     if isinstance(frame, pd.DataFrame):
         convert = _inferred if format1 else _from_pandas
         table = pa.table([convert(column) for _, column in frame.items()], names=list(map(str, frame.columns)))
@@ -35,7 +35,7 @@ def as_arrow(frame: Any, format1: bool = False) -> pa.Table:
     return table
 
 
-def _as_pandas(rows: list[Any] | dict[Any, Any]) -> Any:
+def as_pandas(rows: list[Any] | dict[Any, Any]) -> Any:
     """Python's values stay objects, or pandas would turn whole numbers with a gap into floats."""
     import pandas as pd
 

@@ -6,11 +6,15 @@ DuckDB's own sniffer is not used: on a title, a blank line or a comment it drops
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from polytask.core.text import fold
+
 SEPARATORS = (",", ";", "\t", "|")
+DASHES = ("-", "--", "–", "—")
 HEADER_WITHIN = 50  # rows
+NEARBY = 3  # rows
 _NUMBER = re.compile(r"[-−+($€£]*\d[\d.,' \xa0]*(e[+-]?\d+)?[-)%€ ]*", re.IGNORECASE)
 
 Row = Sequence[str | None]
@@ -22,14 +26,21 @@ class Layout:
     names: list[str]  # "" where the header has no name
     skip: int  # lines before the first row of data
     titles: int  # lines above the header that hold text
+    below: list[list[str]]  # the first rows under the header
+    above: list[str] | None = None  # the line right above it, if that is as wide
 
 
 def is_number(cell: str | None) -> bool:
     return bool(cell and _NUMBER.fullmatch(cell))
 
 
+def hits(row: Row, expected: Collection[str]) -> int:
+    """How many of the `expected` names, which are folded, a row has."""
+    return len({fold(cell) for cell in row if cell}.intersection(expected))
+
+
 def find_layout(
-    lines: Sequence[str], separator: str | None, quote: str, skip: int | None, header: bool
+    lines: Sequence[str], separator: str | None, quote: str, skip: int | None, header: bool, expected: Collection[str]
 ) -> Layout | None:
     """Read the layout off a file's first lines. None if they hold nothing."""
     start = skip or 0
@@ -43,11 +54,19 @@ def find_layout(
     if not records:
         return None
     rows = [row for _, _, row in records]
-    at = _header_row(rows) if header and skip is None else 0
-    _, next_line, names = records[at]
     if not header:
-        return Layout(separator, [""] * len(names), start, 0)
-    return Layout(separator, names, next_line, at)
+        return Layout(separator, [""] * len(rows[0]), start, 0, rows)
+    at = _row_with_names(rows, _header_row(rows), expected) if skip is None else 0
+    line, next_line, names = records[at]
+    is_close = at and records[at - 1][1] == line and len(rows[at - 1]) == len(names)
+    return Layout(separator, names, next_line, at, rows[at + 1 :], rows[at - 1] if is_close else None)
+
+
+def _row_with_names(rows: Sequence[Row], guess: int, expected: Collection[str]) -> int:
+    """The row that looks like the header, unless an equally wide one nearby has more of the `expected` names."""
+    near = range(max(guess - NEARBY, 0), min(guess + NEARBY + 1, len(rows)))
+    alike = [at for at in near if len(rows[at]) == len(rows[guess])]
+    return max([guess, *alike], key=lambda at: hits(rows[at], expected))
 
 
 def _parse(lines: Sequence[str], start: int, separator: str, quote: str) -> list[tuple[int, int, list[str]]]:

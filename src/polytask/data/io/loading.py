@@ -14,6 +14,8 @@ import pyarrow as pa
 from polytask.core.errors import PolytaskError, first_line, listing, suggest, warn
 from polytask.core.text import name_key
 from polytask.data.io.database import is_out_of_room
+from polytask.data.io.frames import as_pandas
+from polytask.data.io.objects import with_fields
 from polytask.data.io.raw import Loading, Raw, exact_names_in, named
 from polytask.data.io.text_files import as_utf8, read_csv, read_workbook
 from polytask.data.io.typed import read_frame, read_parquet, read_relation
@@ -45,9 +47,10 @@ def folder_of(source: Any) -> Path:
 def load(loading: Loading, source: Any) -> Raw:
     """`source` is a path, a glob, a folder, a list of those, or a pandas, Polars or Arrow frame."""
     if not (paths := paths_in(source)):
-        return read_frame(loading, source)
+        frame = as_pandas(source) if isinstance(source, list | dict) else source
+        return with_fields(loading, read_frame(loading, frame), "The frame", frame)
     files = [(file, file != Path(path)) for path in paths for file in files_at(Path(path).expanduser())]
-    raws = [_read_file(loading, file, partitioned) for file, partitioned in files]
+    raws = [with_fields(loading, _read_file(loading, file, partitioned), str(file)) for file, partitioned in files]
     return raws[0] if len(raws) == 1 else _stack(loading, raws, [file for file, _ in files])
 
 
@@ -137,6 +140,9 @@ def _stack(loading: Loading, raws: Sequence[Raw], files: Sequence[Path]) -> Raw:
         orders={places[0][own]: each for own, each in raws[0].orders.items()},
         empty_rows=np.concatenate([raw.empty_rows + start for raw, start in zip(raws, starts, strict=False)]),
         headers=dict(zip(map(str, files), headers, strict=True)),
+        fields={name: parent for raw in raws for name, parent in raw.fields.items()},
+        unnamed=[name for raw in raws for name in raw.unnamed],
+        header_rows=raws[0].header_rows,
     )
 
 

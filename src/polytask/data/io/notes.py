@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from polytask.core.errors import count, warn
-from polytask.core.text import LIMIT_SIGNS, MISSING, fold
+from polytask.core.text import fold
 from polytask.data.io.database import Database
-from polytask.data.io.layout import Row, is_number
+from polytask.data.io.layout import Row
 
 TOTALS = re.compile(r"((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesamt|итого|合计|总计|合計|합계):?")
 
@@ -30,48 +30,52 @@ def drop_empty_rows(db: Database, table: str, width: int) -> np.ndarray:
     return positions
 
 
-def drop_notes(db: Database, table: str, path: Path, names: Sequence[str]) -> None:
-    cells = _cells(len(names))
-    filled = f"FROM {table} WHERE coalesce({cells}) IS NOT NULL"
-    head = db.rows(f"SELECT rowid, {cells} {filled} LIMIT 100")
-    if head and _is_units_row(head[0][1:], [row[1:] for row in head[1:]]):
-        warn(f"{path}: skipped the row under the header, which holds units or notes, not values.")
-        db.execute(f"DELETE FROM {table} WHERE rowid = {head[0][0]}")
-    if len(names) > 1 and any(first := names[:8]):
-        same = " AND ".join(f"coalesce(c{index}, '') = ?" for index in range(len(first)))
-        if repeats := db.rows(f"DELETE FROM {table} WHERE {same}", *first)[0][0]:
-            warn(f"{path}: skipped {count(repeats, 'repeat')} of the header.")
+def drop_header_rows(db: Database, table: str, path: Path, header: Row, under_it: Sequence[Row]) -> None:
+    """Those right under the header, and all of them again where files were pasted together."""
+    if under_it:
+        warn(f"{path}: skipped {count(len(under_it), 'row')} under the header, with units or notes and no values.")
+        first = f"SELECT rowid FROM {table} WHERE coalesce({_cells(len(header))}) IS NOT NULL LIMIT {len(under_it)}"
+        db.execute(f"DELETE FROM {table} WHERE rowid IN ({first})")
+    if len(header) > 1 and (repeats := _drop_copies(db, table, header)):
+        warn(f"{path}: skipped {count(repeats, 'repeat')} of the header.")
+        for row in under_it:
+            _drop_copies(db, table, row)
+
+
+def _drop_copies(db: Database, table: str, row: Row) -> int:
+    """A row is known by its first cells."""
+    same = " AND ".join(f"coalesce(c{index}, '') = ?" for index in range(len(row[:8])))
+    return int(db.rows(f"DELETE FROM {table} WHERE {same}", *row[:8])[0][0]) if any(row[:8]) else 0
+
+
+def drop_totals(db: Database, table: str, path: Path, width: int, every_row: bool) -> None:
+    """A row of totals starts with a word such as Total that no other row has there.
+
+    To train without it costs little, so a gap or one column's sum will do. Where `every_row` is to be predicted, it must
+    have nothing else but sums, and a gap.
+    """
+    filled = f"FROM {table} WHERE coalesce({_cells(width)}) IS NOT NULL"
     last = db.rows(f"SELECT max(rowid) {filled}")[0][0] or 0
-    for position, *row in db.rows(f"SELECT rowid, {cells} {filled} AND rowid > {max(last - 3, 1)}"):
-        if _is_total(db, table, position, row):
+    for position, *row in db.rows(f"SELECT rowid, {_cells(width)} {filled} AND rowid > {max(last - 3, 1)}"):
+        (at, word), *others = [(index, cell) for index, cell in enumerate(row) if cell]
+        if not TOTALS.fullmatch(fold(word)) or db.rows(f"SELECT count(*) FROM {table} WHERE c{at} = ?", word)[0][0] > 1:
+            continue
+        sums = [_is_sum(db, table, position, index) for index, _ in others[:20]]
+        is_certain = len(sums) > 1 and all(sums) and None in row
+        if is_certain or (not every_row and (None in row or any(sums))):
             warn(f"{path}: skipped the row of totals at the end.")
             db.execute(f"DELETE FROM {table} WHERE rowid = {position}")
+        elif any(sums) or None in row:
+            warn(f"{path}: the row {word!r} at the end is read as any other. If it holds totals, remove it.")
 
 
-def _is_units_row(first: Row, below: Sequence[Row]) -> bool:
-    """Whether the row under the header describes the columns ("kg", "-") rather than being data."""
-    if len(below) < 3:
-        return False
-    over_numbers, others = [], []
-    for cell, column in zip(first, zip(*below, strict=True), strict=True):
-        if sum(map(is_number, column)) > 0.8 * sum(map(bool, column)):
-            over_numbers.append(cell)
-        elif cell and fold(cell) not in MISSING:
-            if cell in column:
-                return False
-            others.append(cell)
-    words = [cell for cell in over_numbers if cell and fold(cell) not in MISSING]
-    if not words or any(is_number(word.lstrip(LIMIT_SIGNS)) for word in words):
-        return False
-    return len(words) > 1 or not others
+def _is_sum(db: Database, table: str, position: int, index: int) -> bool:
+    """Whether a cell is the sum of those above it, with either decimal mark."""
+    sums = [f"sum(as_{mark}_number(c{index}))" for mark in ("point", "comma")]
+    halves = ", ".join(f"{total} FILTER (rowid <= {position}) / {total} FILTER (rowid = {position})" for total in sums)
+    return any(ratio and math.isclose(ratio, 2, rel_tol=1e-3) for ratio in db.rows(f"SELECT {halves} FROM {table}")[0])
 
 
-def _is_total(db: Database, table: str, position: int, row: list[str | None]) -> bool:
-    """It starts with a word such as Total that no other row has there, and has a gap or a column's sum."""
-    at, word = next((index, cell) for index, cell in enumerate(row) if cell)
-    if not TOTALS.fullmatch(fold(word)) or db.rows(f"SELECT count(*) FROM {table} WHERE c{at} = ?", word)[0][0] > 1:
-        return False
-    sums = [f"sum(as_point_number(c{index}))" for index in range(min(len(row), 20))]
-    halves = ", ".join(f"{each} FILTER (rowid <= {position}) / {each} FILTER (rowid = {position})" for each in sums)
-    ratios = db.rows(f"SELECT {halves} FROM {table}")[0]
-    return None in row or any(ratio and math.isclose(ratio, 2, rel_tol=1e-3) for ratio in ratios)
+def warn_of_empty_rows(db: Database, table: str, path: Path, width: int) -> None:
+    if rows := db.rows(f"SELECT count(*) FROM {table} WHERE coalesce({_cells(width)}) IS NULL")[0][0]:
+        warn(f"{path} has {count(rows, 'row')} with no cell filled. Each counts as a row whose values are all missing.")

@@ -8,7 +8,7 @@ import numpy as np
 from polytask.columns.encoding import CellType
 from polytask.core.errors import PolytaskError, count, warn
 from polytask.core.text import LIMIT_SIGNS
-from polytask.data.io.database import literal
+from polytask.data.io.database import literal, sql_list
 from polytask.data.io.formats import DATE_ORDER, DECIMAL
 
 if TYPE_CHECKING:
@@ -68,7 +68,9 @@ def _readers(table: "Table", name: str, cell_type: CellType) -> list[str]:
         return [f"number_as_date({_number_readers(table, name)[0]})"]
     order = table.formats.choose(DATE_ORDER, name, profile)
     serials = [f"number_as_date({DECIMAL.sql(mark, cell)})" for mark in DECIMAL.options]
-    return [DATE_ORDER.sql(order, cell), DATE_ORDER.sql(DATE_ORDER.other(order), cell), *serials]
+    orders = (order, DATE_ORDER.other(order))
+    worded = [f"as_worded_{each}_date({cell})" for each in orders if table.conventions.rules.dates_in_words]
+    return [*(DATE_ORDER.sql(each, cell) for each in orders), *worded, *serials]
 
 
 def _number_readers(table: "Table", name: str) -> list[str]:
@@ -84,7 +86,8 @@ def _number_readers(table: "Table", name: str) -> list[str]:
 def _unread(table: "Table", name: str, reading: str) -> Unread | None:
     text = f"{table.cell(name)}::VARCHAR"
     cells = f"(SELECT row_number() OVER () AS row, {text} AS text, {reading} AS x FROM {table.relation})"
-    is_bad = "CASE WHEN x IS NULL THEN NOT is_missing(text) ELSE false END"
+    is_word = f"list_contains({sql_list(table.conventions.words_in(name))}::VARCHAR[], text)"
+    is_bad = f"CASE WHEN x IS NULL THEN NOT is_missing(text) AND NOT {is_word} ELSE false END"
     is_infinite = "isinf(try_cast(x AS DOUBLE))"
     totals = f"count(x), count(*) FILTER ({is_bad}), count(*) FILTER ({is_infinite})"
     good, bad, infinite = table.db.rows(f"SELECT {totals} FROM {cells}")[0]
@@ -101,9 +104,8 @@ def _report(table: "Table", name: str, cell_type: CellType, unread: Unread, refu
     if unread.infinite:
         raise PolytaskError(f"{where}, an infinite value. Replace it with a number, or leave the cell empty.")
     where += f", which is not {NOUNS[cell_type]} ({count(unread.bad, 'such cell')})."
-    if refusal or unread.bad > max(unread.good, 1):
+    profile = table.profile(name)
+    are_stand_ins = cell_type == "number" and profile and profile.words
+    if refusal or (unread.bad > max(unread.good, 1) and not are_stand_ins):
         raise PolytaskError(f"{where} {refusal or 'Check that this is the right column, and mend its cells.'}")
-    if cell_type == "number" and unread.example[0] in LIMIT_SIGNS:
-        warn(f"{where} Read as missing. To read a limit as its number, train with data.numeric=[{name}].")
-    else:
-        warn(f"{where} Read as missing. If the column holds categories, train with data.categorical=[{name}].")
+    warn(f"{where} Read as missing. If the column holds categories, train with data.categorical=[{name}].")

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from polytask.columns.encoding import CellType
+from polytask.core.rules import Rules
 from polytask.core.spellings import look_alike_codes, means_yes_and_no
 from polytask.core.text import DATA_URI, LIMIT_SIGNS
 from polytask.data.io.database import Database
@@ -13,7 +14,10 @@ from polytask.data.io.layout import is_number
 
 SAMPLE = 2_000
 CLEAN_SHARE = 0.9  # of the cells must read as numbers or dates for the rest to count as dirt
-FEW_DURATIONS = 10  # as few as this, such as "30 days" and "60 days", are categories
+FEW_VALUES = 10  # as few as this, such as "30 days" and "60 days", or 1, 2 and >2, are categories
+FEW_WORDS = 5  # among numbers, such as ND and "not measured"
+NUMBERS_PER_WORD = 20  # distinct ones; with fewer, the words are categories as the numbers are
+MAY_BE_A_DATE = re.compile(r"\D{0,30}\d+\D.*\d")
 
 
 class Value(NamedTuple):
@@ -40,10 +44,11 @@ class Evidence:
 class Profile:
     values: list[Value]
     format1: bool
+    rules: Rules
     _evidence: dict[tuple[str, str], Evidence] = field(default_factory=dict, init=False, compare=False)
 
     @classmethod
-    def of(cls, db: Database, relation: str, cell: str, format1: bool, plain: bool) -> "Profile":
+    def of(cls, db: Database, relation: str, cell: str, format1: bool, rules: Rules, plain: bool) -> "Profile":
         """Cells that are all `plain` numerals are not tried as times, which takes most of the query."""
         text = f"CASE WHEN starts_with({cell}, '{DATA_URI}') THEN left({cell}, 1000) ELSE {cell} END"  # not whole files
         common = (
@@ -53,7 +58,8 @@ class Profile:
         times = f"epoch(as_dmy_date(v)), epoch(as_mdy_date(v)), {'NULL' if format1 else 'as_seconds(v)'}"
         readings = f"as_boolean(v), as_point_number(v), as_comma_number(v), {'NULL, NULL, NULL' if plain else times}"
         rows = db.rows(f"SELECT v, n, {readings} FROM ({common}) WHERE NOT is_missing(v)")
-        return cls([Value(*row) for row in rows], format1)
+        values = [Value(*row) for row in rows]
+        return cls(_with_worded_dates(db, values) if rules.dates_in_words else values, format1, rules)
 
     @property
     def texts(self) -> list[str]:
@@ -61,8 +67,10 @@ class Profile:
 
     def share(self, *readings: str) -> float:
         """The share of rows that any of the named readings understands."""
-        read = sum(v.rows for v in self.values if any(getattr(v, name) is not None for name in readings))
-        return read / max(sum(value.rows for value in self.values), 1)
+        return self._share_of([v for v in self.values if any(getattr(v, name) is not None for name in readings)])
+
+    def _share_of(self, values: list[Value]) -> float:
+        return sum(value.rows for value in values) / max(sum(value.rows for value in self.values), 1)
 
     def evidence(self, first: str, second: str) -> Evidence:
         if (first, second) not in self._evidence:
@@ -79,9 +87,15 @@ class Profile:
 
     @cached_property
     def cell_type(self) -> CellType:
-        if self.share("point", "comma") >= CLEAN_SHARE:
+        has_limits = self.rules.numbers_among_text and self.limits
+        if has_limits and len(self.values) <= FEW_VALUES:
+            return "text"
+        if (
+            self.share("point", "comma") + (self._share_of(self.limits) if has_limits else 0) >= CLEAN_SHARE
+            or self.words
+        ):
             return "text" if self._holds_padded_codes() else "number"
-        if self.share("seconds") >= CLEAN_SHARE and len(self.values) > FEW_DURATIONS:
+        if self.share("seconds") >= CLEAN_SHARE and len(self.values) > FEW_VALUES:
             return "number"
         if self.share("flag") == 1 and (self.format1 or means_yes_and_no(self.texts)):
             return "flag"
@@ -89,7 +103,16 @@ class Profile:
             return "time"
         return "text"
 
-    @property
+    @cached_property
+    def words(self) -> list[str]:
+        """The few texts, such as ND or 100+, that stand in for a number in a column of many different ones."""
+        limits = set(self.limits)
+        words = [v.text for v in self.values if v.point is None and v.comma is None and v not in limits]
+        are_few = len(words) <= FEW_WORDS and len(self.values) > NUMBERS_PER_WORD * len(words)
+        are_words = all(re.fullmatch(r"\D+|\d+\+", word) for word in words)
+        return words if self.rules.numbers_among_text and are_few and are_words else []
+
+    @cached_property
     def limits(self) -> list[Value]:
         """The values such as <0.5, which say only that a number lies past a limit."""
         signed = (value for value in self.values if value.text[0] in LIMIT_SIGNS)
@@ -99,3 +122,14 @@ class Profile:
         if not any(re.fullmatch(r"0\d+", text) for text in self.texts):
             return False
         return all(text.isalnum() for text in self.texts) or bool(not self.format1 and look_alike_codes(self.texts))
+
+
+def _with_worded_dates(db: Database, values: list[Value]) -> list[Value]:
+    """A second query, since it is slow to plan and few columns need it."""
+    unread = [v.text for v in values if v.dmy is None and v.mdy is None and v.point is None and len(v.text) < 100]
+    if not (texts := list(filter(MAY_BE_A_DATE.match, unread))):
+        return values
+    times = "epoch(as_worded_dmy_date(v)), epoch(as_worded_mdy_date(v))"
+    rows = db.rows(f"SELECT v, {times} FROM (SELECT unnest(?) AS v)", texts)
+    found = {text: {"dmy": dmy, "mdy": mdy} for text, dmy, mdy in rows}
+    return [value._replace(**found.get(value.text, {})) for value in values]

@@ -11,6 +11,7 @@ import pyarrow as pa
 from polytask.core.errors import PolytaskError
 from polytask.core.rules import Rules
 from polytask.core.text import fold
+from polytask.data.io.conventions import Conventions
 from polytask.data.io.database import Database
 from polytask.data.spec import ReadOptions
 
@@ -30,6 +31,13 @@ class Loading:
     every_row: bool = False  # to predict on: a row of empty cells is a row, and there may be none
     keep: Sequence[str] = ()  # columns whose originals will be asked for
     rules: Rules = field(default_factory=Rules.current)
+    asked_for: Sequence[str] = ()  # columns that the settings name
+    conventions: Conventions = field(default_factory=Conventions)
+
+    @property
+    def expected(self) -> set[str]:
+        """The folded names by which the header is known."""
+        return set(map(fold, [*self.asked_for, *self.conventions.columns]))
 
     def keeps(self, name: str) -> bool:
         return self.keep is EVERY_COLUMN or fold(name) in map(fold, self.keep)
@@ -47,6 +55,10 @@ class Raw:
     orders: Mapping[int, Sequence[str]] = field(default_factory=dict)  # the values of each ordered Categorical
     empty_rows: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # the positions of those left out
     headers: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by file, where several were stacked
+    typed: str | None = None  # a relation with the source's own names and types
+    fields: Mapping[str, str] = field(default_factory=dict)  # each column that is a field of an object, and that object
+    unnamed: Sequence[str] = ()  # the first columns of a text file, if its header names only the others
+    header_rows: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by column, its units and the like
 
 
 def named(header: Sequence[str], source: str) -> list[str]:

@@ -1,6 +1,7 @@
 """A loaded table: its columns by name, and SQL that reads each as a given type or says why it cannot."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -37,7 +38,7 @@ class Table:
         self.conventions = conventions
         self.title = title or listing(paths_in(source) or ["The frame"], 3)
         self._source, self._prefix = source, prefix
-        self.raw = load(loading, source)
+        self.raw = load(replace(loading, conventions=conventions), source)
         self.names = named(self.raw.names, self.title)
         self.relation = self._without_markers(self.raw.relation)
         if prefix != "c":
@@ -62,6 +63,11 @@ class Table:
     def is_wide(self) -> bool:
         """Whether a pass over all columns is quicker than a query for each."""
         return len(self.names) > WIDE
+
+    @property
+    def own_names(self) -> list[str]:
+        """Those that the source has, without the fields of its objects."""
+        return [name for name in self.names if name not in self.raw.fields]
 
     def _key(self, name: str) -> str:
         return name_key(name, self._exact_names)
@@ -111,7 +117,9 @@ class Table:
         cell = self.cell(name)
         if self._types[cell] == "VARCHAR" and cell not in self._profiles:
             is_plain = self.is_wide and cell in self.plain_numerals
-            self._profiles[cell] = Profile.of(self.db, self.relation, cell, self.format1, is_plain)
+            self._profiles[cell] = Profile.of(
+                self.db, self.relation, cell, self.format1, self.conventions.rules, is_plain
+            )
         return self._profiles.get(cell)
 
     def cell_type(self, name: str) -> CellType:

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import shutil
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -12,9 +13,12 @@ import numpy as np
 import pyarrow as pa
 
 from polytask.core.errors import PolytaskError, count, first_line, listing, suggest, warn
+from polytask.core.settings import as_list
+from polytask.data.io.aligned import header_line, write_as_csv
 from polytask.data.io.database import Database
-from polytask.data.io.layout import Layout, find_layout
-from polytask.data.io.notes import drop_empty_rows, drop_notes
+from polytask.data.io.headers import read_header, unnamed_at_start
+from polytask.data.io.layout import Layout, find_layout, hits
+from polytask.data.io.notes import drop_empty_rows, drop_header_rows, drop_totals, warn_of_empty_rows
 from polytask.data.io.raw import Loading, Raw, named
 from polytask.data.spec import ReadOptions
 
@@ -117,21 +121,57 @@ def _read_delimited(loading: Loading, copy: Path, path: Path, options: dict[str,
         raise PolytaskError(f"{path} is not plain text. If it was saved as UTF-16, set data.encoding=utf-16-le.")
     names, quote = options.pop("names", None), options.get("quote", '"')
     header = options.pop("header", names is None)
-    layout = find_layout(head, options.pop("delim", None), quote, options.pop("skip", None), header)
+    delim, skip = options.pop("delim", None), options.pop("skip", None)
+    layout = find_layout(head, delim, quote, skip, header, loading.expected)
     if layout is None:
         raise PolytaskError(f"{path} is empty. Export the table again.")
+    if header and not delim and (start := _aligned_header(head, layout, skip, loading.expected)) is not None:
+        write_as_csv(copy, with_commas := copy.with_suffix(".csv"), start, loading.expected, path)
+        copy.unlink()
+        if skip is None and (titles := sum(bool(line.strip()) for line in head[:start])):
+            _warn_of_titles(path, titles)
+        return _read_delimited(
+            loading, with_commas, path, options | {"delim": ",", "skip": start, "names": names, "header": True}
+        )
     if layout.titles:
-        warn(f"{path}: skipped {count(layout.titles, 'line')} above the header. data.csv.skip=N sets where it is.")
-    names = layout.names if names is None else [str(name) for name in names]
-    table = _load(loading, copy, path, layout, named(names, str(path)), options)
+        _warn_of_titles(path, layout.titles)
+    found, under_it = read_header(loading, layout, as_list(options.get("nullstr")), options.get("comment"))
+    names = named(found if names is None else [str(name) for name in names], str(path))
+    table = _load(loading, copy, path, layout, names, options)
     copy.unlink()
-    drop_notes(db, table, path, names)
+    drop_header_rows(db, table, path, layout.names if header else names, under_it)
+    drop_totals(db, table, path, len(names), loading.every_row)
+    if loading.every_row:
+        warn_of_empty_rows(db, table, path, len(names))
     empty_rows = np.empty(0, int) if loading.every_row else drop_empty_rows(db, table, len(names))
 
     def original(at: int) -> pa.RecordBatchReader:
         return db.reader(f"SELECT kept{at} FROM {table}")
 
-    return Raw(table, names, original, layout.separator, empty_rows=empty_rows)
+    return Raw(
+        table,
+        names,
+        original,
+        layout.separator,
+        empty_rows=empty_rows,
+        unnamed=names[: unnamed_at_start(found)],
+        header_rows=dict(zip(names, zip(*under_it, strict=True), strict=False)),
+    )
+
+
+def _aligned_header(head: Sequence[str], layout: Layout, skip: int | None, expected: Collection[str]) -> int | None:
+    """The line of the header if spaces set the columns apart, which is tried only where separators gave nothing of use."""
+    if hits(layout.names, expected):
+        return None
+    at, found = header_line(head[skip or 0 :], expected)
+    at += skip or 0
+    has_spaces = [len(line.split()) > 1 for line in head[at:] if line.strip()]
+    is_a_header = len(layout.names) == 1 or (found and layout.separator not in head[at])
+    return at if is_a_header and sum(has_spaces) > 0.8 * len(has_spaces) else None
+
+
+def _warn_of_titles(path: Path, lines: int) -> None:
+    warn(f"{path}: skipped {count(lines, 'line')} above the header. data.csv.skip=N sets where it is.")
 
 
 def _load(loading: Loading, copy: Path, path: Path, layout: Layout, names: list[str], options: dict[str, Any]) -> str:

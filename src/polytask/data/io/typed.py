@@ -88,7 +88,7 @@ def read_relation(loading: Loading, relation: str, arrow_types: Mapping[str, pa.
     def original(at: int) -> pa.RecordBatchReader:
         return db.reader(f"SELECT {identifier(names[at])} FROM {relation}")
 
-    return Raw(view, names, original, declared={} if loading.format1 else declared)
+    return Raw(view, names, original, declared={} if loading.format1 else declared, typed=relation)
 
 
 def _in_seconds(cell: str, kind: str, arrow_type: pa.DataType) -> str | None:

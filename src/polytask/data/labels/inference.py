@@ -13,7 +13,7 @@ from polytask.core.text import fold, numbers_among, truth, verbatim_key
 from polytask.data.cells import Counted, categories
 from polytask.data.labels.reading import LabelCell, is_missing_label
 from polytask.data.spec import TaskSpec
-from polytask.tasks.base import Classes, LabelSummary, LabelType, Task, kinds_by_precedence
+from polytask.tasks.base import Classes, LabelSummary, LabelType, Task, kind_named, kinds_by_precedence
 
 MAX_CLASSES = 1_000
 
@@ -30,7 +30,7 @@ def infer_task(spec: TaskSpec, cells: Counted, source: LabelCell, format1: bool)
         rows_of_numbers=rows,
         order=order,
         find_classes=lambda: _checked_classes(spec, cells, source._replace(order=order), format1),
-        positive=spec.positive,
+        positive="+" if spec.positive is None and _is_plus_or_minus(spec, cells, source) else spec.positive,
         has_class_weight=spec.class_weight is not None,
     )
     kinds = kinds_by_precedence()
@@ -38,6 +38,14 @@ def infer_task(spec: TaskSpec, cells: Counted, source: LabelCell, format1: bool)
     settings = {"name": spec.name, "kind": kind, "given": spec.given, **own_settings}
     task = checked(kinds[kind], settings | kinds[kind].fields_for(labels), f"data.tasks.{spec.name}")
     return task, [] if spec.kind else [name for name, each in kinds.items() if name != kind and each.resembles(labels)]
+
+
+def _is_plus_or_minus(spec: TaskSpec, cells: Counted, source: LabelCell) -> bool:
+    """Whether a task without a kind, or of a kind that has a positive class, has just those two labels."""
+    if not source.signs or not (spec.kind is None or kind_named(spec.kind).is_event):
+        return False
+    labels = {text for text in cells.values.to_pylist() if text in source.signs or not is_missing_label(text)}
+    return len(labels) == 2 and "+" in labels
 
 
 def _distinct_numbers(cells: Counted) -> tuple[np.ndarray | None, np.ndarray]:
@@ -53,7 +61,12 @@ def _checked_classes(spec: TaskSpec, cells: Counted, source: LabelCell, format1:
     names, sizes = _classes(spec, cells, source, format1)
     if len(names) < 2:
         found = f"only one value, {names[0]!r}" if names else "no values"
-        raise PolytaskError(f"The label of {spec.name!r} has {found}: nothing to learn. Check it, or remove the task.")
+        fix = "Check it, or remove the task."
+        if names and (
+            markers := [text for text in cells.values.to_pylist() if isinstance(text, str) and is_missing_label(text)]
+        ):
+            fix = f"{markers[0]!r} is read as missing; data.verbatim=[{spec.label}] makes it a class."
+        raise PolytaskError(f"The label of {spec.name!r} has {found}: nothing to learn. {fix}")
     if len(names) > MAX_CLASSES or (len(names) > 20 and len(names) > sizes.sum() / 2):
         raise PolytaskError(
             f"The label of {spec.name!r} has {len(names):,} classes in {sizes.sum():,} rows, such as {listing(names, 3)}. "
@@ -74,7 +87,7 @@ def _type_of_texts(classes: Sequence[str]) -> LabelType:
 def _markers_that_are_classes(spec: TaskSpec, cells: Counted, source: LabelCell) -> set[str]:
     """NA means missing, but not beside codes such as EU and APAC. Among words that is never sure, so it is said."""
     rows = dict(zip(cells.values.to_pylist(), cells.counts.tolist(), strict=True))
-    markers = sorted(text for text in rows if text is not None and is_missing_label(text))
+    markers = sorted(text for text in rows if text is not None and is_missing_label(text) and text not in source.signs)
     words = [text for text in rows if not is_missing_label(text)]
     if source.is_categorical or cells.key is verbatim_key:
         return set(markers)
@@ -101,7 +114,7 @@ def _markers_that_are_classes(spec: TaskSpec, cells: Counted, source: LabelCell)
 def _classes(spec: TaskSpec, cells: Counted, source: LabelCell, format1: bool) -> tuple[list[str], np.ndarray]:
     """The classes, and how many rows each has."""
     cells = cells._replace(values=cells.values.cast(pa.string()))
-    kept = set() if format1 else _markers_that_are_classes(spec, cells, source)
+    kept = set() if format1 else {*source.signs, *_markers_that_are_classes(spec, cells, source)}
 
     def key(text: str | None) -> str | None:
         return None if is_missing_label(text) and text not in kept else cells.key(text) or text

@@ -1,5 +1,6 @@
 """Reading each target's labels."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from polytask.core.errors import PolytaskError, count, listing, warn
 from polytask.core.text import MISSING, fold
 from polytask.data.cells import distinct
 from polytask.data.io.expressions import columns_in, evaluate
+from polytask.data.io.layout import DASHES
 from polytask.data.io.table import Table, find_column
 from polytask.data.spec import TaskSpec
 from polytask.tasks.base import LabelType, Task, kind_named, require_funnel
@@ -22,6 +24,7 @@ class LabelCell(NamedTuple):
     label_type: LabelType | None  # None in a text file, whose cells have no type
     is_categorical: bool = False  # by its own type, so that even NA is a class
     order: Sequence[str] = ()  # of an ordered Categorical
+    signs: Sequence[str] = ()  # the dashes that are classes, since + is one
 
 
 NO_LABEL = LabelCell("NULL::DOUBLE", True, None)
@@ -46,10 +49,12 @@ def has_label(table: Table, spec: TaskSpec) -> bool:
     return spec.label in table or all(name in table for name in columns_in(table.db, spec.label) or [spec.label])
 
 
-def label_cell(table: Table, spec: TaskSpec) -> LabelCell:
+def label_cell(table: Table, spec: TaskSpec, trained_on_numbers: bool = False) -> LabelCell:
+    """With `trained_on_numbers`, the training file has shown what the label is, which few or empty cells may not."""
     columns_of([table], spec.label, f"the label of task {spec.name!r}")
     is_categorical, order = False, table.order(spec.label) if spec.label in table else ()
-    takes_numbers = spec.kind is not None and not kind_named(spec.kind).has_classes
+    takes_numbers = trained_on_numbers or (spec.kind is not None and not kind_named(spec.kind).has_classes)
+    signs: Sequence[str] = ()
     if spec.label not in table:
         cast = "::DOUBLE" if takes_numbers else ""
         cell, sql_type = evaluate(table, spec.label, f"the label of {spec.name!r}", cast)
@@ -62,7 +67,12 @@ def label_cell(table: Table, spec: TaskSpec) -> LabelCell:
         looks_numeric = spec.kind is None and not is_categorical and table.cell_type(spec.label) == "number"
         numeric = takes_numbers or looks_numeric
         fix = f"Mend it, or say what the task is: data.tasks=[{{name: {spec.name}, kind: regression}}] (or multiclass)."
-        cell = table.read(spec.label, "number" if numeric else "text", fix if looks_numeric else None)
+        if trained_on_numbers and table.cell_type(spec.label) == "flag":
+            cell = table.read(spec.label, "flag")
+        else:
+            is_inferred = looks_numeric or (trained_on_numbers and spec.kind is None)
+            cell = table.read(spec.label, "number" if numeric else "text", fix if is_inferred else None)
+        signs = _signs(table, spec.label)
     if spec.where is not None:
         columns_of([table], spec.where, f"`where` of task {spec.name!r}")
         if spec.where in table:
@@ -70,7 +80,14 @@ def label_cell(table: Table, spec: TaskSpec) -> LabelCell:
         else:
             holds = evaluate(table, spec.where, f"`where` of {spec.name!r}", "::BOOLEAN")[0]
         cell = f"CASE WHEN {holds} THEN {cell} END"
-    return LabelCell(f"({cell})::{'DOUBLE' if numeric else 'VARCHAR'}", numeric, label_type, is_categorical, order)
+    sql = f"({cell})::{'DOUBLE' if numeric else 'VARCHAR'}"
+    return LabelCell(sql, numeric, label_type, is_categorical, order, signs)
+
+
+def _signs(table: Table, name: str) -> Sequence[str]:
+    """A dash stands for a missing label, but not beside +, ++ or 1+."""
+    profile = table.profile(name) if table.conventions.rules.signs_are_classes else None
+    return DASHES if profile and any(re.fullmatch(r"1?\++", text) for text in profile.texts) else ()
 
 
 def _label_type(sql_type: str) -> LabelType:

@@ -51,7 +51,7 @@ class LabelTable:
         self.labels: list[LabelCell] = []  # each as the first file to have it does
         columns: dict[str, list[str]] = {}
         for index, task in enumerate(tasks):
-            cells = [label_cell(s.table, task) if task in s.tasks else NO_LABEL for s in sources.all]
+            cells = _label_cells(sources, task)
             self.labels.append(next((cell for cell in cells if cell is not NO_LABEL), NO_LABEL))
             kind = "DOUBLE" if all(cell.is_number for cell in cells) else "VARCHAR"
             columns[f"y{index}"] = [f"({cell.sql})::{kind}" for cell in cells]
@@ -110,6 +110,16 @@ class LabelTable:
 
     def _where_from(self, start: int, row: int) -> str:
         return self._where(start + row)
+
+
+def _label_cells(sources: Sources, task: TaskSpec) -> list[LabelCell]:
+    """The task's label in each file. The training file comes first, and says whether the others hold numbers."""
+    cells, trained_on_numbers = [], False
+    for source in sources.all:
+        cells.append(label_cell(source.table, task, trained_on_numbers) if task in source.tasks else NO_LABEL)
+        if source.split == TRAIN and task in source.tasks:
+            trained_on_numbers = cells[-1].is_number and sources.conventions.rules.labels_typed_once
+    return cells
 
 
 def _categories(tables: Sequence[Table], name: str, key: str) -> list[str]:

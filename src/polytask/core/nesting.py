@@ -1,0 +1,13 @@
+"""Rows whose cells are objects. The field `x` of the cell `user` is the column `user.x`. An export's script has this too."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def with_fields(row: Mapping[Any, Any]) -> dict[Any, Any]:
+    """The row with a further cell for each field of its objects, at any depth. A cell that it has already stays."""
+    fields: dict[Any, Any] = {}
+    for name, cell in row.items():
+        if isinstance(cell, Mapping):
+            fields |= with_fields({f"{name}.{key}": value for key, value in cell.items()})
+    return {**row, **{name: cell for name, cell in fields.items() if name not in row}}
