@@ -33,9 +33,10 @@ from trial import cut, score
 import polytask
 from polytask.columns.base import role_named
 from polytask.columns.encoding import Texts
+from polytask.core.rules import Rules
 from polytask.core.text import DATA_URI, ITEM_SEPARATOR
 from polytask.pretrained.settings import Backbones
-from polytask.pretrained.store import Backbone
+from polytask.pretrained.store import Backbone, Place
 
 MINILM, DINO, RESNET = "sentence-transformers/all-MiniLM-L6-v2", "facebook/dinov2-small", "microsoft/resnet-18"
 TRAINING_ROWS, TEST_ROWS = 6400, 4000
@@ -195,8 +196,8 @@ def speed() -> bool:
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, POLYTASK_CACHE=folder):
         for name, cells, loop in (("text", texts, loop_over_texts), ("image", uris, loop_over_images)):
             role = role_named(name)
-            feature = role.backbone_fields(backbones)
-            encoder = role.backbone_encoder(feature, Backbone.of(feature["fitted"]), None)
+            feature = role.backbone_fields(backbones, Rules.current())
+            encoder = role.backbone_encoder(feature, Backbone.of(feature["fitted"]), Place())
             encoder(Texts.of(cells[:1]))
             before, first, second, after = (
                 seconds(loop),

@@ -60,14 +60,14 @@ class SimulatedGPU(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")
         if name == "__get__" and (attribute := function.__self__.__name__) in ("device", "is_cpu", "is_cuda"):
-            device = _device(args[0])
-            return {"device": device, "is_cpu": device == CPU, "is_cuda": device != CPU}[attribute]
-        if name == "_parse_to" or function is torch.device:
+            device = torch.device("meta") if args[0].is_meta else _device(args[0])
+            return {"device": device, "is_cpu": device == CPU, "is_cuda": device.type == "cuda"}[attribute]
+        if name == "_parse_to" or function is torch.device or str(kwargs.get("device")) == "meta":
             return function(*args, **kwargs)
         if name in ("to", "cpu"):
             return self._moved(args[0], *(args[1:] if name == "to" else [CPU]), **kwargs)
         if kwargs.get("device") is not None:
-            device = _indexed(kwargs.pop("device"))
+            device, kwargs["device"] = _indexed(kwargs["device"]), CPU
             self.waits[name] += device != CPU and name in ("tensor", "as_tensor")
             return _marked(function(*args, **kwargs), device)
 

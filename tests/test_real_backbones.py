@@ -4,7 +4,10 @@ import os
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+from backbones import vectors_of
+from sentence_transformers import SentenceTransformer
 from support import ROOT
 
 pytestmark = pytest.mark.skipif(not os.environ.get("POLYTASK_TEST_HUB"), reason="set POLYTASK_TEST_HUB=1 to download")
@@ -22,7 +25,8 @@ def test_a_text_backbone_knows_words_that_the_table_lacks():
     exec(TEXT, names := {})
     good, bad = names["model"].predict(names["new"]).to_dict("records")
     assert good["stars.mean"] > bad["stars.mean"] + 1 and good["complained"] < bad["complained"]
-    assert names["model"].transform.backbones[0].reading == {"length": 256, "pooling": "mean", "normalised": True}
+    expected = SentenceTransformer(names["backbone"]["text"]["model"]).encode(names["new"]["review"])
+    np.testing.assert_allclose(vectors_of(names["model"], names["new"]), expected, atol=1e-5)
 
 
 def test_an_image_backbone_tells_shapes_and_sizes():

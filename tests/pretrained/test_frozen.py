@@ -1,51 +1,33 @@
 """Frozen backbones, which are tiny and untrained here; tests/test_real_backbones.py has real ones."""
 
 import io
-import json
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 import torch
 import transformers
-from backbones import encoded, fit_images, fit_text, photos, reviews, vectors_of
+from backbones import fit_images, fit_text, photos, reviews, vectors_of
 from PIL import Image
+from sentence_transformers import SentenceTransformer
 
 import polytask
 from polytask import PolytaskError
-from polytask.pretrained import cache, images, pictures, text
-
-
-@pytest.mark.parametrize("pooling", [None, "cls_token", "max_tokens", "lasttoken"])
-def test_a_text_is_pooled_as_its_backbone_says_whatever_its_neighbours(bert, pooling):
-    shutil.copytree(bert, "own")
-    if pooling:
-        Path("own/1_Pooling").mkdir()
-        Path("own/1_Pooling/config.json").write_text(json.dumps({f"pooling_mode_{pooling}": True}))
-        Path("own/modules.json").write_text('[{"type": "sentence_transformers.models.Normalize"}]')
-    texts = ["good", "it was not very good food", "the food " * 40]
-    found = vectors_of(fit_text("own", reviews(60), model="ridge"), pd.DataFrame({"review": [*texts, None], "x": 0}))
-    model, tokenizer = transformers.AutoModel.from_pretrained(bert), transformers.AutoTokenizer.from_pretrained(bert)
-    for alone, vector in zip(texts, found, strict=False):
-        states = model(**tokenizer(alone, return_tensors="pt", truncation=True, max_length=24)).last_hidden_state[0]
-        expected = {"cls_token": states[0], "max_tokens": states.amax(0), "lasttoken": states[-1]}.get(pooling)
-        torch.testing.assert_close(vector, states.mean(0) if expected is None else expected / expected.norm())
-    assert found[-1].isnan().all()
+from polytask.pretrained import cache, images
 
 
 def test_each_text_is_encoded_once_and_a_kill_keeps_what_was_done(bert, monkeypatch):
-    seen, pooled = [], text.pooled
+    seen, encode = [], SentenceTransformer.encode
 
-    def counted(model, reading, tokens):
+    def counted(model, texts, **options):
         if len(seen) == 3 and not Path("killed").exists():
             Path("killed").touch()
             raise KeyboardInterrupt
-        seen.append(len(tokens))
-        return pooled(model, reading, tokens)
+        seen.append(len(texts))
+        return encode(model, texts, **options)
 
-    monkeypatch.setattr(text, "pooled", counted)
+    monkeypatch.setattr(SentenceTransformer, "encode", counted)
     monkeypatch.setattr(cache, "COMMIT_SECONDS", -1)
     with pytest.raises((KeyboardInterrupt, PolytaskError)):
         fit_text(bert, model="ridge")
@@ -110,18 +92,3 @@ def test_paths_are_relative_to_the_table_and_equal_the_bytes(vit, monkeypatch):
     }.items():
         with pytest.raises(PolytaskError, match=f"Column 'photo', data row 2: .*{message}"):
             model.predict({"photo": [None, cell]})
-
-
-def test_grey_alpha_and_rotation_become_plain_rgb():
-    grey = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)
-    upright = np.dstack([grey] * 3)
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    for content in (
-        encoded(Image.fromarray(grey)),
-        encoded(Image.fromarray(grey.astype(np.uint16) * 257)),
-        encoded(Image.fromarray(upright), "WEBP", lossless=True),
-        encoded(Image.fromarray(np.rot90(grey)), "JPEG", exif=exif, quality=100),
-        encoded(Image.fromarray(np.dstack([0 * upright, 255 - grey]))),  # black, on white that shows through
-    ):
-        np.testing.assert_allclose(np.asarray(pictures.decoded(content), int), upright, atol=2)

@@ -1,6 +1,7 @@
 """What the layers that fine-tune a backbone share."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from polytask.columns.base import Feature, InputLayer, LayerOptions
 from polytask.core.errors import PolytaskError
 from polytask.pretrained.store import Backbone
+from polytask.pretrained.weight_names import internal, published
 
 
 class TunedBackbone(InputLayer):
@@ -27,13 +29,17 @@ class TunedBackbone(InputLayer):
         self.sizes = [feature.width for feature in features]
         self.width = len(features) * backbone.width
         self.missing = nn.Parameter(torch.zeros(len(features), backbone.width))
+        self.register_load_state_dict_pre_hook(_take_stored_names)
 
     def vectors(self, cells: Tensor) -> tuple[Tensor, Tensor]:
         """From one column's cells [B, size] to vectors [B, width], and which of the cells are missing."""
         raise NotImplementedError
 
-    def prepare(self, training: Tensor) -> None:
+    def load_pretrained(self) -> None:
         self.model.load_state_dict(self.backbone.model(None).state_dict())
+
+    def pretrained_parameters(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self.parameters() if parameter is not self.missing]
 
     def forward(self, x: Tensor) -> Tensor:
         columns = []
@@ -54,13 +60,13 @@ class TunedBackbone(InputLayer):
     def freeze_lower_layers(self) -> None:
         """All below the top `layers` stay still, and so do parameters that pooling never reaches, which DDP would wait for."""
         blocks: Any = max(
-            (each for each in self.model.modules() if isinstance(each, nn.ModuleList)), key=len, default=[self.model]
+            (part for part in self.model.modules() if isinstance(part, nn.ModuleList)), key=len, default=[self.model]
         )
         lowest = next(blocks[-min(self.tuning["layers"] or len(blocks), len(blocks))].parameters())
         parameters = list(self.model.parameters())
-        for parameter in parameters[: next(at for at, each in enumerate(parameters) if each is lowest)]:
+        for parameter in parameters[: next(at for at, other in enumerate(parameters) if other is lowest)]:
             parameter.requires_grad_(False)
-        if moving := [each for each in parameters if each.requires_grad]:
+        if moving := [parameter for parameter in self.pretrained_parameters() if parameter.requires_grad]:
             was_training = self.training
             with torch.enable_grad():
                 vectors, _ = self.eval().vectors(
@@ -71,3 +77,35 @@ class TunedBackbone(InputLayer):
             ):
                 parameter.requires_grad_(gradient is not None)
             self.train(was_training)
+
+
+def tuned_backbones(module: nn.Module) -> list[TunedBackbone]:
+    return [layer for layer in module.modules() if isinstance(layer, TunedBackbone)]
+
+
+def with_stored_names(module: nn.Module, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A state of `module`, with its backbones' weights under names that outlast a version of transformers."""
+    return _renamed(module, state, published)
+
+
+def with_own_names(module: nn.Module, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The reverse of `with_stored_names`. `load_state_dict` does this by itself."""
+    return _renamed(module, state, internal)
+
+
+def _renamed(
+    module: nn.Module, state: dict[str, Tensor], rename: Callable[..., dict[str, Tensor]], prefix: str = ""
+) -> dict[str, Tensor]:
+    renamed = copy.copy(state)  # a `state_dict` also has its modules' versions as an attribute
+    for path, layer in module.named_modules(prefix=prefix.rstrip("."), remove_duplicate=False):
+        if isinstance(layer, TunedBackbone):
+            start = f"{path}.model.".lstrip(".")
+            own = {name.removeprefix(start): renamed.pop(name) for name in state if name.startswith(start)}
+            renamed |= {start + name: value for name, value in rename(layer.model, own, layer.backbone.extra).items()}
+    return renamed
+
+
+def _take_stored_names(layer: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    renamed = _renamed(layer, state, internal, prefix)
+    state.clear()
+    state.update(renamed)

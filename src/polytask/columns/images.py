@@ -5,24 +5,26 @@ Pixels wait in the cache on disk, and a row holds only their key. So memory does
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from polytask.columns._pretrained import BackboneEncoder
 from polytask.columns._tuned import TunedBackbone
-from polytask.columns.base import ROLES, Feature, InputLayer, LayerOptions, PlainColumns, Role
+from polytask.columns.base import ROLES, Feature, InputLayer, LayerOptions, PlainColumns, Role, TrainingValues
 from polytask.columns.encoding import CellError, FeatureEncoder, Texts
+from polytask.core.rules import Rules
 from polytask.pretrained.cache import KEY_BYTES, Cache, key_of
 from polytask.pretrained.images import BATCH_ROWS, PROCESSOR, ImageReader, image_backbone, pooled
-from polytask.pretrained.pictures import PictureError, content_of, decoded, title_of
+from polytask.pretrained.pictures import ALL_LEVELS, PictureError, content_of, decoded, levels_in, title_of
 from polytask.pretrained.settings import Backbones
-from polytask.pretrained.store import Backbone
+from polytask.pretrained.store import Backbone, Place
 
 KEY_NUMBERS = KEY_BYTES // 4
 MOST_SHIFT = 1 / 16  # of a side, in augmentation
+LOOKED_AT = 300  # training pictures, for the range of those that have 16 bits
 
 
 @ROLES.register("image")
@@ -35,15 +37,17 @@ class Image(Role):
     takes_files = True
     is_one_value = True
 
-    def backbone_fields(self, backbones: Backbones) -> dict[str, Any]:
-        backbone = image_backbone(backbones.image)
+    def backbone_fields(self, backbones: Backbones, rules: Rules = Rules.current()) -> dict[str, Any]:  # noqa: B008
+        backbone = image_backbone(backbones.image, rules)
         name, items = ("images", KEY_NUMBERS) if backbone.tuning else ("vectors", backbone.width)
         return {"input": name, "items": items, "fitted": {"backbone": backbone.model_dump(mode="json")}}
 
-    def backbone_encoder(
-        self, feature: Mapping[str, Any], backbone: Backbone, model_folder: Path | None
-    ) -> FeatureEncoder:
-        return ImageEncoder(feature, backbone, model_folder)
+    def backbone_encoder(self, feature: Mapping[str, Any], backbone: Backbone, place: Place) -> FeatureEncoder:
+        return ImageEncoder(feature, backbone, place if isinstance(place, Place) else Place(place))
+
+    def fit_for_backbone(self, feature: Feature, values: TrainingValues, rules: Rules) -> Feature:
+        levels = levels_in(values.some(LOOKED_AT)) if rules.reads_backbones_whole else None
+        return feature.replace(fitted=feature.fitted | {"levels": levels}) if levels else feature
 
     def layer(self, features: Sequence[Feature], options: LayerOptions) -> InputLayer:
         return TunedImages(features, options)
@@ -53,9 +57,8 @@ class Image(Role):
 
 
 def _cache_for(backbone: Backbone) -> Cache:
-    return Cache(
-        ["pixels", backbone.files[PROCESSOR]] if backbone.tuning else ["vectors", backbone.digest, backbone.reading]
-    )
+    recipe = ["pixels", backbone.files[PROCESSOR]] if backbone.tuning else ["vectors", backbone.digest]
+    return Cache([*recipe, backbone.reading])
 
 
 @contextmanager
@@ -67,20 +70,20 @@ def _naming(cells: Texts, at: int) -> Iterator[str]:
         raise CellError(cells, at, f"{title_of(cell)} {error}") from None
 
 
-class ImageEncoder(FeatureEncoder):
-    def __init__(self, feature: Mapping[str, Any], backbone: Backbone, model_folder: Path | None) -> None:
-        super().__init__(feature)
-        self.reader, self.cache, self.is_tuned = (
-            ImageReader(backbone, model_folder),
-            _cache_for(backbone),
-            bool(backbone.tuning),
-        )
+class ImageEncoder(BackboneEncoder):
+    def __init__(self, feature: Mapping[str, Any], backbone: Backbone, place: Place) -> None:
+        super().__init__(feature, backbone)
+        self.reader, self.cache = ImageReader(backbone, place), _cache_for(backbone)
+        fitted_levels = feature["fitted"].get("levels")
+        self.levels = (fitted_levels or ALL_LEVELS) if "pooling" in backbone.reading else None
+        self._key_suffix = repr(fitted_levels).encode() if fitted_levels else b""  # columns share the cache
 
     def __call__(self, cells: Texts) -> np.ndarray:
         filled, keys = [at for at, cell in enumerate(cells.values) if cell], []
         for at in filled:
             with _naming(cells, at) as cell:
-                keys.append(key_of(content_of(cell)))
+                keys.append(key_of(content_of(cell) + self._key_suffix))
+        self.note(cells, filled, keys)
 
         def work(new: list[int]) -> Iterator[tuple[int, np.ndarray]]:
             for batch in (new[start : start + BATCH_ROWS] for start in range(0, len(new), BATCH_ROWS)):
@@ -99,7 +102,7 @@ class ImageEncoder(FeatureEncoder):
 
     def _pixels(self, cells: Texts, at: int) -> np.ndarray:
         with _naming(cells, at) as cell:
-            return self.reader.pixels(decoded(content_of(cell)))
+            return self.reader.pixels(decoded(content_of(cell), self.levels))
 
 
 class TunedImages(TunedBackbone):
@@ -114,14 +117,17 @@ class TunedImages(TunedBackbone):
         if filled.any():
             pixels[filled] = _cache_for(self.backbone).read([key.tobytes() for key in keys[filled]], np.uint8)
         pictures = torch.from_numpy(pixels).view(-1, 3, size, size)
-        return (_augmented(pictures) if self.training and self.tuning["augment"] else pictures).to(cells.device)
+        if self.training and self.tuning["augment"]:
+            pictures = _augmented(pictures, self.tuning.get("mirror", True))
+        return pictures.to(cells.device)
 
 
-def _augmented(pictures: Tensor) -> Tensor:
-    """Half are mirrored, and each is shifted a little, with its edge repeated."""
+def _augmented(pictures: Tensor, mirrors: bool) -> Tensor:
+    """Each is shifted a little, with its edge repeated. With `mirrors`, half are mirrored too."""
     size = pictures.shape[2]
     most = round(MOST_SHIFT * size)
     rows, columns = (torch.arange(size) + torch.randint(-most, most + 1, (2, len(pictures), 1))).clamp(0, size - 1)
-    columns = torch.where(torch.rand(len(pictures), 1) < 0.5, columns.flip(1), columns)
+    if mirrors:
+        columns = torch.where(torch.rand(len(pictures), 1) < 0.5, columns.flip(1), columns)
     shifted = pictures.gather(2, rows[:, None, :, None].expand_as(pictures))
     return shifted.gather(3, columns[:, None, None, :].expand_as(pictures))

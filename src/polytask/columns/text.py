@@ -1,7 +1,6 @@
 """Free text: hashed n-grams, a frozen backbone's vector, or tokens for a backbone that is fine-tuned."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor
 
 from polytask.columns._ngrams import BagOfNgrams, CommonWords, NgramEncoder, with_ngrams
+from polytask.columns._pretrained import BackboneEncoder
 from polytask.columns._tuned import TunedBackbone
 from polytask.columns.base import (
     ROLES,
@@ -22,10 +22,18 @@ from polytask.columns.base import (
 )
 from polytask.columns.encoding import FeatureEncoder, Texts
 from polytask.core.batch import PADDING
+from polytask.core.rules import Rules
 from polytask.pretrained.cache import Cache, key_of
 from polytask.pretrained.settings import Backbones
-from polytask.pretrained.store import Backbone
-from polytask.pretrained.text import TextReader, batches_by_length, pooled, text_backbone
+from polytask.pretrained.store import Backbone, Place
+from polytask.pretrained.text import (
+    TextReader,
+    batches_by_length,
+    pooled,
+    pretrained_parts,
+    text_backbone,
+    untrained_steps,
+)
 
 TRAINING_ROWS = 16  # of a batch go through the backbone at a time, each with others of about its length
 
@@ -42,17 +50,15 @@ class Text(Role):
     blank = PADDING
     is_one_value = True
 
-    def backbone_fields(self, backbones: Backbones) -> dict[str, Any]:
+    def backbone_fields(self, backbones: Backbones, rules: Rules = Rules.current()) -> dict[str, Any]:  # noqa: B008
         if not backbones.text.model:
             return {}
-        backbone = text_backbone(backbones.text)
+        backbone = text_backbone(backbones.text, rules)
         name, items = ("tokens", backbone.reading["length"]) if backbone.tuning else ("vectors", backbone.width)
         return {"input": name, "items": items, "fitted": {"backbone": backbone.model_dump(mode="json")}}
 
-    def backbone_encoder(
-        self, feature: Mapping[str, Any], backbone: Backbone, model_folder: Path | None
-    ) -> FeatureEncoder:
-        return PretrainedTextEncoder(feature, backbone, model_folder)
+    def backbone_encoder(self, feature: Mapping[str, Any], backbone: Backbone, place: Place) -> FeatureEncoder:
+        return PretrainedTextEncoder(feature, backbone, place if isinstance(place, Place) else Place(place))
 
     def fit(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
         return with_ngrams(feature, values)
@@ -84,32 +90,42 @@ class Tokens(Role):
         return PlainColumns([])
 
 
-class PretrainedTextEncoder(FeatureEncoder):
-    def __init__(self, feature: Mapping[str, Any], backbone: Backbone, model_folder: Path | None) -> None:
-        super().__init__(feature)
-        self.reader, self.is_tuned = TextReader(backbone, model_folder), bool(backbone.tuning)
+class PretrainedTextEncoder(BackboneEncoder):
+    def __init__(self, feature: Mapping[str, Any], backbone: Backbone, place: Place) -> None:
+        super().__init__(feature, backbone)
+        self.reader = TextReader(backbone, place)
         self.cache = Cache(["vectors", backbone.digest, backbone.reading])
 
     def __call__(self, cells: Texts) -> np.ndarray:
         filled = [at for at, text in enumerate(cells.values) if text]
         texts = [str(cells.values[at]) for at in filled]
+        keys = [key_of(text.encode()) for text in texts]
+        self.note(cells, filled, keys)
         blank = np.int32(PADDING) if self.is_tuned else np.float32(np.nan)
         table = np.full((len(cells.values), self.feature["items"]), blank)
         if texts:
-            table[filled] = self.reader.tokens(texts) if self.is_tuned else self._vectors(texts)
+            table[filled] = self.reader.tokens(texts) if self.is_tuned else self._vectors(texts, keys)
         return np.asarray(table[cells.positions])
 
-    def _vectors(self, texts: list[str]) -> np.ndarray:
+    def _vectors(self, texts: list[str], keys: list[bytes]) -> np.ndarray:
         def work(new: list[int]) -> Any:
             return ((new[at], vector) for at, vector in self.reader.vectors([texts[at] for at in new]))
 
-        keys = [key_of(text.encode()) for text in texts]
         self.cache.fill(keys, work, "Encoding texts")
         return self.cache.read(keys, np.float32)
 
 
 class TunedText(TunedBackbone):
+    def __init__(self, features: Sequence[Feature], options: LayerOptions) -> None:
+        super().__init__(features, options)
+        self.steps = untrained_steps(self.backbone)
+
+    def load_pretrained(self) -> None:
+        model, steps = pretrained_parts(self.backbone, None)
+        self.model.load_state_dict(model.state_dict())
+        self.steps.load_state_dict(steps.state_dict())
+
     def vectors(self, cells: Tensor) -> tuple[Tensor, Tensor]:
         batches = batches_by_length(cells, TRAINING_ROWS) if self.training else batches_by_length(cells)
-        found = torch.cat([pooled(self.model, self.backbone.reading, cells[rows]) for rows in batches])
-        return found[torch.cat(batches).argsort()], cells[:, 0] == PADDING
+        found = torch.cat([pooled(self.model, self.steps, self.backbone.reading, cells[rows]) for rows in batches])
+        return found[torch.cat(batches).argsort(), : self.backbone.width], cells[:, 0] == PADDING

@@ -41,7 +41,9 @@ class Growth:
         self.old, self.name = old, old.settings["model"]["name"]
         position = {task.name: index for index, task in enumerate(schema.tasks)}
         self.moved = [position[task.name] for task in old.schema.tasks]
-        self.network = Network.for_rows(schema, rows, old.settings["encoder"], old.settings["model"]).eval()
+        self.network = Network.for_rows(
+            schema, rows, old.settings["encoder"], old.settings["model"], pretrained=False
+        ).eval()
         state = self.network.state_dict()
         for name, value in old.state_dict().items():
             self._place(name, value, state[name], SHUT if name.endswith("bias") else 0.0)

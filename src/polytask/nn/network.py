@@ -8,6 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from polytask.columns._tuned import tuned_backbones
 from polytask.core.batch import Batch, Inputs
 from polytask.core.settings import Record, Sizes
 from polytask.nn.base import ENCODERS, MODELS, Architecture, Encoder, Penalised
@@ -84,15 +85,26 @@ class Network(nn.Module):
 
     @classmethod
     def for_rows(
-        cls, schema: Schema, rows: Batch, encoder: Mapping[str, Any], model: Mapping[str, Any], count: int = 0
+        cls,
+        schema: Schema,
+        rows: Batch,
+        encoder: Mapping[str, Any],
+        model: Mapping[str, Any],
+        count: int = 0,
+        pretrained: bool = True,
     ) -> Self:
-        """An untrained network, sized for these training rows, or for the `count` that they are a sample of."""
+        """An untrained network, sized for these training rows, or for the `count` that they are a sample of.
+
+        Without `pretrained`, its fine-tuned backbones are left for the caller to fill.
+        """
         count = count or len(rows)
         suited = cast(type[Encoder], ENCODERS[encoder["name"]]).sized_for(schema, count)
         chosen = {
             key: value for key, value in encoder.items() if value is not None and key not in Backbones.model_fields
         }
         network = cls(schema, encoder=suited | chosen, model=sized(model, schema, count))
+        for backbone in tuned_backbones(network) if pretrained else ():
+            backbone.load_pretrained()
         network.encoder.prepare(rows.inputs)
         if isinstance(network.encoder, TabularEncoder):
             network.encoder.screen(schema, rows)

@@ -1,6 +1,7 @@
 """An image backbone: from a picture to its pixels, and from pixels to one vector."""
 
 import inspect
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -10,41 +11,94 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from polytask.core.devices import device_named, device_of
+from polytask.core.backbone_rules import BackboneRules
+from polytask.core.devices import device_of
 from polytask.pretrained.settings import ImageSettings
-from polytask.pretrained.store import NO_CODE, Backbone, fetch, library, quiet_transformers
+from polytask.pretrained.store import NO_CODE, Backbone, Place, fetch, library, load_checked, quiet_transformers
 
 PROCESSOR = "preprocessor_config.json"
 BATCH_ROWS = 32
+CLASS_TOKEN = r"cls_token|class_token|class_embedding"  # what transformers calls that parameter
 
 
-def image_backbone(settings: ImageSettings) -> Backbone:
-    def describe(
-        transformers: Any, source: str, model: Any, has_pooler: bool, folder: Path
-    ) -> tuple[dict[str, Any], int]:
-        picture = library("PIL.Image", "images").new("RGB", (48, 32))
-        processor = _processor(transformers, source)
-        if settings.size:
-            factor = settings.size / _pixels(processor, picture).shape[1]
-            stored = processor.to_dict()
-            sizes = {key: stored[key] for key in ("size", "crop_size") if stored.get(key)}
-            scaled = {key: {side: round(factor * size) for side, size in each.items()} for key, each in sizes.items()}
-            processor = _processor(transformers, source, **scaled)
+def image_backbone(settings: ImageSettings, rules: BackboneRules) -> Backbone:
+    def save(transformers: Any, source: str, folder: Path) -> tuple[dict[str, Any], int]:
+        model, has_pooler = load_checked(transformers.AutoModel, source)
+        if model.config.is_encoder_decoder:
+            raise ValueError("it has a decoder too")
+        processor = _resizing_processor(transformers, source, settings.size)
+        reading = {"size": _side(processor), "has_pooler": has_pooler}
+        if rules.reads_backbones_whole:
+            reading |= _measured_scaling(processor) | _without_masking(model, reading["size"])
+            has_class_token = any(re.search(CLASS_TOKEN, name) for name, _ in model.named_parameters())
+            reading["pooling"] = "first" if has_class_token else "mean"
+        else:
+            reading |= _stated_scaling(processor)
+        model.save_pretrained(folder)
         processor.save_pretrained(folder)
-        pixels = _pixels(processor, picture)
-        if pixels.shape[1] != pixels.shape[2]:
-            raise ValueError("it does not bring all images to one size")
-        is_normalised = getattr(processor, "do_normalize", False)
-        reading = {
-            "size": pixels.shape[1],
-            "factor": processor.rescale_factor if processor.do_rescale else 1,
-            "mean": np.broadcast_to(processor.image_mean if is_normalised else 0, 3).tolist(),
-            "std": np.broadcast_to(processor.image_std if is_normalised else 1, 3).tolist(),
-            "has_pooler": has_pooler,
-        }
-        return reading, pooled(model, reading, torch.from_numpy(pixels[None])).shape[1]
+        noise = torch.randint(256, (1, 3, reading["size"], reading["size"]), dtype=torch.uint8)
+        vector = pooled(model, reading, noise)
+        if rules.reads_backbones_whole and not torch.allclose(vector, pooled(model, reading, noise), atol=1e-4):
+            raise ValueError("it gives another vector for the same picture each time")
+        return reading, vector.shape[1]
 
-    return fetch(settings, "encoder.image", "images", describe)
+    backbone = fetch(settings, "encoder.image", "images", save)
+    if backbone.tuning and rules.reads_backbones_whole:
+        return backbone.model_copy(update={"tuning": backbone.tuning | {"mirror": settings.augment == "mirror"}})
+    return backbone
+
+
+def _plain_picture(colour: str) -> Any:
+    return library("PIL.Image", "images").new("RGB", (48, 32), colour)
+
+
+def _resizing_processor(transformers: Any, source: str, side: int | None) -> Any:
+    """The backbone's processor, with all its sizes scaled so that it gives pictures of that `side`."""
+    processor = _processor(transformers, source)
+    if not side:
+        return processor
+    factor, stored = side / _side(processor), processor.to_dict()
+    sizes = {key: stored[key] for key in ("size", "crop_size") if stored.get(key)}
+    scaled = {key: {edge: round(factor * size) for edge, size in edges.items()} for key, edges in sizes.items()}
+    return _processor(transformers, source, **scaled)
+
+
+def _side(processor: Any) -> int:
+    _, height, width = _pixels(processor, _plain_picture("black")).shape
+    if height != width:
+        raise ValueError("it does not bring all images to one size")
+    return int(height)
+
+
+def _measured_scaling(processor: Any) -> dict[str, Any]:
+    """How the processor turns bytes into a model's input, found from what it makes of black and of white."""
+    middle = _side(processor) // 2
+    black, white = (
+        processor(_plain_picture(colour), return_tensors="np")["pixel_values"][0, :, middle, middle].astype(float)
+        for colour in ("black", "white")
+    )
+    if getattr(processor, "include_top", False):  # a second normalisation, which would spoil the bytes
+        processor.include_top = False
+    std = 255 / (white - black)
+    return {"factor": 1, "mean": (-black * std).round(4).tolist(), "std": std.round(4).tolist()}
+
+
+def _stated_scaling(processor: Any) -> dict[str, Any]:
+    is_normalised = getattr(processor, "do_normalize", False)
+    return {
+        "factor": processor.rescale_factor if processor.do_rescale else 1,
+        "mean": np.broadcast_to(processor.image_mean if is_normalised else 0, 3).tolist(),
+        "std": np.broadcast_to(processor.image_std if is_normalised else 1, 3).tolist(),
+    }
+
+
+def _without_masking(model: Any, side: int) -> dict[str, Any]:
+    """A masked autoencoder hides most patches and shuffles the rest, even in evaluation mode. This one no longer will."""
+    if not hasattr(model.config, "mask_ratio"):
+        return {}
+    model.config.mask_ratio = 0.0
+    shuffles = "noise" in inspect.signature(model.forward).parameters and isinstance(model.config.patch_size, int)
+    return {"patches": (side // model.config.patch_size) ** 2} if shuffles else {}
 
 
 def _processor(transformers: Any, source: str, **options: Any) -> Any:
@@ -59,28 +113,40 @@ def _pixels(processor: Any, picture: Any) -> np.ndarray:
 
 
 def pooled(model: Any, reading: Mapping[str, Any], pixels: Tensor) -> Tensor:
-    """From bytes [B, 3, size, size] to vectors [B, width]: the backbone's own pooling, or else its first token."""
+    """From bytes [B, 3, size, size] to vectors [B, width].
+
+    That is the backbone's own pooling, or else its class token, or else the mean over all places of the picture.
+    """
     mean, std = (torch.tensor(reading[key], device=pixels.device)[:, None, None] for key in ("mean", "std"))
-    options = {key: True for key in ["interpolate_pos_encoding"] if key in inspect.signature(model.forward).parameters}
+    options: dict[str, Any] = {}
+    if "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
+        options["interpolate_pos_encoding"] = True
+    if "patches" in reading:  # rising noise keeps them in order
+        options["noise"] = torch.arange(float(reading["patches"]), device=pixels.device).expand(len(pixels), -1)
     found = model(pixel_values=(pixels * reading["factor"] - mean) / std, **options)
     own = found.get("pooler_output") if reading["has_pooler"] else None
-    return torch.as_tensor(found.last_hidden_state[:, 0] if own is None else own).flatten(1).float()
+    states: Tensor = (found.last_hidden_state if own is None else own).float()
+    if states.ndim == 4 and "pooling" in reading:  # a square map, with its channels first or last
+        return states.mean((2, 3) if states.shape[2] == states.shape[3] else (1, 2))
+    if own is None:
+        states = states.mean(1) if reading.get("pooling") == "mean" else states[:, 0]
+    return states.flatten(1)
 
 
 class ImageReader:
     """Loads the preprocessing and the weights when they are first needed, which with a full cache is never."""
 
-    def __init__(self, backbone: Backbone, model_folder: Path | None) -> None:
-        self.backbone, self.model_folder = backbone, model_folder
+    def __init__(self, backbone: Backbone, place: Place) -> None:
+        self.backbone, self.place = backbone, place
 
     @cached_property
     def _processor(self) -> Any:
         with quiet_transformers("images") as transformers:
-            return _processor(transformers, str(self.backbone.folder(self.model_folder)), local_files_only=True)
+            return _processor(transformers, str(self.backbone.folder(self.place.model_folder)), local_files_only=True)
 
     @cached_property
     def _model(self) -> Any:
-        return self.backbone.model(self.model_folder).to(device_named("auto"))
+        return self.backbone.model(self.place.model_folder).to(self.place.device)
 
     def load(self) -> None:
         """Now, and not for the first image. A fine-tuned backbone's weights are the network's."""

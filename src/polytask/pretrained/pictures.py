@@ -5,6 +5,8 @@ import binascii
 import io
 import re
 import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,20 @@ FORMATS = ("PNG", "JPEG", "WEBP")
 MOST_BYTES = 100_000_000
 MOST_PIXELS = 80_000_000
 MOST_ASPECT = 50  # the long side over the short one; resizing by the short side would blow it up
+ORIENTATION = 0x0112  # the EXIF tag
+TURNS = {  # that undo each of its values
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+ALL_LEVELS = (0, 2**16 - 1)
+# Pillow keeps only the high byte of 16-bit colour. Told that a PNG has the layout on the right, it gives the low byte.
+LOW_BYTES = {"RGB;16B": "RGB;16L", "RGBA;16B": "RGBA;16L", "LA;16B": "RGBA"}
+NEARLY_WHITE = 240
 
 
 class PictureError(Exception):
@@ -52,9 +68,54 @@ def title_of(cell: str) -> str:
     return "the image" if text.startswith(DATA_URI) else f"the image {text[:200]!r}"
 
 
-def decoded(content: bytes) -> Any:
-    """Turned as its EXIF says, and with white where it is transparent. Its size is checked before it is decoded."""
-    image, operations = library("PIL.Image", "images"), library("PIL.ImageOps", "images")
+def decoded(content: bytes, levels: Sequence[int] | None = ALL_LEVELS) -> Any:
+    """The picture in RGB, turned as its EXIF says, and on a plain background where it is transparent.
+
+    `levels` are the values of a 16-bit picture that become black and white. None is for a model without
+    `BackboneRules.reads_backbones_whole`, which keeps the high byte, and whose background is always white.
+    """
+    image = library("PIL.Image", "images")
+    with _opened(content) as opened:
+        if levels and _has_16_bits(opened):
+            picture = image.fromarray(_in_8_bits(*_values_and_alpha(opened, content), levels))
+        elif opened.mode.startswith("I"):
+            picture = image.fromarray((np.asarray(opened) >> 8).astype(np.uint8))
+        else:
+            picture = opened
+        if picture.has_transparency_data:
+            picture = picture.convert("RGBA")
+            background = "black" if levels and _is_white_on_nothing(picture) else "white"
+            picture = image.alpha_composite(image.new("RGBA", picture.size, background), picture)
+        return _upright(picture.convert("RGB"), opened)
+
+
+def levels_in(cells: Iterable[str]) -> list[int] | None:
+    """The `levels` that suit the 16-bit pictures of a column, if it has any.
+
+    Cameras and scanners fill only some of the 16 bits. All pictures share one range, so a darker one stays darker.
+    """
+    ranges = []
+    for cell in cells:
+        with suppress(PictureError), _opened(content := content_of(cell)) as picture:  # encoding names a bad cell's row
+            if _has_16_bits(picture):
+                ranges.append(_range_of(_values_and_alpha(picture, content)[0]))
+    if not ranges:
+        return None
+    lows, highs = np.array(ranges, np.int64).T
+    # A blank or overexposed picture, far from nearly all others, does not count.
+    usual_low, usual_high = np.quantile(lows, 0.02, method="higher"), np.quantile(highs, 0.98, method="lower")
+    reach = 3 * (usual_high - usual_low) if usual_high > usual_low else ALL_LEVELS[1]
+    low, high = int(lows[lows >= usual_low - reach].min()), int(highs[highs <= usual_high + reach].max())
+    if low <= 3 * (high - low) or low == high:
+        return [0, 2 ** max(high.bit_length(), 1) - 1]
+    span = 2 ** (high - low).bit_length()  # of values that lie far from 0, as those of CT and thermal cameras do
+    return [(low + high - span) // 2, (low + high + span) // 2 + 1]
+
+
+@contextmanager
+def _opened(content: bytes) -> Iterator[Any]:
+    """The picture, whose size is checked before it is decoded. Whatever goes wrong within is a `PictureError`."""
+    image = library("PIL.Image", "images")
     too_large = PictureError(
         f"has over {MOST_PIXELS // 10**6} million pixels, or one side {MOST_ASPECT} times the other. Scale or crop it"
     )
@@ -63,13 +124,56 @@ def decoded(content: bytes) -> Any:
             picture = image.open(io.BytesIO(content), formats=FORMATS)
             if picture.width * picture.height > MOST_PIXELS or max(picture.size) > MOST_ASPECT * min(picture.size):
                 raise too_large
-            picture = operations.exif_transpose(picture)
-        if picture.mode.startswith("I"):  # 16 bits of grey, which `convert` would clip
-            picture = image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-        if picture.has_transparency_data:
-            picture = image.alpha_composite(image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-        return picture.convert("RGB")
-    except image.DecompressionBombError:
+            yield picture
+    except (PictureError, image.DecompressionBombError):
         raise too_large from None
-    except (OSError, ValueError, SyntaxError):
+    except Exception:  # damage shows as nearly any kind
         raise PictureError("is damaged, or no PNG, JPEG or WebP file. Replace it, or leave the cell empty") from None
+
+
+def _upright(picture: Any, opened: Any) -> Any:
+    """Turned as the EXIF of its file says. Only the orientation is read, and one that is damaged turns nothing."""
+    try:
+        turn = TURNS.get(opened.getexif().get(ORIENTATION))
+    except Exception:
+        return picture
+    return picture.transpose(library("PIL.Image", "images").Transpose[turn]) if turn else picture
+
+
+def _has_16_bits(opened: Any) -> bool:
+    return bool(opened.mode.startswith("I") or (opened.format == "PNG" and opened.tile[0].args in LOW_BYTES))
+
+
+def _values_and_alpha(opened: Any, content: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """Of a 16-bit PNG: its values [height, width, 1 or 3], and its opacity in bytes [height, width]."""
+    layout = opened.tile[0].args
+    pixels = np.atleast_3d(np.asarray(opened))
+    values = pixels[..., :3].astype(np.uint16)
+    if layout in LOW_BYTES:
+        again = library("PIL.Image", "images").open(io.BytesIO(content), formats=FORMATS)
+        again.tile = [tile._replace(args=LOW_BYTES[layout]) for tile in again.tile]
+        low_bytes = np.asarray(again)
+        values = values << 8 | (low_bytes[..., 1:2] if layout == "LA;16B" else low_bytes[..., :3])
+    if pixels.shape[2] == 4:
+        return values, pixels[..., 3]
+    is_transparent = (values == np.array(opened.info.get("transparency", -1))).all(2)
+    return values, np.where(is_transparent, np.uint8(0), np.uint8(255))
+
+
+def _in_8_bits(values: np.ndarray, alpha: np.ndarray, levels: Sequence[int]) -> np.ndarray:
+    """[height, width, RGBA]"""
+    byte_of = np.interp(np.arange(2**16), levels, (0, 255)).round().astype(np.uint8)
+    return np.dstack([np.broadcast_to(byte_of[values], (*alpha.shape, 3)), alpha])
+
+
+def _range_of(values: np.ndarray) -> tuple[int, int]:
+    """The lowest and the highest value that two neighbouring pixels reach, so that a dead or hot one does not count."""
+    left, right = (values[:, :-1], values[:, 1:]) if values.shape[1] > 1 else (values, values)
+    return int(np.maximum(left, right).min()), int(np.minimum(left, right).max())
+
+
+def _is_white_on_nothing(picture: Any) -> bool:
+    """Whether all that shows of it would vanish on white, as a white icon does."""
+    pixels = np.asarray(picture)
+    visible = pixels[pixels[..., 3] > 0, :3]
+    return bool(visible.size and visible.min() >= NEARLY_WHITE)

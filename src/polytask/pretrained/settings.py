@@ -34,7 +34,7 @@ class ImageSettings(BackboneSettings):
     model: str = "facebook/dinov2-small"
     lr: Positive = 2e-5
     size: Annotated[int, Field(ge=16, le=1024)] | None = None  # pixels a side; null for the backbone's own
-    augment: bool = True
+    augment: bool | Literal["mirror"] = True  # true shifts each picture a little; mirror also mirrors half of them
 
 
 class Backbones(Record):

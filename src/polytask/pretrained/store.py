@@ -10,21 +10,31 @@ import json
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from pydantic import Field
 
+from polytask.core.devices import CPU
 from polytask.core.errors import PolytaskError, first_line
 from polytask.core.files import atomic, cache_folder, damaged
+from polytask.core.process import quiet
 from polytask.core.settings import Record
 from polytask.pretrained.settings import BackboneSettings
 
 WEIGHTS, CONFIG = "model.safetensors", "config.json"
-FileName = Annotated[str, Field(pattern=r"^\w+\.(json|safetensors)$")]
+FileName = Annotated[str, Field(pattern=r"^(\w+/)*\w[\w.-]*\.(json|safetensors|txt|model|jinja|codes)$")]
 NO_CODE: dict[str, Any] = {"trust_remote_code": False}
+LOADING: dict[str, Any] = {"use_safetensors": True, "weights_only": True, "dtype": torch.float32}
+
+
+class Place(NamedTuple):
+    """Where a backbone's files are, and where it computes."""
+
+    model_folder: Path | None = None  # of a saved model; None for the cache
+    device: torch.device = CPU
 
 
 class Backbone(Record):
@@ -50,13 +60,19 @@ class Backbone(Record):
     @property
     def needed_files(self) -> list[str]:
         """To predict. Fine-tuned weights are among the network's."""
-        return [name for name in self.files if not self.tuning or name != WEIGHTS]
+        return [name for name in self.files if not (self.tuning and name.endswith(".safetensors"))]
+
+    @property
+    def identity(self) -> str:
+        """What decides its vectors. Unlike the digest, it does not depend on the versions of the libraries."""
+        weights = {name: checksum for name, checksum in self.files.items() if name.endswith(".safetensors")}
+        return _digest({"weights": weights, "reading": self.reading})
 
     def folder(self, model_folder: Path | None, names: list[str] | None = None) -> Path:
-        """Where the named files are, checked: in a saved model, or else in the cache."""
-        own = model_folder and model_folder / "backbones" / self.digest
-        cached = cache_folder() / "backbones" / self.digest
-        folder = own if own and (own.is_dir() or not cached.is_dir()) else cached
+        """Where the named files are, checked: in a saved model, in that of the run whose fold it is, or in the cache."""
+        homes = [model_folder, model_folder.parent.parent.parent / "model"] if model_folder else []
+        places = [home / "backbones" / self.digest for home in (*homes, cache_folder())]
+        folder = next(filter(Path.is_dir, places), places[0])
         for name in names or self.needed_files:
             try:
                 if _sha256(folder / name) != self.files[name]:
@@ -72,16 +88,19 @@ class Backbone(Record):
                 shutil.copyfile(folder / name, scratch)
 
     def model(self, model_folder: Path | None) -> Any:
-        """With its pretrained weights, in evaluation mode."""
+        """Its transformers model with the pretrained weights, in evaluation mode."""
         folder = self.folder(model_folder, [CONFIG, WEIGHTS])
         with quiet_transformers(self.extra) as transformers:
-            return _loaded(transformers, str(folder), local_files_only=True)[0]
+            return load_checked(transformers.AutoModel, str(folder), local_files_only=True)[0]
 
     def untrained_model(self) -> Any:
         assert self.config is not None
         with quiet_transformers(self.extra) as transformers:
             public = {key: value for key, value in self.config.items() if not key.startswith("_")}
-            return transformers.AutoModel.from_config(transformers.AutoConfig.for_model(**public), **NO_CODE)
+            config = transformers.AutoConfig.for_model(**public)
+            is_text_encoder = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING  # T5 has no decoder there
+            auto_class = transformers.AutoModelForTextEncoding if is_text_encoder else transformers.AutoModel
+            return auto_class.from_config(config, **NO_CODE)
 
 
 def library(name: str, extra: str) -> Any:
@@ -102,7 +121,7 @@ def quiet_transformers(extra: str) -> Iterator[Any]:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        with torch.random.fork_rng(devices=[]):
+        with quiet("sentence_transformers"), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             yield transformers
     finally:
@@ -111,11 +130,11 @@ def quiet_transformers(extra: str) -> Iterator[Any]:
             logging.enable_progress_bar()
 
 
-# (the library, the source, its model, whether that has a trained pooler, a folder for further files) -> reading, width
-Describe = Callable[[Any, str, Any, bool, Path], tuple[dict[str, Any], int]]
+# Saves the backbone at a location into a folder: (transformers, the location, the folder) -> its reading and width
+Save = Callable[[Any, str, Path], tuple[dict[str, Any], int]]
 
 
-def fetch(settings: BackboneSettings, key: str, extra: str, describe: Describe) -> Backbone:
+def fetch(settings: BackboneSettings, key: str, extra: str, save: Save) -> Backbone:
     """Puts the backbone that `key` names into the cache."""
     source, root = str(settings.model), cache_folder() / "backbones"
     location = str(Path(source).expanduser()) if source.startswith("~") else source
@@ -127,30 +146,33 @@ def fetch(settings: BackboneSettings, key: str, extra: str, describe: Describe) 
     with scratch, quiet_transformers(extra) as transformers:
         folder = Path(scratch.name, "files")
         try:
-            model, has_pooler = _loaded(transformers, location)
-            model.save_pretrained(folder)
             with torch.no_grad():
-                reading, width = describe(transformers, location, model, has_pooler, folder)
-        except (OSError, ValueError, TypeError, AttributeError, ImportError, RuntimeError) as error:
+                reading, width = save(transformers, location, folder)
+            paths = sorted(path for path in folder.rglob("*") if path.is_file())
+            files = {path.relative_to(folder).as_posix(): _sha256(path) for path in paths}
+            tuning = settings.model_dump(exclude={"model", "mode"}) if settings.is_tuned else None
+            config = json.loads((folder / CONFIG).read_text("utf-8")) if settings.is_tuned else None
+            backbone = Backbone(
+                source=source, extra=extra, files=files, width=width, reading=reading, tuning=tuning, config=config
+            )
+        except PolytaskError:
+            raise
+        except Exception as error:  # the libraries raise nearly any kind for a model that they cannot use
             raise PolytaskError(
                 f"Cannot use {key}.model={source}: {first_line(error).rstrip('.')}. Name an encoder on the Hugging Face hub, or "
                 "its folder. It must have safetensors weights, and need no code of its own."
             ) from None
-        files = {file.name: _sha256(file) for file in sorted(folder.iterdir())}
-        config = json.loads((folder / CONFIG).read_text("utf-8"))
-        with suppress(OSError):  # it is there already
-            folder.rename(root / _digest(files))
-    tuning = {"tuning": settings.model_dump(exclude={"model", "mode"}), "config": config} if settings.is_tuned else {}
-    return Backbone(source=source, extra=extra, files=files, width=width, reading=reading, **tuning)
+        for name, checksum in files.items():  # one by one, which also mends a cache that has lost some
+            cached = root / backbone.digest / name
+            if not cached.is_file() or _sha256(cached) != checksum:
+                with atomic(cached) as place:
+                    (folder / name).replace(place)
+    return backbone
 
 
-def _loaded(transformers: Any, location: str, **options: Any) -> tuple[Any, bool]:
-    """Also whether it has a trained pooler, which many checkpoints lack."""
-    model, found = transformers.AutoModel.from_pretrained(
-        location, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **NO_CODE, **options
-    )
-    if model.config.is_encoder_decoder:
-        raise ValueError("it has a decoder too")
+def load_checked(model_class: Any, location: str, **options: Any) -> tuple[Any, bool]:
+    """A transformers model that has all its weights, and whether it has a trained pooler, which many checkpoints lack."""
+    model, found = model_class.from_pretrained(location, output_loading_info=True, **LOADING, **NO_CODE, **options)
     if lacking := sorted(name for name in found["missing_keys"] if not name.startswith("pooler.")):
         raise ValueError(f"it has no weights for {lacking[0]}")
     return model.eval(), not found["missing_keys"]
@@ -161,5 +183,5 @@ def _sha256(file: Path) -> str:
         return hashlib.file_digest(content, "sha256").hexdigest()
 
 
-def _digest(files: Mapping[str, str]) -> str:
+def _digest(files: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps(files, sort_keys=True).encode()).hexdigest()[:20]

@@ -1,84 +1,142 @@
-"""A text backbone: from texts to tokens, and from tokens to one vector."""
+"""A text backbone: from texts to tokens, and from tokens to one vector.
 
-import json
+sentence-transformers encodes the texts of a frozen backbone. A fine-tuned one is a layer of a network, whose input is a
+tensor of tokens, so there the library's steps are run on those.
+"""
+
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from polytask.core.backbone_rules import BackboneRules
 from polytask.core.batch import PADDING
-from polytask.core.devices import device_named, device_of
+from polytask.core.files import damaged
+from polytask.pretrained.sentences import (
+    MODULES,
+    built_steps,
+    checked_sentence_model,
+    described_steps,
+    is_transformer,
+    sentence_model,
+    settings_file,
+)
 from polytask.pretrained.settings import TextSettings
-from polytask.pretrained.store import NO_CODE, Backbone, fetch, library
+from polytask.pretrained.store import NO_CODE, Backbone, Place, fetch, library, load_checked, quiet_transformers
 
 TOKENIZER = "tokenizer.json"
 BATCH_ROWS = 32
-POOLINGS = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max", "lasttoken": "last"}  # by their stored key
 CHARACTERS_PER_TOKEN = 100  # no token is longer, so the rest of a huge text need not be read
+PROBE = "It was NOT very Good"
+# For a backbone without `BackboneRules.reads_backbones_whole`: its one pooling, by the library's name for it
+POOLINGS = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max", "lasttoken": "last"}
 
 
-def text_backbone(settings: TextSettings) -> Backbone:
-    def describe(
-        transformers: Any, source: str, model: Any, has_pooler: bool, folder: Path
-    ) -> tuple[dict[str, Any], int]:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **NO_CODE)
-        tokenizer.backend_tokenizer.save(str(folder / TOKENIZER))
-        pooling = _settings_file(source, "1_Pooling/config.json") or {}
-        marked = [
-            name
-            for key, name in POOLINGS.items()
-            if pooling.get(f"pooling_mode_{key}") or pooling.get("pooling_mode") in (name, key)
-        ]
-        intended = (_settings_file(source, "sentence_bert_config.json") or {}).get("max_seq_length")
-        limits = (
-            settings.length,
-            intended,
-            tokenizer.model_max_length,
-            getattr(model.config, "max_position_embeddings", None),
-        )
-        reading = {
-            "length": min(filter(None, limits)),
-            "pooling": [*marked, "mean"][0],
-            "normalised": any(
-                each["type"].endswith("Normalize") for each in _settings_file(source, "modules.json") or ()
-            ),
-        }
-        return reading, pooled(model, reading, torch.tensor([tokenizer("a")["input_ids"]])).shape[1]
-
-    return fetch(settings, "encoder.text", "text", describe)
+def text_backbone(settings: TextSettings, rules: BackboneRules) -> Backbone:
+    save = _save_whole if rules.reads_backbones_whole else _save_transformer
+    return fetch(settings, "encoder.text", "text", partial(save, settings))
 
 
-def _settings_file(source: str, name: str) -> Any:
-    """One of those in which sentence-transformers says how to pool. None if the backbone has none."""
-    hub, path = library("huggingface_hub", "text"), Path(source, name)
-    try:
-        return json.loads(
-            (path if Path(source).is_dir() else Path(hub.hf_hub_download(source, name))).read_text("utf-8")
-        )
-    except (FileNotFoundError, hub.errors.EntryNotFoundError):
-        return None
+def _save_whole(settings: TextSettings, _: Any, source: str, folder: Path) -> tuple[dict[str, Any], int]:
+    model = checked_sentence_model(source)
+    length = int(min(settings.length, model.max_seq_length or settings.length))
+    if is_transformer(model[0]):
+        model.max_seq_length = length
+    model.save(str(folder), create_model_card=False)
+    prompt = model.prompts.get(model.default_prompt_name) or ""
+    features = model.preprocess([PROBE], prompt=prompt)
+    reading = {
+        "length": length,
+        "prompt": prompt,
+        "prompt_length": features.get("prompt_length", 0),
+        "steps": described_steps(model),
+    }
+    vector = model.encode([PROBE], convert_to_tensor=True, show_progress_bar=False)
+    if settings.is_tuned:
+        if not is_transformer(model[0]):
+            raise ValueError("it has no transformer to fine-tune, so it needs mode=features")
+        model.tokenizer.backend_tokenizer.save(str(folder / TOKENIZER))
+        tokens = torch.from_numpy(_tokens(_tokenizer_in(folder, length), reading, [PROBE]))
+        own = pooled(model[0].model, nn.Sequential(*list(model)[1:]), reading, tokens)[:, : vector.shape[1]]
+        if settings_file(source, MODULES) and not torch.allclose(own, vector, atol=1e-4):
+            raise ValueError("it reads more than a text's tokens, so it needs mode=features")
+    return reading, vector.shape[1]
 
 
-def pooled(model: Any, reading: Mapping[str, Any], tokens: Tensor) -> Tensor:
-    """From tokens [B, L], filled up with `PADDING`, to vectors [B, width]. A row without any is read as one token."""
-    lengths = (tokens != PADDING).sum(1).clamp_min(1)
+def _save_transformer(
+    settings: TextSettings, transformers: Any, source: str, folder: Path
+) -> tuple[dict[str, Any], int]:
+    """For a run that began without `BackboneRules.reads_backbones_whole`, and must find the same files again."""
+    model, _ = load_checked(transformers.AutoModel, source)
+    model.save_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source, **NO_CODE)
+    tokenizer.backend_tokenizer.save(str(folder / TOKENIZER))
+    stated = settings_file(source, "1_Pooling/config.json") or {}
+    poolings = [
+        name
+        for key, name in POOLINGS.items()
+        if stated.get(f"pooling_mode_{key}") or stated.get("pooling_mode") in (name, key)
+    ]
+    intended = (settings_file(source, "sentence_bert_config.json") or {}).get("max_seq_length")
+    limits = (
+        settings.length,
+        intended,
+        tokenizer.model_max_length,
+        getattr(model.config, "max_position_embeddings", 0),
+    )
+    reading = {
+        "length": min(filter(None, limits)),
+        "pooling": [*poolings, "mean"][0],
+        "normalised": any(module["type"].endswith("Normalize") for module in settings_file(source, MODULES) or ()),
+    }
+    return reading, model(torch.tensor([tokenizer("a")["input_ids"]])).last_hidden_state.shape[2]
+
+
+def untrained_steps(backbone: Backbone) -> nn.Sequential:
+    """What turns the transformer's outputs into one vector."""
+    reading = backbone.reading
+    if "steps" in reading:
+        return built_steps(reading["steps"])
+    mode = "lasttoken" if reading["pooling"] == "last" else reading["pooling"]
+    pooling = {"name": "Pooling", "settings": {"embedding_dimension": backbone.width, "pooling_mode": mode}}
+    return built_steps([pooling, {"name": "Normalize", "settings": {}}] if reading["normalised"] else [pooling])
+
+
+def pretrained_parts(backbone: Backbone, model_folder: Path | None) -> tuple[nn.Module, nn.Sequential]:
+    """The transformer and the steps after it, with their pretrained weights."""
+    if MODULES not in backbone.files:
+        return backbone.model(model_folder), untrained_steps(backbone)
+    first, *steps = _saved_model(backbone, model_folder)
+    return first.model, nn.Sequential(*steps)
+
+
+def _saved_model(backbone: Backbone, model_folder: Path | None) -> Any:
+    folder = backbone.folder(model_folder, list(backbone.files))
+    with quiet_transformers("text"):
+        try:
+            return sentence_model(str(folder), local_files_only=True)
+        except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+            raise damaged(folder, error) from None
+
+
+def pooled(model: Any, steps: nn.Module, reading: Mapping[str, Any], tokens: Tensor) -> Tensor:
+    """From tokens [B, L], filled up with `PADDING`, to vectors [B, width]. A row without any is read as padding."""
+    prompt_length = reading.get("prompt_length", 0)
+    lengths = (tokens != PADDING).sum(1).clamp_min(prompt_length + 1)
     tokens = tokens[:, : int(lengths.max())].long()
-    mask = torch.arange(tokens.shape[1], device=tokens.device) < lengths[:, None]
-    states = model(input_ids=tokens.clamp_min(0), attention_mask=mask.long()).last_hidden_state.float()
-    match reading["pooling"]:
-        case "cls":
-            vectors = states[:, 0]
-        case "last":
-            vectors = states[torch.arange(len(states), device=states.device), lengths - 1]
-        case "max":
-            vectors = states.masked_fill(~mask[:, :, None], -torch.inf).amax(1)
-        case _:
-            vectors = (states * mask[:, :, None]).sum(1) / lengths[:, None]
-    return torch.nn.functional.normalize(vectors) if reading["normalised"] else vectors
+    mask = (torch.arange(tokens.shape[1], device=tokens.device) < lengths[:, None]).long()
+    found = model(input_ids=tokens.clamp_min(0), attention_mask=mask)
+    features = {
+        "token_embeddings": found.last_hidden_state.float(),
+        "all_layer_embeddings": found.get("hidden_states"),
+        "attention_mask": mask,
+        "prompt_length": prompt_length,
+    }
+    return torch.as_tensor(steps(features)["sentence_embedding"])
 
 
 def batches_by_length(tokens: Tensor, rows: int = BATCH_ROWS) -> tuple[Tensor, ...]:
@@ -86,40 +144,66 @@ def batches_by_length(tokens: Tensor, rows: int = BATCH_ROWS) -> tuple[Tensor, .
     return (tokens != PADDING).sum(1).argsort(stable=True).split(rows)
 
 
+def _tokenizer_in(folder: Path, length: int) -> Any:
+    tokenizer = library("tokenizers", "text").Tokenizer.from_file(str(folder / TOKENIZER))
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(length)
+    return tokenizer
+
+
+def _start_of(text: str, reading: Mapping[str, Any]) -> str:
+    return text[: reading["length"] * CHARACTERS_PER_TOKEN]
+
+
+def _tokens(tokenizer: Any, reading: Mapping[str, Any], texts: Sequence[str]) -> np.ndarray:
+    table = np.full((len(texts), reading["length"]), PADDING, np.int32)
+    prompted = [reading.get("prompt", "") + _start_of(text, reading) for text in texts]
+    for row, encoding in zip(table, tokenizer.encode_batch_fast(prompted), strict=True):
+        row[: len(encoding.ids)] = encoding.ids
+    return table
+
+
 class TextReader:
     """Loads the tokenizer and the weights when they are first needed, which with a full cache is never."""
 
-    def __init__(self, backbone: Backbone, model_folder: Path | None) -> None:
-        self.backbone, self.model_folder, self.length = backbone, model_folder, backbone.reading["length"]
+    def __init__(self, backbone: Backbone, place: Place) -> None:
+        self.backbone, self.place, self.reading = backbone, place, backbone.reading
 
     @cached_property
     def _tokenizer(self) -> Any:
-        file = self.backbone.folder(self.model_folder, [TOKENIZER]) / TOKENIZER
-        tokenizer = library("tokenizers", "text").Tokenizer.from_file(str(file))
-        tokenizer.no_padding()
-        tokenizer.enable_truncation(self.length)
-        return tokenizer
+        return _tokenizer_in(self.backbone.folder(self.place.model_folder, [TOKENIZER]), self.reading["length"])
 
     @cached_property
     def _model(self) -> Any:
-        return self.backbone.model(self.model_folder).to(device_named("auto"))
+        """The library's whole model, or else the two `pretrained_parts`."""
+        if MODULES in self.backbone.files:
+            return _saved_model(self.backbone, self.place.model_folder).to(self.place.device)
+        return nn.ModuleList(pretrained_parts(self.backbone, self.place.model_folder)).to(self.place.device)
 
     def load(self) -> None:
         """Now, and not for the first text. A fine-tuned backbone's weights are the network's."""
-        _ = self._tokenizer, self.backbone.tuning or self._model
+        _ = self._tokenizer if self.backbone.tuning else self._model
 
     def tokens(self, texts: Sequence[str]) -> np.ndarray:
         """[texts, length]"""
-        table = np.full((len(texts), self.length), PADDING, np.int32)
-        starts = [text[: self.length * CHARACTERS_PER_TOKEN] for text in texts]
-        for row, encoding in zip(table, self._tokenizer.encode_batch_fast(starts), strict=True):
-            row[: len(encoding.ids)] = encoding.ids
-        return table
+        return _tokens(self._tokenizer, self.reading, texts)
 
     def vectors(self, texts: Sequence[str]) -> Iterator[tuple[int, np.ndarray]]:
         """Each with its text's position."""
-        tokens = torch.from_numpy(self.tokens(texts))
-        for rows in batches_by_length(tokens):
+        if TOKENIZER in self.backbone.files:
+            batches = batches_by_length(torch.from_numpy(self.tokens(texts)))
+        else:
+            batches = torch.tensor([len(text) for text in texts]).argsort(stable=True).split(BATCH_ROWS)
+        for rows in (batch.tolist() for batch in batches):
+            yield from zip(rows, self._encoded([texts[row] for row in rows]), strict=True)
+
+    def _encoded(self, texts: Sequence[str]) -> np.ndarray:
+        model = self._model
+        if MODULES in self.backbone.files:
+            starts = [_start_of(text, self.reading) for text in texts]
+            found = model.encode(starts, batch_size=BATCH_ROWS, convert_to_tensor=True, show_progress_bar=False)
+        else:
             with torch.inference_mode():
-                found = pooled(self._model, self.backbone.reading, tokens[rows].to(device_of(self._model)))
-            yield from zip(rows.tolist(), found.cpu().numpy(), strict=True)
+                tokens = torch.from_numpy(self.tokens(texts)).to(self.place.device)
+                found = pooled(model[0], model[1], self.reading, tokens)
+        return np.asarray(found.float().cpu().numpy())

@@ -6,18 +6,14 @@ from typing import Any
 from torch import nn
 from torch.optim import Optimizer
 
-from polytask.columns._tuned import TunedBackbone
-
-
-def tuned_backbones(network: nn.Module) -> list[TunedBackbone]:
-    return [module for module in network.modules() if isinstance(module, TunedBackbone)]
+from polytask.columns._tuned import tuned_backbones
 
 
 def backbone_groups(network: nn.Module) -> list[dict[str, Any]]:
     """A parameter group for each backbone that moves."""
     groups = (
         {
-            "params": [each for each in layer.model.parameters() if each.requires_grad],
+            "params": [parameter for parameter in layer.pretrained_parameters() if parameter.requires_grad],
             "lr": layer.tuning["lr"],
             "backbone_warmup": layer.tuning["warmup"],
         }

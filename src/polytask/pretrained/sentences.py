@@ -1,0 +1,100 @@
+"""Text backbones as sentence-transformers loads and saves them: a transformer, then steps such as pooling."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from polytask.core.errors import PolytaskError
+from polytask.pretrained.store import LOADING, NO_CODE, library, load_checked
+
+MODULES = "modules.json"
+# Without one of these the library falls back on defaults, even if it only could not ask the hub for it.
+OPTIONAL_FILES = ("config_sentence_transformers.json", "sentence_bert_config.json")
+
+
+def sentence_model(location: str, **options: Any) -> Any:
+    """The `SentenceTransformer` at a name on the hub or in a folder, on the CPU. It runs no code from there."""
+    model = library("sentence_transformers", "text").SentenceTransformer(
+        location, device="cpu", model_kwargs=dict(LOADING), **NO_CODE, **options
+    )
+    if set(model.modalities) - {"text", "message"}:  # it would open the files and URLs that texts name
+        raise ValueError("it reads more than text")
+    return model.eval()
+
+
+def checked_sentence_model(source: str) -> Any:
+    """The same from a user's source, refused wherever the library would put a default in place of what it lacks."""
+    modules = settings_file(source, MODULES) or []
+    if not modules and Path(source, "1_Pooling").is_dir():
+        raise ValueError(f"it has a pooling, but no {MODULES} that lists it")
+    for name in OPTIONAL_FILES if modules else ():
+        settings_file(source, name)
+    for module in filter(lambda module: module["path"], modules):
+        activation = (settings_file(source, f"{module['path']}/config.json") or {}).get("activation_function", "torch.")
+        if not activation.startswith("torch."):
+            raise ValueError(f"its activation {activation} is code of its own")
+    # On the left, the padding would shift a text by the length of its neighbours.
+    model = sentence_model(source, processor_kwargs={"padding_side": "right"})
+    if is_transformer(model[0]):
+        inner, tokenizer = model[0].model, model.tokenizer
+        load_checked(type(inner), source, config=inner.config, subfolder=modules[0]["path"] if modules else "")
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.convert_ids_to_tokens(0)  # it is masked, so any will do
+        if model[0].do_lower_case:  # saving forgets it, where the tokenizer's class builds its own normalizer
+            model[0].config_keys = [*model[0].config_keys, "do_lower_case"]
+    return model
+
+
+def settings_file(source: str, name: str) -> Any:
+    """The content of a backbone's JSON file, or None if it is known to have no such file."""
+    hub, path = library("huggingface_hub", "text"), Path(source, name)
+    if Path(source).is_dir():
+        return json.loads(path.read_text("utf-8")) if path.is_file() else None
+    try:
+        return json.loads(Path(hub.hf_hub_download(source, name)).read_text("utf-8"))
+    except hub.errors.LocalEntryNotFoundError:
+        if hub.try_to_load_from_cache(source, name) is None:  # not even a note that the hub has none
+            raise PolytaskError(
+                f"Cannot use encoder.text.model={source}: the hub cannot be reached, and its cache lacks {name}, "
+                "which says how texts are read. Connect once, or name a folder with the whole model."
+            ) from None
+    except hub.errors.EntryNotFoundError:
+        pass
+    return None
+
+
+def is_transformer(module: nn.Module) -> bool:
+    return isinstance(module, _modules().Transformer)
+
+
+def described_steps(model: Any) -> list[dict[str, Any]]:
+    """The modules after the first, as JSON."""
+    steps = [{"name": type(step).__name__, "settings": step.get_config_dict()} for step in list(model)[1:]]
+    return list(json.loads(json.dumps(steps)))
+
+
+def built_steps(steps: Sequence[Mapping[str, Any]]) -> nn.Sequential:
+    """Those modules again, untrained. A description can name only the library's steps and PyTorch's activations."""
+    modules, built = _modules(), nn.Sequential()
+    for step in steps:
+        step_class, settings = _class_in(modules, step["name"]), dict(step["settings"])
+        if issubclass(step_class, modules.InputModule):
+            raise ValueError(f"{step['name']} cannot follow a transformer")
+        if activation := settings.get("activation_function"):
+            settings["activation_function"] = _class_in(nn, activation.rpartition(".")[2])()
+        built.append(step_class(**settings))
+    return built
+
+
+def _modules() -> Any:
+    library("sentence_transformers", "text")
+    return library("sentence_transformers.sentence_transformer.modules", "text")
+
+
+def _class_in(package: Any, name: str) -> Any:
+    found = getattr(package, name, None)
+    if not (isinstance(found, type) and issubclass(found, nn.Module)):
+        raise ValueError(f"{package.__name__} has no module {name}")
+    return found
