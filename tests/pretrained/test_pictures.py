@@ -67,11 +67,12 @@ def test_damaged_exif_never_keeps_a_picture_from_being_read(kind):
 
 
 def scans(low, span, channels, rows=80):
-    """`green` is each picture's brightness. One picture is overexposed, and all have a hot pixel."""
+    """`green` is each picture's brightness. One picture is overexposed, and all have a hot pixel and a black border."""
     random = np.random.default_rng(0)
     brightness = random.random(rows)
     values = low + span * (0.9 * brightness[:, None, None, None] + 0.1 * random.random((rows, 20, 20, channels)))
-    values[:, 0, 0] = values[0] = 65535
+    values[:, 5, 5] = values[0] = 65000
+    values[:, :2] = 0
     if channels % 2 == 0:
         values[..., -1] = 65535
     green = np.where(np.arange(rows), brightness, np.nan)
@@ -85,7 +86,7 @@ def test_16_bit_pictures_keep_their_brightness_whatever_part_of_the_range_they_f
     frame = scans(low, span, channels)
     model = fit_images(vit, frame, model="ridge")
     black, white = model.transform.features[0].fitted["levels"]
-    assert black <= low + 0.05 * span and low + 0.95 * span <= white <= black + 2.1 * span
+    assert black <= low + 0.05 * span and low + 0.95 * span <= white <= black + 3 * span
     assert model.metrics["test"]["green"]["r2"] > 0.5
     np.testing.assert_allclose(model.predict(frame[5:6]).green, model.predict(frame).green[5], atol=1e-6)
 

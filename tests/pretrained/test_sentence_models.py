@@ -125,7 +125,9 @@ def test_without_the_hub_a_backbone_is_read_whole_or_refused(bert, monkeypatch, 
         with pytest.raises(PolytaskError, match=f"the hub cannot be reached, and its cache lacks {lost}"):
             fit_text("maker/tiny", reviews(60), model="ridge")
     else:
-        torch.testing.assert_close(vectors_of(fit_text("maker/tiny", reviews(60), model="ridge"), ROWS)[:-1], expected)
+        model, of_folder = (fit_text(source, reviews(60), model="ridge") for source in ("maker/tiny", "own"))
+        torch.testing.assert_close(vectors_of(model, ROWS)[:-1], expected)
+        assert model.transform.backbones[0].files == of_folder.transform.backbones[0].files
 
 
 def with_a_module_of_its_own():

@@ -97,19 +97,20 @@ def levels_in(cells: Iterable[str]) -> list[int] | None:
     ranges = []
     for cell in cells:
         with suppress(PictureError), _opened(content := content_of(cell)) as picture:  # encoding names a bad cell's row
-            if _has_16_bits(picture):
-                ranges.append(_range_of(_values_and_alpha(picture, content)[0]))
+            if _has_16_bits(picture) and (found := _range_of(_values_and_alpha(picture, content)[0])):
+                ranges.append(found)
     if not ranges:
         return None
     lows, highs = np.array(ranges, np.int64).T
-    # A blank or overexposed picture, far from nearly all others, does not count.
+    # An underexposed or overexposed picture, far from nearly all others, does not count.
     usual_low, usual_high = np.quantile(lows, 0.02, method="higher"), np.quantile(highs, 0.98, method="lower")
     reach = 3 * (usual_high - usual_low) if usual_high > usual_low else ALL_LEVELS[1]
     low, high = int(lows[lows >= usual_low - reach].min()), int(highs[highs <= usual_high + reach].max())
     if low <= 3 * (high - low) or low == high:
         return [0, 2 ** max(high.bit_length(), 1) - 1]
-    span = 2 ** (high - low).bit_length()  # of values that lie far from 0, as those of CT and thermal cameras do
-    return [(low + high - span) // 2, (low + high + span) // 2 + 1]
+    # The values lie far from 0, as those of CT and thermal cameras do. Round ends let the folds of a run agree on them.
+    step = 2 ** max((high - low).bit_length() - 2, 0)
+    return [(low // step - 1) * step, (high // step + 2) * step]
 
 
 @contextmanager
@@ -166,10 +167,18 @@ def _in_8_bits(values: np.ndarray, alpha: np.ndarray, levels: Sequence[int]) -> 
     return np.dstack([np.broadcast_to(byte_of[values], (*alpha.shape, 3)), alpha])
 
 
-def _range_of(values: np.ndarray) -> tuple[int, int]:
-    """The lowest and the highest value that two neighbouring pixels reach, so that a dead or hot one does not count."""
-    left, right = (values[:, :-1], values[:, 1:]) if values.shape[1] > 1 else (values, values)
-    return int(np.maximum(left, right).min()), int(np.minimum(left, right).max())
+def _range_of(values: np.ndarray) -> tuple[int, int] | None:
+    """The lowest and the highest value that two neighbouring pixels reach, so that a dead or hot one does not count.
+
+    Nor do the two ends of the scale, which are a border or a caption. None if it has nothing else.
+    """
+    left, right = values[:, :-1], values[:, 1:]
+    lower, higher = np.minimum(left, right), np.maximum(left, right)
+    counts = (lower > ALL_LEVELS[0]) & (higher < ALL_LEVELS[1])
+    if not counts.any():
+        return None
+    low, high = sorted((int(higher[counts].min()), int(lower[counts].max())))
+    return low, high
 
 
 def _is_white_on_nothing(picture: Any) -> bool:

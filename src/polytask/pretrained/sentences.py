@@ -13,6 +13,11 @@ from polytask.pretrained.store import LOADING, NO_CODE, library, load_checked
 MODULES = "modules.json"
 # Without one of these the library falls back on defaults, even if it only could not ask the hub for it.
 OPTIONAL_FILES = ("config_sentence_transformers.json", "sentence_bert_config.json")
+# What saving notes of the machine and of the connection. Without it, one backbone gives the same files everywhere.
+CIRCUMSTANCES = {
+    "config_sentence_transformers.json": ("__version__",),
+    "tokenizer_config.json": ("is_local", "local_files_only"),
+}
 
 
 def sentence_model(location: str, **options: Any) -> Any:
@@ -37,7 +42,7 @@ def checked_sentence_model(source: str) -> Any:
         if not activation.startswith("torch."):
             raise ValueError(f"its activation {activation} is code of its own")
     # On the left, the padding would shift a text by the length of its neighbours.
-    model = sentence_model(source, processor_kwargs={"padding_side": "right"})
+    model = sentence_model(source, processor_kwargs={"padding_side": "right"}, local_files_only=Path(source).is_dir())
     if is_transformer(model[0]):
         inner, tokenizer = model[0].model, model.tokenizer
         load_checked(type(inner), source, config=inner.config, subfolder=modules[0]["path"] if modules else "")
@@ -45,6 +50,14 @@ def checked_sentence_model(source: str) -> Any:
         if model[0].do_lower_case:  # saving forgets it, where the tokenizer's class builds its own normalizer
             model[0].config_keys = [*model[0].config_keys, "do_lower_case"]
     return model
+
+
+def save_sentence_model(model: Any, folder: Path) -> None:
+    model.save(str(folder), create_model_card=False)
+    for name, keys in CIRCUMSTANCES.items():
+        for path in folder.rglob(name):
+            content = json.loads(path.read_text("utf-8"))
+            path.write_text(json.dumps({key: value for key, value in content.items() if key not in keys}), "utf-8")
 
 
 def settings_file(source: str, name: str) -> Any:

@@ -22,6 +22,7 @@ from polytask.pretrained.sentences import (
     checked_sentence_model,
     described_steps,
     is_transformer,
+    save_sentence_model,
     sentence_model,
     settings_file,
 )
@@ -46,7 +47,7 @@ def _save_whole(settings: TextSettings, _: Any, source: str, folder: Path) -> tu
     length = int(min(settings.length, model.max_seq_length or settings.length))
     if is_transformer(model[0]):
         model.max_seq_length = length
-    model.save(str(folder), create_model_card=False)
+    save_sentence_model(model, folder)
     prompt = model.prompts.get(model.default_prompt_name) or ""
     features = model.preprocess([PROBE], prompt=prompt)
     reading = {
