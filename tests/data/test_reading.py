@@ -97,6 +97,10 @@ FORMS = {
     "pandas' two rows": pd.concat({"all": CLEAN}, axis=1).rename_axis("index").to_csv(),
     "aligned": CLEAN.to_string(index=False),
     "aligned with an index": CLEAN.to_string(),
+    "aligned with an index of words": CLEAN.set_axis("r" + CLEAN.id.astype(str))
+    .rename_axis(None)
+    .iloc[:, ::-1]
+    .to_string(),
     "aligned with times": CLEAN.assign(signup=CLEAN.signup + " 00:00:00").to_string(index=False),
     "aligned with thousands": CLEAN.to_string(index=False, formatters={"income": "{:,.2f}".format}),
     "aligned left, under a title": "Shop\n\n"
@@ -126,6 +130,7 @@ FORMS = {
     "weekday after": dates("%d/%m/%Y (%a)"),
     "mail": dates("%a, %d %b %Y 01:30:00 +0130"),
     "http": dates("%a, %d %b %Y 00:00:00 GMT"),
+    "zone by name": dates("%a %b %d 01:00:00 CET %Y"),
     "ctime": dates("%a %b %e 00:00:00 %Y"),
     "twitter": dates("%a %b %d 00:00:00 +0000 %Y"),
     "javascript": dates("%a %b %d %Y 02:00:00 GMT+0200 (Central European Summer Time)"),
@@ -214,6 +219,8 @@ def test_spreadsheet_serials_are_pointed_out_and_can_be_dates():
 def test_reader_options():
     assert_clean(saved("".join(LINES).replace(",", ":")), csv={"sep": ":", "names": list(CLEAN.columns)})
     assert_clean(saved(HEADER.lower() + TEXT), csv={"skip": 1})
+    assert_clean(saved(CLEAN.to_string(index=False)), csv={"delim": " "})
+    assert_clean(saved(CLEAN.to_string(index=False, header=False)), csv={"names": list(CLEAN.columns)})
 
 
 def with_line(line):

@@ -10,51 +10,55 @@ from pathlib import Path
 import numpy as np
 
 from polytask.core.errors import PolytaskError
-from polytask.data.io.layout import HEADER_WITHIN, hits
+from polytask.data.io.layout import HEADER_WITHIN, Layout, hits
 
 RULER = re.compile(r"[-=+\s]*[-=]{3}[-=+\s]*|```.*\s*")
 
 Splitter = Callable[[str], list[str]]
 
 
-def header_line(lines: Sequence[str], expected: Collection[str]) -> tuple[int, int]:
-    """The first line with the most of the `expected` names among its words, and how many it has."""
+def aligned_header(lines: Sequence[str], layout: Layout, skip: int, expected: Collection[str]) -> int | None:
+    """The line of the header, if separators gave nothing of use and spaces seem to set the columns apart."""
+    if hits(layout.names, expected):
+        return None
     found = {
         at: max(hits(split(line), expected) for split in (_at_gaps, _at_spaces))
-        for at, line in enumerate(lines[:HEADER_WITHIN])
+        for at, line in enumerate(lines[skip : skip + HEADER_WITHIN], skip)
         if _is_row(line)
     }
-    return max(found.items(), key=lambda pair: pair[1], default=(0, 0))
+    if not found:
+        return None
+    at = max(found, key=found.__getitem__)
+    has_spaces = [len(line.split()) > 1 for line in lines[at:] if _is_row(line)]
+    is_a_header = len(layout.names) == 1 or (found[at] and layout.separator not in lines[at])
+    return at if is_a_header and sum(has_spaces) > 0.8 * len(has_spaces) else None
 
 
 def write_as_csv(source: Path, target: Path, start: int, expected: Collection[str], title: Path) -> None:
-    """Line for line, so that messages name the right ones. The header is the line at `start`."""
+    """Line for line, so that messages name the right ones. The header is the line at `start`.
 
-    def table_lines() -> Iterator[tuple[int, str]]:
+    Of the ways to split that fit every line, the first that finds the most `expected` names is taken.
+    """
+
+    def body() -> Iterator[tuple[int, str]]:
         with source.open(encoding="utf-8") as text:
-            for number, line in enumerate(islice(text, start, None), start + 1):
-                yield number, re.sub("^# ", "  ", line) if number == start + 1 else line
+            yield from enumerate((line.rstrip() for line in islice(text, start + 1, None)), start + 2)
 
     def rows() -> Iterator[tuple[int, str]]:
-        return ((number, line.rstrip()) for number, line in table_lines() if _is_row(line))
+        return ((number, line) for number, line in body() if _is_row(line))
 
-    header = next(rows())[1]
-    splitters: list[Splitter] = [
-        _at_gaps,
-        partial(_at_positions, _positions(header, (line for _, line in rows()))),
-        _at_spaces,
-    ]
-    fitting, misfit = [], (0, "")
-    for split in splitters:
-        names = _names(split, [line for _, line in islice(rows(), 2)])
-        if misfit := next(
-            ((number, line) for number, line in islice(rows(), 1, None) if len(split(line)) != len(names)), ()
-        ):
-            continue
-        if len(names) > 1:
+    with source.open(encoding="utf-8") as text:
+        header = re.sub("^# ", "  ", next(islice(text, start, None)).rstrip())  # NumPy writes it as a comment
+    first_row = next(rows(), (0, header))[1]
+    by_position = [partial(_at_positions, starts) for starts in _positions(header, (line for _, line in rows()))]
+    fitting, misfit = [], None
+    for split in (_at_gaps, *by_position, _at_spaces):
+        names = _names(split, header, first_row)
+        misfit = next(((number, line) for number, line in rows() if len(split(line)) != len(names)), None)
+        if misfit is None and len(names) > 1:
             fitting.append((split, names))
     if not fitting:
-        number, line = misfit or next(rows())
+        number, line = misfit or (start + 1, header)
         raise PolytaskError(
             f"{title} seems to have its columns set apart by spaces, but line {number} does not fit the header: "
             f"{line[:80]!r}. Mend the line, or save the table with commas or tabs."
@@ -62,20 +66,19 @@ def write_as_csv(source: Path, target: Path, start: int, expected: Collection[st
     split, names = max(fitting, key=lambda pair: hits(pair[1], expected))
     with target.open("w", encoding="utf-8", newline="") as file:
         file.write("\n" * start)
-        cells = (split(line) if _is_row(line) else [] for _, line in islice(table_lines(), 1, None))
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(names)
-        writer.writerows(cells)
+        writer.writerows(split(line) if _is_row(line) else [] for _, line in body())
 
 
 def _is_row(line: str) -> bool:
     return bool(line.strip()) and not RULER.fullmatch(line)
 
 
-def _names(split: Splitter, first_lines: Sequence[str]) -> list[str]:
+def _names(split: Splitter, header: str, first_row: str) -> list[str]:
     """pandas and R number the rows in a first column that has no name."""
-    names, first = split(first_lines[0]), split(first_lines[-1])
-    has_room = first_lines[0].startswith((" ", '"'))
+    names, first = split(header), split(first_row)
+    has_room = header.startswith((" ", '"'))
     return ["", *names] if has_room and len(first) == len(names) + 1 and first[0].isdigit() else names
 
 
@@ -94,10 +97,10 @@ def _at_positions(starts: Sequence[int], line: str) -> list[str]:
     return [] if any("  " in cell for cell in cells) else cells
 
 
-def _positions(header: str, lines: Iterator[str]) -> list[int]:
-    """Where each column starts: after a place at which every line has a space."""
+def _positions(header: str, lines: Iterator[str]) -> list[list[int]]:
+    """Where each column starts: after a place at which every line has a space. There may be two answers, or none."""
     in_body = np.zeros(len(header), bool)
-    for line in islice(lines, 1, None):
+    for line in lines:
         in_body = np.pad(in_body, (0, len(line) - len(in_body))) if len(line) > len(in_body) else in_body
         in_body[: len(line)] |= np.frombuffer(line.encode("utf-32-le"), np.uint32) != ord(" ")
     used = "".join("x" if filled or header[at : at + 1].strip() else " " for at, filled in enumerate(in_body))
@@ -115,4 +118,7 @@ def _positions(header: str, lines: Iterator[str]) -> list[int]:
         else:
             begins = is_whole
         starts += [start for (start, _), is_first in zip(strips, begins, strict=True) if is_first]
-    return starts
+    index = re.match("x+ ", used)
+    if index and not header[: index.end()].strip() and used[index.end() :].startswith("x"):
+        return [starts, sorted({*starts, index.end()})]  # the first strip, which has no name, may be an index
+    return [starts]

@@ -47,13 +47,15 @@ CREATE MACRO as_mdy_date(c) AS
 
 -- Dates as mail, logs and letters have them: "Mon, 2 Jan 2023 15:04:05 +0100", "Monday, January 2nd, 2023 at 3:04pm".
 CREATE MACRO without_weekday(c) AS trim(regexp_replace(c,
-    '(?i)^(@WEEKDAYS)\.?,? (the |den )?|,? \(?(@WEEKDAYS)\.?\)?( |$)| ?(星期|周).| ?[(（][月火水木金土日][)）]', ' '));
+    '(?i)^(@WEEKDAYS)\.?,? (the |den |- )?|(,| -)? \(?(@WEEKDAYS)\.?\)?( |$)| ?(星期|周).| ?[(（][月火水木金土日][)）]', ' '));
 
-CREATE MACRO without_zone(c) AS regexp_replace(c, '(:\d\d(\.\d+)?( ?[AaPp][Mm])?) ?(GMT|UTC|Z)?([+-]\d\d:?\d\d)?( \(.*\))?( \d{4})?$', '\1\7');
+CREATE MACRO without_zone(c) AS regexp_replace(c, '(:\d\d(\.\d+)?( ?[AaPp][Mm])?) ?(GMT|UTC|Z|[ECMP][SD]T|CES?T)?([+-]\d\d:?\d\d)?( \(.*\))?( \d{4})?$', '\1\7');
 
 CREATE MACRO zone_offset(c) AS to_minutes(coalesce(list_transform(
     [regexp_extract(c, ':\d\d(?:\.\d+)?(?: ?[AaPp][Mm])? ?(?:GMT|UTC)?([+-])(\d\d):?(\d\d)', ['sign', 'hours', 'minutes'])],
-    lambda zone: try_cast(zone.sign || '1' AS INT) * (60 * try_cast(zone.hours AS INT) + try_cast(zone.minutes AS INT)))[1], 0));
+    lambda zone: try_cast(zone.sign || '1' AS INT) * (60 * try_cast(zone.hours AS INT) + try_cast(zone.minutes AS INT)))[1],
+    60 * MAP {'EDT': -4, 'EST': -5, 'CDT': -5, 'CST': -6, 'MDT': -6, 'MST': -7, 'PDT': -7, 'PST': -8, 'CET': 1, 'CEST': 2}[
+        regexp_extract(c, '[ECMP][SD]T|CES?T')], 0));
 
 CREATE MACRO plain_date(c) AS
     regexp_replace(regexp_replace(regexp_replace(regexp_replace(regexp_replace(

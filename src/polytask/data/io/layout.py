@@ -59,6 +59,8 @@ def find_layout(
     at = _row_with_names(rows, _header_row(rows), expected) if skip is None else 0
     line, next_line, names = records[at]
     is_close = at and records[at - 1][1] == line and len(rows[at - 1]) == len(names)
+    if is_close and not names[0] and rows[at + 1 :]:  # pandas leaves a row for the name of an index
+        next_line = records[at + 1][0]
     return Layout(separator, names, next_line, at, rows[at + 1 :], rows[at - 1] if is_close else None)
 
 

@@ -28,6 +28,8 @@ def with_fields(loading: Loading, raw: Raw, title: str, frame: Any = None) -> Ra
     db, whole = loading.db, raw
     typed = db.rows(f"DESCRIBE {raw.typed}") if raw.typed else []
     structs = {at: name for at, (name, kind, *_) in enumerate(typed) if kind.startswith("STRUCT") and kind[-1] == ")"}
+    if typed and all(kind.startswith('STRUCT("0" ') for _, kind, *_ in typed):
+        raise PolytaskError(f"{title} has an object for each column. Save one for each row: to_json(orient='records').")
     trained = set(map(fold, loading.conventions.fields.values()))
     known = {at for at, name in enumerate(raw.names) if fold(name) in trained}
     for at in sorted({*structs, *known, *_starting_with_a_brace(loading, raw)}):
@@ -79,7 +81,7 @@ def _objects(loading: Loading, raw: Raw, at: int, title: str, frame: Any, requir
 
 def _parsed(text: str | None) -> Mapping[Any, Any] | None:
     """JSON, or a dict as pandas writes it to a CSV file."""
-    if text is None or (not text.startswith("{") and fold(text) in MISSING):
+    if text is None or (not text.startswith("{") and fold(text) in (*MISSING, "none")):
         return {}
     for parse in (json.loads, ast.literal_eval) if text.startswith("{") else ():
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

@@ -3,7 +3,7 @@
 import csv
 import gzip
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -14,10 +14,10 @@ import pyarrow as pa
 
 from polytask.core.errors import PolytaskError, count, first_line, listing, suggest, warn
 from polytask.core.settings import as_list
-from polytask.data.io.aligned import header_line, write_as_csv
+from polytask.data.io.aligned import aligned_header, write_as_csv
 from polytask.data.io.database import Database
 from polytask.data.io.headers import read_header, unnamed_at_start
-from polytask.data.io.layout import Layout, find_layout, hits
+from polytask.data.io.layout import Layout, find_layout
 from polytask.data.io.notes import drop_empty_rows, drop_header_rows, drop_totals, warn_of_empty_rows
 from polytask.data.io.raw import Loading, Raw, named
 from polytask.data.spec import ReadOptions
@@ -125,14 +125,18 @@ def _read_delimited(loading: Loading, copy: Path, path: Path, options: dict[str,
     layout = find_layout(head, delim, quote, skip, header, loading.expected)
     if layout is None:
         raise PolytaskError(f"{path} is empty. Export the table again.")
-    if header and not delim and (start := _aligned_header(head, layout, skip, loading.expected)) is not None:
+    has_spare_names = not delim and len(layout.names) == 1 and len(names or ()) > 1
+    if has_spare_names or (delim == " " and _is_padded(head[skip:])):
+        start: int | None = next(at for at, line in enumerate(head) if at >= (skip or 0) and line.strip())
+    else:
+        start = aligned_header(head, layout, skip or 0, loading.expected) if header and not delim else None
+    if start is not None:
         write_as_csv(copy, with_commas := copy.with_suffix(".csv"), start, loading.expected, path)
         copy.unlink()
         if skip is None and (titles := sum(bool(line.strip()) for line in head[:start])):
             _warn_of_titles(path, titles)
-        return _read_delimited(
-            loading, with_commas, path, options | {"delim": ",", "skip": start, "names": names, "header": True}
-        )
+        as_csv = {"delim": ",", "skip": start, "names": names, "header": header}
+        return _read_delimited(loading, with_commas, path, options | as_csv)
     if layout.titles:
         _warn_of_titles(path, layout.titles)
     found, under_it = read_header(loading, layout, as_list(options.get("nullstr")), options.get("comment"))
@@ -159,15 +163,10 @@ def _read_delimited(loading: Loading, copy: Path, path: Path, options: dict[str,
     )
 
 
-def _aligned_header(head: Sequence[str], layout: Layout, skip: int | None, expected: Collection[str]) -> int | None:
-    """The line of the header if spaces set the columns apart, which is tried only where separators gave nothing of use."""
-    if hits(layout.names, expected):
-        return None
-    at, found = header_line(head[skip or 0 :], expected)
-    at += skip or 0
-    has_spaces = [len(line.split()) > 1 for line in head[at:] if line.strip()]
-    is_a_header = len(layout.names) == 1 or (found and layout.separator not in head[at])
-    return at if is_a_header and sum(has_spaces) > 0.8 * len(has_spaces) else None
+def _is_padded(lines: Sequence[str]) -> bool:
+    """Whether several spaces stand for one separator, and not for empty cells."""
+    widths = {len(row) for row in csv.reader(lines, delimiter=" ") if any(row)}
+    return len(widths) > 1 and sum("  " in line for line in lines) > len(lines) / 2
 
 
 def _warn_of_titles(path: Path, lines: int) -> None:
