@@ -9,7 +9,7 @@ hydra:
     direction: maximize
     n_trials: 30
     n_jobs: 1
-    sampler: {seed: 0}  # so that a restart proposes the same trials, and skips the finished ones
+    sampler: {seed: 0}
     params:
       optimizer.lr: tag(log, interval(0.0003, 0.02))
       optimizer.weight_decay: tag(log, interval(0.001, 1.0))

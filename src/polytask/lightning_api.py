@@ -15,6 +15,7 @@ from polytask.config.composing import as_overrides, composed, nested, settings_o
 from polytask.config.models import is_network
 from polytask.config.names import from_python
 from polytask.config.settings import Settings
+from polytask.config.sweepers import without_search
 from polytask.core.errors import PolytaskError, suggest
 from polytask.core.process import torch_defaults
 from polytask.core.scratch import no_room
@@ -181,4 +182,5 @@ def _where_it_belongs(key: str, valid: Sequence[str]) -> str:
 
 
 def _composed(table: Mapping[str, Any], others: Mapping[str, Any]) -> Settings:
-    return settings_of(composed(as_overrides(nested({"data": {"name": "table", **table}, "logger": "csv", **others}))))
+    given = nested({"data": {"name": "table", **table}, "logger": "csv", **others})
+    return settings_of(without_search(composed(as_overrides(given))))

@@ -78,6 +78,9 @@ def test_a_search_reports_its_best_trial_and_restarts(cli, model):
     [
         ([*BASE[1:], "hydra/launcher=slurm"], "Add -m"),
         ([*BASE[1:], "search=ple"], "Add -m"),
+        ([*BASE, "hydra/sweeper=optuna"], "nothing to search"),
+        ([*BASE, "search=ple", "hydra.sweeper.direction=minimize"], "hydra.sweeper.direction"),
+        ([*BASE, "search=ple", "optimizer.lr=tag(log,interval(0,1))"], "Cannot search optimizer.lr"),
         ([*BASE, "seed=0,1", "model.level=2"], "Did you mean 'levels'"),
         ([*BASE, "hydra/launcher=slurn"], "Did you mean 'slurm'"),
     ],

@@ -21,6 +21,7 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from polytask.config.sweepers import own_sweepers
 from polytask.core.errors import PolytaskError, first_line
 from polytask.core.presets import CONF
 
@@ -65,7 +66,7 @@ def hydra_app(location: ConfigLocation) -> Iterator[Hydra]:
     GlobalHydra.instance().clear()
     version.setbase("1.3")
     try:
-        with config_errors():
+        with config_errors(), own_sweepers():
             yield Hydra.create_main_hydra2("train", search_path)
     finally:
         GlobalHydra.instance().hydra = outer_app

@@ -9,6 +9,7 @@ from polytask.config.assignments import Assignments, choice_of, nested
 from polytask.config.composing import as_overrides, composed, settings_of, with_file
 from polytask.config.names import from_python
 from polytask.config.settings import Settings
+from polytask.config.sweepers import without_search
 from polytask.core.errors import PolytaskError
 from polytask.core.settings import column_names
 from polytask.data.catalogue import SOURCES
@@ -48,7 +49,10 @@ def settings_for_fit(
     given: Assignments, location: ConfigLocation, has_table: bool, has_val_frame: bool, run_dir: Any
 ) -> Settings:
     given = with_python_defaults(given, location, has_table, has_val_frame, run_dir)
-    return settings_of(composed(as_overrides(given, location), location))
+    settings = settings_of(without_search(composed(as_overrides(given, location), location)))
+    if not settings.fold_count and set(choice_of(given, "hydra/launcher")) - {"basic"}:
+        raise PolytaskError("hydra/launcher starts the folds of a run, and this has none. Remove it, or set folds.")
+    return settings
 
 
 def with_python_defaults(

@@ -4,7 +4,6 @@ import copy
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -74,8 +73,6 @@ def named_values(given: Assignments, location: ConfigLocation) -> dict[str, Any]
 def as_overrides(assignments: Assignments, location: ConfigLocation = BUILT_IN) -> list[str]:
     """Hydra overrides, with a `config=` file's settings under the others. Imports the plugins."""
     assignments = with_file(assignments, location)
-    if "search" in assignments and not find_spec("optuna"):
-        raise PolytaskError('search= needs the search extra. In a checkout: pip install ".[search]"')
     import_plugins(text_of(name) for value in assignments.get("plugins", ()) for name in as_list(value))
     choices = group_overrides(assignments, location)
     roots = _top_level_keys(assignments, location) if "${" in repr(assignments) else set()

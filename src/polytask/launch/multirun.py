@@ -1,17 +1,19 @@
 """Starting a sweep. What no job could run with is refused before Hydra writes anything."""
 
-import importlib
-import logging
 from collections.abc import Mapping, Sequence
+from importlib.metadata import PackageNotFoundError, version
 from itertools import islice, product
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from polytask.config.app import ConfigLocation, config_errors, hydra_app
-from polytask.config.assignments import key_of
+from polytask.config.assignments import is_hydra_key, key_of
 from polytask.config.composing import composed, settings_of
 from polytask.config.overrides import render, swept_overrides
+from polytask.config.sweepers import is_search
 from polytask.core.errors import PolytaskError
 from polytask.launch.cluster import require_launcher
 from polytask.launch.jobs import SWEPT_KEYS, Work, run_guarded
@@ -19,7 +21,11 @@ from polytask.launch.single import output_folder
 from polytask.launch.sweep import Sweep
 from polytask.run.folder import make_folder
 
+if TYPE_CHECKING:
+    from polytask.launch.search import Search
+
 CHECKED_JOBS = 20  # of a sweep, to find one whose settings are valid
+OLDEST_OPTUNA = 4
 
 
 def checked_sweep(overrides: Sequence[str], location: ConfigLocation) -> tuple[Sweep, list[str]]:
@@ -28,18 +34,34 @@ def checked_sweep(overrides: Sequence[str], location: ConfigLocation) -> tuple[S
         swept = swept_overrides(overrides, CHECKED_JOBS)
     config = _first_valid_job(overrides, swept, location)
     require_launcher(config)
-    if config.hydra.runtime.choices["hydra/sweeper"] == "optuna":
-        importlib.import_module("optuna").logging.set_verbosity(logging.ERROR)
+    search = _search(config, overrides)
     folder = output_folder(config, "sweep")
     make_folder(folder, "hydra.sweep.dir")
     if (folder / "run.json").exists():
         raise PolytaskError(f"{folder} holds a single run. Choose another folder with hydra.sweep.dir=DIR.")
-    swept_keys = " ".join(map(key_of, swept))
+    swept_keys = " ".join(search.space.distributions if search else map(key_of, swept))
     return Sweep(folder), [
         *(text for text in overrides if key_of(text) != "hydra.sweep.dir"),
         f"hydra.sweep.dir={render(folder)}",
         f"++hydra.job.env_set.{SWEPT_KEYS}={render(swept_keys)}",
     ]
+
+
+def _search(config: DictConfig, overrides: Sequence[str]) -> "Search | None":
+    """None for a plain sweep. Hydra takes sweepers only from its plugins, and the one for Optuna needs a very old Optuna."""
+    if not is_search(config):
+        return None
+    try:
+        has_optuna = int(version("optuna").partition(".")[0]) >= OLDEST_OPTUNA
+    except PackageNotFoundError:
+        has_optuna = False
+    if not has_optuna:
+        raise PolytaskError(
+            f'A search needs Optuna {OLDEST_OPTUNA} or later, of the search extra. In a checkout: pip install ".[search]"'
+        )
+    from polytask.launch.search import Search
+
+    return Search(config, [text for text in overrides if not is_hydra_key(key_of(text))])
 
 
 def _first_valid_job(overrides: Sequence[str], swept: Mapping[str, list[str]], location: ConfigLocation) -> DictConfig:
@@ -74,7 +96,12 @@ def launch_sweep(overrides: Sequence[str], location: ConfigLocation, work: Work,
 
     try:
         with hydra_app(location) as app:
-            app.multirun(location.name, job, [*overrides, "hydra.mode=MULTIRUN"])
+            overrides = [*overrides, "hydra.mode=MULTIRUN"]
+            config = app.compose_config(location.name, overrides, RunMode.MULTIRUN)
+            if search := _search(config, overrides):
+                search.run(app, location.name, config, job)
+            else:
+                app.multirun(location.name, job, overrides)
     except (RuntimeError, OSError) as error:
         lines = [line for line in str(error).splitlines() if line.strip()]
         raise PolytaskError(

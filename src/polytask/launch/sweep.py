@@ -106,12 +106,18 @@ class Sweep:
         job = {"format": FORMAT, "folder": str(run.relative_to(self.folder)), "overrides": values}
         write_json(self._job_file(key), job)
 
+    def _jobs(self) -> list[dict[str, Any]]:
+        """By their numbers."""
+        jobs = [read_json(path, FORMAT) for path in (self.folder / ".jobs").glob("[!.]*.json")]
+        return sorted(jobs, key=lambda job: (len(job["folder"]), job["folder"]))
+
+    def overrides_in_order(self) -> list[dict[str, str]]:
+        return [job["overrides"] for job in self._jobs()]
+
     def entries(self) -> list[Entry]:
         """Best validation score first, and else by number."""
-        jobs = [read_json(path, FORMAT) for path in (self.folder / ".jobs").glob("[!.]*.json")]
-        runs = [(self.folder / job["folder"], job["overrides"]) for job in jobs]
+        runs = [(self.folder / job["folder"], job["overrides"]) for job in self._jobs()]
         entries = [_read_entry(run, overrides) for run, overrides in runs if run.exists()]
-        entries.sort(key=lambda entry: (len(entry.folder.name), entry.folder.name))
         return sorted(entries, key=lambda entry: (entry.score() is None, -(entry.score() or 0)))
 
     def write_table(self, entries: Sequence[Entry]) -> Path:

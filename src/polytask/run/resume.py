@@ -28,6 +28,10 @@ def resumed_settings(folder: Path, assignments: Assignments, location: ConfigLoc
     given = with_file(assignments, location)
     if several := [key for key, values in given.items() if len(values) > 1 and not is_hydra_key(key)]:
         raise PolytaskError(f"resume= continues one run, so {several[0]} takes one value.")
+    if any(value is not None for value in given.get("search", ())):
+        raise PolytaskError(
+            "resume= continues one run. To continue a search, repeat its command with hydra.sweep.dir=DIR."
+        )
     given = {key: values for key, values in given.items() if not is_hydra_key(key) or key == "hydra.searchpath"}
     given["hydra.run.dir"] = [folder.absolute()]
 
