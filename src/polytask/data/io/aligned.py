@@ -19,7 +19,8 @@ Splitter = Callable[[str], list[str]]
 
 def aligned_header(lines: Sequence[str], layout: Layout, skip: int, expected: Collection[str]) -> int | None:
     """The line of the header, if separators gave nothing of use and spaces seem to set the columns apart."""
-    if hits(layout.names, expected):
+    known = hits(layout.names, expected)
+    if known and not layout.titles:
         return None
     found = {
         at: max(hits(split(line), expected) for split in (_at_gaps, _at_spaces))
@@ -29,6 +30,8 @@ def aligned_header(lines: Sequence[str], layout: Layout, skip: int, expected: Co
     if not found:
         return None
     at = max(found, key=found.__getitem__)
+    if known and (found[at] <= known or at >= layout.skip - 1):
+        return None
     has_spaces = [len(line.split()) > 1 for line in lines[at:] if _is_row(line)]
     is_a_header = len(layout.names) == 1 or (found[at] and layout.separator not in lines[at])
     return at if is_a_header and sum(has_spaces) > 0.8 * len(has_spaces) else None

@@ -125,7 +125,7 @@ def _read_delimited(loading: Loading, copy: Path, path: Path, options: dict[str,
     layout = find_layout(head, delim, quote, skip, header, loading.expected)
     if layout is None:
         raise PolytaskError(f"{path} is empty. Export the table again.")
-    has_spare_names = not delim and len(layout.names) == 1 and len(names or ()) > 1
+    has_spare_names = not delim and len(layout.names) < len(names or ()) <= len(head[-1].split())
     if has_spare_names or (delim == " " and _is_padded(head[skip:])):
         start: int | None = next(at for at, line in enumerate(head) if at >= (skip or 0) and line.strip())
     else:
