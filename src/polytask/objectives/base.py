@@ -51,6 +51,7 @@ class Weighting(nn.Module):
     """
 
     needs_sharing: ClassVar[bool] = False
+    compares_tasks: ClassVar[bool] = False  # within a step, so that a task that is alone in one has the weight 1
 
     def __init__(self, tasks: Sequence[Task]) -> None:
         super().__init__()

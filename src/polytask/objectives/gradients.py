@@ -38,7 +38,11 @@ def correction(
 
     The loss stays an ordinary scalar, so clipping, accumulation and DDP need not know.
     """
-    matrix = jacobian(terms, shared, world_size)
+    return correction_of_rows(aggregate, jacobian(terms, shared, world_size), shared)
+
+
+def correction_of_rows(aggregate: Aggregator, matrix: Tensor, shared: Sequence[nn.Parameter]) -> Tensor:
+    """The same from the terms' Jacobian, whose rows may stem from earlier batches."""
     with torch.autocast(matrix.device.type, enabled=False):
         usable = matrix[matrix.any(1)] if matrix.isfinite().all() else matrix[:0]
         change = aggregate(usable) - matrix.sum(0) if len(usable) > 1 else torch.zeros_like(matrix[0])
@@ -110,7 +114,7 @@ def nash(*, max_norm: Positive = 1.0) -> Aggregator:
     solver(2)
 
     def afresh(matrix: Tensor) -> Tensor:
-        """It would start from its last solution, which no checkpoint holds."""
+        """It would start from its last solution, which may be that of other tasks."""
         cast(Any, solver(len(matrix))).reset()
         return solver(len(matrix))(matrix)
 

@@ -1,6 +1,5 @@
 """A user's own `nn.Module` as the encoder, and batches of `(x, {task: labels})` from the user's own loader."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -18,6 +17,7 @@ from polytask.nn.network import Network
 from polytask.nn.ownership import per_task
 from polytask.schema import Schema
 from polytask.tasks.base import Task
+from polytask.training.backbone_copies import BackboneWeights
 from polytask.training.batching.sampler import Step
 
 MISSING_CLASS = -1
@@ -27,7 +27,7 @@ MISSING_CLASS = -1
 class BackboneInputs:
     """Stands in for a table's `Inputs`."""
 
-    x: Any  # whatever the backbone takes
+    parts: Sequence[Any]  # whatever the backbone takes, from each loader of the step
     group: Tensor  # [B] zeros, since there is no task column
 
     @property
@@ -36,18 +36,41 @@ class BackboneInputs:
 
 
 class BackboneEncoder(Encoder):
-    """Where each task has an encoder of its own, the first has the backbone and the others have copies of it."""
+    """Where each task has an encoder of its own, the first has the backbone and the others have copies of its weights.
+
+    The copies follow the backbone until they are trained or loaded.
+    """
 
     def __init__(self, backbone: nn.Module, width: int, copies: int) -> None:
         super().__init__()
-        self.width = width
-        self.backbones = nn.ModuleList([backbone, *(copy.deepcopy(backbone) for _ in range(copies - 1))])
+        self.width, self.copies_follow = width, copies > 1
+        self.backbones = nn.ModuleList([backbone, *(BackboneWeights(backbone) for _ in range(copies - 1))])
         if copies > 1:  # marked on a wrapper, which leaves the user's module as it was
-            wrapped = (per_task(nn.Sequential(each), [task]) for task, each in enumerate(self.backbones))
+            wrapped = (per_task(nn.Sequential(module), [task]) for task, module in enumerate(self.backbones))
             self.backbones = nn.ModuleList(wrapped)
+            self.register_state_dict_pre_hook(BackboneEncoder.update_copies)
+            self.register_load_state_dict_post_hook(BackboneEncoder._note_loading)
+
+    def _backbone_and_copies(self) -> tuple[nn.Module, list[BackboneWeights]]:
+        modules: list[Any] = list(self.backbones)
+        backbone, *copies = modules if len(modules) == 1 else (wrapper[0] for wrapper in modules)
+        return backbone, copies
+
+    def update_copies(self, *_: Any) -> None:
+        backbone, copies = self._backbone_and_copies()
+        for weights in copies if self.copies_follow else ():
+            weights.follow(backbone)
+
+    def _note_loading(self, incompatible: Any) -> None:
+        self.copies_follow &= any("encoder.backbones.1." in key for key in incompatible.missing_keys)
 
     def forward(self, x: Any) -> Tensor:
-        return torch.stack([self._checked(backbone(x)).T for backbone in self.backbones])
+        self.update_copies()
+        if self.training and torch.is_grad_enabled():
+            self.copies_follow = False
+        backbone, copies = self._backbone_and_copies()
+        features = [backbone(x), *(weights.run(backbone, x) for weights in copies)]
+        return torch.stack([self._checked(own).T for own in features])
 
     def _checked(self, features: Any) -> Tensor:
         if not isinstance(features, Tensor) or features.ndim < 2:
@@ -77,18 +100,23 @@ class BackboneNetwork(Network):
     def of_members(self, inputs: Any, encoded: Tensor | None = None) -> Tensor:
         """`inputs` is what the backbone takes, bare or as `BackboneInputs`."""
         if encoded is None:
-            encoded = self.encoder(inputs.x if isinstance(inputs, BackboneInputs) else inputs)
-        return super().of_members(_inputs(None, encoded.shape[2], encoded.device), encoded)
+            parts = inputs.parts if isinstance(inputs, BackboneInputs) else [inputs]
+            encoded = torch.cat([self.encoder(x) for x in parts], 2)
+        return super().of_members(_inputs((), encoded.shape[2], encoded.device), encoded)
 
 
 def step_from(batch: Any, schema: Schema, entire_space: bool, device: torch.device, world_size: int) -> Step:
-    """A loader's batch as a training step, with each task's labelled rows counted over all ranks."""
-    x, values = inputs_and_labels(batch, schema, device)
+    """A loader's batch as a training step, with each task's labelled rows counted over all ranks.
+
+    Given several loaders, Lightning hands over a batch of each, in a list or a dict. They make one step together.
+    """
+    parts, labelled = zip(*(inputs_and_labels(part, schema, device) for part in _batches_in(batch)), strict=True)
+    values = torch.cat(labelled)
     observed = ~values.isnan()
     means = values.new_tensor([task.mean for task in schema.targets])
     scales = values.new_tensor([task.scale for task in schema.targets])
     labels = ((values - means) / scales).nan_to_num()
-    rows = Batch(_inputs(x, len(labels), device), labels, observed, torch.ones_like(labels))
+    rows = Batch(_inputs(parts, len(labels), device), labels, observed, torch.ones_like(labels))
     if entire_space:
         rows = over_entire_space(schema, rows)
     counts = rows.observed.sum(0).float()
@@ -97,13 +125,22 @@ def step_from(batch: Any, schema: Schema, entire_space: bool, device: torch.devi
     return Step(rows, counts, (counts > 0).cpu(), len(labels) * world_size)
 
 
+def _batches_in(batch: Any) -> list[Any]:
+    """A loader that has run out gives None. Whatever is not a collection of labelled batches is taken for one."""
+    parts = list(batch.values()) if isinstance(batch, Mapping) else batch
+    if is_labelled(batch) or not isinstance(parts, Sequence):
+        return [batch]
+    present = [part for part in parts if part is not None]
+    return present if present and all(map(is_labelled, present)) else [batch]
+
+
 def split_of(schema: Schema, values: np.ndarray) -> Split:
     """Labels [N, S] in the form that `score` takes."""
-    return Split.of(schema, _inputs(None, len(values), torch.device("cpu")), values, np.arange(len(values)))
+    return Split.of(schema, _inputs((), len(values), torch.device("cpu")), values, np.arange(len(values)))
 
 
-def _inputs(x: Any, rows: int, device: torch.device) -> Inputs:
-    return cast(Inputs, BackboneInputs(x, torch.zeros(rows, dtype=torch.int64, device=device)))
+def _inputs(parts: Sequence[Any], rows: int, device: torch.device) -> Inputs:
+    return cast(Inputs, BackboneInputs(parts, torch.zeros(rows, dtype=torch.int64, device=device)))
 
 
 def is_labelled(batch: Any) -> bool:

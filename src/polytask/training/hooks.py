@@ -1,6 +1,5 @@
 """How `MultiTaskModule` trains: its optimiser, and the hooks around the pure step that seed, count and report."""
 
-import copy
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -22,14 +21,15 @@ from polytask.metrics.monitor import Monitor
 from polytask.nn.network import Network
 from polytask.objectives import TaskLosses, Weighting
 from polytask.stage import Stage
-from polytask.training import reporting
-from polytask.training.backbone import BackboneNetwork, step_from
+from polytask.training import reporting, state
+from polytask.training.backbone import BackboneEncoder, BackboneNetwork, step_from
 from polytask.training.batching.loader import StepLoader, WholeSplit
 from polytask.training.batching.sampler import Step
 from polytask.training.callbacks.weight_average import WeightAverage
 from polytask.training.compiling import CompiledObjective
-from polytask.training.evaluation import Predicted
+from polytask.training.evaluation import LoaderScores
 from polytask.training.idle import ActiveSlices, IdleGuard
+from polytask.training.meetings import Meetings
 from polytask.training.optimizers import build_optimizer
 from polytask.training.reporting import DETAILED_TASKS, Metrics
 from polytask.training.schedulers import needs_validation, scheduler_config
@@ -73,8 +73,9 @@ class TrainingHooks(LightningModule):
             backbone.freeze_lower_layers()
         self._is_plain = not stage.penalties and not stage.loss  # those may read any row of a table, or draw at random
         self.row_updates = RowUpdates(network, settings.sparse_lr, enabled=self._is_plain)
-        unaveraged = {id(each.table): each.table for each in self.row_updates.tables}
-        self.average = copy.deepcopy(network, unaveraged).requires_grad_(False)
+        self.average = WeightAverage(network, settings.ema)
+        self.register_state_dict_post_hook(_complete_state)
+        self.register_load_state_dict_pre_hook(_take_over_state)
         self.objective = Objective(network, settings, stage)
         self.register_buffer("epoch_sums", torch.zeros(2, len(self.schema.tasks)))
         self._has_backbone = isinstance(network, BackboneNetwork)
@@ -91,13 +92,13 @@ class TrainingHooks(LightningModule):
         self._compiled: CompiledObjective | None = None
         self._reports = False
         self._next_cosines = 0
-        self._predicted: list[Predicted] = []
+        self._loaders = LoaderScores(self.schema)
+        self._meetings: Meetings | None = None
 
     def averaged_network(self) -> Network:
-        """The averaged weights, with the trained network's buffers, such as batch normalisation's statistics."""
-        for target, source in zip(self.average.buffers(), self.network.buffers(), strict=True):
-            target.copy_(source)
-        return self.average
+        """The network, which holds the averaged weights from now until the next training step."""
+        self.average.apply()
+        return self.network
 
     # Setting up
 
@@ -112,11 +113,13 @@ class TrainingHooks(LightningModule):
             raise PolytaskError(f'{type(trainer.strategy).__name__} is not supported. Use strategy="ddp".')
         self._here = RankInfo(trainer.global_rank, trainer.world_size, trainer.num_devices)
         self.objective.world_size = trainer.world_size
-        draws_late = not self._is_plain or self.objective.aggregator[0] is not None
+        draws_late = not self._is_plain or self.objective.aggregator is not None
         self._seeds.reseed_before_weighting(draws_late or trainer.world_size > 1)
+        if isinstance(self.network.encoder, BackboneEncoder):
+            self.network.encoder.update_copies()
 
     def configure_callbacks(self) -> list[Callback]:
-        return [WeightAverage(self.network, self.average, self.settings.ema)]
+        return [self.average]
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         network, task_count = self.network, len(self.schema.tasks)
@@ -163,11 +166,24 @@ class TrainingHooks(LightningModule):
             cuda_graphs = self.device.type == "cuda" and trainer.accumulate_grad_batches == 1
             self._compiled = CompiledObjective(self.objective, cuda_graphs)
         self.row_updates.begin()
+        if self._has_backbone:
+            self.objective.pools_lone_tasks = trainer.accumulate_grad_batches > 1
+            self._meetings = self._meetings_to_require()
         self.on_train_epoch_start()  # which Lightning leaves out when it resumes within an epoch
         for logger in self.loggers if self.own_trainer else ():
             logger.log_hyperparams(self.settings.model_dump(mode="json", include=HYPERPARAMETERS))
 
+    def _meetings_to_require(self) -> Meetings | None:
+        tasks, settings = len(self.schema.tasks), self.settings
+        if self.objective.weighting.compares_tasks:
+            return Meetings(tasks, f"weighting={settings.weighting['name']}", "Or use weighting=uncertainty or dwa.")
+        if self.objective.aggregator:
+            fix = "Or set the Trainer's accumulate_grad_batches, so that a step spans batches of several tasks."
+            return Meetings(tasks, f"gradients={settings.gradients['name']}", fix)
+        return None
+
     def on_train_epoch_start(self) -> None:
+        self.objective.find_shared(self.network)  # the user may have frozen or unfrozen layers
         loader = self.trainer.train_dataloader
         if isinstance(loader, StepLoader):
             if loader.entire_space != self.settings.model["entire_space"]:
@@ -188,11 +204,23 @@ class TrainingHooks(LightningModule):
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         if batch_idx == 0 and self.epoch_sums.any():  # resumed from an epoch's last step, whose end Lightning skips
             self._close_epoch()
+        self.average.withdraw()
         self._step = step = self._as_step(batch)
         self._seeds.start_step(self.current_epoch, batch_idx, self._here.rank, self.device)
         self.guard.active |= step.active
+        if self._meetings:
+            self._count_meeting(self._meetings, step, batch_idx)
         self.rows_seen += step.rows
         self._reports = batch_idx % self.report_period == 0
+
+    def _count_meeting(self, meetings: Meetings, step: Step, batch_idx: int) -> None:
+        """A weighting sees one batch at a time. A gradient method sees all that add up to the optimiser's step."""
+        trainer = self.trainer
+        self.objective.ends_step = (batch_idx + 1) % trainer.accumulate_grad_batches == 0 or trainer.is_last_batch
+        if self.objective.weighting.compares_tasks:
+            meetings.count(step.active)
+        elif self.objective.ends_step:
+            meetings.count(self.guard.active)
 
     def _as_step(self, batch: Any) -> Step:
         if self._is_from_table(batch):
@@ -258,12 +286,30 @@ class TrainingHooks(LightningModule):
         if self._reports:
             self.step_metrics, self.sharing_metrics = {}, {}
         if self.trainer.is_last_batch:  # callbacks end their epoch before the module does
+            self.average.apply()
             reporting.show_to_callbacks(self.trainer, self.epoch_metrics())
 
     def on_train_epoch_end(self) -> None:
         self.require_sound()
+        if self._meetings:
+            self._meetings.require_some()
+        if self._has_backbone:
+            self._require_all_optimised()
         self._publish(self.epoch_metrics())
         self._close_epoch()
+
+    def _require_all_optimised(self) -> None:
+        optimised = {weight for group in self.trainer.optimizers[0].param_groups for weight in group["params"]}
+        for name, weight in self.network.named_parameters():
+            if weight.requires_grad and weight.grad is not None and weight not in optimised:
+                raise PolytaskError(
+                    f"{name} was unfrozen after training began, so the optimiser does not move it. Unfreeze with "
+                    "Lightning's BaseFinetuning callback, or between two calls of fit."
+                )
+
+    def on_train_end(self) -> None:
+        self.row_updates.end()
+        self.network.zero_grad()
 
     def _close_epoch(self) -> None:
         self.objective.weighting.end_epoch(self._epoch_losses())
@@ -335,9 +381,28 @@ class TrainingHooks(LightningModule):
 
     # Checkpoints
 
+    @property
+    def _method_settings(self) -> str:
+        """The stored state of a gradient method is for the same method, with the same settings."""
+        return repr(sorted(self.settings.gradients.items()))
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.require_sound()
-        checkpoint.setdefault("polytask", {})["counters"] = [self.rows_seen, self._next_cosines]
+        ours = checkpoint.setdefault("polytask", {})
+        ours["counters"] = [self.rows_seen, self._next_cosines]
+        if aggregator := self.objective.aggregator:
+            ours["gradients"] = {"settings": self._method_settings, "state": aggregator.state()}
 
     def on_load_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
-        self.rows_seen, self._next_cosines = checkpoint["polytask"]["counters"]
+        ours = checkpoint["polytask"]
+        self.rows_seen, self._next_cosines = ours["counters"]
+        if self.objective.aggregator and ours.get("gradients", {}).get("settings") == self._method_settings:
+            self.objective.aggregator.restore(ours["gradients"]["state"])
+
+
+def _complete_state(module: TrainingHooks, state_dict: dict[str, Any], prefix: str, _: Any) -> None:
+    state.complete(state_dict, prefix, module.average, module.schema)
+
+
+def _take_over_state(module: TrainingHooks, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:
+    state.take_over(state_dict, prefix, module.average, module.schema)

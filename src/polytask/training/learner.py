@@ -102,7 +102,7 @@ class NeuralLearner:
             result = finished[1] if finished else self._train(parts, folder)
         self.tracker.steps_before += result.steps
         self.results[stage.name] = result
-        network = parts.module.average.cpu().requires_grad_(True)
+        network = parts.module.averaged_network().cpu().requires_grad_(True)
         network.load_state_dict(parts.best.weights)
         return Predictor(self.data.schema, self.data.transform, network.eval(), device=self.device)
 

@@ -7,18 +7,20 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 from lightning.pytorch.trainer.states import TrainerFn
+from lightning.pytorch.utilities import CombinedLoader
 from torch import Tensor, nn
 
 from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError
 from polytask.core.ranks import broadcast
+from polytask.metrics.monitor import Rank
 from polytask.metrics.scores import Scores, score
 from polytask.predictor import Predictor
 from polytask.predictor.outputs import activate
 from polytask.training import reporting
 from polytask.training.backbone import inputs_and_labels, is_labelled
 from polytask.training.batching.sampler import Step
-from polytask.training.evaluation import predict_split, score_batches
+from polytask.training.evaluation import predict_split
 from polytask.training.hooks import TrainingHooks
 from polytask.training.schedulers import after_validation
 
@@ -34,8 +36,8 @@ class MultiTaskModule(TrainingHooks):
     epoch, and `val/score`, `val/loss` and `val/<metric>/<task>` after each validation.
 
     Attributes:
-        network: The weights that the optimiser moves.
-        average: Their moving average, which is what validates, tests and predicts. With `ema=0` the two are equal.
+        network: The encoder or your backbone, the architecture and the heads. While it takes training steps it holds
+            the optimiser's weights. At all other times it holds their moving average, which is what is scored.
         scores: Every task's metrics in the latest validation or test.
 
     Example:
@@ -76,7 +78,7 @@ class MultiTaskModule(TrainingHooks):
         A batch is `(x, {task: labels})`. A missing label is NaN, or -1 for a class.
 
         Args:
-            backbone: Maps `x` to features `[rows, width]`. It is trained in place, but for frozen parameters.
+            backbone: Maps `x` to features `[rows, width]`. This very module is trained and scored.
             width: The number of features for each row.
             tasks: A dict for each task, with its `name` and `kind`. A multiclass or ordinal task needs `classes`:
                 their number, or their names. Regression and quantile tasks take `mean` and `scale`, to standardise
@@ -143,30 +145,41 @@ class MultiTaskModule(TrainingHooks):
                 "A Predictor reads tables, and this module has a backbone of your own. "
                 "Predict with module(x), and save it with trainer.save_checkpoint(path)."
             )
-        network = copy.deepcopy(self.averaged_network()).cpu().requires_grad_(True).eval()
+        with self.average.applied():
+            network = copy.deepcopy(self.network).cpu().requires_grad_(True).eval()
         return Predictor(self.schema, self.transform, network)
 
     def _outputs(self, x: Any) -> Tensor:
-        network = self.averaged_network()
-        was_training = network.training
+        modes = [(layer, layer.training) for layer in self.network.modules()]
         try:
-            return network.eval()(x)
+            with self.average.applied():
+                return self.network.eval()(x)
         finally:
-            network.train(was_training)
+            for layer, mode in modes:  # from the top down, so that a layer that the user keeps in evaluation stays so
+                if layer.training != mode:
+                    layer.train(mode)
 
     # Validating, testing and predicting
 
+    def on_validation_start(self) -> None:
+        self.require_sound()
+        self.average.apply()
+        self._loaders.clear()
+
+    def on_test_start(self) -> None:
+        self.on_validation_start()
+
     def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
-        self._evaluate(batch, "val")
+        self._evaluate(batch, "val", dataloader_idx)
 
     def on_validation_epoch_end(self) -> None:
-        self._score_batches("val")
+        self._score_loaders("val", self.trainer.val_dataloaders)
 
     def test_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
-        self._evaluate(batch, "test")
+        self._evaluate(batch, "test", dataloader_idx)
 
     def on_test_epoch_end(self) -> None:
-        self._score_batches("test")
+        self._score_loaders("test", self.trainer.test_dataloaders)
 
     def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> dict[str, Tensor]:
         if self._is_from_table(batch):
@@ -176,37 +189,49 @@ class MultiTaskModule(TrainingHooks):
         return self(batch[0] if is_wrapped else batch)
 
     @torch.compiler.disable
-    def _evaluate(self, batch: Any, split: str) -> None:
+    def _evaluate(self, batch: Any, split: str, loader: int) -> None:
         """A table's split comes as one batch, and is scored at once. A loader's batches are scored together."""
-        self.require_sound()
         if self._is_from_table(batch):
             network, rows = self.averaged_network(), batch.split
             predictions = self.stage.infer(network) if self.stage.infer else predict_split(network, rows, self._here)
             only = None if self.own_trainer else self.monitor.needs
-            self._report_scores(split, broadcast(lambda: score(self.schema, predictions, rows, only=only), self._here))
+            scores = broadcast(lambda: score(self.schema, predictions, rows, only=only), self._here)
+            self._loaders.scored[loader] = scores
         else:
             x, labels = inputs_and_labels(batch, self.schema, self.device)
             predicted = activate(self.schema, self._outputs(x).cpu().double(), x)
-            self._predicted.append((predicted.numpy(), labels.cpu().double().numpy()))
+            self._loaders.batches[loader].append((predicted.numpy(), labels.cpu().double().numpy()))
 
-    def _score_batches(self, split: str) -> None:
-        batches, self._predicted = self._predicted, []
-        if self._has_backbone:
-            self._report_scores(split, score_batches(self.schema, batches, None, self._here))
-
-    def _report_scores(self, split: str, scores: Scores) -> None:
-        if self.trainer.sanity_checking:
+    def _score_loaders(self, split: str, loaders: Any) -> None:
+        seen = sorted({0, *self._loaders.batches, *self._loaders.scored})
+        flat = (loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)).flattened
+        followed, apart = self._loaders.finish(flat, self._here)
+        if followed is None or self.trainer.sanity_checking:
             return
-        self.scores = scores
-        metrics = reporting.score_metrics(split, scores, self.monitor)
-        stage_tasks = [self.schema.tasks[task] for task in self.stage.task_indices(self.schema)]
-        monitored, negative_loss = self.monitor.rank(scores, stage_tasks)
-        with_loss = metrics | {f"{split}/loss": -negative_loss if math.isfinite(negative_loss) else None}
-        if self.trainer.state.fn != TrainerFn.FITTING:  # `validate` and `test` return what was logged
-            logged = reporting.defined(with_loss)  # alike on all ranks, and so its own maximum
+        self.scores = followed
+        metrics = reporting.score_metrics(split, followed, self.monitor)
+        monitored, negative_loss = self._rank(followed)
+        by_loader = {
+            index: {f"{name}/dataloader_idx_{index}": value for name, value in self._logged(split, scores).items()}
+            for index, scores in apart.items()
+        }
+        of_all_loaders = {name: value for logged in by_loader.values() for name, value in logged.items()}
+        if self.trainer.state.fn == TrainerFn.FITTING:
+            self.val_metrics = metrics
+            self._publish(self._logged(split, followed) | of_all_loaders)
+            for config in self.trainer.lr_scheduler_configs:
+                after_validation(config.scheduler, monitored, -negative_loss)
+        elif apart:
+            reporting.show_to_callbacks(self.trainer, self._logged(split, followed) | of_all_loaders)
+            reporting.return_by_loader(self.trainer, [by_loader.get(index, {}) for index in seen])
+        else:  # `validate` and `test` return what was logged, which is alike on all ranks, and so its own maximum
+            logged = self._logged(split, followed)
             self.log_dict(logged, batch_size=1, add_dataloader_idx=False, reduce_fx="max", sync_dist=True)
-            return
-        self.val_metrics = metrics
-        self._publish(with_loss)
-        for config in self.trainer.lr_scheduler_configs:
-            after_validation(config.scheduler, monitored, -negative_loss)
+
+    def _rank(self, scores: Scores) -> Rank:
+        return self.monitor.rank(scores, [self.schema.tasks[task] for task in self.stage.task_indices(self.schema)])
+
+    def _logged(self, split: str, scores: Scores) -> dict[str, float]:
+        _, negative_loss = self._rank(scores)
+        loss = -negative_loss if math.isfinite(negative_loss) else None
+        return reporting.defined(reporting.score_metrics(split, scores, self.monitor) | {f"{split}/loss": loss})

@@ -1,6 +1,6 @@
 """The metrics of a step, an epoch and a validation, by name, and handing them to callbacks and loggers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -69,8 +69,17 @@ def for_loggers(metrics: Mapping[str, Any], schema: Schema) -> dict[str, float]:
 
 def _task_of(name: str) -> str | None:
     """Of `<section>/<metric>/<task>`. A shorter name is about all tasks."""
-    parts = name.split("/", 2)
+    parts = name.partition("/dataloader_idx_")[0].split("/", 2)
     return parts[2] if len(parts) == 3 else None
+
+
+def return_by_loader(trainer: Trainer, metrics: Sequence[Mapping[str, float]]) -> None:
+    """Puts each loader's metrics into its own entry of what `validate` and `test` return, print and log.
+
+    Lightning has no public way once the loaders have ended: what is logged then goes into every loader's entry.
+    """
+    for entry, own in zip(trainer._active_loop._logged_outputs, metrics, strict=False):  # type: ignore[union-attr]
+        entry.update({name: torch.tensor(value) for name, value in own.items()})
 
 
 def show_to_callbacks(trainer: Trainer, metrics: Mapping[str, Any]) -> None:

@@ -31,6 +31,10 @@ class RowUpdates(nn.Module):
         for each in self.tables:
             each.taken = []
 
+    def end(self) -> None:
+        for embedded in self.tables:
+            embedded.taken = None
+
     @torch.no_grad()
     def step(self, loss_scale: Tensor | None = None, lr_factor: float = 1.0, here: RankInfo = ALONE) -> None:
         for each, squares in zip(self.tables, self.buffers(), strict=True):

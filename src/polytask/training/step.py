@@ -1,5 +1,6 @@
 """One training step's maths: forward, masked losses, weighting, gradient method, penalties, one scalar."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -8,8 +9,9 @@ from torch import Tensor, distributed, nn
 from polytask.core.batch import Batch
 from polytask.nn.network import Network
 from polytask.objectives import GRADIENTS, WEIGHTINGS, TaskLosses
-from polytask.objectives.gradients import correction, jacobian
+from polytask.objectives.gradients import correction, correction_of_rows, jacobian
 from polytask.objectives.losses import CellLosses
+from polytask.objectives.method_state import ResumableMethod
 from polytask.stage import Stage
 from polytask.training.batching.sampler import Step
 from polytask.training.settings import TrainingSettings
@@ -32,28 +34,47 @@ class Objective(nn.Module):
         super().__init__()
         self.cell_losses = CellLosses(network.schema, settings.model["entire_space"])
         self.weighting = WEIGHTINGS.build(settings.weighting, network.schema.tasks)
-        self.aggregator = [GRADIENTS.build(settings.gradients)]  # in a list: it is no part of the state
+        method = GRADIENTS.build(settings.gradients)
+        self.aggregator = None if method is None else ResumableMethod(method)
         self.penalties, self.own_loss = stage.penalties, [stage.loss]
         self.moving_along = nn.ModuleList(
             each for each in (*stage.penalties, stage.loss) if isinstance(each, nn.Module)
         )
-        self.shared = [p for name, p in network.named_parameters() if p.requires_grad and name not in network.owners]
+        self.find_shared(network)
         self.world_size = 1
+        # Where gradients accumulate over batches of one task each, the method combines them in the last of those.
+        self.pools_lone_tasks, self.ends_step = False, True
+        self._lone_gradients: dict[int, Tensor] = {}
+
+    def find_shared(self, network: Network) -> None:
+        self.shared = [p for name, p in network.named_parameters() if p.requires_grad and name not in network.owners]
 
     def forward(self, network: Network, step: Step) -> StepLoss:
         per_task = self._task_losses(network, step)
         losses = TaskLosses(per_task, step.counts > 0, lambda: self._gradient_norms(network, per_task, step))
         terms = self.weighting(losses)
         total = terms.sum()
-        aggregate = self.aggregator[0]
-        if aggregate is not None and self._can_conflict(step):
-            active_terms = [terms[task] for task in _active_tasks(step)]
-            total = total + correction(aggregate, active_terms, self.shared, self.world_size)
+        if self.aggregator and self.shared:
+            for zero in self._corrections(self.aggregator, terms, step):
+                total = total + zero
         for penalty in network.take_penalties():
             total = total + penalty
         for stage_penalty in self.penalties:
             total = total + stage_penalty(network)
         return StepLoss(total, per_task)
+
+    def _corrections(self, method: ResumableMethod, terms: Tensor, step: Step) -> Iterator[Tensor]:
+        """What makes the gradient method act on this batch's tasks, and on those that were alone in their batches."""
+        tasks = _active_tasks(step)
+        if len(tasks) > 1:
+            yield correction(method, [terms[task] for task in tasks], self.shared, self.world_size)
+        elif tasks and self.pools_lone_tasks:
+            gradient = jacobian([terms[tasks[0]]], self.shared, self.world_size)[0]
+            self._lone_gradients[tasks[0]] = gradient + self._lone_gradients.get(tasks[0], 0)
+        if self.ends_step:
+            lone, self._lone_gradients = self._lone_gradients, {}
+            if len(lone) > 1:
+                yield correction_of_rows(method, torch.stack([lone[task] for task in sorted(lone)]), self.shared)
 
     @torch.no_grad()
     def end_step(self, network: Network, step: Step, before: Tensor) -> None:

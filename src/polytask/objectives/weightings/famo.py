@@ -20,6 +20,7 @@ class Famo(Weighting):
     softmax's Jacobian. That costs one more forward pass, however many tasks there are.
     """
 
+    compares_tasks = True
     logits: Tensor
     moments: Tensor
     steps: Tensor

@@ -12,6 +12,8 @@ class Geometric(Weighting):
     Task k's term is L_k times the total's slope in it. The terms then sum to the total, and so do their gradients.
     """
 
+    compares_tasks = True
+
     def forward(self, losses: TaskLosses) -> Tensor:
         values = losses.values.detach().clamp_min(FLOOR)
         n = losses.present.sum().clamp_min(1)

@@ -18,7 +18,7 @@ class GradNorm(Weighting):
     keeps the weights positive and their sum at T without a step that renormalises them.
     """
 
-    needs_sharing = True
+    needs_sharing = compares_tasks = True
     first: Tensor
 
     def __init__(self, tasks: Sequence[Task], *, alpha: Strength = 1.5) -> None:

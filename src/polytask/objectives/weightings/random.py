@@ -14,6 +14,8 @@ class RandomWeights(Weighting):
     The softmax is over the tasks present. The logs show the weights' expected value.
     """
 
+    compares_tasks = True
+
     def __init__(self, tasks: Sequence[Task]) -> None:
         super().__init__(tasks)
         self.task_count = len(tasks)

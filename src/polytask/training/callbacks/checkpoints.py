@@ -19,7 +19,7 @@ from polytask.training.callbacks.base import LeanCallback
 from polytask.training.callbacks.given import stopped_early
 from polytask.training.module import MultiTaskModule
 
-FORMAT = 1
+FORMAT = 2
 LONG_EPOCH = 300  # seconds, after which an epoch is saved on its way
 
 

@@ -1,0 +1,87 @@
+"""What a `MultiTaskModule`'s state dict holds beside its modules' own: the trained weights, and what they are for.
+
+The keys under `network.` are the averaged weights, which are scored. Those under `trained.` are the optimiser's.
+"""
+
+import json
+import math
+import zlib
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from polytask.core.errors import PolytaskError, listing
+from polytask.schema import Schema
+from polytask.tasks.base import settings_of_kind
+from polytask.training.callbacks.weight_average import WeightAverage
+
+State = dict[str, Any]
+FIX = "Build the module as it was built for the checkpoint."
+
+
+def complete(state: State, prefix: str, average: WeightAverage, schema: Schema) -> None:
+    """Adds to a state dict that is being saved."""
+    averages, trained = average.weights()
+    state.update({f"{prefix}network.{name}": value for name, value in averages.items()})
+    state.update({f"{prefix}trained.{name}": value for name, value in trained.items()})
+    state[f"{prefix}purpose"] = torch.frombuffer(bytearray(json.dumps(_purpose(schema)), "ascii"), dtype=torch.uint8)
+
+
+def take_over(state: State, prefix: str, average: WeightAverage, schema: Schema) -> None:
+    """Takes what `complete` added out of a state dict that is being loaded."""
+    if (stored := state.pop(f"{prefix}purpose", None)) is not None:
+        _require_same_purpose(json.loads(bytes(stored.byte().tolist())), _purpose(schema))
+    trained = _taken(state, f"{prefix}trained.")
+
+    # Checkpoints of format 1 have the trained weights under `network.`, and a whole second network under `average.`.
+    parameters = average.network.named_parameters(remove_duplicate=False)
+    if second_network := _taken(state, f"{prefix}average."):
+        for name in second_network.keys() & dict(parameters).keys():
+            key = f"{prefix}network.{name}"
+            trained[name], state[key] = state[key], second_network[name]
+
+    averages = {key.removeprefix(f"{prefix}network."): value for key, value in state.items()}
+    average.restore(averages, trained)
+
+
+def _taken(state: State, prefix: str) -> dict[str, Tensor]:
+    return {key.removeprefix(prefix): state.pop(key) for key in list(state) if key.startswith(prefix)}
+
+
+def _purpose(schema: Schema) -> dict[str, Any]:
+    """What gives the network's outputs and inputs their meaning. Tensors of the same shapes may differ in all of it."""
+    tasks = {
+        task.name: {
+            "kind": task.kind,
+            "classes": list(task.classes),
+            "outputs": task.width,
+            "given": task.given,
+            "mean": task.mean,
+            "scale": task.scale,
+        }
+        | task.model_dump(mode="json", include=set(settings_of_kind(task.kind)))
+        for task in schema.targets
+    }
+    inputs = [
+        [feature.title, zlib.crc32(json.dumps(feature.categories).encode())]
+        for features in schema.inputs.values()
+        for feature in features
+    ]
+    return {"tasks": tasks, "groups": list(schema.groups), "inputs": inputs}
+
+
+def _require_same_purpose(stored: dict[str, Any], own: dict[str, Any]) -> None:
+    if list(stored["tasks"]) != list(own["tasks"]):
+        theirs, ours = (listing(map(repr, purpose["tasks"])) for purpose in (stored, own))
+        raise PolytaskError(f"The checkpoint has the tasks {theirs}, in that order, and this module has {ours}. {FIX}")
+    for name, task in stored["tasks"].items():
+        for key, value in task.items():
+            found = own["tasks"][name].get(key, value)
+            is_close = isinstance(value, float) and math.isclose(value, found, abs_tol=1e-6 * task["scale"])
+            if value != found and not is_close:
+                raise PolytaskError(f"The task {name!r} has {key}={value} in the checkpoint, and {found} here. {FIX}")
+    if stored["groups"] != own["groups"]:
+        raise PolytaskError(f"The checkpoint's task column has other values than this module's. {FIX}")
+    if stored["inputs"] != own["inputs"]:
+        raise PolytaskError(f"The checkpoint is for other input columns or categories than this module's. {FIX}")
