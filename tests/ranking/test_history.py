@@ -74,3 +74,28 @@ def test_a_mistake_is_named(changes, message):
 def test_a_polars_frame_whose_items_are_text(kind):
     log = pl.DataFrame({"user": [1, 1, 1], "item": pl.Series(["a", "b", "c"], dtype=kind), "at": [1, 2, 3]})
     assert polytask.history(log, **KEYS)["seen"].to_list() == [[], ["a"], ["a", "b"]]
+
+
+STAMPS = 1_800_000_000_000_000_000 + np.array([2, 0, 1, 1])
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        STAMPS,
+        STAMPS.astype(np.uint64) * np.uint64(10),
+        STAMPS.astype(str),
+        [f"1800000000.00000000{stamp % 10}" for stamp in STAMPS],
+        pd.to_datetime(STAMPS),
+        pd.to_datetime(STAMPS, utc=True),
+        np.datetime_as_string(STAMPS.astype("datetime64[ns]")),
+    ],
+    ids=["integer", "unsigned", "digits", "decimal", "date", "zoned", "iso"],
+)
+@pytest.mark.parametrize("in_file", [False, True])
+def test_times_and_ids_keep_all_their_digits(times, in_file):
+    log = pd.DataFrame({"user": 2**60 + np.array([0, 0, 0, 0]), "item": 2**60 + np.arange(4), "at": times})
+    log = pd.concat([log, log.assign(user=2**60 + 1)[:1]])
+    log.to_csv("log.csv", index=False)
+    seen = polytask.history("log.csv" if in_file else log, of="item", by="user", time="at", name="seen").seen
+    assert [[int(item) - 2**60 for item in items] for items in seen] == [[1, 2, 3], [], [1], [1], []]

@@ -4,15 +4,24 @@ import re
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from polytask.columns.base import Feature, InputLayer, LayerOptions, PlainColumns, TrainingValues, UselessFeatureError
+from polytask.columns.base import (
+    Feature,
+    FitOptions,
+    InputLayer,
+    LayerOptions,
+    PlainColumns,
+    TrainingValues,
+    UselessFeatureError,
+)
 from polytask.columns.encoding import FeatureEncoder, Texts
 from polytask.core.batch import PADDING
 
@@ -40,43 +49,53 @@ def pieces_of(word: str) -> list[int]:
     return [hashed(f"#{marked[at : at + size]}") for size in PIECES for at in range(len(marked) - size + 1)]
 
 
-def words_of(text: str | None) -> list[str]:
-    return WORD.findall(unicodedata.normalize("NFKC", (text or "")[:MOST_CHARACTERS]).casefold().replace("’", "'"))
+def words_of(text: str | None, cased: bool = False) -> list[str]:
+    text = (text or "")[:MOST_CHARACTERS]
+    return WORD.findall(text if cased else unicodedata.normalize("NFKC", text).casefold().replace("’", "'"))
 
 
 def words_and_pairs(words: list[str]) -> list[str]:
     return [*words, *map(" ".join, pairwise(words))]
 
 
-def ngrams_of(text: str | None) -> list[int]:
+def ngrams_of(text: str | None, cased: bool) -> list[int]:
     """Each bucket once. Words come first, so a text that is cut short loses its pieces."""
-    words = words_of(text)
+    words = words_of(text, cased)
     pieces = chain.from_iterable(pieces_of(word) for word in words if len(word) > 2)
     return list(dict.fromkeys(chain(map(hashed, words_and_pairs(words)), pieces)))
 
 
 class NgramEncoder(FeatureEncoder):
+    def __init__(self, feature: Mapping[str, Any]) -> None:
+        super().__init__(feature)
+        commonest = feature["fitted"]["commonest"] if feature["commonest_first"] else ()
+        self.ranks = {hashed(word): rank for rank, word in enumerate(commonest)}
+
     def __call__(self, cells: Texts) -> np.ndarray:
         table = np.full((len(cells.values), self.feature["items"]), PADDING, np.int32)
         for row, text in zip(table, cells.values, strict=True):
-            buckets = ngrams_of(text)[: len(row)]
+            buckets = ngrams_of(text, self.feature["cased"])
+            if len(buckets) > len(row):
+                buckets = sorted(buckets, key=lambda bucket: self.ranks.get(bucket, BUCKETS))[: len(row)]
             row[: len(buckets)] = buckets
         return np.asarray(table[cells.positions])
 
 
-def with_ngrams(feature: Feature, values: TrainingValues) -> Feature:
+def with_ngrams(feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
     """Room for the n-grams of 99 texts in 100, and the commonest words and pairs."""
     distinct, texts, _ = values.totals()
     if distinct < 2:
         raise UselessFeatureError("constant" if texts else "empty")
+    cased = feature.verbatim and options.rules.keeps_case
     stride, sizes = -(-distinct // LOOKED_AT), []
     rows_with: Counter[str] = Counter()
     for text, rows in (each for at, each in enumerate(values.each()) if not at % stride):
-        sizes.append(len(ngrams_of(text)))
-        rows_with.update(dict.fromkeys(words_and_pairs(words_of(text)), rows))
+        sizes.append(len(ngrams_of(text, cased)))
+        rows_with.update(dict.fromkeys(words_and_pairs(words_of(text, cased)), rows))
     commonest = {hashed(word): word for word, rows in reversed(rows_with.most_common(PLAIN_COLUMNS)) if rows > 1}
     items = int(np.clip(np.quantile(sizes, 0.99, method="higher"), 1, MOST_NGRAMS))
-    return feature.replace(items=items, fitted={"commonest": list(commonest.values())[::-1]})
+    fitted = {"commonest": list(commonest.values())[::-1]}
+    return feature.replace(items=items, fitted=fitted, cased=cased, commonest_first=options.rules.keeps_long_lists)
 
 
 class BagOfNgrams(InputLayer):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from polytask.columns.base import Feature, FitOptions
-from polytask.core.spellings import look_alike_codes, warn_of_spellings
+from polytask.core.spellings import case_matters, look_alike_codes, warn_of_spellings
 from polytask.core.text import Lookup, key_for
 
 MANY = 100  # categories, past which one must be seen twice
@@ -21,16 +21,23 @@ class Tally:
     rows: Counter[str | None]  # of each category, by its key
     lengths: Counter[int]  # the rows that have this many categories
     codes: bool
+    cased: bool
 
 
-def tally(feature: Feature, cells: Cells, codes: bool | None, counts_empty: bool) -> Tally:
-    """Whether numbers are matched as `codes` follows from the cells, unless it is given."""
-    spellings = list({text for texts, _ in cells() for text in texts})
-    codes = bool(look_alike_codes(spellings)) if codes is None else codes
-    key = key_for(feature.verbatim, codes)
+def tally(feature: Feature, cells: Cells, options: FitOptions, counts_empty: bool) -> Tally:
+    """How spellings are matched follows from the cells, unless the feature has a vocabulary already."""
+    rows_of: Counter[str | None] = Counter()
+    for texts, rows in cells():
+        for text in texts:
+            rows_of[text] += rows
+    spellings, codes, cased = list(rows_of), feature.codes, feature.cased
+    if not feature.categories:
+        codes = not options.format1 and bool(look_alike_codes(spellings))
+        cased = options.rules.keeps_case and case_matters(spellings, rows_of)
+    key = key_for(feature.verbatim, codes, cased)
     warn_of_spellings(feature.column, spellings, key)
     key_of = {text: key(text) for text in spellings}
-    found = Tally(Counter(), Counter([0]), codes)
+    found = Tally(Counter(), Counter([0]), codes, cased)
     for texts, rows in cells():
         keys = {key_of[text] for text in texts if key_of[text] or counts_empty}
         found.lengths[len(keys)] += rows
@@ -46,7 +53,8 @@ def with_vocabulary(feature: Feature, found: Tally, size: int, options: FitOptio
     kept.sort(key=lambda key: (-found.rows[key], key or ""))
     is_cut = len(kept) > options.max_categories
     buckets = min(options.hash_buckets, 4 * (size - options.max_categories)) if is_cut else 0
-    return feature.replace(categories=tuple(kept[: options.max_categories]), buckets=buckets, codes=found.codes)
+    categories = tuple(kept[: options.max_categories])
+    return feature.replace(categories=categories, buckets=buckets, codes=found.codes, cased=found.cased)
 
 
 def extended(feature: Feature, refitted: Feature) -> Feature:
@@ -55,7 +63,8 @@ def extended(feature: Feature, refitted: Feature) -> Feature:
 
 
 def lookup_for(feature: Mapping[str, Any]) -> Lookup:
-    return Lookup(feature["categories"], key_for(feature["verbatim"], feature["codes"]), feature["buckets"])
+    key = key_for(feature["verbatim"], feature["codes"], feature["cased"])
+    return Lookup(feature["categories"], key, feature["buckets"])
 
 
 def slot_names(features: Sequence[Feature], slots: Sequence[range]) -> list[str]:

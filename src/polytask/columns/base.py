@@ -65,9 +65,11 @@ class Feature(Record):
     buckets: int = 0  # slots after those, which other categories are hashed into
     verbatim: bool = False
     codes: bool = False  # training had 007 beside 7, so numbers are matched by their spelling
+    cased: bool = False  # training had codes such as AA and Aa, so only words lose their case; of a text, none do
     separator: str = "|"
     printed: bool = False  # whether lists are also read as Python and NumPy print them; not in format 1
     items: int = 0
+    commonest_first: bool = False  # of a cell with more items than that, the commonest stay, and not the first
     like: str | None = None
     fitted: dict[str, Any] = Field(default_factory=dict)
 
@@ -136,6 +138,9 @@ class Column(Protocol):
 
     def distinct_numbers(self) -> int:
         """How many different numbers it has."""
+
+    def follows_rows(self) -> bool:
+        """Whether its numbers rise, or fall, from nearly each row to the next, and no join repeats them."""
 
 
 class TrainingValues(Protocol):

@@ -59,13 +59,11 @@ class Categorical(Role):
             raise UselessFeatureError("constant" if texts else "empty")
         if feature.part == "value" and not options.forced and filled_rows >= ID_ROWS and texts > 0.9 * filled_rows:
             raise UselessFeatureError(FREE_TEXT)
-        return _with_vocabulary(feature, values, options, codes=False if options.format1 else None)
+        return _with_vocabulary(feature, values, options)
 
     def extend(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
         """A column that is hashed has a slot for any category already."""
-        return (
-            feature if feature.buckets else extended(feature, _with_vocabulary(feature, values, options, feature.codes))
-        )
+        return feature if feature.buckets else extended(feature, _with_vocabulary(feature, values, options))
 
     def layer(self, features: Sequence[Feature], options: LayerOptions) -> InputLayer:
         table = SparseVectors if options.sparse else Vectors
@@ -77,11 +75,11 @@ class Categorical(Role):
         return Indicators(features, levels)
 
 
-def _with_vocabulary(feature: Feature, values: TrainingValues, options: FitOptions, codes: bool | None) -> Feature:
+def _with_vocabulary(feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
     """Of a column with very many values, only those that may be kept are fetched."""
     distinct = values.totals()[0]
     limits = (options.min_count or 5, options.max_categories + VERY_MANY) if distinct > VERY_MANY else ()
-    found = tally(feature, lambda: (([text], rows) for text, rows in values.each(*limits)), codes, counts_empty=True)
+    found = tally(feature, lambda: (([text], rows) for text, rows in values.each(*limits)), options, counts_empty=True)
     return with_vocabulary(feature, found, distinct if limits else len(found.rows), options)
 
 

@@ -1,5 +1,6 @@
 """Lists of categories, such as tags: the mean of their items' vectors."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
@@ -30,6 +31,7 @@ from polytask.core.errors import count, warn
 from polytask.core.text import ITEM_SEPARATOR, NUMBER, category_key, code_key
 
 MAX_ITEMS = 64  # of a list in one row
+LEAST_ROOM = 16  # for items, however short the training lists are
 TREE_ITEMS = 100  # a list's commonest, which get a column each in trees
 CUT_SHORT = "Long lists: {rows} with more items than the model takes ({columns}), cut short."
 _PRINTED_ITEM = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^,\s][^,]*)""")
@@ -70,8 +72,12 @@ class ListEncoder(FeatureEncoder):
         keys = [list(filter(None, dict.fromkeys(map(key_of, items)))) for items in lists]  # a repeated item counts once
         lengths = np.fromiter(map(len, keys), np.int64, len(keys))
         table = np.full((len(keys), most), PADDING, np.int32)
-        kept = chain.from_iterable(each[:most] for each in keys)
-        table[np.arange(most) < lengths[:, None]] = np.fromiter(map(slot_of, kept), np.int32)
+        slots = (list(map(slot_of, own)) for own in keys)
+        if feature["commonest_first"]:
+            slots = (sorted(own, key=lambda slot: slot or math.inf) if len(own) > most else own for own in slots)
+        table[np.arange(most) < lengths[:, None]] = np.fromiter(
+            chain.from_iterable(own[:most] for own in slots), np.int32
+        )
         self.problems[UNSEEN] += int((table == 0).sum(1) @ cells.counts)
         self.problems[CUT_SHORT] += int((lengths > most) @ cells.counts)
         return np.asarray(table[cells.positions])
@@ -98,12 +104,10 @@ class List(Role):
         distinct, texts, _ = values.totals()
         if distinct < 2:
             raise UselessFeatureError("constant" if texts else "empty")
-        return _with_vocabulary(feature, values, options, codes=False if options.format1 else None)
+        return _with_vocabulary(feature, values, options)
 
     def extend(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
-        return (
-            feature if feature.buckets else extended(feature, _with_vocabulary(feature, values, options, feature.codes))
-        )
+        return feature if feature.buckets else extended(feature, _with_vocabulary(feature, values, options))
 
     def layer(self, features: Sequence[Feature], options: LayerOptions) -> InputLayer:
         return MeanOfItems(features, options)
@@ -131,18 +135,23 @@ def _holds_lists(column: Column) -> bool:
     return len(items) <= len(texts) and any(len(each) > 1 for each in lists)
 
 
-def _with_vocabulary(feature: Feature, values: TrainingValues, options: FitOptions, codes: bool | None) -> Feature:
+def _with_vocabulary(feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
+    """A row gets room for the whole of a small vocabulary, and otherwise for twice the longest list."""
+
     def cells() -> Iterator[tuple[list[str], int]]:
         return ((list_items(text, feature.separator, feature.printed), rows) for text, rows in values.each())
 
-    found = tally(feature, cells, codes, counts_empty=False)
+    found = tally(feature, cells, options, counts_empty=False)
+    feature, longest = with_vocabulary(feature, found, len(found.rows), options), max(1, *found.lengths)
     if cut := sum(rows for length, rows in found.lengths.items() if length > MAX_ITEMS):
         warn(
-            f"Column {feature.column!r} has lists of up to {max(found.lengths):,} items. The model takes the first "
-            f"{MAX_ITEMS}, which cuts {count(cut, 'training row')} short. Put the items that matter most first."
+            f"Column {feature.column!r} has lists of up to {longest:,} items. The model takes the {MAX_ITEMS} "
+            f"commonest of each, which cuts {count(cut, 'training row')} short."
         )
-    items = min(max(1, *found.lengths), MAX_ITEMS)
-    return with_vocabulary(feature, found, len(found.rows), options).replace(items=items)
+    if not options.rules.keeps_long_lists:
+        return feature.replace(items=min(longest, MAX_ITEMS))
+    room = feature.slots if feature.slots <= MAX_ITEMS else max(2 * longest, LEAST_ROOM)
+    return feature.replace(items=min(max(longest, room), MAX_ITEMS), commonest_first=True)
 
 
 class MeanOfItems(InputLayer):

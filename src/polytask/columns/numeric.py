@@ -1,5 +1,6 @@
 """Numbers: centred and scaled. Values far from the rest go into features of their own, so they squeeze no others."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import ClassVar, NamedTuple
@@ -33,6 +34,16 @@ SEVERAL = 3  # different far values, which can show a slope
 MOST_STRETCHES = 3  # of far values on one side
 STRETCH_SIZE = 3.0  # what a stretch's farthest training value is scaled to
 LONG_TAIL = 20  # quartile ranges
+# Words in the name of a column that means something even in a file that is sorted by it, and of one that never does.
+MEASURE = re.compile(
+    r"\b(rank|ranking|rating|score|percentile|year|yr|quarter|month|week|day|date|hour|minute|second|time|timestamp|t"
+    r"|period|epoch|age|depth|wavelength)s?\b"
+)
+COUNTER = re.compile(
+    r"^$|\b(row|rowid|rownum|rownames|line|index|idx|id|uid|serial|unnamed)\b|\b(ix|i|n|no|nr|num|number|seq|sequence"
+    r"|counter|record|entry|case|obs|observation|sample|instance|subject|participant|respondent|patient|customer|user"
+    r"|序号)$"
+)
 
 
 class NumberEncoder(FeatureEncoder):
@@ -64,7 +75,9 @@ class Numeric(Role):
                 f"Column {name!r} is read as numbers, but may hold a spreadsheet's dates. If so, set data.dates=[{name}]."
             )
         is_dense = filled >= ID_ROWS and filled <= high - low + 1 <= 1.5 * filled
-        return "row id" if is_dense and column.distinct_numbers() == filled else None
+        if not is_dense or column.distinct_numbers() != filled:
+            return None
+        return "row id" if not column.rules.keeps_ranks or _counts_rows(column) else None
 
     def fit(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
         numbers = _training_numbers(feature, values, options)
@@ -101,6 +114,12 @@ class Numeric(Role):
 
     def plain_columns(self, features: Sequence[Feature], levels: int, gaps: Sequence[int]) -> PlainColumns:
         return NumbersAndGaps(features, gaps)
+
+
+def _counts_rows(column: Column) -> bool:
+    """Of whole numbers that all differ. A counter may tell how a file was sorted, which new rows will not follow."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W\d_]+", " ", column.name).lower().strip()
+    return not MEASURE.search(spaced) and (bool(COUNTER.search(spaced)) or column.follows_rows())
 
 
 def _training_numbers(feature: Feature, values: TrainingValues, options: FitOptions) -> Distribution:

@@ -107,7 +107,7 @@ def _counted(feature: Feature, values: TrainingValues) -> tuple[Counter[str], in
         spellings.update(items := newest_items(text, feature.separator, feature.items))
         longest = max(longest, len(items))
     counts: Counter[str] = Counter()
-    key_of = key_for(feature.verbatim, feature.codes)
+    key_of = key_for(feature.verbatim, feature.codes, feature.cased)
     for text, times in spellings.items():
         if key := key_of(text):
             counts[key] += times

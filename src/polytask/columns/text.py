@@ -61,7 +61,7 @@ class Text(Role):
         return PretrainedTextEncoder(feature, backbone, place if isinstance(place, Place) else Place(place))
 
     def fit(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
-        return with_ngrams(feature, values)
+        return with_ngrams(feature, values, options)
 
     def layer(self, features: Sequence[Feature], options: LayerOptions) -> InputLayer:
         return BagOfNgrams(features, options)

@@ -15,6 +15,8 @@ LIMIT_SIGNS = "<>≤≥= "  # before a number that is only a limit, such as <0.5
 # What says nothing about a value: .0 and .00 (but .000 may be a thousand), and midnight.
 EMPTY_ENDING = r"([.,](0|00|0{4,})| 00:00:00)$"
 NUMBER = re.compile(r"[+-]?(\d{1,40}(\.\d*)?|\.\d+)(e[+-]?\d{1,2})?")
+DOUBLED = re.compile(r"(?:([a-z])\1+/?|([a-z])[/|]\2)+", re.IGNORECASE)  # as genotypes are: Aa, AaBb, A/a
+SHORTEST_WORD = 4  # letters
 
 Key = Callable[[str | None], str | None]
 
@@ -49,12 +51,41 @@ def code_key(text: str | None) -> str | None:
     return category_key(text)
 
 
+def cased_key(text: str | None) -> str | None:
+    """As `category_key`, but only a word loses its case: for a column with codes such as AA, Aa and aa."""
+    return _in_its_case(category_key(text), text)
+
+
+def id_key(text: str | None) -> str | None:
+    """As `cased_key`, and a number keeps its spelling."""
+    return _in_its_case(code_key(text), text)
+
+
+def _in_its_case(key: str | None, text: str | None) -> str | None:
+    if key is None or text is None or text == key or is_word(text) or NUMBER.fullmatch(key):
+        return key
+    return " ".join(unicodedata.normalize("NFKC", text).split()).removesuffix(".")
+
+
+def is_word(text: str) -> bool:
+    """Whether its case is only a matter of style, as in Oslo, OSLO or New york. That of AABB, Co or ab12 may not be."""
+    is_long = sum(map(str.isalpha, text)) >= SHORTEST_WORD and not any(map(str.isdigit, text))
+    return is_long and has_usual_case(text) and not DOUBLED.fullmatch(text.strip())
+
+
+def has_usual_case(text: str) -> bool:
+    """Whether each run of letters is in capitals, or has none but its first."""
+    return all(run.isupper() or run[1:] == run[1:].lower() for run in re.findall(r"[^\W\d_]+", text))
+
+
 def verbatim_key(text: str | None) -> str | None:
     return text
 
 
-def key_for(verbatim: bool, codes: bool) -> Key:
-    return verbatim_key if verbatim else code_key if codes else category_key
+def key_for(verbatim: bool, codes: bool, cased: bool) -> Key:
+    if verbatim:
+        return verbatim_key
+    return (id_key if codes else cased_key) if cased else (code_key if codes else category_key)
 
 
 def truth(text: str | None) -> bool | None:
@@ -70,9 +101,9 @@ class Lookup:
         self.key, self.buckets = key, buckets
 
     @classmethod
-    def of_names(cls, names: Sequence[str]) -> "Lookup":
-        """For classes or tasks: matches as loosely as keeps the names apart."""
-        for key in (category_key, code_key):
+    def of_names(cls, names: Sequence[str], cased: bool = False) -> "Lookup":
+        """For classes, tasks or ids: matches as loosely as keeps the names apart. If `cased`, codes match by case."""
+        for key in (cased_key, id_key) if cased else (category_key, code_key, cased_key, id_key):
             if len(set(map(key, names))) == len(names):
                 return cls([key(name) for name in names], key)
         return cls(names, verbatim_key)
@@ -83,7 +114,7 @@ class Lookup:
     def slot_of_key(self, key: str | None) -> int:
         if key in self.slots or key is None:
             return self.slots.get(key, 0)
-        if self.key is code_key and key.removesuffix(".0") in self.slots:  # pandas writes 7.0 in a column with gaps
+        if self.key in (code_key, id_key) and key.removesuffix(".0") in self.slots:  # pandas writes 7.0 beside gaps
             return self.slots[key.removesuffix(".0")]
         return len(self.slots) + 1 + zlib.crc32(key.encode()) % self.buckets if self.buckets else 0
 

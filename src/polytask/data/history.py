@@ -10,6 +10,7 @@ from pydantic import Field
 
 from polytask.core.errors import PolytaskError, count
 from polytask.core.settings import Record, checked
+from polytask.core.text import id_key
 from polytask.data.cells import categories
 from polytask.data.io.conventions import FORMAT, Conventions
 from polytask.data.io.database import database, in_chunks
@@ -103,21 +104,25 @@ class _Sequences:
         if spec.name in table:
             raise PolytaskError(f"{table.title} has a column {spec.name!r} already. Choose another `name`.")
         of, by, time = (find_column([table], getattr(spec, key), f"`{key}`") for key in ("of", "by", "time"))
+        is_date = table.cell_type(time) == "time"
         cells = [
             table.read(by, "text"),
-            split_key(table, time, "time", table.cell_type(time) == "time"),
+            split_key(table, time, "time", is_date),
             f"{table.cell(of)} IS NOT NULL AND coalesce({_condition(table, spec.where)}, false)",
         ]
         user_cells, time_cells, is_event = table.db.arrow(f"SELECT {', '.join(cells)} FROM {table.extended}").columns
-        users, times = categories(user_cells)[1], time_cells.to_numpy()
+        users, times = categories(user_cells, id_key)[1], time_cells.to_numpy()
         if lacking := int(np.count_nonzero(np.isnan(times) & (users >= 0))):
             raise PolytaskError(f"Column {time!r} has no time in {count(lacking, 'row')}. Fill or remove them.")
 
-        order = np.lexsort((times, users))
+        rest = _nanoseconds(table, time) if is_date else _lost_in_rounding(table, time)
+        order = np.lexsort((rest, times, users))
         counts = is_event.to_numpy()[order] & (users[order] >= 0)
         before = counts.cumsum() - counts  # the events in all the sorted rows before this one
         starts_user = np.diff(users[order], prepend=-2) != 0
-        starts_time = starts_user | (np.diff(times[order], prepend=np.nan) != 0)
+        starts_time = (
+            starts_user | (np.diff(times[order], prepend=np.nan) != 0) | (np.diff(rest[order], prepend=0) != 0)
+        )
         first, end = (np.maximum.accumulate(before * starts) for starts in (starts_user, starts_time))
         self.ends, self.lengths = np.empty((2, table.rows), np.int64)
         self.ends[order], self.lengths[order] = end, np.minimum(end - first, spec.length)
@@ -130,6 +135,25 @@ class _Sequences:
             offsets = np.append(0, lengths.cumsum())
             events = np.arange(offsets[-1]) + np.repeat(ends - offsets[1:], lengths)
             yield pa.ListArray.from_arrays(offsets.astype(np.int32), self.items.take(events))
+
+
+def _lost_in_rounding(table: Table, time: str) -> np.ndarray:
+    """What each number has beyond the 53 bits of a float, as a count of nanoseconds since 1970 does."""
+    rounded = table.read(time, "number")
+    exact = f"TRY_CAST({table.cell(time)} AS DECIMAL(38, 12))"
+    lost = f"({exact} - TRY_CAST({rounded} AS DECIMAL(38, 12)))::DOUBLE"
+    query = f"SELECT CASE WHEN abs({lost}) <= 1e-15 * abs({rounded}) THEN {lost} ELSE 0 END FROM {table.extended}"
+    return np.asarray(table.db.arrow(query).column(0).to_numpy())
+
+
+def _nanoseconds(table: Table, time: str) -> np.ndarray:
+    """What each date has beyond its microsecond, where the database ends."""
+    cells = table.original(time).read_all().column(0)
+    if pa.types.is_timestamp(cells.type) and cells.type.unit == "ns":
+        return np.asarray(cells.cast(pa.int64()).fill_null(0).to_numpy() % 1000)
+    digits = rf"regexp_extract({table.read(time, 'text')}, ':\d\d[.,]\d{{6}}(\d+)', 1)"
+    query = f"SELECT coalesce(TRY_CAST('0.' || {digits} AS DOUBLE), 0) FROM {table.extended}"
+    return np.asarray(table.db.arrow(query).column(0).to_numpy())
 
 
 def _takeable(items: pa.Array) -> pa.Array:

@@ -32,6 +32,7 @@ class KeptTable(Record):
 
     key: str
     columns: tuple[str, ...]
+    cased: bool = False  # its keys are ids such as aB3, which another case does not match
     sha256: str = Field(pattern="^[0-9a-f]{64}$")
     parquet: bytes = Field(default=b"", exclude=True, repr=False)
 
@@ -47,7 +48,8 @@ class KeptTable(Record):
             columns[name] = _absolute_paths(columns[name], table.folder)
         pq.write_table(pa.table(columns), file := pa.BufferOutputStream())
         parquet = file.getvalue().to_pybytes()
-        return cls(key=side.key, columns=tuple(names), sha256=hashlib.sha256(parquet).hexdigest(), parquet=parquet)
+        cased, sha256 = side.is_cased(rows.column(0).to_pylist()), hashlib.sha256(parquet).hexdigest()
+        return cls(key=side.key, columns=tuple(names), cased=cased, sha256=sha256, parquet=parquet)
 
     @cached_property
     def rows(self) -> pa.Table:
@@ -55,7 +57,7 @@ class KeptTable(Record):
 
     @cached_property
     def _lookup(self) -> Lookup:
-        return Lookup.of_names(self.rows.column(0).to_pylist())
+        return Lookup.of_names(self.rows.column(0).to_pylist(), self.cased)
 
     def positions_of(self, keys: Sequence[str | None]) -> np.ndarray:
         """Each key's row, or -1."""
@@ -66,7 +68,8 @@ class KeptTable(Record):
         asked = table.db.arrow(f"SELECT DISTINCT {table.read(self.key, 'text')} FROM {table.relation}").column(0)
         positions = np.unique(self.positions_of(asked.to_pylist()))
         rows = self.rows.take(positions[positions >= 0])
-        return Side.read(loading, rows, self.key, table.conventions, title=KEPT_TITLE)
+        side = Side.read(loading, rows, self.key, table.conventions, title=KEPT_TITLE)
+        return side._replace(matching=self._lookup.key)
 
     def _path(self, folder: Path) -> Path:
         return folder / FOLDER / f"{self.sha256[:16]}.parquet"

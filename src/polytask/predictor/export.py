@@ -156,6 +156,7 @@ def _side_table(table: KeptTable, transform: Transform) -> dict[str, Any]:
     }
     return {
         "key": table.key,
+        "cased": table.cased,
         "keys": table.rows.column(0).to_pylist(),
         "columns": {name: each.to_pylist() for name, each in cells.items()},
     }

@@ -16,6 +16,7 @@ from polytask.data.io.table import Table
 CODE_NAME = re.compile(r"(?i:(^|[\W_])(id|ids|code|zip|zipcode|postcode|key)$)|[a-z](Id|ID)$|(编号|编码)$")
 INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__")  # as pandas calls one that had no name
 RESET_INDEX_NAME = re.compile(r"index|level_0")
+IN_ORDER = 0.8  # of the steps from row to row, which go one way; half do in shuffled numbers
 
 
 class TableColumn:
@@ -23,7 +24,7 @@ class TableColumn:
 
     def __init__(self, table: Table, name: str) -> None:
         self.table, self.name, self.format1 = table.holder(name), name, table.format1
-        self.rules = table.conventions.rules
+        self.rules, self._joined = table.conventions.rules, table
 
     @property
     def declared(self) -> str | None:
@@ -41,6 +42,14 @@ class TableColumn:
     def distinct_numbers(self) -> int:
         number = self.table.read(self.name, "number")
         return int(self.table.db.rows(f"SELECT count(DISTINCT {number}) FROM {self.table.relation}")[0][0])
+
+    def follows_rows(self) -> bool:
+        db, number = self.table.db, self.table.read(self.name, "number")
+        if db.rows(f"SELECT count({number}) - count(DISTINCT {number}) FROM {self._joined.relation}")[0][0]:
+            return False
+        numbers = db.arrow(f"SELECT {number} FROM {self.table.relation}").column(0).drop_null().to_numpy()
+        rising = float((numbers[1:] > numbers[:-1]).mean())
+        return max(rising, 1 - rising) >= IN_ORDER
 
     @cached_property
     def cell_type(self) -> CellType:

@@ -21,7 +21,7 @@ from polytask.data.spec import TableSpec
 SAMPLE = 500_000  # rows
 CELLS_AT_ONCE = 10_000_000
 CHUNK = 100_000  # distinct values that are fetched at a time
-VOCABULARY = ("categories", "buckets", "codes", "verbatim")  # the fields of a feature that give each category its slot
+VOCABULARY = ("categories", "buckets", "codes", "cased", "verbatim")  # the fields that give each category its slot
 
 
 class TrainingTable:

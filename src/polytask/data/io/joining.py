@@ -10,7 +10,8 @@ import pyarrow as pa
 from polytask.columns.base import Span
 from polytask.columns.encoding import CellType
 from polytask.core.errors import PolytaskError, count, listing, warn
-from polytask.core.spellings import find_all
+from polytask.core.spellings import are_cased_ids
+from polytask.core.text import Key, Lookup
 from polytask.data.io.conventions import Conventions
 from polytask.data.io.profile import Profile
 from polytask.data.io.raw import Declared, Loading
@@ -22,6 +23,7 @@ class Side(NamedTuple):
 
     table: Table
     key: str
+    matching: Key | None = None  # of the whole table's keys, if this has only some of its rows
 
     @classmethod
     def read(cls, loading: Loading, source: Any, key: str, conventions: Conventions, title: str = "") -> "Side":
@@ -42,6 +44,15 @@ class Side(NamedTuple):
     def columns(self) -> list[str]:
         return [name for name in self.table.names if name != self.key]
 
+    def lookup(self, keys: Sequence[str]) -> Lookup:
+        """For its `keys`. Only they decide how loosely a key is matched, and never the rows that ask for them."""
+        if self.matching:
+            return Lookup(list(map(self.matching, keys)), self.matching)
+        return Lookup.of_names(keys, self.is_cased(keys))
+
+    def is_cased(self, keys: Sequence[str]) -> bool:
+        return self.table.conventions.rules.keeps_case and are_cased_ids(keys)
+
 
 def joined(table: Table, side: Side, names: Sequence[str]) -> Table:
     """`table` with those of the side's columns `names` that it lacks. They are empty where a key finds no row."""
@@ -51,7 +62,8 @@ def joined(table: Table, side: Side, names: Sequence[str]) -> Table:
     texts, rows = db.arrow(f"SELECT {key}, count(*) FROM {table.relation} GROUP BY 1").columns
     side_keys = db.arrow(f"SELECT {side.table.read(side.key, 'text')} FROM {side.table.relation}").column(0)
     has_key = np.flatnonzero(side_keys.is_valid().to_numpy())
-    side_rows = np.append(has_key, -1)[find_all(texts.to_pylist(), side_keys.drop_null().to_pylist())]
+    lookup = side.lookup(side_keys.drop_null().to_pylist())
+    side_rows = np.append(-1, has_key)[np.array(list(map(lookup.slot, texts.to_pylist())), np.int64)]
     warn_of_unmatched(side.table.title, side.key, texts.to_pylist(), rows.to_numpy(), side_rows)
 
     matches = db.register(pa.table({"key": texts, "side_row": side_rows}))

@@ -44,7 +44,7 @@ class LabelTable:
         self.db, self.rows = sources.db, len(sources.origin)
         self._where = sources.where
         self.block_rows = min(max(4_000_000 // len(tasks), 4096), 500_000)
-        self.format1 = spec.format1
+        self.format1, self._keeps_case = spec.format1, spec.rules.keeps_case
         self._training_rows = sum(table.rows for table in sources.training)
         self._verbatim = set(map(sources.conventions.key, spec.verbatim))
         self._name_key = sources.conventions.key
@@ -94,7 +94,8 @@ class LabelTable:
             return Counted(values, counts.to_numpy(), category_key)
         if self._name_key(name) in self._verbatim:
             return Counted(values, counts.to_numpy(), verbatim_key)
-        return Counted(values, counts.to_numpy(), key_that_suits(values.filter(in_training).to_pylist()))
+        rows = dict(zip(values.filter(in_training).to_pylist(), counts.filter(in_training).to_pylist(), strict=True))
+        return Counted(values, counts.to_numpy(), key_that_suits(rows.keys(), rows, self._keeps_case))
 
     def blocks(self, targets: Sequence[Task], groups: Sequence[str], size: int | None = None) -> Iterator[Block]:
         chains, start = Schema(targets=tuple(targets)).chains, 0
