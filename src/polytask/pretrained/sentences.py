@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ def checked_sentence_model(source: str) -> Any:
         raise ValueError(f"it has a pooling, but no {MODULES} that lists it")
     for name in OPTIONAL_FILES if modules else ():
         settings_file(source, name)
-    for module in filter(lambda module: module["path"], modules):
+    for module in (module for module in modules[1:] if not module["type"].endswith("Normalize")):  # it needs no file
         activation = (settings_file(source, f"{module['path']}/config.json") or {}).get("activation_function", "torch.")
         if not activation.startswith("torch."):
             raise ValueError(f"its activation {activation} is code of its own")
@@ -67,8 +68,8 @@ def settings_file(source: str, name: str) -> Any:
         return json.loads(path.read_text("utf-8")) if path.is_file() else None
     try:
         return json.loads(Path(hub.hf_hub_download(source, name)).read_text("utf-8"))
-    except hub.errors.LocalEntryNotFoundError:
-        if hub.try_to_load_from_cache(source, name) is None:  # not even a note that the hub has none
+    except hub.errors.LocalEntryNotFoundError as error:
+        if not _is_known_to_lack(hub, source, name, error):
             raise PolytaskError(
                 f"Cannot use encoder.text.model={source}: the hub cannot be reached, and its cache lacks {name}, "
                 "which says how texts are read. Connect once, or name a folder with the whole model."
@@ -76,6 +77,16 @@ def settings_file(source: str, name: str) -> Any:
     except hub.errors.EntryNotFoundError:
         pass
     return None
+
+
+def _is_known_to_lack(hub: Any, source: str, name: str, error: Exception) -> bool:
+    """By the cache's note or list of files, or by the answer of a mirror, which the hub's client does not note."""
+    if hub.try_to_load_from_cache(source, name) is not None:
+        return True
+    with suppress(OSError, hub.errors.CachedRepoTreeNotFoundError):
+        hub.snapshot_download(source, allow_patterns=[name])  # which keeps the list, for when there is no connection
+        return name not in {file.path for file in hub.get_cached_repo_tree(source)}
+    return isinstance(answer := error.__cause__, hub.errors.HfHubHTTPError) and answer.response.status_code == 404
 
 
 def is_transformer(module: nn.Module) -> bool:
