@@ -47,7 +47,7 @@ def test_codes_that_all_read_as_numbers_are_kept_apart_by_their_name_or_pointed_
 def test_items_classes_and_tasks_keep_their_codes_too():
     frame = with_label(tags=["07|7", "7", "007|7"], code=["007", "07", "7", "7"], site=["01", "1", "001", "1", "1"])
     data = prepared(frame, targets="code", task_column="site", split=WHOLE)
-    assert data.schema.lists == ((4, 4),)
+    assert data.schema.lists == ((4, 3),)
     assert [data.schema.targets[0].classes[int(at)] for at in data.train.values[:, 0]] == frame.code.tolist()
     assert [data.schema.groups[at] for at in data.train.rows.inputs.group] == frame.site.tolist()
 

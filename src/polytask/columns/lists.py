@@ -145,12 +145,12 @@ def _with_vocabulary(feature: Feature, values: TrainingValues, options: FitOptio
     feature, longest = with_vocabulary(feature, found, len(found.rows), options), max(1, *found.lengths)
     if cut := sum(rows for length, rows in found.lengths.items() if length > MAX_ITEMS):
         warn(
-            f"Column {feature.column!r} has lists of up to {longest:,} items. The model takes the {MAX_ITEMS} "
-            f"commonest of each, which cuts {count(cut, 'training row')} short."
+            f"Column {feature.column!r} has lists of up to {longest:,} items. The model puts the commonest items "
+            f"first and takes the first {MAX_ITEMS}, which cuts {count(cut, 'training row')} short."
         )
     if not options.rules.keeps_long_lists:
         return feature.replace(items=min(longest, MAX_ITEMS))
-    room = feature.slots if feature.slots <= MAX_ITEMS else max(2 * longest, LEAST_ROOM)
+    room = feature.slots - 1 if feature.slots - 1 <= MAX_ITEMS else max(2 * longest, LEAST_ROOM)
     return feature.replace(items=min(max(longest, room), MAX_ITEMS), commonest_first=True)
 
 
