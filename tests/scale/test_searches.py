@@ -11,7 +11,7 @@ from support import quick_fit, shop
 
 from polytask import PolytaskError
 from polytask.core.interrupts import Interrupted
-from polytask.launch import jobs
+from polytask.launch import batch, jobs
 
 BASE = ["train", "-m", "data=synthetic", "logger=csv"]
 STORAGE = "sqlite:///study.db"
@@ -35,7 +35,9 @@ class Trainings:
 
 @pytest.fixture
 def trainings(monkeypatch):
-    monkeypatch.setattr(jobs, "run_or_resume", found := Trainings())
+    found = Trainings()
+    for module in (jobs, batch):  # the second would keep the stand-in if it were first imported during a test
+        monkeypatch.setattr(module, "run_or_resume", found)
     return found
 
 

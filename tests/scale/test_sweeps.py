@@ -65,7 +65,8 @@ def test_in_parallel_with_a_plugin(cli):
 def test_a_search_reports_its_best_trial_and_restarts(cli, model):
     words = [*BASE, f"search={model}", "hydra.sweeper.n_trials=2"]
     status, output, error = cli("train", *words)
-    assert (status, error) == (0, "") and "Best on validation rows" in output
+    assert status == 0 and "Best on validation rows" in output
+    assert all(line.startswith("warning: On the") for line in error.splitlines())  # two epochs may learn nothing
     results, before = pd.read_csv("sweep/sweep.csv"), written()
     assert results["optimizer.lr"].nunique() == 2
     best = yaml.safe_load(Path("sweep/optimization_results.yaml").read_text())["best_value"]

@@ -26,12 +26,12 @@ from polytask.config.app import config_errors
 from polytask.core.errors import PolytaskError, first_line
 from polytask.core.files import atomic
 from polytask.core.process import quiet
+from polytask.core.seeds import derive
 from polytask.core.settings import Count, Record, checked
 from polytask.launch.search_space import Params, SearchSpace
 from polytask.launch.sweep import Sweep
 
 MOST_REPEATS = 50  # proposals in a row that have been tried, after which the ranges count as used up
-SEEDS_APART = 1_000_003  # more than a search has trials
 
 
 class SearchSettings(Record):
@@ -84,9 +84,7 @@ class Search:
         """Its seed follows from the number of trials so far, so that a restart does not propose the first ones again."""
         seed = self.settings.sampler.get("seed")
         with config_errors(), _quietly():
-            return instantiate(
-                self.settings.sampler | ({} if seed is None else {"seed": (seed * SEEDS_APART + trials) % 2**32})
-            )
+            return instantiate(self.settings.sampler | ({} if seed is None else {"seed": derive(seed, trials) % 2**31}))
 
     def _open_study(self) -> None:
         name, storage = str(self.settings.study_name or self._folder), self.settings.storage
