@@ -9,7 +9,7 @@ from typing import Any
 from torch import nn
 
 from polytask.core.errors import PolytaskError
-from polytask.pretrained.store import LOADING, NO_CODE, library, load_checked
+from polytask.pretrained.store import CONFIG, LOADING, NO_CODE, library, load_checked
 
 MODULES = "modules.json"
 # Without one of these the library falls back on defaults, even if it only could not ask the hub for it.
@@ -84,7 +84,7 @@ def _is_known_to_lack(hub: Any, source: str, name: str, error: Exception) -> boo
     if hub.try_to_load_from_cache(source, name) is not None:
         return True
     with suppress(OSError, hub.errors.CachedRepoTreeNotFoundError):
-        hub.snapshot_download(source, allow_patterns=[name])  # which keeps the list, for when there is no connection
+        hub.snapshot_download(source, allow_patterns=[CONFIG])  # which keeps the list for use without a connection
         return name not in {file.path for file in hub.get_cached_repo_tree(source)}
     return isinstance(answer := error.__cause__, hub.errors.HfHubHTTPError) and answer.response.status_code == 404
 
