@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from polytask.columns._tuned import tuned_backbones
 from polytask.core.errors import PolytaskError, listing
 from polytask.core.ranks import RankInfo
 from polytask.core.seeds import derive
@@ -39,7 +40,7 @@ from polytask.training.sparse import RowUpdates
 from polytask.training.step import Objective, StepLoss
 from polytask.training.targets import title
 from polytask.training.trainer_keys import NOT_FLOAT32
-from polytask.training.tuning import backbone_groups, tuned_backbones, warm_up_backbones
+from polytask.training.tuning import backbone_groups, warm_up_backbones
 
 COSINE_STEPS = 200  # per 8 tasks, between looks at their gradients, each of which costs a backward pass per task
 HYPERPARAMETERS = {"seed", "monitor", "ema", "model", "weighting", "gradients", "optimizer", "scheduler"}

@@ -9,8 +9,9 @@ import zlib
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from polytask.columns._tuned import tuned_backbones, with_own_names, with_stored_names
 from polytask.core.errors import PolytaskError, listing
 from polytask.schema import Schema
 from polytask.tasks.base import settings_of_kind
@@ -23,8 +24,10 @@ FIX = "Build the module as it was built for the checkpoint."
 def complete(state: State, prefix: str, average: WeightAverage, schema: Schema) -> None:
     """Adds to a state dict that is being saved."""
     averages, trained = average.weights()
-    state.update({f"{prefix}network.{name}": value for name, value in averages.items()})
-    state.update({f"{prefix}trained.{name}": value for name, value in trained.items()})
+    _put(state, f"{prefix}network.", averages)
+    _put(state, f"{prefix}trained.", trained)
+    for part in ("network", "trained") if tuned_backbones(average.network) else ():
+        _put(state, f"{prefix}{part}.", with_stored_names(average.network, _taken(state, f"{prefix}{part}.")))
     state[f"{prefix}purpose"] = torch.frombuffer(bytearray(json.dumps(_purpose(schema)), "ascii"), dtype=torch.uint8)
 
 
@@ -32,6 +35,8 @@ def take_over(state: State, prefix: str, average: WeightAverage, schema: Schema)
     """Takes what `complete` added out of a state dict that is being loaded."""
     if (stored := state.pop(f"{prefix}purpose", None)) is not None:
         _require_same_purpose(json.loads(bytes(stored.byte().tolist())), _purpose(schema))
+    if tuned_backbones(average.network):
+        _give_own_names(state, prefix, average.network)
     trained = _taken(state, f"{prefix}trained.")
 
     # Checkpoints of format 1 have the trained weights under `network.`, and a whole second network under `average.`.
@@ -43,6 +48,19 @@ def take_over(state: State, prefix: str, average: WeightAverage, schema: Schema)
 
     averages = {key.removeprefix(f"{prefix}network."): value for key, value in state.items()}
     average.restore(averages, trained)
+
+
+def _give_own_names(state: State, prefix: str, network: nn.Module) -> None:
+    """Only a whole backbone can be renamed, so the weights that do not train fill the gaps of the other parts."""
+    whole = _taken(state, f"{prefix}network.")
+    _put(state, f"{prefix}network.", with_own_names(network, whole))
+    for part in ("trained", "average"):
+        if weights := _taken(state, f"{prefix}{part}."):
+            _put(state, f"{prefix}{part}.", with_own_names(network, whole | weights))
+
+
+def _put(state: State, prefix: str, weights: dict[str, Tensor]) -> None:
+    state.update({prefix + name: value for name, value in weights.items()})
 
 
 def _taken(state: State, prefix: str) -> dict[str, Tensor]:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from lightning.pytorch import Trainer
 
+from polytask.columns._tuned import with_own_names, with_stored_names
 from polytask.metrics.monitor import Rank
 from polytask.nn.ownership import owned_by
 from polytask.training.callbacks.base import LeanCallback
@@ -78,7 +79,8 @@ class BestWeights(LeanCallback):
             self.weights[name].copy_(value)
 
     def on_save_checkpoint(self, _: Any, __: Any, checkpoint: dict[str, Any]) -> None:
-        state = {"weights": self.weights, "ranks": self.best, "epochs": self.epochs, "waited": self.waited}
+        weights = with_stored_names(self.module.network, self.weights)
+        state = {"weights": weights, "ranks": self.best, "epochs": self.epochs, "waited": self.waited}
         checkpoint.setdefault("polytask", {})["selection"] = state
 
     def on_load_checkpoint(self, _: Any, __: Any, checkpoint: dict[str, Any]) -> None:
@@ -86,5 +88,5 @@ class BestWeights(LeanCallback):
 
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
         state = checkpoint["polytask"]["selection"]
-        self.weights, self.best = state["weights"], state["ranks"]
+        self.weights, self.best = with_own_names(self.module.network, state["weights"]), state["ranks"]
         self.epochs, self.waited = state["epochs"], state["waited"]
