@@ -6,6 +6,7 @@ import numpy as np
 
 from polytask.core.errors import count, listing, warn
 from polytask.core.outliers import Distribution, suspect
+from polytask.core.rounding import without_rounding
 from polytask.data.io.database import Database
 
 SAMPLE_CELLS = 5_000_000
@@ -25,7 +26,8 @@ def warn_of_suspects(
         query += f" UNION ALL SELECT {', '.join(f'{extreme}({cell})' for cell in cells)} FROM {table}"
     found: dict[float, list[str]] = {}
     for name, sample in zip(columns, db.arrow(query).columns, strict=True):
-        if (value := suspect(Distribution.of(*np.unique(sample.to_numpy(), return_counts=True)))) is not None:
+        numbers = Distribution.of(*np.unique(sample.to_numpy(), return_counts=True))
+        if len(numbers.values) and (value := suspect(without_rounding(numbers))) is not None:
             found.setdefault(value, []).append(name)
 
     def describe(value: float, names: list[str]) -> str:
