@@ -59,7 +59,8 @@ def with_vocabulary(feature: Feature, found: Tally, size: int, options: FitOptio
 
 def extended(feature: Feature, refitted: Feature) -> Feature:
     """New categories follow the known ones."""
-    return feature.replace(categories=tuple(dict.fromkeys([*feature.categories, *refitted.categories])))
+    categories = tuple(dict.fromkeys([*feature.categories, *refitted.categories]))
+    return feature.replace(categories=categories, codes=refitted.codes, cased=refitted.cased)
 
 
 def lookup_for(feature: Mapping[str, Any]) -> Lookup:

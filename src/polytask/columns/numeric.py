@@ -127,7 +127,7 @@ def _training_numbers(feature: Feature, values: TrainingValues, options: FitOpti
     numbers, has_gaps = Distribution.of(distinct, counts), np.isnan(distinct).any()
     if not len(numbers.values):
         raise UselessFeatureError("empty")
-    if options.rules.keeps_far_values:
+    if options.rules.keeps_far_values and feature.part == "value":  # a date's seconds are small, and meant
         numbers = without_rounding(numbers)
     if len(numbers.values) == 1 and not has_gaps:
         raise UselessFeatureError("constant")
