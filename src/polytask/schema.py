@@ -3,16 +3,25 @@
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from pydantic import Field
+from torch import Tensor
 
 from polytask.columns.base import ROLES, Feature, input_owners
 from polytask.core.batch import ALWAYS_PRESENT, Inputs
 from polytask.core.errors import PolytaskError, suggest
 from polytask.core.settings import Record
 from polytask.tasks.base import AnyTask, Task
+
+
+class Scale(NamedTuple):
+    """A task is trained on `(label - mean) / scale`."""
+
+    mean: float
+    scale: float
 
 
 class Schema(Record):
@@ -22,6 +31,7 @@ class Schema(Record):
     tasks are numbered target by target. Without a task column G is 1, and the tasks are the targets.
 
     Attributes:
+        scales: By target and group, where the tasks of a target differ too much in size to share its scale.
         numeric: The number of numeric features.
         categorical: The slots of each categorical feature, the one for unknown values included.
         lists: The slots and the items per row of each list.
@@ -37,6 +47,7 @@ class Schema(Record):
 
     targets: tuple[AnyTask, ...]
     groups: tuple[str, ...] = ()
+    scales: dict[str, dict[str, Scale]] = Field(default_factory=dict)
     numeric: int = 0
     categorical: tuple[int, ...] = ()
     lists: tuple[tuple[int, int], ...] = ()
@@ -122,18 +133,53 @@ class Schema(Record):
                 update={
                     "name": self.task_name(target.name, group),
                     "given": target.given and self.task_name(target.given, group),
+                    **self._scale_of(target, group)._asdict(),
                 }
             )
             for target in self.targets
             for group in self.groups
         )
 
+    def _scale_of(self, target: Task, group: str) -> Scale:
+        return self.scales.get(target.name, {}).get(group, Scale(target.mean, target.scale))
+
+    def scales_of_rows(self, group: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """The means and the scales of rows in these groups: [N, S], or [S] if all groups have the same."""
+        if not self.scales:
+            return np.array([each.mean for each in self.targets]), np.array([each.scale for each in self.targets])
+        by_group = np.array([Scale(task.mean, task.scale) for task in self.tasks]).reshape(len(self.targets), -1, 2)
+        with_unseen = np.concatenate([by_group, by_group.mean(1, keepdims=True)], 1)
+        means, scales = with_unseen.transpose(2, 1, 0)[:, group.numpy()]
+        return means, scales
+
+    @cached_property
+    def rescaling(self) -> np.ndarray:
+        """[2, O, G + 1]: the slopes and shifts from outputs on a task's own scale to outputs on its target's.
+
+        The last group is one that training lacked, and has the mean of the others.
+        """
+        lines = []
+        for at, target in enumerate(self.targets):
+            tasks = self.tasks[at * self.group_count : (at + 1) * self.group_count]
+            points = torch.tensor([0.0, 1.0], dtype=torch.float64).expand(target.width, 2)
+            lines.append(np.stack([target.outputs_from(task, points).numpy() for task in tasks], 2))
+        at_zero, at_one = np.concatenate(lines).transpose(1, 0, 2)
+        known = np.stack([at_one - at_zero, at_zero])
+        return np.concatenate([known, known.mean(2, keepdims=True)], 2)
+
+    def on_targets_scales(self, outputs: Tensor, group: Tensor) -> Tensor:
+        """A module's outputs [O, B] for rows of these groups, as the targets take them."""
+        if not self.scales:
+            return outputs
+        slopes, shifts = outputs.new_tensor(self.rescaling).index_select(2, group)
+        return outputs * slopes + shifts
+
     def replace(self, **changes: Any) -> "Schema":
         """A copy that, unlike pydantic's, works out its cached properties again."""
         return Schema(**{name: getattr(self, name) for name in Schema.model_fields} | changes)
 
     def ungrouped(self, **changes: Any) -> "Schema":
-        return self.replace(groups=(), **changes)
+        return self.replace(groups=(), scales={}, **changes)
 
     def task_name(self, target: str, group: str) -> str:
         return group if len(self.targets) == 1 else f"{group}.{target}"
@@ -153,6 +199,16 @@ class Schema(Record):
             return (*(chain(position[given]) if given else ()), index)
 
         return tuple(map(chain, range(len(self.targets))))
+
+
+def can_rescale(target: Task) -> bool:
+    """Whether its labels are scaled, and its outputs go from one scale to another by a slope and a shift."""
+    other = target.scaled_to(3.0, 5.0)
+    if other is target or type(target).outputs_from is Task.outputs_from:
+        return False
+    points = torch.tensor([-1.0, 0.0, 1.0, 2.0], dtype=torch.float64).expand(target.width, 4)
+    steps = target.scaled_to(2.0, 3.0).outputs_from(other, points).diff()
+    return torch.allclose(steps, steps[:, :1])
 
 
 def _by_input(features: Sequence[Feature]) -> dict[str, list[Feature]]:

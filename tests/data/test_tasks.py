@@ -60,7 +60,7 @@ def test_sql_labels_where_and_weights():
     np.testing.assert_allclose(
         data.train.rows.weights[oslo, 0], frame.visits[oslo] / frame.visits[oslo].mean(), rtol=1e-6
     )
-    assert "city" in data.transform.columns and not {"net spend", "member", "visits"} & set(data.transform.columns)
+    assert not {"city", "net spend", "member", "visits"} & set(data.transform.columns)
 
 
 @pytest.mark.parametrize(("class_weight", "ratio"), [("balanced", 2), ({"a": 5}, 5)])

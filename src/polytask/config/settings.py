@@ -40,7 +40,7 @@ class Settings(TrainingSettings):
     tune_thresholds: bool
     importance: bool
     # Runs that were stored without these keys go on as they began.
-    calibrate: bool = False
+    calibrate: bool | None = False
     folds: Annotated[int, Field(ge=0, le=MOST_FOLDS), BeforeValidator(lambda count: count or 0)] = 0
     init: Location | None = None
     combine: dict[str, Annotated[float, Field(allow_inf_nan=False)]] | None = None
@@ -130,9 +130,18 @@ class Settings(TrainingSettings):
         self.data["backbones"] = self.backbones.model_dump(mode="json") if self.backbones.changed else None
         return self
 
+    @model_validator(mode="after")
+    def _with_one_scale_where_needed(self) -> Self:
+        """A meta-learner cannot know a new task's scale, and `model.scale=false` fits the labels as they are."""
+        if Traits.of(self.strategy["name"]).needs_task_column or self.model.get("scale") is False:
+            self.data["rules"]["tasks_scale_apart"] = False
+        return self
+
     def with_rules(self, rules: Mapping[str, bool]) -> Self:
         """These settings for going on with a run that began under `rules`."""
-        return self.model_copy(update={"data": self.data | {"rules": checked(Rules, rules).model_dump()}})
+        own = checked(Rules, rules)
+        calibrate = self.calibrate if own.calibrates else bool(self.calibrate)
+        return self.model_copy(update={"data": self.data | {"rules": own.model_dump()}, "calibrate": calibrate})
 
     def why_no_folds(self) -> str | None:
         """What rules out cross-validation, with its fix."""

@@ -9,11 +9,14 @@ import pyarrow as pa
 import torch
 
 from polytask.core.batch import Batch, Inputs
+from polytask.core.rules import Rules
 from polytask.data.cells import categories
 from polytask.data.inputs.transform import Transform
 from polytask.data.schedules import rows_of
 from polytask.data.storage.shards import Shards
 from polytask.schema import Schema
+
+FARTHEST_LABEL = 1e15  # in deviations. Only a row of weight 0 lies there, and its squared error must stay finite
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,11 @@ class Split:
         arrays = {name: each[at] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
         return replace(self, rows=self.rows.take(rows), **arrays)
 
+    def with_only_labels(self, kept: np.ndarray) -> "Split":
+        """Those marked in `kept` [N, S]."""
+        rows = replace(self.rows, observed=self.rows.observed & torch.tensor(kept))
+        return replace(self, rows=rows, values=np.where(kept, self.values, np.nan))
+
     @classmethod
     def of(
         cls,
@@ -43,8 +51,9 @@ class Split:
         ids: np.ndarray,
         weights: np.ndarray | None = None,
     ) -> "Split":
-        scaled = (values - [target.mean for target in schema.targets]) / [target.scale for target in schema.targets]
-        labels = torch.tensor(np.nan_to_num(scaled), dtype=torch.float32)
+        means, scales = schema.scales_of_rows(inputs.group)
+        scaled = np.nan_to_num((values - means) / scales).clip(-FARTHEST_LABEL, FARTHEST_LABEL)
+        labels = torch.tensor(scaled, dtype=torch.float32)
         cell_weights = torch.ones_like(labels) if weights is None else torch.tensor(weights, dtype=torch.float32)
         return cls(Batch(inputs, labels, torch.from_numpy(~np.isnan(values)), cell_weights), values, ids)
 
@@ -52,8 +61,8 @@ class Split:
     def in_training(cls, schema: Schema, rows: Batch) -> "Split":
         """Rows that were stored for training only, and have lost their positions."""
         scaled = np.where(rows.observed.numpy(), rows.labels.double().numpy(), np.nan)
-        values = scaled * [target.scale for target in schema.targets] + [target.mean for target in schema.targets]
-        return cls(rows, values, np.full(len(rows), -1))
+        means, scales = schema.scales_of_rows(rows.inputs.group)
+        return cls(rows, scaled * scales + means, np.full(len(rows), -1))
 
     @classmethod
     def concatenate(cls, parts: Sequence["Split"]) -> "Split":
@@ -77,9 +86,12 @@ class Predicted:
     split: Split
     predictions: np.ndarray  # [N, O]
     folds: np.ndarray | None = None  # [N] of out-of-fold rows: the fold that each was scored in, from 1
+    # Where these rows chose the model's thresholds: by outcome, [N] those that each row is scored with instead.
+    thresholds: dict[str, np.ndarray] = field(default_factory=dict)
 
     def take(self, rows: np.ndarray) -> "Predicted":
-        return Predicted(self.split.take(torch.from_numpy(rows)), self.predictions[rows])
+        thresholds = {name: by_row[rows] for name, by_row in self.thresholds.items()}
+        return Predicted(self.split.take(torch.from_numpy(rows)), self.predictions[rows], None, thresholds)
 
 
 @dataclass(frozen=True)
@@ -97,6 +109,7 @@ class Dataset:
     target: Inputs | None = None  # unlabelled rows from where the model will be used
     unseen_ids: dict[str, float] = field(default_factory=dict)  # under a time split, column: its share of test rows
     resembled: dict[str, list[str]] = field(default_factory=dict)  # target: the other kinds that its labels look like
+    rules: Rules = field(default_factory=Rules.current)
 
     @property
     def training_rows(self) -> int:

@@ -10,19 +10,20 @@ import torch
 
 from polytask.core.batch import Inputs
 from polytask.data.continuing import Base, joined_tasks
+from polytask.data.copies import Copies, find_copies
 from polytask.data.dataset import Dataset, Split
-from polytask.data.inputs.fitting import fit_inputs, inherit_inputs
+from polytask.data.inputs.fitting import TypedInputs, fit_inputs, inherit_inputs, type_inputs
 from polytask.data.inputs.side_tables import tables_to_keep
 from polytask.data.inputs.transform import RowEncoder
 from polytask.data.io.database import database
 from polytask.data.labels.exposures import check_exposures, exposure_features
 from polytask.data.labels.leaks import warn_of_leaks
-from polytask.data.labels.settling import Tasks, settle_tasks
+from polytask.data.labels.settling import Tasks, infer_targets, settle_tasks
 from polytask.data.labels.table import LabelTable
 from polytask.data.leakage.checks import check_leakage
 from polytask.data.sources import Sources
 from polytask.data.spec import TableSpec
-from polytask.data.splits import TARGET, TEST, TRAIN, VAL
+from polytask.data.splits import TARGET, TEST, TRAIN, VAL, held_out_shares
 from polytask.data.storage.fingerprint import Fingerprint
 from polytask.data.storage.shards import ShardWriter, row_bytes
 from polytask.data.suspects import warn_of_suspects
@@ -52,24 +53,26 @@ def prepare(
         task_specs = joined_tasks(base, spec, sources) if base else spec.all_tasks
         known = base.schema if base and base.keeps_tasks else Schema(targets=())
         labels = LabelTable(sources, spec, task_specs)
-        tasks = settle_tasks(labels, spec, task_specs, sources.origin, known, train_on_val)
+        targets, resembled = infer_targets(labels, spec, task_specs, known)
+        exposures = exposure_features(sources.training, targets[len(known.targets) :])
+        typed = type_inputs(sources, spec, exposures, base)
+        copies = _copies(sources, spec, typed, labels)
+        tasks = settle_tasks(labels, spec, task_specs, targets, sources.origin, copies, known, train_on_val)
         numbers = {task.name: f"y{at}" for at, task in enumerate(tasks.targets) if not task.classes}
         warn_of_suspects(db, labels.relation, numbers, "the label", sources.where)
 
-        exposures = exposure_features(sources.training, tasks.targets[len(known.targets) :])
         if base:
             inputs = inherit_inputs(sources, spec, tasks.split, exposures, base)
         else:
-            inputs = fit_inputs(sources, spec, tasks.split, exposures)
+            inputs = fit_inputs(sources, spec, tasks.split, exposures, typed)
         id_column, unseen_ids = check_leakage(sources, spec, labels, tasks)
         stored_specs = tuple(each.model_copy(update={"path": ()}) for each in task_specs)
         for_scoring = {"gauc_column": spec.group, "split_by": spec.split.by, "split_column": spec.split.column}
         transform = inputs.transform.model_copy(update={"labels": stored_specs, **for_scoring})
         transform = transform.model_copy(update={"joins": tables_to_keep(sources, transform)})
         top_k = spec.top_k if spec.group else 0
-        schema = transform.schema_for(
-            [each.model_copy(update={"top_k": top_k}) for each in tasks.targets], tasks.groups
-        )
+        targets = [target.model_copy(update={"top_k": top_k}) for target in tasks.targets]
+        schema = transform.schema_for(targets, tasks.groups).replace(scales=tasks.scales)
 
         training_rows = int(np.count_nonzero(tasks.split == TRAIN))
         is_large = training_rows * row_bytes(schema) > MEMORY_SHARE * db.machine_memory
@@ -98,8 +101,22 @@ def prepare(
     target = Inputs.concatenate([piece.rows.inputs for piece in pieces[TARGET]])
     digest = fingerprint.digest(bool(shards))
     target_rows = target if target.rows else None
-    return Dataset(
-        schema, transform, train, val, test, inputs.left_out, digest, shards, target_rows, unseen_ids, tasks.resembled
+    notes = (unseen_ids, resembled, spec.rules)
+    return Dataset(schema, transform, train, val, test, inputs.left_out, digest, shards, target_rows, *notes)
+
+
+def _copies(sources: Sources, spec: TableSpec, typed: TypedInputs, labels: LabelTable) -> Copies:
+    """In the training files. A split by group or time keeps copies together by itself."""
+    cuts_at_random = spec.split.by == "random" and (spec.split.fold or any(held_out_shares(spec.split, sources.origin)))
+    is_all_training = spec.split.val_from == "test" and not spec.split.fold
+    if not (spec.rules.copies_stay_together and cuts_at_random and typed.roles) or is_all_training:
+        return Copies()
+    return find_copies(
+        sources.db,
+        f"{typed.relation} POSITIONAL JOIN {labels.relation}",
+        inputs=typed.cells + ["task"] * bool(spec.task_column),
+        labels=[f"y{at}" for at in range(len(labels.labels))],
+        rows=sum(table.rows for table in sources.training),
     )
 
 

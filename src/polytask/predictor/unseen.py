@@ -26,13 +26,16 @@ class MeanForUnseen(nn.Module):
         if is_unseen.any():
             rows = inputs.take(is_unseen.nonzero().flatten())
             groups = range(0, known, -(-known // MOST_AVERAGED))
-            each = torch.stack(
-                [self.inner(rows.replace(group=torch.full_like(rows.group, at))).double() for at in groups]
-            )
+            each = torch.stack([self._as_task(rows, torch.full_like(rows.group, at)) for at in groups])
             shares = each.new_full((len(groups), 1, 1), 1 / len(groups))
             parts = zip(targets, each.split([target.width for target in targets], 1), strict=True)
-            outputs[:, is_unseen] = torch.cat([target.combine(part, shares, "mean") for target, part in parts])
+            mean = torch.cat([target.combine(part, shares, "mean") for target, part in parts])
+            slopes, shifts = mean.new_tensor(self.schema.rescaling[:, :, -1:]) if self.schema.scales else (1, 0)
+            outputs[:, is_unseen] = (mean - shifts) / slopes
         return outputs
+
+    def _as_task(self, rows: Inputs, group: Tensor) -> Tensor:
+        return self.schema.on_targets_scales(self.inner(rows.replace(group=group)).double(), group)
 
 
 def taking_unseen(schema: Schema, module: nn.Module) -> nn.Module:

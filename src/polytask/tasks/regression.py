@@ -95,10 +95,10 @@ class Regression(Task):
         return outputs * outputs.new_tensor(self.scale) + outputs.new_tensor(offsets)
 
     def initial_bias(self, bias: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-        """Labels are centred on their plain mean, and the output starts at the weighted one."""
-        if not weights.any():
+        """Scaled labels have a mean of 0, unless they were weighted anew."""
+        if not weights.any() or (weights == 1).all():
             return bias
-        return bias + ((labels * weights).sum() / weights.sum() - labels.sum() / len(labels))
+        return bias + (labels * weights).sum() / weights.sum()
 
     def sample_labels(self, outputs: Tensor, random: torch.Generator) -> Tensor:
         """The squared error is the log-likelihood of a Gaussian with variance 1/2."""

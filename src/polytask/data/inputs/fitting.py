@@ -1,6 +1,6 @@
 """A run's transform: fitted on its training rows, or taken over from a model that exists."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from polytask.columns.base import Feature, role_named
 from polytask.core.errors import PolytaskError, listing
 from polytask.data.continuing import Base
 from polytask.data.inputs.features import extend_features, fit_features, fit_pixels
-from polytask.data.inputs.roles import assign_roles, columns_of_tasks
+from polytask.data.inputs.roles import InputColumn, assign_roles, columns_of_tasks
 from polytask.data.inputs.transform import Transform, select_columns
 from polytask.data.io.database import Database
 from polytask.data.sources import Sources
@@ -26,17 +26,43 @@ class FittedInputs(NamedTuple):
     query: str  # for the transform's typed columns, in all rows
 
 
-def fit_inputs(sources: Sources, spec: TableSpec, split: np.ndarray, exposures: Sequence[Feature]) -> FittedInputs:
-    """Gives each column its role, and fits its features on the rows that `split` marks for training."""
-    db = sources.db
+class TypedInputs(NamedTuple):
+    relation: str  # has the columns of `roles` as x0, x1, ..., in all rows
+    roles: dict[str, str]
+    columns: Sequence[InputColumn] = ()  # those that are yet to be fitted
+    left_out: Mapping[str, str] = {}
+
+    @property
+    def cells(self) -> list[str]:
+        return [f"x{index}" for index in range(len(self.roles))]
+
+
+def type_inputs(sources: Sources, spec: TableSpec, exposures: Sequence[Feature], base: Base | None) -> TypedInputs:
+    """Gives each column its role, or the one that it has in `base`, and parses its cells."""
     exposure_roles = {feature.column: feature.role for feature in exposures}
+    if base:
+        roles = base.transform.idle_columns | base.transform.columns | exposure_roles
+        return TypedInputs(f"({_select_all(sources, roles)})", roles)
     columns, left_out = assign_roles(sources.training, spec, exposure_roles)
     roles = {column.name: column.role for column in columns} | exposure_roles
-    selects = [f"SELECT {select_columns(each.table, roles) or 1} FROM {each.table.relation}" for each in sources.all]
-    typed = db.create("TABLE", " UNION ALL ".join(selects))
+    left_out = {name: reason for name, reason in left_out.items() if name not in exposure_roles}
+    return TypedInputs(sources.db.create("TABLE", _select_all(sources, roles)), roles, columns, left_out)
+
+
+def _select_all(sources: Sources, roles: Mapping[str, str]) -> str:
+    tables = [source.table for source in sources.all]
+    return " UNION ALL ".join(f"SELECT {select_columns(table, roles) or 1} FROM {table.relation}" for table in tables)
+
+
+def fit_inputs(
+    sources: Sources, spec: TableSpec, split: np.ndarray, exposures: Sequence[Feature], inputs: TypedInputs
+) -> FittedInputs:
+    """Fits each column's features on the rows that `split` marks for training."""
+    db = sources.db
+    typed, roles, columns, _ = inputs
     with _training_rows(db, typed, split) as training:
         features, useless = (fit_pixels if spec.image else fit_features)(db, training, columns, spec)
-    left_out = {name: reason for name, reason in left_out.items() if name not in exposure_roles} | useless
+    left_out = {**inputs.left_out, **useless}
     cells = {name: f"x{index}" for index, name in enumerate(roles) if name not in useless}
     numbers = {name: cell for name, cell in cells.items() if role_named(roles[name]).cell_type == "number"}
     if not spec.image:
@@ -52,6 +78,7 @@ def fit_inputs(sources: Sources, spec: TableSpec, split: np.ndarray, exposures: 
         task_column=spec.task_column,
         conventions=sources.conventions,
         image=spec.image,
+        idle_columns={name: roles[name] for name in useless},
     )
     for source in sources.all:
         transform.require_columns(source.table)
@@ -64,11 +91,9 @@ def inherit_inputs(
     """The inputs of `base`. Where it `grows`, its vocabularies gain the new categories."""
     changes = {"task_column": spec.task_column, "conventions": sources.conventions}
     transform = base.transform.model_copy(update=changes | {"features": _with_exposures(base, exposures)})
-    selects = []
-    for table in (source.table for source in sources.all):
-        transform.require_columns(table)
-        selects.append(f"SELECT {select_columns(table, transform.columns)} FROM {table.relation}")
-    query = " UNION ALL ".join(selects)
+    for source in sources.all:
+        transform.require_columns(source.table)
+    query = _select_all(sources, transform.columns)
     if base.grows:
         with _training_rows(sources.db, f"({query})", split) as training:
             features = extend_features(sources.db, training, transform.features, spec)

@@ -55,6 +55,8 @@ def assign_roles(
         name = find_column(tables, spec.split.column, "data.split.column")
         if name not in forced:
             left_out.setdefault(name, "splits the rows, so no test value is known")
+    for name in _columns_in_where(tables, spec) - forced.keys() if spec.rules.where_is_no_input else ():
+        left_out.setdefault(name, "in `where`, so it may tell the label")
     backbones = spec.backbones or Backbones()
     for unused in (each for each in backbones.changed if each not in forced.values()):
         raise PolytaskError(
@@ -84,6 +86,11 @@ def assign_roles(
         fields |= of_backbones.get(role_name, {}) | of_sequences.get(name, {})
         columns.append(InputColumn(name, role_name, name in forced, fields))
     return columns, left_out
+
+
+def _columns_in_where(tables: Sequence[Table], spec: TableSpec) -> set[str]:
+    conditions = {task.name: task.where for task in spec.all_tasks if task.where}
+    return {name for task, text in conditions.items() for name in columns_of(tables, text, f"`where` of task {task!r}")}
 
 
 def _sequence_fields(tables: Sequence[Table], spec: TableSpec) -> dict[str, dict[str, Any]]:

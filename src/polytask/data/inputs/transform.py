@@ -42,6 +42,7 @@ class Transform(Record):
     conventions: Conventions = Conventions()
     image: tuple[int, ...] = ()
     joins: tuple[KeptTable, ...] = ()
+    idle_columns: dict[str, str] = Field(default_factory=dict)  # the roles of those that gave no feature
     model_folder: Path | None = Field(default=None, exclude=True, repr=False)  # of a saved model, with its backbones
 
     def of(self, input_name: str) -> list[Feature]:

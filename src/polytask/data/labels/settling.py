@@ -1,77 +1,124 @@
 """Settling a run's tasks and its split, in a few passes over the labels that keep one byte per row."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from polytask.core.errors import PolytaskError, count, listing, warn
 from polytask.core.spellings import find_all, warn_of_spellings
 from polytask.data.cells import categories
+from polytask.data.copies import Copies
 from polytask.data.folds import FoldRows
 from polytask.data.labels.inference import infer_task
 from polytask.data.labels.reading import warn_of_broken_funnels
+from polytask.data.labels.scales import LabelScales
 from polytask.data.labels.table import Block, LabelTable
 from polytask.data.labels.weights import Weigher
 from polytask.data.spec import TableSpec, TaskSpec
 from polytask.data.splits import TRAIN, UNLABELLED, UNUSED, VAL, group_ranks, held_out_shares, split_rows, strata
 from polytask.data.times import Times
-from polytask.schema import Schema
+from polytask.schema import Scale, Schema, can_rescale
 from polytask.tasks.base import Task
 
 MAX_TASKS = 10_000
+KEPT_LABELS = 2_000_000  # by which the tasks of a task column are compared
 
 
 @dataclass(frozen=True)
 class Tasks:
     targets: list[Task]
     groups: list[str]
+    scales: dict[str, dict[str, Scale]]  # as in `Schema`
     weighers: list[Weigher]
     split: np.ndarray  # [N] int8
-    resembled: dict[str, list[str]]  # target: the other kinds that its labels look like
+
+
+def infer_targets(
+    table: LabelTable, spec: TableSpec, specs: Sequence[TaskSpec], known: Schema
+) -> tuple[list[Task], dict[str, list[str]]]:
+    """Those that are `known` stay as they are. Also gives, by target, the other kinds that its labels look like."""
+    old = {target.name: target for target in known.targets}
+    targets, resembled = [], {}
+    for at, task in enumerate(specs):
+        if (target := old.get(task.name)) is None:
+            counted = table.counted(f"y{at}", task.label)
+            target, resembled[task.name] = infer_task(task, counted, table.labels[at], spec.format1)
+        targets.append(target)
+    _warn_of_numbers_as_classes(table, specs, [target if target.name not in old else None for target in targets])
+    return targets, {name: kinds for name, kinds in resembled.items() if kinds}
 
 
 def settle_tasks(
-    table: LabelTable, spec: TableSpec, specs: Sequence[TaskSpec], origin: np.ndarray, known: Schema, train_on_val: bool
+    table: LabelTable,
+    spec: TableSpec,
+    specs: Sequence[TaskSpec],
+    targets: list[Task],
+    origin: np.ndarray,
+    copies: Copies,
+    known: Schema,
+    train_on_val: bool,
 ) -> Tasks:
-    """`known` has the targets and groups of a model that exists, which stay as they are."""
-    old = {target.name: target for target in known.targets}
-    targets, resembled = [], {}
-    for at, each in enumerate(specs):
-        if (target := old.get(each.name)) is None:
-            counted = table.counted(f"y{at}", each.label)
-            target, resembled[each.name] = infer_task(each, counted, table.labels[at], spec.format1)
-        targets.append(target)
-    _warn_of_numbers_as_classes(table, specs, [target if target.name not in old else None for target in targets])
+    """`known` has the targets, groups and scales of a model that exists, which stay as they are."""
     groups = _groups(table, spec)
-    split = _split(table, spec, origin, targets, groups, train_on_val)
+    split = _split(table, spec, origin, copies, targets, groups, train_on_val)
+    if spec.split.by == "time" and spec.rules.late_tasks_train and VAL not in origin and not spec.split.fold:
+        _let_late_tasks_train(partial(table.blocks, targets, groups), max(len(groups), 1), split)
     if groups:
         groups = _trained_groups(table.blocks(targets, groups), spec, groups, split, known.groups)
     if train_on_val:
         split[split == VAL] = TRAIN
     weighers = [Weigher(*pair) for pair in zip(specs, targets, strict=True)]
-    moments = [Moments(target) for target in targets]
+    scales = [LabelScales(target, groups, stride=-(-table.rows * len(targets) // KEPT_LABELS)) for target in targets]
     broken = np.zeros(len(targets), int)
     for block in table.blocks(targets, groups):
         split[block.rows][block.group < 0] = UNUSED
         trains, broken = split[block.rows] == TRAIN, broken + block.broken
-        for at, column in enumerate(block.values[trains].T):
-            moments[at].add(column)
-            weighers[at].add(column, block.weights(at)[trains])
+        for at, labels in enumerate(block.values[trains].T):
+            weights = block.weights(at)[trains]
+            weighers[at].add(labels, weights)
+            is_weighted = spec.rules.scales_follow_weights and not targets[at].classes
+            scales[at].add(labels, weights if is_weighted else np.ones(len(labels)), block.group[trains])
     warn_of_broken_funnels(targets, broken)
+
+    old = {target.name: target for target in known.targets}
     is_one_fold = bool(spec.split.fold and spec.split.fold.number)
-    scaled = [old.get(each.target.name) or each.scaled(may_be_constant=is_one_fold) for each in moments]
-    return Tasks(scaled, groups, weighers, split, {name: kinds for name, kinds in resembled.items() if kinds})
+    scaled = [old.get(own.target.name) or own.scaled_target(may_be_constant=is_one_fold) for own in scales]
+    task_scales = _task_scales(scaled, scales, known) if groups and spec.rules.tasks_scale_apart else known.scales
+    return Tasks(scaled, groups, task_scales, weighers, split)
+
+
+def _task_scales(targets: Sequence[Task], found: Sequence[LabelScales], known: Schema) -> dict[str, dict[str, Scale]]:
+    """For the targets whose tasks differ in size. A task that is `known` keeps the scale that it has."""
+    scales = {}
+    for target, labels in zip(targets, found, strict=True):
+        kept = known.scales.get(target.name, {})
+        new = range(len(known.groups), len(labels.groups))
+        if can_rescale(target) and (kept or labels.tasks_differ(target, new)):
+            scales[target.name] = kept | {
+                name: own for name, own in labels.own_scales().items() if name not in known.groups
+            }
+    return scales
 
 
 def _split(
-    table: LabelTable, spec: TableSpec, origin: np.ndarray, targets: list[Task], groups: list[str], train_on_val: bool
+    table: LabelTable,
+    spec: TableSpec,
+    origin: np.ndarray,
+    copies: Copies,
+    targets: list[Task],
+    groups: list[str],
+    train_on_val: bool,
 ) -> np.ndarray:
     def blocks() -> Iterator[tuple[slice, np.ndarray]]:
-        return _keys(table.blocks(targets, groups), spec, targets)
+        for rows, keys in _keys(table.blocks(targets, groups), spec, targets):
+            yield rows, copies.hidden_in(keys, rows)
 
     times = Times(spec.split, table.key_is_date)
     split = split_rows(times, origin, blocks, train_on_val)
+    copies.follow(split)
     if spec.split.fold:
         free = split == TRAIN
         keys = np.concatenate([keys for _, keys in blocks()])
@@ -80,8 +127,34 @@ def _split(
         val_share = held_out_shares(spec.split, origin)[0] if spec.split.val_from == "train" else 0
         rows = FoldRows(spec.split, spec.split.fold, keys[free], classes[free], val_share, times.gap, train_on_val)
         split = rows.split(split)
+        copies.follow(split)
     split[split == UNLABELLED] = TRAIN
     return split
+
+
+def _let_late_tasks_train(blocks: Callable[[], Iterator[Block]], groups: int, split: np.ndarray) -> None:
+    """A task whose first labels are in the validation period trains on the earlier half of them.
+
+    So the model has the task, and a refit learns it from all its rows.
+    """
+    trained: np.ndarray | bool = False  # [S, G]
+    for block in blocks():
+        trains = (split[block.rows] == TRAIN) & (block.group >= 0)
+        trained |= np.stack(
+            [np.bincount(block.group[trains], seen, groups) > 0 for seen in ~np.isnan(block.values[trains].T)]
+        )
+    if np.all(trained):
+        return
+    late = []
+    for block in blocks():
+        is_late = ~np.asarray(trained).T[block.group] & ~np.isnan(block.values)
+        rows, target = np.nonzero(is_late & ((split[block.rows] == VAL) & (block.group >= 0))[:, None])
+        times = block.cells["key"].to_numpy()[rows]
+        late.append(
+            pd.DataFrame({"row": block.rows.start + rows, "task": target * groups + block.group[rows], "time": times})
+        )
+    cells = pd.concat(late)
+    split[cells["row"][cells["time"] <= cells.groupby("task")["time"].transform("median")].to_numpy()] = TRAIN
 
 
 def _warn_of_numbers_as_classes(table: LabelTable, specs: Sequence[TaskSpec], targets: Sequence[Task | None]) -> None:
@@ -137,37 +210,3 @@ def _trained_groups(
     if not known and not kept.any():
         raise PolytaskError(f"No value of {spec.task_column!r} has a labelled training row. Check the labels.")
     return [*known, *(groups[at] for at in np.flatnonzero(kept))]
-
-
-class Moments:
-    """The mean and deviation of a target's training labels, merged block by block (Chan, Golub and LeVeque 1983)."""
-
-    def __init__(self, target: Task) -> None:
-        self.target = target
-        self.rows = 0
-        self.mean = 0.0
-        self.squares = 0.0
-        self.low = np.inf
-        self.high = -np.inf
-
-    def add(self, column: np.ndarray) -> None:
-        if not len(seen := column[~np.isnan(column)]):
-            return
-        if np.abs(seen).max() > 1e150:
-            raise PolytaskError(f"The label of {self.target.name!r} has numbers past 1e150. Empty those cells.")
-        shift = seen.mean() - self.mean
-        share = len(seen) / (self.rows + len(seen))
-        self.squares += seen.var() * len(seen) + shift**2 * self.rows * share
-        self.rows, self.mean = self.rows + len(seen), self.mean + shift * share
-        self.low, self.high = min(self.low, seen.min()), max(self.high, seen.max())
-
-    def scaled(self, may_be_constant: bool) -> Task:
-        """One fold may lack a rare label that the table has."""
-        if self.low >= self.high and may_be_constant:
-            return self.target.scaled_to(float(self.mean), 1.0)
-        if self.low >= self.high:
-            raise PolytaskError(
-                f"The label of {self.target.name!r} has {'only one value' if self.rows else 'no values'} in the "
-                "training rows: nothing to learn. Check its `where` and the split, or remove the task."
-            )
-        return self.target.scaled_to(float(self.mean), float(np.sqrt(self.squares / self.rows)))

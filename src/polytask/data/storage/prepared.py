@@ -11,6 +11,7 @@ import torch
 from polytask.core.batch import Batch, Inputs
 from polytask.core.errors import PolytaskError, first_line
 from polytask.core.files import atomic, read_json, write_json
+from polytask.core.rules import Rules
 from polytask.data.dataset import Dataset, Split
 from polytask.data.inputs.transform import Transform
 from polytask.data.storage.fingerprint import SPLITS
@@ -51,6 +52,7 @@ def save_dataset(folder: Path, data: Dataset, warnings: Sequence[str] = ()) -> N
         "fingerprint": data.fingerprint,
         "unseen_ids": data.unseen_ids,
         "resembled": data.resembled,
+        "rules": data.rules.model_dump(),
         "warnings": warnings,
     }
     users = {name: getattr(data, name).user_names for name in SPLITS}
@@ -83,7 +85,7 @@ def load_dataset(folder: Path) -> tuple[Dataset, list[str]]:
     shards = found and Shards(folder / found["folder"], schema, found["sizes"], found["labelled"])
     train, val, test = map(split, SPLITS)
     target = inputs("target") if "target.group" in tensors else None
-    later = {key: content.get(key, {}) for key in ("unseen_ids", "resembled")}
+    later = {key: content.get(key, {}) for key in ("unseen_ids", "resembled")} | {"rules": Rules(**content["rules"])}
     data = Dataset(
         schema, transform, train, val, test, content["left_out"], content["fingerprint"], shards, target, **later
     )

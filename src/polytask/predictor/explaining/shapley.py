@@ -114,7 +114,8 @@ class Explainer:
         device = device_of(self.module)
         with torch.autocast(device.type, enabled=False):
             outputs = self.module(rows.to(device))
-        return on_additive_scales(self.schema, with_exposure(self.schema, outputs.cpu().double(), rows))
+        outputs = self.schema.on_targets_scales(outputs.cpu().double(), rows.group)
+        return on_additive_scales(self.schema, with_exposure(self.schema, outputs, rows))
 
 
 def _in_group(rows: Inputs, group: int) -> Inputs:

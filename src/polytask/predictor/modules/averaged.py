@@ -7,6 +7,7 @@ predicts, explains or exports need not know of it.
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -18,6 +19,17 @@ from polytask.predictor.outputs import takes_unseen
 from polytask.predictor.predictor import Predictor
 from polytask.predictor.storage import MODULES
 from polytask.schema import Schema
+
+ENOUGH_LABELS = 30
+FAIR_SHARE = 0.5
+NO_SAY = 1e-30  # of a model in a task that it has not learned: its prediction stands only where there is no other
+
+
+def has_learned(labelled: np.ndarray) -> np.ndarray:
+    """From each model's training rows by task, [models, a, b]: whether it had enough, or a fair share for its size."""
+    sizes = labelled.sum((1, 2), keepdims=True)
+    fair = FAIR_SHARE * labelled.max(0) * sizes / max(sizes.max(), 1)
+    return np.asarray((labelled > 0) & (labelled >= np.minimum(ENOUGH_LABELS, fair)))
 
 
 class Member(nn.Module):
@@ -44,7 +56,8 @@ class Member(nn.Module):
 
     def forward(self, inputs: Inputs) -> Tensor:
         tensors = {name: self._picked(inputs, name) for name in self.own.widths}
-        outputs = self.module(Inputs(**tensors, group=self.groups[inputs.group])).double()
+        group = self.groups[inputs.group]
+        outputs = self.own.on_targets_scales(self.module(Inputs(**tensors, group=group)).double(), group)
         parts = outputs.split([target.width for target in self.own.targets])
         pairs = zip(self.schema.targets, self.own.targets, parts, strict=True)
         return torch.cat([target.outputs_from(own, part) for target, own, part in pairs])
@@ -77,7 +90,7 @@ def stored_member(schema: Schema, *, layout: dict[str, Any], features: list[int]
 def averaged(
     models: Sequence[Predictor], labelled: Sequence[Tensor], groups: Sequence[str], shares: Tensor | None = None
 ) -> Predictor:
-    """Each task averages the models that had labels for it.
+    """Each task averages the models that have learned it.
 
     `labelled` has each model's training rows by task. `groups` gives the order of the task column's values.
     `shares` [models, S] weigh the models for each target.
@@ -88,7 +101,8 @@ def averaged(
     schema = transform.schema_for(models[0].schema.targets, [group for group in groups if group in known])
 
     members = [Member(schema, model.schema, own, model.module) for model, own in zip(models, positions, strict=True)]
-    weights = torch.stack([_trust(schema, model.schema, rows) for model, rows in zip(models, labelled, strict=True)])
+    rows = np.stack([_labelled(schema, model.schema, own) for model, own in zip(models, labelled, strict=True)])
+    weights = torch.tensor(np.where(has_learned(np.maximum(rows, 0)), 1, NO_SAY) * (rows >= 0))
     if shares is not None:
         weights *= shares[:, :, None]
     module = Combined(schema, members, "mean", weights.shape[2])
@@ -119,13 +133,13 @@ def _all_joins(models: Sequence[Predictor]) -> tuple[KeptTable, ...]:
     return tuple(tables)
 
 
-def _trust(schema: Schema, own: Schema, labelled: Tensor) -> Tensor:
-    """[S, G + 1], or [S, 1] without a task column. A task without labels counts only where no model had any."""
-    by_target = (labelled.view(len(own.targets), -1) > 0).double().clamp_min(1e-30)
+def _labelled(schema: Schema, own: Schema, labelled: Tensor) -> np.ndarray:
+    """A model's training rows, [S, G + 1], or [S, 1] without a task column. -1 is for a group that it lacks."""
+    by_target = labelled.view(len(own.targets), -1).numpy()
     if not schema.groups:
         return by_target
     positions = {group: at for at, group in enumerate(schema.groups)}
-    trust = by_target.new_zeros(len(own.targets), len(schema.groups) + 1)
-    trust[:, [positions[group] for group in own.groups]] = by_target
-    trust[:, -1] = by_target.amax(1)
-    return trust
+    rows = np.full((len(own.targets), len(schema.groups) + 1), -1)
+    rows[:, [positions[group] for group in own.groups]] = by_target
+    rows[:, -1] = by_target.sum(1)
+    return rows
