@@ -87,7 +87,9 @@ def test_down_sampled_negatives_look_calibrated():
     labels, weights = val["click.label"], val["click.label_weight"]
     assert found["weighted_log_loss"] == pytest.approx(sk.log_loss(labels, val.click, sample_weight=weights))
     precision, recall, _ = sk.precision_recall_curve(labels, val.click, sample_weight=weights)
-    assert found["weighted_f1"] == pytest.approx(max(2 * precision * recall / (precision + recall).clip(1e-9)))
+    at_the_cut = sk.f1_score(labels, val.click >= model.thresholds["click"], sample_weight=weights)
+    assert at_the_cut == pytest.approx(max(2 * precision * recall / (precision + recall).clip(1e-9)))
+    assert found["weighted_f1"] == pytest.approx(sk.f1_score(labels, val["click.decision"], sample_weight=weights))
     (line,) = calibration_lines(polytask.load("run").schema, Path("run/predictions/test.parquet"))[0]
     assert np.abs(line.y - line.x).mean() < 0.05
 

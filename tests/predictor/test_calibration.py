@@ -1,4 +1,4 @@
-"""`calibrate=true`."""
+"""Calibration, asked for and by default."""
 
 import warnings
 from dataclasses import replace
@@ -14,6 +14,7 @@ from sklearn.metrics import log_loss
 from support import EVERY_KIND, MIXED, assert_export_matches, binary_tasks, quick_fit, shop
 
 import polytask
+from polytask.data.dataset import Predicted, Split
 from polytask.predictor.calibration import fit_calibration
 from polytask.predictor.modules.calibrated import uncalibrated
 from polytask.schema import Schema
@@ -184,3 +185,49 @@ def test_a_kind_with_its_own_activation_is_left_alone():
             return super().loss(outputs, labels).square()
 
     assert [kind(name="y", kind="binary").has_probabilities for kind in (Tempered, Focal)] == [False, True]
+
+
+def test_an_overfitted_network_is_calibrated_unasked():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(3000, 12))).add_prefix("x")
+    frame["y"] = frame.x0 + rng.logistic(size=3000) > 0
+    overfitting = {"model": {"name": "shared_bottom", "dropout": 0}, "ema": 0, "optimizer": {"lr": 0.01}}
+    held_out = {"val_path": frame[200:1500], "test_path": frame[1500:], "trainer": {"check_val_every_n_epoch": 10}}
+    plain, unasked = (
+        quick_fit(frame[:200], "y", 10, **overfitting, **held_out, **asked).metrics["test"]["y"]
+        for asked in ({"calibrate": False}, {})
+    )
+    assert plain["calibration_slope"] < 0.5 and 0.75 < unasked["calibration_slope"] < 1.3
+    assert unasked["auc"] == pytest.approx(plain["auc"]) and unasked["log_loss"] < plain["log_loss"]
+
+
+@pytest.mark.parametrize("rows", [100, 600])
+def test_unasked_it_leaves_a_model_alone_that_is_calibrated_or_has_too_few_rows(rows):
+    model = quick_fit(shop(rows), "clicked", model="ridge")
+    assert uncalibrated(model) is model
+
+
+@pytest.mark.parametrize("settings", [{}, {"folds": 2}, {"task_column": "shop"}], ids=str)
+def test_quantiles_have_their_share_of_labels_below_them(settings):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(4000, 6))).add_prefix("x").assign(shop=rng.choice(["a", "b"], 4000))
+    frame["y"] = frame.x0 + rng.exponential(size=4000)
+    too_narrow = {"name": "lightgbm", "rounds": 2, "lr": 0.5}
+    tasks = [{"name": "y", "kind": "quantile", "quantiles": [0.1, 0.25, 0.9]}]
+    model = quick_fit(frame[:2000], tasks=tasks, model=too_narrow, split={"val": 0.4, "test": 0}, **settings)
+    predicted = model.predict(new := frame[2000:].reset_index(drop=True))
+    shares = [(new.y <= predicted[f"y.q{level}"]).mean() for level in (10, 25, 90)]
+    assert shares == pytest.approx([0.1, 0.25, 0.9], abs=0.035)
+    assert predicted.y.equals(uncalibrated(model).predict(new).y) and uncalibrated(model) is not model
+    assert_export_matches(model, new[:20])
+
+
+@pytest.mark.parametrize(("true_slope", "expected"), [(0.36, 0.6), (1.5, 1.5)])
+def test_an_average_of_folds_needs_half_the_softening_of_one_fold(true_slope, expected):
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 2, (20_000, 1))
+    schema, labels = Schema(targets=binary_tasks(1)), 1.0 * (rng.random(logits.shape) < expit(true_slope * logits))
+    rows = Predicted(Split.of(schema, schema.blank_inputs(len(labels)), labels, np.arange(len(labels))), expit(logits))
+    assert float(fit_calibration(schema, rows, for_average=True).scalings[0].slope[0, 0]) == pytest.approx(
+        expected, rel=0.05
+    )

@@ -101,7 +101,8 @@ def test_a_label_that_a_fold_lacks_is_null_there(name):
     settings = {"split": {"by": "group", "column": "at", "test": 0}, "folds": 3, "drop": ["spend"]}
     model = quick_fit(frame, ["clicked", "rare", "scarce"], model=name, **settings)
     found = [fold["tasks"]["rare"]["auc"] for fold in model.metrics["folds"]]
-    assert found.count(None) == 2 and np.isfinite(model.predict(frame)[["rare", "scarce"]]).all(axis=None)
+    # Two folds have no case to be scored on, and the third had none to learn from.
+    assert found == [None] * 3 and np.isfinite(model.predict(frame)[["rare", "scarce"]]).all(axis=None)
 
 
 def test_a_task_is_the_mean_of_the_folds_that_know_it():
@@ -147,7 +148,7 @@ def test_with_other_features(settings):
 def test_folds_of_a_transfer_start_from_its_source(shop_run):
     strategy = {"name": "transfer", "source": str(shop_run)}
     frame = shop(200, 3).assign(big=lambda rows: rows.spend > 400)
-    model = quick_fit(frame, ["big"], strategy=strategy, folds=2, run_dir="run")
+    model = quick_fit(frame, ["big"], strategy=strategy, folds=2, calibrate=False, run_dir="run")
     assert_is_mean_of(fold_models(), model, frame[:9], ["big"])
 
 

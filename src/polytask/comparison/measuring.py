@@ -37,6 +37,8 @@ class Measured:
 def measure(schema: Schema, split: Split, files: Sequence[Path], ranking_metric: str | None = None) -> Measured:
     frames = [pd.read_parquet(file) for file in files]
     split = _predicted_rows(split, frames[0]["_row"].to_numpy())
+    # A fold's labels are left out for a task that it had not learned.
+    split = split.with_only_labels(frames[0][[f"{target.name}.label" for target in schema.targets]].notna().to_numpy())
     folds = frames[0]["_fold"].to_numpy() if files[0].stem == "cv" else None
     metrics = {}
     samples = {}

@@ -14,6 +14,12 @@ from torch import Tensor
 from polytask.core.influence import on_mean, on_ratio
 from polytask.core.ranked_lists import RankedLists
 
+Threshold = float | np.ndarray  # one for all rows, or one for each
+
+
+def threshold_of(threshold: Threshold, rows: np.ndarray | slice) -> Threshold:
+    return threshold[rows] if isinstance(threshold, np.ndarray) else threshold
+
 
 @dataclass(frozen=True)
 class Scored:
@@ -24,7 +30,7 @@ class Scored:
         predicted: `[N]`, or `[N, columns]` where the task has several main columns, such as class probabilities.
         labels: `[N]` class indices, or values in the label's own units.
         weights: `[N]` positive numbers. They are all 1 for the plain version of a metric.
-        threshold: The probability from which a binary task decides for the positive class.
+        threshold: The probability from which a binary task decides for the positive class, or `[N]` one for each row.
         users: `[N]` the values of `data.group` as numbers, -1 where it is empty. None without that setting.
         exposures: `[N]` where the task has an `exposure`, which `predicted` includes already.
 
@@ -39,7 +45,7 @@ class Scored:
     predicted: np.ndarray
     labels: np.ndarray
     weights: np.ndarray
-    threshold: float = 0.5
+    threshold: Threshold = 0.5
     users: np.ndarray | None = None
     exposures: np.ndarray | None = None
 

@@ -51,6 +51,7 @@ LATER_DEFAULTS: dict[str, Any] = {
 def job_key(values: Mapping[str, Any], swept: Sequence[str] = ()) -> str:
     """Names a job by its composed settings, less those that may change on resuming, unless they are swept."""
     flat = {".".join(key): value for key, value in leaves(values)}
+    flat["calibrate"] = flat.get("calibrate") or False
     flat = {key: value for key, value in flat.items() if (key, value) not in LATER_DEFAULTS.items()}
     flat["refit"] = flat.get("refit") or False  # its default was false
     kept = {key: value for key, value in flat.items() if not key.startswith(MAY_CHANGE) or key.startswith(tuple(swept))}
@@ -58,8 +59,9 @@ def job_key(values: Mapping[str, Any], swept: Sequence[str] = ()) -> str:
 
 
 def sweep_score(metrics: Mapping[str, Any], split: str = "val") -> float | None:
-    """What a sweep ranks its runs by, and a search maximises: the score, weighted if any task has weights."""
-    return with_weights(metrics["summary"][_choosing(metrics, split)])["score"]
+    """What a sweep ranks its runs by, and a search maximises. It is the score, unless some task has few labels."""
+    split = _choosing(metrics, split)
+    return metrics.get("selection_score", {}).get(split, with_weights(metrics["summary"][split])["score"])
 
 
 def _choosing(metrics: Mapping[str, Any], split: str) -> str:

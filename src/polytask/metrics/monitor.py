@@ -1,7 +1,8 @@
 """The validation metric that picks the checkpoint."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from polytask.core.errors import PolytaskError, listing, suggest
@@ -66,10 +67,11 @@ class Monitor:
     """`score`, a metric (its mean over the tasks), `<task>.<metric>` or `pooled.<metric>`.
 
     A task that has weights is judged with them, whether or not the metric is spelt `weighted_<metric>`.
-    `name` is spelt so if they are among `val`.
+    `name` is spelt so if they are among `val`. In a mean, a task with few labels counts less.
     """
 
-    def __init__(self, name: str, schema: Schema, val: Split | None = None) -> None:
+    def __init__(self, name: str, schema: Schema, val: Split | None = None, weighs_tasks: bool = True) -> None:
+        self.weighs_tasks = weighs_tasks
         monitored = Monitored.named(name, schema)
         self.scope, self.metric = monitored.scope, monitored.metric
         self.needs = {self.metric} | {name for each in schema.targets for name in (each.main_metric, each.loss_metric)}
@@ -80,19 +82,22 @@ class Monitor:
     def value(self, scores: Scores) -> float | None:
         """The value over the tasks in `scores`. If it names a task that is not among them, theirs."""
         if self.scope in scores.tasks:
-            chosen = [scores.tasks[self.scope]]
+            chosen = {self.scope: scores.tasks[self.scope]}
         else:
-            chosen = list((scores.pooled if self.scope == "pooled" and scores.pooled else scores.tasks).values())
+            chosen = scores.pooled if self.scope == "pooled" and scores.pooled else scores.tasks
         if self.metric == "score":
-            return mean(map(main_value, chosen))
-        return mean(with_weights(task).get(self.metric) for task in chosen)
+            return self._mean(scores, {task: main_value(own) for task, own in chosen.items()})
+        return self._mean(scores, {task: with_weights(own).get(self.metric) for task, own in chosen.items()})
+
+    def _mean(self, scores: Scores, values: Mapping[str, float | None]) -> float | None:
+        return scores.steady_mean(values) if self.weighs_tasks else mean(values.values())
 
     def rank(self, scores: Scores, tasks: Sequence[Task]) -> Rank:
         """Order checkpoints for `tasks`. Their loss decides where the value is tied or undefined."""
         own = scores.of([task.name for task in tasks])
-        value = self.value(own if len(tasks) > 1 else Scores(own.tasks, {}))
-        losses = ((own.loss(task), task.scale) for task in tasks)
-        loss = mean(each / scale**2 for each, scale in losses if each is not None)
+        value = self.value(own if len(tasks) > 1 else replace(own, pooled={}))
+        losses = {task.name: loss / task.scale**2 for task in tasks if (loss := own.loss(task)) is not None}
+        loss = self._mean(own, losses)
         sign = -1 if self.lower_is_better else 1
         return (-math.inf if value is None else sign * value, -math.inf if loss is None else -loss)
 

@@ -1,14 +1,17 @@
 """Every task's metrics on one split, and their summary."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from polytask.core.metric import Threshold, threshold_of
 from polytask.core.ranking_metrics import is_ranking_metric
 from polytask.data.dataset import Split
+from polytask.metrics.evidence import evidence_in, steady_mean
 from polytask.metrics.values import (
     WEIGHTED,
     MetricValues,
@@ -110,6 +113,16 @@ def mean(values: Iterable[float | None]) -> float | None:
 class Scores:
     tasks: dict[str, MetricValues]
     pooled: dict[str, MetricValues]  # with a task column: each target over all rows
+    evidence: dict[str, float] = field(default_factory=dict)  # by task, as `evidence_in` gives it
+
+    def steady_mean(self, values: Mapping[str, float | None]) -> float | None:
+        """The mean of a value by task, in which a task with few labels counts less. Models are chosen by it."""
+        defined = {task: value for task, value in values.items() if value is not None}
+        return steady_mean(list(defined.values()), [self.evidence.get(task, math.inf) for task in defined])
+
+    @property
+    def selection_score(self) -> float | None:
+        return self.steady_mean({task: main_value(own) for task, own in self.tasks.items()})
 
     @property
     def overall(self) -> MetricValues:
@@ -140,7 +153,7 @@ class Scores:
     def of(self, names: Collection[str]) -> "Scores":
         """Only the named tasks, with their funnel products."""
         chosen = {*names, *(name + JOINT for name in names)}
-        return Scores({name: task for name, task in self.tasks.items() if name in chosen}, self.pooled)
+        return replace(self, tasks={name: task for name, task in self.tasks.items() if name in chosen})
 
 
 def pooled_summary(by_target: Mapping[str, Any]) -> dict[str, Any]:
@@ -157,7 +170,7 @@ class TaskRows:
     name: str
     is_pooled: bool
     target: Task
-    threshold: float
+    threshold: Threshold
     positions: np.ndarray  # in the split
     predicted: np.ndarray
     labels: np.ndarray
@@ -167,7 +180,7 @@ class TaskRows:
 
 
 def task_rows(
-    schema: Schema, predictions: np.ndarray, split: Split, thresholds: Mapping[str, float] | None = None
+    schema: Schema, predictions: np.ndarray, split: Split, thresholds: Mapping[str, Threshold] | None = None
 ) -> Iterator[TaskRows]:
     for outcome in outcomes(schema):
         predicted = outcome.predicted(schema, predictions)
@@ -180,14 +193,15 @@ def task_rows(
             parts.append((outcome.name, True, np.flatnonzero(~np.isnan(labels))))
         for name, is_pooled, rows in parts:
             extras = (None if each is None else each[rows] for each in (split.users, weights, exposures))
-            yield TaskRows(name, is_pooled, outcome.target, threshold, rows, predicted[rows], labels[rows], *extras)
+            own = threshold_of(threshold, rows)
+            yield TaskRows(name, is_pooled, outcome.target, own, rows, predicted[rows], labels[rows], *extras)
 
 
 def score(
     schema: Schema,
     predictions: np.ndarray,
     split: Split,
-    thresholds: Mapping[str, float] | None = None,
+    thresholds: Mapping[str, Threshold] | None = None,
     only: Collection[str] | None = None,
 ) -> Scores:
     """Score predictions [N, O]. `only` names the metrics to compute, where not all are needed."""
@@ -197,4 +211,5 @@ def score(
             task.target, task.predicted, task.labels, task.threshold, task.users, task.weights, only, task.exposures
         )
         (scores.pooled if task.is_pooled else scores.tasks)[task.name] = values
+        scores.evidence[task.name] = evidence_in(task.labels, task.weights)
     return scores

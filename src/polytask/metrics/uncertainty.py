@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from polytask.core.metric import Metric
+from polytask.core.metric import Metric, Threshold
 from polytask.core.ranking_metrics import counted_groups
 from polytask.data.dataset import Predicted
 from polytask.metrics.counts import Counts, counts_of
@@ -32,7 +32,7 @@ class Estimate:
 
 
 def intervals_and_counts(
-    schema: Schema, held_out: Predicted, scores: Scores, thresholds: Mapping[str, float] | None = None
+    schema: Schema, held_out: Predicted, scores: Scores, thresholds: Mapping[str, Threshold] | None = None
 ) -> dict[str, Any]:
     """`intervals` and `counts` by task, and `summary_intervals` and `summary_counts`, shaped like the summary.
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from polytask.core.metric import Metric, Scored
+from polytask.core.metric import Metric, Scored, Threshold, threshold_of
 from polytask.core.ranking_metrics import is_ranking_metric
 from polytask.tasks.base import KINDS, Task, kind_named
 
@@ -34,7 +34,7 @@ def task_metrics(
     task: Task,
     predicted: np.ndarray,
     labels: np.ndarray,
-    threshold: float = 0.5,
+    threshold: Threshold = 0.5,
     users: np.ndarray | None = None,
     weights: np.ndarray | None = None,
     only: Collection[str] | None = None,
@@ -55,7 +55,7 @@ def scored_rows(
     task: Task,
     predicted: np.ndarray,
     labels: np.ndarray,
-    threshold: float,
+    threshold: Threshold,
     users: np.ndarray | None,
     weights: np.ndarray,
     exposures: np.ndarray | None = None,
@@ -64,7 +64,7 @@ def scored_rows(
     kept = slice(None) if weights.all() else weights > 0
     labels = labels[kept].astype(np.int64 if task.has_classes else np.float64)
     users, exposures = (None if each is None else each[kept] for each in (users, exposures))
-    return Scored(task, predicted[kept], labels, weights[kept], threshold, users, exposures)
+    return Scored(task, predicted[kept], labels, weights[kept], threshold_of(threshold, kept), users, exposures)
 
 
 def _measured(compute: Callable[[Scored], Any], rows: Scored) -> float | None:

@@ -1,4 +1,4 @@
-"""`calibrate=true`: Platt scaling (1999) of all tasks at once, with priors that protect those with few events.
+"""Calibration. For classes it is Platt scaling (1999) of all tasks at once, with priors that protect the rare ones.
 
 A task's probabilities p become proportional to `pivot * (p / pivot) ** slope * exp(shifts)`. The slope draws them
 towards the pivot or spreads them, and the shifts, one for each class, move their mean.
@@ -8,6 +8,7 @@ The log of a slope is a sum: of a part that all tasks share, a part for the targ
 the task. Shifts have the last two. Every part has a prior around 0, which would leave the predictions as they are.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,8 +23,10 @@ from polytask.metrics.scores import Outcome, target_outcomes
 from polytask.metrics.units import units_of
 from polytask.predictor.modules.calibrated import Calibration, Scaling
 from polytask.schema import Schema
+from polytask.tasks.base import Task
 
 FEWEST_ROWS = 30  # held out, of the target that has most
+CLEAR_GAIN = 2.0  # in log-likelihood
 
 # The priors are Student's t with these scales: they hold against weak evidence, and give way to strong.
 SHARED_SLOPE = 0.1
@@ -34,20 +37,25 @@ FLOOR = 1e-12  # under a probability, in the pivot
 
 
 def require_calibratable(schema: Schema, held_out: Split, fix: str) -> None:
-    """Before training. One target with enough rows will do, since the others lean on it."""
-    outcomes = [each for each in target_outcomes(schema) if each.target.has_probabilities]
-    if not outcomes:
-        warn("calibrate=true changes nothing: it is for the probabilities of classes, and no task has those.")
+    """For `calibrate=true`, before training."""
+    if not any(target.has_probabilities or target.has_spread for target in schema.targets):
+        warn("calibrate=true changes nothing: it is for probabilities and quantiles, and no task has those.")
         return
-    labels = {each.name: held_out.values[_counted_rows(held_out, each), each.index] for each in outcomes}
-    varied = {name: len(own) for name, own in labels.items() if len(np.unique(own)) > 1}
-    if not varied:
+    rows = _varied_rows(schema, held_out, lambda target: target.has_probabilities or target.has_spread)
+    if not rows:
         raise PolytaskError(f"calibrate=true needs held-out rows of two classes, and no task has them. {fix}")
-    name = max(varied, key=varied.__getitem__)
-    if varied[name] < FEWEST_ROWS:
+    name = max(rows, key=rows.__getitem__)
+    if rows[name] < FEWEST_ROWS:
         raise PolytaskError(
-            f"calibrate=true needs {FEWEST_ROWS} held-out rows, and {name!r} has {count(varied[name], 'row')}. {fix}"
+            f"calibrate=true needs {FEWEST_ROWS} held-out rows, and {name!r} has {count(rows[name], 'row')}. {fix}"
         )
+
+
+def _varied_rows(schema: Schema, held_out: Split, is_wanted: Callable[[Task], bool]) -> dict[str, int]:
+    """The number of labelled rows of each wanted target that has two different labels."""
+    outcomes = [outcome for outcome in target_outcomes(schema) if is_wanted(outcome.target)]
+    labels = {outcome.name: held_out.values[_counted_rows(held_out, outcome), outcome.index] for outcome in outcomes}
+    return {name: len(own) for name, own in labels.items() if len(np.unique(own)) > 1}
 
 
 def _counted_rows(split: Split, outcome: Outcome) -> np.ndarray:
@@ -106,34 +114,67 @@ def _design_effect(misses: np.ndarray, weights: np.ndarray, units: np.ndarray) -
 class _TargetFit(nn.Module):
     """The parts that belong to one target, and to each of its tasks. They are in units of their priors' scales."""
 
-    def __init__(self, rows: _Rows, schema: Schema) -> None:
+    def __init__(self, rows: _Rows, schema: Schema, shifts: bool) -> None:
         super().__init__()
+        self.shift_scale = OWN_SHIFT * shifts
         self.rows, self.log_pivot = rows, rows.log_pivot(schema.group_count)
         self.has_groups = bool(schema.groups)  # without, the one task is the target, and needs no part of its own
         classes = len(rows.log_chances)
         self.for_target = nn.Parameter(torch.zeros(1 + classes, 1, dtype=torch.float64))  # the slope's, then shifts
         self.for_tasks = nn.Parameter(torch.zeros(1 + classes, schema.group_count, dtype=torch.float64))
 
-    def scaling(self, shared: Tensor) -> Scaling:
+    def scaling(self, shared: Tensor, for_average: bool = False) -> Scaling:
+        """Averaging the folds takes away about half of what one fold is too sure by, in the log of the slope."""
         own = self.for_target + self.has_groups * pad(self.for_tasks, (0, 1))
         slope = (SHARED_SLOPE * shared + OWN_SLOPE * own[:1]).exp()
-        return Scaling(slope, (1 - slope) * self.log_pivot + OWN_SHIFT * own[1:])
+        slope = torch.maximum(slope, slope.sqrt()) if for_average else slope
+        return Scaling(slope, (1 - slope) * self.log_pivot + self.shift_scale * own[1:])
 
     def loss(self, shared: Tensor) -> Tensor:
         return self.rows.log_loss(self.scaling(shared)(self.rows.log_chances, self.rows.group))
 
-    def helps(self, shared: Tensor) -> bool:
-        return bool(self.loss(shared) < self.rows.log_loss(self.rows.log_chances))
+    def gain(self, shared: Tensor) -> float:
+        return float(self.rows.log_loss(self.rows.log_chances) - self.loss(shared))
 
 
-def fit_calibration(schema: Schema, held_out: Predicted) -> Calibration:
-    """The most probable slopes and shifts, given these rows.
+def fit_calibration(
+    schema: Schema, held_out: Predicted, cautious: bool = False, for_average: bool = False
+) -> Calibration:
+    """A `cautious` one is for a user who has not asked. It changes probabilities only where the rows show the need.
+
+    Under a time split it also leaves their level alone: the held-out period's is no better a guide than the model's.
+    `for_average`, it is for the average of the folds whose predictions these are.
+    """
+    rows = _varied_rows(schema, held_out.split, lambda target: target.has_probabilities)
+    scalings = {}
+    if rows and (not cautious or max(rows.values()) >= FEWEST_ROWS):  # the other targets lean on the largest
+        shifts = not cautious or held_out.split.times is None
+        scalings, gain = _fit_scalings(schema, held_out, shifts, for_average)
+        scalings = scalings if not cautious or gain > CLEAR_GAIN else {}
+    return Calibration(schema, scalings, _fit_spreads(schema, held_out))
+
+
+def _fit_spreads(schema: Schema, held_out: Predicted) -> dict[int, Tensor]:
+    spreads = {}
+    for outcome in (outcome for outcome in target_outcomes(schema) if outcome.target.has_spread):
+        split, predictions = held_out.split, outcome.outputs(schema, held_out.predictions)
+        rows = _counted_rows(split, outcome) & np.isfinite(predictions).all(1)
+        if rows.sum() >= FEWEST_ROWS:
+            labels, weights = split.values[rows, outcome.index], outcome.weights(split)[rows]
+            spreads[outcome.index] = torch.tensor(outcome.target.spread_factors(predictions[rows], labels, weights))
+    return spreads
+
+
+def _fit_scalings(
+    schema: Schema, held_out: Predicted, shifts: bool, for_average: bool
+) -> tuple[dict[int, Scaling], float]:
+    """The most probable slopes and shifts given these rows, and how much they raise the rows' log-likelihood.
 
     A target is left as it is if it has no labels there, or if what it shares with the others makes its own rows worse.
     """
     outcomes = [each for each in target_outcomes(schema) if each.target.has_probabilities]
     labelled = {each.index: _Rows.of(schema, held_out, each) for each in outcomes}
-    fits = {at: _TargetFit(rows, schema) for at, rows in labelled.items() if len(rows.classes)}
+    fits = {at: _TargetFit(rows, schema, shifts) for at, rows in labelled.items() if len(rows.classes)}
     shared = nn.Parameter(torch.zeros((), dtype=torch.float64))
     parts = [shared, *(part for fit in fits.values() for part in fit.parameters())]
     optimizer = torch.optim.LBFGS(parts, max_iter=100, tolerance_change=1e-5, line_search_fn="strong_wolfe")
@@ -148,4 +189,5 @@ def fit_calibration(schema: Schema, held_out: Predicted) -> Calibration:
 
     optimizer.step(loss)
     with torch.no_grad():
-        return Calibration(schema, {at: fit.scaling(shared) for at, fit in fits.items() if fit.helps(shared)})
+        gains = {at: fit.gain(shared) for at, fit in fits.items()}
+        return {at: fits[at].scaling(shared, for_average) for at in fits if gains[at] > 0}, sum(gains.values())

@@ -16,11 +16,11 @@ from polytask.schema import Schema
 def prediction_columns(
     schema: Schema,
     predictions: np.ndarray,
-    thresholds: Mapping[str, float],
+    thresholds: Mapping[str, Any],
     combine: Mapping[str, float],
     bounds: Mapping[str, Mapping[str, np.ndarray]] | None = None,
 ) -> pa.Table:
-    """`bounds` has further columns for some targets, by what follows the target's name."""
+    """`bounds` has further columns for some targets, by what follows the target's name. A threshold may be by row."""
     names: list[str] = []
     columns: list[Any] = []
     for outcome in outcomes(schema):

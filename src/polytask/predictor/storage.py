@@ -90,5 +90,10 @@ def read_model(folder: Path) -> dict[str, Any]:
     return {**described, "module": module.eval(), "combine": description.combine, **extras}
 
 
+def stored_groups(folder: Path) -> list[str]:
+    """The values of the task column, without reading the weights."""
+    return list(read_json(folder / "model.json", FORMAT)["schema"]["groups"])
+
+
 def _taken(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): tensors.pop(name) for name in list(tensors) if name.startswith(prefix)}

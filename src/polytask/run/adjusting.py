@@ -1,17 +1,24 @@
 """What is fitted on held-out rows once training is over: validation rows, or the pooled rows of folds."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from polytask.config.settings import Settings
 from polytask.data.dataset import Dataset, Predicted, Split
+from polytask.metrics.scores import outcomes
+from polytask.metrics.units import units_of
 from polytask.predictor import Predictor
 from polytask.predictor.analysis import tune_thresholds
 from polytask.predictor.calibration import fit_calibration, require_calibratable
 from polytask.predictor.conformal import fit_residuals
+from polytask.predictor.modules.calibrated import Calibration
 from polytask.run.explaining import with_background
 from polytask.schema import Schema
+
+PARTS = 5
 
 
 def check_adjustable(settings: Settings, data: Dataset) -> None:
@@ -23,31 +30,49 @@ def check_adjustable(settings: Settings, data: Dataset) -> None:
 
 
 def adjusted(
-    settings: Settings, model: Predictor, train: Split, held_out: dict[str, Predicted]
+    settings: Settings, model: Predictor, train: Split, held_out: dict[str, Predicted], source: Predictor | None
 ) -> tuple[Predictor, dict[str, Predicted]]:
     """The model as its user gets it, and the held-out rows with their predictions calibrated.
 
-    Calibration, thresholds and residuals are fitted on `cv` if there is one, and else on `val`.
-    The rows' inputs are encoded as `model` encodes them.
+    Calibration, thresholds and residuals are fitted on `cv` if there is one, and else on `val`. The rows' inputs are
+    encoded as `model` encodes them. It keeps the thresholds of a `source` whose tasks it has, unless they are tuned anew.
     """
-    used = "cv" if "cv" in held_out else "val"
-    if settings.calibrate:
-        calibration = fit_calibration(model.schema, held_out[used])
-        model = calibration.of_model(model)
-        held_out = {
-            name: calibration.of_rows(rows) if rows.folds is None else _cross_calibrated(model.schema, rows, rows.folds)
-            for name, rows in held_out.items()
-        }
+    schema, used = model.schema, "cv" if "cv" in held_out else "val"
+    if settings.calibrate is not False:
+        fit = partial(fit_calibration, schema, cautious=settings.calibrate is None)
+        calibration = fit(held_out[used], for_average=used == "cv" and settings.data["rules"]["calibrates"])
+        if calibration.scalings or calibration.spreads:
+            model = calibration.of_model(model)
+            held_out = {
+                name: calibration.of_rows(rows) if rows.folds is None else _cross_calibrated(fit, rows, rows.folds)
+                for name, rows in held_out.items()
+            }
     if settings.tune_thresholds:
-        model = replace(model, thresholds=tune_thresholds(model.schema, held_out[used]))
-    model = replace(model, residuals=fit_residuals(model.schema, held_out[used]), combine=settings.combine or {})
+        model = replace(model, thresholds=tune_thresholds(schema, held_out[used]))
+        held_out = {name: _cross_tuned(schema, rows) for name, rows in held_out.items()}
+    elif source:
+        model = replace(model, thresholds=source.thresholds)
+    model = replace(model, residuals=fit_residuals(schema, held_out[used]), combine=settings.combine or {})
     return with_background(model, train), held_out
 
 
-def _cross_calibrated(schema: Schema, cv: Predicted, folds: np.ndarray) -> Predicted:
+def _cross_calibrated(fit: Callable[[Predicted], Calibration], cv: Predicted, folds: np.ndarray) -> Predicted:
     """Each fold is calibrated on the others, or the figures would only show that a fit fits."""
     predictions = cv.predictions.copy()
-    for number in np.unique(folds):
-        own, others = np.flatnonzero(folds == number), np.flatnonzero(folds != number)
-        predictions[own] = fit_calibration(schema, cv.take(others)).of_rows(cv.take(own)).predictions
+    for own, others in _each_and_the_others(folds):
+        predictions[own] = fit(cv.take(others)).of_rows(cv.take(own)).predictions
     return replace(cv, predictions=predictions)
+
+
+def _cross_tuned(schema: Schema, rows: Predicted) -> Predicted:
+    """The rows with thresholds to be scored by, which each fold, or each fifth of the rows, gets from the others."""
+    thresholds = {outcome.name: np.empty(len(rows.split)) for outcome in outcomes(schema) if outcome.target.is_event}
+    for own, others in _each_and_the_others(units_of(rows.split).of_row % PARTS if rows.folds is None else rows.folds):
+        for name, threshold in tune_thresholds(schema, rows.take(others)).items():
+            thresholds[name][own] = threshold
+    return replace(rows, thresholds=thresholds)
+
+
+def _each_and_the_others(parts: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    for number in np.unique(parts):
+        yield np.flatnonzero(parts == number), np.flatnonzero(parts != number)

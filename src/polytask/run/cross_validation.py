@@ -17,12 +17,14 @@ from polytask.core.files import read_json
 from polytask.data.continuing import Base
 from polytask.data.dataset import Dataset, Predicted, Split
 from polytask.predictor import Predictor, load
-from polytask.predictor.modules.averaged import averaged
+from polytask.predictor.modules.averaged import NO_SAY, averaged, has_learned
 from polytask.predictor.outputs import parameter_count
 from polytask.predictor.predictor import METRICS_FORMAT
+from polytask.predictor.storage import stored_groups
 from polytask.run.folds import FoldOutputs, FoldPlan, require_averageable
 from polytask.run.job import Job, PlannedRun
 from polytask.run.trained import Trained
+from polytask.schema import Schema
 
 # (the folder that gets a subfolder for each, the runs by name, where to print): it returns once all have finished
 Executor = Callable[[Path, Mapping[str, PlannedRun], Console], None]
@@ -53,7 +55,7 @@ def cross_validate(
 
     folds = FinishedFolds(folder, plan)
     model, data = averaged_folds(job, data, prepare, [folds])
-    held_out = {"val": folds.validated(data), "cv": folds.pooled(data.train, "test")}
+    held_out = {"val": folds.validated(data), "cv": folds.out_of_fold(data)}
     metrics = {"train": training_metrics([folds], model), **_mean_column_metrics(folds.members)}
     return Trained(model, data, held_out, metrics)
 
@@ -74,10 +76,22 @@ class FinishedFolds:
         return [load(self.folder / name, "cpu") for name in self.plan.members]
 
     def validated(self, data: Dataset) -> Predicted:
-        return self.pooled(data.val if len(data.val) else data.train, "val")
+        return self._pooled(data.schema, data.val if len(data.val) else data.train, "val")
 
-    def pooled(self, rows: Split, part: str) -> Predicted:
-        return _pooled(rows, [self.outputs[name] for name in self.plan.scored], part)
+    def out_of_fold(self, data: Dataset) -> Predicted:
+        return self._pooled(data.schema, data.train, "test")
+
+    def _pooled(self, schema: Schema, rows: Split, part: str) -> Predicted:
+        learned = has_learned(np.stack([self._labelled(schema, name) for name in self.plan.scored]))
+        return _pooled(schema, rows, [self.outputs[name] for name in self.plan.scored], learned, part)
+
+    def _labelled(self, schema: Schema, name: str) -> np.ndarray:
+        """[G, S]: a fold's training rows for each task of `schema`. The fold may lack some groups."""
+        own = self.outputs[name].labelled.view(len(schema.targets), -1).T.numpy()
+        if not schema.groups:
+            return own
+        by_group = dict(zip(stored_groups(self.folder / name / "model"), own, strict=True))
+        return np.stack([by_group.get(group, 0 * own[0]) for group in schema.groups])
 
 
 def averaged_folds(
@@ -106,19 +120,26 @@ def _only_known_tasks(data: Dataset, model: Predictor) -> Dataset:
     return replace(data, schema=model.schema, train=known(data.train), val=known(data.val), test=known(data.test))
 
 
-def _pooled(rows: Split, folds: Sequence[FoldOutputs], part: str) -> Predicted:
-    """Those of `rows` that some fold predicted. Several may have stopped on a row, which then gets their mean."""
+def _pooled(schema: Schema, rows: Split, folds: Sequence[FoldOutputs], learned: np.ndarray, part: str) -> Predicted:
+    """Those of `rows` that some fold predicted. Several may have stopped on a row, which then gets their mean.
+
+    `learned` [folds, G, S] says which tasks each fold has learned. A label counts only if such a fold predicted it.
+    """
     labelled = np.flatnonzero(rows.rows.observed.any(1))  # the others may come from files with ids of their own
-    total = np.zeros((len(rows), folds[0].predictions[part].shape[1]))
-    times, numbers = np.zeros((2, len(rows)), int)
+    target_of_output = np.arange(len(schema.targets)).repeat(np.diff(schema.offsets))
+    total, weight = np.zeros((len(rows), len(target_of_output))), np.zeros(rows.values.shape)
+    numbers = np.zeros(len(rows), int)
     for number, fold in enumerate(folds, 1):
         _, here, there = np.intersect1d(rows.ids[labelled], fold.ids[part], return_indices=True)
-        total[labelled[here]] += fold.predictions[part][there]
-        times[labelled[here]] += 1
-        numbers[labelled[here]] = number
-    kept = np.flatnonzero(times)
-    predictions = total[kept] / times[kept, None]
-    return Predicted(rows.take(torch.from_numpy(kept)), predictions, numbers[kept] if part == "test" else None)
+        at = labelled[here]
+        says = np.where(learned[number - 1, rows.rows.inputs.group.numpy()[at]], 1, NO_SAY)
+        total[at] += says[:, target_of_output] * fold.predictions[part][there]
+        weight[at] += says
+        numbers[at] = number
+    kept = np.flatnonzero(numbers)
+    predictions = total[kept] / weight[kept][:, target_of_output]
+    split = rows.take(torch.from_numpy(kept)).with_only_labels(weight[kept] >= 1)
+    return Predicted(split, predictions, numbers[kept] if part == "test" else None)
 
 
 def training_metrics(plans: Sequence[FinishedFolds], model: Predictor) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """`folds=K`: the ordinary runs that it is made of, and what each hands back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -82,13 +82,13 @@ class FoldOutputs:
 
     ids: dict[str, np.ndarray]  # by split
     predictions: dict[str, np.ndarray]
-    labelled: torch.Tensor  # each task's training rows
+    labelled: torch.Tensor  # each task's training rows that it could learn from
 
     @classmethod
     def of(cls, held_out: dict[str, Predicted], data: Dataset) -> "FoldOutputs":
         kept = {name: rows.split.rows.observed.any(1).numpy() for name, rows in held_out.items()}
         ids = {name: rows.split.ids[kept[name]] for name, rows in held_out.items()}
-        return cls(ids, {name: rows.predictions[kept[name]] for name, rows in held_out.items()}, data.labelled)
+        return cls(ids, {name: rows.predictions[kept[name]] for name, rows in held_out.items()}, _teaching_rows(data))
 
     def save(self, run: Path) -> None:
         arrays = {"format": np.array(FORMAT), "labelled": self.labelled.numpy()}
@@ -109,3 +109,12 @@ class FoldOutputs:
             return cls(ids, predictions, torch.tensor(arrays["labelled"]))
         except (OSError, ValueError, KeyError, safetensors.SafetensorError) as error:
             raise damaged(run / OUTPUTS, error) from None
+
+
+def _teaching_rows(data: Dataset) -> torch.Tensor:
+    """[T]: the labelled training rows that have weight. None count for a target whose labels are all the same."""
+    rows = data.train.rows
+    counted = rows.observed & (rows.weights > 0)
+    values = np.ma.masked_array(data.train.values, ~counted.numpy())
+    varies = torch.tensor(np.ma.filled(values.min(0) < values.max(0), False))
+    return replace(rows, observed=counted & varies).labelled(data.schema.group_count)

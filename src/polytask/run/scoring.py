@@ -54,25 +54,26 @@ def _rows_by_fold(folds: np.ndarray) -> list[np.ndarray]:
 
 
 def _fold_metrics(model: Predictor, fold: Predicted) -> dict[str, Any]:
-    scores = score(model.schema, fold.predictions, fold.split, model.thresholds)
+    scores = score(model.schema, fold.predictions, fold.split, fold.thresholds or model.thresholds)
     return {"tasks": scores.tasks, "summary": scores.summary}
 
 
 def _score_split(model: Predictor, held_out: Predicted, name: str, folder: Path, warn_if_poor: bool) -> Scores:
     """Also writes the predictions, beside the labels, to `folder`/predictions/`name`.parquet."""
     schema, split, predictions = model.schema, held_out.split, held_out.predictions
+    thresholds = held_out.thresholds or model.thresholds
     columns = {"_row": split.ids} | ({} if held_out.folds is None else {"_fold": held_out.folds})
     if model.transform.gauc_column and split.users is not None:
         columns.setdefault(model.transform.gauc_column, _group_column(split))
     for table in (
-        prediction_columns(schema, predictions, model.thresholds, model.combine),
+        prediction_columns(schema, predictions, thresholds, model.combine),
         label_columns(schema, split.values),
     ):
         columns |= {column: table[column] for column in table.column_names}
     columns |= weight_columns(schema, split)
     with atomic(folder / "predictions" / f"{name}.parquet") as scratch, scratch.open("wb") as file:
         pq.write_table(pa.table(columns), file)
-    scores = score(schema, predictions, split, model.thresholds)
+    scores = score(schema, predictions, split, thresholds)
     if warn_if_poor:
         warn_of_poor_predictions(schema, predictions, split, name)
     return scores
@@ -85,9 +86,11 @@ def _held_out_metrics(
         "format": METRICS_FORMAT,
         **{split: each.tasks for split, each in scores.items()},
         "summary": {split: each.summary for split, each in scores.items()},
+        "selection_score": {split: each.selection_score for split, each in scores.items()},
     }
     for split, rows in held_out.items():
-        for key, found in intervals_and_counts(model.schema, rows, scores[split], model.thresholds).items():
+        thresholds = rows.thresholds or model.thresholds
+        for key, found in intervals_and_counts(model.schema, rows, scores[split], thresholds).items():
             metrics.setdefault(key, {})[split] = found
     if model.thresholds:
         metrics["thresholds"] = model.thresholds

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from polytask.metrics.scores import mean
 from polytask.metrics.values import main_metrics, main_value
 from polytask.predictor import Predictor
 from polytask.predictor.predictor import scores_on
@@ -15,7 +14,7 @@ def val_score(learner: Learner, name: str, model: Predictor) -> float | None:
 
     def measure() -> float | None:
         scores = scores_on(model, learner.data.val, main_metrics())
-        return mean(map(main_value, (scores.pooled or scores.tasks).values()))
+        return scores.steady_mean({task: main_value(own) for task, own in (scores.pooled or scores.tasks).items()})
 
     score: float | None = learner.decide(f"score of {name}", measure)
     return score

@@ -156,7 +156,7 @@ class Task(Record):
                 "precedence",
                 *(TIED_TO_LOSS if "loss" in own or "activate" in own else ()),
             ]
-            dropped += ["log_chances"] if "activate" in own else []
+            dropped += ["log_chances", "with_spread"] if "activate" in own else []
             for name in (name for name in dropped if name not in own):
                 setattr(cls, name, vars(Task)[name])
         main = getattr(cls, "metrics", {}).get(getattr(cls, "main_metric", None))
@@ -276,7 +276,7 @@ class Task(Record):
     # In calibration and prediction intervals
 
     def log_chances(self, predictions: Tensor) -> Tensor:
-        """From predictions `[W, B]` to each class's log-probability `[C, B]`. For `calibrate=true`, with the next two."""
+        """From predictions `[W, B]` to each class's log-probability `[C, B]`. For calibration, with the next two."""
         raise NotImplementedError
 
     def logits(self, outputs: Tensor) -> Tensor:
@@ -287,10 +287,23 @@ class Task(Record):
         """From `[C, B]` to `[W, B]`."""
         raise NotImplementedError
 
+    def spread_factors(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """From held-out predictions `[N, W]` to the factors `[W]` that calibrate their spread. With the next one."""
+        raise NotImplementedError
+
+    def with_spread(self, outputs: Tensor, factors: Tensor) -> Tensor:
+        """Outputs or predictions `[W, B]`, spread by those factors."""
+        raise NotImplementedError
+
     @property
     def has_probabilities(self) -> bool:
-        """Whether `calibrate=true` applies to it."""
+        """Whether calibration applies to the chances of its classes."""
         return type(self).log_chances is not Task.log_chances
+
+    @property
+    def has_spread(self) -> bool:
+        """Whether calibration applies to the spread of its predictions, as it does to quantiles."""
+        return type(self).with_spread is not Task.with_spread
 
     @property
     def predicts_number(self) -> bool:

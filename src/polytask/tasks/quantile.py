@@ -12,10 +12,12 @@ from torch import Tensor
 from polytask.core import influence
 from polytask.core.metric import Metric, Scored, mean_error, share_explained
 from polytask.core.settings import as_list
+from polytask.core.weighted_metrics import effective_rows
 from polytask.tasks.base import KINDS, Rule, Task
 
 MEDIAN = 0.5
 MOST_QUANTILES = 99
+SPREAD_FACTORS = (0.25, 10)  # the least and the most that calibration may use
 
 
 def _with_the_median(levels: tuple[float, ...]) -> tuple[float, ...]:
@@ -112,6 +114,27 @@ class Quantile(Task):
     def outputs_from(self, other: Self, outputs: Tensor) -> Tensor:
         shift = (other.mean - self.mean) / self.scale
         return outputs * outputs.new_tensor(other.scale / self.scale) + outputs.new_tensor(shift)
+
+    def spread_factors(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """For each level, the factor on its distance from the median with which it has that share of labels below it.
+
+        As in split conformal prediction, the k-th of n rows stands for the share k / (n + 1).
+        """
+        median, rows = predictions[:, self.quantiles.index(MEDIAN)], effective_rows(weights)
+        factors = np.ones(self.width)
+        for at, level in enumerate(self.quantiles):
+            if level != MEDIAN:
+                reach = np.abs(predictions[:, at] - median).clip(1e-9 * self.scale)
+                needed = np.sign(level - MEDIAN) * (labels - median) / reach  # the factor that just covers each row
+                share = max(level, 1 - level) * (rows + 1) / rows
+                (factor,) = _quantiles(needed, weights, [min(share, 1)])
+                factors[at] = factor if share <= 1 else max(factor, 1)  # too few rows to show that it reaches too far
+        return factors.clip(*SPREAD_FACTORS)
+
+    def with_spread(self, outputs: Tensor, factors: Tensor) -> Tensor:
+        rising = outputs.sort(0).values
+        median = rising[self.quantiles.index(MEDIAN)]
+        return (median + factors[:, None] * (rising - median)).sort(0).values
 
     def lightgbm_objective(self) -> list[dict[str, Any]]:
         return [{"objective": "quantile", "alpha": level} for level in self.quantiles]

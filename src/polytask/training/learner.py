@@ -115,7 +115,7 @@ class NeuralLearner:
         entire_space = settings.model["entire_space"]
         sampler = sampler_for(data, stage, settings.seed, self.batch_size, self.unknown_rate, entire_space)
         stage, val = self._validation(stage, sampler.batch_size)
-        monitor = Monitor(settings.monitor, data.schema, data.val)
+        monitor = Monitor(settings.monitor, data.schema, data.val, data.rules.monitor_weighs_tasks)
         module = MultiTaskModule(network, settings, stage, monitor, sampler.batch_size, data.transform)
         patience = settings.patience or min(max(PATIENCE_STEPS // max(sampler.steps, 1), 3), 40)
         best = BestWeights(module, self._stopping_groups(stage, network, val), patience)

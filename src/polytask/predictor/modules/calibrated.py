@@ -1,7 +1,8 @@
-"""Any model, with its probabilities recalibrated. predictor/calibration.py finds the numbers."""
+"""Any model, with its probabilities and quantiles recalibrated. predictor/calibration.py finds the numbers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -35,31 +36,53 @@ class Scaling(nn.Module):
 
 
 class Calibrated(nn.Module):
-    """`scalings` are by the position of their target. The outputs of other targets stay as `inner` gives them."""
+    """`scalings` and `spreads` are by the position of their target. Other targets stay as `inner` gives them."""
 
-    def __init__(self, schema: Schema, inner: nn.Module, scalings: dict[int, Scaling]) -> None:
+    def __init__(
+        self, schema: Schema, inner: nn.Module, scalings: dict[int, Scaling], spreads: dict[int, Tensor]
+    ) -> None:
         super().__init__()
         self.schema, self.inner, self.takes_unseen_tasks = schema, inner, takes_unseen(inner)
         self.scalings = nn.ModuleDict({str(at): scaling for at, scaling in scalings.items()})
-        self.settings = {"name": "calibrated", "inner": inner.settings, "targets": list(scalings)}
+        for at, factors in spreads.items():
+            self.register_buffer(f"spread_{at}", factors)
+        self.settings = {
+            "name": "calibrated",
+            "inner": inner.settings,
+            "targets": list(scalings),
+            "spread": list(spreads),
+        }
+
+    @property
+    def calibration(self) -> "Calibration":
+        scalings = {int(at): cast(Scaling, scaling) for at, scaling in self.scalings.items()}
+        return Calibration(
+            self.schema, scalings, {at: self.get_buffer(f"spread_{at}") for at in self.settings["spread"]}
+        )
 
     def forward(self, inputs: Inputs) -> Tensor:
-        targets = self.schema.targets
+        targets, calibration = self.schema.targets, self.calibration
         parts = list(self.inner(inputs).double().split([target.width for target in targets]))
-        for key, scaling in self.scalings.items():
-            at = int(key)
+        for at, scaling in calibration.scalings.items():
             parts[at] = targets[at].outputs_for_logits(scaling(targets[at].logits(parts[at]), inputs.group))
+        for at, factors in calibration.spreads.items():
+            parts[at] = targets[at].with_spread(parts[at], factors)
         return torch.cat(parts)
 
 
 @MODULES.register("calibrated")
-def stored_calibrated(schema: Schema, *, inner: dict[str, Any], targets: list[int]) -> Calibrated:
+def stored_calibrated(
+    schema: Schema, *, inner: dict[str, Any], targets: list[int], spread: Sequence[int] = ()
+) -> Calibrated:
     def blank(target: Task) -> Scaling:
         offsets = torch.zeros(len(target.classes), schema.group_count + 1, dtype=torch.float64)
         return Scaling(torch.ones_like(offsets[:1]), offsets)
 
     scalings = {at: blank(target) for at, target in enumerate(schema.targets) if at in targets}
-    return Calibrated(schema, MODULES.build(inner, schema), scalings)
+    spreads = {
+        at: torch.ones(target.width, dtype=torch.float64) for at, target in enumerate(schema.targets) if at in spread
+    }
+    return Calibrated(schema, MODULES.build(inner, schema), scalings, spreads)
 
 
 @dataclass(frozen=True)
@@ -67,14 +90,16 @@ class Calibration:
     """A fitted calibration, which changes a model and predictions that are already made in the same way."""
 
     schema: Schema
-    scalings: dict[int, Scaling]
+    scalings: dict[int, Scaling]  # of probabilities
+    spreads: dict[int, Tensor]  # of quantiles
 
     def of_model(self, model: Predictor) -> Predictor:
-        if not self.scalings:
+        if not self.scalings and not self.spreads:
             return model
         device = device_of(model.module)
         scalings = {at: Scaling(each.slope, each.offsets).to(device) for at, each in self.scalings.items()}
-        return replace(model, module=Calibrated(model.schema, model.module, scalings).eval())
+        spreads = {at: factors.to(device) for at, factors in self.spreads.items()}
+        return replace(model, module=Calibrated(model.schema, model.module, scalings, spreads).eval())
 
     def of_rows(self, rows: Predicted) -> Predicted:
         targets, group = self.schema.targets, rows.split.rows.inputs.group
@@ -82,6 +107,8 @@ class Calibration:
         for at, scaling in self.scalings.items():
             logits = scaling(targets[at].log_chances(parts[at]), group)
             parts[at] = targets[at].activate(targets[at].outputs_for_logits(logits))
+        for at, factors in self.spreads.items():
+            parts[at] = targets[at].with_spread(parts[at], factors)
         return replace(rows, predictions=torch.cat(parts).T.contiguous().numpy())
 
 

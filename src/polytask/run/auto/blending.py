@@ -23,14 +23,14 @@ def blend(
 ) -> Trained:
     """Out-of-fold rows choose the weights. A single holdout does so too, and then counts as the validation rows."""
     members = {name: FinishedFolds(job.path / "folds", plan) for name, plan in plans.items()}
-    scored = {name: each.pooled(data.train, "test") for name, each in members.items()}
+    scored = {name: each.out_of_fold(data) for name, each in members.items()}
     rows, predictions = _stacked(list(scored.values()))
     weights = blend_weights(data.schema, predictions, rows.split)
     summary = _summary(data.schema, members, scored, weights)
 
     kept = {name: weight for name, weight in zip(members, weights, strict=True) if weight.any()}
     model, data = averaged_folds(job, data, prepare, [members[name] for name in kept], np.stack(list(kept.values())))
-    cv = _held_out_blend(data.schema, [each.pooled(data.train, "test") for each in members.values()])
+    cv = _held_out_blend(data.schema, [each.out_of_fold(data) for each in members.values()])
     if cv.folds is None:
         held_out = {"val": cv}
     else:

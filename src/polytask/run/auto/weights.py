@@ -9,6 +9,7 @@ import torch
 from scipy.optimize import LinearConstraint, minimize, nnls
 
 from polytask.data.dataset import Split
+from polytask.metrics.evidence import evidence_in, says_of
 from polytask.metrics.scores import Outcome, target_outcomes
 from polytask.metrics.values import scored_rows
 from polytask.schema import Schema
@@ -21,7 +22,9 @@ EVENNESS = 1e-6  # breaks ties between members that are alike
 def blend_weights(schema: Schema, predictions: np.ndarray, rows: Split) -> np.ndarray:
     """[M, S], from the members' predictions [M, N, O]. Each column sums to 1."""
     products = np.stack([_error_products(schema, outcome, predictions, rows) for outcome in target_outcomes(schema)])
-    together = _best_shares(products.mean(0))
+    says = says_of([_evidence(schema, outcome, rows) for outcome in target_outcomes(schema)])
+    least_errors = products.diagonal(axis1=1, axis2=2).min(1)  # far above 1 where a few labels happen to be alike
+    together = _best_shares(np.average(products / np.maximum(least_errors, 1)[:, None, None], 0, says))
     own = np.column_stack([_best_shares(each) if each.any() else together for each in products])
     for outcome in (each for each in target_outcomes(schema) if not each.target.predicts_mean):
         own[:, outcome.index] = _shares_by_loss(schema, outcome, predictions, rows, together)
@@ -43,6 +46,11 @@ def cross_blended(schema: Schema, predictions: np.ndarray, rows: Split, folds: n
         weights = blend_weights(schema, predictions[:, others], rows.take(torch.from_numpy(others)))
         found[own] = blended(schema, predictions[:, own], weights)
     return found
+
+
+def _evidence(schema: Schema, outcome: Outcome, rows: Split) -> float:
+    labels = outcome.labels(schema, rows.values)
+    return evidence_in(labels[~np.isnan(labels)], outcome.weights(rows)[~np.isnan(labels)])
 
 
 def _error_products(schema: Schema, outcome: Outcome, predictions: np.ndarray, rows: Split) -> np.ndarray:
