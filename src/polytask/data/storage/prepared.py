@@ -54,6 +54,7 @@ def save_dataset(folder: Path, data: Dataset, warnings: Sequence[str] = ()) -> N
         "resembled": data.resembled,
         "rules": data.rules.model_dump(),
         "warnings": warnings,
+        "model_folder": data.transform.model_folder and str(data.transform.model_folder),
     }
     users = {name: getattr(data, name).user_names for name in SPLITS}
     data.transform.write_joins(folder)
@@ -69,7 +70,7 @@ def load_dataset(folder: Path) -> tuple[Dataset, list[str]]:
     except (PolytaskError, OSError, safetensors.SafetensorError):
         raise PolytaskError(f"The prepared data in {folder} is damaged. Delete that folder, and run again.") from None
 
-    transform = Transform.model_validate(content["transform"]).with_joins_from(folder)
+    transform = Transform(**content["transform"], model_folder=content.get("model_folder")).with_joins_from(folder)
     schema = Schema.model_validate(content["schema"]).with_features(transform.features)
 
     def inputs(name: str) -> Inputs:
