@@ -9,6 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from polytask.columns._tuned import with_stored_names
 from polytask.core.errors import PolytaskError
 from polytask.core.files import atomic, damaged, read_json, write_json
 from polytask.core.registry import Registry, UnknownComponentError
@@ -44,7 +45,7 @@ def write_model(folder: Path, model: "Predictor", with_backbones: bool = True) -
     for backbone in model.transform.backbones if with_backbones else ():
         backbone.copy_files(model.transform.model_folder, folder)
     model.transform.write_joins(folder)
-    tensors = dict(model.module.state_dict())
+    tensors = with_stored_names(model.module, model.module.state_dict())
     for field in TENSOR_FIELDS:
         tensors |= {f"{field}:{name}": each for name, each in getattr(model, field).items()}
     weights = safetensors.torch.save({name: each.cpu().contiguous() for name, each in tensors.items()})
