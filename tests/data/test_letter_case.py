@@ -6,6 +6,7 @@ import pytest
 from support import encoded_like, exported_inputs, prepared, quick_fit
 
 import polytask
+from polytask import PolytaskError
 
 APART = [
     ["BB", "Bb", "bb"],
@@ -64,6 +65,23 @@ def test_codes_and_words_share_a_column_in_training_prediction_and_export():
     slots = encoded_like(data, new)
     assert len(np.unique(slots[:4], axis=0)) == 4 and (slots[3] == slots[4]).all()
     np.testing.assert_allclose(exported_inputs(data, new.to_dict("records")), slots, rtol=1e-6)
+
+
+def test_an_id_in_another_case_is_unknown():
+    frame = with_codes(["k3Z", "pQ1", "7Hd"])
+    data = prepared(frame, targets="y", drop="x")
+    assert encoded_like(data, {"code": ["k3Z", "K3z"]}).astype(bool).ravel().tolist() == [True, False]
+    with pytest.raises(PolytaskError, match="'K3z'"):
+        quick_fit(frame, "y", task_column="code", model="ridge").predict({"code": "K3z", "x": 0})
+
+
+def test_groups_that_differ_in_case_are_split_and_scored_apart():
+    users = [f"{start}{number}" for start in ("qR", "Qr") for number in range(20)]
+    frame = with_codes(users, 600)
+    data = prepared(frame, targets="y", group="code", split={"by": "group", "column": "code", "test": 0.4})
+    tested, trained = (set(frame.code[part.ids]) for part in (data.test, data.train))
+    assert set(data.test.user_names) == tested and tested.isdisjoint(trained)
+    assert {user.swapcase() for user in tested} & trained
 
 
 def test_history_keeps_ids_apart_and_names_together():

@@ -26,8 +26,8 @@ def test_a_counter_is_left_out():
 
 
 def test_numbers_that_mean_something_are_inputs():
-    columns = {"popularity": SHUFFLED, "sales_rank": IN_ORDER, "Year": 1900 + IN_ORDER}
-    data = prepared(sorted_by_label(**columns), targets="y")
+    columns = {"popularity": SHUFFLED, "sales_rank": IN_ORDER, "Year": 1900 + IN_ORDER, "tick": IN_ORDER}
+    data = prepared(sorted_by_label(**columns), targets="y", split={"by": "time", "column": "tick"})
     assert set(data.transform.columns) == {"x", *columns}
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from polytask.core.errors import PolytaskError
 from polytask.core.seeds import derive
-from polytask.core.text import category_key
+from polytask.core.text import Key
 from polytask.data.cells import distinct
 from polytask.data.spec import SplitSpec
 from polytask.data.times import Times
@@ -123,10 +123,10 @@ def strata(targets: Sequence[Task], values: np.ndarray, group: np.ndarray) -> np
     return np.where((stratum < 0) | (group < 0), -1, group * first + stratum)
 
 
-def group_ranks(cells: pa.Array, seed: int, first_row: int) -> np.ndarray:
+def group_ranks(cells: pa.Array, seed: int, first_row: int, key_of: Key) -> np.ndarray:
     """A random number per group, the same in every block. A row with no group is a group of its own."""
     texts, positions = distinct(cells)
-    ranks = np.array([-1 if (key := category_key(text)) is None else derive(seed, key) for text in texts])[positions]
+    ranks = np.array([-1 if (key := key_of(text)) is None else derive(seed, key) for text in texts])[positions]
     return np.where(ranks < 0, np.random.default_rng([seed, first_row]).integers(1 << 56, size=len(ranks)), ranks)
 
 

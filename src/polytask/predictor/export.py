@@ -18,6 +18,7 @@ from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError, first_line
 from polytask.core.files import atomic, replace, write_json
 from polytask.core.process import quiet
+from polytask.core.spellings import are_cased_ids
 from polytask.data.inputs.transform import Transform
 from polytask.data.joins import KeptTable
 from polytask.metrics.rank_score import RANK_SCORE, rank_scores
@@ -143,6 +144,7 @@ def input_spec(schema: Schema, transform: Transform) -> dict[str, Any]:
         "fields": conventions.fields,
         "task_column": transform.task_column,
         "groups": schema.groups,
+        "cased_groups": conventions.rules.keeps_case and are_cased_ids(schema.groups),
         "joins": [_side_table(table, transform) for table in transform.joins],
     }
 

@@ -27,7 +27,7 @@ class Preparer:
         self._name_key = lru_cache(10_000)(partial(name_key, exact_names=spec["exact_names"]))
         self.columns = {feature["column"]: feature for feature in spec["features"]}
         self.encoder = TableEncoder(spec["features"], SPLITS, ENCODERS)
-        self.groups = Lookup.of_names(spec["groups"])
+        self.groups = Lookup.of_names(spec["groups"], spec["cased_groups"])
         self.joins = [(join, Lookup.of_names(join["keys"], join["cased"])) for join in spec.get("joins", ())]
 
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:

@@ -57,6 +57,9 @@ def assign_roles(
             left_out.setdefault(name, "splits the rows, so no test value is known")
     for name in _columns_in_where(tables, spec) - forced.keys() if spec.rules.where_is_no_input else ():
         left_out.setdefault(name, "in `where`, so it may tell the label")
+    time_column = None  # it may look like a row counter, but no test row can be told by it
+    if spec.split.by == "time" and spec.split.column and spec.rules.keeps_ranks:
+        time_column = find_column(tables, spec.split.column, "data.split.column")
     backbones = spec.backbones or Backbones()
     for unused in (each for each in backbones.changed if each not in forced.values()):
         raise PolytaskError(
@@ -77,7 +80,7 @@ def assign_roles(
         role_name = forced.get(name) or next(each for each, role in roles.items() if role.recognises(column))
         role = roles[role_name]
         if name not in forced:
-            if reason := role.why_useless(column):
+            if name != time_column and (reason := role.why_useless(column)):
                 left_out[name] = reason
                 continue
             if role.cell_type == "text" and not role.takes_lists:

@@ -15,7 +15,7 @@ from polytask.columns.encoding import CellError, FeatureEncoder, TableEncoder, T
 from polytask.core.batch import ALWAYS_PRESENT, Inputs
 from polytask.core.errors import PolytaskError, count, listing, suggest, warn
 from polytask.core.settings import Record
-from polytask.core.spellings import find_all
+from polytask.core.spellings import are_cased_ids, find_all
 from polytask.core.text import ITEM_SEPARATOR
 from polytask.data.inputs.typed_cells import SQL_TYPES, from_arrow
 from polytask.data.io.conventions import Conventions
@@ -133,7 +133,7 @@ class RowEncoder:
     def __init__(self, transform: Transform, where: Callable[[int], str]) -> None:
         """`where` names a row in a message."""
         self._where, self._rows_before = where, 0
-        self.task_column = transform.task_column
+        self.task_column, self._keeps_case = transform.task_column, transform.conventions.rules.keeps_case
         self.chunk_rows = transform.chunk_rows
         roles = {name: role_named(name) for name in transform.columns.values()}
         owners = input_owners()
@@ -166,7 +166,7 @@ class RowEncoder:
     def groups(self, cells: Texts, known: Sequence[str], takes_unseen: bool) -> np.ndarray:
         """Each row's position among the tasks that a model knows. An unseen task comes after them."""
         texts, positions = cells
-        indices = find_all(texts, known)
+        indices = find_all(texts, known, self._keeps_case and are_cased_ids(known))
         for text, index, rows in zip(texts, indices, np.bincount(positions).tolist(), strict=True):
             if index < 0 and (text is None or not takes_unseen):
                 found = "is empty" if text is None else f"has the value {text!r}"

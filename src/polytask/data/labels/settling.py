@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from polytask.core.errors import PolytaskError, count, listing, warn
-from polytask.core.spellings import find_all, warn_of_spellings
+from polytask.core.spellings import case_matters, find_all, warn_of_spellings
+from polytask.core.text import Key, cased_key, category_key
 from polytask.data.cells import categories
 from polytask.data.copies import Copies
 from polytask.data.folds import FoldRows
@@ -112,8 +113,10 @@ def _split(
     groups: list[str],
     train_on_val: bool,
 ) -> np.ndarray:
+    group_key = _group_key(table, spec)
+
     def blocks() -> Iterator[tuple[slice, np.ndarray]]:
-        for rows, keys in _keys(table.blocks(targets, groups), spec, targets):
+        for rows, keys in _keys(table.blocks(targets, groups), spec, targets, group_key):
             yield rows, copies.hidden_in(keys, rows)
 
     times = Times(spec.split, table.key_is_date)
@@ -184,12 +187,22 @@ def _groups(table: LabelTable, spec: TableSpec) -> list[str]:
     return groups
 
 
-def _keys(blocks: Iterator[Block], spec: TableSpec, targets: Sequence[Task]) -> Iterator[tuple[slice, np.ndarray]]:
+def _group_key(table: LabelTable, spec: TableSpec) -> Key:
+    """In doubt, as of P1 and p1, two spellings are one group: to part them could leak."""
+    if spec.split.by == "group" and spec.split.column and spec.rules.keeps_case:
+        texts = table.counted("key", spec.split.column).values.to_pylist()
+        return cased_key if case_matters(texts) else category_key
+    return category_key
+
+
+def _keys(
+    blocks: Iterator[Block], spec: TableSpec, targets: Sequence[Task], group_key: Key
+) -> Iterator[tuple[slice, np.ndarray]]:
     for block in blocks:
         if spec.split.by == "random":
             yield block.rows, strata(targets, block.values, block.group)
         elif spec.split.by == "group":
-            yield block.rows, group_ranks(block.cells["key"], spec.split.seed, block.rows.start)
+            yield block.rows, group_ranks(block.cells["key"], spec.split.seed, block.rows.start, group_key)
         else:
             yield block.rows, block.cells["key"].to_numpy()
 
