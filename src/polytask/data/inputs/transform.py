@@ -10,9 +10,11 @@ import pyarrow as pa
 import torch
 from pydantic import Field
 
+from polytask.columns._pretrained import BackboneEncoder
 from polytask.columns.base import Feature, input_owners, role_named
 from polytask.columns.encoding import CellError, FeatureEncoder, TableEncoder, Texts
 from polytask.core.batch import ALWAYS_PRESENT, Inputs
+from polytask.core.devices import device_named
 from polytask.core.errors import PolytaskError, count, listing, suggest, warn
 from polytask.core.settings import Record
 from polytask.core.spellings import are_cased_ids, find_all
@@ -23,7 +25,7 @@ from polytask.data.io.database import literal
 from polytask.data.io.table import Table
 from polytask.data.joins import KeptTable
 from polytask.data.spec import SplitBy, TaskSpec
-from polytask.pretrained.store import Backbone
+from polytask.pretrained.store import Backbone, Place
 from polytask.schema import Schema
 from polytask.tasks.base import Task
 
@@ -44,6 +46,7 @@ class Transform(Record):
     joins: tuple[KeptTable, ...] = ()
     idle_columns: dict[str, str] = Field(default_factory=dict)  # the roles of those that gave no feature
     model_folder: Path | None = Field(default=None, exclude=True, repr=False)  # of a saved model, with its backbones
+    device: str = Field(default="auto", exclude=True, repr=False)  # where frozen backbones compute
 
     def of(self, input_name: str) -> list[Feature]:
         return [feature for feature in self.features if feature.input == input_name]
@@ -70,6 +73,10 @@ class Transform(Record):
         """Each once, however many features use it."""
         found = filter(None, (Backbone.of(feature.fitted) for feature in self.features))
         return list({(each.digest, bool(each.tuning)): each for each in found}.values())
+
+    def on(self, device: str | torch.device) -> "Transform":
+        """The same, with its frozen backbones computing on that device."""
+        return self.model_copy(update={"device": str(device)}) if self.backbones else self
 
     def schema_for(self, targets: Sequence[Task], groups: Sequence[str]) -> Schema:
         return Schema(targets=tuple(targets), groups=tuple(groups), image=self.image).with_features(self.features)
@@ -142,7 +149,8 @@ class RowEncoder:
 
         def encoder_for(feature: Mapping[str, Any]) -> FeatureEncoder:
             if backbone := Backbone.of(feature["fitted"]):
-                return roles[feature["role"]].backbone_encoder(feature, backbone, transform.model_folder)
+                place = Place(transform.model_folder, device_named(transform.device))
+                return roles[feature["role"]].backbone_encoder(feature, backbone, place)
             return owners[feature["input"]].encoder(feature)
 
         self._encoder = TableEncoder(
@@ -152,10 +160,13 @@ class RowEncoder:
         )
         self._new_tasks: Counter[str] = Counter()
 
+    @property
+    def backbone_encoders(self) -> list[BackboneEncoder]:
+        return [encoder for encoder in self._encoder.encoders if isinstance(encoder, BackboneEncoder)]
+
     def load_backbones(self) -> None:
-        for encoder in self._encoder.encoders:
-            if reader := getattr(encoder, "reader", None):
-                reader.load()
+        for encoder in self.backbone_encoders:
+            encoder.reader.load()
 
     def forget_rows(self) -> None:
         """The next chunk is the first of another table."""
