@@ -70,6 +70,9 @@ class Predictor:
     background: dict[str, Tensor] = field(default_factory=dict)  # what `explain` compares a row with
     combine: dict[str, float] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self.transform = self.transform.on(self.device)
+
     def __repr__(self) -> str:
         return f"Predictor({listing(f'{target.name}: {target.kind}' for target in self.schema.targets)})"
 
