@@ -106,7 +106,7 @@ def averaged_folds(
     labelled = [folds.outputs[name].labelled for folds in plans for name in folds.plan.members]
     shares = None if weights is None else torch.tensor(weights.repeat(len(members) // len(plans), 0))
     model = averaged(members, labelled, data.schema.groups, shares)
-    model.device = device_named(job.settings.scoring_device)
+    model = replace(model, device=device_named(job.settings.scoring_device))
     return model, _only_known_tasks(prepare(base=Base(model.schema, model.transform)), model)
 
 
