@@ -7,7 +7,6 @@ how the features there are fitted, encoded and embedded.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -22,7 +21,7 @@ from polytask.core.registry import Registry
 from polytask.core.rules import Rules
 from polytask.core.settings import Record
 from polytask.pretrained.settings import Backbones
-from polytask.pretrained.store import Backbone
+from polytask.pretrained.store import Backbone, Place
 
 ID_ROWS = 20  # with fewer rows, all values may differ by chance
 # What a role does for an input that it owns.
@@ -156,6 +155,9 @@ class TrainingValues(Protocol):
 
     def sample(self) -> tuple[np.ndarray, np.ndarray]:
         """The values and their counts in about 500,000 rows at most. In all rows, if those have under three values."""
+
+    def some(self, count: int) -> list[Any]:
+        """The cells of at most that many rows from all over the table, none of them missing."""
 
     def totals(self) -> tuple[int, int, int]:
         """The number of distinct values, of those that are not missing, and of rows that are not missing."""
@@ -336,13 +338,15 @@ class Role:
 
     # For a role that has settings under `encoder.`
 
-    def backbone_fields(self, backbones: Backbones) -> dict[str, Any]:
+    def backbone_fields(self, backbones: Backbones, rules: Rules) -> dict[str, Any]:
         """The fields of its features that its backbone decides, if it has one."""
         return {}
 
-    def backbone_encoder(
-        self, feature: Mapping[str, Any], backbone: Backbone, model_folder: Path | None
-    ) -> FeatureEncoder:
+    def fit_for_backbone(self, feature: Feature, values: TrainingValues, rules: Rules) -> Feature:
+        """One of those features, with what its preprocessing learns from the training rows."""
+        return feature
+
+    def backbone_encoder(self, feature: Mapping[str, Any], backbone: Backbone, place: Place) -> FeatureEncoder:
         """What fills those features, in place of the `encoder` of their input."""
         raise NotImplementedError
 

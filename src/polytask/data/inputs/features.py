@@ -54,6 +54,10 @@ class CountedValues:
             counted = self.db.arrow(self._counting("true"))
         return counted["v"].to_numpy(), counted["n"].to_numpy()
 
+    def some(self, count: int) -> list[Any]:
+        filled = f"SELECT {self.cell} FROM {self.table} WHERE {self.cell} IS NOT NULL"
+        return [cell for (cell,) in self.db.rows(f"{filled} ORDER BY hash(rowid) LIMIT {count}")]
+
     def totals(self) -> tuple[int, int, int]:
         return self._totals
 
@@ -99,6 +103,7 @@ def fit_features(
     def fit(feature: Feature) -> Feature | None:
         options = replace(_options(spec), forced=forced[feature.column])
         with closing(CountedValues(training, cells[feature.column], feature)) as values:
+            feature = role_named(feature.role).fit_for_backbone(feature, values, spec.rules)
             try:
                 fitted = owners[feature.input].fit(feature, values, options)
             except UselessFeatureError as reason:

@@ -65,7 +65,7 @@ def assign_roles(
         raise PolytaskError(
             f"encoder.{unused} is set, and no column has that role. Name one: data.{roles[unused].key}=[column]."
         )
-    of_backbones = {name: roles[name].backbone_fields(backbones) for name in sorted(set(forced.values()))}
+    of_backbones = {name: roles[name].backbone_fields(backbones, spec.rules) for name in sorted(set(forced.values()))}
     if spec.image:
         return [InputColumn(name, "numeric", forced=True) for name in tables[0].names if name not in left_out], left_out
     exact_names = exact_names_in(table.names for table in tables)
