@@ -37,13 +37,13 @@ class Image(Role):
     takes_files = True
     is_one_value = True
 
-    def backbone_fields(self, backbones: Backbones, rules: Rules = Rules.current()) -> dict[str, Any]:  # noqa: B008
+    def backbone_fields(self, backbones: Backbones, rules: Rules) -> dict[str, Any]:
         backbone = image_backbone(backbones.image, rules)
         name, items = ("images", KEY_NUMBERS) if backbone.tuning else ("vectors", backbone.width)
         return {"input": name, "items": items, "fitted": {"backbone": backbone.model_dump(mode="json")}}
 
     def backbone_encoder(self, feature: Mapping[str, Any], backbone: Backbone, place: Place) -> FeatureEncoder:
-        return ImageEncoder(feature, backbone, place if isinstance(place, Place) else Place(place))
+        return ImageEncoder(feature, backbone, place)
 
     def fit_for_backbone(self, feature: Feature, values: TrainingValues, rules: Rules) -> Feature:
         levels = levels_in(values.some(LOOKED_AT)) if rules.reads_backbones_whole else None

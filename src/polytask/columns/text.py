@@ -50,7 +50,7 @@ class Text(Role):
     blank = PADDING
     is_one_value = True
 
-    def backbone_fields(self, backbones: Backbones, rules: Rules = Rules.current()) -> dict[str, Any]:  # noqa: B008
+    def backbone_fields(self, backbones: Backbones, rules: Rules) -> dict[str, Any]:
         if not backbones.text.model:
             return {}
         backbone = text_backbone(backbones.text, rules)
@@ -58,7 +58,7 @@ class Text(Role):
         return {"input": name, "items": items, "fitted": {"backbone": backbone.model_dump(mode="json")}}
 
     def backbone_encoder(self, feature: Mapping[str, Any], backbone: Backbone, place: Place) -> FeatureEncoder:
-        return PretrainedTextEncoder(feature, backbone, place if isinstance(place, Place) else Place(place))
+        return PretrainedTextEncoder(feature, backbone, place)
 
     def fit(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
         return with_ngrams(feature, values, options)
