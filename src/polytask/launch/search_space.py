@@ -49,7 +49,7 @@ def _distribution(override: Override) -> BaseDistribution:
     if override.is_interval_sweep():
         is_whole = isinstance(given.start, int) and isinstance(given.end, int)
         kind: Any = IntDistribution if is_whole else FloatDistribution
-        return kind(given.start, given.end, log="log" in given.tags)  # type: ignore[no-any-return]
+        return kind(given.start, given.end, log="log" in given.tags)
     if override.is_range_sweep() and not given.shuffle:
         if all(isinstance(number, int) for number in (given.start, given.stop, given.step)):
             return IntDistribution(given.start, given.stop, step=given.step)
