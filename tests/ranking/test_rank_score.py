@@ -18,6 +18,9 @@ from support import quick_fit, shop
 import polytask
 from polytask import DataWarning, PolytaskError
 from polytask.columns.categorical import CategoryEncoder
+from polytask.metrics.rank_score import rank_scores
+from polytask.schema import Schema
+from polytask.tasks.base import Task
 
 LOG, USERS, ITEMS = three_tables()
 CONTEXT = {"user": 7, "seen": ["I3", "I4"]}
@@ -126,8 +129,14 @@ def test_the_better_candidate_comes_first_whatever_the_sign_and_unit(shift, unit
     frame = pd.DataFrame(rng.normal(size=(200, 3)), columns=["quality", "price", "hour"])
     frame = frame.assign(gain=(frame.quality + shift) * unit, margin=(frame.price + shift) * unit)
     model = quick_fit(frame, ["gain", "margin"], model="ridge", combine={"gain": 1})
+    assert (found := model.predict(frame)).rank_score.equals(found.gain)
     steps = np.array([-1, 0.5, -2, 1.5, -0.3])
     for powers, prices in [({"gain": 1}, 0), ({"gain": 2, "margin": 1}, steps), ({"gain": 0.5, "margin": -1}, -steps)]:
         model.combine = powers
         ranked = model.rank({"hour": 0}, pd.DataFrame({"quality": steps, "price": prices}))
         assert ranked.quality.tolist() == sorted(steps, reverse=True), powers
+
+
+def test_a_model_that_was_stored_without_the_rule_keeps_its_scores():
+    schema = Schema(targets=[Task(name="gain", kind="regression")])
+    assert rank_scores(schema, np.array([[-2.0], [3.0]]), {"gain": 1}).tolist() == [1e-12, 3]

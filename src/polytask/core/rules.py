@@ -17,6 +17,7 @@ class Rules(ReadingRules, ColumnRules, BackboneRules):
     tasks_scale_apart: bool = False  # the values of a task column, where their labels differ in size
     monitor_weighs_tasks: bool = False
     calibrates: bool = False  # with `calibrate=null`
+    ranks_negatives: bool = False  # as the field of a Task
 
     @classmethod
     def current(cls) -> Self:

@@ -70,8 +70,8 @@ def prepare(
         for_scoring = {"gauc_column": spec.group, "split_by": spec.split.by, "split_column": spec.split.column}
         transform = inputs.transform.model_copy(update={"labels": stored_specs, **for_scoring})
         transform = transform.model_copy(update={"joins": tables_to_keep(sources, transform)})
-        top_k = spec.top_k if spec.group else 0
-        targets = [target.model_copy(update={"top_k": top_k}) for target in tasks.targets]
+        ranking = {"top_k": spec.top_k if spec.group else 0, "ranks_negatives": spec.rules.ranks_negatives}
+        targets = [target.model_copy(update=ranking) for target in tasks.targets]
         schema = transform.schema_for(targets, tasks.groups).replace(scales=tasks.scales)
 
         training_rows = int(np.count_nonzero(tasks.split == TRAIN))

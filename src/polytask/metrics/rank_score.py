@@ -44,15 +44,22 @@ def check_powers(schema: Schema, powers: Mapping[str, float]) -> None:
 def rank_scores(schema: Schema, predictions: Any, powers: Mapping[str, float]) -> Any:
     """[N] from predictions [N, O], an array or a tensor."""
     check_powers(schema, powers)
-    named = [outcome for outcome in outcomes(schema) if outcome.name in powers]
-    return math.prod(
-        _factor(outcome.target, outcome.predicted(schema, predictions)) ** powers[outcome.name] for outcome in named
-    )
+    terms = [
+        (outcome.target, outcome.target.relevance(outcome.predicted(schema, predictions)), powers[outcome.name])
+        for outcome in outcomes(schema)
+        if powers.get(outcome.name)
+    ]
+    target, relevance, power = terms[0]
+    if len(terms) == 1 and power > 0 and target.ranks_negatives:  # no product, so the sign can stay
+        return relevance.clip(0) ** power - (-relevance).clip(0) ** power
+    return math.prod(_factor(target, relevance) ** power for target, relevance, power in terms)
 
 
-def _factor(target: Task, predicted: Any) -> Any:
+def _factor(target: Task, relevance: Any) -> Any:
     """The prediction, if it is positive. Below that the factor stays positive and goes on falling, which keeps the order."""
-    relevance, least = target.relevance(predicted), LEAST_FACTOR * min(target.scale, 1)
+    if not target.ranks_negatives:
+        return relevance.clip(LEAST_FACTOR)
+    least = LEAST_FACTOR * min(target.scale, 1)
     return relevance.clip(least) / (1 + (least - relevance).clip(0) / target.scale)
 
 

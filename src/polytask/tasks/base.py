@@ -139,6 +139,7 @@ class Task(Record):
     scale: float = 1.0
     has_std: bool = False  # a model also gives the standard deviation of its value, as its last output
     top_k: int = 0  # the k of its ranking metrics, which it has only with `data.group`
+    ranks_negatives: bool = False  # whether predictions below 0 keep their order in `rank_score`, or tie
 
     def __new__(cls, /, **fields: Any) -> Self:
         """`Task(kind=...)` is an instance of that kind."""
