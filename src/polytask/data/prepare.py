@@ -40,11 +40,12 @@ def prepare(
     train_on_val: bool = False,
     base: Base | None = None,
     shard_folder: Path | None = None,
+    device: str = "auto",
 ) -> Dataset:
     """With `train_on_val`, the validation rows join the training rows and the test rows stay as they are.
 
     With `base`, the rows are for a model that exists, and only what is new to it is fitted.
-    With `shard_folder`, the training rows go there if they are to be streamed.
+    With `shard_folder`, the training rows go there if they are to be streamed. Frozen backbones compute on `device`.
     """
     with database(frugal=bool(spec.streaming)) as db:
         inherited = (base.transform.conventions, base.transform.joins) if base else (None, ())
@@ -78,8 +79,9 @@ def prepare(
         is_large = training_rows * row_bytes(schema) > MEMORY_SHARE * db.machine_memory
         streams = is_large if spec.streaming is None else spec.streaming
         writer = ShardWriter(shard_folder, schema, training_rows) if streams and shard_folder else None
-        encoder = RowEncoder(transform, sources.where)
-        fingerprint = Fingerprint(schema, transform, spec.format1)
+        encoder = RowEncoder(transform.on(device), sources.where)
+        by_cells = encoder.backbone_encoders if spec.rules.fingerprints_backbone_cells else []
+        fingerprint = Fingerprint(schema, transform, spec.format1, by_cells)
         pieces: dict[int, list[Split]] = {TRAIN: [], VAL: [], TEST: [], TARGET: []}
         keys: dict[int, list[pa.RecordBatch]] = {VAL: [], TEST: []} | ({TRAIN: []} if spec.split.fold else {})
         for part, piece, cells in _encoded(sources, labels, tasks, schema, encoder, inputs.query):

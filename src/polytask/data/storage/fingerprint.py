@@ -2,11 +2,12 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from polytask.columns._pretrained import BackboneEncoder
 from polytask.core.errors import listing
 from polytask.data.dataset import Split
 from polytask.data.inputs.transform import Transform
@@ -23,9 +24,11 @@ def is_format1(fingerprint: Mapping[str, Any] | None) -> bool:
 
 
 class Fingerprint:
-    """Takes the rows in pieces, whose sizes do not matter."""
+    """Takes the rows in pieces, whose sizes do not matter. For the columns of `encoders`, what those have seen counts."""
 
-    def __init__(self, schema: Schema, transform: Transform, format1: bool) -> None:
+    def __init__(
+        self, schema: Schema, transform: Transform, format1: bool, encoders: Sequence[BackboneEncoder] = ()
+    ) -> None:
         self.schema = schema
         self.transform = transform
         self.rows = dict.fromkeys(SPLITS, 0)
@@ -39,6 +42,9 @@ class Fingerprint:
             fitted.update(repr((feature.part, feature.categories)).encode())
             if not format1:  # a column that is doubled or shifted is encoded as it was
                 fitted.update(f"{feature.center:.10g} {feature.scale:.10g}".encode())
+        self._of_backbones = {encoder.feature["column"] for encoder in encoders}
+        for encoder in encoders:
+            self._digests["columns", encoder.feature["column"]]["cells"] = encoder.seen
         for target in schema.targets:
             self._digests["labels", target.name]["fitted"].update(repr((target.classes, schema.groups)).encode())
 
@@ -50,7 +56,8 @@ class Fingerprint:
         for input_name in self.schema.inputs:
             columns = zip(self.schema.columns_of(input_name), inputs[input_name].T.contiguous().numpy(), strict=True)
             for at, (name, column) in enumerate(columns):
-                self._digests["columns", name][part, input_name, at].update(column)
+                if name not in self._of_backbones:
+                    self._digests["columns", name][part, input_name, at].update(column)
         for index, target in enumerate(self.schema.targets):
             arrays = (piece.values[:, index], piece.rows.weights[:, index].numpy(), inputs.group.numpy())
             for at, column in enumerate(arrays):
