@@ -14,7 +14,7 @@ from polytask.data.dataset import Dataset
 from polytask.data.folds import DEFAULT_FOLDS
 from polytask.data.storage.fingerprint import is_format1
 from polytask.metrics.monitor_checks import require_defined
-from polytask.run.data import prepare_for_many
+from polytask.run.data import backbone_device, prepare_for_many
 from polytask.run.folds import FoldPlan, data_settings, require_averageable
 
 PREPARED = ".prepared"  # removed once the comparison has a result
@@ -27,14 +27,15 @@ def prepare_once(folder: Path, models: Sequence[Settings], frames: Mapping[str, 
     """With folds, each fold's data goes into a subfolder of its name."""
     first, earlier = with_stored_rules(folder, models[0]), stored_fingerprint(folder)
     streaming = {} if all(each.streams for each in models) else {"streaming": False}
-    data = prepare_for_many(folder / PREPARED, data_settings(first) | streaming, frames, is_format1(earlier))
+    device = backbone_device(first)
+    data = prepare_for_many(folder / PREPARED, data_settings(first) | streaming, frames, device, is_format1(earlier))
     if not earlier:
         require_defined(first.monitor, data)
     if first.folds:
         require_averageable(data.schema.targets)
         with unshown_warnings():
             for name, fold in FoldPlan.of(first).runs.items():
-                prepare_for_many(folder / PREPARED / name, fold.data, frames)
+                prepare_for_many(folder / PREPARED / name, fold.data, frames, device)
     return data
 
 

@@ -6,7 +6,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from polytask.config.settings import Settings
 from polytask.core.errors import DataWarning, PolytaskError, noted, warn
+from polytask.core.ranks import RankInfo
 from polytask.core.scratch import scratch_folder
 from polytask.data.catalogue import open_dataset
 from polytask.data.continuing import Base
@@ -20,6 +22,7 @@ from polytask.run.folds import data_settings
 from polytask.run.job import Job
 from polytask.run.world import World
 from polytask.strategies import Traits
+from polytask.training.distributed.devices import device_for, on_gpus
 
 
 def prepare_data(
@@ -38,7 +41,8 @@ def prepare_data(
         with warnings.catch_warnings(action="ignore", category=DataWarning):
             spec, sources = open_dataset(data_settings(job.settings), frames)
             old = job.source_model() if job.settings.init else None
-            return prepare(with_the_models_settings(spec, old) if old else spec, sources, base=base)
+            spec = with_the_models_settings(spec, old) if old else spec
+            return prepare(spec, sources, base=base, device=backbone_device(job.settings))
     if job.prepared and not train_on_val:
         data, messages = load_dataset(job.prepared)
         for message in messages:
@@ -63,12 +67,17 @@ def prepare_data(
     return data
 
 
+def backbone_device(settings: Settings) -> str:
+    """Where frozen backbones encode a run's rows: on the trainer's first GPU, if this machine has it."""
+    return str(device_for(settings.trainer, RankInfo())) if on_gpus(settings.trainer) else "cpu"
+
+
 def prepare_for_many(
-    folder: Path, settings: Mapping[str, Any], frames: Mapping[str, Any], format1: bool = False
+    folder: Path, settings: Mapping[str, Any], frames: Mapping[str, Any], device: str, format1: bool = False
 ) -> Dataset:
     """For runs that are given `folder` as `prepared`. `settings` are those under `data.`."""
     with noted() as messages:
-        data = prepare_or_reuse(*open_dataset(settings, frames, format1), folder)
+        data = prepare_or_reuse(*open_dataset(settings, frames, format1), folder, device=device)
     save_dataset(folder, data, messages)
     return data
 
@@ -82,4 +91,6 @@ def _prepare(job: Job, frames: Mapping[str, Any], scratch: Path, train_on_val: b
         new_heads = Traits.of(settings.strategy["name"]).new_heads
         base = Base(source.schema, source.transform, keeps_tasks=not new_heads, grows=new_heads or bool(settings.init))
         spec = with_the_models_settings(spec, source) if settings.init else spec
-    return prepare_or_reuse(spec, sources, scratch, train_on_val=train_on_val, base=base)
+    return prepare_or_reuse(
+        spec, sources, scratch, train_on_val=train_on_val, base=base, device=backbone_device(settings)
+    )

@@ -33,12 +33,18 @@ SMALL_FILES = 50_000_000  # bytes, under which the cache is not worth a look
 
 
 def prepare_or_reuse(
-    spec: TableSpec, frames: Mapping[str, Any], scratch: Path, *, train_on_val: bool = False, base: Base | None = None
+    spec: TableSpec,
+    frames: Mapping[str, Any],
+    scratch: Path,
+    *,
+    train_on_val: bool = False,
+    base: Base | None = None,
+    device: str = "auto",
 ) -> Dataset:
     """The shards of a frame, which has no name to be found by again, go to `scratch`."""
 
     def into(folder: Path) -> Dataset:
-        return prepare(spec, frames, train_on_val=train_on_val, base=base, shard_folder=folder)
+        return prepare(spec, frames, train_on_val=train_on_val, base=base, shard_folder=folder, device=device)
 
     files = [] if _has_backbones(spec, base) else _files(spec, frames)
     if not files or not (sum(size for _, size, _ in files) > SMALL_FILES if spec.streaming is None else spec.streaming):

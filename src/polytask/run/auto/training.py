@@ -14,7 +14,7 @@ from polytask.run.auto.budget import TRAINING_SHARE, Clock, Scheduler, within
 from polytask.run.auto.portfolio import named_models, portfolio_for
 from polytask.run.auto.workers import TrainRun, pool_of, worker_count
 from polytask.run.cross_validation import Executor
-from polytask.run.data import prepare_for_many
+from polytask.run.data import backbone_device, prepare_for_many
 from polytask.run.folder import has_finished, job_error
 from polytask.run.folds import FoldPlan, require_averageable
 from polytask.run.job import Job, PlannedRun
@@ -76,7 +76,7 @@ def _with_prepared_data(plans: Mapping[str, FoldPlan], frames: Mapping[str, Any]
     """Every member has the same folds, whose rows are prepared once."""
     with unshown_warnings():
         for at, fold in enumerate(next(iter(plans.values())).runs.values()):
-            prepare_for_many(folder / str(at), fold.data, frames)
+            prepare_for_many(folder / str(at), fold.data, frames, backbone_device(fold))
     return {
         name: {
             run: PlannedRun(settings, prepared=folder / str(at), report=False)
