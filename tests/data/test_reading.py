@@ -159,6 +159,14 @@ def test_every_file_format():
         assert_clean(name)
 
 
+def test_a_sheet_of_notes_is_passed_over():
+    with pd.ExcelWriter("t.xlsx") as book:
+        pd.DataFrame({"About": ["Exported today"]}).to_excel(book, sheet_name="Notes")
+        CLEAN.to_excel(book, sheet_name="Rows")
+    with pytest.warns(DataWarning, match="Reading 'Rows'"):
+        assert_clean("t.xlsx")
+
+
 def test_every_kind_of_frame():
     mixed = CLEAN.astype({"city": "category", "visits": object})
     mixed.loc[0, "visits"] = str(mixed.visits[0])

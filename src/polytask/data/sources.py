@@ -109,7 +109,8 @@ def _learned(conventions: Conventions, tables: Sequence[Table]) -> Conventions:
         return conventions
     exact_names = tuple(sorted(exact_names_in(table.names for table in tables)))
     conventions = conventions.model_copy(update={"exact_names": exact_names})
-    columns, words, header_rows = {}, {}, {}
+    columns, words = {}, {}
+    header_rows: dict[str, tuple[str, ...]] = {}
     fields = {name: parent for table in tables for name, parent in table.raw.fields.items()}
     for table in reversed(tables):
         header_rows |= {conventions.key(name): cells for name, cells in table.raw.header_rows.items()}

@@ -55,7 +55,8 @@ def write_as_csv(source: Path, target: Path, start: int, expected: Collection[st
     first_row = next(rows(), (0, header))[1]
     by_position = [partial(_at_positions, starts) for starts in _positions(header, (line for _, line in rows()))]
     fitting, misfit = [], None
-    for split in (_at_gaps, *by_position, _at_spaces):
+    splitters: list[Splitter] = [_at_gaps, *by_position, _at_spaces]
+    for split in splitters:
         names = _names(split, header, first_row)
         misfit = next(((number, line) for number, line in rows() if len(split(line)) != len(names)), None)
         if misfit is None and len(names) > 1:
@@ -111,7 +112,7 @@ def _positions(header: str, lines: Iterator[str]) -> list[list[int]]:
     # Strips that are one space apart may be one column: the words of a name, or a date and its time.
     for block in re.finditer(r"x+( x+)*", used):
         strips = [(block.start() + strip.start(), block.start() + strip.end()) for strip in re.finditer("x+", block[0])]
-        is_whole = [bool(header[start:end].strip()) and in_body[start:end].any() for start, end in strips]
+        is_whole = [bool(header[start:end].strip() and in_body[start:end].any()) for start, end in strips]
         if block.start() and not header[block.start() : block.end()].strip():
             return []
         # The rest of a name or a cell lies to the left where a table is aligned to the right, and else to the right.

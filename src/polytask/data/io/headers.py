@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from itertools import accumulate, chain
+from itertools import chain
 
 from polytask.core.text import LIMIT_SIGNS, MISSING, fold
 from polytask.data.io.layout import DASHES, Layout, is_number
@@ -137,7 +137,9 @@ def unnamed_at_start(header: Row) -> int:
 
 def _joined_names(upper: Row, lower: Row, expected: Collection[str]) -> list[str]:
     """One name for each column. A cell of the upper row also stands over the empty ones to its right."""
-    groups = list(accumulate(upper, lambda left, cell: cell or left))
+    groups: list[str] = []
+    for cell in upper:
+        groups.append(groups[-1] if groups and not cell else cell)
     spans = Counter(group for group, own, name in zip(groups, upper, lower, strict=True) if own or name)
     repeats, lower_is_complete = Counter(lower), _is_complete(lower)
     names = []

@@ -34,6 +34,7 @@ def with_fields(loading: Loading, raw: Raw, title: str, frame: Any = None) -> Ra
     known = {at for at, name in enumerate(raw.names) if fold(name) in trained}
     for at in sorted({*structs, *known, *_starting_with_a_brace(loading, raw)}):
         name, cells = raw.names[at], None
+        inner: Raw | None
         if at in structs:
             inner = read_relation(
                 loading, db.create("TABLE", f"SELECT unnest({identifier(structs[at])}) FROM {raw.typed}")
@@ -65,7 +66,7 @@ def _objects(loading: Loading, raw: Raw, at: int, title: str, frame: Any, requir
     """An object for each row, which is empty where the cell is. None at all if a cell holds something else."""
     texts = loading.db.arrow(f"SELECT c{at}::VARCHAR FROM {raw.relation}").column(0).to_pylist()
     cells = frame.iloc[:, at] if library_of(frame) == "pandas" else texts
-    objects = []
+    objects: list[Mapping[Any, Any]] = []
     for cell, text in zip(cells, texts, strict=True):
         found = cell if isinstance(cell, Mapping) else _parsed(text)
         if found is None:

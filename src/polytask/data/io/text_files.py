@@ -3,7 +3,7 @@
 import csv
 import gzip
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -17,7 +17,7 @@ from polytask.core.settings import as_list
 from polytask.data.io.aligned import aligned_header, write_as_csv
 from polytask.data.io.database import Database
 from polytask.data.io.headers import read_header, unnamed_at_start
-from polytask.data.io.layout import Layout, find_layout
+from polytask.data.io.layout import HEADER_WITHIN, Layout, find_layout, hits
 from polytask.data.io.notes import drop_empty_rows, drop_header_rows, drop_totals, warn_of_empty_rows
 from polytask.data.io.raw import Loading, Raw, named
 from polytask.data.spec import ReadOptions
@@ -79,15 +79,23 @@ def read_workbook(loading: Loading, path: Path) -> Raw:
     except CalamineError as error:
         raise PolytaskError(f"Cannot read {path}: {first_line(error)}. Save it again as xlsx or CSV.") from None
     filled = [sheet for sheet in sheets if sheet.height] or sheets[:1]
+    sheet = filled[0]
     if len(filled) > 1:
-        warn(f"{path} has the sheets {listing(s.name for s in filled)}. Reading the first; data.sheet picks another.")
+        sheet = next((sheet for sheet in filled if _names_a_column(sheet, loading.expected)), sheet)
+        warn(
+            f"{path} has the sheets {listing(s.name for s in filled)}. Reading {sheet.name!r}; data.sheet picks another."
+        )
     copy = db.scratch / f"{db.fresh_name()}.txt"
     with copy.open("w", encoding="utf-8", newline="") as target:
-        rows = filled[0].to_python(skip_empty_area=False)
+        rows = sheet.to_python(skip_empty_area=False)
         csv.writer(target, lineterminator="\n").writerows(map(_cell_text, row) for row in rows)
     raw = _read_delimited(loading, copy, path, _csv_options(options) | {"delim": ","})
     as_typed = r"regexp_replace(kept{}, '^(-?\d+\.\d+)e0$', '\1')"
     return replace(raw, original=lambda at: db.reader(f"SELECT {as_typed.format(at)} FROM {raw.relation}"))
+
+
+def _names_a_column(sheet: Any, expected: Collection[str]) -> bool:
+    return any(hits(list(map(_cell_text, row)), expected) for row in sheet.to_python(nrows=HEADER_WITHIN))
 
 
 def _cell_text(cell: Any) -> str:
