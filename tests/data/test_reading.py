@@ -66,6 +66,7 @@ FORMS = {
     "spaces": TEXT.replace(",", " , "),
     "trailing separator": TEXT.replace("\n", ",\n"),
     "index column": CLEAN.to_csv(),
+    "one remark": CLEAN.assign(remark=pd.Series({7: "checked"})).to_csv(index=False),
     "reversed columns": CLEAN.iloc[:, ::-1].to_csv(index=False),
     "capital header": HEADER.upper() + "".join(LINES),
     "empty rows": HEADER + "\n   \n,,,,,,,,,\n".join(["".join(LINES[:9]), "".join(LINES[9:]), ""]),

@@ -16,6 +16,7 @@ from polytask.data.io.table import Table
 CODE_NAME = re.compile(r"(?i:(^|[\W_])(id|ids|code|zip|zipcode|postcode|key)$)|[a-z](Id|ID)$|(编号|编码)$")
 INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__")  # as pandas calls one that had no name
 RESET_INDEX_NAME = re.compile(r"index|level_0")
+MANY_ROWS = 20  # among which one filled cell teaches nothing
 IN_ORDER = 0.8  # of the steps from row to row, which go one way; half do in shuffled numbers
 
 
@@ -77,7 +78,18 @@ class TableColumn:
             parent = fields.get(parent)
         if parent is not None:
             return f"a field of {parent}"
+        if self.rules.lone_cells_left_out and self._has_one_cell():
+            return "filled in one row"
         return "pandas index" if self.rules.whole_headers and self._is_index() else None
+
+    def _has_one_cell(self) -> bool:
+        table, name = self.table, self.name
+        if (profile := table.profile(name)) is None:
+            is_lone = (span := table.typed_spans.get(table.cell(name))) is not None and span.filled == 1
+        else:  # whose values leave out NA and the like
+            count = f"SELECT count({table.cell(name)}) FROM {table.relation}"
+            is_lone = len(profile.values) == 1 and table.db.rows(count)[0][0] == 1
+        return is_lone and table.rows >= MANY_ROWS
 
     def _is_index(self) -> bool:
         """Text that repeats is an input, though its name be lacking."""
