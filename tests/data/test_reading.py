@@ -223,6 +223,8 @@ def test_spreadsheet_serials_are_pointed_out_and_can_be_dates():
     with pytest.warns(DataWarning, match=r"data.dates=\[signup\]"):
         encoded("t.csv")
     assert_clean("t.csv", dates="signup")
+    with pytest.warns(DataWarning, match=r"data.dates=\[signup\]"):
+        encoded(saved(spelt(signup=lambda day: 45000.25 + int(day[-2:]))))
 
 
 def test_reader_options():

@@ -68,12 +68,12 @@ class Numeric(Role):
 
     def why_useless(self, column: Column) -> str | None:
         name, (filled, low, high, whole) = column.name, column.span
-        if not whole:
-            return None
-        if RECENT_SERIAL_DATES[0] <= low < high <= RECENT_SERIAL_DATES[1]:
+        if filled and RECENT_SERIAL_DATES[0] <= low < high <= RECENT_SERIAL_DATES[1]:
             warn(
                 f"Column {name!r} is read as numbers, but may hold a spreadsheet's dates. If so, set data.dates=[{name}]."
             )
+        if not whole:
+            return None
         is_dense = filled >= ID_ROWS and filled <= high - low + 1 <= 1.5 * filled
         if not is_dense or column.distinct_numbers() != filled:
             return None
