@@ -35,6 +35,12 @@ def test_a_network_tells_large_values_apart(share):
     np.testing.assert_allclose(model.predict({"amount": [5e4, 1.5e5], "noise": [0, 0]}).tax, [5e3, 1.5e4], rtol=0.3)
 
 
+def test_a_long_tail_that_no_label_follows_stays_clipped():
+    frame = orders(0.1).assign(tax=lambda rows: rows.noise)
+    predicted = quick_fit(frame, "tax").predict({"amount": [5e4, 1.5e5], "noise": [0, 0]}).tax
+    assert abs(predicted[0] - predicted[1]) < 1e-4
+
+
 @pytest.mark.parametrize("typos", [[1e6], [5e3, 7e4, 6e4, 8e6, -4e5]], ids=len)
 def test_typos_leave_the_slope_of_the_rest(typos):
     frame = orders(0)

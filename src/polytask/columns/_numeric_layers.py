@@ -48,7 +48,7 @@ class Smooth(InputLayer):
     low: Tensor
     high: Tensor
     emphasis: Tensor  # below 1 where the encoder doubts that a column matters
-    per_tail: Tensor | None  # from the feature's own scale to that of its tail; 0 if it has none
+    per_tail: Tensor | None  # from the feature's own scale to that of its tail; 0 if it has none that matters
 
     def __init__(self, features: Sequence[Feature], options: LayerOptions) -> None:
         super().__init__()
@@ -61,7 +61,7 @@ class Smooth(InputLayer):
         for name, value in {"stretch": 1.0, "low": -FAR, "high": FAR}.items():
             self.register_buffer(name, torch.full((columns, 1), value))
         per_tail = torch.tensor([[feature.tail and TAIL_SIZE * feature.scale / feature.tail] for feature in features])
-        self.register_buffer("per_tail", per_tail if per_tail.any() else None, persistent=False)
+        self.register_buffer("per_tail", per_tail if per_tail.any() else None)
         if self.waves:
             self.frequencies = nn.Parameter(FIRST_FREQUENCY * torch.randn(copies, columns, self.waves, 1))
             self.phases = nn.Parameter(math.tau * torch.rand(copies, columns, self.waves, 1))

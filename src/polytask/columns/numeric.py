@@ -103,6 +103,8 @@ class Numeric(Role):
         if not feature.clip or feature.clip[0] == feature.clip[1] or not options.rules.keeps_far_values:
             return []
         numbers = _training_numbers(feature, values, options)
+        if numbers.counts.sum() - numbers.within(*feature.clip).counts.sum() < 2:  # one row can show nothing
+            return []
         bulk = _Bulk.of(numbers, feature, options)
         below = _stretches(feature, numbers, bulk.lower_edges, "far below")
         return [*below, *_stretches(feature, numbers, bulk.upper_edges, "far above")]

@@ -14,6 +14,9 @@ from polytask.schema import Schema
 
 ENOUGH_ROWS = 20  # for each column
 HALFWAY = 4.0  # the evidence that lifts a column halfway
+FLAT = 10  # quartile ranges, past which the soft clip hardly rises
+SURE = 25  # the squared t statistic of a link in a tail
+STRONG = 0.25  # and its squared correlation
 
 
 def column_emphasis(schema: Schema, rows: Batch, x: Tensor, copies: int) -> Tensor:
@@ -28,6 +31,17 @@ def column_emphasis(schema: Schema, rows: Batch, x: Tensor, copies: int) -> Tens
     ]
     evidence = torch.stack([_beyond_chance(each) for each in (by_target if copies > 1 else [torch.cat(by_target, 1)])])
     return (floor + (1 - floor) * evidence / (evidence + HALFWAY)).repeat_interleave(copies // len(evidence), 0)
+
+
+def tail_matters(schema: Schema, rows: Batch, x: Tensor) -> bool:
+    """Whether some label goes with the far values of a column `x` [N], which is in units of its quartile range."""
+    counted = rows.observed & (rows.weights > 0) & (x.abs() > FLAT)[:, None]
+    for target, labels, own in zip(schema.targets, rows.labels.T, counted.T, strict=True):
+        if (size := int(own.sum())) > 2:
+            explained = float(_links(x[own, None], target.label_matrix(labels[own].double().numpy())).max()) / size
+            if explained > STRONG and (size - 2) * explained > SURE * (1 - explained):
+                return True
+    return False
 
 
 def _links(x: Tensor, labels: np.ndarray) -> Tensor:

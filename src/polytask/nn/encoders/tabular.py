@@ -10,7 +10,7 @@ from polytask.columns.base import InputLayer, LayerOptions, SharingLayer, input_
 from polytask.core.batch import Batch, Inputs
 from polytask.core.settings import Count, Natural
 from polytask.nn.base import ENCODERS, Encoder
-from polytask.nn.screening import column_emphasis
+from polytask.nn.screening import column_emphasis, tail_matters
 from polytask.schema import Schema
 
 SPARSE_FROM = 20_000  # slots in all, past which updating every one costs more than the rest of a step
@@ -58,10 +58,13 @@ class TabularEncoder(Encoder):
             cast(InputLayer, layer).prepare(inputs[name])
 
     def screen(self, schema: Schema, rows: Batch) -> None:
-        """On a wide table, numbers that show no link to any label start quietly."""
+        """On a wide table, numbers that show no link to any label start quietly. A tail that shows none stays clipped."""
         for name, layer in self.parts.items():
             if isinstance(layer, Smooth):
                 layer.emphasis[:, :, 0] = column_emphasis(schema, rows, rows.inputs[name], self.copies)
+                if layer.per_tail is not None:
+                    for at in layer.per_tail[:, 0].nonzero().flatten():
+                        layer.per_tail[at] *= tail_matters(schema, rows, rows.inputs[name][:, at] * layer.stretch[at])
 
     def forward(self, inputs: Inputs) -> Tensor:
         encoded: dict[str, Tensor] = {}
