@@ -105,8 +105,9 @@ def test_the_terminal_and_the_report_show_both_figures(cli):
 
 def test_a_sweep_ranks_by_the_weighted_score(cli):
     """Without an intercept the prediction stays at the plain mean, which the plain score prefers."""
-    coin().to_csv("coin.csv", index=False)
-    assert cli("train", "-m", *WORDS, "model=ridge", "model.intercept=false,true", "hydra.sweep.dir=sweep")[0] == 0
+    coin().assign(y=lambda rows: rows.y - 5).to_csv("coin.csv", index=False)
+    swept = ["model=ridge", "model.scale=false", "model.intercept=false,true"]
+    assert cli("train", "-m", *WORDS, *swept, "hydra.sweep.dir=sweep")[0] == 0
     assert [entry.overrides["model.intercept"].lower() for entry in Sweep(Path("sweep")).entries()] == ["true", "false"]
     table = pd.read_csv("sweep/sweep.csv")
     assert table.val_weighted_score.is_monotonic_decreasing and table.val_score.is_monotonic_increasing

@@ -67,3 +67,9 @@ def test_folds_of_copied_noise_report_chance():
     cv, test = (pd.read_parquet(f"run/predictions/{split}.parquet") for split in ("cv", "test"))
     assert cv.groupby(cv["_row"] % 200)["_fold"].nunique().max() == 1
     assert len(cv) + len(test) == 600 and not set(cv["_row"] % 200) & set(test["_row"] % 200)
+
+
+def test_copies_do_not_narrow_an_interval():
+    once, five_times = (quick_fit(pd.concat([noise(600)] * times), ["y"], model="ridge").metrics for times in (1, 5))
+    widths = [np.ptp(metrics["intervals"]["test"]["y"]["mse"]) for metrics in (once, five_times)]
+    assert widths[1] == pytest.approx(widths[0], rel=0.05) and five_times["counts"]["test"]["y"]["groups"] == 90

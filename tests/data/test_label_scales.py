@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from support import assert_export_matches, prepared, quick_fit
 
+import polytask
 from polytask.data.labels.scales import Moments
 
 UNITS = {"grams": 1e6, "kilos": 1e3, "tonnes": 1.0}
@@ -76,3 +77,12 @@ def test_own_scales_reach_the_export_explanations_unseen_tasks_and_init():
     assert model.predict({"x": 1, "shop": "other"}, unseen_tasks=True).y[0] == pytest.approx(known.mean())
     grown = quick_fit(shops(seed=2, units=UNITS | {"loads": 1e-3}), init="run", epochs=10)
     assert min(task["r2"] for task in grown.metrics["test"].values()) > 0.85
+
+
+def test_intervals_and_comparisons_suit_each_tasks_units():
+    frame, new = shops(1500), shops(3000, 1)
+    bounds = quick_fit(frame, ["y"], task_column="shop", model="ridge").predict(new, coverage=0.9)
+    widths = (bounds["y.high"] - bounds["y.low"]) / new.shop.map(UNITS)
+    assert widths.groupby(new.shop).median().between(0.5, 0.85).all()  # the noise alone makes 0.66
+    found = polytask.compare(frame, ["y"], task_column="shop", models=["ridge"], folds=0, verbose=False)
+    assert found["models"]["ridge"]["val_score"] == pytest.approx(1 / 1.04, abs=0.02)

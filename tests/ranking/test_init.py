@@ -10,7 +10,7 @@ import polytask
 from polytask import DataWarning, PolytaskError
 from polytask.training import learner
 
-STILL = {"optimizer": {"lr": 1e-12}, "sparse_lr": 1e-12, "epochs": 1}
+STILL = {"optimizer": {"lr": 1e-12}, "sparse_lr": 1e-12, "epochs": 1, "calibrate": False}
 
 
 def contents(folder):
@@ -27,6 +27,7 @@ def test_the_next_day_starts_from_the_model_and_adds_its_new_items(sparse, tmp_p
     )
     tuesday = log.assign(spend=3 * log.spend, click=log.click.where(~is_new, log["item"] == "I1").astype(int))
     settings = {"sequences": {"column": "seen", "like": "item"}, "group": "user", "combine": {"click": 1}}
+    settings["calibrate"] = False  # each day's validation rows would give another calibration
     join = {"path": items[["item", "price"]], "key": "item"}
     old = quick_fit(monday, ["click", "spend"], encoder={"sparse": sparse}, join=join, run_dir="monday", **settings)
     before = contents(tmp_path / "monday")

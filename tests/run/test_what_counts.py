@@ -7,6 +7,7 @@ from sklearn.metrics import f1_score
 from support import prepared, quick_fit
 
 import polytask
+from polytask.launch.sweep import sweep_score
 from polytask.metrics.evidence import evidence_in, says_of, steady_mean
 
 BY_TIME = {"by": "time", "column": "day"}
@@ -116,3 +117,12 @@ def test_a_task_that_begins_in_the_validation_period_is_learned(model):
 def test_so_is_a_target():
     fitted = quick_fit(with_a_late_task(440), ["y", "late"], split=BY_TIME, model="ridge")
     assert fitted.metrics["test"]["late"]["r2"] > 0.9
+
+
+def test_a_tiny_task_does_not_pick_a_sweeps_or_a_comparisons_best():
+    frame = days(1500).assign(few=pd.Series(np.random.default_rng(1).normal(size=21)))
+    metrics = quick_fit(frame, ["y", "few"], model="ridge").metrics
+    assert sweep_score(metrics) == pytest.approx(metrics["val"]["y"]["r2"], abs=0.02)
+    assert metrics["summary"]["val"]["score"] < 0.6
+    found = polytask.compare(frame, ["y", "few"], models=["ridge"], folds=0, verbose=False)
+    assert found["models"]["ridge"]["val_score"] > 0.85

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from statistics import fmean
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ import torch
 from polytask.core.metric import Scored
 from polytask.core.ranking_metrics import ranking_metrics
 from polytask.data.dataset import Split
+from polytask.metrics.evidence import evidence_in, says_of
 from polytask.metrics.gains import Sample, auc_sample, mean_sample, metric_sample, mse_sample
 from polytask.metrics.scores import Outcome, outcomes, rows_by_task
 from polytask.metrics.units import Units, units_of
@@ -43,6 +43,7 @@ def measure(schema: Schema, split: Split, files: Sequence[Path], ranking_metric:
     metrics = {}
     samples = {}
     scales = {}
+    evidence = {}
     units, is_used = units_of(split, out_of_fold=folds is not None), np.zeros(len(split), bool)
     for outcome in outcomes(schema):
         columns = [outcome.name + suffix for suffix in outcome.target.main_columns]
@@ -52,12 +53,15 @@ def measure(schema: Schema, split: Split, files: Sequence[Path], ranking_metric:
         for task, rows in rows_by_task(schema, split, outcome):
             rows = rows[judge.counted[rows]]
             metrics[task] = WEIGHTED + judge.metric if outcome.is_weighted(split) else judge.metric
-            scales[task] = 1 / judge.baseline
+            scales[task] = 1 / (judge.baseline_on(rows) if outcome.target.name in schema.scales else judge.baseline)
+            evidence[task] = judge.evidence
             samples[task] = judge.sample(rows, units.take(rows), None if folds is None else folds[rows])
     if not (defined := {task: each for task, each in samples.items() if each}):
         return Measured(metrics, samples, None)
-    overall = mean_sample(list(defined.values()), [scales[task] for task in defined], units.take(is_used))
-    overall.values[:] += fmean(is_error(metrics[task]) for task in defined)
+    says = says_of([evidence[task] for task in defined])
+    factors = [scales[task] * say / says.mean() for task, say in zip(defined, says, strict=True)]
+    overall = mean_sample(list(defined.values()), factors, units.take(is_used))
+    overall.values[:] += np.average([is_error(metrics[task]) for task in defined], weights=says)
     return Measured(metrics, samples, overall)
 
 
@@ -74,6 +78,7 @@ class _Judge:
         self.labels, self.weights = outcome.labels(schema, split.values), outcome.weights(split)
         self.exposures = outcome.exposures(schema, split)
         self.counted = ~np.isnan(self.labels) & (self.weights > 0)
+        self.evidence = evidence_in(self.labels[self.counted], self.weights[self.counted])
         self.own_baseline = own_baseline(self.target)
         self.metric = self.target.loss_metric if self.own_baseline else "auc" if self.target.classes else "mse"
         self.users, self.ranking = split.users, None
@@ -82,10 +87,14 @@ class _Judge:
 
     @cached_property
     def baseline(self) -> float:
-        """The best constant's error on all the rows, by which each task's is divided. 1 for AUC."""
-        if not is_error(self.metric) or not self.counted.any():
+        """That of all the rows, which serves every task that shares its target's scale."""
+        return self.baseline_on(np.flatnonzero(self.counted))
+
+    def baseline_on(self, rows: np.ndarray) -> float:
+        """The best constant's error, by which a task's is divided. 1 for AUC."""
+        if not is_error(self.metric) or not len(rows):
             return 1.0
-        return (self.own_baseline or _variance)(self._scored(self.predictions[0], self.counted)) or 1.0
+        return (self.own_baseline or _variance)(self._scored(self.predictions[0], rows)) or 1.0
 
     def sample(self, rows: np.ndarray, units: Units, folds: np.ndarray | None) -> Sample | None:
         if self.ranking or self.own_baseline:

@@ -28,12 +28,18 @@ class Copies(NamedTuple):
         """Puts each copy where its original is."""
         split[self.rows] = split[self.originals]
 
+    def originals_of(self, block: slice) -> np.ndarray:
+        """For each row of a block, the number of its original, or its own."""
+        numbers = np.arange(block.start, block.stop)
+        start, stop = np.searchsorted(self.rows, [block.start, block.stop])
+        numbers[self.rows[start:stop] - block.start] = self.originals[start:stop]
+        return numbers
+
     def hidden_in(self, strata: np.ndarray, block: slice) -> np.ndarray:
         """The strata of a block, in which copies count as unlabelled, so that only their originals are dealt."""
-        start, stop = np.searchsorted(self.rows, [block.start, block.stop])
-        if start < stop:
-            strata[self.rows[start:stop] - block.start] = -1
-        return strata
+        if not len(self.rows):
+            return strata
+        return np.where(self.originals_of(block) == np.arange(block.start, block.stop), strata, -1)
 
 
 def find_copies(db: Database, relation: str, inputs: list[str], labels: list[str], rows: int) -> Copies:

@@ -30,6 +30,7 @@ from polytask.data.suspects import warn_of_suspects
 from polytask.schema import Schema
 
 MEMORY_SHARE = 0.2  # training rows that would take more of the machine's memory are streamed
+MANY_COPIES = 0.05  # of the rows, from which intervals count a row and its copies as one draw
 KEYS = ("user", "key")  # the columns of the label table that say which rows belong together
 
 
@@ -84,7 +85,8 @@ def prepare(
         fingerprint = Fingerprint(schema, transform, spec.format1, by_cells)
         pieces: dict[int, list[Split]] = {TRAIN: [], VAL: [], TEST: [], TARGET: []}
         keys: dict[int, list[pa.RecordBatch]] = {VAL: [], TEST: []} | ({TRAIN: []} if spec.split.fold else {})
-        for part, piece, cells in _encoded(sources, labels, tasks, schema, encoder, inputs.query):
+        as_groups = copies if len(copies.rows) > MANY_COPIES * labels.rows and not spec.group else None
+        for part, piece, cells in _encoded(sources, labels, tasks, schema, encoder, inputs.query, as_groups):
             fingerprint.add(part, piece)
             if writer and part == TRAIN:
                 writer.add(piece.rows)
@@ -131,9 +133,15 @@ def _joined(pieces: list[Split], keys: list[pa.RecordBatch] | None, spec: TableS
 
 
 def _encoded(
-    sources: Sources, table: LabelTable, tasks: Tasks, schema: Schema, encoder: RowEncoder, query: str
+    sources: Sources,
+    table: LabelTable,
+    tasks: Tasks,
+    schema: Schema,
+    encoder: RowEncoder,
+    query: str,
+    copies: Copies | None,
 ) -> Iterator[tuple[int, Split, pa.RecordBatch]]:
-    """For each block and split: its rows, and their `KEYS`."""
+    """For each block and split: its rows, and their `KEYS`. A row and its `copies` get a key, as a group does."""
     size = min(encoder.chunk_rows, table.block_rows)
     for block, chunk in zip(
         table.blocks(tasks.targets, tasks.groups, size), sources.db.chunks(query, size), strict=True
@@ -147,6 +155,8 @@ def _encoded(
         whole = Split.of(schema, encoder(chunk, block.group), block.values, sources.ids(block.rows), weights)
         check_exposures(schema, whole, block.where)
         keys = block.cells.select(["y0", *filter(block.cells.column_names.__contains__, KEYS)])
+        if copies:
+            keys = keys.append_column("key", pa.array(copies.originals_of(block.rows)).cast(pa.string()))
         for part in (TRAIN, VAL, TEST, TARGET):
             chosen = np.flatnonzero(tasks.split[block.rows] == part)
             yield part, whole.take(torch.from_numpy(chosen)), keys.take(chosen)
