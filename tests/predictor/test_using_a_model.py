@@ -129,7 +129,7 @@ class Trap:
         ("weights.safetensors", lambda data: data[:-9], "cut short or damaged"),
         ("weights.safetensors", lambda _: pickle.dumps(Trap()), "cut short or damaged"),
         ("model.json", lambda data: data[:99], "cut short or damaged"),
-        ("model.json", lambda data: data.replace(b'"format": 2', b'"format": 99'), "format 99.*Upgrade"),
+        ("model.json", lambda data: data.replace(b'"format": 3', b'"format": 99'), "format 99.*Upgrade"),
         ("model.json", lambda data: data.replace(b'"ple"', b'"os.system"'), "'os.system', which is not registered"),
     ],
 )

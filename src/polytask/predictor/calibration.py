@@ -146,7 +146,7 @@ def fit_calibration(
     `for_average`, it is for the average of the folds whose predictions these are.
     """
     rows = _varied_rows(schema, held_out.split, lambda target: target.has_probabilities)
-    scalings = {}
+    scalings: dict[int, Scaling] = {}
     if rows and (not cautious or max(rows.values()) >= FEWEST_ROWS):  # the other targets lean on the largest
         shifts = not cautious or held_out.split.times is None
         scalings, gain = _fit_scalings(schema, held_out, shifts, for_average)

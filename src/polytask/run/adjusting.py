@@ -16,7 +16,9 @@ from polytask.predictor.calibration import fit_calibration, require_calibratable
 from polytask.predictor.conformal import fit_residuals
 from polytask.predictor.modules.calibrated import Calibration
 from polytask.run.explaining import with_background
+from polytask.run.job import Job
 from polytask.schema import Schema
+from polytask.strategies import Traits
 
 PARTS = 5
 
@@ -30,14 +32,14 @@ def check_adjustable(settings: Settings, data: Dataset) -> None:
 
 
 def adjusted(
-    settings: Settings, model: Predictor, train: Split, held_out: dict[str, Predicted], source: Predictor | None
+    job: Job, model: Predictor, train: Split, held_out: dict[str, Predicted]
 ) -> tuple[Predictor, dict[str, Predicted]]:
     """The model as its user gets it, and the held-out rows with their predictions calibrated.
 
     Calibration, thresholds and residuals are fitted on `cv` if there is one, and else on `val`. The rows' inputs are
-    encoded as `model` encodes them. It keeps the thresholds of a `source` whose tasks it has, unless they are tuned anew.
+    encoded as `model` encodes them. It keeps the thresholds of a source model whose tasks it has, unless they are tuned anew.
     """
-    schema, used = model.schema, "cv" if "cv" in held_out else "val"
+    settings, schema, used = job.settings, model.schema, "cv" if "cv" in held_out else "val"
     if settings.calibrate is not False:
         fit = partial(fit_calibration, schema, cautious=settings.calibrate is None)
         calibration = fit(held_out[used], for_average=used == "cv" and settings.data["rules"]["calibrates"])
@@ -50,7 +52,7 @@ def adjusted(
     if settings.tune_thresholds:
         model = replace(model, thresholds=tune_thresholds(schema, held_out[used]))
         held_out = {name: _cross_tuned(schema, rows) for name, rows in held_out.items()}
-    elif source:
+    elif not Traits.of(settings.strategy["name"]).new_heads and (source := job.source_model()):
         model = replace(model, thresholds=source.thresholds)
     model = replace(model, residuals=fit_residuals(schema, held_out[used]), combine=settings.combine or {})
     return with_background(model, train), held_out

@@ -76,7 +76,7 @@ def run(
     frames, tracker, interrupts, started = frames or {}, Tracker(), Interrupts(), time.monotonic()
     folder = RunFolder(path, settings, resume)
     job = folder.job(prepared)
-    settings, traits = job.settings, Traits.of(settings.strategy["name"])
+    settings = job.settings
     tables = Console(quiet=True) if is_fold(settings) else console  # the run with folds shows them once
 
     with locked(path), interrupts.listening():
@@ -97,7 +97,7 @@ def run(
             check_names(data.schema, settings.tune_thresholds, job.settings.combine)
             check_adjustable(settings, data)
             if not folder.fingerprint:  # a run that has begun goes on as it began
-                check_monitor(settings.monitor, data, traits.needs_task_column)
+                check_monitor(settings.monitor, data, Traits.of(settings.strategy["name"]).needs_task_column)
             folder.start(data)
             show_data(tables, data, 0 if uses_holdout(settings, data) else settings.fold_count)
 
@@ -117,8 +117,7 @@ def run(
                 trained = fits.trained(data, settings, console)
 
             # Fit the calibration, the thresholds and the prediction intervals on held-out rows.
-            source = None if traits.new_heads else job.source_model()
-            final, held_out = adjusted(job.settings, trained.model, trained.data.train, trained.held_out, source)
+            final, held_out = adjusted(job, trained.model, trained.data.train, trained.held_out)
 
             # Save the model and load it back, so that the scores are those of what a user will load.
             write_model(path / "model", final, with_backbones=not is_fold(settings))

@@ -41,7 +41,7 @@ def run_next_job(world: World, for_caller: bool = False) -> Predictor:
             trained = train(job, data, prepare, world, interrupts, Tracker(), Console(quiet=True))
             if not for_caller:
                 return trained.final
-            return adjusted(job.settings, trained.final, trained.data.train, {"val": trained.predicted_on(data.val)})[0]
+            return adjusted(job, trained.final, trained.data.train, {"val": trained.predicted_on(data.val)})[0]
     except BaseException as error:
         world.fail(error)
         raise

@@ -77,7 +77,9 @@ class LabelScales:
         is_sure = (rows >= FEWEST_ROWS) & (deviations > 1e-9 * np.abs(means))
         typical = np.median(deviations[is_sure]) if is_sure.any() else self.target.scale
         deviations = np.where(is_sure, deviations, np.maximum(deviations, typical))
-        tasks = {self.groups[at]: self.target.scaled_to(means[at], deviations[at]) for at in np.flatnonzero(rows)}
+        tasks = {
+            self.groups[at]: self.target.scaled_to(means[at], deviations[at]) for at in range(len(rows)) if rows[at]
+        }
         return {group: Scale(float(task.mean), float(task.scale)) for group, task in tasks.items()}
 
     def tasks_differ(self, target: Task, among: range) -> bool:

@@ -80,14 +80,14 @@ def load_dataset(folder: Path) -> tuple[Dataset, list[str]]:
         part = {key.partition(".")[2]: each for key, each in tensors.items() if key.startswith(f"{name}.")}
         rows = Batch(inputs(name), part["labels"], part["observed"], part["weights"])
         arrays = {each.name: part[each.name].numpy() for each in fields(Split) if each.name in part}
-        return Split(rows, **arrays, user_names=content.get("users", {}).get(name, ()))
+        return Split(rows, **arrays, user_names=content["users"][name])
 
     found = content["shards"]
     shards = found and Shards(folder / found["folder"], schema, found["sizes"], found["labelled"])
     train, val, test = map(split, SPLITS)
     target = inputs("target") if "target.group" in tensors else None
-    later = {key: content.get(key, {}) for key in ("unseen_ids", "resembled")} | {"rules": Rules(**content["rules"])}
+    notes = (content["unseen_ids"], content["resembled"], Rules(**content["rules"]))
     data = Dataset(
-        schema, transform, train, val, test, content["left_out"], content["fingerprint"], shards, target, **later
+        schema, transform, train, val, test, content["left_out"], content["fingerprint"], shards, target, *notes
     )
     return data, content["warnings"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -44,29 +44,24 @@ class Calibrated(nn.Module):
         super().__init__()
         self.schema, self.inner, self.takes_unseen_tasks = schema, inner, takes_unseen(inner)
         self.scalings = nn.ModuleDict({str(at): scaling for at, scaling in scalings.items()})
+        self.spread = list(spreads)
         for at, factors in spreads.items():
             self.register_buffer(f"spread_{at}", factors)
         self.settings = {
             "name": "calibrated",
             "inner": inner.settings,
             "targets": list(scalings),
-            "spread": list(spreads),
+            "spread": self.spread,
         }
 
-    @property
-    def calibration(self) -> "Calibration":
-        scalings = {int(at): cast(Scaling, scaling) for at, scaling in self.scalings.items()}
-        return Calibration(
-            self.schema, scalings, {at: self.get_buffer(f"spread_{at}") for at in self.settings["spread"]}
-        )
-
     def forward(self, inputs: Inputs) -> Tensor:
-        targets, calibration = self.schema.targets, self.calibration
+        targets = self.schema.targets
         parts = list(self.inner(inputs).double().split([target.width for target in targets]))
-        for at, scaling in calibration.scalings.items():
+        for key, scaling in self.scalings.items():
+            at = int(key)
             parts[at] = targets[at].outputs_for_logits(scaling(targets[at].logits(parts[at]), inputs.group))
-        for at, factors in calibration.spreads.items():
-            parts[at] = targets[at].with_spread(parts[at], factors)
+        for at in self.spread:
+            parts[at] = targets[at].with_spread(parts[at], self.get_buffer(f"spread_{at}"))
         return torch.cat(parts)
 
 
