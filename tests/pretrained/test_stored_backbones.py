@@ -86,6 +86,13 @@ def test_a_saved_model_trains_on_with_a_new_task_and_neither_cache_nor_source(be
     assert quick_fit(shops("a", "b", "c"), epochs=1, init="run").schema.groups == ("a", "b", "c")
 
 
+def test_two_ranks_train_a_saved_model_on_without_the_cache(bert):
+    fit_text(bert, epochs=1, run_dir="run")
+    shutil.rmtree("cache")
+    quick_fit(reviews(seed=1), epochs=1, init="run", run_dir="later", trainer={"strategy": "ddp", "devices": 2})
+    assert len(polytask.load("later").predict(reviews(5, 2))) == 5
+
+
 def rename_inside(model_class, monkeypatch):
     """As a later transformers might: the model calls its last normalisation otherwise, and reads the same files."""
     build, known = model_class.__init__, conversion_mapping.get_checkpoint_conversion_mapping

@@ -27,7 +27,7 @@ def image_backbone(settings: ImageSettings, rules: BackboneRules) -> Backbone:
         if model.config.is_encoder_decoder:
             raise ValueError("it has a decoder too")
         processor = _resizing_processor(transformers, source, settings.size)
-        reading = {"size": _side(processor), "has_pooler": has_pooler}
+        reading: dict[str, Any] = {"size": _side(processor), "has_pooler": has_pooler}
         if rules.reads_backbones_whole:
             reading |= _measured_scaling(processor) | _without_masking(model, reading["size"])
             has_class_token = any(re.search(CLASS_TOKEN, name) for name, _ in model.named_parameters())
