@@ -13,9 +13,16 @@ from polytask.comparison.display import show_comparison, show_folders
 from polytask.comparison.result import Comparison
 from polytask.comparison.running import run_comparison
 from polytask.comparison.setup import set_up
-from polytask.config.arguments import fit_assignments, settings_for_fit, sorted_arguments, with_python_defaults
+from polytask.config.arguments import (
+    fit_assignments,
+    refuse_hydra_keys,
+    settings_for_fit,
+    sorted_arguments,
+    with_python_defaults,
+)
 from polytask.config.models import is_network
 from polytask.config.settings import Settings
+from polytask.config.unused import refuse_unused
 from polytask.core.errors import PolytaskError, listing, warn
 from polytask.core.interrupts import Interrupted
 from polytask.core.process import torch_defaults
@@ -86,14 +93,16 @@ def fit(
 
     frames, table, others = sorted_arguments(data, targets, settings | ({"callbacks": callbacks} if is_setting else {}))
     assignments, location = fit_assignments(table, others)
-    _warn_if_two_folders(run_dir, resume)
+    _refuse_two_folders(run_dir, resume)
     if resume:
         checked = resumed_settings(Path(resume).expanduser(), assignments, location)
     else:
         checked = settings_for_fit(assignments, location, data is not None, "val_path" in frames, run_dir)
+        refuse_unused([checked], frames)
     if world and checked.fold_count:  # from a config file, which the other ranks do not read
         raise PolytaskError(FOLDS_ON_RANKS)
     execute = Launcher(assignments, location).for_folds(checked)
+    refuse_hydra_keys(others, has_jobs=execute is not None)
     if objects:
         _require_one_trainer(checked, in_this_process=execute is None)
 
@@ -144,7 +153,8 @@ def compare(
     """
     frames, table, others = sorted_arguments(data, targets, settings)
     given, location = fit_assignments({} if resume else table, others)
-    _warn_if_two_folders(run_dir, resume)
+    _refuse_two_folders(run_dir, resume)
+    refuse_hydra_keys(others, has_jobs=True)
     console, is_kept = Console(quiet=not verbose), bool(resume or run_dir)
     with scratch_folder() as scratch, ExitStack() as lock, _passing_on_signals():
         if resume:
@@ -153,7 +163,7 @@ def compare(
             given = with_python_defaults(given, location, data is not None, "val_path" in frames, run_dir or scratch)
         setup = set_up(given, location, frames, lock)
         if resume:
-            _warn_if_other_data(table, setup.plan.fullest_settings)
+            _refuse_other_data(table, setup.plan.fullest_settings)
         result = run_comparison(setup, console, report=is_kept)
         model = load(result["models"][result["recommended"]]["run_dir"], setup.plan.fullest_settings.scoring_device)
     show_comparison(console, result)
@@ -166,18 +176,18 @@ def compare(
     return Comparison(result, model)
 
 
-def _warn_if_two_folders(run_dir: str | os.PathLike[str] | None, resume: str | os.PathLike[str] | None) -> None:
+def _refuse_two_folders(run_dir: str | os.PathLike[str] | None, resume: str | os.PathLike[str] | None) -> None:
     if run_dir and resume and Path(run_dir).expanduser().resolve() != Path(resume).expanduser().resolve():
-        warn(f"resume= goes on in its own folder, {resume}, so run_dir is not used.")
+        raise PolytaskError(f"resume= goes on in its own folder, {resume}. Remove run_dir, or copy that folder first.")
 
 
-def _warn_if_other_data(table: Mapping[str, Any], stored: Settings) -> None:
+def _refuse_other_data(table: Mapping[str, Any], stored: Settings) -> None:
     def texts(value: Any) -> list[str]:
         return list(map(str, as_list(value)))
 
     if changed := [key for key, value in table.items() if texts(value) != texts(stored.data[key])]:
-        warn(
-            f"resume= goes on with the comparison's stored settings, so {listing(changed)} had no effect. "
+        raise PolytaskError(
+            f"resume= goes on with the comparison's stored settings, so {listing(changed)} would have no effect. "
             "To change them, start one in another run_dir."
         )
 

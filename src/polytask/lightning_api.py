@@ -16,6 +16,7 @@ from polytask.config.models import is_network
 from polytask.config.names import from_python
 from polytask.config.settings import Settings
 from polytask.config.sweepers import without_search
+from polytask.config.unused import refuse_unused
 from polytask.core.errors import PolytaskError, suggest
 from polytask.core.process import torch_defaults
 from polytask.core.scratch import no_room
@@ -26,6 +27,7 @@ from polytask.data.storage.cache import prepare_or_reuse
 from polytask.metrics.monitor import Monitor
 from polytask.metrics.monitor_checks import check_monitor
 from polytask.predictor.columns import check_names
+from polytask.pretrained.settings import Backbones
 from polytask.stage import Stage
 from polytask.training.backbone import BackboneNetwork
 from polytask.training.backbone_tasks import schema_for
@@ -72,7 +74,12 @@ class TableDataModule(LightningDataModule):
             is_modules = key in TABLE_KEYS
             fix = "Pass it to MultiTaskModule.from_data." if is_modules else suggest(key, TableSpec.model_fields)
             raise PolytaskError(f"{key} is not a setting of the data. {fix}")
-        self._checked = _composed(self.table_settings, of_backbones).data
+        for key in nested(of_backbones):
+            if not key.startswith(tuple(f"encoder.{role}" for role in Backbones.model_fields)):
+                raise PolytaskError(f"{key} is not a setting of the data. Pass it to MultiTaskModule.from_data.")
+        checked = _composed(self.table_settings, of_backbones)
+        refuse_unused([checked], frames)
+        self._checked = checked.data
         with torch_defaults():
             spec, frames = open_dataset(self._checked, frames)
             self.dataset = prepare_or_reuse(spec, frames, self._scratch_folder())
@@ -168,6 +175,7 @@ def _module_settings(table: Mapping[str, Any], given: Mapping[str, Any], valid: 
     settings = _composed(table, given)
     if not is_network(name := settings.model["name"]):
         raise PolytaskError(f"model={name} is not a neural model, so no Trainer trains it. Use polytask.fit.")
+    refuse_unused([settings], but=["data"])  # which the TableDataModule has checked, with its frames
     return settings
 
 

@@ -157,13 +157,15 @@ def test_on_school_shared_ridge_helps_and_is_recommended(cli):
 def test_a_groups_command_names_no_task_of_another_group(cli):
     frame = pd.read_csv(generated(a=lambda x: x.x0, b=lambda x: x.x1, c=lambda x: -x.x0)[1].split("=")[1])
     settings = {"models": "mtrl", "seeds": 1, "folds": 0, "verbose": False}
-    found = polytask.compare(frame, list("abc"), combine={"a": 1, "b": 1}, monitor="b.mse", run_dir="out", **settings)
+    found = polytask.compare(frame, list("abc"), combine={"a": 1, "b": 1}, run_dir="out", **settings)
     assert found["groups"][0]["tasks"] == ["a", "c"]
     command = found["groups"][0]["command"].replace("=FILE", "=rows.csv")
     assert cli(*shlex.split(command)[1:], "hydra.run.dir=group")[0] == 0
     assert polytask.load("group").combine == {"a": 1}
-    with pytest.warns(polytask.DataWarning, match="drop had no effect"), pytest.warns(match="run_dir is not used"):
-        polytask.compare(frame, list("abc"), drop="x7", resume="out", run_dir="other", verbose=False)
+    with pytest.raises(polytask.PolytaskError, match="drop would have no effect"):
+        polytask.compare(frame, list("abc"), drop="x7", resume="out", verbose=False)
+    with pytest.raises(polytask.PolytaskError, match="Remove run_dir"):
+        polytask.compare(frame, list("abc"), resume="out", run_dir="other", verbose=False)
 
 
 def test_a_setting_that_trees_cannot_take_does_not_stop_a_comparison_of_networks(cli):

@@ -57,6 +57,9 @@ def _on_rank_zero(arguments: Sequence[str]) -> None:
                 "To continue a sweep, repeat its command with hydra.sweep.dir=DIR."
             )
         path = Path(path_text(assignments.pop("resume"))).expanduser()
+        folder = Path(path_text(assignments.get("hydra.run.dir", [path]))).expanduser()
+        if folder.resolve() != path.resolve() or "hydra.sweep.dir" in assignments:
+            raise PolytaskError(f"resume= goes on in its own folder, {path}. Name no other, or copy that folder first.")
         _run(Launcher(assignments, location), resumed_settings(path, assignments, location), path, resume=True)
         return
 
@@ -64,8 +67,12 @@ def _on_rank_zero(arguments: Sequence[str]) -> None:
     if actions and not options.multirun:
         _show(options, overrides, location)
     elif options.multirun or _config_asks_for_sweep(overrides, location):
+        if "hydra.run.dir" in assignments:
+            raise PolytaskError("hydra.run.dir is the folder of a single run. For a sweep, set hydra.sweep.dir.")
         _sweep(overrides, location)
     else:
+        if keys := [key for key in assignments if key.lstrip("+").startswith("hydra.sweep")]:
+            raise PolytaskError(f"{keys[0]} acts only on a sweep. Add -m, or name a run's folder with hydra.run.dir.")
         launch_run(overrides, location, partial(_run, Launcher(assignments, location)))
 
 

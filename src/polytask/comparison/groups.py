@@ -10,6 +10,7 @@ import yaml
 
 from polytask.config.models import can_train_alone
 from polytask.config.settings import Settings
+from polytask.config.unused import without_unused
 from polytask.core.files import atomic
 from polytask.data.catalogue import has_own_files
 from polytask.data.dataset import Dataset
@@ -51,7 +52,8 @@ def suggest_groups(
         usable = settings if can_train_alone(settings.model, tasks) else apart
         path = folder / "groups" / f"{number}.yaml"
         with atomic(path) as scratch:
-            text = yaml.safe_dump(_restricted(usable, data, indices), allow_unicode=True, sort_keys=False)
+            own = without_unused(Settings.checked(_restricted(usable, data, indices)))
+            text = yaml.safe_dump(own.model_dump(mode="json"), allow_unicode=True, sort_keys=False)
             scratch.write_text(text, "utf-8")
         words = ["polytask", "train", f"config={shown_path(path).as_posix()}"]
         if usable.data["name"] == "table" and not has_own_files(usable.data):  # it was a frame

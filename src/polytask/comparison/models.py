@@ -67,6 +67,7 @@ def settings_for(options: Sequence[str], given: Assignments, location: ConfigLoc
         )
     keys_of_any = {key for name in names.values() for key in _model_keys(name)}
     has_networks = any(map(is_network, names.values()))
+    has_sharing_networks = any(is_network(name) and shares(name) for name in names.values())
 
     settings = {}
     for option in sorted(options, key=lambda option: not shares(names[option])):  # an error names the user's model
@@ -74,7 +75,7 @@ def settings_for(options: Sequence[str], given: Assignments, location: ConfigLoc
         keys_of_others = keys_of_any - _model_keys(name)
         own["model"] = {key: value for key, value in own["model"].items() if key not in keys_of_others}
         is_solved_beside_networks = has_networks and not is_network(name)
-        if is_solved_beside_networks or not shares(name):
+        if is_solved_beside_networks or (has_sharing_networks and not shares(name)):
             own |= {"weighting": {"name": "fixed"}, "gradients": {"name": "sum"}}
         if is_solved_beside_networks:
             own |= _for_solving(own, on_cluster="hydra/launcher" in given and "ddp" in own["trainer"].values())

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from polytask.comparison.measuring import own_baseline
 from polytask.comparison.models import settings_for, suitable_models, suits_solving, with_baselines
-from polytask.comparison.plan import Plan, stored_folds, stored_plan, with_stored_rules
+from polytask.comparison.plan import Plan, stored_fingerprint, stored_folds, stored_plan, with_stored_rules
 from polytask.comparison.preparing import prepare_once, with_folds_if_small
 from polytask.config.app import ConfigLocation
 from polytask.config.assignments import Assignments, is_hydra_key, path_text, root_of, text_of
 from polytask.config.composing import as_overrides, composed, settings_of, with_file
 from polytask.config.stored import as_assignments
+from polytask.config.unused import refuse_unused
 from polytask.core.errors import PolytaskError, warn
 from polytask.core.ranking_metrics import is_ranking_metric
 from polytask.core.settings import Count, Names, Record, as_list, checked
@@ -92,6 +93,8 @@ def _new(
         folds, data = with_folds_if_small(folder, chosen, frames, data)
     names = with_baselines(request.models or suitable_models(data), given, location, trees=suits_solving(data))
     models = settings_for(names, given | {"folds": [folds]}, location)
+    if not stored_fingerprint(folder):  # a comparison that has begun goes on as it began
+        refuse_unused(list(models.values()), frames)
     models = {name: with_stored_rules(folder, settings) for name, settings in models.items()}
     plan = Plan(models=models, seeds=request.seeds, metric=request.metric, fingerprint=data.fingerprint)
     return Setup(folder, plan, data, frames, Launcher(given, location))

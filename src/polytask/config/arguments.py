@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from polytask.config.app import ConfigLocation
-from polytask.config.assignments import Assignments, choice_of, nested
+from polytask.config.assignments import Assignments, choice_of, is_hydra_key, nested
 from polytask.config.composing import as_overrides, composed, settings_of, with_file
 from polytask.config.names import from_python
 from polytask.config.settings import Settings
@@ -26,6 +26,8 @@ class Arguments(NamedTuple):
 
 def sorted_arguments(data: Any, targets: Sequence[str] | str, settings: Mapping[str, Any]) -> Arguments:
     _require_names(data, targets)
+    if data is not None and (twice := settings.keys() & {"path", "data.path"}):
+        raise PolytaskError(f"The table is given twice, as the first argument and as {min(twice)}. Remove one.")
     given: dict[str, Any] = {} if data is None else {"path": data}
     if named := column_names(targets, data):
         given["targets"] = named
@@ -43,6 +45,15 @@ def fit_assignments(table: Mapping[str, Any], others: Mapping[str, Any]) -> tupl
     settings = dict(others)
     location = ConfigLocation.of(settings.pop("config_dir", None))
     return nested({"data": table} | settings), location
+
+
+def refuse_hydra_keys(settings: Mapping[str, Any], has_jobs: bool) -> None:
+    """From Python, Hydra only composes the settings and, where the caller `has_jobs`, launches those."""
+    for key in (key.lstrip("+~") for key in nested(settings) if is_hydra_key(key)):
+        if key.startswith(("hydra.run", "hydra.sweep", "hydra.mode")):
+            raise PolytaskError(f"{key} is for the command line. Remove it, and name a folder with run_dir=DIR.")
+        if not has_jobs and key not in ("hydra.searchpath", "hydra/launcher"):
+            raise PolytaskError(f"{key} would have no effect: fit starts Hydra jobs only for a launcher. Remove it.")
 
 
 def settings_for_fit(

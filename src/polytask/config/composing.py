@@ -29,6 +29,7 @@ from polytask.config.names import as_typed
 from polytask.config.overrides import render, unpacked
 from polytask.config.settings import COMPONENTS, Settings
 from polytask.config.stored import as_assignments, read_run_json, replaced_groups, trusted_settings
+from polytask.config.unused import without_unused
 from polytask.core.errors import PolytaskError
 from polytask.core.registry import import_plugins
 from polytask.core.settings import as_list
@@ -59,7 +60,7 @@ def _repeated_run(path: Path, given: Assignments, location: ConfigLocation) -> A
         raise PolytaskError(f"There is no run in {path.parent}. Name the run folder that training printed.")
     stored = read_run_json(path)["settings"]
     named = named_values(given, location)
-    repeated = as_assignments(trusted_settings(stored, given, named, path), path)
+    repeated = as_assignments(without_unused(trusted_settings(stored, given, named, path)), path)
     replaced = replaced_groups(stored, given, named)
     return {key: values for key, values in repeated.items() if root_of(key) not in replaced}
 

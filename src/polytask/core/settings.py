@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_type_hints
 
@@ -48,6 +48,14 @@ Layers = Annotated[tuple[Count, ...], Field(min_length=1), BeforeValidator(as_li
 Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 # Absolute, so that a run can be resumed from another folder.
 Location = Annotated[str, AfterValidator(lambda path: str(Path(path).expanduser().absolute()))]
+
+
+@dataclass(frozen=True)
+class OnlyWith:
+    """In `Annotated`, marks a component's setting that is read only where another of its settings has a value."""
+
+    key: str
+    value: Any
 
 
 class Record(BaseModel):

@@ -1,6 +1,8 @@
 """Starting a sweep. What no job could run with is refused before Hydra writes anything."""
 
+import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from itertools import islice, product
 from pathlib import Path
@@ -13,7 +15,9 @@ from polytask.config.app import ConfigLocation, config_errors, hydra_app
 from polytask.config.assignments import is_hydra_key, key_of
 from polytask.config.composing import composed, settings_of
 from polytask.config.overrides import render, swept_overrides
+from polytask.config.settings import Settings
 from polytask.config.sweepers import is_search
+from polytask.config.unused import refuse_unused
 from polytask.core.errors import PolytaskError
 from polytask.launch.cluster import require_launcher
 from polytask.launch.jobs import SWEPT_KEYS, Work, run_guarded
@@ -36,6 +40,8 @@ def checked_sweep(overrides: Sequence[str], location: ConfigLocation) -> tuple[S
     require_launcher(config)
     search = _search(config, overrides)
     folder = output_folder(config, "sweep")
+    if not any(folder.glob("*/run.json")):  # a sweep that has begun goes on as it began
+        refuse_unused(_all_jobs(overrides, swept, location))
     make_folder(folder, "hydra.sweep.dir")
     if (folder / "run.json").exists():
         raise PolytaskError(f"{folder} holds a single run. Choose another folder with hydra.sweep.dir=DIR.")
@@ -62,6 +68,16 @@ def _search(config: DictConfig, overrides: Sequence[str]) -> "Search | None":
     from polytask.launch.search import Search
 
     return Search(config, [text for text in overrides if not is_hydra_key(key_of(text))])
+
+
+def _all_jobs(overrides: Sequence[str], swept: Mapping[str, list[str]], location: ConfigLocation) -> list[Settings]:
+    """The settings of the valid jobs. None where they are too many to check, or not known yet."""
+    choices = [swept.get(text, [text]) for text in overrides]
+    jobs = []
+    for combination in product(*choices) if math.prod(map(len, choices)) < CHECKED_JOBS else ():
+        with suppress(PolytaskError):
+            jobs.append(settings_of(composed(combination, location)))
+    return jobs
 
 
 def _first_valid_job(overrides: Sequence[str], swept: Mapping[str, list[str]], location: ConfigLocation) -> DictConfig:

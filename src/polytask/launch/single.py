@@ -10,6 +10,7 @@ from polytask.config.assignments import key_of
 from polytask.config.composing import composed, overrides_of, settings_of
 from polytask.config.overrides import render, swept_overrides
 from polytask.config.settings import Settings
+from polytask.config.unused import refuse_unused
 from polytask.core.errors import PolytaskError
 from polytask.launch.cluster import require_launcher
 from polytask.run.folder import RunFolder, make_folder
@@ -29,6 +30,7 @@ def launch_run(overrides: Sequence[str], location: ConfigLocation, job: Callable
         name = config.hydra.runtime.choices[group]
         if name != "basic":
             raise PolytaskError(f"{group}={name} acts only on a sweep, and would be ignored. Add -m.")
+    refuse_unused([settings])
     require_launcher(config)
     make_folder(folder)
     RunFolder(folder, settings)  # from here on, a killed run can be resumed

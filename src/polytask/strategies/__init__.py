@@ -27,6 +27,7 @@ class Traits:
     needs_rows: bool = False  # in memory, so the run does not stream
     needs_task_column: bool = False
     new_heads: bool = False
+    reads_target_rows: bool = False  # those of `data.target_path`
     takes_init: bool = False
     fits_errors: bool = False  # of earlier predictions, and so would learn the effect of `data.bias` again
     activation: str | None = None  # what `model.activation=null` becomes

@@ -13,7 +13,7 @@ from polytask.strategies import STRATEGIES, Traits
 
 
 @STRATEGIES.register("domain_adaptation")
-@Traits(needs_network=True)
+@Traits(needs_network=True, reads_target_rows=True)
 def domain_adaptation(
     learner: Learner,
     *,

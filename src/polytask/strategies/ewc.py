@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 from polytask.core.devices import on_device
 from polytask.core.errors import PolytaskError, listing
 from polytask.core.seeds import generator, seeded
-from polytask.core.settings import Count, Location, Names, Strength, as_list
+from polytask.core.settings import Count, Location, Names, OnlyWith, Strength, as_list
 from polytask.data.schedules import marked
 from polytask.metrics.continual import continual_report
 from polytask.nn.growth import Growth
@@ -31,7 +31,7 @@ def ewc(
     fisher: Literal["empirical", "sampled"] = "sampled",
     fisher_rows: Count = 5000,
     online: bool = False,
-    decay: Annotated[float, Field(ge=0, le=1)] = 0.9,
+    decay: Annotated[float, Field(ge=0, le=1), OnlyWith("online", True)] = 0.9,
     order: Annotated[tuple[Names, ...], BeforeValidator(as_list)] = (),
     source: Location | None = None,
 ) -> Predictor:

@@ -1,14 +1,14 @@
 from functools import partial
-from typing import Literal
+from typing import Annotated, Literal
 
-from polytask.core.settings import Positive
+from polytask.core.settings import OnlyWith, Positive
 from polytask.data.dataset import Split
 from polytask.predictor import Predictor
 from polytask.predictor.modules.routed import Specialists
 from polytask.predictor.predictor import task_scores
 from polytask.stage import Learner, Scope, Stage, stage_name
 from polytask.strategies import STRATEGIES, Traits
-from polytask.strategies.alternating import Sampling
+from polytask.strategies.alternating import Sampling, Temperature
 
 
 @STRATEGIES.register("finetune")
@@ -17,8 +17,8 @@ def finetune(
     learner: Learner,
     *,
     first: Literal["joint", "alternating"] = "joint",
-    sampling: Sampling = "uniform",
-    temperature: Positive = 2.0,
+    sampling: Annotated[Sampling, OnlyWith("first", "alternating")] = "uniform",
+    temperature: Temperature = 2.0,
     scope: Scope = "private",
     lr_scale: Positive = 0.3,
 ) -> Predictor:

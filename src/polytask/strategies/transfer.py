@@ -1,7 +1,7 @@
-from typing import Literal, cast
+from typing import Annotated, Literal, cast
 
 from polytask.core.seeds import seeded
-from polytask.core.settings import Location, Positive
+from polytask.core.settings import Location, OnlyWith, Positive
 from polytask.nn.inheriting import Inheriting
 from polytask.nn.network import Network
 from polytask.predictor import Predictor, load
@@ -17,7 +17,7 @@ def transfer(
     *,
     source: Location | None = None,
     mode: Literal["features", "finetune"] = "finetune",
-    lr_scale: Positive = 0.3,
+    lr_scale: Annotated[Positive, OnlyWith("mode", "finetune")] = 0.3,
 ) -> Predictor:
     """New heads on a finished model, for other tasks or other rows. With `features`, all else is frozen.
 

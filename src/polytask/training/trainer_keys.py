@@ -45,7 +45,7 @@ VALUES: dict[str, tuple[Any, str]] = {
     "benchmark": (Literal[True, False, 0, 1] | None, "true or false"),
     "profiler": (Literal["simple", "advanced", "pytorch"] | None, "simple, advanced or pytorch"),
 }
-WITHOUT_EFFECT = {
+WITHOUT_EFFECT = {  # which only a stored run may have
     "limit_test_batches": "every test row is scored",
     "limit_predict_batches": "every row is predicted",
     "inference_mode": "Lightning's test and predict loops are not used",
@@ -84,10 +84,7 @@ def _is_a(kind: Any, value: Any) -> bool:
 
 
 def remarks(settings: Mapping[str, Any], on_cpu: bool) -> list[str]:
-    """A sentence for each setting that is accepted, but does not do what it says."""
-    found = [f"trainer.{key} has no effect: {why}." for key, why in WITHOUT_EFFECT.items() if key in settings]
-    if settings.get("gradient_clip_algorithm") and not settings.get("gradient_clip_val"):
-        found.append("trainer.gradient_clip_algorithm has no effect without trainer.gradient_clip_val.")
+    """A sentence for each setting that does something else than it says."""
     if on_cpu and str(settings.get("precision")) in ("16", "16-mixed"):
-        found.append("trainer.precision=16-mixed is for GPUs. This run is on the CPU, and uses bf16-mixed.")
-    return found
+        return ["trainer.precision=16-mixed is for GPUs. This run is on the CPU, and uses bf16-mixed."]
+    return []

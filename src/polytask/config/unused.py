@@ -1,0 +1,246 @@
+"""Settings that a run would accept and never read. A new run is refused them; a stored one goes on as it began.
+
+A setting counts where it differs from its default, and is unused where no run that it is given to reads it.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, reduce
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+from omegaconf import OmegaConf
+
+from polytask.config.models import ALL_MODELS, is_blend, is_network
+from polytask.config.settings import COMPONENTS, Settings
+from polytask.core.errors import PolytaskError
+from polytask.core.presets import CONF
+from polytask.core.settings import OnlyWith
+from polytask.data.io.loading import JSON, PARQUET
+from polytask.data.spec import TableSpec
+from polytask.objectives import WEIGHTINGS, Weighting
+from polytask.predictor import load
+from polytask.pretrained.settings import Backbones
+from polytask.strategies import STRATEGIES, Traits
+from polytask.training.trainer_keys import WITHOUT_EFFECT
+
+OF_NETWORKS = (
+    *("encoder", "optimizer", "trainer", "monitor", "patience", "ema", "sparse_lr", "strategy.epochs"),
+    *("data.batch_size", "data.unknown_rate"),
+)
+# Every model stays within the epoch limit. The rest also steer frozen backbones, scoring and a cluster's jobs.
+OF_ALL_MODELS = (
+    *("trainer.max_epochs", "trainer.accelerator", "trainer.devices", "trainer.deterministic", "trainer.benchmark"),
+    *("encoder.text", "encoder.image"),
+)
+OF_VALIDATION = (
+    *("patience", "trainer.val_check_interval"),
+    *("trainer.check_val_every_n_epoch", "trainer.limit_val_batches"),
+)
+OF_FINE_TUNING = ("lr", "warmup", "layers", "augment")
+
+
+class Gap(NamedTuple):
+    """Keys that a run does not read, each with all the keys under it."""
+
+    keys: Sequence[str]
+    reason: str
+    but: Sequence[str] = ()
+
+
+def refuse_unused(runs: Sequence[Settings], frames: Collection[str] = (), but: Sequence[str] = ()) -> None:
+    """`runs` are those of one command. `frames` has the `data.` keys that are given as tables in memory."""
+    unread = [unused_keys(settings, frames) for settings in runs]
+    read = {key for settings, own in zip(runs, unread, strict=True) for key in changed_keys(settings) if key not in own}
+    refused = [
+        (key, reason) for own in unread for key, reason in own.items() if key not in read and not _is_under(key, but)
+    ]
+    if refused:
+        key, reason = refused[0]
+        raise PolytaskError(f"{key} would have no effect: {reason}. Remove it.")
+
+
+def unused_keys(settings: Settings, frames: Collection[str] = ()) -> dict[str, str]:
+    """The settings that were changed in vain, each with the reason."""
+    changed = changed_keys(settings) | {f"data.{key}": None for key in frames}
+    gaps = [
+        *_of_the_model(settings, changed),
+        *_of_the_training(settings, frames),
+        *_of_the_data(settings, frames),
+        *_of_the_components(settings),
+    ]
+    return {
+        key: gap.reason
+        for gap in reversed(gaps)
+        for key in changed
+        if _is_under(key, gap.keys) and not _is_under(key, gap.but)
+    }
+
+
+def without_unused(settings: Settings) -> Settings:
+    """Stored settings to start a new run from. One model of a comparison, say, holds those of the others."""
+    values = settings.model_dump(mode="json")
+    with_frame = unused_keys(settings, ["val_path"])  # stored settings do not say whether the run had one
+    for key in (key for key in unused_keys(settings) if key in with_frame):
+        *path, last = key.split(".")
+        holder = reduce(lambda inner, part: inner.get(part, {}), path, values)
+        if key in COMPONENTS:
+            values[key] = dict(_yaml(f"{key}/{_default_option(key)}"))
+        elif not path:
+            values[key] = _yaml("config")[key]
+        else:
+            holder.pop(last, None)
+    return Settings.checked(values)
+
+
+def _is_under(key: str, prefixes: Sequence[str]) -> bool:
+    return any(key == prefix or key.startswith(f"{prefix}.") for prefix in prefixes)
+
+
+# What was changed
+
+
+def changed_keys(settings: Settings) -> dict[str, Any]:
+    """By dotted key, the values that are neither the chosen option's default nor the component's own."""
+    values, top = settings.model_dump(mode="json"), _yaml("config")
+    changed = {key: value for key, value in values.items() if key in top and value != top[key]}
+    changed |= _differences("trainer", values["trainer"], [_yaml("trainer/default")])
+    for group, registry in COMPONENTS.items():
+        own = dict(values[group])
+        name = own.pop("name", None)
+        if name != _default_option(group):
+            changed[group] = name
+        if name in registry.names():
+            changed |= _differences(group, own, _defaults(group, name))
+    return changed
+
+
+def _default_option(group: str) -> str:
+    return str(next(entry[group] for entry in _yaml("config")["defaults"][1:] if group in entry))
+
+
+def _defaults(group: str, name: str) -> list[dict[str, Any]]:
+    registry = COMPONENTS[group]
+    own = {key: default for key, (_, default) in registry.fields(name).items()}
+    common = ALL_MODELS.common(name) if group == "model" else {"data": TableSpec, "encoder": Backbones}.get(group)
+    return [_yaml(f"{group}/{name}"), own | (common().model_dump(mode="json") if common else {})]
+
+
+def _differences(prefix: str, values: Mapping[str, Any], defaults: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    found = {}
+    for key, value in values.items():
+        usual = [source[key] for source in defaults if key in source]
+        if isinstance(value, Mapping) and value and any(isinstance(default, Mapping) and default for default in usual):
+            found |= _differences(f"{prefix}.{key}", value, [default for default in usual if default])
+        elif value is not None and _plain(value) not in map(_plain, usual):
+            found[f"{prefix}.{key}"] = value
+    return found
+
+
+def _plain(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
+
+
+@cache
+def _yaml(option: str) -> dict[str, Any]:
+    """One of polytask's own files over the option that it builds on, and nothing for a plugin's option."""
+    path = CONF / f"{option}.yaml"
+    values = cast(dict[str, Any], OmegaConf.to_container(OmegaConf.load(path))) if path.exists() else {}
+    base = values.get("defaults", ["_self_"])[0]
+    return values if base == "_self_" else _yaml(f"{Path(option).parent}/{base}") | values
+
+
+# What a run does not read
+
+
+def _of_the_model(settings: Settings, changed: Mapping[str, Any]) -> Iterator[Gap]:
+    name, encoder = settings.model["name"], settings.encoder
+    if settings.source:
+        yield from _inherited(settings.source, changed)
+    elif not _has_a_network(settings.model):
+        yield Gap(OF_NETWORKS, f"it is for neural models, and model={name} trains none", but=OF_ALL_MODELS)
+    elif encoder.get("sparse", False) is False:
+        yield Gap(["sparse_lr"], "this encoder has no sparse embeddings")
+    if encoder.get("frequencies") and (encoder.get("bins") or encoder.get("smooth") is False):
+        yield Gap(["encoder.frequencies"], "it needs encoder.smooth=true and encoder.bins=0")
+    if "folds" in settings.model and None not in settings.model.values():
+        yield Gap(["model.folds"], "they choose the penalties that are null, and all are given")
+    if settings.model.get("routing") and not settings.data["task_column"] and not settings.source:
+        yield Gap(["model.routing"], "it needs data.task_column")
+    for role, backbone in settings.backbones:
+        if not backbone.is_tuned:
+            keys = [f"encoder.{role}.{key}" for key in OF_FINE_TUNING if getattr(backbone, key, True) is not False]
+            yield Gap(keys, f"it needs encoder.{role}.mode=finetune")
+    if not settings.backbones.text.model:
+        yield Gap(["encoder.text.length"], "it needs encoder.text.model")
+
+
+def _has_a_network(model: Mapping[str, Any]) -> bool:
+    if is_blend(model["name"]):
+        return not model["portfolio"] or any(map(is_network, model["portfolio"]))
+    return is_network(model["name"])
+
+
+def _inherited(source: str, changed: Mapping[str, Any]) -> Iterator[Gap]:
+    """A run that starts from a model has that model's encoder and architecture. Saying them again is no change."""
+    keys = [key for key in changed if _is_under(key, ("model", "encoder")) and not _is_under(key, OF_ALL_MODELS)]
+    with suppress(PolytaskError, AttributeError, KeyError):  # the run says what is wrong with its source
+        stored: Any = load(source, "cpu").module.settings if keys else {}
+        for key in keys:
+            group, _, setting = key.partition(".")
+            value = stored[group].get(setting or "name")
+            if _plain(value) != changed[key] and setting != "routing":
+                yield Gap([key], f"the run keeps the network of {source}, which has {key}={value}")
+
+
+def _of_the_training(settings: Settings, frames: Collection[str]) -> Iterator[Gap]:
+    data, strategy, trainer = settings.data, settings.strategy, settings.trainer
+    for key, reason in WITHOUT_EFFECT.items():
+        yield Gap([f"trainer.{key}"], reason)
+    if not trainer.get("gradient_clip_val"):
+        yield Gap(["trainer.gradient_clip_algorithm"], "it needs trainer.gradient_clip_val")
+
+    has_validation = data["split"]["val"] != 0 or data["val_path"] or "val_path" in frames or settings.fold_count
+    if not has_validation and not Traits.of(strategy["name"]).needs_task_column:
+        yield Gap(OF_VALIDATION, "data.split.val=0 leaves no rows to validate on")
+
+    compares_tasks = cast(type[Weighting], WEIGHTINGS[settings.weighting["name"]]).compares_tasks
+    balancing = ["gradients", "weighting"] if compares_tasks else ["gradients"]
+    shares_stages = any(len(tasks) > 1 for tasks in strategy.get("order", ()))
+    if Traits.of(strategy.get("first", strategy["name"])).one_task_a_step and not shares_stages:
+        yield Gap(balancing, f"it compares the tasks of a step, and strategy={strategy['name']} has one task a step")
+    if len(data["targets"]) + len(data["tasks"]) == 1 and not data["task_column"] and not settings.source:
+        yield Gap(balancing, "it compares tasks, and there is only one")
+
+
+def _of_the_data(settings: Settings, frames: Collection[str]) -> Iterator[Gap]:
+    data, strategy = settings.data, settings.strategy["name"]
+    if not data["group"] and not settings.source:
+        yield Gap(["data.top_k"], "ranking metrics need data.group")
+    if data["streaming"] is False or not settings.streams:
+        yield Gap(["data.cache_dir"], "this run keeps its rows in memory")
+    if not Traits.of(strategy).reads_target_rows and STRATEGIES[strategy].__module__.startswith("polytask."):
+        yield Gap(["data.target_path"], f"strategy={strategy} reads no such rows, as strategy=domain_adaptation does")
+    for part in ("val", "test"):
+        if data["split"][part] and (data[f"{part}_path"] or f"{part}_path" in frames):
+            yield Gap([f"data.split.{part}"], f"data.{part}_path gives those rows")
+
+    # A folder or a pattern may hold any kind of file.
+    entries = [data, *data["join"], *data["tasks"]]
+    paths = [path for entry in entries for key in entry if key.endswith("path") for path in entry[key] or ()]
+    suffixes = {Path(path).suffix.lower() for path in paths}
+    if suffixes <= {*PARQUET, *JSON, ".csv", ".tsv"}:
+        yield Gap(["data.sheet"], "no file is a workbook")
+    if suffixes <= set(PARQUET):
+        yield Gap(["data.csv", "data.encoding"], "no file is text")
+
+
+def _of_the_components(settings: Settings) -> Iterator[Gap]:
+    """Those that a component marks with `OnlyWith`."""
+    for group, registry in COMPONENTS.items():
+        values = getattr(settings, group)
+        fields = registry.fields(values["name"]) if values.get("name") in registry.names() else {}
+        for key, (annotation, _) in fields.items():
+            for mark in getattr(annotation, "__metadata__", ()):
+                if isinstance(mark, OnlyWith) and values[mark.key] != mark.value:
+                    yield Gap([f"{group}.{key}"], f"it needs {group}.{mark.key}={str(mark.value).lower()}")
