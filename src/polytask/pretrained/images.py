@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from polytask.core.backbone_rules import BackboneRules
 from polytask.core.devices import device_of
+from polytask.core.rules import Rules
 from polytask.pretrained.settings import ImageSettings
 from polytask.pretrained.store import NO_CODE, Backbone, Place, fetch, library, load_checked, quiet_transformers
 
@@ -21,7 +21,7 @@ BATCH_ROWS = 32
 CLASS_TOKEN = r"cls_token|class_token|class_embedding"  # what transformers calls that parameter
 
 
-def image_backbone(settings: ImageSettings, rules: BackboneRules) -> Backbone:
+def image_backbone(settings: ImageSettings, rules: Rules) -> Backbone:
     def save(transformers: Any, source: str, folder: Path) -> tuple[dict[str, Any], int]:
         model, has_pooler = load_checked(transformers.AutoModel, source)
         if model.config.is_encoder_decoder:

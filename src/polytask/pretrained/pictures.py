@@ -72,7 +72,7 @@ def decoded(content: bytes, levels: Sequence[int] | None = ALL_LEVELS) -> Any:
     """The picture in RGB, turned as its EXIF says, and on a plain background where it is transparent.
 
     `levels` are the values of a 16-bit picture that become black and white. None is for a model without
-    `BackboneRules.reads_backbones_whole`, which keeps the high byte, and whose background is always white.
+    `Rules.reads_backbones_whole`, which keeps the high byte, and whose background is always white.
     """
     image = library("PIL.Image", "images")
     with _opened(content) as opened:

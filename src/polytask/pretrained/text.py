@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from polytask.core.backbone_rules import BackboneRules
 from polytask.core.batch import PADDING
 from polytask.core.files import damaged
+from polytask.core.rules import Rules
 from polytask.pretrained.sentences import (
     MODULES,
     built_steps,
@@ -33,11 +33,11 @@ TOKENIZER = "tokenizer.json"
 BATCH_ROWS = 32
 CHARACTERS_PER_TOKEN = 100  # no token is longer, so the rest of a huge text need not be read
 PROBE = "It was NOT very Good"
-# For a backbone without `BackboneRules.reads_backbones_whole`: its one pooling, by the library's name for it
+# For a backbone without `Rules.reads_backbones_whole`: its one pooling, by the library's name for it
 POOLINGS = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max", "lasttoken": "last"}
 
 
-def text_backbone(settings: TextSettings, rules: BackboneRules) -> Backbone:
+def text_backbone(settings: TextSettings, rules: Rules) -> Backbone:
     save = _save_whole if rules.reads_backbones_whole else _save_transformer
     return fetch(settings, "encoder.text", "text", partial(save, settings))
 
@@ -71,7 +71,7 @@ def _save_whole(settings: TextSettings, _: Any, source: str, folder: Path) -> tu
 def _save_transformer(
     settings: TextSettings, transformers: Any, source: str, folder: Path
 ) -> tuple[dict[str, Any], int]:
-    """For a run that began without `BackboneRules.reads_backbones_whole`, and must find the same files again."""
+    """For a run that began without `Rules.reads_backbones_whole`, and must find the same files again."""
     model, _ = load_checked(transformers.AutoModel, source)
     model.save_pretrained(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(source, **NO_CODE)
