@@ -127,7 +127,7 @@ def _defaults(group: str, name: str) -> list[dict[str, Any]]:
 
 
 def _differences(prefix: str, values: Mapping[str, Any], defaults: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     for key, value in values.items():
         usual = [source[key] for source in defaults if key in source]
         if isinstance(value, Mapping) and value and any(isinstance(default, Mapping) and default for default in usual):

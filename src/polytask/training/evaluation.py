@@ -71,7 +71,7 @@ def _joined(batches: list[Predicted]) -> Predicted:
 
 def _first_labels(loaders: dict[int, Predicted]) -> Predicted:
     """The rows of all loaders, in which each task keeps the labels of the first that has any."""
-    kept, is_taken = [], np.False_
+    kept, is_taken = [], np.zeros(1, bool)
     for predictions, labels in loaders.values():
         kept.append((predictions, np.where(is_taken, np.nan, labels)))
         is_taken = is_taken | ~np.isnan(labels).all(0)
