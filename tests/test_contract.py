@@ -177,7 +177,8 @@ def test_every_component_learns_saves_and_loads(group, name):
     frame = shop()
     frame.loc[::5, "spend"] = np.nan
     others, own = NEEDS.get(name, ({}, {}))
-    settings = {"tasks": EVERY_KIND, "epochs": 6, "batch_size": 70, "optimizer": {"lr": 0.01}} | others
+    of_networks = {"batch_size": 70, "optimizer": {"lr": 0.01}} if group != "model" or name in MODELS.names() else {}
+    settings = {"tasks": EVERY_KIND, "epochs": 6} | of_networks | others
     tasks, settings[group] = settings["tasks"], {"name": name, **own}
     model = quick_fit(frame.drop(columns=[] if "spend" in tasks else "spend"), **settings)
     val = model.metrics["val"]
@@ -198,6 +199,8 @@ def test_every_order_of_training_composes_with_models_and_weightings_on_a_file_p
     tasks.append({"name": "bought", "given": "clicked", "path": "clicks.csv"})
     turn = ORDERS.index(strategy)
     for model, weighting in list(zip(built_in(MODELS), cycle(built_in(WEIGHTINGS))))[turn::3]:
+        if strategy in ("alternating", "ewc") and WEIGHTINGS[weighting].compares_tasks:  # a step has one task
+            weighting = "fixed"
         settings = {"strategy": strategy, "model": model, "weighting": weighting, "optimizer": {"lr": 0.01}}
         scores = quick_fit(None, tasks=tasks, epochs=6, **settings).evaluate(shop(400, 2))["tasks"]
         assert scores["spend"]["r2"] > 0.3 and scores["clicked"]["auc"] > 0.7, settings

@@ -49,8 +49,12 @@ def least(kind, r2):
     return 1 - (1 - r2) ** 0.5 if KINDS[kind].loss_metric == "pinball_loss" else r2
 
 
+def quick(settings):
+    return settings if settings.get("model") in NEEDS else QUICK | settings
+
+
 def fit_kind(kind, **settings):
-    return quick_fit(table_for_kind(kind), tasks=[{"name": "y", "kind": kind}, "other"], epochs=6, **QUICK | settings)
+    return quick_fit(table_for_kind(kind), tasks=[{"name": "y", "kind": kind}, "other"], epochs=6, **quick(settings))
 
 
 @pytest.mark.parametrize("kind", KINDS.names())
@@ -126,7 +130,7 @@ def test_every_role_is_recognised_learns_saves_loads_and_exports(role):
 )
 def test_every_role_suits_the_other_features(role, settings):
     frame = table_for_role(role).assign(noise=lambda rows: rows.x)  # whichever column a member of a bag sees, it tells
-    model = quick_fit(frame, "y", epochs=6, roles={"x": role, "noise": role}, **QUICK | settings)
+    model = quick_fit(frame, "y", epochs=6, roles={"x": role, "noise": role}, **quick(settings))
     assert model.metrics["test"]["y"]["r2"] > 0.4
 
 

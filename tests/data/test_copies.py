@@ -73,3 +73,10 @@ def test_copies_do_not_narrow_an_interval():
     once, five_times = (quick_fit(pd.concat([noise(600)] * times), ["y"], model="ridge").metrics for times in (1, 5))
     widths = [np.ptp(metrics["intervals"]["test"]["y"]["mse"]) for metrics in (once, five_times)]
     assert widths[1] == pytest.approx(widths[0], rel=0.05) and five_times["counts"]["test"]["y"]["groups"] == 90
+
+
+def test_a_lone_row_that_recurs_often_is_a_common_case_and_an_oversampled_class_is_not():
+    frame = noise(1000)
+    one, many = np.r_[np.arange(1000), [0] * 30], np.r_[np.arange(1000), np.arange(10).repeat(30)]
+    assert sides_of_originals(frame.iloc[one].reset_index(drop=True), one)[0][0] == 3
+    assert sides_of_originals(frame.iloc[many].reset_index(drop=True), many)[0].max() == 1

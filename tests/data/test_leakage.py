@@ -88,7 +88,9 @@ def test_a_name_makes_up_for_few_values():
 def test_an_id_counts_whether_or_not_it_is_an_input():
     assert "data.drop does not prevent this" in said(visits(), drop="nr")[0]
     frame = visits(1900, 1, "patient")
-    frame = pd.concat([frame, frame[:170]]).assign(patient=lambda frame: "P" + frame.patient.astype(str))
+    frame = pd.concat([frame, frame[:170].assign(day=200.5)]).assign(
+        patient=lambda frame: "P" + frame.patient.astype(str)
+    )
     assert "patient" in prepared(frame, targets="y").left_out and "'patient'" in said(frame)[0]
 
 

@@ -19,7 +19,10 @@ def with_gaps():
 
 def test_the_stored_forest_predicts_as_scikit_learns():
     targets = ["clicked", "spend", "tier"]
-    model, data = quick_fit(with_gaps(), targets, model="random_forest"), prepared(with_gaps(), targets=targets)
+    model, data = (
+        quick_fit(with_gaps(), targets, model="random_forest", calibrate=False),
+        prepared(with_gaps(), targets=targets),
+    )
     x, new = (tree_columns(data.schema, split.rows.inputs).numpy() for split in (data.train, data.test))
     settings = {"min_samples_leaf": 5, "max_features": 0.33, "random_state": derive(0, "joint") % 2**31}
     kinds, rows = (RandomForestClassifier, RandomForestRegressor, RandomForestClassifier), data.train.rows
@@ -30,6 +33,14 @@ def test_the_stored_forest_predicts_as_scikit_learns():
     np.testing.assert_allclose(found[:, 0], clicked.predict_proba(new)[:, 1], atol=2e-4)
     np.testing.assert_allclose(found[:, 1], spend.predict(new) * unit.scale + unit.mean, rtol=1e-5)
     np.testing.assert_allclose(found[:, 2:], tier.predict_proba(new), atol=3e-4)
+
+
+def test_an_export_keeps_the_least_floor_under_a_leaf_of_one_class():
+    x = np.random.default_rng(0).normal(size=40_000)
+    frame = pd.DataFrame({"x": x, "y": x > 0})
+    model = quick_fit(frame, "y", model={"name": "random_forest", "trees": 2}, calibrate=False)
+    assert model.module.floors[0] < 5e-6
+    assert_export_matches(model, frame[:20])
 
 
 def test_lightgbm_keeps_its_best_round_and_a_refit_repeats_it():

@@ -18,7 +18,7 @@ from polytask.data.dataset import Predicted, Split
 from polytask.predictor.calibration import fit_calibration
 from polytask.predictor.modules.calibrated import uncalibrated
 from polytask.schema import Schema
-from polytask.tasks import KINDS
+from polytask.tasks import KINDS, Task
 
 CLASSES = ["clicked", "tier"]
 LEARNERS = {
@@ -231,3 +231,11 @@ def test_an_average_of_folds_needs_half_the_softening_of_one_fold(true_slope, ex
     assert float(fit_calibration(schema, rows, for_average=True).scalings[0].slope[0, 0]) == pytest.approx(
         expected, rel=0.05
     )
+
+
+def test_rows_whose_quantiles_coincide_do_not_widen_the_others():
+    rng = np.random.default_rng(0)
+    labels = np.r_[np.full(100, 1e-6), rng.normal(size=300)]
+    predictions = np.r_[np.zeros((100, 3)), np.tile([-1.2816, 0, 1.2816], (300, 1))]
+    factors = Task(name="y", kind="quantile").spread_factors(predictions, labels, np.ones(400))
+    assert factors == pytest.approx([1, 1, 1], abs=0.25)

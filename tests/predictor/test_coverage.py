@@ -115,6 +115,7 @@ RUNS = {
     "refit_with_files": {
         "model": "ridge",
         "refit": True,
+        "split": {},
         "val_path": noisy_table(2000, 2)[0],
         "unlabelled_path": noisy_table(2000, 3)[0].drop(columns="y"),
     },

@@ -161,7 +161,8 @@ def test_thresholds_are_the_best_on_validation_rows():
     model = quick_fit(shop(), "bought", tune_thresholds=True, run_dir="run")
     val = pd.read_parquet("run/predictions/val.parquet")
     best = max(sk.f1_score(val["bought.label"], val.bought >= cut) for cut in val.bought)
-    assert model.metrics["val"]["bought"]["f1"] == pytest.approx(best)
+    chosen = sk.f1_score(val["bought.label"], val.bought >= model.metrics["thresholds"]["bought"])
+    assert chosen == pytest.approx(best) and model.metrics["val"]["bought"]["f1"] < best  # scored by other rows' choice
     out = polytask.load("run").predict(shop())
     assert ((out["bought.decision"] == 1) == (out.bought >= model.metrics["thresholds"]["bought"])).all()
 
@@ -193,7 +194,9 @@ def test_validation_rows_in_a_frame_are_as_those_in_a_file():
 
 
 def test_a_refit_that_would_add_a_task_keeps_the_first_model():
-    frame = pd.DataFrame({"day": range(200), "x": np.sin(range(200)), "shop": ["old"] * 130 + ["new"] * 70})
+    frame = pd.DataFrame(
+        {"day": range(200), "x": np.sin(range(200)), "shop": ["old"] * 130 + ["new"] * 5 + ["old"] * 65}
+    )
     settings = {"task_column": "shop", "split": {"by": "time", "column": "day", "val": 0.3, "test": 0, "gap": "20"}}
     with pytest.warns(DataWarning, match="not refitted"):
         model = quick_fit(frame.assign(y=frame.x + frame.day % 3), "y", model="ridge", **settings)

@@ -28,7 +28,7 @@ def test_the_model_is_the_weighted_mean_of_its_members_and_does_what_any_model_d
     frame.loc[::5, "spend"], new.loc[::3, "income"] = np.nan, np.nan
     portfolio = (*QUICK, "lightgbm", "shared_bottom")
     tasks = [{"name": "clicked", "weight": "w"}, *EVERY_KIND[1:]]
-    auto(frame, tasks=tasks, portfolio=portfolio, folds=2, run_dir="run")
+    auto(frame, tasks=tasks, portfolio=portfolio, folds=2, calibrate=False, run_dir="run")
     model = polytask.load("run")
     members = model.metrics["blend"]["members"]
     assert tuple(members) == portfolio

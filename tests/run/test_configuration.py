@@ -228,7 +228,7 @@ def test_stored_text_is_never_interpolated_and_stored_plugins_are_not_imported(u
     Path("named.py").write_text("open('imported', 'w')")
     data = json.loads((ROOT / "tests/stored/1-run/run.json").read_text())["settings"]["data"]
     text = {"sheet": "${oc.env:SECRET}", "missing": {"my column": ["${oc.env:SECRET}"]}, "group": 'json:{"a": 1}'}
-    run_that_holds(plugins=["named"], data=data | text, logger={"_target_": "named.Logger"})
+    run_that_holds(plugins=["named"], data=data | text | {"path": ["shop.xlsx"]}, logger={"_target_": "named.Logger"})
     found = use("logger=csv")
     assert {key: found.data[key] for key in text} == text and found.logger == {"name": "csv"}
     assert found.plugins == () and not Path("imported").exists()

@@ -46,7 +46,7 @@ def test_a_step_down_the_gradient_helps_the_critic_and_hinders_it_through_the_fe
 
 def test_rows_are_compared_by_features_and_class_probabilities_in_equal_parts():
     frame = shop()
-    model = quick_fit(frame, ["clicked", "spend"], model="shared_bottom")
+    model = quick_fit(frame, ["clicked", "spend"], model="shared_bottom", calibrate=False)
     inputs = prepared(frame, targets=["clicked", "spend"]).train.rows.inputs
     found = compared(model.module, inputs).detach().numpy()
     chances = model.module(inputs)[0].sigmoid().detach().numpy()

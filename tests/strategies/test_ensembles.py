@@ -34,7 +34,13 @@ def test_the_squared_error_is_the_members_mean_less_their_spread(strategy, model
 def test_weights_follow_the_validation_loss_and_votes_are_counted():
     rows, val = shop(99, 1), shop(150, 2)
     weighted, voted = (
-        quick_fit(shop(), tasks=EVERY_KIND, val_path=val, strategy={"name": "ensemble", "members": 3, "combine": rule})
+        quick_fit(
+            shop(),
+            tasks=EVERY_KIND,
+            val_path=val,
+            calibrate=False,
+            strategy={"name": "ensemble", "members": 3, "combine": rule},
+        )
         for rule in ("weighted", "vote")
     )
     members = members_of(weighted)

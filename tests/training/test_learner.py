@@ -39,7 +39,7 @@ def test_training_stops_early_and_the_best_weights_come_back(data):
     model = learner_for(data, patience=3, ema=0).fit(Stage("joint"))
     curve = history()["val/score"]
     assert len(curve) == curve.idxmax() + 1 + 3 < 200
-    assert scores_on(model, data.val).summary["score"] == pytest.approx(curve.max(), abs=1e-9)
+    assert scores_on(model, data.val).selection_score == pytest.approx(curve.max(), abs=1e-9)
 
 
 def test_a_monitor_where_less_is_better(data):

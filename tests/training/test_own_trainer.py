@@ -62,7 +62,10 @@ def test_a_plain_trainer_gives_the_model_that_fit_gives(data):
     pd.testing.assert_frame_equal(polytask.load("saved", "cpu").predict(shop(20, 1)), fitted.predict(shop(20, 1)))
     for split, run in (("val", trainer.validate), ("test", trainer.test)):
         (found,) = run(module, datamodule=data, verbose=False)
-        assert found[f"{split}/score"] == pytest.approx(fitted.metrics["summary"][split]["score"])
+        score = (
+            fitted.metrics["selection_score"]["val"] if split == "val" else fitted.metrics["summary"]["test"]["score"]
+        )
+        assert found[f"{split}/score"] == pytest.approx(score)
         assert found[f"{split}/mae/spend"] == pytest.approx(fitted.metrics[split]["spend"]["mae"])
 
 

@@ -103,13 +103,13 @@ def _model_keys(name: str) -> set[str]:
 def _for_solving(values: Mapping[str, Any], on_cluster: bool) -> dict[str, Any]:
     """A model that is no network goes without the settings that only networks can take."""
     strategy = {"name": "joint"} if Traits.of(values["strategy"]["name"]).needs_network else values["strategy"]
-    devices = {"strategy": "auto", "num_nodes": 1, "devices": "auto" if on_cluster else 1}
+    trainer = {key: value for key, value in values["trainer"].items() if key not in ("strategy", "num_nodes")}
     return {
         "strategy": strategy,
         "optimizer": {"name": "adamw"} if TARGET in values["optimizer"] else values["optimizer"],
         "scheduler": {"name": "none"},
         "callbacks": {},
         "compile": False,
-        "trainer": values["trainer"] | devices,
+        "trainer": trainer | {"devices": "auto" if on_cluster else 1},
         "data": values["data"] | {"streaming": None},
     }

@@ -14,6 +14,7 @@ from polytask.data.io.database import Database
 
 BY_CHANCE = 0.05  # the equal rows that chance may give a row, at most
 MOST_OF_TABLE = 0.05  # a row that makes up more of the table than this is a common case, not a copy
+COMMON_CASES, OFTEN = 3, 5  # and so are the only rows that recur so often, if they are this few
 FEW_ROWS, MANY_TIMES = 100, 10  # so few different rows, each repeated so often, are categories
 SAMPLE_CELLS = 2_000_000
 SAMPLE_ROWS = 20_000
@@ -66,10 +67,12 @@ def find_copies(db: Database, relation: str, inputs: list[str], labels: list[str
 
 def _listed(db: Database, hashed: str, distinct: str, rows: int, same_labels: float) -> Copies:
     """Inputs that also come with other labels are common ones, so there the labels must be too fine to agree by chance."""
+    frequent = db.rows(f"SELECT count(*) FROM {distinct} WHERE n >= {OFTEN}")[0][0]
+    most = min(MOST_OF_TABLE * rows, OFTEN - 1) if frequent <= COMMON_CASES else MOST_OF_TABLE * rows
     found = db.arrow(f"""
         WITH counted AS (SELECT *, count(*) OVER (PARTITION BY inputs) - 1 AS others FROM {distinct})
         SELECT h.rowid AS row, first FROM {hashed} h JOIN counted USING (inputs, labels)
-        WHERE h.rowid > first AND n <= {MOST_OF_TABLE * rows} AND others * {same_labels}::DOUBLE < {BY_CHANCE}
+        WHERE h.rowid > first AND n <= {most} AND others * {same_labels}::DOUBLE < {BY_CHANCE}
         ORDER BY row
     """)
     return Copies(found["row"].to_numpy(), found["first"].to_numpy())

@@ -14,7 +14,9 @@ from polytask.schema import Schema
 
 def activate(schema: Schema, outputs: Tensor, inputs: Inputs) -> Tensor:
     """Logits and scaled values [O, B] to probabilities and values in the labels' units, [B, O]."""
-    outputs = with_exposure(schema, schema.on_targets_scales(outputs, inputs.group), inputs)
+    if schema.scales:
+        outputs = schema.on_targets_scales(outputs, inputs.group)
+    outputs = with_exposure(schema, outputs, inputs)
     parts = outputs.split([target.width for target in schema.targets])
     return torch.cat([target.activate(part) for target, part in zip(schema.targets, parts, strict=True)]).T
 

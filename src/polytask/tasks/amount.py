@@ -116,7 +116,8 @@ class Amount(Task):
 
     def away_from_limits(self, means: Tensor, floor: float) -> Tensor:
         """Where no row of a leaf is positive, the amount is one deviation of the labels."""
-        expected, chances, trace = means[:, :1], means[:, 1:], means.new_tensor(floor**2)
+        expected, chances = means[:, :1], means[:, 1:]
+        trace = means.new_tensor([floor**2])  # a vector, since an export drops a scalar that is nearly 0
         sizes, chances = (expected + trace) / (chances + trace), away_from_certainty(chances, floor)
         return torch.cat([chances * sizes, chances], 1)
 

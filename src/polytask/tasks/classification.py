@@ -97,5 +97,8 @@ class Classification(Task):
 
 
 def away_from_certainty(shares: Tensor, floor: float) -> Tensor:
-    """Near 1, a float64 cannot hold a smaller gap than `EPSILON`. An export would round plain numbers to float32."""
-    return shares.new_tensor(floor) + shares.new_tensor(1 - (floor + max(floor, EPSILON))) * shares
+    """Near 1, a float64 cannot hold a smaller gap than `EPSILON`.
+
+    The constants are vectors: an export rounds plain numbers to float32, and drops a scalar that is nearly 0 or 1.
+    """
+    return shares.new_tensor([floor]) + shares.new_tensor([1 - (floor + max(floor, EPSILON))]) * shares

@@ -118,7 +118,9 @@ class Quantile(Task):
     def spread_factors(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """For each level, the factor on its distance from the median with which it has that share of labels below it.
 
-        As in split conformal prediction, the k-th of n rows stands for the share k / (n + 1).
+        As in split conformal prediction, the k-th of n rows stands for the share k / (n + 1). Where labels are tied, some
+        rows have no distance, and no factor covers them. So one that would raise the pinball loss gives way to the
+        factor with the least loss, in which each row counts by its distance.
         """
         median, rows = predictions[:, self.quantiles.index(MEDIAN)], effective_rows(weights)
         factors = np.ones(self.width)
@@ -128,6 +130,10 @@ class Quantile(Task):
                 needed = np.sign(level - MEDIAN) * (labels - median) / reach  # the factor that just covers each row
                 share = max(level, 1 - level) * (rows + 1) / rows
                 (factor,) = _quantiles(needed, weights, [min(share, 1)])
+                errors = needed[:, None] - np.array([factor, 1])
+                with_factor, without = (weights * reach) @ (errors * (max(level, 1 - level) - (errors < 0)))
+                if with_factor > without:
+                    (factor,) = _quantiles(needed, weights * reach, [max(level, 1 - level)])
                 factors[at] = factor if share <= 1 else max(factor, 1)  # too few rows to show that it reaches too far
         return factors.clip(*SPREAD_FACTORS)
 

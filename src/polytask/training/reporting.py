@@ -48,7 +48,8 @@ def gate_metrics(network: Network) -> Metrics:
 def score_metrics(split: str, scores: Scores, monitor: Monitor) -> Metrics:
     """`<split>/score`, `<split>/<monitor>` and `<split>/<metric>/<task>`."""
     metrics = {f"{split}/{name}": value for name, value in scores.overall.items()}
-    metrics[f"{split}/{monitor.name}"] = monitor.value(scores)
+    if split == "val" or monitor.name not in scores.overall:  # only choosing weighs the tasks
+        metrics[f"{split}/{monitor.name}"] = monitor.value(scores)
     for task, own in scores.tasks.items():
         if own["rows"]:
             metrics |= {f"{split}/{name}/{task}": value for name, value in own.items() if name != "rows"}
