@@ -18,6 +18,7 @@ from polytask.tasks.base import KINDS, Rule, Task
 MEDIAN = 0.5
 MOST_QUANTILES = 99
 SPREAD_FACTORS = (0.25, 10)  # the least and the most that calibration may use
+COSTLY = 1.1  # times the pinball loss without a factor
 
 
 def _with_the_median(levels: tuple[float, ...]) -> tuple[float, ...]:
@@ -119,7 +120,7 @@ class Quantile(Task):
         """For each level, the factor on its distance from the median with which it has that share of labels below it.
 
         As in split conformal prediction, the k-th of n rows stands for the share k / (n + 1). Where labels are tied, some
-        rows have no distance, and no factor covers them. So one that would raise the pinball loss gives way to the
+        rows have no distance, and no factor covers them. So one that clearly raises the pinball loss gives way to the
         factor with the least loss, in which each row counts by its distance.
         """
         median, rows = predictions[:, self.quantiles.index(MEDIAN)], effective_rows(weights)
@@ -132,7 +133,7 @@ class Quantile(Task):
                 (factor,) = _quantiles(needed, weights, [min(share, 1)])
                 errors = needed[:, None] - np.array([factor, 1])
                 with_factor, without = (weights * reach) @ (errors * (max(level, 1 - level) - (errors < 0)))
-                if with_factor > without:
+                if with_factor > COSTLY * without:
                     (factor,) = _quantiles(needed, weights * reach, [max(level, 1 - level)])
                 factors[at] = factor if share <= 1 else max(factor, 1)  # too few rows to show that it reaches too far
         return factors.clip(*SPREAD_FACTORS)
