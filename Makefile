@@ -3,7 +3,7 @@ PYTHONS = 3.11 3.12 3.13 3.14
 VENV = .venv
 # The environments of train-pythons, test-oldest and test-gpu.
 VENVS = .venvs
-# Added to the command, as in `make train ARGS=trainer.max_epochs=1` or `make test ARGS=tests/data`.
+# Added to the command, as in `make train ARGS=trainer.max_epochs=1` or `make test ARGS=tests/tables`.
 ARGS =
 
 PIP = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt

@@ -24,12 +24,12 @@ from simulated import TASKS, Design, coverage, false_verdicts, false_verdicts_ov
 
 from polytask.cli import main as command
 from polytask.comparison.verdicts import ModelRuns
-from polytask.data.catalogue import open_dataset
-from polytask.data.dataset import Predicted
-from polytask.data.prepare import prepare
 from polytask.metrics.scores import score
 from polytask.metrics.uncertainty import intervals_and_counts
+from polytask.rows.dataset import Predicted
 from polytask.schema import Schema
+from polytask.tables.catalogue import open_dataset
+from polytask.tables.prepare import prepare
 from polytask.tasks import Task
 
 GROUPED = {f"{groups} groups": Design(20 * groups, groups) for groups in (10, 30, 100)}

@@ -16,9 +16,9 @@ from scipy.special import logit
 from tables import suite_table
 
 import polytask
-from polytask.data.datasets.census import census
-from polytask.data.scoring import opened, stream_inputs
 from polytask.predictor.explaining.shapley import Explainer
+from polytask.tables.datasets.census import census
+from polytask.tables.scoring import opened, stream_inputs
 
 TABLE_ROWS, EXPLAINED_ROWS, BACKGROUND_ROWS = 4000, 8, 2000
 MORE_PATHS = 16  # times as many, in the reference for a wide table

@@ -20,10 +20,10 @@ from tables import FOLDER, described
 from polytask import PolytaskError
 from polytask.config.composing import composed, settings_of
 from polytask.core.settings import checked
-from polytask.data.catalogue import open_dataset
-from polytask.data.leakage.checks import Leakage, check_leakage
-from polytask.data.prepare import prepare
-from polytask.data.spec import TableSpec
+from polytask.tables.catalogue import open_dataset
+from polytask.tables.leakage.checks import Leakage, check_leakage
+from polytask.tables.prepare import prepare
+from polytask.tables.spec import TableSpec
 
 BUILT_IN = ("census", "hillstrom", "landmine", "movielens", "sarcos", "school")
 Opened = tuple[TableSpec, dict[str, Any]]
@@ -108,7 +108,7 @@ def seconds(opened: Opened) -> tuple[float, float]:
         return leakage
 
     start = time.process_time()
-    with mock.patch("polytask.data.prepare.check_leakage", timed):
+    with mock.patch("polytask.tables.prepare.check_leakage", timed):
         prepare(*opened)
     return time.process_time() - start, spent[0]
 

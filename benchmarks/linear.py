@@ -16,8 +16,8 @@ import pandas as pd
 from common import FIGURES, SEEDS, header, main, row, run, spread, train_plain
 
 from polytask import load
-from polytask.data.catalogue import DATASETS
 from polytask.linear import SharedRidge
+from polytask.tables.catalogue import DATASETS
 
 MODELS = ("ridge", "pooled", "shared_ridge", "mtfl", "mtrl", "mjlgp", "dirty", "rmtfl", "robust_low_rank", "t_process")
 RIVALS = ("mjlgp", "mtrl", "rmtfl", "t_process", "dirty")

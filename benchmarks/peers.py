@@ -13,11 +13,11 @@ from torch.utils.data import DataLoader
 
 from polytask.config.settings import Settings
 from polytask.core.ranks import RankInfo
-from polytask.data.dataset import Dataset
+from polytask.tables.dataset import TableDataset
 from polytask.training.distributed.devices import device_for
 
 
-def _columns(data: Dataset) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+def _columns(data: TableDataset) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     inputs = data.train.rows.inputs
     return (
         {f"c{at}": column for at, column in enumerate(inputs.categorical.T.contiguous().numpy())},
@@ -30,7 +30,7 @@ def _device(settings: Settings) -> str:
 
 
 def _batches(
-    columns: dict[str, np.ndarray], data: Dataset, settings: Settings
+    columns: dict[str, np.ndarray], data: TableDataset, settings: Settings
 ) -> list[tuple[dict[str, torch.Tensor], torch.Tensor]]:
     device, labels = _device(settings), data.train.rows.labels
     return [
@@ -39,7 +39,7 @@ def _batches(
     ]
 
 
-def deepctr(data: Dataset, settings: Settings, ready: bool = False) -> Callable[[], object]:
+def deepctr(data: TableDataset, settings: Settings, ready: bool = False) -> Callable[[], object]:
     """Its gates are single layers like ours, and its L2 terms and metrics are off: its fastest setting."""
     with patch("threading.Thread"):  # importing it would start a version check over the network
         from deepctr_torch.inputs import DenseFeat, SparseFeat
@@ -78,7 +78,7 @@ def deepctr(data: Dataset, settings: Settings, ready: bool = False) -> Callable[
     return epoch
 
 
-def rechub(data: Dataset, settings: Settings, ready: bool = False) -> Callable[[], object]:
+def rechub(data: TableDataset, settings: Settings, ready: bool = False) -> Callable[[], object]:
     """With its own data set class and trainer. Its layers always have batch normalisation."""
     from torch_rechub.basic.features import DenseFeature, SparseFeature
     from torch_rechub.models.multi_task import PLE

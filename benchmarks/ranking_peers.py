@@ -19,8 +19,9 @@ from torch_rechub.models.ranking import DIN
 from torch_rechub.trainers import CTRTrainer, MTLTrainer
 from torch_rechub.utils.data import TorchDataset
 
-from polytask.data.dataset import Dataset, Split
+from polytask.rows.dataset import Split
 from polytask.schema import Schema
+from polytask.tables.dataset import TableDataset
 
 EMBEDDING, BATCH, MOST_EPOCHS, PATIENCE = 16, 1024, 30, 2
 
@@ -52,7 +53,7 @@ def _features(schema: Schema) -> dict[str, Any]:
     return {feature.title: of(feature) for feature in schema.features}
 
 
-def _fit(model: Any, trainer: Any, data: Dataset, judged: list[int]) -> Fitted:
+def _fit(model: Any, trainer: Any, data: TableDataset, judged: list[int]) -> Fitted:
     """`judged` are the tasks whose mean AUC picks the epoch."""
 
     def predicted(split: Split) -> np.ndarray:
@@ -75,7 +76,7 @@ def _fit(model: Any, trainer: Any, data: Dataset, judged: list[int]) -> Fitted:
     return Fitted(predicted(data.test), len(aucs) * len(data.train) / seconds)
 
 
-def din(data: Dataset, sequence: str) -> Fitted:
+def din(data: TableDataset, sequence: str) -> Fitted:
     torch.manual_seed(0)
     features = _features(data.schema)
     history, item = features.pop(sequence), features.pop(str(data.schema.feature(sequence).like))
@@ -83,7 +84,7 @@ def din(data: Dataset, sequence: str) -> Fitted:
     return _fit(model, CTRTrainer(model), data, [0])
 
 
-def ple(data: Dataset, judged: list[int]) -> Fitted:
+def ple(data: TableDataset, judged: list[int]) -> Fitted:
     torch.manual_seed(0)
     kinds = ["classification" if task.has_classes else "regression" for task in data.schema.tasks]
     features = list(_features(data.schema).values())

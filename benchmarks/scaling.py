@@ -34,8 +34,8 @@ def write(path: Path, rows: int) -> None:
 def measure(path: Path) -> tuple[float, float]:
     import pandas  # noqa: F401  (DuckDB would import it inside the timed part)
 
-    from polytask.data.prepare import prepare
-    from polytask.data.spec import TableSpec
+    from polytask.tables.prepare import prepare
+    from polytask.tables.spec import TableSpec
 
     def megabytes() -> float:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)

@@ -14,13 +14,13 @@ import torch
 from common import SEEDS, header, main, plain, row, run, spread, train_plain
 
 from polytask.config.composing import composed, settings_of
-from polytask.data.catalogue import open_dataset
-from polytask.data.datasets.census import census
-from polytask.data.prepare import prepare
 from polytask.nn.adapters import Adapter, Descent
 from polytask.objectives.distances import DISTANCES
 from polytask.strategies._family import Family
-from polytask.training.learner import NeuralLearner
+from polytask.tables.catalogue import open_dataset
+from polytask.tables.datasets.census import census
+from polytask.tables.prepare import prepare
+from polytask.training.fitter import LightningFitter
 
 OWN_VALIDATION = ("data.split.val_from=train", "data.split.val=0.2")  # it comes out of the few labelled rows
 SINE = ("data=sinusoid", "model=shared_bottom", "model.hidden=[40]", "model.tower=[40]", "encoder.bins=0")
@@ -126,7 +126,7 @@ class Adam(Adapter):
 def optimiser() -> None:
     """100 steps on 20 rows of each unseen sinusoid, from the same random weights. Rates are chosen on validation tasks."""
     settings = settings_of(composed([*SINE, "strategy=learned_optimizer"]))
-    learner = NeuralLearner(prepare(*open_dataset(settings.data, {})), settings, None)
+    learner = LightningFitter(prepare(*open_dataset(settings.data, {})), settings, None)
     family = Family(learner, settings.strategy["held_out"], settings.strategy["shots"])
     fitted = learner.data.train.take(torch.cat(family.test.supports))
     tests = (family._held_out(family.test.tasks, fitted, spare_rows=False), family.test)

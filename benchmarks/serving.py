@@ -23,7 +23,7 @@ import pandas as pd
 from common import header, main, row, run
 
 import polytask
-from polytask.data.datasets.census import census
+from polytask.tables.datasets.census import census
 
 CLIENTS = 32
 BARE = """

@@ -14,13 +14,13 @@ from scipy import signal, special
 
 from polytask.comparison.measuring import ranks_within
 from polytask.core.batch import Inputs
-from polytask.data.dataset import Predicted, Split
-from polytask.data.dealing import deal_groups
 from polytask.metrics.gains import auc_sample, gain_over, mse_sample
 from polytask.metrics.scores import Scores, score
 from polytask.metrics.uncertainty import intervals_and_counts
 from polytask.metrics.units import units_of
+from polytask.rows.dataset import Predicted, Split
 from polytask.schema import Schema
+from polytask.tables.dealing import deal_groups
 from polytask.tasks import Task
 
 TASKS = (Task(name="number", kind="regression"), Task(name="event", kind="binary", classes=("0", "1")))

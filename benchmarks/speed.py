@@ -30,11 +30,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from polytask.config.composing import composed, settings_of
 from polytask.config.settings import Settings
-from polytask.data.catalogue import open_dataset
-from polytask.data.dataset import Dataset
-from polytask.data.prepare import prepare
-from polytask.stage import Stage
-from polytask.training.learner import NeuralLearner
+from polytask.tables.catalogue import open_dataset
+from polytask.tables.dataset import TableDataset
+from polytask.tables.prepare import prepare
+from polytask.training.fitter import LightningFitter
+from polytask.training.stage import Stage
 
 EPOCHS = 3
 ID_VALUES = (500_000, 500_000, *(10 * 2**n for n in range(10)), 50, 50, 1000, 1000)
@@ -46,7 +46,7 @@ WORKLOADS = {  # the target against the faster peer, and what differs from exper
 }
 
 
-def workload(name: str, *words: str) -> tuple[Dataset, Settings]:
+def workload(name: str, *words: str) -> tuple[TableDataset, Settings]:
     settings, rng = (
         settings_of(composed(["experiment=small_ple", *WORKLOADS[name][1].split(), *words])),
         np.random.default_rng(0),
@@ -66,19 +66,19 @@ def workload(name: str, *words: str) -> tuple[Dataset, Settings]:
         targets = tuple(task.model_copy(update={"name": f"t{at}"}) for at, task in enumerate(schema.targets * 16))
         schema = type(schema)(targets=targets, numeric=schema.numeric, categorical=schema.categorical)
     train = type(data.train).in_training(schema, rows)
-    return Dataset(schema, data.transform, train, train.take(torch.arange(0)), data.test), settings
+    return TableDataset(schema, train, train.take(torch.arange(0)), data.test, transform=data.transform), settings
 
 
-def polytask(data: Dataset, settings: Settings) -> Callable[[], object]:
+def polytask(data: TableDataset, settings: Settings) -> Callable[[], object]:
     def fit() -> None:
         with tempfile.TemporaryDirectory() as folder:
             options = settings.data["batch_size"], settings.data["unknown_rate"]
-            NeuralLearner(data, settings, Path(folder), *options).fit(Stage("joint", epochs=[EPOCHS]))
+            LightningFitter(data, settings, Path(folder), *options).fit(Stage("joint", epochs=[EPOCHS]))
 
     return fit
 
 
-def compiled(data: Dataset, settings: Settings) -> Callable[[], object]:
+def compiled(data: TableDataset, settings: Settings) -> Callable[[], object]:
     return polytask(data, settings.model_copy(update={"compile": True}))
 
 
@@ -91,7 +91,7 @@ def seconds(work: Callable[[], object]) -> float:
         return time.perf_counter() - start
 
 
-def speeds(data: Dataset, settings: Settings, repeats: int) -> dict[str, list[float]]:
+def speeds(data: TableDataset, settings: Settings, repeats: int) -> dict[str, list[float]]:
     found: dict[str, list[float]] = {}
     few = replace(data, train=data.train.take(torch.arange(4096)))
     tools = {"polytask": polytask, "deepctr": deepctr, "rechub": rechub}
@@ -111,7 +111,7 @@ def arithmetic(repeats: int, device: str) -> None:
     """On `wide`: the share of this machine's best rate for a large product, and what bf16 changes."""
     on_device = f"trainer.accelerator={device}"
     (data, settings), square = workload("wide", on_device), torch.randn(2048, 2048, device=device)
-    network = NeuralLearner(data, settings, Path()).untrained("count").module
+    network = LightningFitter(data, settings, Path()).untrained("count").module
     with FlopCounterMode(display=False) as counter:
         network(data.train.rows.inputs.take(slice(1024))).sum().backward()
     halved = settings_of(

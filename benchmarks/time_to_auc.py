@@ -35,7 +35,7 @@ from torch_rechub.trainers import MTLTrainer
 from torch_rechub.utils.data import TorchDataset
 
 import polytask
-from polytask.data.datasets.census import census
+from polytask.tables.datasets.census import census
 
 with patch("threading.Thread"):  # importing it would start a version check over the network
     from deepctr_torch.inputs import DenseFeat, SparseFeat

@@ -17,7 +17,7 @@ from sklearn.metrics import brier_score_loss, log_loss
 from tables import suite_table
 
 import polytask
-from polytask.predictor.modules.calibrated import uncalibrated
+from polytask.trained.modules.calibrated import uncalibrated
 
 SPLIT_SEEDS = (3, 4, 5)  # the priors were chosen on 0, 1 and 2
 CLASS_TABLES = ("myocardial", "emotions", "yeast", "steel_faults", "ai4i")

@@ -20,7 +20,7 @@ import pandas as pd
 from common import SEEDS, exported, header, main, row, run, spread, train
 
 import polytask
-from polytask.data.datasets.census import census
+from polytask.tables.datasets.census import census
 
 TO_FIRST_STEP = """
 import os, torch, polytask.cli

@@ -17,7 +17,7 @@ COLUMNS = """
     mother_birth_country birth_country citizenship own_business veterans_questionnaire veterans_benefits
     weeks_worked year income
 """
-PACKAGE = Path(__file__).parents[1] / "src/polytask/data/datasets/census"
+PACKAGE = Path(__file__).parents[1] / "src/polytask/tables/datasets/census"
 
 if __name__ == "__main__":
     for source, target in (("data", "train"), ("test", "test")):

@@ -19,7 +19,7 @@ import torch
 
 import polytask
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/helpers"))
 from support import EVERY_KIND, shop
 
 POOL, CLASSES = shop(100, 1), ["clicked", "tier"]

@@ -14,9 +14,9 @@ from polytask.core.errors import DataWarning, PolytaskError
 if TYPE_CHECKING:
     from polytask.api import compare, fit
     from polytask.comparison.result import Comparison
-    from polytask.data.history import history
     from polytask.lightning_api import TableDataModule
     from polytask.predictor import Predictor, load
+    from polytask.tables.history import history
     from polytask.training.module import MultiTaskModule
 
 __all__ = [
@@ -36,7 +36,7 @@ _LAZY = {
     "Predictor": "polytask.predictor",
     "load": "polytask.predictor",
     "fit": "polytask.api",
-    "history": "polytask.data.history",
+    "history": "polytask.tables.history",
     "compare": "polytask.api",
     "Comparison": "polytask.comparison.result",
     "MultiTaskModule": "polytask.training.module",

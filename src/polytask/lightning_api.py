@@ -21,20 +21,20 @@ from polytask.core.errors import PolytaskError, suggest
 from polytask.core.process import torch_defaults
 from polytask.core.scratch import no_room
 from polytask.core.seeds import seeded
-from polytask.data.catalogue import open_dataset
-from polytask.data.spec import TableSpec
-from polytask.data.storage.cache import prepare_or_reuse
 from polytask.metrics.monitor import Monitor
-from polytask.metrics.monitor_checks import check_monitor
 from polytask.predictor.columns import check_names
 from polytask.pretrained.settings import Backbones
-from polytask.stage import Stage
+from polytask.tables.catalogue import open_dataset
+from polytask.tables.monitor_checks import check_monitor
+from polytask.tables.spec import TableSpec
+from polytask.tables.storage.cache import prepare_or_reuse
 from polytask.training.backbone import BackboneNetwork
 from polytask.training.backbone_tasks import schema_for
 from polytask.training.batching.building import sampler_for
 from polytask.training.batching.loader import SplitLoader, StepLoader
-from polytask.training.learner import untrained_network
+from polytask.training.fitter import untrained_network
 from polytask.training.module import MultiTaskModule
+from polytask.training.stage import Stage
 
 JOINT = Stage("joint")  # named as in `polytask.fit`, which then draws the same weights and batches
 BACKBONE_KEYS = ("model", "weighting", "gradients", "optimizer", "scheduler", "seed", "monitor", "ema", "plugins")

@@ -10,9 +10,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from polytask.columns.base import ROLES, Feature, input_owners
 from polytask.core.batch import ALWAYS_PRESENT, Inputs
 from polytask.core.errors import PolytaskError, suggest
+from polytask.core.features import INPUT_TYPES, Feature, in_input_order
 from polytask.core.settings import Record
 from polytask.tasks.base import AnyTask, Task
 
@@ -72,8 +72,7 @@ class Schema(Record):
     @cached_property
     def covariates(self) -> dict[str, list[Feature]]:
         """Those of `inputs` that a model reads."""
-        owners = input_owners()
-        return {name: features for name, features in self.inputs.items() if owners[name].is_covariate}
+        return {name: features for name, features in self.inputs.items() if INPUT_TYPES[name].is_covariate}
 
     @cached_property
     def exposures(self) -> dict[int, int]:
@@ -107,8 +106,7 @@ class Schema(Record):
 
     def blank_inputs(self, rows: int) -> Inputs:
         """Rows of zeros, in the types and widths that the model takes."""
-        owners = input_owners()
-        tensors = {name: torch.zeros(rows, width, dtype=owners[name].dtype) for name, width in self.widths.items()}
+        tensors = {name: torch.zeros(rows, width, dtype=INPUT_TYPES[name].dtype) for name, width in self.widths.items()}
         return Inputs(**tensors, group=torch.zeros(rows, dtype=torch.int64))
 
     def _unnamed_features(self) -> list[Feature]:
@@ -212,7 +210,6 @@ def can_rescale(target: Task) -> bool:
 
 
 def _by_input(features: Sequence[Feature]) -> dict[str, list[Feature]]:
-    for role in {feature.role for feature in features}:
-        ROLES[role]  # a stored model may have one whose plugin is not imported
-    grouped = {name: [feature for feature in features if feature.input == name] for name in input_owners()}
+    names = in_input_order({feature.input for feature in features})
+    grouped = {name: [feature for feature in features if feature.input == name] for name in names}
     return {name: own for name, own in grouped.items() if own}

@@ -8,7 +8,7 @@ import torch
 from simulated_gpu import SimulatedGPU, pretend_cuda
 
 from polytask.core.batch import Inputs
-from polytask.nn.design import Design
+from polytask.tables.design import Design
 
 
 @contextmanager

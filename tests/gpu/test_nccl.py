@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import TORCHRUN, assert_same_saved_tensors, learner_for, prepared, quick_fit, shop
+from support import TORCHRUN, assert_same_saved_tensors, fitter_for, prepared, quick_fit, shop
 from torch import distributed
 
 from polytask.core.ranks import RankInfo, connected
-from polytask.stage import Stage
 from polytask.training import trainer
 from polytask.training.distributed.devices import StartedDDP, placement
+from polytask.training.stage import Stage
 
 GPUS = torch.cuda.device_count()
 SETTINGS = {
@@ -63,7 +63,7 @@ def test_ddp_in_a_world_of_one_rank_equals_plain_training(accelerator, monkeypat
     data = prepared(shop(200), targets=["clicked", "spend"])
 
     def weights():
-        learner = learner_for(data, optimizer="sgd", **{"trainer.accelerator": accelerator})
+        learner = fitter_for(data, optimizer="sgd", **{"trainer.accelerator": accelerator})
         return learner.fit(Stage("joint", epochs=[1])).module.state_dict()
 
     plain, ddp = weights(), StartedDDP(broadcast_buffers=False)

@@ -4,15 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import EVERY_KIND, learner_for, prepared, quick_fit, shop
+from support import EVERY_KIND, fitter_for, prepared, quick_fit, shop
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import polytask
 from polytask.nn import MODELS
 from polytask.objectives import GRADIENTS, WEIGHTINGS
-from polytask.predictor.predicting import predictions_for
-from polytask.predictor.predictor import scores_on
-from polytask.stage import Stage
+from polytask.trained.model import predictions_for, scores_on
+from polytask.training.stage import Stage
 
 
 def built_in(registry):
@@ -47,7 +46,7 @@ def data():
 
 def learner_on(accelerator, data, trainer=(), **settings):
     settings |= {f"trainer.{key}": value for key, value in dict(trainer, accelerator=accelerator).items()}
-    return learner_for(data, 70, 0.01, **{"data.tasks": EVERY_KIND}, **settings)
+    return fitter_for(data, 70, 0.01, **{"data.tasks": EVERY_KIND}, **settings)
 
 
 def assert_same_predictions(*models, rows):

@@ -6,7 +6,7 @@ from support import (
     EVERY_KIND,
     MIXED,
     assert_export_matches,
-    learner_for,
+    fitter_for,
     network_for,
     prepared,
     quick_fit,
@@ -17,8 +17,8 @@ from support import (
 from polytask import PolytaskError
 from polytask.nn import MODELS
 from polytask.objectives.losses import CellLosses
-from polytask.predictor.outputs import activate
-from polytask.stage import Stage
+from polytask.trained.outputs import activate
+from polytask.training.stage import Stage
 
 
 def alone(network, member):
@@ -48,7 +48,7 @@ def test_any_architecture_predicts_the_mean_of_its_members(name):
 
 def test_each_member_is_trained_on_its_own_loss():
     data = prepared(shop(100), targets=["clicked", "spend", "tier"])
-    parts = learner_for(data, **{"model.members": 3, "model.dropout": 0}).parts_for(Stage("joint"))
+    parts = fitter_for(data, **{"model.members": 3, "model.dropout": 0}).parts_for(Stage("joint"))
     network, step = parts.module.network, parts.loader.sampler(0, 0)
     own = [CellLosses(data.schema)(alone(network, member)(step.batch.inputs), step.batch) for member in range(3)]
     torch.testing.assert_close(parts.module.objective(network, step).per_task, torch.stack(own).mean((0, 2)))

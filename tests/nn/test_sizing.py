@@ -8,10 +8,11 @@ from scipy.stats import pearsonr
 from support import binary_tasks, prepared, quick_fit, shop
 
 from polytask.columns._numeric_layers import Smooth
-from polytask.columns.base import Feature, LayerOptions
-from polytask.nn.screening import column_emphasis
+from polytask.columns.base import LayerOptions
+from polytask.core.features import Feature
 from polytask.nn.sizing import sized
 from polytask.schema import Schema
+from polytask.tables.screening import column_emphasis
 
 NULLS = {"name": "ple", "hidden": None, "dropout": None, "activation": None}
 

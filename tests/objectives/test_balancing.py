@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import MIXED, learner_for, prepared, quick_fit, shop
+from support import MIXED, fitter_for, prepared, quick_fit, shop
 from torchjd.aggregation import MGDA
 
 from polytask import PolytaskError
 from polytask.objectives import GRADIENTS, WEIGHTINGS, TaskLosses
 from polytask.objectives.gradients import correction
-from polytask.stage import Stage
+from polytask.training.stage import Stage
 
 ALL = torch.ones(3, dtype=torch.bool)
 
@@ -86,7 +86,7 @@ def test_every_method_survives_degenerate_gradients_and_never_ascends_where_task
 
 def test_the_step_gives_shared_parameters_the_aggregate_and_the_others_their_own_gradient():
     data = prepared(shop(), targets=["clicked", "spend", "tier"])
-    parts = learner_for(data, gradients="mgda", model={"dropout": 0}).parts_for(Stage("joint"))
+    parts = fitter_for(data, gradients="mgda", model={"dropout": 0}).parts_for(Stage("joint"))
     module, network, step = parts.module, parts.module.network, parts.loader.sampler(0, 0)
     names, parameters = zip(*network.named_parameters(), strict=True)
     losses = module.objective.cell_losses(network(step.batch.inputs), step.batch).mean(1)

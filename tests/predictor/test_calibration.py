@@ -14,11 +14,11 @@ from sklearn.metrics import log_loss
 from support import EVERY_KIND, MIXED, assert_export_matches, binary_tasks, quick_fit, shop
 
 import polytask
-from polytask.data.dataset import Predicted, Split
 from polytask.predictor.calibration import fit_calibration
-from polytask.predictor.modules.calibrated import uncalibrated
+from polytask.rows.dataset import Predicted, Split
 from polytask.schema import Schema
 from polytask.tasks import KINDS, Task
+from polytask.trained.modules.calibrated import uncalibrated
 
 CLASSES = ["clicked", "tier"]
 LEARNERS = {

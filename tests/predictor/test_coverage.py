@@ -11,8 +11,8 @@ from support import ROOT, quick_fit, shop
 
 import polytask
 from polytask import PolytaskError
-from polytask.data.dataset import Predicted
 from polytask.predictor.conformal import Intervals, fit_residuals
+from polytask.rows.dataset import Predicted
 from polytask.schema import Schema
 from polytask.tasks import Task
 

@@ -20,8 +20,8 @@ from support import EVERY_KIND, ROOT, quick_fit, shop
 import polytask
 from examples import angle_kind, location_role
 from polytask import DataWarning, PolytaskError
-from polytask.data.inputs.transform import Transform
 from polytask.predictor.explaining import background, shapley, tables
+from polytask.tables.inputs.transform import Transform
 
 COLUMNS = ["city", "signup", "income", "visits", "member", "tags", "bought"]
 OUTPUTS = ["clicked", "spend", "tier.low", "tier.mid", "tier.top"]

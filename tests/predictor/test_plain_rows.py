@@ -13,9 +13,9 @@ from support import ROOT, quick_fit, shop
 
 import polytask
 from polytask import PolytaskError
-from polytask.data import plain_rows, scoring
 from polytask.predictor import ranking
 from polytask.predictor.predicting import plain_reader
+from polytask.tables import plain_rows, scoring
 
 NAN = float("nan")
 CELLS = {

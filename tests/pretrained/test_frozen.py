@@ -1,4 +1,4 @@
-"""Frozen backbones, which are tiny and untrained here; tests/test_real_backbones.py has real ones."""
+"""Frozen backbones, which are tiny and untrained here; tests/pretrained/test_real_backbones.py has real ones."""
 
 import io
 import shutil

@@ -17,8 +17,8 @@ from sentence_transformers.sentence_transformer import modules
 
 import polytask
 from polytask import PolytaskError
-from polytask.columns._tuned import tuned_backbones
-from polytask.data.scoring import opened, stream_inputs
+from polytask.nn.tuned import tuned_backbones
+from polytask.tables.scoring import opened, stream_inputs
 
 TEXTS = ["good", "It was NOT very Good food", "the food " * 40, "photo.png"]
 ROWS = pd.DataFrame({"review": [*TEXTS, None], "x": 0})

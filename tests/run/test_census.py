@@ -11,8 +11,8 @@ import pytest
 from support import ROOT
 
 from polytask.config.composing import composed, settings_of
-from polytask.data.catalogue import open_dataset
-from polytask.data.prepare import prepare
+from polytask.tables.catalogue import open_dataset
+from polytask.tables.prepare import prepare
 
 
 @pytest.mark.slow(but=["short"])

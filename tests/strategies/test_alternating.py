@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 import torch
-from support import binary_tasks, learner_for, prepared, quick_fit, random_rows, shop
+from support import binary_tasks, fitter_for, prepared, quick_fit, random_rows, shop
 
 from polytask import PolytaskError
-from polytask.data.schedules import OneTask
+from polytask.rows.schedules import OneTask
 from polytask.strategies import STRATEGIES
 from polytask.training.module import MultiTaskModule
 
@@ -54,7 +54,7 @@ def test_an_unpicked_tasks_own_parameters_and_moments_stay_bit_for_bit(monkeypat
         states.append(torch.cat([each.detach().reshape(2, -1) for each in own + moments], 1))
 
     monkeypatch.setattr(MultiTaskModule, "on_train_batch_end", note)
-    learner = learner_for(prepared(shop(200), targets=["clicked", "spend"]), **{"trainer.max_epochs": 1})
+    learner = fitter_for(prepared(shop(200), targets=["clicked", "spend"]), **{"trainer.max_epochs": 1})
     STRATEGIES["alternating"](learner, sampling="round_robin")
     moved = (torch.stack(states).diff(dim=0) != 0).any(2).tolist()
     assert moved == [[step % 2 == 1, step % 2 == 0] for step in range(len(moved))]

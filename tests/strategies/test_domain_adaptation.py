@@ -8,9 +8,9 @@ from support import assert_export_matches, prepared, quick_fit, real_data, shop
 
 import polytask
 from polytask.config.composing import composed, settings_of
-from polytask.data.catalogue import open_dataset
-from polytask.data.prepare import prepare
 from polytask.objectives.distances import BANDWIDTHS, CMD, DISTANCES, MMD, Adversary, compared
+from polytask.tables.catalogue import open_dataset
+from polytask.tables.prepare import prepare
 
 
 def features():

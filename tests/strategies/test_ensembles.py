@@ -8,9 +8,9 @@ from sklearn.ensemble import AdaBoostClassifier
 from support import EVERY_KIND, assert_export_matches, binary_tasks, quick_fit, random_rows, shop
 
 import polytask
-from polytask.predictor.modules.combined import Viewing
 from polytask.strategies.adaboost import boosted
 from polytask.tasks.base import Task
+from polytask.trained.modules.combined import Viewing
 
 
 def members_of(model):

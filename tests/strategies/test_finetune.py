@@ -1,10 +1,10 @@
 import pytest
 import torch
-from support import EVERY_KIND, assert_export_matches, learner_for, prepared, quick_fit, shop
+from support import EVERY_KIND, assert_export_matches, fitter_for, prepared, quick_fit, shop
 
 import polytask
-from polytask.predictor.modules.routed import Specialists
-from polytask.stage import Stage
+from polytask.trained.modules.routed import Specialists
+from polytask.training.stage import Stage
 
 
 @pytest.mark.parametrize("scope", ["head", "private", "all"])
@@ -39,7 +39,7 @@ def test_a_version_that_scores_worse_is_dropped(cli):
 )
 def test_each_task_is_answered_by_its_own_version_in_as_few_networks_as_that_takes(model, scope, members):
     data = prepared(shop(200), targets=["tier"], task_column="city")
-    learner, inputs = learner_for(data, model=model), data.train.rows.inputs
+    learner, inputs = fitter_for(data, model=model), data.train.rows.inputs
     shared = learner.fit(Stage("joint", epochs=[1]))
     versions = [learner.fit(Stage("own", tasks=[task], scope=scope, epochs=[1]), shared) for task in range(4)]
     kept = Specialists.of(shared, inputs)

@@ -5,15 +5,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import MIXED, assert_export_matches, learner_for, network_for, prepared, quick_fit, random_rows
+from support import MIXED, assert_export_matches, fitter_for, network_for, prepared, quick_fit, random_rows
 
 import polytask
-from polytask.data.datasets.sinusoid import sinusoid
 from polytask.nn import MODELS
 from polytask.nn.adapters import Adaptable, Descent, LearnedUpdates
 from polytask.objectives.adaptation import QueryLoss, TrajectoryLoss, adapt
 from polytask.objectives.losses import CellLosses
 from polytask.strategies._family import Family
+from polytask.tables.datasets.sinusoid import sinusoid
 
 WAVES = sinusoid(task_count=40)["path"].to_pandas()
 
@@ -93,7 +93,7 @@ def test_the_learned_optimisers_cell_is_torchs():
 
 def test_held_out_tasks_are_whole_and_the_same_for_every_seed():
     data = prepared(WAVES, targets=["y"], task_column="task")
-    family, other = (Family(learner_for(data, seed=seed), 0.2, 5) for seed in (0, 1))
+    family, other = (Family(fitter_for(data, seed=seed), 0.2, 5) for seed in (0, 1))
     parts = [set(each.tolist()) for each in (family.training, family.val.tasks, family.test.tasks)]
     assert list(map(len, parts)) == [24, 8, 8] and len(set.union(*parts)) == 40
     assert set(data.train.rows.inputs.group[family.data.train.rows.observed[:, 0]].tolist()) == parts[0]

@@ -3,12 +3,12 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 import torch
-from support import learner_for, prepared, quick_fit, shop
+from support import fitter_for, prepared, quick_fit, shop
 
 import polytask
-from polytask.predictor.predictor import class_chances
-from polytask.stage import Stage
 from polytask.strategies._labelling import open_cells, pseudo_labelled
+from polytask.trained.model import class_chances
+from polytask.training.stage import Stage
 
 LABELS = ["clicked", "tier"]
 KNOWN, POOL = (shop(rows, seed).drop(columns=["id", "spend", "bought"]) for rows, seed in ((150, 0), (900, 1)))
@@ -27,7 +27,7 @@ def test_an_unlabelled_file_equals_empty_labels_and_its_own_labels_are_not_read(
 
 def test_the_surest_open_cells_are_filled_by_a_quota_per_class():
     data = prepared(pd.concat([KNOWN, POOL.drop(columns=LABELS)]), targets=LABELS)
-    rows, teacher = data.train.rows, learner_for(data).fit(Stage("teacher", epochs=[20]))
+    rows, teacher = data.train.rows, fitter_for(data).fit(Stage("teacher", epochs=[20]))
     filled = pseudo_labelled(rows, open_cells(data, "test"), teacher, 0.5)
     assert torch.equal(filled.labels[rows.observed], rows.labels[rows.observed])
     for target, chances in class_chances(teacher, rows.inputs).items():

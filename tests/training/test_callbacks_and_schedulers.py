@@ -17,9 +17,9 @@ from polytask import PolytaskError
 from polytask.config.composing import composed, values_of
 from polytask.config.settings import Settings
 from polytask.launch.sweep import job_key
-from polytask.stage import Stage
-from polytask.training.learner import NeuralLearner
+from polytask.training.fitter import LightningFitter
 from polytask.training.schedulers import SCHEDULERS, after_validation
+from polytask.training.stage import Stage
 
 TARGETS = ["clicked", "spend"]
 
@@ -32,7 +32,7 @@ def data():
 def learner_with(data, epochs=3, **groups):
     """With whole groups replaced."""
     values = values_of(composed([f"trainer.max_epochs={epochs}", "trainer.accelerator=cpu"]))
-    return NeuralLearner(data, Settings.checked(values | groups), Path("stages"))
+    return LightningFitter(data, Settings.checked(values | groups), Path("stages"))
 
 
 def rates(scheduler, steps):

@@ -13,8 +13,8 @@ DESCRIPTION = (
 
 def main(arguments: Sequence[str]) -> None:
     options = table_parser("explain", DESCRIPTION).parse_intermixed_args(arguments)
-    from polytask.data.io.writing import write_table
     from polytask.predictor.explaining import explain_chunks
+    from polytask.tables.io.writing import write_table
 
     files, keep, reading = files_keep_and_reading(options)
     rows = write_table(explain_chunks(load_model(options), files, keep, reading), options.output)

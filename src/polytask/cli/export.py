@@ -16,8 +16,8 @@ def main(arguments: Sequence[str]) -> None:
     if options.embeddings is None:
         print(f"Wrote {listing(model.export(options.output or 'model.onnx'))}")
         return
-    from polytask.data.io.writing import write_table
     from polytask.predictor.embedding import id_embeddings, network_in
+    from polytask.tables.io.writing import write_table
 
     table = id_embeddings(model.transform, network_in(model.module, "--embeddings"), options.embeddings, None)
     rows = write_table(iter([table]), path := options.output or Path("embeddings.parquet"))

@@ -17,8 +17,8 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--where", metavar="SQL", help="which rows count as events, such as 'click = 1'")
     options = parser.parse_intermixed_args(arguments)
     from polytask.core.settings import checked
-    from polytask.data.history import HistorySpec, history_chunks
-    from polytask.data.io.writing import write_table
+    from polytask.tables.history import HistorySpec, history_chunks
+    from polytask.tables.io.writing import write_table
 
     files, reading = files_and_reading_options(options.files)
     refuse_overwriting(files, options.output)

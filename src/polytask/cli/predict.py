@@ -18,9 +18,9 @@ def main(arguments: Sequence[str]) -> None:
         "--unseen-tasks", action="store_true", help="predict for new values of the task column too, with a warning"
     )
     options = parser.parse_intermixed_args(arguments)
-    from polytask.data.io.writing import write_table
     from polytask.predictor.predicting import predict_chunks
-    from polytask.predictor.predictor import with_unseen_tasks
+    from polytask.predictor.table_model import with_unseen_tasks
+    from polytask.tables.io.writing import write_table
 
     files, keep, reading = files_keep_and_reading(options)
     model = with_unseen_tasks(load_model(options)) if options.unseen_tasks else load_model(options)

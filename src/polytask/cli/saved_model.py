@@ -45,7 +45,7 @@ def files_keep_and_reading(options: argparse.Namespace) -> tuple[list[str], list
 
 
 def refuse_overwriting(files: Sequence[str], output: Path) -> None:
-    from polytask.data.io.loading import files_at
+    from polytask.tables.io.loading import files_at
 
     if any(each.resolve() == output.resolve() for file in files for each in files_at(Path(file).expanduser())):
         raise PolytaskError(f"{output} is the input, and would be overwritten. Choose another with -o.")

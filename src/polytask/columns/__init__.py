@@ -1,7 +1,8 @@
 """Column roles, one file each. A role is a subclass of `Role` in the registry `ROLES`."""
 
-from polytask.columns.base import ROLES, Column, Feature, FitOptions, InputLayer, LayerOptions, Role, TrainingValues
+from polytask.columns.base import ROLES, Column, FitOptions, InputLayer, LayerOptions, Role, TrainingValues
 from polytask.columns.encoding import FeatureEncoder, Texts
+from polytask.core.features import Feature
 
 __all__ = [
     "ROLES",

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor, nn
 
 from polytask.columns.base import (
-    Feature,
     FitOptions,
     InputLayer,
     LayerOptions,
@@ -24,6 +23,7 @@ from polytask.columns.base import (
 )
 from polytask.columns.encoding import FeatureEncoder, Texts
 from polytask.core.batch import PADDING
+from polytask.core.features import Feature
 
 BUCKETS = 2**16
 MOST_NGRAMS = 1024  # of one text

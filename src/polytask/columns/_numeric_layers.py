@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from polytask.columns.base import Feature, InputLayer, LayerOptions
+from polytask.columns.base import InputLayer, LayerOptions
 from polytask.core.embeddings import look_up
+from polytask.core.features import Feature
 
 KNOT_SAMPLE = 200_000  # rows that the bins are placed on
 QUARTILE_SAMPLE = 20_000

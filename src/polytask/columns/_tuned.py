@@ -1,19 +1,20 @@
 """What the layers that fine-tune a backbone share."""
 
-import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from polytask.columns.base import Feature, InputLayer, LayerOptions
+from polytask.columns.base import InputLayer, LayerOptions
 from polytask.core.errors import PolytaskError
+from polytask.core.features import Feature
+from polytask.nn.tuned import Tuned, Weights
 from polytask.pretrained.store import Backbone
 from polytask.pretrained.weight_names import internal, published
 
 
-class TunedBackbone(InputLayer):
+class TunedBackbone(InputLayer, Tuned):
     """One backbone for all the columns of a role. A missing cell is a learned vector."""
 
     def __init__(self, features: Sequence[Feature], options: LayerOptions) -> None:
@@ -29,7 +30,6 @@ class TunedBackbone(InputLayer):
         self.sizes = [feature.width for feature in features]
         self.width = len(features) * backbone.width
         self.missing = nn.Parameter(torch.zeros(len(features), backbone.width))
-        self.register_load_state_dict_pre_hook(_take_stored_names)
 
     def vectors(self, cells: Tensor) -> tuple[Tensor, Tensor]:
         """From one column's cells [B, size] to vectors [B, width], and which of the cells are missing."""
@@ -40,6 +40,12 @@ class TunedBackbone(InputLayer):
 
     def pretrained_parameters(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.parameters() if parameter is not self.missing]
+
+    def stored_names(self, weights: Weights) -> Weights:
+        return published(self.model, weights, self.backbone.extra)
+
+    def own_names(self, weights: Weights) -> Weights:
+        return internal(self.model, weights, self.backbone.extra)
 
     def forward(self, x: Tensor) -> Tensor:
         columns = []
@@ -77,35 +83,3 @@ class TunedBackbone(InputLayer):
             ):
                 parameter.requires_grad_(gradient is not None)
             self.train(was_training)
-
-
-def tuned_backbones(module: nn.Module) -> list[TunedBackbone]:
-    return [layer for layer in module.modules() if isinstance(layer, TunedBackbone)]
-
-
-def with_stored_names(module: nn.Module, state: dict[str, Tensor]) -> dict[str, Tensor]:
-    """A state of `module`, with its backbones' weights under names that outlast a version of transformers."""
-    return _renamed(module, state, published)
-
-
-def with_own_names(module: nn.Module, state: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The reverse of `with_stored_names`. `load_state_dict` does this by itself."""
-    return _renamed(module, state, internal)
-
-
-def _renamed(
-    module: nn.Module, state: dict[str, Tensor], rename: Callable[..., dict[str, Tensor]], prefix: str = ""
-) -> dict[str, Tensor]:
-    renamed = copy.copy(state)  # a `state_dict` also has its modules' versions as an attribute
-    for path, layer in module.named_modules(prefix=prefix.rstrip("."), remove_duplicate=False):
-        if isinstance(layer, TunedBackbone):
-            start = f"{path}.model.".lstrip(".")
-            own = {name.removeprefix(start): renamed.pop(name) for name in state if name.startswith(start)}
-            renamed |= {start + name: value for name, value in rename(layer.model, own, layer.backbone.extra).items()}
-    return renamed
-
-
-def _take_stored_names(layer: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    renamed = _renamed(layer, state, internal, prefix)
-    state.clear()
-    state.update(renamed)

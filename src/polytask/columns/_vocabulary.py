@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from polytask.columns.base import Feature, FitOptions
+from polytask.columns.base import FitOptions
+from polytask.core.features import Feature
 from polytask.core.spellings import case_matters, look_alike_codes, warn_of_spellings
 from polytask.core.text import Lookup, key_for
 

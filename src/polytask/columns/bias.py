@@ -7,10 +7,11 @@ import numpy as np
 import torch
 
 from polytask.columns._vocabulary import lookup_for
-from polytask.columns.base import ROLES, Column, Feature, FitOptions, Role, TrainingValues
+from polytask.columns.base import ROLES, Column, FitOptions, Role, TrainingValues
 from polytask.columns.categorical import Categorical
 from polytask.columns.encoding import FeatureEncoder, Texts
 from polytask.core.errors import PolytaskError
+from polytask.core.features import Feature
 
 MOST_VALUES = 2000
 

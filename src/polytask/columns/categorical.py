@@ -12,7 +12,6 @@ from polytask.columns.base import (
     ID_ROWS,
     ROLES,
     Column,
-    Feature,
     FitOptions,
     InputLayer,
     LayerOptions,
@@ -23,6 +22,7 @@ from polytask.columns.base import (
 )
 from polytask.columns.encoding import FeatureEncoder, Texts
 from polytask.core.embeddings import Embedded, SparseEmbedded
+from polytask.core.features import Feature
 
 FREE_TEXT = "row id or free text"  # why a column is left out
 

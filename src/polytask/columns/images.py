@@ -13,8 +13,9 @@ from torch import Tensor
 
 from polytask.columns._pretrained import BackboneEncoder
 from polytask.columns._tuned import TunedBackbone
-from polytask.columns.base import ROLES, Feature, InputLayer, LayerOptions, PlainColumns, Role, TrainingValues
+from polytask.columns.base import ROLES, InputLayer, LayerOptions, PlainColumns, Role, TrainingValues
 from polytask.columns.encoding import CellError, FeatureEncoder, Texts
+from polytask.core.features import Feature
 from polytask.core.rules import Rules
 from polytask.pretrained.cache import KEY_BYTES, Cache, key_of
 from polytask.pretrained.images import BATCH_ROWS, PROCESSOR, ImageReader, image_backbone, pooled

@@ -15,7 +15,6 @@ from polytask.columns._vocabulary import UNSEEN, extended, lookup_for, slot_name
 from polytask.columns.base import (
     ROLES,
     Column,
-    Feature,
     FitOptions,
     InputLayer,
     LayerOptions,
@@ -28,6 +27,7 @@ from polytask.columns.encoding import FeatureEncoder, Texts
 from polytask.core.batch import PADDING
 from polytask.core.embeddings import Embedded, SparseEmbedded
 from polytask.core.errors import count, warn
+from polytask.core.features import Feature
 from polytask.core.text import ITEM_SEPARATOR, NUMBER, category_key, code_key
 
 MAX_ITEMS = 64  # of a list in one row

@@ -14,7 +14,6 @@ from polytask.columns.base import (
     ID_ROWS,
     ROLES,
     Column,
-    Feature,
     FitOptions,
     InputLayer,
     LayerOptions,
@@ -25,6 +24,7 @@ from polytask.columns.base import (
 )
 from polytask.columns.encoding import FeatureEncoder
 from polytask.core.errors import PolytaskError, warn
+from polytask.core.features import Feature
 from polytask.core.outliers import GAP, Distribution, fence, outlier_edges, placeholder_edges, range_without_outliers
 from polytask.core.rounding import without_rounding
 

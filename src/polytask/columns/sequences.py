@@ -14,7 +14,6 @@ from polytask.columns._vocabulary import MANY, UNSEEN, lookup_for
 from polytask.columns.base import (
     ROLES,
     Column,
-    Feature,
     FitOptions,
     InputLayer,
     LayerOptions,
@@ -29,6 +28,7 @@ from polytask.columns.lists import TREE_ITEMS, ItemCounts, list_items
 from polytask.core.batch import PADDING
 from polytask.core.embeddings import Embedded
 from polytask.core.errors import PolytaskError, listing, warn
+from polytask.core.features import Feature
 from polytask.core.text import ITEM_SEPARATOR, key_for
 
 PRODUCT_SCALE = 4.0  # the product of two small vectors would be too faint to learn from

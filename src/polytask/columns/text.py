@@ -10,18 +10,10 @@ from torch import Tensor
 from polytask.columns._ngrams import BagOfNgrams, CommonWords, NgramEncoder, with_ngrams
 from polytask.columns._pretrained import BackboneEncoder
 from polytask.columns._tuned import TunedBackbone
-from polytask.columns.base import (
-    ROLES,
-    Feature,
-    FitOptions,
-    InputLayer,
-    LayerOptions,
-    PlainColumns,
-    Role,
-    TrainingValues,
-)
+from polytask.columns.base import ROLES, FitOptions, InputLayer, LayerOptions, PlainColumns, Role, TrainingValues
 from polytask.columns.encoding import FeatureEncoder, Texts
 from polytask.core.batch import PADDING
+from polytask.core.features import Feature
 from polytask.core.rules import Rules
 from polytask.pretrained.cache import Cache, key_of
 from polytask.pretrained.settings import Backbones

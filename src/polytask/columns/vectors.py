@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from polytask.columns.base import (
     ROLES,
     Column,
-    Feature,
     FitOptions,
     InputLayer,
     LayerOptions,
@@ -22,6 +21,7 @@ from polytask.columns.base import (
 )
 from polytask.columns.encoding import CellError, FeatureEncoder, Texts
 from polytask.core.errors import PolytaskError
+from polytask.core.features import Feature
 from polytask.core.text import ITEM_SEPARATOR, MISSING, fold
 
 MOST_NUMBERS = 16_384

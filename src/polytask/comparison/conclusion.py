@@ -11,16 +11,16 @@ from polytask.comparison.verdicts import ModelRuns
 from polytask.config.models import is_network, shares
 from polytask.core.errors import PolytaskError, count
 from polytask.core.files import write_json
-from polytask.data.dataset import Dataset
 from polytask.launch.batch import status_of
 from polytask.report.comparison import write_comparison
 from polytask.run.folder import job_error
 from polytask.run.reporting import warning_on_failure
+from polytask.tables.dataset import TableDataset
 
 FORMAT = 1
 
 
-def conclude(folder: Path, plan: Plan, data: Dataset, report: bool) -> dict[str, Any]:
+def conclude(folder: Path, plan: Plan, data: TableDataset, report: bool) -> dict[str, Any]:
     """A model that failed is left out, and so is one whose baseline did."""
     runs = {name: [folder / "runs" / run for run in plan.runs_of(name)] for name in plan.models}
     unfinished = ((name, run) for name in runs for run in runs[name] if status_of(run) != "finished")
@@ -68,7 +68,7 @@ def _worst_last(score: float | None) -> float:
     return math.inf if score is None else -score
 
 
-def _add_task_groups(result: dict[str, Any], folder: Path, plan: Plan, data: Dataset, model: str) -> None:
+def _add_task_groups(result: dict[str, Any], folder: Path, plan: Plan, data: TableDataset, model: str) -> None:
     matrix = affinity(data, Path(result["models"][model]["run_dir"]))
     if matrix is not None:
         tasks = [task.name for task in data.schema.tasks]

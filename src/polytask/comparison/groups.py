@@ -12,16 +12,16 @@ from polytask.config.models import can_train_alone
 from polytask.config.settings import Settings
 from polytask.config.unused import without_unused
 from polytask.core.files import atomic
-from polytask.data.catalogue import has_own_files
-from polytask.data.dataset import Dataset
 from polytask.metrics.relations import task_groups
 from polytask.predictor import load
 from polytask.predictor.analysis import task_correlation
 from polytask.run.display import shown_path
 from polytask.run.reporting import RELATED_TASKS
+from polytask.tables.catalogue import has_own_files
+from polytask.tables.dataset import TableDataset
 
 
-def affinity(data: Dataset, run: Path) -> np.ndarray | None:
+def affinity(data: TableDataset, run: Path) -> np.ndarray | None:
     """The correlation that a run's model learned or, failing that, that of its predictions."""
     names = [task.name for task in data.schema.tasks]
     if (file := run / "learned" / "arrays.npz").exists():
@@ -32,7 +32,7 @@ def affinity(data: Dataset, run: Path) -> np.ndarray | None:
 
 
 def suggest_groups(
-    folder: Path, data: Dataset, matrix: np.ndarray, shared: Settings, apart: Settings
+    folder: Path, data: TableDataset, matrix: np.ndarray, shared: Settings, apart: Settings
 ) -> list[dict[str, Any]]:
     """A funnel stays whole. The tasks that are like no other make one last group, for the model that shares nothing."""
     schema, linked = data.schema, matrix.copy()
@@ -63,7 +63,7 @@ def suggest_groups(
     return suggestions
 
 
-def _restricted(settings: Settings, data: Dataset, tasks: Sequence[int]) -> dict[str, Any]:
+def _restricted(settings: Settings, data: TableDataset, tasks: Sequence[int]) -> dict[str, Any]:
     """The settings that train only these tasks. The other tasks' labels are dropped, or they would become inputs."""
     schema, values = data.schema, settings.model_dump(mode="json")
     paths = {task["name"]: list(task["path"]) for task in values["data"]["tasks"]}

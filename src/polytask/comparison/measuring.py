@@ -11,12 +11,12 @@ import torch
 
 from polytask.core.metric import Scored
 from polytask.core.ranking_metrics import ranking_metrics
-from polytask.data.dataset import Split
 from polytask.metrics.evidence import evidence_in, says_of
 from polytask.metrics.gains import Sample, auc_sample, mean_sample, metric_sample, mse_sample
 from polytask.metrics.scores import Outcome, outcomes, rows_by_task
 from polytask.metrics.units import Units, units_of
 from polytask.metrics.values import WEIGHTED, all_metrics, scored_rows
+from polytask.rows.dataset import Split
 from polytask.schema import Schema
 from polytask.tasks.base import Task
 

@@ -13,12 +13,12 @@ from polytask.config.composing import as_overrides, composed, values_of
 from polytask.config.models import ALL_MODELS, baseline_of, is_blend, is_network, shares
 from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError
-from polytask.data.dataset import Dataset
 from polytask.linear.grams import MOST_NUMBERS
 from polytask.nn.bias import BiasTerm
-from polytask.nn.design import Design
 from polytask.solving.base import DesignOptions
 from polytask.strategies import Traits
+from polytask.tables.dataset import TableDataset
+from polytask.tables.design import Design
 from polytask.training.targets import TARGET
 
 TREES = "lightgbm"
@@ -27,12 +27,12 @@ FEW_TASKS = 32
 NARROW = 300  # columns, past which their cross-validation is slow
 
 
-def suits_solving(data: Dataset) -> bool:
+def suits_solving(data: TableDataset) -> bool:
     """Whether models that are no networks can train on it."""
     return not data.shards and BiasTerm.INPUT not in data.schema.inputs
 
 
-def suitable_models(data: Dataset) -> list[str]:
+def suitable_models(data: TableDataset) -> list[str]:
     schema, tasks = data.schema, len(data.schema.tasks)
     networks = ["shared_bottom", "mmoe", "ple"]
     if any(target.given for target in schema.targets):

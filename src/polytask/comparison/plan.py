@@ -12,8 +12,8 @@ from polytask.config.stored import importing_values, require_named, with_stated_
 from polytask.core.errors import PolytaskError
 from polytask.core.files import damaged, read_json, write_json
 from polytask.core.settings import Count, Record, as_list
-from polytask.data.storage.fingerprint import difference
 from polytask.run.resume import ENVIRONMENT_KEYS, differences
+from polytask.tables.storage.fingerprint import difference
 
 FORMAT = 3
 

@@ -9,13 +9,13 @@ import numpy as np
 from polytask.comparison.plan import stored_fingerprint, with_stored_rules
 from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError, unshown_warnings
-from polytask.data.catalogue import open_dataset
-from polytask.data.dataset import Dataset
-from polytask.data.folds import DEFAULT_FOLDS
-from polytask.data.storage.fingerprint import is_format1
-from polytask.metrics.monitor_checks import require_defined
 from polytask.run.data import backbone_device, prepare_for_many
 from polytask.run.folds import FoldPlan, data_settings, require_averageable
+from polytask.tables.catalogue import open_dataset
+from polytask.tables.dataset import TableDataset
+from polytask.tables.folds import DEFAULT_FOLDS
+from polytask.tables.monitor_checks import require_defined
+from polytask.tables.storage.fingerprint import is_format1
 
 PREPARED = ".prepared"  # removed once the comparison has a result
 FEW_TEST_ROWS = 1000
@@ -23,7 +23,7 @@ FEW_TEST_GROUPS = 30
 QUICK_ROWS = 50_000  # past which folds cost too much time to be used unasked
 
 
-def prepare_once(folder: Path, models: Sequence[Settings], frames: Mapping[str, Any]) -> Dataset:
+def prepare_once(folder: Path, models: Sequence[Settings], frames: Mapping[str, Any]) -> TableDataset:
     """With folds, each fold's data goes into a subfolder of its name."""
     first, earlier = with_stored_rules(folder, models[0]), stored_fingerprint(folder)
     streaming = {} if all(each.streams for each in models) else {"streaming": False}
@@ -40,8 +40,8 @@ def prepare_once(folder: Path, models: Sequence[Settings], frames: Mapping[str, 
 
 
 def with_folds_if_small(
-    folder: Path, models: Sequence[Settings], frames: Mapping[str, Any], data: Dataset
-) -> tuple[int, Dataset]:
+    folder: Path, models: Sequence[Settings], frames: Mapping[str, Any], data: TableDataset
+) -> tuple[int, TableDataset]:
     """The number of folds and the data for it. `data` has none, and stays so if the table cannot have them."""
     with_folds = [each.model_copy(update={"folds": DEFAULT_FOLDS}) for each in models]
     if not _is_small(data) or _has_chosen_test_rows(models[0], frames) or with_folds[0].why_no_folds():
@@ -54,7 +54,7 @@ def with_folds_if_small(
             return 0, prepare_once(folder, models, frames)
 
 
-def _is_small(data: Dataset) -> bool:
+def _is_small(data: TableDataset) -> bool:
     test = data.test
     has_few_groups = test.clusters is not None and len(np.unique(test.clusters)) < FEW_TEST_GROUPS
     return data.training_rows <= QUICK_ROWS and not data.shards and (len(test) < FEW_TEST_ROWS or has_few_groups)

@@ -17,12 +17,12 @@ from polytask.config.unused import refuse_unused
 from polytask.core.errors import PolytaskError, warn
 from polytask.core.ranking_metrics import is_ranking_metric
 from polytask.core.settings import Count, Names, Record, as_list, checked
-from polytask.data.dataset import Dataset
 from polytask.launch.batch import Launcher
 from polytask.launch.cluster import require_launcher
 from polytask.launch.single import output_folder
-from polytask.metrics.monitor_checks import require_defined
 from polytask.run.folder import locked, make_folder
+from polytask.tables.dataset import TableDataset
+from polytask.tables.monitor_checks import require_defined
 
 FOLDER = "hydra.run.dir=outputs/${now:%Y-%m-%d_%H-%M-%S}_${data.name}_compare_${token:}"
 
@@ -38,7 +38,7 @@ class Request(Record):
 class Setup(NamedTuple):
     folder: Path
     plan: Plan
-    data: Dataset
+    data: TableDataset
     frames: Mapping[str, Any]  # tables in memory, by the `data.` key that they stand in for
     launcher: Launcher
 
@@ -122,7 +122,7 @@ def _cannot_change(key: str) -> PolytaskError:
     return PolytaskError(f"resume= takes no {key}. To add models or seeds, repeat the command with hydra.run.dir=DIR.")
 
 
-def _require_comparable(data: Dataset, plan: Plan) -> None:
+def _require_comparable(data: TableDataset, plan: Plan) -> None:
     if plan.metric:
         if not is_ranking_metric(plan.metric):
             raise PolytaskError(f"metric={plan.metric} is no ranking metric. Use ndcg@10, recall@10, mrr or gauc.")

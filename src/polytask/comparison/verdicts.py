@@ -7,10 +7,11 @@ from typing import Any
 
 from polytask.comparison.measuring import Measured, is_error, measure
 from polytask.core.files import read_json
-from polytask.data.dataset import Dataset, Split
 from polytask.metrics.gains import Gain, Sample, gain_over
 from polytask.metrics.scores import mean
 from polytask.predictor.predictor import METRICS_FORMAT
+from polytask.rows.dataset import Split
+from polytask.tables.dataset import TableDataset
 
 CHANCE = 0.05  # the share of tasks that may get a verdict by chance
 
@@ -24,7 +25,7 @@ class ModelRuns:
 
     def __init__(
         self,
-        data: Dataset,
+        data: TableDataset,
         runs: Sequence[Path],
         has_enough_seeds: bool,
         has_folds: bool = False,

@@ -12,10 +12,10 @@ from polytask.config.settings import Settings
 from polytask.config.sweepers import without_search
 from polytask.core.errors import PolytaskError
 from polytask.core.settings import column_names
-from polytask.data.catalogue import SOURCES
-from polytask.data.io.loading import paths_in
-from polytask.data.joins import without_frames
-from polytask.data.spec import TableSpec
+from polytask.tables.catalogue import SOURCES
+from polytask.tables.io.loading import paths_in
+from polytask.tables.joins import without_frames
+from polytask.tables.spec import TableSpec
 
 
 class Arguments(NamedTuple):

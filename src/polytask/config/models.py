@@ -53,4 +53,4 @@ class AllModels(Registry[Any]):
         return checked_with_nulls(self, settings, self.common(settings.get("name", "")))
 
 
-ALL_MODELS = AllModels("model", "")
+ALL_MODELS = AllModels("model")

@@ -9,12 +9,13 @@ from polytask.config.models import ALL_MODELS, is_blend, is_network
 from polytask.core.registry import Registry
 from polytask.core.rules import Rules
 from polytask.core.settings import Location, Names, checked
-from polytask.data.catalogue import DATASETS
-from polytask.data.folds import DEFAULT_FOLDS
-from polytask.data.spec import TableSpec
 from polytask.nn import ENCODERS, MODELS, Architecture
 from polytask.objectives import GRADIENTS, WEIGHTINGS, Weighting
+from polytask.pretrained.settings import Backbones
 from polytask.strategies import STRATEGIES, Traits
+from polytask.tables.catalogue import DATASETS
+from polytask.tables.folds import DEFAULT_FOLDS
+from polytask.tables.spec import TableSpec
 from polytask.training.distributed.devices import stated_devices
 from polytask.training.loggers import LOGGERS
 from polytask.training.optimizers import OPTIMIZERS
@@ -33,6 +34,7 @@ NEED_HELD_OUT_ROWS = ("tune_thresholds", "calibrate")  # validation or out-of-fo
 
 class Settings(TrainingSettings):
     data: Annotated[dict[str, Any], AfterValidator(lambda settings: DATASETS.check(settings, TableSpec))]
+    encoder: Annotated[dict[str, Any], AfterValidator(lambda settings: ENCODERS.check(settings, Backbones))]
     model: Annotated[dict[str, Any], AfterValidator(lambda settings: ALL_MODELS.check(settings))]
     strategy: Annotated[dict[str, Any], AfterValidator(lambda settings: STRATEGIES.check(settings))]
     logger: Annotated[dict[str, Any], AfterValidator(lambda settings: checked_component(LOGGERS, settings))]
@@ -216,6 +218,10 @@ class Settings(TrainingSettings):
                     f"{setting} is for neural models, and model={self.model['name']} is not one. Remove it."
                 )
         return self
+
+    @property
+    def backbones(self) -> Backbones:
+        return Backbones(**{role: self.encoder[role] for role in Backbones.model_fields if role in self.encoder})
 
     @property
     def has_several_ranks(self) -> bool:

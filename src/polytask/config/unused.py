@@ -16,12 +16,12 @@ from polytask.config.settings import COMPONENTS, Settings
 from polytask.core.errors import PolytaskError
 from polytask.core.presets import CONF
 from polytask.core.settings import OnlyWith
-from polytask.data.io.loading import JSON, PARQUET
-from polytask.data.spec import TableSpec
 from polytask.objectives import WEIGHTINGS, Weighting
 from polytask.predictor import load
 from polytask.pretrained.settings import Backbones
 from polytask.strategies import STRATEGIES, Traits
+from polytask.tables.io.loading import JSON, PARQUET
+from polytask.tables.spec import TableSpec
 from polytask.training.trainer_keys import WITHOUT_EFFECT
 
 OF_NETWORKS = (

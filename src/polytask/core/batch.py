@@ -1,6 +1,6 @@
 """Encoded rows. The same types hold a whole split and one batch of it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -58,10 +58,6 @@ class Inputs:
     def __getitem__(self, name: str) -> Tensor:
         return self.tensors[name]
 
-    def __iter__(self) -> Iterator[Tensor]:
-        """An encoder may unpack `numeric, categorical, lists, group = inputs`."""
-        return iter((self.numeric, self.categorical, self.lists, self.group))
-
     def as_dict(self) -> dict[str, Tensor]:
         """The inputs and `group`: the arguments that make it again."""
         return self.tensors | {"group": self.group}
@@ -69,8 +65,6 @@ class Inputs:
     def replace(self, **changes: Tensor) -> "Inputs":
         """A copy with other tensors under some names."""
         return Inputs(**self.as_dict() | changes)
-
-    _replace = replace
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Inputs":
         """With `function` applied to every input and to `group`."""

@@ -21,11 +21,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Registry(Generic[T]):
     """Classes or functions of one kind. A component's keyword-only arguments are its settings.
 
-    Every module under `home` is imported on first use, so a new file there needs no other line.
+    Every module under `homes` is imported on first use, so a new file there needs no other line.
 
     Args:
         kind: What its components are called in messages.
-        home: The package that holds the built-in ones.
+        *homes: The packages or modules that hold the built-in ones.
 
     Example:
         ```python
@@ -37,9 +37,9 @@ class Registry(Generic[T]):
         ```
     """
 
-    def __init__(self, kind: str, home: str) -> None:
+    def __init__(self, kind: str, *homes: str) -> None:
         self.kind = kind
-        self._home: str | None = home
+        self._homes = homes  # until they are imported
         self._entries: dict[str, Callable[..., T]] = {}
 
     def register(self, name: str) -> Callable[[F], F]:
@@ -47,7 +47,7 @@ class Registry(Generic[T]):
 
         def add(component: F) -> F:
             # A built-in one does not import the others, which may derive from it.
-            is_built_in = self._home is not None and component.__module__.startswith(self._home)
+            is_built_in = component.__module__.startswith(self._homes)
             taken = (self._entries if is_built_in else self._discover()).get(name, component)
             if taken.__module__ != component.__module__:  # a notebook cell may be run twice
                 raise PolytaskError(f"The {self.kind} {name!r} exists already: register yours under another name.")
@@ -92,8 +92,8 @@ class Registry(Generic[T]):
         return self[settings["name"]](*args, **{key: settings[key] for key in own if key in settings})
 
     def _discover(self) -> dict[str, Callable[..., T]]:
-        if self._home is not None:
-            home, self._home = importlib.import_module(self._home), None
+        homes, self._homes = self._homes, ()
+        for home in map(importlib.import_module, homes):
             for module in pkgutil.iter_modules(getattr(home, "__path__", []), f"{home.__name__}."):
                 importlib.import_module(module.name)
         return self._entries

@@ -12,11 +12,11 @@ import pyarrow as pa
 from polytask.config.assignments import key_of
 from polytask.config.stored import leaves
 from polytask.core.files import read_json, write_json
-from polytask.data.io.writing import write_table
 from polytask.metrics.values import WEIGHTED, has_weights, main_value, plain_main_value, with_weights
 from polytask.predictor.predictor import METRICS_FORMAT
 from polytask.run.folder import job_error, read_record
 from polytask.run.resume import MAY_CHANGE
+from polytask.tables.io.writing import write_table
 
 FORMAT = 1
 SPLITS = ("val", "test")

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from polytask.core.errors import PolytaskError, listing, suggest
 from polytask.core.weighted_metrics import effective_rows
-from polytask.data.dataset import Split
 from polytask.metrics.scores import Outcome, Scores, mean, outcomes, rows_by_task, target_outcomes
 from polytask.metrics.values import WEIGHTED, all_metrics, is_metric, main_value, with_weights
+from polytask.rows.dataset import Split
 from polytask.schema import Schema
 from polytask.tasks.base import Task
 

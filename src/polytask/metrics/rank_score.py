@@ -11,11 +11,11 @@ import numpy as np
 from polytask.core.errors import PolytaskError, suggest
 from polytask.core.metric import Scored
 from polytask.core.ranking_metrics import GAUC, ranking_metrics
-from polytask.data.dataset import Predicted
 from polytask.metrics.scores import outcomes
 from polytask.metrics.spread import Jackknife
 from polytask.metrics.units import Units, units_of
 from polytask.metrics.values import scored_rows
+from polytask.rows.dataset import Predicted
 from polytask.schema import Schema
 from polytask.tasks.base import Task
 

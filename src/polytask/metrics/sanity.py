@@ -12,9 +12,9 @@ from scipy import special
 
 from polytask.core.errors import listing, warn
 from polytask.core.weighted_metrics import effective_rows
-from polytask.data.dataset import Split
 from polytask.metrics.scores import rows_by_task, target_outcomes
 from polytask.metrics.table import SPLIT_TITLES
+from polytask.rows.dataset import Split
 from polytask.schema import Schema
 
 FEWEST_ROWS = 10  # with fewer, a task is not judged

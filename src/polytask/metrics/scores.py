@@ -10,7 +10,6 @@ import numpy as np
 
 from polytask.core.metric import Threshold, threshold_of
 from polytask.core.ranking_metrics import is_ranking_metric
-from polytask.data.dataset import Split
 from polytask.metrics.evidence import evidence_in, steady_mean
 from polytask.metrics.values import (
     WEIGHTED,
@@ -23,6 +22,7 @@ from polytask.metrics.values import (
     with_weights,
 )
 from polytask.nn.exposure import exposure_of
+from polytask.rows.dataset import Split
 from polytask.schema import Schema
 from polytask.tasks.base import Task
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from polytask.core.metric import Metric, Threshold
 from polytask.core.ranking_metrics import counted_groups
-from polytask.data.dataset import Predicted
 from polytask.metrics.counts import Counts, counts_of
 from polytask.metrics.intervals import Interval, interval
 from polytask.metrics.scores import Scores, TaskRows, pooled_summary, task_rows
 from polytask.metrics.spread import Jackknife, MeanOfSpreads, Spread
 from polytask.metrics.units import Units, units_of
 from polytask.metrics.values import WEIGHTED, MetricValues, scored_rows
+from polytask.rows.dataset import Predicted
 from polytask.schema import Schema
 
 

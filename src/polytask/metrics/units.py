@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from polytask.data.dataset import Split
+from polytask.rows.dataset import Split
 
 BLOCKS = 10  # more would be shorter, and so less independent of their neighbours
 TIMES_IN_BLOCK = 3

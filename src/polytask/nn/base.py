@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator
 from torch import Tensor, nn
 
-from polytask.core.batch import Inputs
+from polytask.core.batch import Batch, Inputs
 from polytask.core.registry import Registry
 from polytask.schema import Schema
 from polytask.tasks.base import Task
@@ -58,6 +58,9 @@ class Encoder(nn.Module):
 
     def prepare(self, inputs: Inputs) -> None:
         """Fill buffers from the training rows, once, before training."""
+
+    def screen(self, schema: Schema, rows: Batch) -> None:
+        """Set how loudly each input starts, from the labelled training rows. It is called once, after `prepare`."""
 
 
 class Architecture(Penalised):
@@ -137,7 +140,7 @@ class Gate(Penalised):
     """
 
 
-ENCODERS: Registry[Encoder] = Registry("encoder", "polytask.nn.encoders")
+ENCODERS: Registry[Encoder] = Registry("encoder", "polytask.nn.encoders", "polytask.tables.tabular_encoder")
 """The options of `encoder=`."""
 MODELS: Registry[Architecture] = Registry("model", "polytask.nn.architectures")
 """The architectures among the options of `model=`."""

@@ -8,11 +8,9 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from polytask.columns._tuned import tuned_backbones
 from polytask.core.batch import Batch, Inputs
 from polytask.core.settings import Record, Sizes
 from polytask.nn.base import ENCODERS, MODELS, Architecture, Encoder, Penalised
-from polytask.nn.encoders.tabular import TabularEncoder
 from polytask.nn.funnels import over_entire_space
 from polytask.nn.fusion import joined, readers
 from polytask.nn.heads import Heads
@@ -22,7 +20,7 @@ from polytask.nn.mixture import Mixture
 from polytask.nn.ownership import owners, per_task
 from polytask.nn.routing import ROUTES_FROM, can_route, route, routed_by
 from polytask.nn.sizing import sized
-from polytask.pretrained.settings import Backbones
+from polytask.nn.tuned import tuned_backbones
 from polytask.schema import Schema
 
 MOST_MEMBERS = 64
@@ -99,15 +97,13 @@ class Network(nn.Module):
         """
         count = count or len(rows)
         suited = cast(type[Encoder], ENCODERS[encoder["name"]]).sized_for(schema, count)
-        chosen = {
-            key: value for key, value in encoder.items() if value is not None and key not in Backbones.model_fields
-        }
+        own_keys = {"name", *ENCODERS.fields(encoder["name"])}
+        chosen = {key: value for key, value in encoder.items() if value is not None and key in own_keys}
         network = cls(schema, encoder=suited | chosen, model=sized(model, schema, count))
         for backbone in tuned_backbones(network) if pretrained else ():
             backbone.load_pretrained()
         network.encoder.prepare(rows.inputs)
-        if isinstance(network.encoder, TabularEncoder):
-            network.encoder.screen(schema, rows)
+        network.encoder.screen(schema, rows)
         network.heads.start_at_base_rates(
             over_entire_space(schema, rows) if network.architecture.predicts_joint else rows
         )

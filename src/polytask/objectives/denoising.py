@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from polytask.core.batch import Batch
-from polytask.nn.design import Design
 from polytask.nn.network import Network
+from polytask.tables.design import Design
 
 LEVELS = 30  # a column's commonest categories, which are reconstructed
 CLIP = 3.0  # standard deviations

@@ -5,12 +5,12 @@ import copy
 import torch
 
 from polytask.core.errors import PolytaskError, listing
-from polytask.data.cells import categories
-from polytask.data.inputs.transform import Transform
-from polytask.data.io.table import Table
-from polytask.data.scoring import read_split
 from polytask.nn.adapters import Adaptable
 from polytask.objectives.adaptation import adapt
+from polytask.tables.cells import categories
+from polytask.tables.inputs.transform import Transform
+from polytask.tables.io.table import Table
+from polytask.tables.scoring import read_split
 
 MOST_ROWS = 100_000
 

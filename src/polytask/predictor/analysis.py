@@ -6,12 +6,12 @@ import torch
 from polytask.core.batch import Inputs
 from polytask.core.seeds import generator
 from polytask.core.weighted_metrics import best_threshold
-from polytask.data.dataset import Predicted
 from polytask.metrics.relations import block_correlation
 from polytask.metrics.scores import outcomes
-from polytask.predictor.predicting import predictions_for
-from polytask.predictor.predictor import Predictor
+from polytask.predictor.table_model import TableModel
+from polytask.rows.dataset import Predicted
 from polytask.schema import Schema
+from polytask.trained.model import predictions_for
 
 RELATED_CELLS = 20_000  # rows times groups
 
@@ -29,7 +29,7 @@ def tune_thresholds(schema: Schema, held_out: Predicted) -> dict[str, float]:
     return thresholds
 
 
-def task_correlation(predictor: Predictor, inputs: Inputs) -> np.ndarray:
+def task_correlation(predictor: TableModel, inputs: Inputs) -> np.ndarray:
     """[T, T]: how alike the tasks' predictions are when every task is shown the same rows."""
     schema, groups = predictor.schema, predictor.schema.group_count
     rows = inputs.take(

@@ -18,12 +18,12 @@ from torch.nn.functional import cross_entropy, logsigmoid, pad
 
 from polytask.core.errors import PolytaskError, count, warn
 from polytask.core.weighted_metrics import effective_rows
-from polytask.data.dataset import Predicted, Split
 from polytask.metrics.scores import Outcome, target_outcomes
 from polytask.metrics.units import units_of
-from polytask.predictor.modules.calibrated import Calibration, Scaling
+from polytask.rows.dataset import Predicted, Split
 from polytask.schema import Schema
 from polytask.tasks.base import Task
+from polytask.trained.modules.calibrated import Calibration, Scaling
 
 FEWEST_ROWS = 30  # held out, of the target that has most
 CLEAR_GAIN = 2.0  # in log-likelihood

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from polytask.core.errors import PolytaskError
-from polytask.data.spec import refuse_collisions
 from polytask.metrics.rank_score import RANK_SCORE, rank_scores
 from polytask.metrics.scores import outcomes
 from polytask.schema import Schema
+from polytask.tables.spec import refuse_collisions
 
 
 def prediction_columns(

@@ -16,11 +16,11 @@ from torch import Tensor
 from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError, count, listing
 from polytask.core.weighted_metrics import effective_rows
-from polytask.data.dataset import Predicted, Split
 from polytask.metrics.scores import Outcome, target_outcomes
-from polytask.nn.design import Design
 from polytask.predictor.difficulty import Difficulty, Errors, fit_difficulty
+from polytask.rows.dataset import Predicted, Split
 from polytask.schema import Schema
+from polytask.tables.design import Design
 
 LEVELS = 20  # of each vocabulary. Stored models count their columns by it, so it must not change
 MOST_CELLS = 2_000_000  # rows times columns, at one time

@@ -13,9 +13,9 @@ from polytask.core.batch import Inputs
 from polytask.core.devices import device_of
 from polytask.core.embeddings import Embedded
 from polytask.core.errors import PolytaskError, count, suggest, warn
-from polytask.data.cells import as_ids
-from polytask.data.inputs.transform import Transform
 from polytask.nn.network import Network
+from polytask.tables.cells import as_ids
+from polytask.tables.inputs.transform import Transform
 
 BATCH_ROWS = 1024
 

@@ -13,20 +13,21 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from polytask.columns.base import Feature, role_named
+from polytask.columns.base import role_named
 from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError, first_line
+from polytask.core.features import Feature
 from polytask.core.files import atomic, replace, write_json
 from polytask.core.process import quiet
 from polytask.core.spellings import are_cased_ids
-from polytask.data.inputs.transform import Transform
-from polytask.data.joins import KeptTable
 from polytask.metrics.rank_score import RANK_SCORE, rank_scores
 from polytask.metrics.scores import outcomes
-from polytask.predictor.outputs import activate, takes_unseen
 from polytask.predictor.script import preparing_script
 from polytask.schema import Schema
+from polytask.tables.inputs.transform import Transform
+from polytask.tables.joins import KeptTable
 from polytask.tasks.base import Task
+from polytask.trained.outputs import activate, takes_unseen
 
 FORMAT = 2
 

@@ -12,14 +12,14 @@ from polytask.core.batch import Inputs
 from polytask.core.devices import on_device
 from polytask.core.errors import PolytaskError, count
 from polytask.core.seeds import generator
-from polytask.data.dataset import Split
-from polytask.data.scoring import opened, read_split
 from polytask.metrics.scores import score
 from polytask.metrics.values import main_metrics, main_value
 from polytask.predictor.keeping import in_library_of
-from polytask.predictor.outputs import infer, takes_unseen
-from polytask.predictor.predictor import Predictor
+from polytask.predictor.table_model import TableModel
+from polytask.rows.dataset import Split
 from polytask.schema import Schema
+from polytask.tables.scoring import opened, read_split
+from polytask.trained.outputs import infer, takes_unseen
 
 COLUMNS = pa.schema({"task": pa.string(), "column": pa.string(), "importance": pa.float64(), "std": pa.float64()})
 
@@ -31,8 +31,8 @@ class Fall(NamedTuple):
     std: float
 
 
-def importance_frame(model: Predictor, data: Any, repeats: int, seed: int, reading: dict[str, Any]) -> Any:
-    """What `Predictor.importance` returns."""
+def importance_frame(model: TableModel, data: Any, repeats: int, seed: int, reading: dict[str, Any]) -> Any:
+    """What `TableModel.importance` returns."""
     if not isinstance(repeats, Integral) or repeats < 2:
         raise PolytaskError(f"repeats must be a whole number of at least 2, which a spread needs, not {repeats!r}.")
     if not isinstance(seed, Integral):
@@ -54,7 +54,7 @@ def importance_frame(model: Predictor, data: Any, repeats: int, seed: int, readi
 
 
 def permutation_importance(
-    model: Predictor, split: Split, repeats: int, seed: int, track: Callable[[list[str]], Iterable[str]] = iter
+    model: TableModel, split: Split, repeats: int, seed: int, track: Callable[[list[str]], Iterable[str]] = iter
 ) -> dict[str, dict[str, Fall]]:
     """By task and column, largest first. A task that these rows cannot score is left out."""
     module = on_device(model.module, model.device)

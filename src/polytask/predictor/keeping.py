@@ -6,9 +6,9 @@ from typing import Any
 import pyarrow as pa
 
 from polytask.core.errors import PolytaskError, listing
-from polytask.data.io.database import in_chunks
-from polytask.data.io.frames import library_of
-from polytask.data.io.table import Table, find_column
+from polytask.tables.io.database import in_chunks
+from polytask.tables.io.frames import library_of
+from polytask.tables.io.table import Table, find_column
 
 
 def maybe_kept(keep: Sequence[str]) -> list[str]:

@@ -1,18 +1,16 @@
 """A pickled model holds all that it needs: the files and the GPU of the machine that trained it may not be there."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from polytask.core.devices import CPU, device_named, on_device
 from polytask.core.errors import PolytaskError
 from polytask.core.files import atomic, cache_folder
 from polytask.core.scratch import scratch_folder
-
-if TYPE_CHECKING:
-    from polytask.predictor.predictor import Predictor
+from polytask.predictor.table_model import TableModel
 
 
-def packed(model: "Predictor") -> dict[str, Any]:
+def packed(model: TableModel) -> dict[str, Any]:
     """Its fields, with the module on the CPU, and its backbones' `files` by their place in the cache."""
     files: dict[str, bytes] = {}
     for backbone in model.transform.backbones:
@@ -26,7 +24,7 @@ def packed(model: "Predictor") -> dict[str, Any]:
 
 
 def unpacked(state: dict[str, Any]) -> dict[str, Any]:
-    """The fields of a Predictor, whose backbones are then in this machine's cache."""
+    """The fields of a TableModel, whose backbones are then in this machine's cache."""
     fields = dict(state)
     for name, content in fields.pop("files", {}).items():
         path = cache_folder() / name

@@ -1,47 +1,40 @@
-"""The steps of `Predictor.predict`: from rows to inputs, and from inputs to named columns."""
+"""The steps of `TableModel.predict`: from rows to inputs, and from inputs to named columns."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import pyarrow as pa
 
 from polytask.core.batch import Inputs
-from polytask.core.devices import on_device
-from polytask.data.io.table import Table
-from polytask.data.plain_rows import PlainReader
-from polytask.data.scoring import as_rows, opened, stream_inputs
 from polytask.predictor.columns import prediction_columns, require_distinct
 from polytask.predictor.conformal import Intervals
 from polytask.predictor.keeping import kept_names, maybe_kept, with_kept
-from polytask.predictor.outputs import infer, takes_unseen
-
-if TYPE_CHECKING:
-    from polytask.predictor.predictor import Predictor
+from polytask.predictor.table_model import TableModel
+from polytask.tables.io.table import Table
+from polytask.tables.plain_rows import PlainReader
+from polytask.tables.scoring import as_rows, opened, stream_inputs
+from polytask.trained.model import predictions_for
+from polytask.trained.outputs import takes_unseen
 
 # Kept apart from the models, which can then be pickled and copied.
-PLAIN_READERS: "WeakKeyDictionary[Predictor, PlainReader]" = WeakKeyDictionary()
+PLAIN_READERS: WeakKeyDictionary[TableModel, PlainReader] = WeakKeyDictionary()
 
 
-def plain_reader(predictor: "Predictor") -> PlainReader:
+def plain_reader(predictor: TableModel) -> PlainReader:
     if predictor not in PLAIN_READERS:
         PLAIN_READERS[predictor] = PlainReader(predictor.schema, predictor.transform)
     return PLAIN_READERS[predictor]
 
 
-def plain_inputs(predictor: "Predictor", data: Any, takes_unseen: bool, context: Any = None) -> Inputs | None:
+def plain_inputs(predictor: TableModel, data: Any, takes_unseen: bool, context: Any = None) -> Inputs | None:
     """The inputs of rows that need no database, with the cells of `context`, one row, in each. None for any others."""
     parts = (as_rows(each, predictor.transform) for each in ([data] if context is None else [data, context]))
     return plain_reader(predictor).inputs(*parts, takes_unseen=takes_unseen)
 
 
-def predictions_for(predictor: "Predictor", inputs: Inputs) -> np.ndarray:
-    return infer(predictor.schema, on_device(predictor.module, predictor.device), inputs)
-
-
-def columns_for(predictor: "Predictor", inputs: Inputs, coverage: float | None = None) -> pa.Table:
+def columns_for(predictor: TableModel, inputs: Inputs, coverage: float | None = None) -> pa.Table:
     """What `predict` gives, without the kept columns."""
     intervals = None if coverage is None else Intervals(predictor.schema, predictor.residuals, coverage)
     predictions = predictions_for(predictor, inputs)
@@ -53,7 +46,7 @@ def columns_for(predictor: "Predictor", inputs: Inputs, coverage: float | None =
 
 
 def predict_chunks(
-    predictor: "Predictor", data: Any, keep: Sequence[str], reading: dict[str, Any], coverage: float | None = None
+    predictor: TableModel, data: Any, keep: Sequence[str], reading: dict[str, Any], coverage: float | None = None
 ) -> Iterator[pa.Table]:
     """What `predict` gives, a chunk at a time."""
     with predicting(predictor, data, keep, reading, coverage) as (_, _, chunks):
@@ -62,7 +55,7 @@ def predict_chunks(
 
 @contextmanager
 def predicting(
-    predictor: "Predictor", data: Any, keep: Sequence[str], reading: dict[str, Any], coverage: float | None
+    predictor: TableModel, data: Any, keep: Sequence[str], reading: dict[str, Any], coverage: float | None
 ) -> Iterator[tuple[Table, list[str], Iterator[pa.Table]]]:
     """The opened table, the names of its columns to keep, and the chunks of the result."""
     schema, transform = predictor.schema, predictor.transform

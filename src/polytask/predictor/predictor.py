@@ -1,44 +1,38 @@
 """The one object that every strategy returns and every command loads."""
 
 import os
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
-from torch import Tensor, nn
 
-from polytask.core.batch import Inputs
 from polytask.core.devices import CPU, device_named, on_device
 from polytask.core.errors import PolytaskError, listing
 from polytask.core.files import read_json, write_json
 from polytask.core.process import torch_defaults
 from polytask.core.settings import column_names
-from polytask.data.dataset import Predicted, Split
-from polytask.data.inputs.transform import Transform
-from polytask.data.scoring import opened, read_split, stream_inputs
 from polytask.metrics.rank_score import RANK_SCORE, judged_by_tasks
-from polytask.metrics.scores import Scores, score
-from polytask.metrics.values import main_metrics, main_value
+from polytask.metrics.scores import score
 from polytask.predictor.adapting import adapted
 from polytask.predictor.embedding import embeddings, id_embeddings, network_in
 from polytask.predictor.keeping import as_frame
 from polytask.predictor.notebook import model_html
-from polytask.predictor.outputs import takes_unseen
 from polytask.predictor.pickling import packed, unpacked
-from polytask.predictor.predicting import columns_for, plain_inputs, predicting, predictions_for
+from polytask.predictor.predicting import columns_for, plain_inputs, predicting
 from polytask.predictor.storage import read_model, write_model
-from polytask.predictor.unseen import taking_unseen
-from polytask.schema import Schema
+from polytask.predictor.table_model import TableModel, with_unseen_tasks
+from polytask.tables.scoring import opened, read_split, stream_inputs
+from polytask.trained.model import predicted_on
+from polytask.trained.outputs import takes_unseen
 
 METRICS_FORMAT = 1
 
 
-@dataclass(repr=False, eq=False)
-class Predictor:
+class Predictor(TableModel):
     """A trained model. Get one from `polytask.fit` or `polytask.load`.
 
     Its methods take `data` as a path, glob or folder; a pandas, Polars or Arrow frame; a list of rows, each a dict; a dict
@@ -57,21 +51,6 @@ class Predictor:
         model.predict({"city": "Oslo", "visits": 3})
         ```
     """
-
-    schema: Schema
-    transform: Transform
-    module: nn.Module
-    thresholds: dict[str, float] = field(default_factory=dict)
-    memory: dict[str, Tensor] = field(default_factory=dict)  # what its strategy needs to go on learning later
-    metrics: dict[str, Any] = field(default_factory=dict)  # its run's metrics.json
-    learned: dict[str, dict[str, Any]] = field(default_factory=dict)  # arrays for the run folder; not stored with it
-    device: torch.device = CPU  # where it predicts
-    residuals: dict[str, Tensor] = field(default_factory=dict)  # of held-out rows, for `predict(coverage=...)`
-    background: dict[str, Tensor] = field(default_factory=dict)  # what `explain` compares a row with
-    combine: dict[str, float] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.transform = self.transform.on(self.device)
 
     def __repr__(self) -> str:
         return f"Predictor({listing(f'{target.name}: {target.kind}' for target in self.schema.targets)})"
@@ -279,8 +258,8 @@ class Predictor:
             network, transform = adapted(self.module, self.transform, table)
         return Predictor(
             network.schema,
-            transform,
             network,
+            transform=transform,
             device=self.device,
             background=self.background,
             combine=dict(self.combine),
@@ -350,27 +329,3 @@ def _read(run_dir: str | os.PathLike[str]) -> Predictor:
         raise PolytaskError(f"There is no model in {folder}. {fix}")
     metrics = read_json(folder / "metrics.json", METRICS_FORMAT) if (folder / "metrics.json").exists() else {}
     return Predictor(**read_model(folder / "model"), metrics=metrics)
-
-
-def with_unseen_tasks(predictor: Predictor) -> Predictor:
-    return replace(predictor, module=taking_unseen(predictor.schema, predictor.module))
-
-
-def predicted_on(predictor: Predictor, split: Split) -> Predicted:
-    return Predicted(split, predictions_for(predictor, split.rows.inputs))
-
-
-def class_chances(predictor: Predictor, inputs: Inputs) -> dict[int, Tensor]:
-    """[N, classes] for each target that has classes, by its position."""
-    targets = predictor.schema.targets
-    parts = torch.from_numpy(predictions_for(predictor, inputs)).split([each.width for each in targets], 1)
-    return {at: p if p.shape[1] > 1 else torch.cat([1 - p, p], 1) for at, p in enumerate(parts) if targets[at].classes}
-
-
-def scores_on(predictor: Predictor, split: Split, only: Collection[str] | None = None) -> Scores:
-    return score(predictor.schema, predictions_for(predictor, split.rows.inputs), split, predictor.thresholds, only)
-
-
-def task_scores(predictor: Predictor, split: Split) -> dict[str, Any]:
-    """Each task's main metric, or None."""
-    return {name: main_value(metrics) for name, metrics in scores_on(predictor, split, main_metrics()).tasks.items()}

@@ -1,4 +1,4 @@
-"""`Predictor.rank`: one context, such as a user, against many candidates."""
+"""`TableModel.rank`: one context, such as a user, against many candidates."""
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral
@@ -10,19 +10,19 @@ import torch
 
 from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError, listing
-from polytask.data.io.database import database
-from polytask.data.io.frames import as_arrow, library_of
-from polytask.data.io.table import Table
-from polytask.data.scoring import Reader, as_rows, stream_inputs
 from polytask.metrics.rank_score import RANK_SCORE
 from polytask.predictor.keeping import as_frame
-from polytask.predictor.outputs import takes_unseen
 from polytask.predictor.predicting import columns_for, plain_inputs
-from polytask.predictor.predictor import Predictor, with_unseen_tasks
+from polytask.predictor.table_model import TableModel, with_unseen_tasks
+from polytask.tables.io.database import database
+from polytask.tables.io.frames import as_arrow, library_of
+from polytask.tables.io.table import Table
+from polytask.tables.scoring import Reader, as_rows, stream_inputs
+from polytask.trained.outputs import takes_unseen
 
 
 def rank(
-    model: Predictor, context: Any, candidates: Any, top: int | None, unseen_tasks: bool, reading: Mapping[str, Any]
+    model: TableModel, context: Any, candidates: Any, top: int | None, unseen_tasks: bool, reading: Mapping[str, Any]
 ) -> Any:
     if top is not None and (not isinstance(top, Integral) or top < 1):
         raise PolytaskError(f"top must be a whole number from 1 up, or None for all candidates, not {top!r}.")
@@ -45,7 +45,7 @@ def rank(
     return frame[best] if library_of(frame) == "polars" else frame.take(best)
 
 
-def require_ranking(model: Predictor) -> None:
+def require_ranking(model: TableModel) -> None:
     if not model.combine:
         example = {target.name: 1 for target in model.schema.targets[:2]}
         raise PolytaskError(
@@ -57,7 +57,7 @@ def best_first(predicted: pa.Table, top: int | None) -> np.ndarray:
     return np.argsort(-predicted[RANK_SCORE].to_numpy(), kind="stable")[:top]
 
 
-def _read(model: Predictor, context: Any, candidates: Any, reading: Mapping[str, Any]) -> tuple[Inputs, pa.Table]:
+def _read(model: TableModel, context: Any, candidates: Any, reading: Mapping[str, Any]) -> tuple[Inputs, pa.Table]:
     """The inputs, and the candidates as they were given."""
     with database(frugal=True) as db:
         reader = Reader(db, model.transform, reading)
@@ -70,7 +70,7 @@ def _read(model: Predictor, context: Any, candidates: Any, reading: Mapping[str,
         )
 
 
-def _inputs(model: Predictor, reader: Reader, context: Table, candidates: Table) -> Inputs:
+def _inputs(model: TableModel, reader: Reader, context: Table, candidates: Table) -> Inputs:
     """The context's features are encoded once, and repeated for each candidate."""
     transform = model.transform
     needed = [*transform.columns, *filter(None, [transform.task_column])]
@@ -92,7 +92,7 @@ def _inputs(model: Predictor, reader: Reader, context: Table, candidates: Table)
     return inputs
 
 
-def _fill(inputs: Inputs, model: Predictor, table: Table, names: Sequence[str]) -> None:
+def _fill(inputs: Inputs, model: TableModel, table: Table, names: Sequence[str]) -> None:
     schema, transform = model.schema, model.transform
     features = tuple(feature for feature in transform.features if feature.column in names)
     task_column = transform.task_column if transform.task_column in names else None

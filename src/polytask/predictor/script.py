@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from polytask.columns.base import Feature, input_owners, role_named
+from polytask.columns.base import input_owners, role_named
 from polytask.core.errors import PolytaskError
+from polytask.core.features import Feature
 from polytask.core.text import category_key
 from polytask.predictor.preparer import Preparer
 

@@ -2,30 +2,27 @@
 
 import hashlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import safetensors.torch
 import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
-from polytask.columns._tuned import with_stored_names
+from polytask.columns.base import ROLES
 from polytask.core.errors import PolytaskError
 from polytask.core.files import atomic, damaged, read_json, write_json
-from polytask.core.registry import Registry, UnknownComponentError
+from polytask.core.registry import UnknownComponentError
 from polytask.core.settings import Record
-from polytask.data.inputs.transform import Transform
+from polytask.nn.tuned import with_stored_names
+from polytask.predictor.table_model import TableModel
 from polytask.schema import Schema
-
-if TYPE_CHECKING:
-    from polytask.predictor.predictor import Predictor
+from polytask.tables.inputs.transform import Transform
+from polytask.trained.modules import MODULES
 
 FORMAT = 3
-# The fields of a Predictor that hold tensors by name. Each is stored as `field:name`, beside the module's own.
+# The fields of a TableModel that hold tensors by name. Each is stored as `field:name`, beside the module's own.
 TENSOR_FIELDS = ("memory", "residuals", "background")
-
-# `Module(schema, *, settings)` maps Inputs to outputs [O, B], and keeps its name and settings in `settings`.
-MODULES: Registry[nn.Module] = Registry("module", "polytask.predictor.modules")
 
 
 class Description(Record):
@@ -40,7 +37,7 @@ class Description(Record):
     combine: dict[str, float] = Field(default_factory=dict)
 
 
-def write_model(folder: Path, model: "Predictor", with_backbones: bool = True) -> None:
+def write_model(folder: Path, model: TableModel, with_backbones: bool = True) -> None:
     """A fold goes without its backbones, which the whole run holds once, and finds them in the cache."""
     for backbone in model.transform.backbones if with_backbones else ():
         backbone.copy_files(model.transform.model_folder, folder)
@@ -64,12 +61,14 @@ def write_model(folder: Path, model: "Predictor", with_backbones: bool = True) -
 
 
 def read_model(folder: Path) -> dict[str, Any]:
-    """The fields of a Predictor."""
+    """The fields of a TableModel."""
     content = read_json(path := folder / "model.json", FORMAT)
     try:
         description = Description.model_validate(
             {"layout" if key == "schema" else key: content[key] for key in content}
         )
+        for feature in description.transform.features:
+            ROLES[feature.role]  # its plugin may not be imported
         schema = description.layout.with_features(description.transform.features)
         with torch.random.fork_rng(devices=[]):
             module = MODULES.build(description.module, schema)

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from polytask.core.batch import Inputs
-from polytask.predictor.outputs import takes_unseen
 from polytask.schema import Schema
+from polytask.trained.outputs import takes_unseen
 
 MOST_AVERAGED = 32  # of more tasks, evenly spaced ones
 

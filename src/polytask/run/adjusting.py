@@ -7,23 +7,24 @@ from functools import partial
 import numpy as np
 
 from polytask.config.settings import Settings
-from polytask.data.dataset import Dataset, Predicted, Split
 from polytask.metrics.scores import outcomes
 from polytask.metrics.units import units_of
 from polytask.predictor import Predictor
 from polytask.predictor.analysis import tune_thresholds
 from polytask.predictor.calibration import fit_calibration, require_calibratable
 from polytask.predictor.conformal import fit_residuals
-from polytask.predictor.modules.calibrated import Calibration
+from polytask.rows.dataset import Predicted, Split
 from polytask.run.explaining import with_background
 from polytask.run.job import Job
 from polytask.schema import Schema
 from polytask.strategies import Traits
+from polytask.tables.dataset import TableDataset
+from polytask.trained.modules.calibrated import Calibration
 
 PARTS = 5
 
 
-def check_adjustable(settings: Settings, data: Dataset) -> None:
+def check_adjustable(settings: Settings, data: TableDataset) -> None:
     """Before training. With folds, the training rows are all held out in turn."""
     if settings.calibrate and settings.fold_count:
         require_calibratable(data.schema, data.train, "Add rows, or remove calibrate=true.")

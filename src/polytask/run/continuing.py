@@ -5,12 +5,12 @@ from typing import Any, cast
 
 from polytask.core.errors import PolytaskError, listing
 from polytask.core.seeds import seeded
-from polytask.data.dataset import Dataset
-from polytask.data.spec import TableSpec
 from polytask.nn.growth import Growth, load_with_more_categories
 from polytask.nn.network import Network
 from polytask.predictor import Predictor
-from polytask.predictor.storage import MODULES
+from polytask.tables.dataset import TableDataset
+from polytask.tables.spec import TableSpec
+from polytask.trained.modules import MODULES
 
 
 def with_the_models_settings(spec: TableSpec, old: Predictor) -> TableSpec:
@@ -28,7 +28,7 @@ def with_the_models_settings(spec: TableSpec, old: Predictor) -> TableSpec:
     return spec.model_copy(update=inherited)
 
 
-def grown(old: Predictor, data: Dataset, seed: int) -> Predictor:
+def grown(old: Predictor, data: TableDataset, seed: int) -> Predictor:
     """The model for `data`, which may have more categories and more values of the task column."""
     with seeded(seed, "init"):
         before = cast(Network, old.module)

@@ -14,17 +14,18 @@ from rich.console import Console
 
 from polytask.core.devices import device_named
 from polytask.core.files import read_json
-from polytask.data.continuing import Base
-from polytask.data.dataset import Dataset, Predicted, Split
 from polytask.predictor import Predictor, load
 from polytask.predictor.modules.averaged import NO_SAY, averaged, has_learned
-from polytask.predictor.outputs import parameter_count
 from polytask.predictor.predictor import METRICS_FORMAT
 from polytask.predictor.storage import stored_groups
+from polytask.rows.dataset import Predicted, Split
 from polytask.run.folds import FoldOutputs, FoldPlan, require_averageable
 from polytask.run.job import Job, PlannedRun
 from polytask.run.trained import Trained
 from polytask.schema import Schema
+from polytask.tables.continuing import Base
+from polytask.tables.dataset import TableDataset
+from polytask.trained.outputs import parameter_count
 
 # (the folder that gets a subfolder for each, the runs by name, where to print): it returns once all have finished
 Executor = Callable[[Path, Mapping[str, PlannedRun], Console], None]
@@ -38,8 +39,8 @@ COLUMN_METRICS: dict[str, Callable[[list[float]], float]] = {
 
 def cross_validate(
     job: Job,
-    data: Dataset,
-    prepare: Callable[..., Dataset],
+    data: TableDataset,
+    prepare: Callable[..., TableDataset],
     frames: Mapping[str, Any],
     execute: Executor,
     console: Console,
@@ -75,10 +76,10 @@ class FinishedFolds:
     def members(self) -> list[Predictor]:
         return [load(self.folder / name, "cpu") for name in self.plan.members]
 
-    def validated(self, data: Dataset) -> Predicted:
+    def validated(self, data: TableDataset) -> Predicted:
         return self._pooled(data.schema, data.val if len(data.val) else data.train, "val")
 
-    def out_of_fold(self, data: Dataset) -> Predicted:
+    def out_of_fold(self, data: TableDataset) -> Predicted:
         return self._pooled(data.schema, data.train, "test")
 
     def _pooled(self, schema: Schema, rows: Split, part: str) -> Predicted:
@@ -96,11 +97,11 @@ class FinishedFolds:
 
 def averaged_folds(
     job: Job,
-    data: Dataset,
-    prepare: Callable[..., Dataset],
+    data: TableDataset,
+    prepare: Callable[..., TableDataset],
     plans: Sequence[FinishedFolds],
     weights: np.ndarray | None = None,
-) -> tuple[Predictor, Dataset]:
+) -> tuple[Predictor, TableDataset]:
     """The average of the members, and the data as that encodes it. Several plans have `weights` [plans, S]."""
     members = [member for folds in plans for member in folds.members]
     labelled = [folds.outputs[name].labelled for folds in plans for name in folds.plan.members]
@@ -110,7 +111,7 @@ def averaged_folds(
     return model, _only_known_tasks(prepare(base=Base(model.schema, model.transform)), model)
 
 
-def _only_known_tasks(data: Dataset, model: Predictor) -> Dataset:
+def _only_known_tasks(data: TableDataset, model: Predictor) -> TableDataset:
     """A value of the task column may have had no training row in any member."""
 
     def known(split: Split) -> Split:

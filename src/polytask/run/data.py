@@ -10,18 +10,18 @@ from polytask.config.settings import Settings
 from polytask.core.errors import DataWarning, PolytaskError, noted, warn
 from polytask.core.ranks import RankInfo
 from polytask.core.scratch import scratch_folder
-from polytask.data.catalogue import open_dataset
-from polytask.data.continuing import Base
-from polytask.data.dataset import Dataset
-from polytask.data.prepare import prepare
-from polytask.data.storage.cache import prepare_or_reuse
-from polytask.data.storage.fingerprint import difference
-from polytask.data.storage.prepared import load_dataset, save_dataset
 from polytask.run.continuing import with_the_models_settings
 from polytask.run.folds import data_settings
 from polytask.run.job import Job
 from polytask.run.world import World
 from polytask.strategies import Traits
+from polytask.tables.catalogue import open_dataset
+from polytask.tables.continuing import Base
+from polytask.tables.dataset import TableDataset
+from polytask.tables.prepare import prepare
+from polytask.tables.storage.cache import prepare_or_reuse
+from polytask.tables.storage.fingerprint import difference
+from polytask.tables.storage.prepared import load_dataset, save_dataset
 from polytask.training.distributed.devices import device_for, on_gpus
 
 
@@ -32,7 +32,7 @@ def prepare_data(
     cleanup: ExitStack,
     train_on_val: bool = False,
     base: Base | None = None,
-) -> Dataset:
+) -> TableDataset:
     """Read, split and encode the rows. The scratch files that they may need last until `cleanup` closes.
 
     With `base` they are encoded for that model, and nothing is said of them again. On several ranks, each node's first rank does the work, and all its ranks map the result into memory.
@@ -74,7 +74,7 @@ def backbone_device(settings: Settings) -> str:
 
 def prepare_for_many(
     folder: Path, settings: Mapping[str, Any], frames: Mapping[str, Any], device: str, format1: bool = False
-) -> Dataset:
+) -> TableDataset:
     """For runs that are given `folder` as `prepared`. `settings` are those under `data.`."""
     with noted() as messages:
         data = prepare_or_reuse(*open_dataset(settings, frames, format1), folder, device=device)
@@ -82,7 +82,7 @@ def prepare_for_many(
     return data
 
 
-def _prepare(job: Job, frames: Mapping[str, Any], scratch: Path, train_on_val: bool) -> Dataset:
+def _prepare(job: Job, frames: Mapping[str, Any], scratch: Path, train_on_val: bool) -> TableDataset:
     settings, base = job.settings, None
     streamed = job.streamed if settings.streams else False
     streaming = {} if streamed is None else {"streaming": streamed}

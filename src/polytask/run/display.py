@@ -11,7 +11,6 @@ from rich.text import Text
 
 from polytask.columns.categorical import FREE_TEXT
 from polytask.core.errors import count, listing
-from polytask.data.dataset import Dataset
 from polytask.metrics.table import (
     SPLIT_TITLES,
     ScoreTable,
@@ -24,6 +23,7 @@ from polytask.metrics.table import (
 )
 from polytask.metrics.values import has_weights, shown, with_weights
 from polytask.report.blend import MEMBER_HEADER, blend_notes, member_rows
+from polytask.tables.dataset import TableDataset
 
 SHOWN_TASKS = 20
 SHOWN_ROUNDS = 50
@@ -54,7 +54,7 @@ def show_table(console: Console, header: Sequence[str], rows: Iterable[Sequence[
     console.print(table)
 
 
-def show_data(console: Console, data: Dataset, folds: int) -> None:
+def show_data(console: Console, data: TableDataset, folds: int) -> None:
     training = f"{data.training_rows:,} in {folds} folds" if folds else f"{data.training_rows:,} train"
     validation = f"{len(data.val):,} validation, " if len(data.val) or not folds else ""
     say(console, f"Rows: {training}, {validation}{len(data.test):,} test")
@@ -85,7 +85,7 @@ def show_data(console: Console, data: Dataset, folds: int) -> None:
     console.print()
 
 
-def _show_tasks(console: Console, data: Dataset) -> None:
+def _show_tasks(console: Console, data: TableDataset) -> None:
     labelled = data.labelled.view(len(data.schema.targets), -1).sum(1).tolist()
     header = ["task", "kind", "training labels"]
     rows = [

@@ -10,11 +10,11 @@ from rich.console import Console
 from rich.progress import track
 
 from polytask.core.seeds import generator
-from polytask.data.dataset import Split
 from polytask.predictor import Predictor
 from polytask.predictor.explaining.background import background_of
 from polytask.predictor.explaining.shapley import Explainer
 from polytask.predictor.importance import permutation_importance
+from polytask.rows.dataset import Split
 
 SHUFFLES = 3
 EXPLAINED_CELLS = 8000  # rows times columns, within these bounds on the rows

@@ -15,9 +15,9 @@ from polytask.config.settings import Settings
 from polytask.config.stored import RUN_FORMAT, read_run_json
 from polytask.core.errors import PolytaskError, noted
 from polytask.core.files import read_json, write_json
-from polytask.data.dataset import Dataset
-from polytask.data.storage.fingerprint import difference, is_format1
 from polytask.run.job import Job
+from polytask.tables.dataset import TableDataset
+from polytask.tables.storage.fingerprint import difference, is_format1
 from polytask.training.ledger import reopen
 from polytask.training.loggers import Tracker
 
@@ -132,14 +132,14 @@ class RunFolder:
     def is_finished(self) -> bool:
         return is_finished(self.record, self.settings)
 
-    def require_same_data(self, data: Dataset) -> None:
+    def require_same_data(self, data: TableDataset) -> None:
         change = self.fingerprint and difference(self.fingerprint, data.fingerprint)
         if change:
             raise PolytaskError(
                 f"Cannot resume {self.path}: the data has changed: {change}. Restore it, or start a new run."
             )
 
-    def start(self, data: Dataset) -> None:
+    def start(self, data: TableDataset) -> None:
         self.require_same_data(data)
         if self.record["status"] == "finished":
             reopen(self.path / "stages")

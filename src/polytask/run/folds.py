@@ -12,8 +12,9 @@ from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError, listing
 from polytask.core.files import atomic, damaged
 from polytask.core.seeds import derive
-from polytask.data.dataset import Dataset, Predicted
-from polytask.data.spec import Fold
+from polytask.rows.dataset import Predicted
+from polytask.tables.dataset import TableDataset
+from polytask.tables.spec import Fold
 from polytask.tasks.base import Task
 
 FORMAT = 1
@@ -85,7 +86,7 @@ class FoldOutputs:
     labelled: torch.Tensor  # each task's training rows that it could learn from
 
     @classmethod
-    def of(cls, held_out: dict[str, Predicted], data: Dataset) -> "FoldOutputs":
+    def of(cls, held_out: dict[str, Predicted], data: TableDataset) -> "FoldOutputs":
         kept = {name: rows.split.rows.observed.any(1).numpy() for name, rows in held_out.items()}
         ids = {name: rows.split.ids[kept[name]] for name, rows in held_out.items()}
         return cls(ids, {name: rows.predictions[kept[name]] for name, rows in held_out.items()}, _teaching_rows(data))
@@ -111,7 +112,7 @@ class FoldOutputs:
             raise damaged(run / OUTPUTS, error) from None
 
 
-def _teaching_rows(data: Dataset) -> torch.Tensor:
+def _teaching_rows(data: TableDataset) -> torch.Tensor:
     """[T]: the labelled training rows that have weight. None count for a target whose labels are all the same."""
     rows = data.train.rows
     counted = rows.observed & (rows.weights > 0)

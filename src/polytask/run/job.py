@@ -9,7 +9,7 @@ from polytask.core.errors import PolytaskError
 from polytask.core.settings import Record
 from polytask.nn.network import Network
 from polytask.predictor import Predictor, load
-from polytask.predictor.modules.calibrated import uncalibrated
+from polytask.trained.modules.calibrated import uncalibrated
 
 
 class PlannedRun(NamedTuple):

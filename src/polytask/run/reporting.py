@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from polytask.core.errors import first_line, warn
-from polytask.data.dataset import Dataset
 from polytask.predictor import Predictor
 from polytask.predictor.analysis import task_correlation
 from polytask.report.learned import write_learned
 from polytask.report.run import RunReport
+from polytask.tables.dataset import TableDataset
 
 RELATED_TASKS = 200  # with more, showing every task the same rows would take longer than training
 
@@ -24,7 +24,7 @@ def warning_on_failure(what: str) -> Iterator[None]:
         warn(f"Could not write {what}: {first_line(error)}. The models and their metrics are saved.")
 
 
-def write_report(folder: Path, model: Predictor, data: Dataset) -> None:
+def write_report(folder: Path, model: Predictor, data: TableDataset) -> None:
     with warning_on_failure("learned/"):
         tasks = np.array([task.name for task in model.schema.tasks])
         learned = model.learned

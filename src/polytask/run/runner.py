@@ -17,11 +17,8 @@ from polytask.core.errors import DataWarning, unshown_warnings
 from polytask.core.files import write_json
 from polytask.core.interrupts import Interrupts
 from polytask.core.process import within_cpu_quota
-from polytask.data.catalogue import has_own_files
-from polytask.metrics.monitor_checks import check_monitor
 from polytask.predictor import Predictor, load
 from polytask.predictor.columns import check_names
-from polytask.predictor.predictor import predicted_on
 from polytask.predictor.storage import write_model
 from polytask.run.adjusting import adjusted, check_adjustable
 from polytask.run.auto.blending import blend
@@ -38,6 +35,9 @@ from polytask.run.scoring import score_model
 from polytask.run.training import train, training_device, with_source_architecture
 from polytask.run.world import world_for
 from polytask.strategies import Traits
+from polytask.tables.catalogue import has_own_files
+from polytask.tables.monitor_checks import check_monitor
+from polytask.trained.model import predicted_on
 from polytask.training.callbacks.given import CallbackObjects
 from polytask.training.loggers import Tracker
 

@@ -9,8 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from polytask.core.files import atomic
-from polytask.data.cells import as_ids
-from polytask.data.dataset import Predicted, Split
 from polytask.metrics.rank_score import RANK_SCORE, judged_by_tasks, trade_offs
 from polytask.metrics.sanity import warn_of_poor_predictions
 from polytask.metrics.scores import Scores, score, weight_columns
@@ -18,6 +16,8 @@ from polytask.metrics.uncertainty import intervals_and_counts
 from polytask.predictor import Predictor
 from polytask.predictor.columns import label_columns, prediction_columns
 from polytask.predictor.predictor import METRICS_FORMAT
+from polytask.rows.dataset import Predicted, Split
+from polytask.tables.cells import as_ids
 
 
 def score_model(

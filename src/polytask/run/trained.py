@@ -9,12 +9,13 @@ from rich.console import Console
 
 from polytask.config.settings import Settings
 from polytask.core.batch import Inputs
-from polytask.data.dataset import Dataset, Predicted, Split
 from polytask.predictor import Predictor
-from polytask.predictor.outputs import parameter_count
-from polytask.predictor.predicting import predictions_for
+from polytask.rows.dataset import Predicted, Split
 from polytask.run.explaining import column_metrics, with_background
-from polytask.stage import StageResult
+from polytask.tables.dataset import TableDataset
+from polytask.trained.model import predictions_for
+from polytask.trained.outputs import parameter_count
+from polytask.training.stage import StageResult
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Trained:
     """The result of one training, or of a run's folds."""
 
     model: Predictor
-    data: Dataset  # as the model encodes it
+    data: TableDataset  # as the model encodes it
     held_out: dict[str, Predicted]  # `val` and, with folds, `cv`, each from models that did not train on those rows
     metrics: dict[str, Any]  # what metrics.json says of the training
 
@@ -33,11 +34,11 @@ class Fits:
 
     validated: Predictor  # has not trained on the validation rows
     final: Predictor  # the same, or another one after a refit
-    data: Dataset  # as `final` encodes it
+    data: TableDataset  # as `final` encodes it
     report: dict[str, Any]  # what the strategy adds to metrics.json
     stages: dict[str, StageResult]
 
-    def trained(self, data: Dataset, settings: Settings, console: Console) -> Trained:
+    def trained(self, data: TableDataset, settings: Settings, console: Console) -> Trained:
         """`data` is as `validated` encodes it."""
         metrics = self._metrics()
         if settings.importance:
@@ -64,7 +65,7 @@ class Fits:
         return Predicted(val, predictions)
 
 
-def _inputs_after_refit(val: Split, refitted: Dataset) -> Inputs:
+def _inputs_after_refit(val: Split, refitted: TableDataset) -> Inputs:
     """The validation rows' inputs among the new training rows. Streamed rows cannot be found again, and are blank.
 
     An id is a position in a file. Of the labelled rows that share one, the validation file's comes last.

@@ -14,20 +14,21 @@ from polytask.core.devices import CPU
 from polytask.core.errors import DataWarning, warn
 from polytask.core.interrupts import Interrupts
 from polytask.core.ranks import RankInfo
-from polytask.data.dataset import Dataset
 from polytask.nn.network import Network
+from polytask.predictor import Predictor
 from polytask.run.continuing import grown
 from polytask.run.job import Job
 from polytask.run.refit import Refitter
 from polytask.run.trained import Fits
 from polytask.run.world import World
-from polytask.solving.learner import SolvingLearner
-from polytask.stage import StageResult
+from polytask.solving.fitter import SolvingFitter
 from polytask.strategies import STRATEGIES
+from polytask.tables.dataset import TableDataset
 from polytask.training.callbacks.given import CallbackObjects
 from polytask.training.distributed.devices import device_for, on_gpus
-from polytask.training.learner import NeuralLearner
+from polytask.training.fitter import LightningFitter
 from polytask.training.loggers import Tracker
+from polytask.training.stage import StageResult
 from polytask.training.trainer import torch_settings
 
 
@@ -52,25 +53,25 @@ def training_device(settings: Settings, world: World | None) -> torch.device:
 
 def train(
     job: Job,
-    data: Dataset,
-    prepare: Callable[..., Dataset],
+    data: TableDataset,
+    prepare: Callable[..., TableDataset],
     world: World | None,
     interrupts: Interrupts,
     tracker: Tracker,
     console: Console,
     callbacks: CallbackObjects | None = None,
 ) -> Fits:
-    """Let the strategy train a learner. `refit=true` runs it again on `prepare(train_on_val=True)`."""
+    """Let the strategy train a fitter. `refit=true` runs it again on `prepare(train_on_val=True)`."""
     settings, stages_folder = job.settings, job.path / "stages"
     stages: dict[str, StageResult] = {}
     callbacks = callbacks or CallbackObjects()
 
-    old = job.source_model() if settings.init else None
+    source = job.source_model()
 
-    def learner_for(data: Dataset) -> NeuralLearner | SolvingLearner:
+    def fitter_for(data: TableDataset) -> LightningFitter | SolvingFitter:
         if not is_network(settings.model["name"]):
-            return SolvingLearner(data, settings.model, settings.seed, stages_folder, console, stages)
-        return NeuralLearner(
+            return SolvingFitter(data, settings.model, settings.seed, stages_folder, console, stages)
+        return LightningFitter(
             data,
             settings,
             stages_folder,
@@ -82,17 +83,19 @@ def train(
             interrupts,
             job.resume,
             callbacks,
-            start=grown(old, data, settings.seed) if old else None,
+            start=grown(source, data, settings.seed) if source and settings.init else None,
+            source=source,
         )
 
     with torch_settings(settings.trainer), world.process_group(on_gpus(settings.trainer)) if world else nullcontext():
-        learner = learner_for(data)
-        validated = final = STRATEGIES.build(settings.strategy, learner)
+        fitter = fitter_for(data)
+        validated = final = Predictor.of(STRATEGIES.build(settings.strategy, fitter), data.transform)
         if settings.refit:
             with warnings.catch_warnings(action="ignore", category=DataWarning):  # all said once already
                 with_val = prepare(train_on_val=True)
             if with_val.schema.groups == data.schema.groups:
-                data, final = with_val, STRATEGIES.build(settings.strategy, Refitter(learner_for(with_val), learner))
+                refitted = STRATEGIES.build(settings.strategy, Refitter(fitter_for(with_val), fitter))
+                data, final = with_val, Predictor.of(refitted, with_val.transform)
             else:
                 warn("The model is not refitted, since the later rows would add tasks. Remove those tasks' rows.")
-    return Fits(validated, final, data, learner.report, stages)
+    return Fits(validated, final, data, fitter.report, stages)

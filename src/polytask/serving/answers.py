@@ -10,14 +10,14 @@ import pyarrow as pa
 
 from polytask.core.batch import Inputs
 from polytask.core.errors import DataWarning, PolytaskError
-from polytask.data.scoring import opened, stream_inputs
 from polytask.predictor import Predictor
-from polytask.predictor.outputs import takes_unseen
 from polytask.predictor.predicting import columns_for, plain_inputs, plain_reader
-from polytask.predictor.predictor import with_unseen_tasks
 from polytask.predictor.ranking import best_first, require_ranking
+from polytask.predictor.table_model import with_unseen_tasks
 from polytask.serving.bodies import PredictBody, RankBody, Row
 from polytask.serving.rows import RowChecker
+from polytask.tables.scoring import opened, stream_inputs
+from polytask.trained.outputs import takes_unseen
 
 Answer = dict[str, Any] | Exception
 

@@ -8,9 +8,9 @@ from polytask.columns.base import role_named
 from polytask.core.errors import PolytaskError, suggest
 from polytask.core.nesting import with_fields
 from polytask.core.text import DATA_URI
-from polytask.data.inputs.transform import Transform
-from polytask.data.io.table import Table
 from polytask.serving.bodies import Row
+from polytask.tables.inputs.transform import Transform
+from polytask.tables.io.table import Table
 
 SCALARS = {type(None), bool, int, float, str}
 

@@ -9,10 +9,10 @@ from sklearn.utils.multiclass import type_of_target
 
 from polytask.config.overrides import Name
 from polytask.core.text import category_key, truth
-from polytask.data.labels.reading import is_missing_label
 from polytask.metrics.scores import WEIGHT_COLUMN
 from polytask.sklearn.base import Label
 from polytask.sklearn.errors import InputError
+from polytask.tables.labels.reading import is_missing_label
 from polytask.tasks.base import Task
 from polytask.tasks.classification import class_indices
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from polytask.core.batch import Inputs
 from polytask.predictor import Predictor
-from polytask.predictor.outputs import takes_unseen
+from polytask.trained.outputs import takes_unseen
 
 
 class InFloat64(nn.Module):

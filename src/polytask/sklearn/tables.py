@@ -8,8 +8,8 @@ import pandas as pd
 from sklearn.utils import check_array
 
 from polytask.core.text import fold
-from polytask.data.io.frames import library_of
 from polytask.sklearn.errors import InputError
+from polytask.tables.io.frames import library_of
 
 
 def checked_inputs(X: Any) -> pd.DataFrame | np.ndarray:

@@ -10,10 +10,10 @@ from torch import nn
 from polytask.core.batch import Batch
 from polytask.core.registry import Registry
 from polytask.core.settings import Count, Record
-from polytask.data.dataset import Split
-from polytask.data.inputs.transform import Transform
-from polytask.nn.design import Clip
+from polytask.rows.dataset import Split
 from polytask.schema import Schema
+from polytask.tables.design import Clip
+from polytask.tables.inputs.transform import Transform
 
 # Classes whose fields are their settings. `solve` has an implementation for each.
 SOLVED: Registry[Any] = Registry("model", "polytask.solving.models")

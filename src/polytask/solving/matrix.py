@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from polytask.columns.base import Feature, role_named
+from polytask.columns.base import role_named
 from polytask.core.errors import PolytaskError, listing, warn
-from polytask.data.inputs.transform import Transform
+from polytask.core.features import Feature
 from polytask.linear.grams import Cells
-from polytask.nn.design import Design
 from polytask.solving.base import OTHER_MODELS, Problem
+from polytask.tables.design import Design
+from polytask.tables.inputs.transform import Transform
 from polytask.tasks.base import require_of_kinds
 
 MOST_CELLS = 2_000_000_000

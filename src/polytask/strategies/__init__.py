@@ -1,6 +1,6 @@
-"""One file per way to order training (`strategy=`). A strategy is a function from a learner to a Predictor.
+"""One file per way to order training (`strategy=`). A strategy is a function from a fitter to a Model.
 
-It must be a pure function of the learner: a resumed run calls it again, and gets the finished stages back.
+It must be a pure function of the fitter: a resumed run calls it again, and gets the finished stages back.
 If it has a setting `source`, the run reads its rows with that model's transform and, unless it has
 `new_heads`, keeps that model's tasks.
 """
@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from polytask.core.registry import Registry
-from polytask.predictor import Predictor
+from polytask.trained.model import Model
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-STRATEGIES: Registry[Predictor] = Registry("strategy", __name__)
+STRATEGIES: Registry[Model] = Registry("strategy", __name__)
 
 
 @dataclass(frozen=True)

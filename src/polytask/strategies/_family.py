@@ -11,16 +11,16 @@ from torch import Tensor
 from polytask.core.devices import on_device
 from polytask.core.errors import PolytaskError
 from polytask.core.seeds import generator
-from polytask.data.dataset import Split
-from polytask.data.schedules import Episodes, MakeSchedule
 from polytask.metrics.scores import mean, score
 from polytask.metrics.values import main_value
 from polytask.nn.adapters import Adaptable, Adapter, Descent
 from polytask.objectives.adaptation import adapt
-from polytask.predictor import Predictor
-from polytask.predictor.modules.adapted import Adapted
-from polytask.predictor.outputs import infer
-from polytask.stage import Learner
+from polytask.rows.dataset import Split
+from polytask.rows.schedules import Episodes, MakeSchedule
+from polytask.trained.model import Model
+from polytask.trained.modules.adapted import Adapted
+from polytask.trained.outputs import infer
+from polytask.training.stage import Fitter
 
 MOST_NUMBERS = 200_000_000  # tasks x parameters, as stored
 MOST_ROWS = 1000  # of a task, that its stored version adapts on
@@ -55,8 +55,8 @@ class HeldOut:
 class Family:
     """Which tasks are held out follows from the data alone, so that all seeds and models meet the same ones."""
 
-    def __init__(self, learner: Learner, held_out: float, shots: int) -> None:
-        self.learner, self.shots, data = learner, shots, learner.data
+    def __init__(self, fitter: Fitter, held_out: float, shots: int) -> None:
+        self.fitter, self.shots, data = fitter, shots, fitter.data
         rows, random = data.train.rows, generator("family")
         labelled = rows.observed.any(1).nonzero().flatten()
         labelled = labelled[torch.randperm(len(labelled), generator=random)]
@@ -86,7 +86,7 @@ class Family:
 
     def _held_out(self, tasks: Tensor, scored: Split, spare_rows: bool = True) -> HeldOut:
         """With `spare_rows`, the training rows that a task does not adapt on are scored too."""
-        train = self.learner.data.train
+        train = self.fitter.data.train
         members = [self.members[task] for task in tasks]
         cuts = [min(self.shots, len(each) - spare_rows) for each in members]
         spare = train.take(torch.cat([each[cut:] for each, cut in zip(members, cuts, strict=True)]))
@@ -96,17 +96,17 @@ class Family:
     def episodes(self, count: int, parts: int, steps: int) -> MakeSchedule:
         return partial(Episodes, [self.members[task] for task in self.training], count, parts, self.shots, steps)
 
-    def starting(self, network: Adaptable) -> Predictor:
+    def starting(self, network: Adaptable) -> Model:
         if (numbers := len(self.members) * len(network.start())) > MOST_NUMBERS:
             raise PolytaskError(
                 f"A version of this network for each task is {numbers:,} numbers; the limit is {MOST_NUMBERS:,}. Use a smaller model."
             )
-        return Predictor(self.data.schema, self.data.transform, network)
+        return Model(self.data.schema, network)
 
-    def finished(self, network: Adaptable, device: torch.device) -> Predictor:
+    def finished(self, network: Adaptable, device: torch.device) -> Model:
         """Reports the test tasks, and gives every task a version that is adapted on all its training rows."""
-        data, placed = self.learner.data, on_device(network, device)
-        self.learner.report["meta"] = {
+        data, placed = self.fitter.data, on_device(network, device)
+        self.fitter.report["meta"] = {
             "tasks": [data.schema.groups[task] for task in self.test.tasks],
             "shots": self.shots,
             "adapter": network.settings["adapter"],
@@ -114,4 +114,4 @@ class Family:
             "after": self.test.metrics(placed),
         }
         versions = adapt(placed, self.val.train.rows, [each[:MOST_ROWS] for each in self.members]).cpu()
-        return Predictor(data.schema, data.transform, Adapted(network, versions).eval(), device=device)
+        return Model(data.schema, Adapted(network, versions).eval(), device=device)

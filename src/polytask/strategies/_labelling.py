@@ -7,15 +7,14 @@ from torch import Tensor
 
 from polytask.core.batch import Batch
 from polytask.core.errors import PolytaskError, listing, warn
-from polytask.data.dataset import Dataset
-from polytask.predictor import Predictor
-from polytask.predictor.predictor import class_chances
+from polytask.rows.dataset import Dataset
+from polytask.trained.model import Model, class_chances
 
 
 def open_cells(data: Dataset, strategy: str) -> Tensor:
     """[N, S]: the missing labels of tasks with classes. Under `where` or `given`, a gap may mean "does not apply"."""
-    pairs = zip(data.schema.targets, data.transform.labels, strict=True)
-    suited = [bool(target.classes) and not spec.where and not spec.given for target, spec in pairs]
+    pairs = zip(data.schema.targets, data.conditional, strict=True)
+    suited = [bool(target.classes) and not is_conditional for target, is_conditional in pairs]
     if not (cells := ~data.train.rows.observed & torch.tensor(suited)).any():
         raise PolytaskError(
             f"strategy={strategy} needs rows that lack the label of a task with classes, and without `where` or `given`. "
@@ -28,7 +27,7 @@ def open_cells(data: Dataset, strategy: str) -> Tensor:
     return cells
 
 
-def pseudo_labelled(rows: Batch, cells: Tensor, teacher: Predictor, amount: float) -> Batch:
+def pseudo_labelled(rows: Batch, cells: Tensor, teacher: Model, amount: float) -> Batch:
     """Fill the open `cells` that the teacher is surest of: for each class, up to `amount` times its labelled rows.
 
     A quota per class keeps the common class from taking over.

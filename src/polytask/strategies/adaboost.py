@@ -6,27 +6,26 @@ from torch import Tensor
 from polytask.core.batch import Batch
 from polytask.core.errors import PolytaskError, listing
 from polytask.core.settings import Count
-from polytask.predictor import Predictor
-from polytask.predictor.modules.combined import combined
-from polytask.predictor.predictor import class_chances
 from polytask.schema import Schema
-from polytask.stage import Learner, Stage
 from polytask.strategies import STRATEGIES, Traits
 from polytask.strategies._rounds import best_round, val_score
+from polytask.trained.model import Model, class_chances
+from polytask.trained.modules.combined import combined
+from polytask.training.stage import Fitter, Stage
 
 LEAST_ERROR = 1e-4
 
 
 @STRATEGIES.register("adaboost")
 @Traits(needs_rows=True, fits_errors=True)
-def adaboost(learner: Learner, *, members: Count = 10, epochs: Count = 3) -> Predictor:
+def adaboost(fitter: Fitter, *, members: Count = 10, epochs: Count = 3) -> Model:
     """Members in sequence, each on rows re-weighted for each task by its predecessors' mistakes. They then vote.
 
     SAMME (Zhu et al. 2009), which for two classes is AdaBoost (Freund and Schapire 1997) with twice its alpha.
     A network trains for `epochs`, and LightGBM for as many rounds, so that it stays weak.
     As many members are kept as validate best.
     """
-    schema, original = learner.data.schema, learner.data.train.rows
+    schema, original = fitter.data.schema, fitter.data.train.rows
     if values := [repr(target.name) for target in schema.targets if not target.classes]:
         raise PolytaskError(f"strategy=adaboost is for classes, not for {listing(values, 5)}. Use strategy=bagging.")
     rows = original
@@ -36,15 +35,15 @@ def adaboost(learner: Learner, *, members: Count = 10, epochs: Count = 3) -> Pre
     rounds = []
     bound = torch.ones(len(schema.tasks))
     for number in range(1, members + 1):
-        fitted.append(learner.fit(Stage(name := f"member-{number}", rows, epochs=[epochs])))
+        fitted.append(fitter.fit(Stage(name := f"member-{number}", rows, epochs=[epochs])))
         alpha, shrink, rows = boosted(schema, rows, _mistakes(fitted[-1], rows))
         alphas.append(alpha.view(len(schema.targets), -1))
         models.append(combined(fitted, "boost", torch.stack(alphas)))
         error = _errors(schema, original, _mistakes(models[-1], original)).mean()
         bound = bound * shrink
         metrics = {"train_error": float(error), "bound": float(bound.clamp_max(1).mean())}
-        rounds.append({"members": number, **metrics, "val_score": val_score(learner, name, models[-1])})
-    return models[best_round(learner, "members", rounds)]
+        rounds.append({"members": number, **metrics, "val_score": val_score(fitter, name, models[-1])})
+    return models[best_round(fitter, "members", rounds)]
 
 
 def boosted(schema: Schema, rows: Batch, wrong: Tensor) -> tuple[Tensor, Tensor, Batch]:
@@ -67,5 +66,5 @@ def _errors(schema: Schema, rows: Batch, wrong: Tensor) -> Tensor:
     )
 
 
-def _mistakes(model: Predictor, rows: Batch) -> Tensor:
+def _mistakes(model: Model, rows: Batch) -> Tensor:
     return torch.stack([each.argmax(1) for each in class_chances(model, rows.inputs).values()], 1) != rows.labels

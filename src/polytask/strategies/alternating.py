@@ -2,10 +2,10 @@ from functools import partial
 from typing import Annotated, Literal
 
 from polytask.core.settings import OnlyWith, Positive
-from polytask.data.schedules import OneTask
-from polytask.predictor import Predictor
-from polytask.stage import Learner, Stage
+from polytask.rows.schedules import OneTask
 from polytask.strategies import STRATEGIES, Traits
+from polytask.trained.model import Model
+from polytask.training.stage import Fitter, Stage
 
 Sampling = Literal["uniform", "proportional", "temperature", "round_robin"]
 Temperature = Annotated[Positive, OnlyWith("sampling", "temperature")]
@@ -13,10 +13,10 @@ Temperature = Annotated[Positive, OnlyWith("sampling", "temperature")]
 
 @STRATEGIES.register("alternating")
 @Traits(needs_network=True, one_task_a_step=True)
-def alternating(learner: Learner, *, sampling: Sampling = "uniform", temperature: Temperature = 2.0) -> Predictor:
+def alternating(fitter: Fitter, *, sampling: Sampling = "uniform", temperature: Temperature = 2.0) -> Model:
     """Every step picks a task, then a batch of its labelled rows. What the other tasks own stands still.
 
     A task with n rows is picked with a chance proportional to 1, n or n^(1 / temperature), or in turn.
     """
     power = {"uniform": 0.0, "proportional": 1.0, "temperature": 1 / temperature, "round_robin": None}[sampling]
-    return learner.fit(Stage("alternating", schedule=partial(OneTask, power=power)))
+    return fitter.fit(Stage("alternating", schedule=partial(OneTask, power=power)))

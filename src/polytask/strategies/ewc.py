@@ -8,24 +8,22 @@ from polytask.core.devices import on_device
 from polytask.core.errors import PolytaskError, listing
 from polytask.core.seeds import generator, seeded
 from polytask.core.settings import Count, Location, Names, OnlyWith, Strength, as_list
-from polytask.data.schedules import marked
 from polytask.metrics.continual import continual_report
 from polytask.nn.growth import Growth
 from polytask.nn.network import Network
 from polytask.objectives.anchors import Anchors, Elastic
 from polytask.objectives.fisher import fisher_diagonal, with_sampled_labels
-from polytask.predictor import Predictor, load
-from polytask.predictor.modules.calibrated import uncalibrated
-from polytask.predictor.predictor import scores_on
-from polytask.stage import Learner, Stage, stage_name
+from polytask.rows.schedules import marked
 from polytask.strategies import STRATEGIES, Traits
 from polytask.tasks.base import require_of_kinds, task_index
+from polytask.trained.model import Model, scores_on
+from polytask.training.stage import Fitter, NetworkFitter, Stage, stage_name
 
 
 @STRATEGIES.register("ewc")
 @Traits(needs_network=True, one_task_a_step=True, activation="relu")  # with SiLU it forgets far more
 def ewc(
-    learner: Learner,
+    fitter: NetworkFitter,
     *,
     strength: Strength = 50.0,
     fisher: Literal["empirical", "sampled"] = "sampled",
@@ -34,32 +32,32 @@ def ewc(
     decay: Annotated[float, Field(ge=0, le=1), OnlyWith("online", True)] = 0.9,
     order: Annotated[tuple[Names, ...], BeforeValidator(as_list)] = (),
     source: Location | None = None,
-) -> Predictor:
+) -> Model:
     """Elastic weight consolidation (Kirkpatrick et al. 2017). Tasks arrive in order, and their rows are seen once.
 
     A stage minimises L_new + sum over earlier stages of (strength / 2) sum F (theta - theta*)^2, where F is the
     Fisher diagonal on up to `fisher_rows` of that stage's rows. What an earlier task owns is frozen outright.
     """
-    data = learner.data
+    data = fitter.data
     if fisher == "sampled":
         require_of_kinds(data.schema.targets, "sample_labels", "strategy.fisher=sampled", "Use empirical.")
-    model, anchors, known = _start_from(learner, source) if source else (None, Anchors({}, {}), [])
+    model, anchors, known = _start_from(fitter, fitter.source, source) if fitter.source else (None, Anchors({}, {}), [])
     scored = data.test if len(data.test) else data.val
     after = [(known, scores_on(model, scored))] if model else []
-    for number, tasks in enumerate(_stages(learner, order, known), 1):
+    for number, tasks in enumerate(_stages(fitter, order, known), 1):
         penalties = [Elastic(anchors, strength)] if anchors.fisher and strength else []
         stage = Stage(stage_name("ewc", number, data.schema, tasks), tasks=tasks, penalties=penalties)
-        model = learner.fit(stage, model)
-        anchors = anchors.joined(_anchors(learner, model, tasks, fisher, fisher_rows), decay if online else None)
+        model = fitter.fit(stage, model)
+        anchors = anchors.joined(_anchors(fitter, model, tasks, fisher, fisher_rows), decay if online else None)
         after.append(([data.schema.tasks[task].name for task in tasks], scores_on(model, scored)))
-    learner.report["continual"] = {"split": "test" if len(data.test) else "val", **continual_report(after)}
-    return replace(cast(Predictor, model), memory=anchors.tensors())
+    fitter.report["continual"] = {"split": "test" if len(data.test) else "val", **continual_report(after)}
+    return replace(cast(Model, model), memory=anchors.tensors())
 
 
-def _stages(learner: Learner, order: Sequence[Sequence[str]], known: Sequence[str]) -> list[list[int]]:
+def _stages(fitter: Fitter, order: Sequence[Sequence[str]], known: Sequence[str]) -> list[list[int]]:
     """Each stage's tasks. Those that `order` leaves out follow it, unless the source knows them."""
-    tasks = learner.data.schema.tasks
-    labelled = learner.data.labelled.nonzero().flatten().tolist()
+    tasks = fitter.data.schema.tasks
+    labelled = fitter.data.labelled.nonzero().flatten().tolist()
     stages = [[task_index(tasks, name, "strategy.order") for name in names] for names in order if names]
     named = [task for stage in stages for task in stage]
     if wrong := {tasks[task].name for task in named if named.count(task) > 1 or task not in labelled}:
@@ -70,10 +68,10 @@ def _stages(learner: Learner, order: Sequence[Sequence[str]], known: Sequence[st
     return stages
 
 
-def _anchors(learner: Learner, model: Predictor, tasks: Sequence[int], kind: str, most: int) -> Anchors:
+def _anchors(fitter: Fitter, model: Model, tasks: Sequence[int], kind: str, most: int) -> Anchors:
     own = marked(tasks, len(model.schema.tasks))
-    random = generator(learner.seed, "fisher", *tasks)
-    rows = learner.data.sample(own, most, random)
+    random = generator(fitter.seed, "fisher", *tasks)
+    rows = fitter.data.sample(own, most, random)
     rows = replace(rows, observed=rows.observed & rows.cells_of(own))
     network = on_device(model.module, model.device)
     if kind == "sampled":
@@ -82,16 +80,16 @@ def _anchors(learner: Learner, model: Predictor, tasks: Sequence[int], kind: str
     return Anchors(fisher_diagonal(model.schema, network, rows), centre)
 
 
-def _start_from(learner: Learner, source: str) -> tuple[Predictor, Anchors, list[str]]:
+def _start_from(fitter: Fitter, old: Model, source: str | None) -> tuple[Model, Anchors, list[str]]:
     """The source's network and anchors, grown to this run's tasks, and the tasks that it knows."""
-    old, data = uncalibrated(load(source, device="cpu")), learner.data
+    data = fitter.data
     anchors = Anchors.from_tensors(old.memory)
     if not anchors.fisher:
         raise PolytaskError(
             f"The model in {source} has no Fisher information stored. Train it with strategy=ewc; "
             "'strategy.order=[[a,b]]' learns tasks together there."
         )
-    with seeded(learner.seed, "growth"):
+    with seeded(fitter.seed, "growth"):
         growth = Growth(cast(Network, old.module), data.schema, data.train.rows)
     anchors = Anchors(growth.widened(anchors.fisher), growth.widened(anchors.centre))
-    return Predictor(data.schema, data.transform, growth.network), anchors, [task.name for task in old.schema.tasks]
+    return Model(data.schema, growth.network), anchors, [task.name for task in old.schema.tasks]

@@ -1,10 +1,10 @@
-from polytask.predictor import Predictor
-from polytask.stage import Learner, Stage
 from polytask.strategies import STRATEGIES, Traits
+from polytask.trained.model import Model
+from polytask.training.stage import Fitter, Stage
 
 
 @STRATEGIES.register("joint")
 @Traits(takes_init=True)
-def joint(learner: Learner) -> Predictor:
+def joint(fitter: Fitter) -> Model:
     """Every step trains on all tasks."""
-    return learner.fit(Stage("joint"))
+    return fitter.fit(Stage("joint"))

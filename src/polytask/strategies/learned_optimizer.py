@@ -5,10 +5,10 @@ from polytask.core.settings import Count, Rate
 from polytask.nn.adapters import Adaptable
 from polytask.nn.network import Network
 from polytask.objectives.adaptation import TrajectoryLoss
-from polytask.predictor import Predictor
-from polytask.stage import NetworkLearner, Stage
 from polytask.strategies import STRATEGIES, Traits
 from polytask.strategies._family import Family
+from polytask.trained.model import Model
+from polytask.training.stage import NetworkFitter, Stage
 
 EPOCH_STEPS = 10
 LR_SCALE = 10.0  # there are few steps, and each sums over many coordinates
@@ -17,7 +17,7 @@ LR_SCALE = 10.0  # there are few steps, and each sums over many coordinates
 @STRATEGIES.register("learned_optimizer")
 @Traits(needs_network=True, needs_rows=True, needs_task_column=True)
 def learned_optimizer(
-    learner: NetworkLearner,
+    fitter: NetworkFitter,
     *,
     shots: Count = 20,
     steps: Count = 100,
@@ -27,14 +27,14 @@ def learned_optimizer(
     tasks: Count = 4,
     epochs: Count = 15,
     held_out: Rate = 0.15,
-) -> Predictor:
+) -> Model:
     """Learning to learn by gradient descent (Andrychowicz et al. 2016): an LSTM learns to train a network for one task
     in `steps` steps. Departures: it has one layer, every task starts from the same weights, and the encoder stays.
     """
-    family = Family(learner, held_out, shots)
-    meta = cast(NetworkLearner, learner.on(family.data))
+    family = Family(fitter, held_out, shots)
+    meta = cast(NetworkFitter, fitter.on(family.data))
     first = meta.fit(Stage("joint")) if start == "joint" else meta.untrained("start")
-    with seeded(learner.seed, "optimizer"):
+    with seeded(fitter.seed, "optimizer"):
         network = Adaptable.of(cast(Network, first.module), {"name": "lstm", "steps": steps, "hidden": hidden})
     stage = Stage(
         "optimizer",

@@ -7,10 +7,10 @@ from polytask.core.settings import Count, Natural, Positive, Rate
 from polytask.nn.adapters import Adaptable, Descent
 from polytask.nn.network import Network
 from polytask.objectives.adaptation import QueryLoss
-from polytask.predictor import Predictor
-from polytask.stage import NetworkLearner, Stage
 from polytask.strategies import STRATEGIES, Traits
 from polytask.strategies._family import Family
+from polytask.trained.model import Model
+from polytask.training.stage import NetworkFitter, Stage
 
 EPOCH_STEPS = 50
 RATE_FACTORS = (1, 0.3, 0.1, 0.03, 3)
@@ -19,7 +19,7 @@ RATE_FACTORS = (1, 0.3, 0.1, 0.03, 3)
 @STRATEGIES.register("maml")
 @Traits(needs_network=True, needs_rows=True, needs_task_column=True)
 def maml(
-    learner: NetworkLearner,
+    fitter: NetworkFitter,
     *,
     shots: Count = 10,
     inner_steps: Natural = 1,
@@ -28,17 +28,17 @@ def maml(
     adapt_steps: Count = 10,
     tasks: Count = 16,
     held_out: Rate = 0.15,
-) -> Predictor:
+) -> Model:
     """Model-agnostic meta-learning (Finn, Abbeel and Levine 2017): theta' = theta - rate grad L_support, and
     theta minimises L_query(theta'). With `inner_steps=0` that is joint training.
 
     Departures: the encoder does not adapt, and the rate of the `adapt_steps` in use is chosen on validation tasks.
     """
-    family = Family(learner, held_out, shots)
+    family = Family(fitter, held_out, shots)
     inner = Descent(steps=inner_steps, rate=rate)
-    meta = cast(NetworkLearner, learner.on(family.data))
+    meta = cast(NetworkFitter, fitter.on(family.data))
 
-    def adaptable(model: Predictor, rate: float) -> Adaptable:
+    def adaptable(model: Model, rate: float) -> Adaptable:
         with seeded():
             return Adaptable.of(cast(Network, model.module), {"name": "descent", "steps": adapt_steps, "rate": rate})
 
@@ -54,5 +54,5 @@ def maml(
         score = family.val.metrics(on_device(adaptable(model, rate), model.device))["score"]
         return -math.inf if score is None else float(score)
 
-    chosen = learner.decide("rate", lambda: max((rate * factor for factor in RATE_FACTORS), key=merit))
+    chosen = fitter.decide("rate", lambda: max((rate * factor for factor in RATE_FACTORS), key=merit))
     return family.finished(adaptable(model, chosen), model.device)

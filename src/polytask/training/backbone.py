@@ -10,11 +10,11 @@ from torch import Tensor, distributed, nn
 
 from polytask.core.batch import Batch, Inputs
 from polytask.core.errors import PolytaskError, listing, suggest
-from polytask.data.dataset import Split
 from polytask.nn.base import Encoder
 from polytask.nn.funnels import over_entire_space
 from polytask.nn.network import Network
 from polytask.nn.ownership import per_task
+from polytask.rows.dataset import Split
 from polytask.schema import Schema
 from polytask.tasks.base import Task
 from polytask.training.backbone_copies import BackboneWeights

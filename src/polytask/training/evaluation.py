@@ -7,12 +7,12 @@ import numpy as np
 from torch.utils.data import DistributedSampler
 
 from polytask.core.ranks import RankInfo, broadcast, gathered_objects
-from polytask.data.dataset import Split
 from polytask.metrics.scores import Scores, score
 from polytask.nn.bias import as_logged
 from polytask.nn.network import Network
-from polytask.predictor.outputs import infer
+from polytask.rows.dataset import Split
 from polytask.schema import Schema
+from polytask.trained.outputs import infer
 from polytask.training.backbone import split_of
 
 Predicted = tuple[np.ndarray, np.ndarray]  # a batch's predictions [B, O] and labels [B, S]

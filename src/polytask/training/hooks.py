@@ -13,15 +13,14 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from polytask.columns._tuned import tuned_backbones
 from polytask.core.errors import PolytaskError, listing
 from polytask.core.ranks import RankInfo
 from polytask.core.seeds import derive
-from polytask.data.inputs.transform import Transform
 from polytask.metrics.monitor import Monitor
 from polytask.nn.network import Network
+from polytask.nn.tuned import tuned_backbones
 from polytask.objectives import TaskLosses, Weighting
-from polytask.stage import Stage
+from polytask.tables.inputs.transform import Transform
 from polytask.training import reporting, state
 from polytask.training.backbone import BackboneEncoder, BackboneNetwork, step_from
 from polytask.training.batching.loader import StepLoader, WholeSplit
@@ -37,6 +36,7 @@ from polytask.training.schedulers import needs_validation, scheduler_config
 from polytask.training.seeding import StepSeeds
 from polytask.training.settings import TrainingSettings
 from polytask.training.sparse import RowUpdates
+from polytask.training.stage import Stage
 from polytask.training.step import Objective, StepLoss
 from polytask.training.targets import title
 from polytask.training.trainer_keys import NOT_FLOAT32

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from polytask.core.files import damaged, read_json, write_json
-from polytask.stage import StageResult
+from polytask.training.stage import StageResult
 
 FORMAT = 1
 

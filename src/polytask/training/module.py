@@ -16,7 +16,7 @@ from polytask.core.ranks import broadcast
 from polytask.metrics.monitor import Rank
 from polytask.metrics.scores import Scores, score
 from polytask.predictor import Predictor
-from polytask.predictor.outputs import activate
+from polytask.trained.outputs import activate
 from polytask.training import reporting
 from polytask.training.backbone import inputs_and_labels, is_labelled
 from polytask.training.batching.sampler import Step
@@ -147,7 +147,7 @@ class MultiTaskModule(TrainingHooks):
             )
         with self.average.applied():
             network = copy.deepcopy(self.network).cpu().requires_grad_(True).eval()
-        return Predictor(self.schema, self.transform, network)
+        return Predictor(self.schema, network, transform=self.transform)
 
     def _outputs(self, x: Any) -> Tensor:
         modes = [(layer, layer.training) for layer in self.network.modules()]

@@ -5,11 +5,10 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from polytask.core.settings import Count, Natural, Positive, Rate, Record
-from polytask.nn import ENCODERS, MODELS
+from polytask.nn import MODELS
 from polytask.nn.network import ModelOptions
 from polytask.nn.sizing import checked_with_nulls
 from polytask.objectives import GRADIENTS, WEIGHTINGS
-from polytask.pretrained.settings import Backbones
 from polytask.training.optimizers import OPTIMIZERS
 from polytask.training.schedulers import checked_scheduler
 from polytask.training.targets import checked_callbacks, checked_component
@@ -22,7 +21,7 @@ class TrainingSettings(Record):
     patience: Count | None
     ema: Rate
     sparse_lr: Positive
-    encoder: Annotated[dict[str, Any], AfterValidator(lambda settings: ENCODERS.check(settings, Backbones))]
+    encoder: dict[str, Any]
     model: Annotated[
         dict[str, Any], AfterValidator(lambda settings: checked_with_nulls(MODELS, settings, ModelOptions))
     ]
@@ -36,7 +35,3 @@ class TrainingSettings(Record):
     )
     callbacks: Annotated[dict[str, Any], BeforeValidator(checked_callbacks)] = Field(default_factory=dict)
     compile: bool = False
-
-    @property
-    def backbones(self) -> Backbones:
-        return Backbones(**{role: self.encoder[role] for role in Backbones.model_fields if role in self.encoder})

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from polytask.columns._tuned import tuned_backbones, with_own_names, with_stored_names
 from polytask.core.errors import PolytaskError, listing
+from polytask.nn.tuned import tuned_backbones, with_own_names, with_stored_names
 from polytask.schema import Schema
 from polytask.tasks.base import settings_of_kind
 from polytask.training.callbacks.weight_average import WeightAverage

@@ -12,9 +12,9 @@ from polytask.objectives import GRADIENTS, WEIGHTINGS, TaskLosses
 from polytask.objectives.gradients import correction, correction_of_rows, jacobian
 from polytask.objectives.losses import CellLosses
 from polytask.objectives.method_state import ResumableMethod
-from polytask.stage import Stage
 from polytask.training.batching.sampler import Step
 from polytask.training.settings import TrainingSettings
+from polytask.training.stage import Stage
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from lightning.pytorch.loggers import Logger
 from polytask.core.errors import PolytaskError, first_line
 from polytask.core.process import environment, quiet, torch_defaults
 from polytask.core.ranks import RankInfo
-from polytask.data.dataset import Split
+from polytask.rows.dataset import Split
 from polytask.training.batching.loader import SplitLoader, StepLoader
 from polytask.training.callbacks.checkpoints import SafeCheckpointIO
 from polytask.training.distributed.devices import Started, placement

@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 from torch.optim import Optimizer
 
-from polytask.columns._tuned import tuned_backbones
+from polytask.nn.tuned import tuned_backbones
 
 
 def backbone_groups(network: nn.Module) -> list[dict[str, Any]]:

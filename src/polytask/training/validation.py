@@ -6,8 +6,8 @@ from dataclasses import replace
 import torch
 
 from polytask.core.seeds import generator
-from polytask.data.dataset import Split
-from polytask.stage import Stage
+from polytask.rows.dataset import Split
+from polytask.training.stage import Stage
 
 
 def limited(stage: Stage, val: Split, limit: float | None, batch_size: int) -> tuple[Stage, Split | None]:

@@ -18,7 +18,7 @@ from polytask.nn.exposure import with_exposure
 from polytask.predictor.explaining.background import Histogram, histograms_in
 from polytask.predictor.explaining.paths import Paths, drawn_rows, pairs_for
 from polytask.predictor.explaining.scales import on_additive_scales, output_names
-from polytask.predictor.predictor import Predictor
+from polytask.predictor.table_model import TableModel
 
 BLOCK_CELLS = 2_000_000  # numbers in memory at a time
 BATCH_CELLS = 100_000  # inputs in one call of the module, where that leaves it 256 rows
@@ -43,7 +43,7 @@ class Explainer:
     `columns` are the model's, in the order that the result is to have. By default, the `pairs` of paths follow from them.
     """
 
-    def __init__(self, model: Predictor, columns: Sequence[str] = (), pairs: int | None = None) -> None:
+    def __init__(self, model: TableModel, columns: Sequence[str] = (), pairs: int | None = None) -> None:
         self.schema, self.module = model.schema, on_device(model.module, model.device).eval()
         self.columns, self.outputs = list(columns or model.transform.columns), output_names(model.schema)
         self.histograms = histograms_in(self.schema, model.background)

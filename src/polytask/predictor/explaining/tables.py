@@ -10,12 +10,12 @@ from torch import Tensor
 
 from polytask.core.batch import Inputs
 from polytask.core.errors import warn
-from polytask.data.io.table import Table
-from polytask.data.scoring import opened, stream_inputs
 from polytask.predictor.explaining.shapley import Explainer
 from polytask.predictor.keeping import as_frame, kept_names, maybe_kept, with_kept
-from polytask.predictor.outputs import takes_unseen
-from polytask.predictor.predictor import Predictor
+from polytask.predictor.table_model import TableModel
+from polytask.tables.io.table import Table
+from polytask.tables.scoring import opened, stream_inputs
+from polytask.trained.outputs import takes_unseen
 
 BASELINE, ROW, OUTPUT = "_baseline", "_row", "_output"
 CHUNK_CELLS = 1_000_000  # contributions that are written at a time
@@ -25,8 +25,8 @@ NO_BACKGROUND = (
 )
 
 
-def explain(model: Predictor, data: Any, reading: dict[str, Any]) -> dict[str, Any]:
-    """What `Predictor.explain` returns."""
+def explain(model: TableModel, data: Any, reading: dict[str, Any]) -> dict[str, Any]:
+    """What `TableModel.explain` returns."""
     with opened(data, model.transform, reading, every_row=True) as table:
         explainer = _explainer_for(model, table)
         chunks = [explainer(inputs).numpy() for inputs in _inputs(model, table)]
@@ -38,7 +38,7 @@ def explain(model: Predictor, data: Any, reading: dict[str, Any]) -> dict[str, A
     return frames
 
 
-def explain_chunks(model: Predictor, data: Any, keep: Sequence[str], reading: dict[str, Any]) -> Iterator[pa.Table]:
+def explain_chunks(model: TableModel, data: Any, keep: Sequence[str], reading: dict[str, Any]) -> Iterator[pa.Table]:
     """A row for each row and output, a chunk at a time: the kept columns, `_row`, `_output`, then as in `explain`."""
     with opened(data, model.transform, reading, every_row=True, keep=maybe_kept(keep)) as table:
         kept, explainer = kept_names(table, keep, []), _explainer_for(model, table)
@@ -54,7 +54,7 @@ def explain_chunks(model: Predictor, data: Any, keep: Sequence[str], reading: di
                 yield _long_table(identity[rows], explainer.outputs, explainer(inputs.take(rows)), names)
 
 
-def _explainer_for(model: Predictor, table: Table) -> Explainer:
+def _explainer_for(model: TableModel, table: Table) -> Explainer:
     """Its columns are in the table's order."""
     model.transform.require_columns(table)
     if not model.background:
@@ -63,7 +63,7 @@ def _explainer_for(model: Predictor, table: Table) -> Explainer:
     return Explainer(model, columns)
 
 
-def _inputs(model: Predictor, table: Table) -> Iterator[Inputs]:
+def _inputs(model: TableModel, table: Table) -> Iterator[Inputs]:
     """An empty table gives one chunk too, so that the result has its columns."""
     yield from stream_inputs(table, model.schema, model.transform, takes_unseen(model.module))
     if not table.rows:

@@ -1,1 +1,1 @@
-"""The kinds of module that a stored model may hold."""
+"""The modules of a stored model that read a table's columns. The others are in trained/modules/."""

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from polytask.columns.base import Feature
 from polytask.core.batch import Inputs
-from polytask.data.joins import KeptTable
-from polytask.predictor.modules.combined import Combined
-from polytask.predictor.outputs import takes_unseen
+from polytask.core.features import Feature
 from polytask.predictor.predictor import Predictor
-from polytask.predictor.storage import MODULES
 from polytask.schema import Schema
+from polytask.tables.joins import KeptTable
+from polytask.trained.modules import MODULES
+from polytask.trained.modules.combined import Combined
+from polytask.trained.outputs import takes_unseen
 
 ENOUGH_LABELS = 30
 FAIR_SHARE = 0.5
@@ -107,7 +107,7 @@ def averaged(
         weights *= shares[:, :, None]
     module = Combined(schema, members, "mean", weights.shape[2])
     module.weights[:] = weights / weights.sum(0)
-    return Predictor(schema, transform, module.eval())
+    return Predictor(schema, module.eval(), transform=transform)
 
 
 def _all_features(models: Sequence[Predictor]) -> tuple[list[Feature], list[list[int]]]:

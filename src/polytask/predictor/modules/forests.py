@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from polytask.core.batch import Inputs
 from polytask.predictor.modules.trees import tree_columns
-from polytask.predictor.storage import MODULES
 from polytask.predictor.tree_ensemble import leaf_finder, traced_ensemble
 from polytask.schema import Schema
+from polytask.trained.modules import MODULES
 
 HIGHEST_FLOOR = 1e-4  # under a probability or a scaled rate
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from polytask.core.batch import Inputs
-from polytask.nn.design import Design
-from polytask.predictor.storage import MODULES
 from polytask.schema import Schema
+from polytask.tables.design import Design
+from polytask.trained.modules import MODULES
 
 FLOOR = 1e-4  # under a probability that was clipped at zero
 

@@ -12,9 +12,9 @@ from polytask.columns.base import input_owners
 from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError, first_line
 from polytask.core.settings import as_list
-from polytask.predictor.storage import MODULES
 from polytask.predictor.tree_ensemble import BoostedTrees, traced_ensemble
 from polytask.schema import Schema
+from polytask.trained.modules import MODULES
 
 ON_MACOS = sys.platform == "darwin"
 

@@ -7,19 +7,24 @@ from typing import Any
 import numpy as np
 
 from polytask.config.models import shares
-from polytask.data.dataset import Dataset, Predicted
 from polytask.metrics.scores import score
 from polytask.metrics.values import main_value, with_weights
+from polytask.rows.dataset import Predicted
 from polytask.run.auto.weights import blend_weights, blended, cross_blended
 from polytask.run.cross_validation import FinishedFolds, averaged_folds, training_metrics
 from polytask.run.folds import FoldPlan
 from polytask.run.job import Job
 from polytask.run.trained import Trained
 from polytask.schema import Schema
+from polytask.tables.dataset import TableDataset
 
 
 def blend(
-    job: Job, data: Dataset, prepare: Callable[..., Dataset], plans: Mapping[str, FoldPlan], left_out: Mapping[str, str]
+    job: Job,
+    data: TableDataset,
+    prepare: Callable[..., TableDataset],
+    plans: Mapping[str, FoldPlan],
+    left_out: Mapping[str, str],
 ) -> Trained:
     """Out-of-fold rows choose the weights. A single holdout does so too, and then counts as the validation rows."""
     members = {name: FinishedFolds(job.path / "folds", plan) for name, plan in plans.items()}

@@ -7,25 +7,25 @@ from typing import Any
 from polytask.config.models import ALL_MODELS, is_blend
 from polytask.core.errors import PolytaskError, suggest
 from polytask.core.rules import Rules
-from polytask.data.dataset import Dataset
-from polytask.nn.design import Design
 from polytask.nn.sizing import SIZED, SMALL_TABLE
 from polytask.solving.base import DesignOptions
+from polytask.tables.dataset import TableDataset
+from polytask.tables.design import Design
 
 MOST_LINEAR_WORK = 2e10  # rows, or ten times the coefficients if they are more, times the squared columns
 MOST_OWN_EXPERTS = 200
 BY_SHAPE = dict.fromkeys(SIZED)
 
 
-def _has_task_column(data: Dataset) -> bool:
+def _has_task_column(data: TableDataset) -> bool:
     return bool(data.schema.groups)
 
 
-def _has_several_outputs(data: Dataset) -> bool:
+def _has_several_outputs(data: TableDataset) -> bool:
     return not data.schema.groups and data.schema.offsets[-1] > 1
 
 
-def _rewards_own_experts(data: Dataset) -> bool:
+def _rewards_own_experts(data: TableDataset) -> bool:
     """On small tables, PLE adds nothing to the shared trunk."""
     is_varied = data.labelled_rows >= SMALL_TABLE or _has_task_column(data)
     return is_varied and len(data.schema.tasks) <= MOST_OWN_EXPERTS
@@ -34,7 +34,7 @@ def _rewards_own_experts(data: Dataset) -> bool:
 @dataclass(frozen=True)
 class Candidate:
     model: dict[str, Any]
-    applies: Callable[[Dataset], bool] = lambda data: True
+    applies: Callable[[TableDataset], bool] = lambda data: True
     is_linear: bool = False  # so it cannot stop when its time is up
 
 
@@ -51,7 +51,7 @@ PORTFOLIO = {
 }
 
 
-def portfolio_for(data: Dataset) -> tuple[list[str], dict[str, str]]:
+def portfolio_for(data: TableDataset) -> tuple[list[str], dict[str, str]]:
     """The models to try, and the reason for each that would apply but is left out."""
     width = Design(data.schema, DesignOptions().levels, []).width
     work = max(data.labelled_rows, 10 * width * len(data.schema.tasks)) * width**2

@@ -9,7 +9,6 @@ from rich.console import Console
 
 from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError, unshown_warnings
-from polytask.data.dataset import Dataset
 from polytask.run.auto.budget import TRAINING_SHARE, Clock, Scheduler, within
 from polytask.run.auto.portfolio import named_models, portfolio_for
 from polytask.run.auto.workers import TrainRun, pool_of, worker_count
@@ -18,6 +17,7 @@ from polytask.run.data import backbone_device, prepare_for_many
 from polytask.run.folder import has_finished, job_error
 from polytask.run.folds import FoldPlan, require_averageable
 from polytask.run.job import Job, PlannedRun
+from polytask.tables.dataset import TableDataset
 
 HOLDOUT_FROM = 50_000  # labelled rows
 HOLDOUT_FOLDS = 10  # of which a random holdout is one
@@ -25,14 +25,14 @@ HOLDOUT_FOLDS = 10  # of which a random holdout is one
 Members = dict[str, dict[str, PlannedRun]]  # each one's runs, by their folder's name
 
 
-def uses_holdout(settings: Settings, data: Dataset) -> bool:
+def uses_holdout(settings: Settings, data: TableDataset) -> bool:
     """A large table has one holdout in place of folds, unless `folds` is set."""
     return not settings.folds and data.labelled_rows >= HOLDOUT_FROM
 
 
 def train_members(
     job: Job,
-    data: Dataset,
+    data: TableDataset,
     frames: Mapping[str, Any],
     clock: Clock,
     train_run: TrainRun,
@@ -63,7 +63,7 @@ def train_members(
     return {name: plan for name, plan in plans.items() if name not in left_out}, left_out
 
 
-def _plan(settings: Settings, data: Dataset, model: dict[str, Any], prefix: str) -> FoldPlan:
+def _plan(settings: Settings, data: TableDataset, model: dict[str, Any], prefix: str) -> FoldPlan:
     own = settings.model_copy(update={"model": model, "folds": settings.fold_count})
     if not uses_holdout(settings, data):
         return FoldPlan.of(own, prefix)

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from scipy.optimize import LinearConstraint, minimize, nnls
 
-from polytask.data.dataset import Split
 from polytask.metrics.evidence import evidence_in, says_of
 from polytask.metrics.scores import Outcome, target_outcomes
 from polytask.metrics.values import scored_rows
+from polytask.rows.dataset import Split
 from polytask.schema import Schema
 
 OWN_SHARE = 0.5

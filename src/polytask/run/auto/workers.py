@@ -17,10 +17,10 @@ from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError, first_line, plain_warnings, unshown_warnings
 from polytask.core.process import usable_threads
 from polytask.core.registry import import_plugins
-from polytask.data.dataset import Dataset
 from polytask.nn import ENCODERS
 from polytask.run.auto.processes import InOtherProcesses
 from polytask.run.job import PlannedRun
+from polytask.tables.dataset import TableDataset
 
 WORTH_PROCESSES = 60  # seconds of budget; a process takes several to start
 MOST_WORKERS = 16
@@ -37,7 +37,7 @@ class Ended:
     error: str | None = None
 
 
-def worker_count(settings: Settings, data: Dataset, models: Mapping[str, dict[str, Any]]) -> int:
+def worker_count(settings: Settings, data: TableDataset, models: Mapping[str, dict[str, Any]]) -> int:
     """One for each thread that can run. Another process knows only our components, and those of `plugins`."""
     components = [
         *(type(target) for target in data.schema.targets),

@@ -13,7 +13,6 @@ from pydantic import Field
 from polytask.core.batch import Batch
 from polytask.core.settings import Count, Positive, Record, Share
 from polytask.core.weighted_metrics import effective_rows
-from polytask.data.schedules import marked
 from polytask.metrics.monitor import stopping_groups
 from polytask.metrics.scores import rows_by_task, target_outcomes
 from polytask.nn.exposure import as_rates
@@ -26,6 +25,7 @@ from polytask.predictor.modules.trees import (
     lightgbm_threads,
     tree_columns,
 )
+from polytask.rows.schedules import marked
 from polytask.schema import Schema
 from polytask.solving.base import SOLVED, Problem, Solved, solve
 from polytask.tasks.base import Task, require_of_kinds

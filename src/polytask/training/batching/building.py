@@ -2,12 +2,12 @@
 
 from polytask.core.batch import Batch
 from polytask.core.seeds import derive
-from polytask.data.dataset import Dataset
-from polytask.data.schedules import batch_size_for, marked, rows_of
 from polytask.nn.funnels import over_entire_space
-from polytask.stage import Stage
+from polytask.rows.dataset import Dataset
+from polytask.rows.schedules import batch_size_for, marked, rows_of
 from polytask.training.batching.sampler import Sampler
 from polytask.training.batching.shards import ShardSampler
+from polytask.training.stage import Stage
 
 
 def sampler_for(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from lightning.pytorch import Trainer
 
-from polytask.data.dataset import Split
+from polytask.rows.dataset import Split
 from polytask.training.batching.sampler import Sampler, Step
 from polytask.training.batching.shards import ShardSampler
 

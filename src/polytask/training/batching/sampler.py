@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from polytask.core.batch import PADDING, UNKNOWN, Batch
 from polytask.core.seeds import generator
-from polytask.data.schedules import Schedule
+from polytask.rows.schedules import Schedule
 from polytask.schema import Schema
 
 BLOCK_CELLS = 1_000_000  # input cells that are gathered at once; a step then takes a slice

@@ -9,7 +9,7 @@ import torch
 
 from polytask.core.batch import Batch
 from polytask.core.seeds import derive, generator
-from polytask.data.storage.shards import Shards
+from polytask.rows.shards import Shards
 from polytask.training.batching.sampler import Sampler, Step
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from lightning.pytorch import Trainer
 
-from polytask.columns._tuned import with_own_names, with_stored_names
 from polytask.metrics.monitor import Rank
 from polytask.nn.ownership import owned_by
+from polytask.nn.tuned import with_own_names, with_stored_names
 from polytask.training.callbacks.base import LeanCallback
 from polytask.training.module import MultiTaskModule
 

@@ -8,7 +8,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint, Timer
 
 from polytask.core.errors import PolytaskError
-from polytask.stage import Stage
+from polytask.training.stage import Stage
 from polytask.training.targets import build_target
 
 

@@ -1,9 +1,0 @@
-from typing import Any
-
-from polytask.data.catalogue import DATASETS
-
-
-@DATASETS.register("table")
-def table() -> dict[str, Any]:
-    """The user's own table: the settings say everything."""
-    return {}

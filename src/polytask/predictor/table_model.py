@@ -1,0 +1,33 @@
+"""All that a `Predictor` holds. The modules beside this one work on it, and `Predictor` offers them as methods."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from torch import Tensor
+
+from polytask.predictor.unseen import taking_unseen
+from polytask.tables.inputs.transform import Transform
+from polytask.trained.model import Model
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class TableModel(Model):
+    """A model whose first step is a table's transform."""
+
+    transform: Transform
+    metrics: dict[str, Any] = field(default_factory=dict)  # its run's metrics.json
+    residuals: dict[str, Tensor] = field(default_factory=dict)  # of held-out rows, for `predict(coverage=...)`
+    background: dict[str, Tensor] = field(default_factory=dict)  # what `explain` compares a row with
+    combine: dict[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.transform = self.transform.on(self.device)
+
+    @classmethod
+    def of(cls, model: Model, transform: Transform) -> Self:
+        """Puts the transform in front of a model of encoded rows."""
+        return cls(**vars(model) | {"transform": transform})
+
+
+def with_unseen_tasks(model: TableModel) -> TableModel:
+    return replace(model, module=taking_unseen(model.schema, model.module))

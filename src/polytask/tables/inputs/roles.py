@@ -1,0 +1,153 @@
+"""Which columns are inputs, and in which role."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from polytask.columns.base import Role, role_named, roles_by_precedence
+from polytask.core.errors import PolytaskError
+from polytask.core.features import Feature
+from polytask.core.text import fold, name_key
+from polytask.pretrained.settings import Backbones
+from polytask.tables.inputs.column import TableColumn
+from polytask.tables.io.raw import exact_names_in
+from polytask.tables.io.table import Table, find_column
+from polytask.tables.labels.reading import columns_of
+from polytask.tables.spec import TableSpec
+
+
+@dataclass(frozen=True)
+class InputColumn:
+    name: str
+    role: str
+    forced: bool  # the user named its role
+    fields: dict[str, Any] = field(default_factory=dict)  # that all its features have
+
+    def unfitted_features(self) -> list[Feature]:
+        return [
+            Feature(column=self.name, role=self.role, part=part, input=input_name).replace(**self.fields)
+            for part, input_name in role_named(self.role).parts.items()
+        ]
+
+
+def assign_roles(
+    tables: Sequence[Table], spec: TableSpec, exposures: Collection[str]
+) -> tuple[list[InputColumn], dict[str, str]]:
+    """The input columns, and why each other column is left out.
+
+    They are in the order of their names, and pixels in that of the file.
+    """
+    roles = roles_by_precedence()
+    dropped = {find_column(tables, name, "data.drop"): "data.drop" for name in spec.drop}
+    left_out = dropped | columns_of_tasks(tables, spec) | dict.fromkeys(exposures, "exposure")
+    forced = _forced_roles(tables, spec, roles, left_out, exposures)
+    verbatim = {find_column(tables, name, "data.verbatim") for name in spec.verbatim}
+    for name in verbatim - left_out.keys():
+        forced.setdefault(name, "categorical")
+    of_sequences = _sequence_fields(tables, spec)
+    for name, fields in of_sequences.items():
+        like = fields["like"]
+        if like in left_out or forced.setdefault(like, "categorical") != "categorical":
+            raise PolytaskError(
+                f"The sequence {name!r} is like {like!r}, which is no categorical input ({left_out.get(like) or forced[like]}). "
+                "Name the column of the items in `like`."
+            )
+    if spec.split.by == "group" and spec.split.column:
+        name = find_column(tables, spec.split.column, "data.split.column")
+        if name not in forced:
+            left_out.setdefault(name, "splits the rows, so no test value is known")
+    for name in _columns_in_where(tables, spec) - forced.keys() if spec.rules.where_is_no_input else ():
+        left_out.setdefault(name, "in `where`, so it may tell the label")
+    time_column = None  # it may look like a row counter, but no test row can be told by it
+    if spec.split.by == "time" and spec.split.column and spec.rules.keeps_ranks:
+        time_column = find_column(tables, spec.split.column, "data.split.column")
+    backbones = spec.backbones or Backbones()
+    for unused in (each for each in backbones.changed if each not in forced.values()):
+        raise PolytaskError(
+            f"encoder.{unused} is set, and no column has that role. Name one: data.{roles[unused].key}=[column]."
+        )
+    of_backbones = {name: roles[name].backbone_fields(backbones, spec.rules) for name in sorted(set(forced.values()))}
+    if spec.image:
+        return [InputColumn(name, "numeric", forced=True) for name in tables[0].names if name not in left_out], left_out
+    exact_names = exact_names_in(table.names for table in tables)
+    names = {name_key(name, exact_names): name for table in reversed(tables) for name in table.names}
+    columns, spoken_for = [], {*left_out, *forced}
+    for name in sorted(set(names.values()) - left_out.keys(), key=lambda name: (fold(name), name)):
+        having = [table for table in tables if name in table]
+        column = TableColumn(having[0], name)
+        if name not in forced and (reason := column.why_no_input(spoken_for)):
+            left_out[name] = reason
+            continue
+        role_name = forced.get(name) or next(each for each, role in roles.items() if role.recognises(column))
+        role = roles[role_name]
+        if name not in forced:
+            if name != time_column and (reason := role.why_useless(column)):
+                left_out[name] = reason
+                continue
+            if role.cell_type == "text" and not role.takes_lists:
+                column.warn_if_partly_numbers()
+        fields = {"optional": len(having) < len(tables), "verbatim": name in verbatim} | role.fields_for(column)
+        fields |= of_backbones.get(role_name, {}) | of_sequences.get(name, {})
+        columns.append(InputColumn(name, role_name, name in forced, fields))
+    return columns, left_out
+
+
+def _columns_in_where(tables: Sequence[Table], spec: TableSpec) -> set[str]:
+    conditions = {task.name: task.where for task in spec.all_tasks if task.where}
+    return {name for task, text in conditions.items() for name in columns_of(tables, text, f"`where` of task {task!r}")}
+
+
+def _sequence_fields(tables: Sequence[Table], spec: TableSpec) -> dict[str, dict[str, Any]]:
+    """By column, the fields of its feature that an entry of `data.sequences` sets."""
+    return {
+        find_column(tables, each.column, "data.sequences"): {
+            "like": find_column(tables, each.like, "`like` of data.sequences"),
+            "items": each.length,
+            "fitted": {"pooling": each.pooling},
+        }
+        for each in spec.sequences
+    }
+
+
+def columns_of_tasks(tables: Sequence[Table], spec: TableSpec) -> dict[str, str]:
+    """The labels, the weights and the task column, each with what it is."""
+    left_out = {}
+    for task in spec.all_tasks:
+        if task.weight:
+            left_out[find_column(tables, task.weight, f"`weight` of task {task.name!r}")] = "weight"
+        left_out.update(dict.fromkeys(columns_of(tables, task.label, f"the label of task {task.name!r}"), "label"))
+    if spec.task_column:
+        left_out[find_column(tables, spec.task_column, "data.task_column")] = "task column"
+    return left_out
+
+
+def _forced_roles(
+    tables: Sequence[Table],
+    spec: TableSpec,
+    roles: Mapping[str, Role],
+    left_out: Mapping[str, str],
+    exposures: Collection[str],
+) -> dict[str, str]:
+    """Each column's role, where `data.roles` or a role's own key such as `data.dates` gives it."""
+    named = [("roles", column, role) for column, role in (spec.roles or {}).items()]
+    for role in sorted(roles):
+        if key := roles[role].key:
+            named += [(key, column, role) for column in spec.columns_under(key)]
+    forced: dict[str, str] = {}
+    for key, column, role in named:
+        name = find_column(tables, column, f"data.{key}")
+        if forced.setdefault(name, role) != role:
+            raise PolytaskError(f"Column {name!r} is listed as both {forced[name]} and {role}. Keep one.")
+        if roles[role].is_covariate and not roles[role].parts:
+            raise PolytaskError(f"No column can have the role {role}. For free text, use data.text=[{name}].")
+        if name in exposures or not roles[role].parts:
+            raise PolytaskError(
+                f"Column {name!r} is in data.{key}, and an exposure is never an input. "
+                f"Name it only in its task: {{name: ..., kind: count, exposure: {name}}}."
+            )
+        if left_out.get(name) == "label":
+            raise PolytaskError(
+                f"Column {name!r} is a label, and data.{key} is for inputs. "
+                f"Set the task's kind instead: data.tasks=[{{name: {name}, kind: multiclass}}] (or regression)."
+            )
+    return forced

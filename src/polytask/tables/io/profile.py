@@ -1,0 +1,135 @@
+"""What the text in a column looks like, judged on its commonest values."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from polytask.columns.encoding import CellType
+from polytask.core.rules import Rules
+from polytask.core.spellings import look_alike_codes, means_yes_and_no
+from polytask.core.text import DATA_URI, LIMIT_SIGNS
+from polytask.tables.io.database import Database
+from polytask.tables.io.layout import is_number
+
+SAMPLE = 2_000
+CLEAN_SHARE = 0.9  # of the cells must read as numbers or dates for the rest to count as dirt
+FEW_VALUES = 10  # as few as this, such as "30 days" and "60 days", or 1, 2 and >2, are categories
+FEW_WORDS = 5  # among numbers, such as ND and "not measured"
+NUMBERS_PER_WORD = 20  # distinct ones; with fewer, the words are categories as the numbers are
+MAY_BE_A_DATE = re.compile(r"\D{0,30}\d+\D.*\d")
+
+
+class Value(NamedTuple):
+    text: str
+    rows: int
+    flag: bool | None
+    point: float | None  # the number, if "." is the decimal mark
+    comma: float | None
+    dmy: int | None  # the time, if the day comes first
+    mdy: int | None
+    seconds: float | None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Rows that only one of two conventions can read, and a value that they read differently."""
+
+    first: int
+    second: int
+    doubtful: str | None
+
+
+@dataclass(frozen=True)
+class Profile:
+    values: list[Value]
+    format1: bool
+    rules: Rules
+    _evidence: dict[tuple[str, str], Evidence] = field(default_factory=dict, init=False, compare=False)
+
+    @classmethod
+    def of(cls, db: Database, relation: str, cell: str, format1: bool, rules: Rules, plain: bool) -> "Profile":
+        """Cells that are all `plain` numerals are not tried as times, which takes most of the query."""
+        text = f"CASE WHEN starts_with({cell}, '{DATA_URI}') THEN left({cell}, 1000) ELSE {cell} END"  # not whole files
+        common = (
+            f"SELECT {text} AS v, count(*) AS n FROM {relation} WHERE {cell} IS NOT NULL "
+            f"GROUP BY v ORDER BY n DESC, hash(v) LIMIT {SAMPLE}"
+        )
+        times = f"epoch(as_dmy_date(v)), epoch(as_mdy_date(v)), {'NULL' if format1 else 'as_seconds(v)'}"
+        readings = f"as_boolean(v), as_point_number(v), as_comma_number(v), {'NULL, NULL, NULL' if plain else times}"
+        rows = db.rows(f"SELECT v, n, {readings} FROM ({common}) WHERE NOT is_missing(v)")
+        values = [Value(*row) for row in rows]
+        return cls(_with_worded_dates(db, values) if rules.dates_in_words else values, format1, rules)
+
+    @property
+    def texts(self) -> list[str]:
+        return [value.text for value in self.values]
+
+    def share(self, *readings: str) -> float:
+        """The share of rows that any of the named readings understands."""
+        return self._share_of([v for v in self.values if any(getattr(v, name) is not None for name in readings)])
+
+    def _share_of(self, values: list[Value]) -> float:
+        return sum(value.rows for value in values) / max(sum(value.rows for value in self.values), 1)
+
+    def evidence(self, first: str, second: str) -> Evidence:
+        if (first, second) not in self._evidence:
+            self._evidence[first, second] = self._compared(first, second)
+        return self._evidence[first, second]
+
+    def _compared(self, first: str, second: str) -> Evidence:
+        pairs = [(getattr(value, first), getattr(value, second), value) for value in self.values]
+        return Evidence(
+            sum(value.rows for one, other, value in pairs if one is not None and other is None),
+            sum(value.rows for one, other, value in pairs if one is None and other is not None),
+            next((value.text for one, other, value in pairs if None not in (one, other) and one != other), None),
+        )
+
+    @cached_property
+    def cell_type(self) -> CellType:
+        has_limits = self.rules.numbers_among_text and self.limits
+        if has_limits and len(self.values) <= FEW_VALUES:
+            return "text"
+        if (
+            self.share("point", "comma") + (self._share_of(self.limits) if has_limits else 0) >= CLEAN_SHARE
+            or self.words
+        ):
+            return "text" if self._holds_padded_codes() else "number"
+        if self.share("seconds") >= CLEAN_SHARE and len(self.values) > FEW_VALUES:
+            return "number"
+        if self.share("flag") == 1 and (self.format1 or means_yes_and_no(self.texts)):
+            return "flag"
+        if self.share("dmy", "mdy") >= CLEAN_SHARE:
+            return "time"
+        return "text"
+
+    @cached_property
+    def words(self) -> list[str]:
+        """The few texts, such as ND or 100+, that stand in for a number in a column of many different ones."""
+        limits = set(self.limits)
+        words = [v.text for v in self.values if v.point is None and v.comma is None and v not in limits]
+        are_few = len(words) <= FEW_WORDS and len(self.values) > NUMBERS_PER_WORD * len(words)
+        are_words = all(re.fullmatch(r"\D+|\d+\+", word) for word in words)
+        return words if self.rules.numbers_among_text and are_few and are_words else []
+
+    @cached_property
+    def limits(self) -> list[Value]:
+        """The values such as <0.5, which say only that a number lies past a limit."""
+        signed = (value for value in self.values if value.text[0] in LIMIT_SIGNS)
+        return [value for value in signed if is_number(value.text.lstrip(LIMIT_SIGNS))]
+
+    def _holds_padded_codes(self) -> bool:
+        if not any(re.fullmatch(r"0\d+", text) for text in self.texts):
+            return False
+        return all(text.isalnum() for text in self.texts) or bool(not self.format1 and look_alike_codes(self.texts))
+
+
+def _with_worded_dates(db: Database, values: list[Value]) -> list[Value]:
+    """A second query, since it is slow to plan and few columns need it."""
+    unread = [v.text for v in values if v.dmy is None and v.mdy is None and v.point is None and len(v.text) < 100]
+    if not (texts := list(filter(MAY_BE_A_DATE.match, unread))):
+        return values
+    times = "epoch(as_worded_dmy_date(v)), epoch(as_worded_mdy_date(v))"
+    rows = db.rows(f"SELECT v, {times} FROM (SELECT unnest(?) AS v)", texts)
+    found = {text: {"dmy": dmy, "mdy": mdy} for text, dmy, mdy in rows}
+    return [value._replace(**found.get(value.text, {})) for value in values]

@@ -1,0 +1,196 @@
+"""A loaded table: its columns by name, and SQL that reads each as a given type or says why it cannot."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from polytask.columns.base import Span
+from polytask.columns.encoding import CellType
+from polytask.core.errors import PolytaskError, listing, suggest
+from polytask.core.text import EMPTY_ENDING, fold, marker_key, name_key, numbers_among
+from polytask.tables.io.conventions import Conventions
+from polytask.tables.io.database import literal, sql_list
+from polytask.tables.io.formats import FormatChooser
+from polytask.tables.io.loading import folder_of, load, paths_in
+from polytask.tables.io.parsing import checked_reading
+from polytask.tables.io.profile import Profile
+from polytask.tables.io.raw import Declared, Loading, exact_names_in, named
+
+SPAN = "count({0}), min({0}), max({0}), bool_and({0} = floor({0}))"
+WIDE = 200  # columns; DuckDB plans a query in a time that grows with the square of its aggregates
+
+
+class Table:
+    """A column that `conventions` knows is read as in training. Any other is read as its own cells show."""
+
+    def __init__(
+        self, loading: Loading, source: Any, conventions: Conventions, prefix: str = "c", title: str = ""
+    ) -> None:
+        """In SQL its columns are `prefix` and their position. Tables that are to be joined differ in that."""
+        self.db = loading.db
+        self.options = loading.options
+        self.format1 = loading.format1
+        self.conventions = conventions
+        self.title = title or listing(paths_in(source) or ["The frame"], 3)
+        self._source, self._prefix = source, prefix
+        self.raw = load(replace(loading, conventions=conventions), source)
+        self.names = named(self.raw.names, self.title)
+        self.relation = self._without_markers(self.raw.relation)
+        if prefix != "c":
+            cells = ", ".join(f"c{at} AS {prefix}{at}" for at in range(len(self.names)))
+            self.relation = self.db.create("VIEW", f"SELECT {cells} FROM {self.relation}")
+        self.extended = self.relation  # with the columns that users' SQL computed
+        self._exact_names = exact_names_in([self.names]) | set(conventions.exact_names)
+        self._positions = {self._key(name): at for at, name in enumerate(self.names)}
+        self._types = {name: kind for name, kind, *_ in self.db.rows(f"DESCRIBE {self.relation}")}
+        self._profiles: dict[str, Profile] = {}
+        self._readings: dict[tuple[str, CellType], str] = {}
+        self.formats = FormatChooser(self)
+        self.rows: int = self.db.rows(f"SELECT count(*) FROM {self.relation}")[0][0]
+        if not self.rows and not loading.every_row:
+            raise PolytaskError(f"{self.title} has a header but no rows. Export the table again.")
+
+    @cached_property
+    def folder(self) -> Path:
+        return folder_of(self._source)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether a pass over all columns is quicker than a query for each."""
+        return len(self.names) > WIDE
+
+    @property
+    def own_names(self) -> list[str]:
+        """Those that the source has, without the fields of its objects."""
+        return [name for name in self.names if name not in self.raw.fields]
+
+    def _key(self, name: str) -> str:
+        return name_key(name, self._exact_names)
+
+    def __contains__(self, name: str) -> bool:
+        return self._key(name) in self._positions
+
+    def position(self, name: str) -> int:
+        return self._positions[self._key(name)]
+
+    def holder(self, name: str) -> "Table":
+        """The table that a column comes from: itself, unless the column was joined to it."""
+        return self
+
+    def spelling(self, name: str) -> str:
+        return self.names[self.position(name)]
+
+    def cell(self, name: str) -> str:
+        """SQL for a column as it was loaded."""
+        return f"{self._prefix}{self.position(name)}"
+
+    def sql_type(self, name: str) -> str:
+        return str(self._types[self.cell(name)])
+
+    def declared(self, name: str) -> Declared | None:
+        return self.raw.declared.get(self.position(name))
+
+    def order(self, name: str) -> Sequence[str]:
+        """An ordered Categorical's values, from the lowest."""
+        return self.raw.orders.get(self.position(name), ())
+
+    def original(self, name: str) -> pa.RecordBatchReader:
+        """A column as the source has it. It must be among `Loading.keep`."""
+        return self.raw.original(self.position(name))
+
+    def positions_in_file(self, rows: np.ndarray) -> np.ndarray:
+        """Counts the empty rows too, as `predict` does."""
+        empty = self.raw.empty_rows
+        return rows + np.searchsorted(empty - np.arange(len(empty)), rows, side="right")
+
+    def where(self, row: int) -> str:
+        """A row, as a message names it."""
+        return f"data row {int(self.positions_in_file(np.array(row))) + 1:,}"
+
+    def profile(self, name: str) -> Profile | None:
+        """None for a column that came with a type of its own."""
+        cell = self.cell(name)
+        if self._types[cell] == "VARCHAR" and cell not in self._profiles:
+            is_plain = self.is_wide and cell in self.plain_numerals
+            self._profiles[cell] = Profile.of(
+                self.db, self.relation, cell, self.format1, self.conventions.rules, is_plain
+            )
+        return self._profiles.get(cell)
+
+    def cell_type(self, name: str) -> CellType:
+        """What the cells look like."""
+        if profile := self.profile(name):
+            return profile.cell_type
+        typed: dict[str, CellType] = {"BOOLEAN": "flag", "TIMESTAMP": "time"}
+        return typed.get(self.sql_type(name), "number")
+
+    def read(self, name: str, cell_type: CellType, refusal: str | None = None) -> str:
+        """SQL for a column as a type. Unreadable cells become missing with a warning, or raise `refusal`."""
+        if cell_type == "text":
+            return f"{self.cell(name)}::VARCHAR"
+        if (key := (self.cell(name), cell_type)) not in self._readings:
+            reading = checked_reading(self, name, cell_type, refusal)
+            if cell_type == "number" and (markers := numbers_among(self.conventions.missing_in(name))):
+                reading = f"CASE WHEN list_contains({markers}::DOUBLE[], {reading}) THEN NULL ELSE {reading} END"
+            self._readings[key] = reading
+        return self._readings[key]
+
+    def span(self, name: str) -> Span:
+        return self.typed_spans.get(self.cell(name)) or self._spans([self.read(name, "number")])[0]
+
+    def _without_markers(self, relation: str) -> str:
+        """The values of `data.missing` are gone before anything is inferred from the cells."""
+        cells = []
+        for at, name in enumerate(self.names):
+            if markers := self.conventions.missing_in(name):
+                key = f"regexp_replace(lower(c{at}::VARCHAR), {literal(EMPTY_ENDING)}, '')"
+                is_marker = f"list_contains({sql_list(map(marker_key, markers))}, {key})"
+                cells.append(f"CASE WHEN {is_marker} THEN NULL ELSE c{at} END AS c{at}")
+        return self.db.create("VIEW", f"SELECT * REPLACE ({', '.join(cells)}) FROM {relation}") if cells else relation
+
+    @cached_property
+    def typed_spans(self) -> dict[str, Span]:
+        """One pass for all the columns that came as numbers: a query each is slow on a wide table."""
+        cells = [cell for cell, kind in self._types.items() if kind not in ("VARCHAR", "TIMESTAMP", "BOOLEAN")]
+        if len(cells) <= WIDE:
+            return dict(zip(cells, self._spans([f"{cell}::DOUBLE" for cell in cells]), strict=True)) if cells else {}
+        found = self.db.rows(f"SELECT cell, {SPAN.format('x')} FROM {self._stacked(cells, 'DOUBLE')} GROUP BY cell")
+        return {cell: Span(*span) for cell, *span in found}
+
+    @cached_property
+    def plain_numerals(self) -> set[str]:
+        """The text columns whose cells are all like -12.5, and not all like 1.200. One pass, for a wide table's sake."""
+        stacked = self._stacked([cell for cell, kind in self._types.items() if kind == "VARCHAR"], "VARCHAR")
+        plain = r"bool_and(regexp_full_match(x, '-?\d{1,100}(\.\d+)?(e[+-]?\d\d?)?'))"
+        doubtful = r"bool_and(regexp_matches(x, '\.\d{3}($|e)')) FILTER (contains(x, '.'))"
+        query = f"SELECT cell FROM {stacked} GROUP BY cell HAVING {plain} AND {doubtful} IS NOT true"
+        return {cell for (cell,) in self.db.rows(query)}
+
+    def _stacked(self, cells: Sequence[str], kind: str) -> str:
+        """SQL for those columns, one under the other: the `cell` that each value `x` comes from."""
+        typed = f"SELECT {', '.join(f'{cell}::{kind} AS {cell}' for cell in cells)} FROM {self.relation}"
+        return f"({typed}) UNPIVOT INCLUDE NULLS (x FOR cell IN ({', '.join(cells)}))"
+
+    def _spans(self, numbers: Sequence[str]) -> list[Span]:
+        totals = ", ".join(map(SPAN.format, numbers))
+        row = self.db.rows(f"SELECT {totals} FROM {self.relation}")[0]
+        return [Span(*row[at : at + 4]) for at in range(0, len(row), 4)]
+
+
+def find_column(tables: Sequence[Table], name: str, key: str) -> str:
+    """The spelling that the first of `tables` to have it uses for the column that the setting `key` names."""
+    for table in tables:
+        if name in table:
+            return table.spelling(name)
+    names = list(dict.fromkeys(each for table in tables for each in table.names))
+    hint = suggest(name, names)
+    if len(alike := [repr(each) for each in names if fold(each) == fold(name)]) > 1:
+        hint = f"Write it exactly: there are {' and '.join(alike)}."
+    elif tables[0].raw.separator and (len(names) == 1 or any(each.replace(".", "").isdigit() for each in names)):
+        hint += " If that is not the header, set data.csv.delim, data.csv.skip or data.csv.header."
+    raise PolytaskError(f"{tables[0].title} has no column {name!r} ({key}). {hint}")

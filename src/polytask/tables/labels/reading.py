@@ -1,0 +1,136 @@
+"""Reading each target's labels."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from polytask.core.errors import PolytaskError, count, listing, warn
+from polytask.core.text import MISSING, fold
+from polytask.tables.cells import distinct
+from polytask.tables.io.expressions import columns_in, evaluate
+from polytask.tables.io.layout import DASHES
+from polytask.tables.io.table import Table, find_column
+from polytask.tables.spec import TaskSpec
+from polytask.tasks.base import LabelType, Task, kind_named, require_funnel
+from polytask.tasks.classification import class_indices
+
+
+class LabelCell(NamedTuple):
+    sql: str  # over `table.extended`; null where `where` does not hold
+    is_number: bool
+    label_type: LabelType | None  # None in a text file, whose cells have no type
+    is_categorical: bool = False  # by its own type, so that even NA is a class
+    order: Sequence[str] = ()  # of an ordered Categorical
+    signs: Sequence[str] = ()  # the dashes that are classes, since + is one
+
+
+NO_LABEL = LabelCell("NULL::DOUBLE", True, None)
+
+
+def is_missing_label(text: str | None) -> bool:
+    return text is None or fold(text) in MISSING or (text.startswith("#") and text.endswith(("!", "N/A")))
+
+
+def columns_of(tables: Sequence[Table], text: str, key: str) -> list[str]:
+    """The columns behind a `label` or `where`, which is a column's name or SQL."""
+    names = None if any(text in table for table in tables) else columns_in(tables[0].db, text)
+    if names is None and any(mark in text for mark in "<>=(") and not any(text in table for table in tables):
+        raise PolytaskError(
+            f"{text!r} ({key}) is neither a column nor one SQL expression over a row. "
+            "Put column names in double quotes and text in single quotes."
+        )
+    return [find_column(tables, name, key) for name in names or [text]]
+
+
+def has_label(table: Table, spec: TaskSpec) -> bool:
+    return spec.label in table or all(name in table for name in columns_in(table.db, spec.label) or [spec.label])
+
+
+def label_cell(table: Table, spec: TaskSpec, trained_on_numbers: bool = False) -> LabelCell:
+    """With `trained_on_numbers`, the training file has shown what the label is, which few or empty cells may not."""
+    columns_of([table], spec.label, f"the label of task {spec.name!r}")
+    is_categorical, order = False, table.order(spec.label) if spec.label in table else ()
+    takes_numbers = trained_on_numbers or (spec.kind is not None and not kind_named(spec.kind).has_classes)
+    signs: Sequence[str] = ()
+    if spec.label not in table:
+        cast = "::DOUBLE" if takes_numbers else ""
+        cell, sql_type = evaluate(table, spec.label, f"the label of {spec.name!r}", cast)
+        label_type: LabelType | None = _label_type(sql_type)
+        numeric = label_type in ("integer", "float")
+    else:
+        sql_type = table.sql_type(spec.label)
+        label_type = None if table.raw.separator and sql_type == "VARCHAR" else _label_type(sql_type)
+        is_categorical = table.declared(spec.label) == "categorical"
+        looks_numeric = spec.kind is None and not is_categorical and table.cell_type(spec.label) == "number"
+        numeric = takes_numbers or looks_numeric
+        fix = f"Mend it, or say what the task is: data.tasks=[{{name: {spec.name}, kind: regression}}] (or multiclass)."
+        if trained_on_numbers and table.cell_type(spec.label) == "flag":
+            cell = table.read(spec.label, "flag")
+        else:
+            is_inferred = looks_numeric or (trained_on_numbers and spec.kind is None)
+            cell = table.read(spec.label, "number" if numeric else "text", fix if is_inferred else None)
+        signs = _signs(table, spec.label)
+    if spec.where is not None:
+        columns_of([table], spec.where, f"`where` of task {spec.name!r}")
+        if spec.where in table:
+            holds = table.read(spec.where, "flag")
+        else:
+            holds = evaluate(table, spec.where, f"`where` of {spec.name!r}", "::BOOLEAN")[0]
+        cell = f"CASE WHEN {holds} THEN {cell} END"
+    sql = f"({cell})::{'DOUBLE' if numeric else 'VARCHAR'}"
+    return LabelCell(sql, numeric, label_type, is_categorical, order, signs)
+
+
+def _signs(table: Table, name: str) -> Sequence[str]:
+    """A dash stands for a missing label, but not beside +, ++ or 1+."""
+    profile = table.profile(name) if table.conventions.rules.signs_are_classes else None
+    return DASHES if profile and any(re.fullmatch(r"1?\++", text) for text in profile.texts) else ()
+
+
+def _label_type(sql_type: str) -> LabelType:
+    if sql_type.endswith(("INT", "INTEGER")):
+        return "integer"
+    if sql_type.startswith(("FLOAT", "DOUBLE", "DECIMAL")):
+        return "float"
+    return "boolean" if sql_type == "BOOLEAN" else "date" if sql_type in ("DATE", "TIMESTAMP") else "text"
+
+
+def label_values(task: Task, cells: pa.Array | pa.ChunkedArray, where: Callable[[int], str]) -> np.ndarray:
+    """Class indices or values in the label's own units, as float64, NaN where missing. `where` names a row."""
+    if not task.has_classes:
+        values = np.array(cells.cast(pa.float64()).to_numpy(zero_copy_only=False))
+        task.check_range(values, where)
+        task.check_labels(values)
+        return values
+    texts, positions = distinct(cells.cast(pa.string()))
+    indices = class_indices(texts, task.classes)
+    is_unknown = (indices < 0) & ~np.array([is_missing_label(text) for text in texts], bool)
+    if len(rows := np.flatnonzero(is_unknown[positions])):
+        raise PolytaskError(
+            f"Task {task.name!r} has the label {texts[positions[rows[0]]]!r} in {where(rows[0])}, and "
+            f"knows only {listing(task.classes)}. Mend it or leave it empty."
+        )
+    return np.where(indices < 0, np.nan, indices)[positions]
+
+
+def follow_funnels(targets: Sequence[Task], chains: Sequence[Sequence[int]], values: np.ndarray) -> np.ndarray:
+    """Leave each later step of a funnel labelled only where the step before it is 1. Counts the positives lost."""
+    broken = np.zeros(len(targets), int)
+    for chain in sorted((chain for chain in chains if len(chain) > 1), key=len):
+        *_, parent, step = chain
+        require_funnel([targets[index] for index in chain])
+        broken[step] = ((values[:, chain[:-1]] == 0).any(1) & (values[:, step] > 0)).sum()
+        values[values[:, parent] != 1, step] = np.nan
+    return broken
+
+
+def warn_of_broken_funnels(targets: Sequence[Task], broken: np.ndarray) -> None:
+    for target, rows in zip(targets, broken.tolist(), strict=True):
+        if rows:
+            warn(
+                f"The funnel breaks in {count(rows, 'row')}: {target.name!r} is positive without "
+                f"{target.given!r}. They count as not having reached it."
+            )

@@ -1,0 +1,134 @@
+"""All that a run reads besides its inputs, for all its files, a block of rows at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from polytask.core.errors import PolytaskError, count
+from polytask.core.spellings import find_all, key_that_suits
+from polytask.core.text import category_key, verbatim_key
+from polytask.schema import Schema
+from polytask.tables.cells import Counted, distinct
+from polytask.tables.io.table import Table, find_column
+from polytask.tables.labels.reading import NO_LABEL, LabelCell, follow_funnels, label_cell, label_values
+from polytask.tables.labels.weights import weight_cell
+from polytask.tables.sources import Sources
+from polytask.tables.spec import TableSpec, TaskSpec
+from polytask.tables.splits import TEST, TRAIN
+from polytask.tasks.base import Task
+
+MOST_VALUES = 100_000  # of a column, counted; more than any limit on classes or tasks
+
+
+@dataclass(frozen=True)
+class Block:
+    rows: slice  # of all the files together
+    values: np.ndarray  # [N, S] class indices or values, NaN where not observed
+    group: np.ndarray  # [N] the task column's value among the known ones, or -1
+    broken: np.ndarray  # [S] how many rows are positive without the funnel's step before
+    cells: pa.RecordBatch
+    where: Callable[[int], str]  # names one of its rows in a message
+
+    def weights(self, target: int) -> np.ndarray:
+        name = f"w{target}"
+        return self.cells[name].to_numpy(False) if name in self.cells.column_names else np.ones(len(self.values))
+
+
+class LabelTable:
+    """Its columns are y0, y1, ... and, where the settings ask, w0, w1, ..., `task`, `user` and `key` (to split on)."""
+
+    def __init__(self, sources: Sources, spec: TableSpec, tasks: Sequence[TaskSpec]) -> None:
+        self.db, self.rows = sources.db, len(sources.origin)
+        self._where = sources.where
+        self.block_rows = min(max(4_000_000 // len(tasks), 4096), 500_000)
+        self.format1, self._keeps_case = spec.format1, spec.rules.keeps_case
+        self._training_rows = sum(table.rows for table in sources.training)
+        self._verbatim = set(map(sources.conventions.key, spec.verbatim))
+        self._name_key = sources.conventions.key
+        self.labels: list[LabelCell] = []  # each as the first file to have it does
+        columns: dict[str, list[str]] = {}
+        for index, task in enumerate(tasks):
+            cells = _label_cells(sources, task)
+            self.labels.append(next((cell for cell in cells if cell is not NO_LABEL), NO_LABEL))
+            kind = "DOUBLE" if all(cell.is_number for cell in cells) else "VARCHAR"
+            columns[f"y{index}"] = [f"({cell.sql})::{kind}" for cell in cells]
+            if task.weight:
+                columns[f"w{index}"] = [
+                    weight_cell(s.table, task, required=s.split == TRAIN) if task in s.tasks else "1::DOUBLE"
+                    for s in sources.all
+                ]
+        tables = [source.table for source in sources.all]
+        labelled = [source.table for source in sources.all if source.split <= TEST]  # the others come after these
+        if spec.task_column:
+            columns["task"] = _categories(tables, spec.task_column, "data.task_column")
+        if spec.group:
+            columns["user"] = _categories(labelled, spec.group, "data.group") + ["NULL"] * len(tables)
+        self.key_is_date = False
+        if key := spec.split.column:
+            names = [find_column([table], key, "data.split.column") for table in labelled]
+            self.key_is_date = spec.split.by == "time" and labelled[0].cell_type(names[0]) == "time"
+            keys = [split_key(table, key, spec.split.by, self.key_is_date) for table in labelled]
+            columns["key"] = keys + ["0" if spec.split.by == "time" else "NULL"] * len(tables)
+        selects = (
+            f"SELECT {', '.join(f'{cells[at]} AS {name}' for name, cells in columns.items())} FROM {table.extended}"
+            for at, table in enumerate(tables)
+        )
+        self.db.make_room(len(columns))
+        self.relation = self.db.create("TABLE", " UNION ALL ".join(selects))
+        if spec.split.by == "time" and (
+            lacking := self.db.rows(f"SELECT count(*) - count(key) FROM {self.relation}")[0][0]
+        ):
+            raise PolytaskError(
+                f"Column {spec.split.column!r} has no time in {count(lacking, 'row')}. Fill or remove them."
+            )
+
+    def counted(self, column: str, name: str) -> Counted:
+        """`name` is the user's. Only the training files show whether 7 and 07 differ: a test file may spell otherwise."""
+        totals = f"count(*), min(rowid) < {self._training_rows}"
+        query = f"SELECT {column}, {totals} FROM {self.relation} GROUP BY 1 LIMIT {MOST_VALUES}"
+        values, counts, in_training = self.db.arrow(f"FROM ({query}) ORDER BY 1").columns
+        if self.format1 or pa.types.is_floating(values.type):
+            return Counted(values, counts.to_numpy(), category_key)
+        if self._name_key(name) in self._verbatim:
+            return Counted(values, counts.to_numpy(), verbatim_key)
+        rows = dict(zip(values.filter(in_training).to_pylist(), counts.filter(in_training).to_pylist(), strict=True))
+        return Counted(values, counts.to_numpy(), key_that_suits(rows.keys(), rows, self._keeps_case))
+
+    def blocks(self, targets: Sequence[Task], groups: Sequence[str], size: int | None = None) -> Iterator[Block]:
+        chains, start = Schema(targets=tuple(targets)).chains, 0
+        for cells in self.db.chunks(f"FROM {self.relation}", size or self.block_rows, aside=True):
+            where = partial(self._where_from, start)
+            values = np.stack([label_values(task, cells[f"y{at}"], where) for at, task in enumerate(targets)], 1)
+            broken = follow_funnels(targets, chains, values)
+            group = np.zeros(len(cells), np.int64)
+            if groups:
+                texts, positions = distinct(cells["task"])
+                group = find_all(texts, groups)[positions]
+            yield Block(slice(start, start := start + len(cells)), values, group, broken, cells, where)
+
+    def _where_from(self, start: int, row: int) -> str:
+        return self._where(start + row)
+
+
+def _label_cells(sources: Sources, task: TaskSpec) -> list[LabelCell]:
+    """The task's label in each file. The training file comes first, and says whether the others hold numbers."""
+    cells, trained_on_numbers = [], False
+    for source in sources.all:
+        cells.append(label_cell(source.table, task, trained_on_numbers) if task in source.tasks else NO_LABEL)
+        if source.split == TRAIN and task in source.tasks:
+            trained_on_numbers = cells[-1].is_number and sources.conventions.rules.labels_typed_once
+    return cells
+
+
+def _categories(tables: Sequence[Table], name: str, key: str) -> list[str]:
+    return [table.read(find_column([table], name, key), "text") for table in tables]
+
+
+def split_key(table: Table, name: str, by: str, is_date: bool) -> str:
+    """SQL for a group as text, or for a time as a number. A date counts in seconds."""
+    if by == "group":
+        return table.read(name, "text")
+    return f"epoch({table.read(name, 'time')})" if is_date else table.read(name, "number")

@@ -1,0 +1,189 @@
+"""A few rows whose cells need no parsing. They skip the database, which takes a tenth of a second to start.
+
+Whatever is not plain, such as "1.200,5" in a column of numbers, is left to `scoring.py`, which gives the same inputs.
+"""
+
+import math
+import re
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
+from datetime import date, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from polytask.columns.base import role_named
+from polytask.columns.encoding import CellType, Texts
+from polytask.columns.python_cells import typed_cells
+from polytask.core.batch import Inputs
+from polytask.core.nesting import with_fields
+from polytask.core.text import FALSE, ITEM_SEPARATOR, TRUE
+from polytask.schema import Schema
+from polytask.tables.inputs.transform import RowEncoder, Transform
+from polytask.tables.io.frames import as_arrow, library_of
+from polytask.tables.io.joining import warn_of_unmatched
+from polytask.tables.joins import KEPT_TITLE
+
+MOST_CELLS = 50_000  # past this, the database is faster
+NUMBERS = {int, float, np.int64, np.float64}
+ITEMS = {str, *NUMBERS}
+ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)?|[ T]\d\d:\d\d)?", re.ASCII)
+
+Columns = dict[str, Sequence[Any]]
+
+
+def _is_number(cell: Any) -> bool:
+    return type(cell) in NUMBERS and not abs(cell) > 1e300
+
+
+def _is_flag(cell: Any) -> bool:
+    if type(cell) is str:
+        return cell.lower() in TRUE or cell.lower() in FALSE
+    return type(cell) is bool or (type(cell) in NUMBERS and cell in (0, 1))
+
+
+def _is_time(cell: Any) -> bool:
+    if type(cell) is str and ISO_TIME.fullmatch(cell):
+        try:
+            cell = datetime.fromisoformat(cell)
+        except ValueError:  # such as 30 February
+            return False
+    return type(cell) in (date, datetime) and 1 < cell.year < 9999
+
+
+def _is_text(cell: Any) -> bool:
+    """The database would strip only spaces."""
+    if type(cell) is str:
+        return cell.strip() == cell.strip(" ") or cell.endswith(ITEM_SEPARATOR)
+    return set(map(type, cell)) <= ITEMS if type(cell) is list else type(cell) in NUMBERS
+
+
+IS_PLAIN: dict[CellType, Callable[[Any], bool]] = {
+    "number": _is_number,
+    "flag": _is_flag,
+    "time": _is_time,
+    "text": _is_text,
+}
+
+
+def _all_plain(cells: Sequence[Any], cell_type: CellType) -> bool:
+    is_plain = IS_PLAIN[cell_type]
+    return all(cell is None or is_plain(cell) or (type(cell) is float and math.isnan(cell)) for cell in cells)
+
+
+def _is_plain_type(kind: pa.DataType) -> bool:
+    """Whether Python's value spells as Arrow's does, which float32 does not."""
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return _is_plain_type(kind.value_type)
+    return pa.types.is_integer(kind) or str(kind) in ("double", "string", "large_string", "bool", "null")
+
+
+class PlainReader:
+    """Made once for a model, since its vocabularies take long to index."""
+
+    def __init__(self, schema: Schema, transform: Transform) -> None:
+        self.groups, self.transform = schema.groups, transform
+        conventions = transform.conventions
+        roles = {name: role_named(role) for name, role in transform.columns.items()}
+        self._files = {name for name, role in roles.items() if role.takes_files}
+        self._optional = {feature.column for feature in transform.features if feature.optional}
+        keys = dict.fromkeys(transform.key_columns, "text")
+        self._cell_types: dict[str, Any] = keys | {name: role.cell_type for name, role in roles.items()}
+        self._spellings = {conventions.key(name) for name in self._cell_types}
+        self._objects = {name[:at] for name in self._spellings for at, letter in enumerate(name) if letter == "."}
+        self._readings = {
+            name: {
+                "column": name,
+                "cell_type": cell_type,
+                "missing": conventions.missing_in(name),
+                "reads_limits": False,
+            }
+            for name, cell_type in self._cell_types.items()
+        }
+        self._needed = [*roles, *filter(None, [transform.task_column])]
+        self.encoder = RowEncoder(transform, lambda row: f"data row {row + 1:,}")
+        self._lock = threading.Lock()
+
+    def _columns(self, data: Any) -> Columns | None:
+        """The model's columns of a list of rows, a dict of lists or a frame. None unless they are few and plain."""
+        columns = self._as_columns(data)
+        if not columns or not all(type(name) is str for name in columns):
+            return None
+        key = self.transform.conventions.key
+        if any(
+            key(name) in self._spellings or key(name) in self._objects or name != name.strip()
+            for name in columns.keys() - self._cell_types
+        ):
+            return None
+        own = {name: cells for name, cells in columns.items() if name in self._cell_types}
+        return own if own and all(_all_plain(cells, self._cell_types[name]) for name, cells in own.items()) else None
+
+    def _as_columns(self, data: Any) -> Columns | None:
+        most_rows = min(MOST_CELLS // len(self._cell_types), self.encoder.chunk_rows)
+        if type(data) is list:
+            if self._objects and len(data) <= most_rows and all(type(row) is dict for row in data):
+                data = [self._flat(row) for row in data]
+            alike = 0 < len(data) <= most_rows and all(
+                type(row) is dict and row.keys() == data[0].keys() for row in data
+            )
+            return {name: [row[name] for row in data] for name in data[0]} if alike else None
+        if type(data) is dict:
+            lengths = {len(cells) if type(cells) is list else 0 for cells in data.values()}
+            return data if len(lengths) == 1 and 0 < lengths.pop() <= most_rows else None
+        shape: Any = getattr(data, "shape", ()) if library_of(data) in ("pandas", "polars", "pyarrow") else ()
+        if len(shape) != 2 or not 0 < shape[0] <= most_rows or shape[0] * shape[1] > MOST_CELLS:
+            return None
+        table = as_arrow(data, self.transform.conventions.format1)
+        used = [name for name in table.column_names if name in self._cell_types]
+        if len(set(table.column_names)) < table.num_columns or not all(_is_plain_type(table[n].type) for n in used):
+            return None
+        return dict.fromkeys(table.column_names, ()) | {name: table[name].to_pylist() for name in used}
+
+    def _flat(self, row: dict[str, Any]) -> dict[str, Any]:
+        """With its objects' fields in place of them."""
+        cells = with_fields(row).items()
+        return {name: cell for name, cell in cells if name in self._cell_types or not isinstance(cell, dict)}
+
+    def inputs(self, data: Any, context: Any = None, *, takes_unseen: bool) -> Inputs | None:
+        """`context` is one row whose cells all rows share. None for what the database must read, or explain."""
+        columns, context = self._columns(data), {} if context is None else self._columns(context)
+        if columns is None or context is None or not self._is_complete(context, columns):
+            return None
+        if any(name in columns or len(cells) != 1 for name, cells in context.items()):
+            return None
+        rows = len(next(iter(columns.values())))
+        shared, own = self._typed(self._joined(context)), self._typed(self._joined(columns))
+        typed = shared | own | {name: shared[name] for name in context}
+        for name in self._optional - typed.keys():
+            typed[name] = typed_cells([None] * rows, self._readings[name])
+        with self._lock:
+            encoder, task_column = self.encoder, self.transform.task_column
+            encoder.forget_rows()
+            group = encoder.groups(typed[task_column], self.groups, takes_unseen) if task_column else None
+            inputs = encoder.encode(typed, rows, group)
+            encoder.report()
+        return inputs
+
+    def _is_complete(self, *parts: Collection[str]) -> bool:
+        return self._optional.union(*map(self.transform.names_after_joins, parts)).issuperset(self._needed)
+
+    def _joined(self, columns: Columns) -> Columns:
+        columns = dict(columns)
+        for kept in self.transform.joins:
+            names = [name for name in kept.columns if name in self._cell_types and name not in columns]
+            if kept.key in columns and names:
+                keys = typed_cells(columns[kept.key], self._readings[kept.key] | {"cell_type": "text"})
+                found = kept.positions_of(keys.values)
+                warn_of_unmatched(KEPT_TITLE, kept.key, keys.values, keys.counts, found)
+                positions = found[keys.positions]
+                columns |= kept.rows.select(names).take(pa.array(positions, mask=positions < 0)).to_pydict()
+        return columns
+
+    def _typed(self, columns: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
+        typed = {name: typed_cells(cells, self._readings[name]) for name, cells in columns.items()}
+        for name in self._files & typed.keys():
+            cells = [text and f"{Path.cwd()}{ITEM_SEPARATOR}{text}" for text in typed[name].values]
+            typed[name] = Texts(cells, typed[name].positions)
+        return typed

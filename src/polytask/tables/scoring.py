@@ -1,0 +1,161 @@
+"""A new table, read with a model's own transform: to predict on, or to score against its labels."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from polytask.columns.base import role_named
+from polytask.core.batch import Inputs
+from polytask.core.errors import PolytaskError
+from polytask.core.settings import checked
+from polytask.rows.dataset import Split
+from polytask.schema import Schema
+from polytask.tables.dataset import with_keys
+from polytask.tables.inputs.transform import RowEncoder, Transform, select_columns
+from polytask.tables.inputs.typed_cells import from_arrow
+from polytask.tables.io.database import Database, database
+from polytask.tables.io.frames import library_of
+from polytask.tables.io.raw import EVERY_COLUMN, Loading
+from polytask.tables.io.table import Table
+from polytask.tables.joins import given_sides, require_replacing, with_kept
+from polytask.tables.labels.exposures import check_exposures
+from polytask.tables.labels.reading import NO_LABEL, follow_funnels, label_cell, label_values, warn_of_broken_funnels
+from polytask.tables.labels.table import split_key
+from polytask.tables.labels.weights import Weigher, weight_cell
+from polytask.tables.sources import labelled_tasks
+from polytask.tables.spec import ReadOptions, TaskSpec
+from polytask.tasks.base import Task, task_index
+
+LISTS = (list, tuple, set, np.ndarray)
+
+
+@contextmanager
+def opened(
+    data: Any, transform: Transform, reading: Mapping[str, Any], every_row: bool = False, keep: Sequence[str] = ()
+) -> Iterator[Table]:
+    """With the model's side tables joined.
+
+    `reading` has the user's `ReadOptions`, and `join` for fresher side tables. For `every_row` and `keep`, see `Loading`.
+    """
+    with database(frugal=True) as db:
+        reader = Reader(db, transform, reading)
+        yield reader.with_joins(reader.table(data, every_row, keep))
+
+
+class Reader:
+    """Reads tables as a model's training table was read."""
+
+    def __init__(self, db: Database, transform: Transform, reading: Mapping[str, Any]) -> None:
+        options = checked(ReadOptions, {key: value for key, value in reading.items() if key != "join"}, "data")
+        self.transform, self.conventions = transform, transform.conventions.with_missing(options.missing)
+        self.loading = Loading(db, options, self.conventions.format1, every_row=True, rules=self.conventions.rules)
+        self.fresh = given_sides(replace(self.loading, every_row=False), reading.get("join"), self.conventions)
+        require_replacing(self.fresh, transform.joins)
+
+    def table(self, data: Any, every_row: bool = True, keep: Sequence[str] = (), title: str = "") -> Table:
+        loading = replace(self.loading, every_row=every_row, keep=keep)
+        return Table(loading, as_rows(data, self.transform, keep), self.conventions, title=title)
+
+    def whole_table(self, data: Any) -> Table:
+        """With the originals of all its columns."""
+        return Table(replace(self.loading, keep=EVERY_COLUMN), as_rows(data, self.transform), self.conventions)
+
+    def with_joins(self, table: Table) -> Table:
+        return with_kept(table, self.loading, self.transform.joins, self.fresh)
+
+
+def as_rows(data: Any, transform: Transform, keep: Sequence[str] = ()) -> Any:
+    """A dict is one row if all its lists belong to list columns. A table with nothing in it has the model's columns.
+
+    A frame's index counts as a column where the model needs one of its name, as it had in the frame's own files.
+    """
+    if (isinstance(data, list | dict) and not data) or getattr(data, "shape", None) == (0, 0):
+        names = dict.fromkeys([*transform.columns, *filter(None, [transform.task_column]), *keep])
+        return pa.table({name: pa.array([], pa.string()) for name in names})
+    key = transform.conventions.key
+    if library_of(data) == "pandas" and hasattr(data, "columns") and any(data.index.names):
+        lacking = set(map(key, transform.lacking_columns(transform.names_after_joins(map(str, data.columns)))))
+        lacking -= {key(str(name)) for name in data.columns}
+        levels = [name for name in data.index.names if isinstance(name, str) and key(name) in lacking]
+        return data.assign(**{name: data.index.get_level_values(name) for name in levels}) if levels else data
+    if not isinstance(data, dict):
+        return data
+
+    def takes_lists(name: str) -> bool:
+        return any(role_named(each.role).takes_lists and key(each.column) == key(name) for each in transform.features)
+
+    def is_one_cell(name: Any, value: Any) -> bool:
+        if isinstance(value, LISTS) and takes_lists(str(name)):
+            return not any(isinstance(item, LISTS) for item in value)
+        if isinstance(value, Mapping):
+            return any(key(column).startswith(f"{key(str(name))}.") for column in transform.columns)
+        return isinstance(value, str | bytes) or not hasattr(value, "__len__")
+
+    return [data] if all(is_one_cell(*each) for each in data.items()) else data
+
+
+def stream_inputs(table: Table, schema: Schema, transform: Transform, takes_unseen: bool = False) -> Iterator[Inputs]:
+    """The rows in order, `transform.chunk_rows` at a time."""
+    transform.require_columns(table)
+    task_cell = transform.task_column and table.read(transform.task_column, "text")
+    select = ", ".join(filter(None, [select_columns(table, transform.columns), task_cell]))
+    encoder = RowEncoder(transform, table.where)
+    for chunk in table.db.chunks(f"SELECT {select} FROM {table.relation}", transform.chunk_rows):
+        tasks = from_arrow(chunk.columns[-1], "text") if transform.task_column else None
+        yield encoder(chunk, encoder.groups(tasks, schema.groups, takes_unseen) if tasks else None)
+    encoder.report()
+
+
+def read_split(
+    table: Table, schema: Schema, transform: Transform, tasks: Sequence[str] = (), takes_unseen: bool = False
+) -> Split:
+    """The whole table with its labels, for the named targets or for all that it has labels for."""
+    asked = [transform.labels[task_index(schema.targets, name, "tasks")] for name in tasks]
+    present = labelled_tasks(table, tuple(asked) or transform.labels)
+    pairs = list(zip(transform.labels, schema.targets, strict=True))
+    cells = [label_cell(table, _as_trained(spec, target)) if spec in present else NO_LABEL for spec, target in pairs]
+    labels = table.db.arrow(f"SELECT {', '.join(cell.sql for cell in cells)} FROM {table.extended}").columns
+    values = np.stack([label_values(*pair, table.where) for pair in zip(schema.targets, labels, strict=True)], 1)
+    warn_of_broken_funnels(schema.targets, follow_funnels(schema.targets, schema.chains, values))
+    if np.isnan(values).all():
+        raise PolytaskError(f"{table.title} has no labelled row to score. Use predict for unlabelled rows.")
+    weights = np.stack([_weights(table, *pair, column) for pair, column in zip(pairs, values.T, strict=True)], 1)
+    inputs = Inputs.concatenate(list(stream_inputs(table, schema, transform, takes_unseen)))
+    split = Split.of(schema, inputs, values, np.arange(table.rows), weights)
+    check_exposures(schema, split, table.where)
+    return with_keys(split, transform.split_by, *_keys(table, transform))
+
+
+def _keys(table: Table, transform: Transform) -> tuple[pa.ChunkedArray | None, pa.ChunkedArray | None]:
+    """The cells of `data.group` and of the column that split the rows in training, if the table has them."""
+
+    def cells(sql: str) -> pa.ChunkedArray:
+        return table.db.arrow(f"SELECT {sql} FROM {table.relation}").column(0)
+
+    user = key = None
+    if (name := transform.gauc_column) and name in table:
+        user = cells(table.read(name, "text"))
+    if (name := transform.split_column) and name in table:
+        key = cells(split_key(table, name, transform.split_by, table.cell_type(name) == "time"))
+    return user, key
+
+
+def _as_trained(spec: TaskSpec, target: Task) -> TaskSpec:
+    """Classes that were found among numbers are read as numbers again, so that 1,0 is the class 1."""
+    return spec if target.label_type in ("integer", "float") else spec.model_copy(update={"kind": target.kind})
+
+
+def _weights(table: Table, spec: TaskSpec, target: Task, values: np.ndarray) -> np.ndarray:
+    row_weights, weigher = np.ones(len(values)), Weigher(spec, target)
+    if spec.weight and not np.isnan(values).all():
+        cell = weight_cell(table, spec, required=False)
+        row_weights = table.db.arrow(f"SELECT {cell} FROM {table.relation}").column(0).to_numpy()
+    row_weights = np.where(row_weights >= 0, row_weights, 0)
+    if not row_weights[~np.isnan(values)].any():
+        return row_weights
+    weigher.add(values, row_weights)
+    return weigher(values, row_weights)

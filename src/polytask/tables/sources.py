@@ -1,0 +1,152 @@
+"""All the files of a run, seen as one run of rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from polytask.core.errors import PolytaskError, listing, warn
+from polytask.tables.io.conventions import FORMAT, Conventions
+from polytask.tables.io.database import Database
+from polytask.tables.io.expressions import columns_in
+from polytask.tables.io.joining import Side
+from polytask.tables.io.raw import Loading, exact_names_in
+from polytask.tables.io.table import Table, find_column
+from polytask.tables.joins import KeptTable, read_sides, warn_of_shared_names, with_kept, with_sides
+from polytask.tables.labels.reading import columns_of, has_label, label_cell
+from polytask.tables.spec import TableSpec, TaskSpec
+from polytask.tables.splits import TARGET, TEST, TRAIN, UNLABELLED, VAL
+
+HELD_APART = {"val_path": VAL, "test_path": TEST, "unlabelled_path": UNLABELLED, "target_path": TARGET}
+
+
+@dataclass(frozen=True)
+class Source:
+    table: Table
+    split: int  # what the file was given for
+    tasks: tuple[TaskSpec, ...]  # those it has labels for
+
+
+class Sources:
+    """`frames` stand in for the files of `path`, `val_path` and the like.
+
+    The training files settle the `conventions`, unless those of a model that exists are `inherited`. Its side tables
+    are `kept`, and those of `data.join` are then fresher ones.
+    """
+
+    def __init__(
+        self,
+        db: Database,
+        spec: TableSpec,
+        frames: Mapping[str, Any],
+        inherited: Conventions | None = None,
+        kept: Sequence[KeptTable] = (),
+    ) -> None:
+        self.db = db
+        main = frames.get("path", spec.path or None)
+        if main is None and not (spec.all_tasks and all(task.path for task in spec.all_tasks)):
+            raise PolytaskError("There is no table to read. Set data.path=my.csv, or a `path` for every task.")
+        fresh = Conventions() if spec.format1 else Conventions(format=FORMAT, limits=spec.numeric, rules=spec.rules)
+        labels = [name for task in spec.all_tasks for name in (task.label, task.weight) if name]
+        conventions = (inherited or fresh).with_missing(spec.missing).with_labels(labels)
+        in_sql = [name for label in labels for name in columns_in(db, label) or ()]
+        asked_for = [*labels, *in_sql, *(join.key for join in spec.join)]
+        loading = Loading(db, spec, conventions.format1, rules=conventions.rules, asked_for=asked_for)
+        if not spec.all_tasks:
+            names = ",".join(Table(loading, main, conventions).names[-2:])
+            raise PolytaskError(f"Name the columns to predict, such as data.targets=[{names}].")
+        self.all = []
+        for path in dict.fromkeys(task.path for task in spec.all_tasks):
+            tasks = tuple(task for task in spec.all_tasks if task.path == path)
+            self.all.append(Source(Table(loading, path or main, conventions), TRAIN, tasks))
+        self.sides: list[Side] = read_sides(loading, spec.join, frames, conventions)
+        main_tables = [source.table for source in self.all]
+        all_tables = [*main_tables, *(side.table for side in self.sides)]
+        for name in spec.missing if isinstance(spec.missing, dict) and not kept else ():
+            find_column(all_tables, name, "data.missing")
+        self.conventions = conventions if inherited else _learned(conventions, all_tables)
+        if not inherited:
+            warn_of_shared_names(main_tables, self.sides)
+        self.own_columns = set.intersection(*({*map(self.conventions.key, table.names)} for table in main_tables))
+
+        def joined(table: Table) -> Table:
+            return with_sides(with_kept(table, loading, kept, self.sides), self.sides)
+
+        self.all = [replace(source, table=joined(source.table)) for source in self.all]
+        self.training = [source.table for source in self.all]
+        for source in () if spec.format1 else self.all:
+            _refuse_unrelated_files(source, spec)
+        for key, split in HELD_APART.items():
+            if (given := frames.get(key, getattr(spec, key) or None)) is not None:
+                table = joined(Table(loading, given, self.conventions))
+                tasks = labelled_tasks(table, spec.all_tasks) if split <= TEST else ()
+                self.all.append(Source(table, split, tasks))
+        self.origin = np.concatenate([np.full(s.table.rows, s.split, np.int8) for s in self.all])
+        self._starts = np.cumsum([0] + [source.table.rows for source in self.all])
+
+    def ids(self, rows: slice) -> np.ndarray:
+        """Each row's position in its file; the tasks' own training files count on from one another."""
+        ids, before = [], 0
+        for source, start in zip(self.all, self._starts, strict=False):
+            table = source.table
+            own = np.arange(max(rows.start - start, 0), min(rows.stop - start, table.rows))
+            ids.append(table.positions_in_file(own) + (before if source.split == TRAIN else 0))
+            before += table.rows + len(table.raw.empty_rows)
+        return np.concatenate(ids)
+
+    def where(self, row: int) -> str:
+        """A row, as a message names it."""
+        at = int(np.searchsorted(self._starts, row, side="right")) - 1
+        table = self.all[at].table
+        return table.where(row - self._starts[at]) + (f" of {table.title}" if len(self.all) > 1 else "")
+
+
+def _learned(conventions: Conventions, tables: Sequence[Table]) -> Conventions:
+    """Where several files have a column, the first says how it is written."""
+    conventions = conventions.model_copy(update=dict(tables[0].formats.of()))
+    if conventions.format1:
+        return conventions
+    exact_names = tuple(sorted(exact_names_in(table.names for table in tables)))
+    conventions = conventions.model_copy(update={"exact_names": exact_names})
+    columns, words = {}, {}
+    header_rows: dict[str, tuple[str, ...]] = {}
+    fields = {name: parent for table in tables for name, parent in table.raw.fields.items()}
+    for table in reversed(tables):
+        header_rows |= {conventions.key(name): cells for name, cells in table.raw.header_rows.items()}
+        for name in table.names:
+            columns[conventions.key(name)] = table.formats.of(name)
+            if (profile := table.profile(name)) and profile.words:
+                words[conventions.key(name)] = tuple(profile.words)
+    learned = {"columns": columns, "words": words, "header_rows": header_rows, "fields": fields}
+    return conventions.model_copy(update=learned)
+
+
+def _refuse_unrelated_files(source: Source, spec: TableSpec) -> None:
+    """A stacked file without labels may add rows, but not inputs that no labelled row has."""
+    table = source.table
+    if not table.raw.headers:
+        return
+    labels = [name for task in source.tasks for name in columns_of([table], task.label, f"the label of {task.name!r}")]
+    headers = {file: set(map(table.spelling, header)) for file, header in table.raw.headers.items()}
+    labelled = [file for file, header in headers.items() if not header.isdisjoint(labels)]
+    if not labelled:  # the labels are joined, and so reach every file
+        return
+    accounted_for = {table.spelling(name) for name in spec.drop if name in table}.union(*map(headers.get, labelled))  # type: ignore[arg-type]
+    for file, header in headers.items():
+        if own := sorted(header - accounted_for):
+            raise PolytaskError(
+                f"{file} has no label, and {labelled[0]} lacks its columns {listing(map(repr, own), 5)}. Files are "
+                "stacked, not joined, so no labelled row would have those inputs. Name it in data.join instead."
+            )
+
+
+def labelled_tasks(table: Table, tasks: tuple[TaskSpec, ...]) -> tuple[TaskSpec, ...]:
+    """The tasks that a file to score on has labels for. It must have some."""
+    found = tuple(task for task in tasks if has_label(table, task))
+    if not found:
+        label_cell(table, tasks[0])  # raises, and names the column
+    for task in tasks:
+        if task not in found:
+            warn(f"{table.title} has no labels for {task.name!r} ({task.label}), so that task is not scored on it.")
+    return found

@@ -1,0 +1,110 @@
+"""Keeping a streamed data set on disk, under a key made of its files and settings, so that it is prepared once."""
+
+import hashlib
+import inspect
+import os
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pooch
+from filelock import FileLock
+
+from polytask.columns.base import ROLES, role_named
+from polytask.core.errors import PolytaskError, noted, warn
+from polytask.core.files import FileInUseError, replace
+from polytask.tables.catalogue import SOURCES
+from polytask.tables.continuing import Base
+from polytask.tables.dataset import TableDataset
+from polytask.tables.io.loading import files_at, paths_in
+from polytask.tables.joins import frame_key
+from polytask.tables.prepare import prepare
+from polytask.tables.spec import TableSpec
+from polytask.tables.storage.prepared import FORMAT, load_dataset, save_dataset
+from polytask.tasks.base import KINDS
+
+SMALL_FILES = 50_000_000  # bytes, under which the cache is not worth a look
+
+
+def prepare_or_reuse(
+    spec: TableSpec,
+    frames: Mapping[str, Any],
+    scratch: Path,
+    *,
+    train_on_val: bool = False,
+    base: Base | None = None,
+    device: str = "auto",
+) -> TableDataset:
+    """The shards of a frame, which has no name to be found by again, go to `scratch`."""
+
+    def into(folder: Path) -> TableDataset:
+        return prepare(spec, frames, train_on_val=train_on_val, base=base, shard_folder=folder, device=device)
+
+    files = [] if _has_backbones(spec, base) else _files(spec, frames)
+    if not files or not (sum(size for _, size, _ in files) > SMALL_FILES if spec.streaming is None else spec.streaming):
+        return into(scratch)
+    settings = spec.model_dump_json(exclude={"streaming", "cache_dir", "batch_size", "unknown_rate"})
+    key = (FORMAT, version("polytask"), files, settings, train_on_val, repr(base), _plugin_sources())
+    chosen = spec.cache_dir or os.environ.get("POLYTASK_CACHE") or pooch.os_cache("polytask") / "shards"
+    root = Path(chosen).expanduser().absolute()
+    folder = root / hashlib.sha256(repr(key).encode()).hexdigest()[:20]
+    with ExitStack() as stack:
+        try:
+            root.mkdir(parents=True, exist_ok=True)
+            if spec.streaming:  # one job of a sweep prepares, and the others wait for it
+                with suppress(NotImplementedError):
+                    stack.enter_context(FileLock(folder.with_suffix(".lock")))
+            partial = Path(tempfile.mkdtemp(prefix=f"{folder.name}.partial.", dir=root))
+        except OSError as error:
+            if spec.streaming is None and not spec.cache_dir:
+                return into(scratch)
+            raise PolytaskError(f"Cannot write to {root}: {error.strerror}. Set data.cache_dir elsewhere.") from None
+        stack.callback(shutil.rmtree, partial, ignore_errors=True)
+        if folder.exists():
+            data, warnings = load_dataset(folder)
+            for message in warnings:
+                warn(message)
+            return data
+        with noted() as warnings:
+            data = into(partial)
+        if not data.shards:
+            return data
+        save_dataset(partial, data, warnings)
+        with suppress(OSError, FileInUseError):  # another job was quicker
+            replace(partial, folder)
+        return load_dataset(folder)[0]
+
+
+def _plugin_sources() -> list[str]:
+    """Of the user's own roles and kinds, since an edit to one changes the prepared rows."""
+    modules = {registry[name].__module__ for registry in (ROLES, KINDS) for name in registry.names()}
+    sources = []
+    for name in sorted(each for each in modules if not each.startswith("polytask.")):
+        try:
+            sources.append(inspect.getsource(sys.modules[name]))
+        except (OSError, TypeError, KeyError):  # as in a notebook: nothing is reused
+            sources.append(f"{name} {time.time_ns()}")
+    return sources
+
+
+def _has_backbones(spec: TableSpec, base: Base | None) -> bool:
+    """Then the table's files do not show whether the data has changed. What backbones encode has its own cache."""
+    takes_files = any(role_named(role).takes_files for role in (spec.roles or {}).values())
+    return bool(spec.backbones or spec.image_columns or takes_files or (base and base.transform.backbones))
+
+
+def _files(spec: TableSpec, frames: Mapping[str, Any]) -> list[tuple[str, int, int]]:
+    """Each source file's path, size and time. Empty if a source is a frame."""
+    sources = [*(frames.get(key, getattr(spec, key)) for key in SOURCES), *(task.path for task in spec.all_tasks)]
+    sources += [frames.get(frame_key(at), each.path) for at, each in enumerate(spec.join)]
+    paths = list(map(paths_in, sources))
+    if None in paths:
+        return []
+    files = [file for each in paths for path in each or () for file in files_at(Path(path).expanduser())]
+    return [(str(file.absolute()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]

@@ -1,0 +1,102 @@
+"""A prepared data set as a folder, for the cache and for the other ranks of a node. Its tensors are mapped, not read."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+from polytask.core.batch import Batch, Inputs
+from polytask.core.errors import PolytaskError, first_line
+from polytask.core.files import atomic, read_json, write_json
+from polytask.core.rules import Rules
+from polytask.rows.dataset import Split
+from polytask.rows.shards import Shards
+from polytask.schema import Schema
+from polytask.tables.dataset import TableDataset
+from polytask.tables.inputs.transform import Transform
+from polytask.tables.storage.fingerprint import SPLITS
+
+FORMAT = 3
+MAPS_FILES = sys.platform != "win32"  # Windows cannot delete a mapped file, and the tensors outlive their folder
+
+
+def save_dataset(folder: Path, data: TableDataset, warnings: Sequence[str] = ()) -> None:
+    """Shards stay where they are."""
+    tensors: dict[str, torch.Tensor] = {}
+    for name in SPLITS:
+        split: Split = getattr(data, name)
+        parts = {**split.rows.inputs.as_dict(), **vars(split.rows), **vars(split)}
+        tensors |= {
+            f"{name}.{key}": torch.as_tensor(each).contiguous()
+            for key, each in parts.items()
+            if key not in ("inputs", "rows", "user_names") and each is not None
+        }
+    tensors |= (
+        {f"target.{key}": each.contiguous() for key, each in data.target.as_dict().items()} if data.target else {}
+    )
+    with atomic(folder / "splits.safetensors") as scratch:
+        try:
+            safetensors.torch.save_file(tensors, scratch)
+        except safetensors.SafetensorError as error:
+            raise OSError(first_line(error)) from None
+    shards = data.shards and {
+        "folder": str(data.shards.folder) if data.shards.folder != folder else ".",
+        "sizes": data.shards.sizes,
+        "labelled": data.shards.labelled,
+    }
+    content = {"schema": data.schema.model_dump(mode="json"), "transform": data.transform.model_dump(mode="json")}
+    notes = {
+        "left_out": data.left_out,
+        "fingerprint": data.fingerprint,
+        "unseen_ids": data.unseen_ids,
+        "resembled": data.resembled,
+        "rules": data.rules.model_dump(),
+        "warnings": warnings,
+        "model_folder": data.transform.model_folder and str(data.transform.model_folder),
+    }
+    users = {name: getattr(data, name).user_names for name in SPLITS}
+    data.transform.write_joins(folder)
+    write_json(folder / "dataset.json", {"format": FORMAT, **content, **notes, "shards": shards, "users": users})
+
+
+def load_dataset(folder: Path) -> tuple[TableDataset, list[str]]:
+    """Also gives the warnings that preparing it raised."""
+    try:
+        content = read_json(folder / "dataset.json", FORMAT)
+        path = folder / "splits.safetensors"
+        tensors = safetensors.torch.load_file(path) if MAPS_FILES else safetensors.torch.load(path.read_bytes())
+    except (PolytaskError, OSError, safetensors.SafetensorError):
+        raise PolytaskError(f"The prepared data in {folder} is damaged. Delete that folder, and run again.") from None
+
+    transform = Transform(**content["transform"], model_folder=content.get("model_folder")).with_joins_from(folder)
+    schema = Schema.model_validate(content["schema"]).with_features(transform.features)
+
+    def inputs(name: str) -> Inputs:
+        return Inputs(**{key: tensors[f"{name}.{key}"] for key in (*schema.widths, "group")})
+
+    def split(name: str) -> Split:
+        part = {key.partition(".")[2]: each for key, each in tensors.items() if key.startswith(f"{name}.")}
+        rows = Batch(inputs(name), part["labels"], part["observed"], part["weights"])
+        arrays = {each.name: part[each.name].numpy() for each in fields(Split) if each.name in part}
+        return Split(rows, **arrays, user_names=content["users"][name])
+
+    found = content["shards"]
+    shards = found and Shards(folder / found["folder"], schema, found["sizes"], found["labelled"])
+    train, val, test = map(split, SPLITS)
+    target = inputs("target") if "target.group" in tensors else None
+    notes = {key: content[key] for key in ("fingerprint", "left_out", "unseen_ids", "resembled")}
+    data = TableDataset(
+        schema,
+        train,
+        val,
+        test,
+        shards=shards,
+        target=target,
+        rules=Rules(**content["rules"]),
+        transform=transform,
+        **notes,
+    )
+    return data, content["warnings"]

@@ -1,0 +1,84 @@
+"""What a strategy asks of a fitter."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from torch import Tensor, nn
+
+from polytask.core.batch import Batch
+from polytask.rows.dataset import Dataset
+from polytask.rows.schedules import AllTasks, MakeSchedule
+from polytask.schema import Schema
+from polytask.trained.model import Model
+
+Penalty = Callable[[nn.Module], Tensor]
+Scope = Literal["all", "private", "head"]
+Part = Scope | Literal["trunk", "adapter"]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One fit, kept at its best validation score. Its name is its folder and, with the run's seed, its seed.
+
+    A penalty or loss that is a module moves to the device, and its parameters train too.
+    """
+
+    name: str
+    rows: Batch | None = None  # the training rows, unless given
+    tasks: Sequence[int] | None = None  # all, unless given; what the others own is frozen
+    scope: Part = "all"  # which parameters train
+    schedule: MakeSchedule = AllTasks
+    penalties: Sequence[Penalty] = ()
+    lr_scale: float = 1.0
+    epochs: Sequence[int] | None = None  # to train for without validation: one number, or one per task
+    most_epochs: int | None = None
+    loss: nn.Module | None = None  # (network, batch) to losses [S, B], in place of the labels' own
+    infer: Callable[[Any], np.ndarray] | None = None  # from a network, its predictions for the validation rows
+
+    def task_indices(self, schema: Schema) -> list[int]:
+        return list(range(len(schema.tasks)) if self.tasks is None else self.tasks)
+
+
+def stage_name(kind: str, number: int, schema: Schema, tasks: Sequence[int]) -> str:
+    """Such as finetune-2-income: a safe folder name whatever the tasks are called."""
+    title = re.sub(r"\W+", "_", "_".join(schema.tasks[task].name for task in tasks))[:40].strip("_")
+    return f"{kind}-{number}-{title}".rstrip("-")
+
+
+@dataclass(frozen=True)
+class StageResult:
+    epochs: int
+    best_epochs: list[int]  # one, or one per task where the tasks are independent
+    seconds: float
+    rows: int
+    steps: int = 0
+    cut_short: bool = False  # by the epoch limit, before its patience ran out
+
+
+class Fitter(Protocol):
+    data: Dataset
+    results: dict[str, StageResult]
+    report: dict[str, Any]  # what the strategy adds to metrics.json
+    decisions: dict[str, Any]
+
+    @property
+    def seed(self) -> int: ...
+
+    def fit(self, stage: Stage, init: Model | None = None) -> Model:
+        """Train from `init`, which is left as it is, or from fresh weights."""
+
+    def on(self, data: Dataset) -> "Fitter":
+        """The same fitter, with the same records, on other data."""
+
+    def decide(self, name: str, choose: Callable[[], Any]) -> Any:
+        """A choice that reads validation rows. `refit`, which has none, repeats the earlier one of that name."""
+
+
+class NetworkFitter(Fitter, Protocol):
+    source: Model | None  # the model in `strategy.source`
+
+    def untrained(self, name: str) -> Model:
+        """The network that a stage of this name would start from."""

@@ -1,0 +1,151 @@
+"""`model=auto` from end to end. Its weights and its use of time are tested in test_auto_parts.py."""
+
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from killing import signalled
+from sklearn.metrics import r2_score
+from support import EVERY_KIND, assert_export_matches, quick_fit, shop
+
+import polytask
+from polytask import PolytaskError
+
+WORDS = ["data=table", "data.path=shop.csv", "data.targets=[clicked,spend]", "logger=csv", "model=auto", "folds=2"]
+QUICK = ("extra_trees", "ridge")
+
+
+def auto(frame, targets=(), portfolio=QUICK, seconds=600, **settings):
+    return quick_fit(frame, targets, model={"name": "auto", "portfolio": portfolio, "seconds": seconds}, **settings)
+
+
+def test_the_model_is_the_weighted_mean_of_its_members_and_does_what_any_model_does():
+    frame, new = shop(400).assign(w=lambda rows: 1 + rows.visits % 3), shop(20, 1)
+    frame.loc[::5, "spend"], new.loc[::3, "income"] = np.nan, np.nan
+    portfolio = (*QUICK, "lightgbm", "shared_bottom")
+    tasks = [{"name": "clicked", "weight": "w"}, *EVERY_KIND[1:]]
+    auto(frame, tasks=tasks, portfolio=portfolio, folds=2, calibrate=False, run_dir="run")
+    model = polytask.load("run")
+    members = model.metrics["blend"]["members"]
+    assert tuple(members) == portfolio
+    for target, column in {"clicked": "clicked", "spend": "spend", "tier": "tier.low", "bought": "bought"}.items():
+        assert sum(each["weights"][target] for each in members.values()) == pytest.approx(1)
+        expected = sum(
+            each["weights"][target] / 2 * polytask.load(f"run/folds/{name}-{fold}").predict(new)[column]
+            for name, each in members.items()
+            for fold in (1, 2)
+        )
+        np.testing.assert_allclose(model.predict(new)[column], expected, rtol=1e-5)
+    assert len(model.module.members) == 2 * sum(any(each["weights"].values()) for each in members.values())
+
+    cv = pd.read_parquet("run/predictions/cv.parquet").dropna(subset="spend.label")
+    assert model.metrics["cv"]["spend"]["r2"] == pytest.approx(r2_score(cv["spend.label"], cv.spend))
+    assert model.metrics["blend"]["score"] == pytest.approx(model.metrics["summary"]["cv"]["weighted_score"])
+    assert model.predict(new, coverage=0.8).shape[1] == model.predict(new).shape[1] + 2
+    assert_export_matches(model, new)
+    report = Path("run/report.html").read_text()
+    assert "Members of the blend" in report and "from those that share" in report
+    assert not Path("run/folds/.prepared").exists()
+
+
+def test_on_noise_it_reports_chance():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(200, 30))).add_prefix("c")
+    model = auto(frame, list(frame.columns[:12]), portfolio=(*QUICK, "lightgbm"), folds=3, split={"test": 0})
+    assert model.metrics["summary"]["cv"]["score"] < 0.005
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"split": {"by": "time", "column": "signup"}, "calibrate": True},
+        {"task_column": "city", "tune_thresholds": True},
+        {"split": {"by": "group", "column": "signup"}},
+    ],
+    ids=["time", "task column", "group"],
+)
+@pytest.mark.slow(but=["time", "task column"])
+def test_it_learns_under_every_split(settings):
+    model = auto(shop(500), ["clicked", "spend"], folds=2, **settings)
+    assert model.metrics["summary"]["test"]["score"] > 0.65 and not model.metrics["blend"]["left_out"]
+
+
+@pytest.mark.parametrize(("split", "runs"), [({}, ["10"]), ({"by": "time", "column": "signup"}, ["5", "member-5"])])
+@pytest.mark.slow
+def test_a_large_table_has_one_holdout(monkeypatch, split, runs):
+    monkeypatch.setattr("polytask.run.auto.training.HOLDOUT_FROM", 500)
+    model = auto(shop(900), ["clicked", "spend"], run_dir="run", calibrate=True, split=split)
+    assert sorted(each.name.removeprefix("ridge-") for each in Path("run/folds").glob("ridge-*")) == runs
+    assert "cv" not in model.metrics and model.metrics["summary"]["test"]["score"] > 0.75
+    stopped_on = pd.read_parquet(f"run/folds/ridge-{runs[0]}/predictions/val.parquet")._row
+    assert not set(stopped_on) & set(pd.read_parquet("run/predictions/val.parquet")._row)
+
+
+def test_a_member_that_cannot_train_is_left_out_with_a_note(cli, monkeypatch):
+    shop(200).to_csv("shop.csv", index=False)
+    monkeypatch.setitem(sys.modules, "lightgbm", None)
+    status, output, _ = cli("train", *WORDS, "model.portfolio=[lightgbm,ridge]")
+    assert status == 0 and "lightgbm was left out. This model needs lightgbm" in " ".join(output.split())
+    status, _, error = cli("train", *WORDS, "model.portfolio=[lightgbm]")
+    assert status == 2 and "None of the models could be trained" in error
+
+
+def test_without_any_time_there_is_still_a_model():
+    blend = auto(shop(200), ["clicked", "spend"], portfolio=(), seconds=0.01, folds=2).metrics["blend"]
+    assert len(blend["members"]) == 1 and "model.seconds" in blend["left_out"]["lightgbm"]
+
+
+def test_it_resumes_and_keeps_what_has_finished(cli):
+    shop(200).to_csv("shop.csv", index=False)
+    words = [*WORDS, "model.portfolio=[ridge,ple]", "trainer.max_epochs=3", "data.batch_size=16"]
+    status, output = signalled([*words, "hydra.run.dir=run"], signal.SIGTERM, step=8)
+    assert status == 128 + signal.SIGTERM and "polytask train resume=run" in output
+    first = Path("run/folds/ridge-1/model/model.json").stat().st_mtime_ns
+    assert cli("train", "resume=run")[0] == 0 and cli("train", *words, "hydra.run.dir=whole")[0] == 0
+    assert Path("run/folds/ridge-1/model/model.json").stat().st_mtime_ns == first
+    assert polytask.load("run").metrics["cv"] == polytask.load("whole").metrics["cv"]
+    assert not Path("run/clock.json").exists() and cli("train", "resume=run", "trainer.max_epochs=4")[0] == 0
+    assert polytask.load("run").metrics["train"]["epochs"] == 8
+
+
+@pytest.mark.parametrize("launcher", [None, "parallel"])
+@pytest.mark.slow
+def test_side_by_side_gives_the_same_model(monkeypatch, launcher):
+    frame = shop(200)
+    in_turn = auto(frame, ["clicked", "spend"], folds=2)
+    if not launcher:
+        monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+        monkeypatch.setattr("polytask.run.training.SolvingFitter", None)  # so nothing can train in this process
+    given = {"hydra/launcher": launcher, "hydra.launcher.n_jobs": 2} if launcher else {}
+    found = auto(frame, ["clicked", "spend"], portfolio=(*QUICK, "lspc"), folds=2, **given)
+    assert "predicts classes" in found.metrics["blend"]["left_out"]["lspc"]
+    pd.testing.assert_frame_equal(found.predict(frame), in_turn.predict(frame))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"portfolio": ["rigde"]}, "Did you mean 'ridge'"),
+        ({"portfolio": ["auto"]}, "Unknown model 'auto' in model.portfolio"),
+        ({"seconds": 0}, "model.seconds"),
+        ({"strategy": "bagging"}, "does not take strategy=bagging"),
+        ({"refit": True}, "does not take refit=true"),
+        ({"importance": True}, "call `importance`"),
+        ({"streaming": True}, "does not take data.streaming"),
+        ({"weighting": "dwa"}, "is for neural models"),
+        ({"split": {"by": "group", "column": "city"}}, "Use fewer folds"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_training(settings, message):
+    with pytest.raises(PolytaskError, match=message):
+        auto(shop(100), ["clicked", "spend"], run_dir="run", **settings)
+    assert not list(Path().glob("run/folds/*"))
+
+
+def test_it_is_no_model_to_compare():
+    with pytest.raises(PolytaskError, match="its own report compares them"):
+        polytask.compare(shop(100), ["clicked", "spend"], models=["auto"], verbose=False)

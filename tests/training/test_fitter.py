@@ -1,0 +1,119 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from support import fitter_for, prepared, quick_fit, shop
+
+from polytask import PolytaskError
+from polytask.trained.model import scores_on
+from polytask.training.stage import Stage
+
+
+@pytest.fixture(scope="module")
+def data():
+    frame = shop()
+    frame.loc[np.arange(600) % 4 > 0, "spend"] = np.nan
+    return prepared(frame, targets=["clicked", "spend"], drop=["bought", "tier"])
+
+
+def history(stage="joint"):
+    return pd.read_csv(f"stages/{stage}/history.csv")
+
+
+def same_weights(one, other):
+    return all(torch.equal(a, b) for a, b in zip(one.module.parameters(), other.module.parameters(), strict=True))
+
+
+def test_a_seed_fixes_the_metrics_and_zero_is_a_seed():
+    def run(seed):
+        torch.seed()
+        metrics = quick_fit(shop(), ["clicked", "spend"], seed=seed, model={"dropout": 0.2}).metrics
+        return metrics["val"], metrics["test"]
+
+    assert run(0) == run(0) != run(1)
+
+
+def test_training_stops_early_and_the_best_weights_come_back(data):
+    model = fitter_for(data, patience=3, ema=0).fit(Stage("joint"))
+    curve = history()["val/score"]
+    assert len(curve) == curve.idxmax() + 1 + 3 < 200
+    assert scores_on(model, data.val).selection_score == pytest.approx(curve.max(), abs=1e-9)
+
+
+def test_a_monitor_where_less_is_better(data):
+    model = fitter_for(data, patience=3, monitor="spend.mae").fit(Stage("joint"))
+    assert scores_on(model, data.val).tasks["spend"]["mae"] == pytest.approx(history()["val/spend.mae"].min())
+
+
+def test_single_task_keeps_each_task_at_its_own_best_epoch(data):
+    learner = fitter_for(data, model="single_task", patience=5)
+    tasks = scores_on(learner.fit(Stage("joint")), data.val).tasks
+    epochs = learner.results["joint"].best_epochs
+    assert epochs[0] != epochs[1]
+    for (task, metric), epoch in zip((("clicked", "auc"), ("spend", "r2")), epochs, strict=True):
+        curve = history()[f"val/{metric}/{task}"]
+        assert tasks[task][metric] == pytest.approx(curve[epoch - 1]) == curve[: epoch + 5].max()
+
+
+def test_test_rows_and_unobserved_labels_never_touch_the_model(data):
+    rows = data.train.rows
+    spoilt = replace(rows, labels=torch.where(rows.observed, rows.labels, 1000.0))
+    changed = replace(data, train=replace(data.train, rows=spoilt), test=None)
+    assert same_weights(
+        *(fitter_for(each, **{"trainer.max_epochs": 3}).fit(Stage("joint")) for each in (data, changed))
+    )
+
+
+def test_an_epochs_loss_does_not_depend_on_the_batch_size(data):
+    def losses(batch_size):
+        fitter_for(data, batch_size, optimizer={"lr": 1e-12}, model={"dropout": 0}).fit(Stage("joint", epochs=[1]))
+        return history()[["train/loss/clicked", "train/loss/spend"]].to_numpy()
+
+    np.testing.assert_allclose(losses(3), losses(1000), rtol=1e-5)
+
+
+def test_learned_weights_move_after_one_step_without_decay_and_are_checkpointed(data):
+    fitter_for(data, 1000, weighting="uncertainty").fit(Stage("joint", epochs=[1]))
+    checkpoint = torch.load("stages/joint/last.ckpt", weights_only=True)
+    assert checkpoint["global_step"] == 1 and checkpoint["state_dict"]["objective.weighting.log_variance"].all()
+    assert checkpoint["optimizer_states"][0]["param_groups"][1]["weight_decay"] == 0
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_an_idle_tasks_own_parameters_stay_bit_for_bit(data, optimizer):
+    learner = fitter_for(data, optimizer={"name": optimizer, "weight_decay": 0.01})
+    before = learner.fit(Stage("both", epochs=[1]))
+    after = learner.fit(Stage("first", tasks=[0], epochs=[2]), before)
+    for (name, old), new in zip(before.module.named_parameters(), after.module.parameters(), strict=True):
+        if name in before.module.owners:
+            assert (old != new).reshape(2, -1).any(1).tolist() == [True, False], name
+
+
+def test_the_slot_for_unknown_categories_is_trained(data):
+    def moved(rate):
+        learner = fitter_for(data, unknown_rate=rate, optimizer={"weight_decay": 0})
+        start = learner.parts_for(Stage("joint")).module
+        torch.manual_seed(0)
+        before, after = (
+            n.encoder.parts["categorical"] for n in (start.network, learner.fit(Stage("joint", epochs=[3])).module)
+        )
+        return (before.table != after.table)[:, before.starts[:, 0]].all(0)
+
+    assert moved(0.01).all() and not moved(0.0).any()
+
+
+def test_a_loss_that_blows_up_names_its_task(data):
+    with pytest.raises(PolytaskError, match="'spend' became NaN or infinite"):
+        fitter_for(data, optimizer={"name": "sgd", "lr": 1e6}).fit(Stage("joint"))
+
+
+def test_bf16_with_clipping_and_accumulation(data):
+    trainer = {"precision": "bf16-mixed", "gradient_clip_val": 1.0, "accumulate_grad_batches": 2, "max_epochs": 15}
+    assert scores_on(fitter_for(data, trainer=trainer).fit(Stage("joint")), data.val).summary["score"] > 0.6
+
+
+def test_training_without_validation_rows_keeps_the_last_epoch():
+    metrics = quick_fit(shop(), ["clicked"], epochs=3, split={"val": 0}).metrics
+    assert metrics["train"]["best_epochs"] == {"joint": [3]} and metrics["summary"]["val"]["score"] is None
