@@ -8,7 +8,7 @@ from support import quick_fit, shop
 
 import polytask
 from polytask import DataWarning, PolytaskError
-from polytask.training import learner
+from polytask.training import fitter
 
 STILL = {"optimizer": {"lr": 1e-12}, "sparse_lr": 1e-12, "epochs": 1, "calibrate": False}
 
@@ -48,7 +48,7 @@ def test_the_next_day_starts_from_the_model_and_adds_its_new_items(sparse, tmp_p
 def test_a_model_of_many_ids_takes_one_epoch_unless_patience_is_set(monkeypatch):
     log = three_tables(400)[0].drop(columns="at")
     quick_fit(log, "click", run_dir="monday", epochs=1)
-    monkeypatch.setattr(learner, "MANY_IDS", 30)
+    monkeypatch.setattr(fitter, "MANY_IDS", 30)
     runs = (quick_fit(log, init="monday", epochs=3, patience=patience) for patience in (None, 5))
     assert [each.metrics["train"]["epochs"] for each in runs] == [1, 3]
 

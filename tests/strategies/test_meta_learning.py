@@ -46,7 +46,7 @@ def test_the_meta_gradient_matches_finite_differences():
     network, rows = adaptable()
     network, loss = network.double(), QueryLoss(Descent(steps=2, rate=0.1), 4, first_order=False)
     rows = type(rows)(
-        rows.inputs._replace(numeric=rows.inputs.numeric.double()), rows.labels.double(), rows.observed, rows.weights
+        rows.inputs.replace(numeric=rows.inputs.numeric.double()), rows.labels.double(), rows.observed, rows.weights
     )
     parameters = [each for name, each in network.named_parameters() if not name.endswith("missing")]
     for parameter, gradient in zip(parameters, torch.autograd.grad(loss(network, rows).sum(), parameters), strict=True):

@@ -13,9 +13,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from polytask.core.embeddings import SparseEmbedded
 from polytask.nn import MODELS
 from polytask.objectives import WEIGHTINGS
+from polytask.rows import shards
 from polytask.tables import prepare
 from polytask.tables.spec import TableSpec
-from polytask.tables.storage import cache, shards
+from polytask.tables.storage import cache
 from polytask.training.sparse import RowUpdates
 from polytask.training.stage import Stage
 

@@ -1,13 +1,13 @@
 """All that a `Predictor` holds. The modules beside this one work on it, and `Predictor` offers them as methods."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 from torch import Tensor
 
 from polytask.predictor.unseen import taking_unseen
 from polytask.tables.inputs.transform import Transform
-from polytask.trained.model import Model
+from polytask.trained.model import AnyModel, Model
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -26,8 +26,8 @@ class TableModel(Model):
     @classmethod
     def of(cls, model: Model, transform: Transform) -> Self:
         """Puts the transform in front of a model of encoded rows."""
-        return cls(**vars(model) | {"transform": transform})
+        return cls(**{own.name: getattr(model, own.name) for own in fields(Model)}, transform=transform)
 
 
-def with_unseen_tasks(model: TableModel) -> TableModel:
+def with_unseen_tasks(model: AnyModel) -> AnyModel:
     return replace(model, module=taking_unseen(model.schema, model.module))

@@ -4,13 +4,14 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from polytask.core.files import write_rows
 from polytask.core.seeds import derive, seeded
+from polytask.rows.dataset import Dataset
 from polytask.solving.base import SOLVED, DesignOptions, Problem, solve
 from polytask.tables.dataset import TableDataset
 from polytask.trained.model import Model
@@ -28,8 +29,8 @@ class SolvingFitter:
     report: dict[str, Any] = field(default_factory=dict)
     decisions: dict[str, Any] = field(default_factory=dict)
 
-    def on(self, data: TableDataset) -> Self:
-        return replace(self, data=data)
+    def on(self, data: Dataset) -> Self:
+        return replace(self, data=cast(TableDataset, data))
 
     def decide(self, name: str, choose: Callable[[], Any]) -> Any:
         return self.decisions.setdefault(name, choose())

@@ -14,7 +14,7 @@ from polytask.trained.model import Model
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-STRATEGIES: Registry[Model] = Registry("strategy", __name__)
+STRATEGIES: Registry[Model] = Registry("strategy", __name__, "polytask.tables.denoising")
 
 
 @dataclass(frozen=True)

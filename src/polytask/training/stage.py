@@ -59,10 +59,12 @@ class StageResult:
 
 
 class Fitter(Protocol):
-    data: Dataset
     results: dict[str, StageResult]
     report: dict[str, Any]  # what the strategy adds to metrics.json
     decisions: dict[str, Any]
+
+    @property
+    def data(self) -> Dataset: ...
 
     @property
     def seed(self) -> int: ...
@@ -78,7 +80,9 @@ class Fitter(Protocol):
 
 
 class NetworkFitter(Fitter, Protocol):
-    source: Model | None  # the model in `strategy.source`
+    @property
+    def source(self) -> Model | None:
+        """The model in `strategy.source`."""
 
     def untrained(self, name: str) -> Model:
         """The network that a stage of this name would start from."""

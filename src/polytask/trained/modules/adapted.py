@@ -31,7 +31,7 @@ class Adapted(nn.Module):
         for group in inputs.group.unique().tolist():
             rows = (inputs.group == group).nonzero().flatten()
             own = self.network.unpacked(self.versions[group]) if group < len(self.versions) else {}
-            ungrouped = inputs.take(rows)._replace(group=torch.zeros_like(rows))
+            ungrouped = inputs.take(rows).replace(group=torch.zeros_like(rows))
             outputs[:, rows] = functional_call(self.network, own, (ungrouped,))
         return outputs
 

@@ -1,11 +1,21 @@
 """A denoising autoencoder's loss (Vincent et al. 2008), with noise that suits a table."""
 
+from dataclasses import replace
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
 from polytask.core.batch import Batch
+from polytask.core.seeds import seeded
+from polytask.core.settings import Count, Positive, Rate
 from polytask.nn.network import Network
+from polytask.strategies import STRATEGIES, Traits
 from polytask.tables.design import Design
+from polytask.trained.model import Model
+from polytask.training.stage import NetworkFitter, Stage
+
+ROWS_SEEN = 2_000_000  # by default, in 5 to 40 epochs
 
 LEVELS = 30  # a column's commonest categories, which are reconstructed
 CLIP = 3.0  # standard deviations
@@ -33,3 +43,21 @@ class Denoising(nn.Module):
     def _swapped(self, cells: Tensor) -> Tensor:
         others = cells.gather(0, torch.randint(len(cells), cells.shape, device=cells.device))
         return torch.where(torch.rand(cells.shape, device=cells.device) < self.noise, others, cells)
+
+
+@STRATEGIES.register("pretrain")
+@Traits(needs_network=True, needs_rows=True)
+def pretrain(
+    fitter: NetworkFitter, *, epochs: Count | None = None, noise: Rate = 0.3, lr_scale: Positive = 1.0
+) -> Model:
+    """All but the heads train as a denoising autoencoder on all training rows, labelled or not.
+
+    The whole network then trains on the labels, at `lr_scale` times the rate.
+    """
+    rows, start = fitter.data.train.rows, fitter.untrained("denoise")
+    with seeded(fitter.seed, "decoder"):
+        loss = Denoising(cast(Network, start.module), rows, noise)
+    every_row = replace(rows, observed=torch.ones_like(rows.observed))
+    limit = epochs or min(max(ROWS_SEEN // len(rows), 5), 40)
+    pretrained = fitter.fit(Stage("denoise", every_row, scope="trunk", epochs=[limit], loss=loss), start)
+    return fitter.fit(Stage("supervised", lr_scale=lr_scale), pretrained)
