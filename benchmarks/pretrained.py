@@ -196,7 +196,7 @@ def speed() -> bool:
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, POLYTASK_CACHE=folder):
         for name, cells, loop in (("text", texts, loop_over_texts), ("image", uris, loop_over_images)):
             role = role_named(name)
-            feature = role.backbone_fields(backbones, Rules.current())
+            feature = role.backbone_fields(backbones, Rules())
             encoder = role.backbone_encoder(feature, Backbone.of(feature["fitted"]), Place())
             encoder(Texts.of(cells[:1]))
             before, first, second, after = (

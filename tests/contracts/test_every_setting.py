@@ -21,7 +21,7 @@ from polytask.config.composing import composed, values_of
 from polytask.config.models import ALL_MODELS, is_blend, is_network
 from polytask.config.settings import COMPONENTS, Settings
 from polytask.config.unused import refuse_unused
-from polytask.solving.fitter import SolvingFitter
+from polytask.learners.solved.fitter import SolvingFitter
 from polytask.strategies import STRATEGIES
 from polytask.tables.spec import SplitSpec, TableSpec
 from polytask.training.fitter import LightningFitter

@@ -10,7 +10,7 @@ from support import EVERY_KIND, assert_export_matches, quick_fit, real_data, sho
 
 import polytask
 from polytask import DataWarning, PolytaskError
-from polytask.solving.base import SOLVED
+from polytask.learners.solved.base import SOLVED
 
 QUICK = {"mtgp": {"steps": 15, "batch": 100}}
 

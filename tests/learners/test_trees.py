@@ -62,7 +62,7 @@ def test_tasks_of_one_row_one_class_or_no_label(name):
 
 def test_a_shared_forest_without_its_prior_predicts_as_scikit_learns(monkeypatch):
     """In smaller leaves, several splits part the rows alike, and rounding chooses among them."""
-    monkeypatch.setattr("polytask.solving.models.forests.PRIOR_ROWS", 0)
+    monkeypatch.setattr("polytask.learners.solved.models.forests.PRIOR_ROWS", 0)
     frame, targets = with_gaps().assign(more=lambda rows: rows.spend**2), ["spend", "more"]
     model = quick_fit(frame, targets, model={"name": "extra_trees", "trees": 25, "min_leaf": 15})
     data = prepared(frame, targets=targets)

@@ -8,6 +8,8 @@ import pytest
 from support import quick_fit, shop
 
 import polytask
+from polytask.core.rules import Rules
+from polytask.store.migrate import FORMATS, rules_of
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -66,3 +68,7 @@ def test_a_stored_run_keeps_its_own_matching_scaling_and_parsing(folder):
 def test_a_stored_meta_learner_adapts():
     adapted = polytask.load(STORED / "1-maml").adapt(rows := shop(20, 2).assign(city="Lagos"))
     assert adapted.evaluate(rows)["tasks"]["spend"]["r2"] > 0
+
+
+def test_every_rule_came_with_a_format():
+    assert rules_of(1).keys() == Rules.model_fields.keys() and not rules_of(FORMATS["run.json"])

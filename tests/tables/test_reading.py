@@ -23,7 +23,10 @@ HEADER, *LINES = TEXT.splitlines(keepends=True)
 
 def encoded(source, **settings):
     data = prepared(source, targets=["clicked", "spend"], **settings)
-    return [[*part.rows.inputs, part.rows.labels, part.rows.observed] for part in (data.train, data.val, data.test)]
+    return [
+        [*part.rows.inputs.as_dict().values(), part.rows.labels, part.rows.observed]
+        for part in (data.train, data.val, data.test)
+    ]
 
 
 def assert_clean(source, **settings):

@@ -33,7 +33,7 @@ def tally(feature: Feature, cells: Cells, options: FitOptions, counts_empty: boo
             rows_of[text] += rows
     spellings, codes, cased = list(rows_of), feature.codes, feature.cased
     if not feature.categories:
-        codes = not options.format1 and bool(look_alike_codes(spellings))
+        codes = options.rules.keeps_spellings and bool(look_alike_codes(spellings))
         cased = options.rules.keeps_case and case_matters(spellings, rows_of)
     key = key_for(feature.verbatim, codes, cased)
     warn_of_spellings(feature.column, spellings, key)

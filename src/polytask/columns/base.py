@@ -46,7 +46,6 @@ class Column(Protocol):
     """
 
     name: str
-    format1: bool  # it is read for a run of format 1, under that format's rules
     rules: Rules
 
     @property
@@ -110,8 +109,7 @@ class FitOptions:
     min_count: int | None = None
     max_categories: int = 1_000_000
     hash_buckets: int = 250_000
-    format1: bool = False
-    rules: Rules = field(default_factory=Rules.current)
+    rules: Rules = field(default_factory=Rules)
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,7 @@ class List(Role):
         return column.cell_type == "text" and column.declared != "categorical" and _holds_lists(column)
 
     def fields_for(self, column: Column) -> dict[str, Any]:
-        return {"separator": _separator(column.texts), "printed": not column.format1}
+        return {"separator": _separator(column.texts), "printed": column.rules.keeps_types}
 
     def fit(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
         distinct, texts, _ = values.totals()
@@ -127,7 +127,7 @@ def _holds_lists(column: Column) -> bool:
     texts, separator = column.texts, _separator(column.texts)
     if texts and all(ITEM_SEPARATOR in text or text[0] + text[-1] == "[]" for text in texts):
         return True
-    key = category_key if column.format1 else code_key
+    key = code_key if column.rules.keeps_spellings else category_key
     lists = [set(map(key, list_items(text, separator, printed=False))) - {None} for text in texts]
     items = set().union(*lists)
     if separator == ",":  # "Portland, OR" always has two parts; a list does not

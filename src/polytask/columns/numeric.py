@@ -84,7 +84,7 @@ class Numeric(Role):
         if len(numbers.values) == 1:  # it tells only whether a cell is empty
             value = float(numbers.values[0])
             return feature.replace(center=value, clip=(value, value) if options.rules.keeps_far_values else None)
-        if options.format1 or len(numbers.values) == 2:
+        if not options.rules.clips_far_values or len(numbers.values) == 2:
             return feature.replace(center=numbers.quantile(0.5), scale=_deviation(numbers))
         bulk = _Bulk.of(numbers, feature, options)
         center, (low, high) = bulk.numbers.quantile(0.5), range_without_outliers(bulk.numbers)

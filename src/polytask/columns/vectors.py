@@ -81,7 +81,7 @@ class Vector(Role):
 
     def recognises(self, column: Column) -> bool:
         """Fractions in brackets, or equally long rows of bits. Other whole numbers are a list of categories."""
-        if column.format1 or column.cell_type != "text" or column.declared:
+        if not column.rules.keeps_types or column.cell_type != "text" or column.declared:
             return column.declared == "vector"
         texts = column.texts[:LOOKED_AT]
         try:

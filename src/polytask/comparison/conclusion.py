@@ -15,9 +15,8 @@ from polytask.launch.batch import status_of
 from polytask.report.comparison import write_comparison
 from polytask.run.folder import job_error
 from polytask.run.reporting import warning_on_failure
+from polytask.store.files import stamped
 from polytask.tables.dataset import TableDataset
-
-FORMAT = 1
 
 
 def conclude(folder: Path, plan: Plan, data: TableDataset, report: bool) -> dict[str, Any]:
@@ -45,7 +44,7 @@ def conclude(folder: Path, plan: Plan, data: TableDataset, report: bool) -> dict
     disagreement = _disagreement(models, measured, best)
     split = plan.fullest_settings.data["split"]
     result = {
-        "format": FORMAT,
+        **stamped("compare.json", {}),
         "recommended": best,
         "answer": " ".join(filter(None, [_answer(plan, models, best, best_sharing), disagreement])),
         "disagreement": disagreement,

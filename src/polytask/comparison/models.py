@@ -13,9 +13,9 @@ from polytask.config.composing import as_overrides, composed, values_of
 from polytask.config.models import ALL_MODELS, baseline_of, is_blend, is_network, shares
 from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError
+from polytask.learners.solved.base import DesignOptions
 from polytask.linear.grams import MOST_NUMBERS
 from polytask.nn.bias import BiasTerm
-from polytask.solving.base import DesignOptions
 from polytask.strategies import Traits
 from polytask.tables.dataset import TableDataset
 from polytask.tables.design import Design

@@ -8,18 +8,16 @@ from polytask.config.assignments import Assignments
 from polytask.config.composing import named_values
 from polytask.config.models import baseline_of, is_network
 from polytask.config.settings import Settings
-from polytask.config.stored import importing_values, require_named, with_stated_rules
+from polytask.config.stored import importing_values, require_named
 from polytask.core.errors import PolytaskError
-from polytask.core.files import damaged, read_json, write_json
+from polytask.core.files import damaged
 from polytask.core.settings import Count, Record, as_list
 from polytask.run.resume import ENVIRONMENT_KEYS, differences
+from polytask.store.files import read_stored, write_stored
 from polytask.tables.storage.fingerprint import difference
-
-FORMAT = 3
 
 
 class Plan(Record):
-    format: int = FORMAT
     models: dict[str, Settings]  # the settings of each model's first seed, with the baselines first
     seeds: Count
     fingerprint: dict[str, Any]
@@ -61,7 +59,7 @@ class Plan(Record):
         """Over an earlier plan, which may have had other models or fewer seeds, and must agree in all else."""
         path = folder / "plan.json"
         if path.exists():
-            earlier = _read(path)
+            earlier = read_stored(path)
             changes = []
             for model in self.models.keys() & earlier["models"].keys():
                 changes.append(differences(earlier["models"][model], self.models[model], ENVIRONMENT_KEYS))
@@ -70,21 +68,13 @@ class Plan(Record):
                 raise PolytaskError(
                     f"{folder} holds another comparison: {change}. Undo that, or choose another folder."
                 )
-        write_json(path, self.model_dump(mode="json"))
-
-
-def _read(path: Path) -> dict[str, Any]:
-    content = read_json(path, FORMAT)
-    try:
-        return content | {"models": {name: with_stated_rules(stored) for name, stored in content["models"].items()}}
-    except (KeyError, TypeError, AttributeError) as error:
-        raise damaged(path, error) from None
+        write_stored(path, self.model_dump(mode="json"))
 
 
 def with_stored_rules(folder: Path, settings: Settings) -> Settings:
     """A comparison that has begun in the folder goes on under its own rules."""
     path = folder / "plan.json"
-    earlier = list(_read(path)["models"].values()) if path.exists() else []
+    earlier = list(read_stored(path)["models"].values()) if path.exists() else []
     return settings.with_rules(earlier[0]["data"]["rules"]) if earlier else settings
 
 
@@ -93,7 +83,7 @@ def stored_plan(folder: Path, given: Assignments, location: ConfigLocation) -> P
     path = folder / "plan.json"
     if not path.exists():
         raise PolytaskError(f"There is no comparison in {folder}. Name the folder that `polytask compare` printed.")
-    content, named = _read(path), named_values(given, location)
+    content, named = read_stored(path), named_values(given, location)
     try:
         for model, stored in content["models"].items():
             if "${" in model or ".." in model:  # it goes through Hydra, and names a folder
@@ -101,7 +91,7 @@ def stored_plan(folder: Path, given: Assignments, location: ConfigLocation) -> P
             if lacking := set(stored["plugins"]) - set(as_list(named["plugins"])):
                 raise PolytaskError(f"The comparison had plugins=[{','.join(sorted(lacking))}]: repeat that.")
             require_named(stored, named, path)
-        return Plan.model_validate(content | {"format": FORMAT})
+        return Plan.model_validate({key: value for key, value in content.items() if key != "format"})
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise damaged(path, error) from None
 
@@ -112,7 +102,7 @@ def stored_folds(folder: Path) -> int | None:
     if not path.exists():
         return None
     try:
-        return max(int(each.get("folds", 0)) for each in _read(path)["models"].values())
+        return max(int(each.get("folds", 0)) for each in read_stored(path)["models"].values())
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise damaged(path, error) from None
 
@@ -120,4 +110,4 @@ def stored_folds(folder: Path) -> int | None:
 def stored_fingerprint(folder: Path) -> dict[str, Any] | None:
     """Of the data, if a comparison has begun in the folder."""
     path = folder / "plan.json"
-    return read_json(path, FORMAT).get("fingerprint") if path.exists() else None
+    return read_stored(path).get("fingerprint") if path.exists() else None

@@ -15,7 +15,6 @@ from polytask.tables.catalogue import open_dataset
 from polytask.tables.dataset import TableDataset
 from polytask.tables.folds import DEFAULT_FOLDS
 from polytask.tables.monitor_checks import require_defined
-from polytask.tables.storage.fingerprint import is_format1
 
 PREPARED = ".prepared"  # removed once the comparison has a result
 FEW_TEST_ROWS = 1000
@@ -28,7 +27,7 @@ def prepare_once(folder: Path, models: Sequence[Settings], frames: Mapping[str, 
     first, earlier = with_stored_rules(folder, models[0]), stored_fingerprint(folder)
     streaming = {} if all(each.streams for each in models) else {"streaming": False}
     device = backbone_device(first)
-    data = prepare_for_many(folder / PREPARED, data_settings(first) | streaming, frames, device, is_format1(earlier))
+    data = prepare_for_many(folder / PREPARED, data_settings(first) | streaming, frames, device)
     if not earlier:
         require_defined(first.monitor, data)
     if first.folds:

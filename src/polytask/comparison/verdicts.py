@@ -6,11 +6,10 @@ from statistics import fmean
 from typing import Any
 
 from polytask.comparison.measuring import Measured, is_error, measure
-from polytask.core.files import read_json
 from polytask.metrics.gains import Gain, Sample, gain_over
 from polytask.metrics.scores import mean
-from polytask.predictor.predictor import METRICS_FORMAT
 from polytask.rows.dataset import Split
+from polytask.store.files import read_stored
 from polytask.tables.dataset import TableDataset
 
 CHANCE = 0.05  # the share of tasks that may get a verdict by chance
@@ -56,7 +55,7 @@ class ModelRuns:
         verdicts = [each["verdict"] for each in tasks.values()]
         counts = {verdict: verdicts.count(verdict) for verdict in ("helps", "hurts", "unclear")}
         baseline_sizes = {task: abs(float(each.values.mean())) for task, each in baseline.judged.tasks.items() if each}
-        training = [read_json(run / "metrics.json", METRICS_FORMAT)["train"] for run in self.runs]
+        training = [read_stored(run / "metrics.json")["train"] for run in self.runs]
         best_seed = int(val.values.argmax()) if val else 0
         return {
             "run_dir": str(self.runs[best_seed]),

@@ -6,10 +6,10 @@ from typing import Any
 from polytask.config.auto import BLENDS
 from polytask.core.registry import Registry
 from polytask.core.settings import Record
+from polytask.learners.solved.base import SOLVED, DesignOptions
 from polytask.nn import MODELS
 from polytask.nn.network import ModelOptions
 from polytask.nn.sizing import checked_with_nulls
-from polytask.solving.base import SOLVED, DesignOptions
 from polytask.tasks.base import Task
 
 

@@ -41,8 +41,7 @@ class Settings(TrainingSettings):
     plugins: Names
     tune_thresholds: bool
     importance: bool
-    # Runs that were stored without these keys go on as they began.
-    calibrate: bool | None = False
+    calibrate: bool | None
     folds: Annotated[int, Field(ge=0, le=MOST_FOLDS), BeforeValidator(lambda count: count or 0)] = 0
     init: Location | None = None
     combine: dict[str, Annotated[float, Field(allow_inf_nan=False)]] | None = None

@@ -15,28 +15,22 @@ from polytask.config.assignments import GROUPS, Assignments, choice_of, nested
 from polytask.config.overrides import Name, render
 from polytask.config.settings import COMPONENTS, Settings
 from polytask.core.errors import PolytaskError
-from polytask.core.files import damaged, read_json
+from polytask.core.files import damaged
 from polytask.core.settings import as_list
+from polytask.store.files import read_stored
 from polytask.training.targets import TARGET
-
-RUN_FORMAT = 3
 
 Key = tuple[str, ...]
 
 
 def read_run_json(path: Path) -> dict[str, Any]:
-    record = read_json(path, RUN_FORMAT)
+    record = read_stored(path)
     if lacking := {"id", "status", "settings", "fingerprint"} - record.keys():
         raise damaged(path, KeyError(min(lacking)))
     settings = record["settings"]
     if not isinstance(settings, dict) or not all(isinstance(settings.get(group, {}), dict) for group in GROUPS):
         raise damaged(path, TypeError("its settings are not mappings"))
-    return record | {"settings": with_stated_rules(settings)}
-
-
-def with_stated_rules(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Stored settings that name no rules are older than all of them."""
-    return {**stored, "data": {"rules": {}, **stored.get("data", {})}}
+    return record
 
 
 def leaves(values: Mapping[str, Any], prefix: Key = ()) -> Iterator[tuple[Key, Any]]:

@@ -67,7 +67,7 @@ class Feature(Record):
     codes: bool = False  # training had 007 beside 7, so numbers are matched by their spelling
     cased: bool = False  # training had codes such as AA and Aa, so only words lose their case; of a text, none do
     separator: str = "|"
-    printed: bool = False  # whether lists are also read as Python and NumPy print them; not in format 1
+    printed: bool = False  # whether lists are also read as Python and NumPy print them
     items: int = 0
     commonest_first: bool = False  # of a cell with more items than that, the commonest stay, and not the first
     like: str | None = None

@@ -65,20 +65,6 @@ def write_rows(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
         writer.writerows(rows)
 
 
-def read_json(path: Path, newest: int) -> dict[str, Any]:
-    """Read one of our JSON files, whose `format` must be at most `newest`."""
-    try:
-        content: dict[str, Any] = json.loads(path.read_text("utf-8"))
-        version = int(content["format"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise damaged(path, error) from None
-    if version > newest:
-        raise PolytaskError(
-            f"{path} has format {version}, and this polytask reads up to format {newest}. Upgrade polytask."
-        )
-    return content
-
-
 def damaged(path: Path, error: BaseException) -> PolytaskError:
     return PolytaskError(
         f"{path} is missing, cut short or damaged ({first_line(error)}). Copy it again, or train again."

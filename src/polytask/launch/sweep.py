@@ -11,14 +11,12 @@ import pyarrow as pa
 
 from polytask.config.assignments import key_of
 from polytask.config.stored import leaves
-from polytask.core.files import read_json, write_json
 from polytask.metrics.values import WEIGHTED, has_weights, main_value, plain_main_value, with_weights
-from polytask.predictor.predictor import METRICS_FORMAT
 from polytask.run.folder import job_error, read_record
 from polytask.run.resume import MAY_CHANGE
+from polytask.store.files import read_stored, write_stored
 from polytask.tables.io.writing import write_table
 
-FORMAT = 1
 SPLITS = ("val", "test")
 SHOWN_TASKS = 20  # with a column each in sweep.csv
 # Settings that were added later. At their defaults they are no part of a job's key, so older sweeps find their jobs.
@@ -99,18 +97,18 @@ class Sweep:
 
     def subfolder(self, key: str, number: int) -> str:
         if self._job_file(key).exists():
-            return str(read_json(self._job_file(key), FORMAT)["folder"])
+            return str(read_stored(self._job_file(key), "job")["folder"])
         is_taken = any((self.folder / str(number) / name).exists() for name in ("run.json", "error.txt"))
         return f"{number}_{key[:6]}" if is_taken else str(number)
 
     def add_job(self, key: str, run: Path, overrides: Sequence[str]) -> None:
         values = {key_of(text): text.partition("=")[2] for text in overrides}
-        job = {"format": FORMAT, "folder": str(run.relative_to(self.folder)), "overrides": values}
-        write_json(self._job_file(key), job)
+        job = {"folder": str(run.relative_to(self.folder)), "overrides": values}
+        write_stored(self._job_file(key), job, "job")
 
     def _jobs(self) -> list[dict[str, Any]]:
         """By their numbers."""
-        jobs = [read_json(path, FORMAT) for path in (self.folder / ".jobs").glob("[!.]*.json")]
+        jobs = [read_stored(path, "job") for path in (self.folder / ".jobs").glob("[!.]*.json")]
         return sorted(jobs, key=lambda job: (len(job["folder"]), job["folder"]))
 
     def overrides_in_order(self) -> list[dict[str, str]]:
@@ -136,7 +134,7 @@ class Sweep:
 def _read_entry(run: Path, overrides: dict[str, str]) -> Entry:
     status = read_record(run)["status"] if (run / "run.json").exists() else "not started"
     if status == "finished":
-        return Entry(run, overrides, status, None, read_json(run / "metrics.json", METRICS_FORMAT))
+        return Entry(run, overrides, status, None, read_stored(run / "metrics.json"))
     error = job_error(run)
     return Entry(run, overrides, "failed" if error else status, error, None)
 

@@ -24,12 +24,11 @@ from polytask.metrics.rank_score import RANK_SCORE, rank_scores
 from polytask.metrics.scores import outcomes
 from polytask.predictor.script import preparing_script
 from polytask.schema import Schema
+from polytask.store.files import stamped
 from polytask.tables.inputs.transform import Transform
 from polytask.tables.joins import KeptTable
 from polytask.tasks.base import Task
 from polytask.trained.outputs import activate, takes_unseen
-
-FORMAT = 2
 
 
 class Served(nn.Module):
@@ -88,7 +87,6 @@ def export(
     source = preparing_script(transform.features)
     outputs = _outputs(schema, torch.zeros(1, schema.offsets[-1]), combine)
     spec = {
-        "format": FORMAT,
         "inputs": {name: str(part.numpy().dtype) for name, part in given.items()},
         **input_spec(schema, transform),
         "takes_unseen_tasks": takes_unseen(module),
@@ -105,7 +103,7 @@ def export(
         ],
     }
     program = _trace(served, given, [f"output_{index}" for index in range(len(outputs))])
-    return _write(program, spec, source, path)
+    return _write(program, stamped("export", spec), source, path)
 
 
 def _write(program: Any, spec: dict[str, Any], source: str, path: Path) -> list[Path]:

@@ -12,7 +12,6 @@ import torch
 
 from polytask.core.devices import CPU, device_named, on_device
 from polytask.core.errors import PolytaskError, listing
-from polytask.core.files import read_json, write_json
 from polytask.core.process import torch_defaults
 from polytask.core.settings import column_names
 from polytask.metrics.rank_score import RANK_SCORE, judged_by_tasks
@@ -25,11 +24,10 @@ from polytask.predictor.pickling import packed, unpacked
 from polytask.predictor.predicting import columns_for, plain_inputs, predicting
 from polytask.predictor.storage import read_model, write_model
 from polytask.predictor.table_model import TableModel, with_unseen_tasks
+from polytask.store.files import read_stored, stamped, write_stored
 from polytask.tables.scoring import opened, read_split, stream_inputs
 from polytask.trained.model import predicted_on
 from polytask.trained.outputs import takes_unseen
-
-METRICS_FORMAT = 1
 
 
 class Predictor(TableModel):
@@ -153,7 +151,7 @@ class Predictor(TableModel):
             split = read_split(table, self.schema, self.transform, names, takes_unseen(self.module))
         held_out = predicted_on(self, split)
         scores = score(self.schema, held_out.predictions, split, self.thresholds)
-        found = {"format": METRICS_FORMAT, "tasks": scores.tasks, "summary": scores.summary}
+        found = stamped("metrics.json", {"tasks": scores.tasks, "summary": scores.summary})
         if self.combine:
             found[RANK_SCORE] = judged_by_tasks(self.schema, held_out, self.combine)
         return found | intervals_and_counts(self.schema, held_out, scores, self.thresholds)
@@ -280,7 +278,7 @@ class Predictor(TableModel):
         if (folder / "run.json").exists():
             raise PolytaskError(f"{folder} holds a run, which saving would overwrite. Choose another folder.")
         write_model(folder / "model", self)
-        write_json(folder / "metrics.json", {"format": METRICS_FORMAT, **self.metrics})
+        write_stored(folder / "metrics.json", self.metrics)
 
     @torch_defaults()
     def export(self, path: str | os.PathLike[str]) -> list[Path]:
@@ -327,5 +325,5 @@ def _read(run_dir: str | os.PathLike[str]) -> Predictor:
         unfinished = f"Its run has not finished: polytask train resume={folder}"
         fix = unfinished if (folder / "run.json").exists() else "Name the run folder that training printed."
         raise PolytaskError(f"There is no model in {folder}. {fix}")
-    metrics = read_json(folder / "metrics.json", METRICS_FORMAT) if (folder / "metrics.json").exists() else {}
+    metrics = read_stored(folder / "metrics.json") if (folder / "metrics.json").exists() else {}
     return Predictor(**read_model(folder / "model"), metrics=metrics)

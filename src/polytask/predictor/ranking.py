@@ -34,7 +34,7 @@ def rank(
     if inputs is None:
         inputs, given = _read(scorer, context, candidates, reading)
     else:
-        given = as_arrow(as_rows(candidates, model.transform), model.transform.conventions.format1)
+        given = as_arrow(as_rows(candidates, model.transform), model.transform.conventions.rules.keeps_types)
     predicted = columns_for(scorer, inputs)
     kept = {at: name for at, name in enumerate(given.column_names) if name not in predicted.column_names}
     result = pa.table(

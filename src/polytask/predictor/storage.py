@@ -11,16 +11,16 @@ from torch import Tensor
 
 from polytask.columns.base import ROLES
 from polytask.core.errors import PolytaskError
-from polytask.core.files import atomic, damaged, read_json, write_json
+from polytask.core.files import atomic, damaged
 from polytask.core.registry import UnknownComponentError
 from polytask.core.settings import Record
 from polytask.nn.tuned import with_stored_names
 from polytask.predictor.table_model import TableModel
 from polytask.schema import Schema
+from polytask.store.files import read_stored, write_stored
 from polytask.tables.inputs.transform import Transform
 from polytask.trained.modules import MODULES
 
-FORMAT = 3
 # The fields of a TableModel that hold tensors by name. Each is stored as `field:name`, beside the module's own.
 TENSOR_FIELDS = ("memory", "residuals", "background")
 
@@ -28,7 +28,6 @@ TENSOR_FIELDS = ("memory", "residuals", "background")
 class Description(Record):
     """model.json."""
 
-    format: int = FORMAT
     module: dict[str, Any]
     layout: Schema
     transform: Transform
@@ -57,15 +56,15 @@ def write_model(folder: Path, model: TableModel, with_backbones: bool = True) ->
     with atomic(folder / "weights.safetensors") as scratch:  # takes its place only once the JSON is written
         scratch.write_bytes(weights)
         content = description.model_dump(mode="json")
-        write_json(folder / "model.json", {"schema" if key == "layout" else key: content[key] for key in content})
+        write_stored(folder / "model.json", {"schema" if key == "layout" else key: content[key] for key in content})
 
 
 def read_model(folder: Path) -> dict[str, Any]:
     """The fields of a TableModel."""
-    content = read_json(path := folder / "model.json", FORMAT)
+    content = read_stored(path := folder / "model.json")
     try:
         description = Description.model_validate(
-            {"layout" if key == "schema" else key: content[key] for key in content}
+            {"layout" if key == "schema" else key: content[key] for key in content if key != "format"}
         )
         for feature in description.transform.features:
             ROLES[feature.role]  # its plugin may not be imported
@@ -92,7 +91,7 @@ def read_model(folder: Path) -> dict[str, Any]:
 
 def stored_groups(folder: Path) -> list[str]:
     """The values of the task column, without reading the weights."""
-    return list(read_json(folder / "model.json", FORMAT)["schema"]["groups"])
+    return list(read_stored(folder / "model.json")["schema"]["groups"])
 
 
 def _taken(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:

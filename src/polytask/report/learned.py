@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from polytask.core.files import atomic, read_json, write_json
+from polytask.core.files import atomic
 from polytask.metrics.relations import alike_together, correlation, task_groups
 from polytask.report.pictures import heat_map
+from polytask.store.files import read_stored, write_stored
 
-FORMAT = 1
 SHOWN_FEATURES = 40  # those with the largest coefficients
 CAPTIONS = {
     "task_correlation": "Correlation between the tasks. Alike ones are placed together.",
@@ -49,11 +49,11 @@ def write_learned(folder: Path, fits: Mapping[str, Mapping[str, Any]]) -> None:
         if "outliers" in arrays:
             found["outliers"] = tasks[arrays["outliers"]].tolist()
         described.append(found)
-    write_json(folder / "learned.json", {"format": FORMAT, "fits": described})
+    write_stored(folder / "learned.json", {"fits": described})
 
 
 def read_learned(folder: Path) -> list[dict[str, Any]]:
-    return read_json(folder / "learned.json", FORMAT)["fits"] if (folder / "learned.json").exists() else []
+    return read_stored(folder / "learned.json")["fits"] if (folder / "learned.json").exists() else []
 
 
 def _pictures(arrays: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

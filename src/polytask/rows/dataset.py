@@ -93,7 +93,7 @@ class Dataset:
     fingerprint: dict[str, Any] = field(default_factory=dict)
     shards: Shards | None = None
     target: Inputs | None = None  # unlabelled rows from where the model will be used
-    rules: Rules = field(default_factory=Rules.current)
+    rules: Rules = field(default_factory=Rules)
 
     @property
     def columns(self) -> list[str]:

@@ -13,16 +13,15 @@ import torch
 from rich.console import Console
 
 from polytask.core.devices import device_named
-from polytask.core.files import read_json
 from polytask.predictor import Predictor, load
 from polytask.predictor.modules.averaged import NO_SAY, averaged, has_learned
-from polytask.predictor.predictor import METRICS_FORMAT
 from polytask.predictor.storage import stored_groups
 from polytask.rows.dataset import Predicted, Split
 from polytask.run.folds import FoldOutputs, FoldPlan, require_averageable
 from polytask.run.job import Job, PlannedRun
 from polytask.run.trained import Trained
 from polytask.schema import Schema
+from polytask.store.files import read_stored
 from polytask.tables.continuing import Base
 from polytask.tables.dataset import TableDataset
 from polytask.trained.outputs import parameter_count
@@ -68,9 +67,7 @@ class FinishedFolds:
         self.folder, self.plan = folder, plan
         self.model_name: str = next(iter(plan.runs.values())).model["name"]
         self.outputs = {name: FoldOutputs.read(folder / name) for name in plan.runs}
-        self.trainings = {
-            name: read_json(folder / name / "metrics.json", METRICS_FORMAT)["train"] for name in plan.runs
-        }
+        self.trainings = {name: read_stored(folder / name / "metrics.json")["train"] for name in plan.runs}
 
     @cached_property
     def members(self) -> list[Predictor]:

@@ -72,12 +72,10 @@ def backbone_device(settings: Settings) -> str:
     return str(device_for(settings.trainer, RankInfo())) if on_gpus(settings.trainer) else "cpu"
 
 
-def prepare_for_many(
-    folder: Path, settings: Mapping[str, Any], frames: Mapping[str, Any], device: str, format1: bool = False
-) -> TableDataset:
+def prepare_for_many(folder: Path, settings: Mapping[str, Any], frames: Mapping[str, Any], device: str) -> TableDataset:
     """For runs that are given `folder` as `prepared`. `settings` are those under `data.`."""
     with noted() as messages:
-        data = prepare_or_reuse(*open_dataset(settings, frames, format1), folder, device=device)
+        data = prepare_or_reuse(*open_dataset(settings, frames), folder, device=device)
     save_dataset(folder, data, messages)
     return data
 
@@ -86,7 +84,7 @@ def _prepare(job: Job, frames: Mapping[str, Any], scratch: Path, train_on_val: b
     settings, base = job.settings, None
     streamed = job.streamed if settings.streams else False
     streaming = {} if streamed is None else {"streaming": streamed}
-    spec, sources = open_dataset(data_settings(settings) | streaming, frames, job.format1)
+    spec, sources = open_dataset(data_settings(settings) | streaming, frames)
     if source := job.source_model():
         new_heads = Traits.of(settings.strategy["name"]).new_heads
         base = Base(source.schema, source.transform, keeps_tasks=not new_heads, grows=new_heads or bool(settings.init))

@@ -12,12 +12,12 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from polytask.config.settings import Settings
-from polytask.config.stored import RUN_FORMAT, read_run_json
+from polytask.config.stored import read_run_json
 from polytask.core.errors import PolytaskError, noted
-from polytask.core.files import read_json, write_json
 from polytask.run.job import Job
+from polytask.store.files import read_stored, write_stored
 from polytask.tables.dataset import TableDataset
-from polytask.tables.storage.fingerprint import difference, is_format1
+from polytask.tables.storage.fingerprint import difference
 from polytask.training.ledger import reopen
 from polytask.training.loggers import Tracker
 
@@ -65,7 +65,7 @@ def make_folder(path: Path, key: str = "hydra.run.dir") -> None:
 def require_free(path: Path) -> None:
     """A new run may replace one that failed before it trained, and nothing else."""
     make_folder(path)
-    status = read_json(path / "run.json", RUN_FORMAT).get("status") if (path / "run.json").exists() else None
+    status = read_stored(path / "run.json").get("status") if (path / "run.json").exists() else None
     if status == "finished" or has_trained(path):
         resume = "" if status in ("finished", None) else f", or continue that run with resume={path}"
         raise PolytaskError(f"{path} already holds a run, which is never overwritten. Choose another folder{resume}.")
@@ -96,12 +96,11 @@ class RunFolder:
         self._has_started = not resume
         self._warnings: list[str] = []
         if resume:
-            self.record: dict[str, Any] = read_record(path) | {"format": RUN_FORMAT}
+            self.record: dict[str, Any] = read_record(path)
             self.settings = settings.with_rules(self.record["settings"]["data"]["rules"])
             return
         require_free(path)
         self.record = {
-            "format": RUN_FORMAT,
             "id": secrets.token_hex(6),
             "status": "running",
             "settings": settings.model_dump(mode="json"),
@@ -117,7 +116,7 @@ class RunFolder:
 
     def update(self, **changes: Any) -> None:
         self.record |= changes | {"warnings": self._warnings}
-        write_json(self.path / "run.json", self.record)
+        write_stored(self.path / "run.json", self.record)
 
     def job(self, prepared: Path | None) -> Job:
         return Job(
@@ -125,7 +124,6 @@ class RunFolder:
             path=self.path.absolute(),
             resume=self.resume,
             streamed=self.fingerprint.get("streamed") if self.fingerprint else None,
-            format1=is_format1(self.fingerprint),
             prepared=prepared,
         )
 

@@ -13,11 +13,11 @@ from polytask.core.errors import PolytaskError, listing
 from polytask.core.files import atomic, damaged
 from polytask.core.seeds import derive
 from polytask.rows.dataset import Predicted
+from polytask.store.files import current, stamped
 from polytask.tables.dataset import TableDataset
 from polytask.tables.spec import Fold
 from polytask.tasks.base import Task
 
-FORMAT = 1
 OUTPUTS = Path("predictions", "outputs.safetensors")
 # The whole run does these once, with the rows of all folds.
 LEFT_TO_THE_WHOLE: dict[str, Any] = {
@@ -92,18 +92,16 @@ class FoldOutputs:
         return cls(ids, {name: rows.predictions[kept[name]] for name, rows in held_out.items()}, _teaching_rows(data))
 
     def save(self, run: Path) -> None:
-        arrays = {"format": np.array(FORMAT), "labelled": self.labelled.numpy()}
+        arrays = stamped(OUTPUTS.name, {"labelled": self.labelled.numpy()})
         for name in self.ids:
             arrays |= {f"{name}.ids": self.ids[name], f"{name}.predictions": self.predictions[name]}
         with atomic(run / OUTPUTS) as scratch:
-            scratch.write_bytes(safetensors.numpy.save({name: each.copy() for name, each in arrays.items()}))
+            scratch.write_bytes(safetensors.numpy.save({name: np.array(each) for name, each in arrays.items()}))
 
     @classmethod
     def read(cls, run: Path) -> "FoldOutputs":
         try:
-            arrays = safetensors.numpy.load((run / OUTPUTS).read_bytes())
-            if arrays["format"] > FORMAT:
-                raise ValueError("it is of a newer polytask")
+            arrays = current(run / OUTPUTS, safetensors.numpy.load((run / OUTPUTS).read_bytes()))
             ids, predictions = (
                 {name: arrays[f"{name}.{part}"] for name in ("val", "test")} for part in ("ids", "predictions")
             )

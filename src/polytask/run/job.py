@@ -26,7 +26,6 @@ class Job(Record):
     path: Path  # the run folder
     resume: bool = False
     streamed: bool | None = None  # as it was before, since that decides the order of the rows
-    format1: bool = False  # the run began under that format, and its data is prepared as it was then
     prepared: Path | None = None  # a folder with the data, where several runs share it
 
     def source_model(self) -> Predictor | None:

@@ -15,8 +15,8 @@ from polytask.metrics.scores import Scores, score, weight_columns
 from polytask.metrics.uncertainty import intervals_and_counts
 from polytask.predictor import Predictor
 from polytask.predictor.columns import label_columns, prediction_columns
-from polytask.predictor.predictor import METRICS_FORMAT
 from polytask.rows.dataset import Predicted, Split
+from polytask.store.files import stamped
 from polytask.tables.cells import as_ids
 
 
@@ -83,7 +83,7 @@ def _held_out_metrics(
     model: Predictor, held_out: Mapping[str, Predicted], scores: Mapping[str, Scores]
 ) -> dict[str, Any]:
     metrics: dict[str, Any] = {
-        "format": METRICS_FORMAT,
+        **stamped("metrics.json", {}),
         **{split: each.tasks for split, each in scores.items()},
         "summary": {split: each.summary for split, each in scores.items()},
         "selection_score": {split: each.selection_score for split, each in scores.items()},

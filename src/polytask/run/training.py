@@ -14,6 +14,7 @@ from polytask.core.devices import CPU
 from polytask.core.errors import DataWarning, warn
 from polytask.core.interrupts import Interrupts
 from polytask.core.ranks import RankInfo
+from polytask.learners.solved.fitter import SolvingFitter
 from polytask.nn.network import Network
 from polytask.predictor import Predictor
 from polytask.run.continuing import grown
@@ -21,7 +22,6 @@ from polytask.run.job import Job
 from polytask.run.refit import Refitter
 from polytask.run.trained import Fits
 from polytask.run.world import World
-from polytask.solving.fitter import SolvingFitter
 from polytask.strategies import STRATEGIES
 from polytask.tables.dataset import TableDataset
 from polytask.training.callbacks.given import CallbackObjects

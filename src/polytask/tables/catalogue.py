@@ -8,7 +8,7 @@ from polytask.core.errors import PolytaskError
 from polytask.core.registry import Registry
 from polytask.core.settings import checked
 from polytask.tables.io.loading import files_at
-from polytask.tables.spec import Format1Spec, TableSpec
+from polytask.tables.spec import TableSpec
 
 SOURCES = ("path", "val_path", "test_path", "unlabelled_path", "target_path")
 
@@ -16,9 +16,7 @@ SOURCES = ("path", "val_path", "test_path", "unlabelled_path", "target_path")
 DATASETS: Registry[dict[str, Any]] = Registry("data", "polytask.tables.datasets")
 
 
-def open_dataset(
-    settings: Mapping[str, Any], frames: Mapping[str, Any], format1: bool = False
-) -> tuple[TableSpec, dict[str, Any]]:
+def open_dataset(settings: Mapping[str, Any], frames: Mapping[str, Any]) -> tuple[TableSpec, dict[str, Any]]:
     """The table settings and the frames for checked `data.` settings. What the user set wins."""
     chosen = {key: value for key, value in settings.items() if key in TableSpec.model_fields}
     own = {key: value for key, value in DATASETS.build(settings).items() if not chosen.get(key)}
@@ -27,7 +25,7 @@ def open_dataset(
     if chosen.get("tasks"):
         own.pop("targets", None)
     sources = {key: own.pop(key) for key in SOURCES if key in own}
-    return checked(Format1Spec if format1 else TableSpec, chosen | own, "data"), sources | dict(frames)
+    return checked(TableSpec, chosen | own, "data"), sources | dict(frames)
 
 
 def has_own_files(settings: Mapping[str, Any]) -> bool:

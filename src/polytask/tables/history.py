@@ -12,7 +12,7 @@ from polytask.core.errors import PolytaskError, count
 from polytask.core.settings import Record, checked
 from polytask.core.text import id_key
 from polytask.tables.cells import categories
-from polytask.tables.io.conventions import FORMAT, Conventions
+from polytask.tables.io.conventions import Conventions
 from polytask.tables.io.database import database, in_chunks
 from polytask.tables.io.expressions import evaluate
 from polytask.tables.io.frames import library_of
@@ -84,7 +84,7 @@ def _opened(log: Any, reading: Mapping[str, Any]) -> Iterator[Table]:
     options = checked(ReadOptions, reading, "data")
     with database() as db:
         loading = Loading(db, options, every_row=True, keep=EVERY_COLUMN)
-        table = Table(loading, log, Conventions(format=FORMAT).with_missing(options.missing))
+        table = Table(loading, log, Conventions().with_missing(options.missing))
         if not table.rows:
             raise PolytaskError(f"{table.title} has a header but no rows. Export the table again.")
         yield table

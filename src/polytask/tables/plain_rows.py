@@ -135,7 +135,7 @@ class PlainReader:
         shape: Any = getattr(data, "shape", ()) if library_of(data) in ("pandas", "polars", "pyarrow") else ()
         if len(shape) != 2 or not 0 < shape[0] <= most_rows or shape[0] * shape[1] > MOST_CELLS:
             return None
-        table = as_arrow(data, self.transform.conventions.format1)
+        table = as_arrow(data, self.transform.conventions.rules.keeps_types)
         used = [name for name in table.column_names if name in self._cell_types]
         if len(set(table.column_names)) < table.num_columns or not all(_is_plain_type(table[n].type) for n in used):
             return None

@@ -83,7 +83,7 @@ def prepare(
         writer = ShardWriter(shard_folder, schema, training_rows) if streams and shard_folder else None
         encoder = RowEncoder(transform.on(device), sources.where)
         by_cells = encoder.backbone_encoders if spec.rules.fingerprints_backbone_cells else []
-        fingerprint = Fingerprint(schema, transform, spec.format1, by_cells)
+        fingerprint = Fingerprint(schema, transform, spec.rules.fingerprints_scales, by_cells)
         pieces: dict[int, list[Split]] = {TRAIN: [], VAL: [], TEST: [], TARGET: []}
         keys: dict[int, list[pa.RecordBatch]] = {VAL: [], TEST: []} | ({TRAIN: []} if spec.split.fold else {})
         as_groups = copies if len(copies.rows) > MANY_COPIES * labels.rows and not spec.group else None
@@ -161,7 +161,7 @@ def _encoded(
         weights = np.stack(
             [weigh(block.values[:, at], block.weights(at)) for at, weigh in enumerate(tasks.weighers)], 1
         )
-        if table.format1:
+        if not table.rules.weighs_held_out_rows:
             weights[tasks.split[block.rows] != TRAIN] = 1
         whole = Split.of(schema, encoder(chunk, block.group), block.values, sources.ids(block.rows), weights)
         check_exposures(schema, whole, block.where)

@@ -52,7 +52,7 @@ class Reader:
     def __init__(self, db: Database, transform: Transform, reading: Mapping[str, Any]) -> None:
         options = checked(ReadOptions, {key: value for key, value in reading.items() if key != "join"}, "data")
         self.transform, self.conventions = transform, transform.conventions.with_missing(options.missing)
-        self.loading = Loading(db, options, self.conventions.format1, every_row=True, rules=self.conventions.rules)
+        self.loading = Loading(db, options, every_row=True, rules=self.conventions.rules)
         self.fresh = given_sides(replace(self.loading, every_row=False), reading.get("join"), self.conventions)
         require_replacing(self.fresh, transform.joins)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from polytask.core.errors import PolytaskError, listing, warn
-from polytask.tables.io.conventions import FORMAT, Conventions
+from polytask.tables.io.conventions import Conventions
 from polytask.tables.io.database import Database
 from polytask.tables.io.expressions import columns_in
 from polytask.tables.io.joining import Side
@@ -47,12 +47,12 @@ class Sources:
         main = frames.get("path", spec.path or None)
         if main is None and not (spec.all_tasks and all(task.path for task in spec.all_tasks)):
             raise PolytaskError("There is no table to read. Set data.path=my.csv, or a `path` for every task.")
-        fresh = Conventions() if spec.format1 else Conventions(format=FORMAT, limits=spec.numeric, rules=spec.rules)
+        fresh = Conventions(limits=spec.numeric if spec.rules.reads_as_trained else (), rules=spec.rules)
         labels = [name for task in spec.all_tasks for name in (task.label, task.weight) if name]
         conventions = (inherited or fresh).with_missing(spec.missing).with_labels(labels)
         in_sql = [name for label in labels for name in columns_in(db, label) or ()]
         asked_for = [*labels, *in_sql, *(join.key for join in spec.join)]
-        loading = Loading(db, spec, conventions.format1, rules=conventions.rules, asked_for=asked_for)
+        loading = Loading(db, spec, rules=conventions.rules, asked_for=asked_for)
         if not spec.all_tasks:
             names = ",".join(Table(loading, main, conventions).names[-2:])
             raise PolytaskError(f"Name the columns to predict, such as data.targets=[{names}].")
@@ -75,7 +75,7 @@ class Sources:
 
         self.all = [replace(source, table=joined(source.table)) for source in self.all]
         self.training = [source.table for source in self.all]
-        for source in () if spec.format1 else self.all:
+        for source in self.all if spec.rules.reads_as_trained else ():
             _refuse_unrelated_files(source, spec)
         for key, split in HELD_APART.items():
             if (given := frames.get(key, getattr(spec, key) or None)) is not None:
@@ -105,7 +105,7 @@ class Sources:
 def _learned(conventions: Conventions, tables: Sequence[Table]) -> Conventions:
     """Where several files have a column, the first says how it is written."""
     conventions = conventions.model_copy(update=dict(tables[0].formats.of()))
-    if conventions.format1:
+    if not conventions.rules.reads_as_trained:
         return conventions
     exact_names = tuple(sorted(exact_names_in(table.names for table in tables)))
     conventions = conventions.model_copy(update={"exact_names": exact_names})

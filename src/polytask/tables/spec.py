@@ -160,11 +160,7 @@ class TableSpec(ReadOptions):
     cache_dir: Location | None = None
     batch_size: Count | None = None
     unknown_rate: Rate = 0.01
-    rules: Rules = Rules.current()  # no user sets them: a run that has begun keeps its own
-
-    @property
-    def format1(self) -> bool:
-        return False
+    rules: Rules = Rules()  # no user sets them: a run that has begun keeps its own
 
     @property
     def all_tasks(self) -> tuple[TaskSpec, ...]:
@@ -194,16 +190,6 @@ class TableSpec(ReadOptions):
             if parent is not None:
                 raise ValueError(f"The funnel of {name!r} runs in a circle. Remove `given` from its first step.")
         return self
-
-
-class Format1Spec(TableSpec):
-    """For going on with a run of format 1, whose data must be prepared exactly as it was then."""
-
-    format: Literal[1] = 1
-
-    @property
-    def format1(self) -> bool:
-        return True
 
 
 def refuse_collisions(names: Iterable[str]) -> None:

@@ -4,21 +4,20 @@ import shutil
 from dataclasses import asdict
 from pathlib import Path
 
-from polytask.core.files import damaged, read_json, write_json
+from polytask.core.files import damaged
+from polytask.store.files import read_stored, write_stored
 from polytask.training.stage import StageResult
-
-FORMAT = 1
 
 
 def record(folder: Path, number: int, result: StageResult) -> None:
-    write_json(folder / "result.json", {"format": FORMAT, "number": number, "result": asdict(result)})
+    write_stored(folder / "result.json", {"number": number, "result": asdict(result)})
 
 
 def recorded(folder: Path) -> tuple[int, StageResult] | None:
     """A finished stage's position in its run, and its result."""
     if not (path := folder / "result.json").exists():
         return None
-    content = read_json(path, FORMAT)
+    content = read_stored(path)
     try:
         return int(content["number"]), StageResult(**content["result"])
     except (KeyError, TypeError, ValueError) as error:

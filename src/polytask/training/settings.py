@@ -29,7 +29,6 @@ class TrainingSettings(Record):
     gradients: Annotated[dict[str, Any], AfterValidator(lambda settings: GRADIENTS.check(settings))]
     optimizer: Annotated[dict[str, Any], AfterValidator(lambda settings: checked_component(OPTIMIZERS, settings))]
     trainer: Annotated[dict[str, Any], AfterValidator(checked_trainer)]
-    # Runs that were stored without these keys train as their defaults do.
     scheduler: Annotated[dict[str, Any], AfterValidator(checked_scheduler)] = Field(
         default={"name": "none"}, validate_default=True
     )

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from polytask.core.errors import PolytaskError, listing
 from polytask.nn.tuned import tuned_backbones, with_own_names, with_stored_names
 from polytask.schema import Schema
+from polytask.store.migrate import migrate_weights
 from polytask.tasks.base import settings_of_kind
 from polytask.training.callbacks.weight_average import WeightAverage
 
@@ -35,28 +36,21 @@ def take_over(state: State, prefix: str, average: WeightAverage, schema: Schema)
     """Takes what `complete` added out of a state dict that is being loaded."""
     if (stored := state.pop(f"{prefix}purpose", None)) is not None:
         _require_same_purpose(json.loads(bytes(stored.byte().tolist())), _purpose(schema))
+    migrate_weights(state, prefix, {name for name, _ in average.network.named_parameters(remove_duplicate=False)})
     if tuned_backbones(average.network):
         _give_own_names(state, prefix, average.network)
     trained = _taken(state, f"{prefix}trained.")
-
-    # Checkpoints of format 1 have the trained weights under `network.`, and a whole second network under `average.`.
-    parameters = average.network.named_parameters(remove_duplicate=False)
-    if second_network := _taken(state, f"{prefix}average."):
-        for name in second_network.keys() & dict(parameters).keys():
-            key = f"{prefix}network.{name}"
-            trained[name], state[key] = state[key], second_network[name]
 
     averages = {key.removeprefix(f"{prefix}network."): value for key, value in state.items()}
     average.restore(averages, trained)
 
 
 def _give_own_names(state: State, prefix: str, network: nn.Module) -> None:
-    """Only a whole backbone can be renamed, so the weights that do not train fill the gaps of the other parts."""
+    """Only a whole backbone can be renamed, so the weights that do not train fill the gaps of the trained ones."""
     whole = _taken(state, f"{prefix}network.")
     _put(state, f"{prefix}network.", with_own_names(network, whole))
-    for part in ("trained", "average"):
-        if weights := _taken(state, f"{prefix}{part}."):
-            _put(state, f"{prefix}{part}.", with_own_names(network, whole | weights))
+    if trained := _taken(state, f"{prefix}trained."):
+        _put(state, f"{prefix}trained.", with_own_names(network, whole | trained))
 
 
 def _put(state: State, prefix: str, weights: dict[str, Tensor]) -> None:

@@ -14,9 +14,8 @@ import wandb
 from lightning.pytorch.loggers import Logger
 
 from polytask.core.errors import first_line, warn
-from polytask.core.files import read_json, write_json
+from polytask.store.files import read_stored, write_stored
 
-FORMAT = 1
 NOTE = "wandb.json"  # in the run folder: which W&B run it is, for resuming
 STEP = "trainer/global_step"
 DEFAULTS = {
@@ -94,7 +93,7 @@ def start_run(
         run, line = _online_or_offline(settings, mode)
     say(line)
     identity = {key: getattr(run.settings, key) or None for key in ("run_id", "run_name", "project", "entity")}
-    write_json(folder / NOTE, {"format": FORMAT, "run": run_id, "settings": identity})
+    write_stored(folder / NOTE, {"run": run_id, "settings": identity})
     return OwnLogger(run, log_model)
 
 
@@ -112,7 +111,7 @@ def _settings(folder: Path, run_id: str, given: dict[str, Any]) -> wandb.Setting
 
 def _to_resume(folder: Path, run_id: str) -> dict[str, Any]:
     """The settings that continue this run's earlier W&B run, if it had one. Offline, they tell `wandb sync` so."""
-    if (folder / NOTE).exists() and (note := read_json(folder / NOTE, FORMAT))["run"] == run_id:
+    if (folder / NOTE).exists() and (note := read_stored(folder / NOTE))["run"] == run_id:
         return {**note["settings"], "resume": "allow"}
     return {"resume": "allow"} if any(folder.glob(f"wandb/*run-*-{run_id}")) else {}  # a folder without the note
 

@@ -12,13 +12,11 @@ from polytask.predictor.tree_ensemble import leaf_finder, traced_ensemble
 from polytask.schema import Schema
 from polytask.trained.modules import MODULES
 
-HIGHEST_FLOOR = 1e-4  # under a probability or a scaled rate
-
 
 class Nodes(nn.Module):
     """The nodes of many trees in one table. A leaf has the feature -1; `values` are class shares or means.
 
-    `floors` has the least probability or scaled rate of each target. A model that was stored without has the highest.
+    `floors` has the least probability or scaled rate of each target.
     """
 
     cpu_only = True
@@ -29,11 +27,11 @@ class Nodes(nn.Module):
     values: Tensor
 
     def __init__(
-        self, schema: Schema, roots: tuple[int, ...], nodes: int, depth: int, width: int, floors: list[float] | None
+        self, schema: Schema, roots: tuple[int, ...], nodes: int, depth: int, width: int, floors: list[float]
     ) -> None:
         super().__init__()
         self.schema, self.depth = schema, min(depth, nodes)
-        self.floors = floors or [HIGHEST_FLOOR] * len(schema.targets)
+        self.floors = floors
         for name, shape in {"roots": roots, "features": (nodes,), "branches": (nodes, 3)}.items():
             self.register_buffer(name, torch.zeros(shape, dtype=torch.int32))
         self.register_buffer("thresholds", torch.zeros(nodes, dtype=torch.float64))
@@ -75,9 +73,7 @@ class Nodes(nn.Module):
 class Forest(Nodes):
     """Each task has its own trees: `roots` are [T, trees]."""
 
-    def __init__(
-        self, schema: Schema, *, trees: int, nodes: int, depth: int, floors: list[float] | None = None
-    ) -> None:
+    def __init__(self, schema: Schema, *, trees: int, nodes: int, depth: int, floors: list[float]) -> None:
         width = max(task.width for task in schema.targets)
         super().__init__(schema, (len(schema.tasks), trees), nodes, depth, width, floors)
         self.settings = {"name": "forest", "trees": trees, "nodes": nodes, "depth": depth, "floors": self.floors}
@@ -94,9 +90,7 @@ class Forest(Nodes):
 class SharedForest(Nodes):
     """One set of trees, whose leaves hold the outputs of all targets."""
 
-    def __init__(
-        self, schema: Schema, *, trees: int, nodes: int, depth: int, floors: list[float] | None = None
-    ) -> None:
+    def __init__(self, schema: Schema, *, trees: int, nodes: int, depth: int, floors: list[float]) -> None:
         super().__init__(schema, (trees,), nodes, depth, schema.offsets[-1], floors)
         self.settings = {"name": "shared_forest", "trees": trees, "nodes": nodes, "depth": depth, "floors": self.floors}
 

@@ -17,13 +17,12 @@ from rich.console import Console
 from polytask.config.models import is_network
 from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError
-from polytask.core.files import read_json, write_json
 from polytask.run.auto.workers import Ended, TrainRun, work
 from polytask.run.display import say
 from polytask.run.folder import has_finished
 from polytask.run.job import PlannedRun
+from polytask.store.files import read_stored, write_stored
 
-FORMAT = 1
 TRAINING_SHARE = 0.85  # of the budget; the rest blends, saves and scores
 MEMBER_SHARE = 0.5
 LEAST_SECONDS = 0.2  # of training, for one run
@@ -35,7 +34,7 @@ class Clock:
 
     def __init__(self, run: Path, started: float) -> None:
         self.file = run / "clock.json"
-        self.start = started - (read_json(self.file, FORMAT)["seconds"] if self.file.exists() else 0)
+        self.start = started - (read_stored(self.file)["seconds"] if self.file.exists() else 0)
         self.reading = time.monotonic() - started  # the table is read once more at the end
 
     @property
@@ -43,7 +42,7 @@ class Clock:
         return time.monotonic() - self.start
 
     def save(self) -> None:
-        write_json(self.file, {"format": FORMAT, "seconds": self.seconds})
+        write_stored(self.file, {"seconds": self.seconds})
 
 
 def within(settings: Settings, seconds: float) -> Settings:

@@ -7,8 +7,8 @@ from typing import Any
 from polytask.config.models import ALL_MODELS, is_blend
 from polytask.core.errors import PolytaskError, suggest
 from polytask.core.rules import Rules
+from polytask.learners.solved.base import DesignOptions
 from polytask.nn.sizing import SIZED, SMALL_TABLE
-from polytask.solving.base import DesignOptions
 from polytask.tables.dataset import TableDataset
 from polytask.tables.design import Design
 

@@ -24,7 +24,7 @@ class TableColumn:
     """A `polytask.columns.Column`."""
 
     def __init__(self, table: Table, name: str) -> None:
-        self.table, self.name, self.format1 = table.holder(name), name, table.format1
+        self.table, self.name = table.holder(name), name
         self.rules, self._joined = table.conventions.rules, table
 
     @property
@@ -113,7 +113,7 @@ def _holds_codes(name: str, profile: Profile) -> bool:
     if CODE_NAME.search(name) and all(text.isalnum() for text in profile.texts):
         return True
     fractions = [text for text in profile.texts if re.fullmatch(r"\d+\.\d+", text)]
-    look_alikes = [] if profile.format1 else spellings(fractions, category_key)
+    look_alikes = spellings(fractions, category_key) if profile.rules.keeps_spellings else []
     if look_alikes and not CODE_NAME.search(name):
         warn(
             f"Column {name!r} is read as numbers, so {' and '.join(map(repr, look_alikes[0][:4]))} are one. "
@@ -125,7 +125,7 @@ def _holds_codes(name: str, profile: Profile) -> bool:
 def _refuse_commas_among_points(table: Table, name: str, profile: Profile) -> None:
     with_comma = [value.text for value in profile.values if value.comma is not None and value.point is None]
     could_be_lists = with_comma and all(re.fullmatch(r"\d+,\d+", text) for text in with_comma)
-    if not table.format1 and could_be_lists and table.options.decimal != "," and _uses_points(table, name):
+    if table.rules.reads_as_trained and could_be_lists and table.options.decimal != "," and _uses_points(table, name):
         raise PolytaskError(
             f"{table.title}: {with_comma[0]!r} in column {name!r} is a list, or a number with a decimal comma where "
             f"other numbers have a point. Say which: data.lists=[{name}] or data.numeric=[{name}]."

@@ -170,6 +170,5 @@ def _options(spec: TableSpec) -> FitOptions:
         min_count=spec.min_count,
         max_categories=spec.max_categories,
         hash_buckets=spec.hash_buckets,
-        format1=spec.format1,
         rules=spec.rules,
     )

@@ -10,8 +10,6 @@ from polytask.core.settings import Record
 from polytask.core.text import name_key
 from polytask.tables.spec import DateOrder, Decimal, Missing
 
-FORMAT = 2
-
 
 class Formats(Record):
     decimal: Decimal | None = None
@@ -19,12 +17,8 @@ class Formats(Record):
 
 
 class Conventions(Formats):
-    """`decimal` and `date_order` are the table's as a whole: for a column that neither `columns` nor its file settles.
+    """`decimal` and `date_order` are the table's as a whole: for a column that neither `columns` nor its file settles."""
 
-    Format 1 stored only those two. Its models and runs keep the rules that they were made under: see `format1`.
-    """
-
-    format: int = 1
     rules: Rules = Rules()
     columns: dict[str, Formats] = Field(default_factory=dict)
     exact_names: tuple[str, ...] = ()  # folded names that two columns shared, as b and B do
@@ -35,10 +29,6 @@ class Conventions(Formats):
     words: dict[str, tuple[str, ...]] = Field(default_factory=dict)  # by column, texts that stood in for a number
     missing: tuple[str, ...] = ()  # values that stand for a missing one, in every column
     missing_by_column: dict[str, tuple[str, ...]] = Field(default_factory=dict)
-
-    @property
-    def format1(self) -> bool:
-        return self.format == 1
 
     def key(self, name: str) -> str:
         return name_key(name, self.exact_names)

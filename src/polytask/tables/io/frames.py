@@ -16,13 +16,13 @@ def library_of(frame: Any) -> str:
     return next((name for name in packages if name in ("pandas", "polars", "pyarrow")), packages[0])
 
 
-def as_arrow(frame: Any, format1: bool = False) -> pa.Table:
+def as_arrow(frame: Any, keeps_types: bool = True) -> pa.Table:
     import pandas as pd
 
     if isinstance(frame, list | dict):
         frame = as_pandas(frame)
     if isinstance(frame, pd.DataFrame):
-        convert = _inferred if format1 else _from_pandas
+        convert = _from_pandas if keeps_types else _inferred
         table = pa.table([convert(column) for _, column in frame.items()], names=list(map(str, frame.columns)))
     elif hasattr(frame, "__arrow_c_stream__") and hasattr(frame, "schema"):
         table = pa.table(_without_own_types(frame) if library_of(frame) == "polars" else frame)

@@ -36,7 +36,7 @@ def checked_reading(table: "Table", name: str, cell_type: CellType, refusal: str
     if span and (not span.filled or math.isfinite(span.high - span.low)):
         return first
     reading, unread = first, _unread(table, name, first)
-    if unread and others and not table.format1:
+    if unread and others and table.rules.reads_as_trained:
         reading = f"coalesce({', '.join([first, *others])})"
         unread = _unread(table, name, reading)
     if unread:
@@ -49,7 +49,7 @@ def _is_plain(table: "Table", name: str) -> bool:
     trained = table.conventions.columns.get(table.conventions.key(name))
     if table.options.decimal == "," or table.sql_type(name) != "VARCHAR":
         return False
-    may_be_plain = trained.decimal == "." if trained else table.is_wide and not table.format1
+    may_be_plain = trained.decimal == "." if trained else table.is_wide and table.rules.reads_as_trained
     return may_be_plain and table.cell(name) in table.plain_numerals
 
 
@@ -61,10 +61,10 @@ def _readers(table: "Table", name: str, cell_type: CellType) -> list[str]:
     if cell_type == "number":
         return _number_readers(table, name)
     if cell_type == "flag":
-        as_numbers = not table.format1 and table.cell_type(name) != "flag"
+        as_numbers = table.rules.reads_as_trained and table.cell_type(name) != "flag"
         numbers = _number_readers(table, name) if as_numbers else [f"as_point_number({cell}::VARCHAR)"]
         return [f"as_boolean({cell}::VARCHAR)", *(f"number_as_boolean({each})" for each in numbers)]
-    if profile is None or (table.format1 and profile.cell_type == "number"):
+    if profile is None or (not table.rules.reads_as_trained and profile.cell_type == "number"):
         return [f"number_as_date({_number_readers(table, name)[0]})"]
     order = table.formats.choose(DATE_ORDER, name, profile)
     serials = [f"number_as_date({DECIMAL.sql(mark, cell)})" for mark in DECIMAL.options]

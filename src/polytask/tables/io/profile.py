@@ -43,23 +43,22 @@ class Evidence:
 @dataclass(frozen=True)
 class Profile:
     values: list[Value]
-    format1: bool
     rules: Rules
     _evidence: dict[tuple[str, str], Evidence] = field(default_factory=dict, init=False, compare=False)
 
     @classmethod
-    def of(cls, db: Database, relation: str, cell: str, format1: bool, rules: Rules, plain: bool) -> "Profile":
+    def of(cls, db: Database, relation: str, cell: str, rules: Rules, plain: bool) -> "Profile":
         """Cells that are all `plain` numerals are not tried as times, which takes most of the query."""
         text = f"CASE WHEN starts_with({cell}, '{DATA_URI}') THEN left({cell}, 1000) ELSE {cell} END"  # not whole files
         common = (
             f"SELECT {text} AS v, count(*) AS n FROM {relation} WHERE {cell} IS NOT NULL "
             f"GROUP BY v ORDER BY n DESC, hash(v) LIMIT {SAMPLE}"
         )
-        times = f"epoch(as_dmy_date(v)), epoch(as_mdy_date(v)), {'NULL' if format1 else 'as_seconds(v)'}"
+        times = f"epoch(as_dmy_date(v)), epoch(as_mdy_date(v)), {'as_seconds(v)' if rules.keeps_types else 'NULL'}"
         readings = f"as_boolean(v), as_point_number(v), as_comma_number(v), {'NULL, NULL, NULL' if plain else times}"
         rows = db.rows(f"SELECT v, n, {readings} FROM ({common}) WHERE NOT is_missing(v)")
         values = [Value(*row) for row in rows]
-        return cls(_with_worded_dates(db, values) if rules.dates_in_words else values, format1, rules)
+        return cls(_with_worded_dates(db, values) if rules.dates_in_words else values, rules)
 
     @property
     def texts(self) -> list[str]:
@@ -97,7 +96,7 @@ class Profile:
             return "text" if self._holds_padded_codes() else "number"
         if self.share("seconds") >= CLEAN_SHARE and len(self.values) > FEW_VALUES:
             return "number"
-        if self.share("flag") == 1 and (self.format1 or means_yes_and_no(self.texts)):
+        if self.share("flag") == 1 and (not self.rules.reads_as_trained or means_yes_and_no(self.texts)):
             return "flag"
         if self.share("dmy", "mdy") >= CLEAN_SHARE:
             return "time"
@@ -121,7 +120,9 @@ class Profile:
     def _holds_padded_codes(self) -> bool:
         if not any(re.fullmatch(r"0\d+", text) for text in self.texts):
             return False
-        return all(text.isalnum() for text in self.texts) or bool(not self.format1 and look_alike_codes(self.texts))
+        return all(text.isalnum() for text in self.texts) or bool(
+            self.rules.keeps_spellings and look_alike_codes(self.texts)
+        )
 
 
 def _with_worded_dates(db: Database, values: list[Value]) -> list[Value]:

@@ -27,10 +27,9 @@ class Loading:
 
     db: Database
     options: ReadOptions
-    format1: bool = False  # for a model or run of format 1, which keeps the rules that it was made under
     every_row: bool = False  # to predict on: a row of empty cells is a row, and there may be none
     keep: Sequence[str] = ()  # columns whose originals will be asked for
-    rules: Rules = field(default_factory=Rules.current)
+    rules: Rules = field(default_factory=Rules)
     asked_for: Sequence[str] = ()  # columns that the settings name
     conventions: Conventions = field(default_factory=Conventions)
 

@@ -34,7 +34,7 @@ class Table:
         """In SQL its columns are `prefix` and their position. Tables that are to be joined differ in that."""
         self.db = loading.db
         self.options = loading.options
-        self.format1 = loading.format1
+        self.rules = loading.rules
         self.conventions = conventions
         self.title = title or listing(paths_in(source) or ["The frame"], 3)
         self._source, self._prefix = source, prefix
@@ -117,9 +117,7 @@ class Table:
         cell = self.cell(name)
         if self._types[cell] == "VARCHAR" and cell not in self._profiles:
             is_plain = self.is_wide and cell in self.plain_numerals
-            self._profiles[cell] = Profile.of(
-                self.db, self.relation, cell, self.format1, self.conventions.rules, is_plain
-            )
+            self._profiles[cell] = Profile.of(self.db, self.relation, cell, self.conventions.rules, is_plain)
         return self._profiles.get(cell)
 
     def cell_type(self, name: str) -> CellType:

@@ -22,8 +22,8 @@ FLOAT_LIST = re.compile(r"(FLOAT|DOUBLE|DECIMAL\(.*\))(\[\d*\])+")
 
 
 def read_frame(loading: Loading, frame: Any) -> Raw:
-    table = as_arrow(frame, loading.format1)
-    columns = {f"c{at}": _for_duckdb(column, loading.format1) for at, column in enumerate(table.columns)}
+    table = as_arrow(frame, loading.rules.keeps_types)
+    columns = {f"c{at}": _for_duckdb(column, loading.rules.keeps_types) for at, column in enumerate(table.columns)}
     types = dict(zip(columns, table.schema.types, strict=True))
     raw = read_relation(loading, loading.db.register(pa.table(columns)), types)
     names = named(table.column_names, "The frame")
@@ -39,7 +39,7 @@ def read_parquet(loading: Loading, path: Path, partitioned: bool) -> Raw:
     file = literal(glob.escape(str(path)))
     relation = loading.db.create("VIEW", f"FROM read_parquet({file}, hive_partitioning = {partitioned})")
     schema = pq.read_schema(path)
-    if not loading.format1 and any(map(_has_pandas_type, schema)):
+    if loading.rules.keeps_types and any(map(_has_pandas_type, schema)):
         import pandas as pd
 
         return read_frame(loading, pd.read_parquet(path))
@@ -76,7 +76,7 @@ def read_relation(loading: Loading, relation: str, arrow_types: Mapping[str, pa.
     declared: dict[int, Declared] = {}
     for at, (name, kind) in enumerate(described):
         arrow_type = (arrow_types or {}).get(name, pa.null())
-        cell = None if loading.format1 else _in_seconds(identifier(name), kind, arrow_type)
+        cell = _in_seconds(identifier(name), kind, arrow_type) if loading.rules.keeps_types else None
         cells.append(f"{cell or _simplified(identifier(name), kind)} AS c{at}")
         if FLOAT_LIST.fullmatch(kind):
             declared[at] = "vector"
@@ -88,7 +88,7 @@ def read_relation(loading: Loading, relation: str, arrow_types: Mapping[str, pa.
     def original(at: int) -> pa.RecordBatchReader:
         return db.reader(f"SELECT {identifier(names[at])} FROM {relation}")
 
-    return Raw(view, names, original, declared={} if loading.format1 else declared, typed=relation)
+    return Raw(view, names, original, declared=declared if loading.rules.keeps_types else {}, typed=relation)
 
 
 def _in_seconds(cell: str, kind: str, arrow_type: pa.DataType) -> str | None:
@@ -124,17 +124,17 @@ def _has_pandas_type(field: pa.Field) -> bool:
     return getattr(field.type, "extension_name", stored).startswith("pandas.")
 
 
-def _for_duckdb(column: pa.ChunkedArray, format1: bool) -> pa.ChunkedArray:
+def _for_duckdb(column: pa.ChunkedArray, keeps_types: bool = True) -> pa.ChunkedArray:
     """The same cells, in a type that DuckDB reads."""
     kind = column.type
     if pa.types.is_float16(kind):
         return column.cast(pa.float32())
-    if format1:
+    if not keeps_types:
         return column
     if pa.types.is_dictionary(kind):
         return _each_chunk(column, lambda chunk: _levels(chunk.dictionary).take(chunk.indices))
     if pa.types.is_run_end_encoded(kind):
-        return _for_duckdb(pc.run_end_decode(column), format1)
+        return _for_duckdb(pc.run_end_decode(column))
     if pa.types.is_decimal256(kind):
         return column.cast(pa.float64())
     if pa.types.is_duration(kind):
@@ -142,7 +142,7 @@ def _for_duckdb(column: pa.ChunkedArray, format1: bool) -> pa.ChunkedArray:
     if getattr(kind, "extension_name", "").startswith("pandas."):
         return pa.chunked_array([as_text(column.to_pandas())])
     if isinstance(kind, pa.FixedShapeTensorType):
-        return _for_duckdb(_each_chunk(column, lambda chunk: chunk.storage), format1)
+        return _for_duckdb(_each_chunk(column, lambda chunk: chunk.storage))
     if pa.types.is_float16(getattr(kind, "value_type", kind)):
         return column.cast(pa.list_(pa.float32()))
     return column
@@ -150,7 +150,7 @@ def _for_duckdb(column: pa.ChunkedArray, format1: bool) -> pa.ChunkedArray:
 
 def _levels(values: pa.Array) -> pa.ChunkedArray:
     values = values.cast(pa.large_string()) if pa.types.is_string_view(values.type) else values
-    return _for_duckdb(pa.chunked_array([values]), format1=False).combine_chunks()
+    return _for_duckdb(pa.chunked_array([values])).combine_chunks()
 
 
 def _each_chunk(column: pa.ChunkedArray, convert: Callable[[Any], pa.Array]) -> pa.ChunkedArray:

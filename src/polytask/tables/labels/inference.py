@@ -18,7 +18,7 @@ from polytask.tasks.base import Classes, LabelSummary, LabelType, Task, kind_nam
 MAX_CLASSES = 1_000
 
 
-def infer_task(spec: TaskSpec, cells: Counted, source: LabelCell, format1: bool) -> tuple[Task, list[str]]:
+def infer_task(spec: TaskSpec, cells: Counted, source: LabelCell, keeps_type: bool) -> tuple[Task, list[str]]:
     """The task that these cells make, which still lacks its scale. If no kind is set, also the others that they resemble."""
     own_settings = spec.model_extra or {}
     numbers, rows = _distinct_numbers(cells)
@@ -29,7 +29,7 @@ def infer_task(spec: TaskSpec, cells: Counted, source: LabelCell, format1: bool)
         numbers=numbers,
         rows_of_numbers=rows,
         order=order,
-        find_classes=lambda: _checked_classes(spec, cells, source._replace(order=order), format1),
+        find_classes=lambda: _checked_classes(spec, cells, source._replace(order=order), keeps_type),
         positive="+" if spec.positive is None and _is_plus_or_minus(spec, cells, source) else spec.positive,
         has_class_weight=spec.class_weight is not None,
     )
@@ -57,8 +57,8 @@ def _distinct_numbers(cells: Counted) -> tuple[np.ndarray | None, np.ndarray]:
     return numbers, np.bincount(positions, cells.counts[~np.isnan(values)]).astype(int)
 
 
-def _checked_classes(spec: TaskSpec, cells: Counted, source: LabelCell, format1: bool) -> Classes:
-    names, sizes = _classes(spec, cells, source, format1)
+def _checked_classes(spec: TaskSpec, cells: Counted, source: LabelCell, keeps_type: bool) -> Classes:
+    names, sizes = _classes(spec, cells, source, keeps_type)
     if len(names) < 2:
         found = f"only one value, {names[0]!r}" if names else "no values"
         fix = "Check it, or remove the task."
@@ -72,7 +72,7 @@ def _checked_classes(spec: TaskSpec, cells: Counted, source: LabelCell, format1:
             f"The label of {spec.name!r} has {len(names):,} classes in {sizes.sum():,} rows, such as {listing(names, 3)}. "
             f"The limit is {MAX_CLASSES:,}, with two rows each. Merge classes, or set `kind: regression` for numbers."
         )
-    return Classes(names, sizes, "text" if format1 else source.label_type or _type_of_texts(names))
+    return Classes(names, sizes, (source.label_type or _type_of_texts(names)) if keeps_type else "text")
 
 
 def _type_of_texts(classes: Sequence[str]) -> LabelType:
@@ -111,10 +111,10 @@ def _markers_that_are_classes(spec: TaskSpec, cells: Counted, source: LabelCell)
     return {"NA"} if among_codes else set()
 
 
-def _classes(spec: TaskSpec, cells: Counted, source: LabelCell, format1: bool) -> tuple[list[str], np.ndarray]:
+def _classes(spec: TaskSpec, cells: Counted, source: LabelCell, keeps_type: bool) -> tuple[list[str], np.ndarray]:
     """The classes, and how many rows each has."""
     cells = cells._replace(values=cells.values.cast(pa.string()))
-    kept = set() if format1 else {*source.signs, *_markers_that_are_classes(spec, cells, source)}
+    kept = {*source.signs, *_markers_that_are_classes(spec, cells, source)} if keeps_type else set()
 
     def key(text: str | None) -> str | None:
         return None if is_missing_label(text) and text not in kept else cells.key(text) or text
@@ -122,7 +122,7 @@ def _classes(spec: TaskSpec, cells: Counted, source: LabelCell, format1: bool) -
     names, codes = categories(cells.values, key, cells.counts)
     sizes = np.bincount(codes[codes >= 0], cells.counts[codes >= 0]).astype(int)
     truths = [truth(name) for name in names]
-    if None in truths or not (format1 or (means_yes_and_no(names) and _is_spelt_loosely(names, cells))):
+    if None in truths or (keeps_type and not (means_yes_and_no(names) and _is_spelt_loosely(names, cells))):
         warn_of_spellings(spec.label, [text for text in cells.values.to_pylist() if key(text)], cells.key)
         return names, sizes
     present = [value for value in (False, True) if value in truths]  # yes, Y and true are one class

@@ -46,7 +46,7 @@ def infer_targets(
     for at, task in enumerate(specs):
         if (target := old.get(task.name)) is None:
             counted = table.counted(f"y{at}", task.label)
-            target, resembled[task.name] = infer_task(task, counted, table.labels[at], spec.format1)
+            target, resembled[task.name] = infer_task(task, counted, table.labels[at], spec.rules.keeps_label_types)
         targets.append(target)
     _warn_of_numbers_as_classes(table, specs, [target if target.name not in old else None for target in targets])
     return targets, {name: kinds for name, kinds in resembled.items() if kinds}

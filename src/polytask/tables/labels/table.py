@@ -44,7 +44,7 @@ class LabelTable:
         self.db, self.rows = sources.db, len(sources.origin)
         self._where = sources.where
         self.block_rows = min(max(4_000_000 // len(tasks), 4096), 500_000)
-        self.format1, self._keeps_case = spec.format1, spec.rules.keeps_case
+        self.rules = spec.rules
         self._training_rows = sum(table.rows for table in sources.training)
         self._verbatim = set(map(sources.conventions.key, spec.verbatim))
         self._name_key = sources.conventions.key
@@ -90,12 +90,12 @@ class LabelTable:
         totals = f"count(*), min(rowid) < {self._training_rows}"
         query = f"SELECT {column}, {totals} FROM {self.relation} GROUP BY 1 LIMIT {MOST_VALUES}"
         values, counts, in_training = self.db.arrow(f"FROM ({query}) ORDER BY 1").columns
-        if self.format1 or pa.types.is_floating(values.type):
+        if not self.rules.keeps_spellings or pa.types.is_floating(values.type):
             return Counted(values, counts.to_numpy(), category_key)
         if self._name_key(name) in self._verbatim:
             return Counted(values, counts.to_numpy(), verbatim_key)
         rows = dict(zip(values.filter(in_training).to_pylist(), counts.filter(in_training).to_pylist(), strict=True))
-        return Counted(values, counts.to_numpy(), key_that_suits(rows.keys(), rows, self._keeps_case))
+        return Counted(values, counts.to_numpy(), key_that_suits(rows.keys(), rows, self.rules.keeps_case))
 
     def blocks(self, targets: Sequence[Task], groups: Sequence[str], size: int | None = None) -> Iterator[Block]:
         chains, start = Schema(targets=tuple(targets)).chains, 0

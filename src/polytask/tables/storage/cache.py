@@ -19,6 +19,7 @@ from filelock import FileLock
 from polytask.columns.base import ROLES, role_named
 from polytask.core.errors import PolytaskError, noted, warn
 from polytask.core.files import FileInUseError, replace
+from polytask.store.migrate import FORMATS
 from polytask.tables.catalogue import SOURCES
 from polytask.tables.continuing import Base
 from polytask.tables.dataset import TableDataset
@@ -26,7 +27,7 @@ from polytask.tables.io.loading import files_at, paths_in
 from polytask.tables.joins import frame_key
 from polytask.tables.prepare import prepare
 from polytask.tables.spec import TableSpec
-from polytask.tables.storage.prepared import FORMAT, load_dataset, save_dataset
+from polytask.tables.storage.prepared import load_dataset, save_dataset
 from polytask.tasks.base import KINDS
 
 SMALL_FILES = 50_000_000  # bytes, under which the cache is not worth a look
@@ -50,7 +51,7 @@ def prepare_or_reuse(
     if not files or not (sum(size for _, size, _ in files) > SMALL_FILES if spec.streaming is None else spec.streaming):
         return into(scratch)
     settings = spec.model_dump_json(exclude={"streaming", "cache_dir", "batch_size", "unknown_rate"})
-    key = (FORMAT, version("polytask"), files, settings, train_on_val, repr(base), _plugin_sources())
+    key = (FORMATS["dataset.json"], version("polytask"), files, settings, train_on_val, repr(base), _plugin_sources())
     chosen = spec.cache_dir or os.environ.get("POLYTASK_CACHE") or pooch.os_cache("polytask") / "shards"
     root = Path(chosen).expanduser().absolute()
     folder = root / hashlib.sha256(repr(key).encode()).hexdigest()[:20]

@@ -12,27 +12,20 @@ from polytask.core.errors import listing
 from polytask.rows.dataset import Split
 from polytask.schema import Schema
 from polytask.tables.inputs.transform import Transform
-from polytask.tables.io.conventions import FORMAT
 from polytask.tables.splits import TARGET
 
 SPLITS = ("train", "val", "test")
-
-
-def is_format1(fingerprint: Mapping[str, Any] | None) -> bool:
-    """Whether a stored run prepared its data under the rules of format 1."""
-    return fingerprint is not None and "format" not in fingerprint
 
 
 class Fingerprint:
     """Takes the rows in pieces, whose sizes do not matter. For the columns of `encoders`, what those have seen counts."""
 
     def __init__(
-        self, schema: Schema, transform: Transform, format1: bool, encoders: Sequence[BackboneEncoder] = ()
+        self, schema: Schema, transform: Transform, with_scales: bool, encoders: Sequence[BackboneEncoder] = ()
     ) -> None:
         self.schema = schema
         self.transform = transform
         self.rows = dict.fromkeys(SPLITS, 0)
-        self._format = {} if format1 else {"format": FORMAT}
         # (part, name): a running digest per column of numbers
         self._digests: defaultdict[tuple[str, str], defaultdict[Any, Any]] = defaultdict(
             lambda: defaultdict(hashlib.sha256)
@@ -40,7 +33,7 @@ class Fingerprint:
         for feature in transform.features:
             fitted = self._digests["columns", feature.column]["fitted"]
             fitted.update(repr((feature.part, feature.categories)).encode())
-            if not format1:  # a column that is doubled or shifted is encoded as it was
+            if with_scales:  # a column that is doubled or shifted is encoded as it was
                 fitted.update(f"{feature.center:.10g} {feature.scale:.10g}".encode())
         self._of_backbones = {encoder.feature["column"] for encoder in encoders}
         for encoder in encoders:
@@ -64,7 +57,7 @@ class Fingerprint:
                 self._digests["labels", target.name][part, at].update(np.ascontiguousarray(column))
 
     def digest(self, streamed: bool) -> dict[str, Any]:
-        parts: dict[str, Any] = {**self._format, "rows": self.rows, "streamed": streamed, "columns": {}, "labels": {}}
+        parts: dict[str, Any] = {"rows": self.rows, "streamed": streamed, "columns": {}, "labels": {}}
         for (part, name), digests in self._digests.items():
             parts[part][name] = hashlib.sha256(b"".join(each.digest() for each in digests.values())).hexdigest()[:16]
         return parts

@@ -10,16 +10,16 @@ import torch
 
 from polytask.core.batch import Batch, Inputs
 from polytask.core.errors import PolytaskError, first_line
-from polytask.core.files import atomic, read_json, write_json
+from polytask.core.files import atomic
 from polytask.core.rules import Rules
 from polytask.rows.dataset import Split
 from polytask.rows.shards import Shards
 from polytask.schema import Schema
+from polytask.store.files import read_stored, write_stored
 from polytask.tables.dataset import TableDataset
 from polytask.tables.inputs.transform import Transform
 from polytask.tables.storage.fingerprint import SPLITS
 
-FORMAT = 3
 MAPS_FILES = sys.platform != "win32"  # Windows cannot delete a mapped file, and the tensors outlive their folder
 
 
@@ -59,13 +59,13 @@ def save_dataset(folder: Path, data: TableDataset, warnings: Sequence[str] = ())
     }
     users = {name: getattr(data, name).user_names for name in SPLITS}
     data.transform.write_joins(folder)
-    write_json(folder / "dataset.json", {"format": FORMAT, **content, **notes, "shards": shards, "users": users})
+    write_stored(folder / "dataset.json", {**content, **notes, "shards": shards, "users": users})
 
 
 def load_dataset(folder: Path) -> tuple[TableDataset, list[str]]:
     """Also gives the warnings that preparing it raised."""
     try:
-        content = read_json(folder / "dataset.json", FORMAT)
+        content = read_stored(folder / "dataset.json")
         path = folder / "splits.safetensors"
         tensors = safetensors.torch.load_file(path) if MAPS_FILES else safetensors.torch.load(path.read_bytes())
     except (PolytaskError, OSError, safetensors.SafetensorError):

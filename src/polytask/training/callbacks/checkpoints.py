@@ -11,15 +11,14 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
-from polytask.core.errors import PolytaskError
 from polytask.core.files import atomic, damaged
 from polytask.core.interrupts import Interrupted, Interrupts
 from polytask.core.ranks import gathered
+from polytask.store.files import current, stamped
 from polytask.training.callbacks.base import LeanCallback
 from polytask.training.callbacks.given import stopped_early
 from polytask.training.module import MultiTaskModule
 
-FORMAT = 2
 LONG_EPOCH = 300  # seconds, after which an epoch is saved on its way
 
 
@@ -27,12 +26,9 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     try:
         _require_intact(path)
         checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True, mmap=False)
-        version = int(checkpoint["format"])
     except Exception as error:  # damage shows as nearly any kind, in zipfile and in the unpickler
         raise damaged(path, error) from None
-    if version > FORMAT:
-        raise PolytaskError(f"{path} has format {version}, newer than this polytask reads. Upgrade polytask.")
-    return checkpoint
+    return current(path, checkpoint, "last.ckpt")
 
 
 def _require_intact(path: Path) -> None:
@@ -45,7 +41,7 @@ def _require_intact(path: Path) -> None:
 class SafeCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         with atomic(Path(path)) as scratch, scratch.open("wb") as file:
-            torch.save({**checkpoint, "format": FORMAT}, file)
+            torch.save(stamped("last.ckpt", checkpoint), file)
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
         """Lightning would import what a checkpoint names under `hyper_parameters`; ours have none."""

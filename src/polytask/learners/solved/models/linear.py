@@ -12,12 +12,12 @@ import torch
 
 from polytask import linear
 from polytask.core.errors import PolytaskError, listing
+from polytask.learners.solved.base import SOLVED, Problem, Solved, solve
+from polytask.learners.solved.calibration import calibrated
+from polytask.learners.solved.matrix import Labels, labels_of, matrix_of
 from polytask.linear import LSPC, LinearModel
 from polytask.linear.grams import Cells
 from polytask.predictor.modules.solved import Bumps, Linear
-from polytask.solving.base import SOLVED, Problem, Solved, solve
-from polytask.solving.calibration import calibrated
-from polytask.solving.matrix import Labels, labels_of, matrix_of
 
 RELATED_TASKS = 2000  # with more, their covariance is too large to keep
 

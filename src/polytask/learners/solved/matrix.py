@@ -8,8 +8,8 @@ import torch
 from polytask.columns.base import role_named
 from polytask.core.errors import PolytaskError, listing, warn
 from polytask.core.features import Feature
+from polytask.learners.solved.base import OTHER_MODELS, Problem
 from polytask.linear.grams import Cells
-from polytask.solving.base import OTHER_MODELS, Problem
 from polytask.tables.design import Design
 from polytask.tables.inputs.transform import Transform
 from polytask.tasks.base import require_of_kinds

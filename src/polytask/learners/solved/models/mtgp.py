@@ -9,11 +9,11 @@ from torch import Tensor
 from polytask.core.errors import PolytaskError
 from polytask.core.seeds import generator
 from polytask.core.settings import Count
+from polytask.learners.solved.base import SOLVED, Problem, Solved, solve
+from polytask.learners.solved.calibration import calibrated
+from polytask.learners.solved.matrix import labels_of, matrix_of
 from polytask.linear.grams import Cells
 from polytask.predictor.modules.solved import GaussianProcess
-from polytask.solving.base import SOLVED, Problem, Solved, solve
-from polytask.solving.calibration import calibrated
-from polytask.solving.matrix import labels_of, matrix_of
 
 MOST_TASKS = 2000
 BLOCK = 4096

@@ -13,10 +13,10 @@ from pydantic import Field
 from polytask.core.batch import Batch
 from polytask.core.settings import Count, Positive, Record, Share
 from polytask.core.weighted_metrics import effective_rows
+from polytask.learners.solved.base import SOLVED, Problem, Solved, solve
 from polytask.metrics.monitor import stopping_groups
 from polytask.metrics.scores import rows_by_task, target_outcomes
 from polytask.nn.exposure import as_rates
-from polytask.predictor.modules.forests import HIGHEST_FLOOR
 from polytask.predictor.modules.trees import (
     Boosted,
     BoosterPlace,
@@ -27,11 +27,11 @@ from polytask.predictor.modules.trees import (
 )
 from polytask.rows.schedules import marked
 from polytask.schema import Schema
-from polytask.solving.base import SOLVED, Problem, Solved, solve
 from polytask.tasks.base import Task, require_of_kinds
 
 UNVALIDATED_ROUNDS = 100
 THREADS_FROM = 5000  # rows
+HIGHEST_FLOOR = 1e-4  # under a probability or a scaled rate
 FLOOR_EVENTS = 0.1  # among all rows
 LEAST_CURVATURE = 1e-3  # of a leaf's loss, for labels as large as 1. It is LightGBM's default
 

@@ -16,7 +16,7 @@ from polytask.tables.design import Clip
 from polytask.tables.inputs.transform import Transform
 
 # Classes whose fields are their settings. `solve` has an implementation for each.
-SOLVED: Registry[Any] = Registry("model", "polytask.solving.models")
+SOLVED: Registry[Any] = Registry("model", "polytask.learners.solved.models")
 OTHER_MODELS = "Use a neural model, or model=lightgbm."  # for a kind of task that a model cannot fit
 
 

@@ -11,8 +11,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from polytask.core.files import write_rows
 from polytask.core.seeds import derive, seeded
+from polytask.learners.solved.base import SOLVED, DesignOptions, Problem, solve
 from polytask.rows.dataset import Dataset
-from polytask.solving.base import SOLVED, DesignOptions, Problem, solve
 from polytask.tables.dataset import TableDataset
 from polytask.trained.model import Model
 from polytask.training.stage import Stage, StageResult

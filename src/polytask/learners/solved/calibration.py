@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
-from polytask.solving.base import Problem
-from polytask.solving.matrix import Labels
+from polytask.learners.solved.base import Problem
+from polytask.learners.solved.matrix import Labels
 
 
 def calibrated(problem: Problem, labels: Labels, held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,12 +11,12 @@ import torch
 
 from polytask.core.batch import Batch
 from polytask.core.settings import Count, Positive, Record, Share
+from polytask.learners.solved.base import OTHER_MODELS, SOLVED, Problem, Solved, solve
+from polytask.learners.solved.models.trees import THREADS_FROM, floors_for, rows_of_task
 from polytask.nn.exposure import as_rates
 from polytask.predictor.modules.forests import Forest, Nodes, SharedForest, shared_columns
 from polytask.predictor.modules.trees import library
 from polytask.schema import Schema
-from polytask.solving.base import OTHER_MODELS, SOLVED, Problem, Solved, solve
-from polytask.solving.models.trees import THREADS_FROM, floors_for, rows_of_task
 from polytask.tasks.base import require_of_kinds
 
 MOST_NUMBERS = 4_000_000  # in the nodes of a shared forest, which bounds its file

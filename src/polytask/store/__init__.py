@@ -1,0 +1,1 @@
+"""Reading and writing the files that polytask stores, in every released format."""
