@@ -12,7 +12,6 @@ from torch import nn
 
 from polytask.config.arguments import sorted_arguments
 from polytask.config.composing import as_overrides, composed, nested, settings_of
-from polytask.config.models import is_network
 from polytask.config.names import from_python
 from polytask.config.settings import Settings
 from polytask.config.sweepers import without_search
@@ -22,6 +21,7 @@ from polytask.core.process import torch_defaults
 from polytask.core.scratch import no_room
 from polytask.core.seeds import seeded
 from polytask.metrics.monitor import Monitor
+from polytask.nn import MODELS
 from polytask.predictor.columns import check_names
 from polytask.pretrained.settings import Backbones
 from polytask.tables.catalogue import open_dataset
@@ -173,7 +173,7 @@ def _module_settings(table: Mapping[str, Any], given: Mapping[str, Any], valid: 
         if key not in valid:
             raise PolytaskError(f"{key} is not a setting of this module. {_where_it_belongs(key, valid)}")
     settings = _composed(table, given)
-    if not is_network(name := settings.model["name"]):
+    if (name := settings.model["name"]) not in MODELS.names():
         raise PolytaskError(f"model={name} is not a neural model, so no Trainer trains it. Use polytask.fit.")
     refuse_unused([settings], but=["data"])  # which the TableDataModule has checked, with its frames
     return settings
