@@ -14,8 +14,9 @@ from polytask.cli import fail
 from polytask.cli.options import hydra_parser, parse_command
 from polytask.config.app import ConfigLocation, config_errors, hydra_app
 from polytask.config.assignments import path_text
-from polytask.config.composing import as_overrides, composed, overrides_of
+from polytask.config.composing import as_overrides
 from polytask.config.settings import Settings
+from polytask.config.values import composed, overrides_of
 from polytask.core.errors import PolytaskError
 from polytask.core.interrupts import Interrupted
 from polytask.launch.batch import Launcher

@@ -25,6 +25,8 @@ from polytask.config.sweepers import own_sweepers
 from polytask.core.errors import PolytaskError, first_line
 from polytask.core.presets import CONF
 
+OWN_KEYS = yaml.safe_load((CONF / "config.yaml").read_text("utf-8")).keys() - {"defaults", "hydra"}
+
 OmegaConf.register_new_resolver("token", lambda: secrets.token_hex(2), use_cache=True, replace=True)
 
 

@@ -5,11 +5,21 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from polytask.config.overrides import Name, Typed, alternatives
-from polytask.config.settings import COMPONENTS
 from polytask.core.errors import PolytaskError
 from polytask.training.targets import TARGET
 
-GROUPS = (*COMPONENTS, "callbacks", "trainer", "experiment", "search")
+COMPONENT_GROUPS = (
+    "data",
+    "encoder",
+    "model",
+    "weighting",
+    "gradients",
+    "strategy",
+    "optimizer",
+    "scheduler",
+    "logger",
+)
+GROUPS = (*COMPONENT_GROUPS, "callbacks", "trainer", "experiment", "search")
 KEY = re.compile(r"(~|\+{0,2})[A-Za-z_][\w./@-]*", re.ASCII)
 
 # Each key's values: several in a sweep. A key that starts with ~ is to be deleted, and may have none.

@@ -1,6 +1,6 @@
 """Choosing options of config groups, ours and the user's: `model=ple`, `experiment=mine`, `callbacks=[a,b]`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from hydra._internal.hydra import Hydra
@@ -9,15 +9,15 @@ from hydra.core.object_type import ObjectType
 from hydra.errors import ConfigCompositionException
 from hydra.types import RunMode
 
-from polytask.config.app import ConfigLocation, config_errors, hydra_app
+from polytask.config.app import OWN_KEYS, ConfigLocation, config_errors, hydra_app
 from polytask.config.assignments import GROUPS, Assignments, first_values, text_of
 from polytask.config.overrides import Typed, render
-from polytask.config.settings import COMPONENTS, Settings
 from polytask.core.errors import PolytaskError, suggest
 from polytask.core.presets import CONF
+from polytask.core.registry import Registry
 from polytask.core.settings import as_list
 
-IN_OUR_DEFAULTS = (*COMPONENTS, "callbacks", "trainer", "experiment", "search", "hydra/launcher", "hydra/sweeper")
+IN_OUR_DEFAULTS = (*GROUPS, "hydra/launcher", "hydra/sweeper")
 NULL = (None, Typed("null"))
 
 
@@ -27,7 +27,6 @@ def search_path_override(assignments: Assignments) -> list[str]:
 
 def group_overrides(assignments: Assignments, location: ConfigLocation) -> dict[str, str]:
     """For each key that chooses an option, its Hydra override. An option that does not exist is refused."""
-    _add_options_without_files()
     search_path = search_path_override(assignments)
     has_our_defaults = (location.primary_dir, location.name) == (CONF, "config")
     with_search_path = None if has_our_defaults else location.name  # ours has none, and takes long to read
@@ -36,7 +35,7 @@ def group_overrides(assignments: Assignments, location: ConfigLocation) -> dict[
         def listed(group: str, kind: ObjectType) -> list[str]:
             return app.config_loader.get_group_options(group, kind, with_search_path, search_path)
 
-        groups = {*listed("", ObjectType.GROUP)} - Settings.model_fields.keys() | {*GROUPS}
+        groups = {*listed("", ObjectType.GROUP)} - OWN_KEYS | {*GROUPS}
         chosen = {key: values for key, values in assignments.items() if _chooses_option(key, values, groups)}
         for key, values in chosen.items():
             _require_options(key.partition("@")[0], values, listed)
@@ -51,9 +50,10 @@ def group_overrides(assignments: Assignments, location: ConfigLocation) -> dict[
     return overrides
 
 
-def _add_options_without_files() -> None:
+def add_options_without_files(registries: Iterable[Registry[Any]]) -> None:
     """A component that has no YAML file, such as a plugin's, gets an option that holds just its name."""
-    for group, registry in COMPONENTS.items():
+    for registry in registries:
+        group = registry.kind
         for name in registry.names():
             if not (CONF / group / f"{name}.yaml").exists():
                 ConfigStore.instance().store(name=name, group=group, node={"name": name})

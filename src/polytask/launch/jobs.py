@@ -18,9 +18,10 @@ from rich.console import Console
 
 from polytask.config.app import ConfigLocation, config_errors
 from polytask.config.assignments import key_of
-from polytask.config.composing import composed, groups_with_stray_keys, overrides_of, settings_of
+from polytask.config.composing import settings_of
 from polytask.config.overrides import unpacked
 from polytask.config.settings import Settings
+from polytask.config.values import composed, groups_with_stray_keys, overrides_of
 from polytask.core.errors import PolytaskError, first_line, plain_warnings
 from polytask.core.files import atomic
 from polytask.core.interrupts import Interrupted, requeue_signal

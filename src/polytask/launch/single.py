@@ -7,10 +7,11 @@ from omegaconf import DictConfig
 
 from polytask.config.app import ConfigLocation, config_errors, hydra_app
 from polytask.config.assignments import key_of
-from polytask.config.composing import composed, overrides_of, settings_of
+from polytask.config.composing import settings_of
 from polytask.config.overrides import render, swept_overrides
 from polytask.config.settings import Settings
 from polytask.config.unused import refuse_unused
+from polytask.config.values import composed, overrides_of
 from polytask.core.errors import PolytaskError
 from polytask.launch.cluster import require_launcher
 from polytask.run.folder import RunFolder, make_folder
