@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy import special
 
 from polytask.metrics.spread import Spread
 
@@ -18,7 +17,9 @@ Interval = list[float]  # low and high
 
 def t_quantile(freedom: float) -> float:
     """How many standard errors an interval reaches to either side."""
-    return float(special.stdtrit(max(freedom, 1), (1 + LEVEL) / 2))
+    from scipy.special import stdtrit  # which would slow the start of `predict`
+
+    return float(stdtrit(max(freedom, 1), (1 + LEVEL) / 2))
 
 
 def interval(value: float, spread: Spread, bounds: tuple[float, float]) -> Interval | None:

@@ -11,6 +11,7 @@ import numpy as np
 from polytask.core.errors import PolytaskError, suggest
 from polytask.core.metric import Scored
 from polytask.core.ranking_metrics import GAUC, ranking_metrics
+from polytask.metrics.intervals import interval
 from polytask.metrics.scores import outcomes
 from polytask.metrics.spread import Jackknife
 from polytask.metrics.units import Units, units_of
@@ -65,8 +66,6 @@ def _factor(target: Task, relevance: Any) -> Any:
 
 def judged_by_tasks(schema: Schema, held_out: Predicted, powers: Mapping[str, float]) -> dict[str, Any]:
     """Under `tasks`, the score's metrics against each task's labels; under `intervals`, those of the groups' metrics."""
-    from polytask.metrics.intervals import interval  # SciPy would slow the start of `predict`
-
     scores = rank_scores(schema, held_out.predictions, powers)
     found: dict[str, Any] = {"tasks": {}, "intervals": {}}
     for name, positions, rows, units in _labelled(schema, held_out):

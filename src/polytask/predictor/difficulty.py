@@ -7,7 +7,6 @@ at a time while the errors show them clearly. Where they show none, every row is
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr
 
 MOST_COLUMNS = 2000
 MOST_LINES = 12
@@ -15,7 +14,7 @@ REFINEMENTS = 3  # Newton steps after the last line is added
 NARROWEST = 0.01  # gap between knots, so that a rounding error in a column cannot move a row's difficulty
 FLOOR = 0.5  # is added to each error before its log is taken, in median errors: a lucky hit says little
 
-KNOT_LEVELS = ndtr(np.linspace(-2.4, 2.4, 9))  # the quantiles at which a column has its knots, closer at the ends
+KNOT_SCORES = np.linspace(-2.4, 2.4, 9)  # a column has its knots at the quantiles of these z-scores
 SHAPES = np.array(  # what a line gains from each knot to the next
     [
         [1, 1, 1, 1, 1, 1, 1, 1],  # straight
@@ -56,8 +55,10 @@ def fit_difficulty(x: np.ndarray, errors: Errors, fold: np.ndarray) -> tuple[Dif
 
     So an error divided by its difficulty is as large on these rows as it will be on new ones.
     """
+    from scipy.special import ndtr  # which would slow the start of `predict`
+
     varying = np.flatnonzero(np.ptp(x, axis=0) > 0)[:MOST_COLUMNS]
-    knots = np.quantile(x[:, varying], KNOT_LEVELS, axis=0).T
+    knots = np.quantile(x[:, varying], ndtr(KNOT_SCORES), axis=0).T
     candidates = (_ramps(x[:, varying], knots) @ SHAPES.T).reshape(len(x), -1)
     centers = candidates.mean(0)
     candidates -= centers

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from polytask.columns.base import role_named
 from polytask.core.batch import Inputs
+from polytask.core.devices import CPU, on_device
 from polytask.core.errors import PolytaskError, first_line
 from polytask.core.features import Feature
 from polytask.core.files import atomic, replace, write_json
@@ -23,6 +24,7 @@ from polytask.core.spellings import are_cased_ids
 from polytask.metrics.rank_score import RANK_SCORE, rank_scores
 from polytask.metrics.scores import outcomes
 from polytask.predictor.script import preparing_script
+from polytask.predictor.table_model import TableModel
 from polytask.schema import Schema
 from polytask.store.files import stamped
 from polytask.tables.inputs.transform import Transform
@@ -61,14 +63,8 @@ def _outputs(schema: Schema, predictions: Tensor, combine: Mapping[str, float]) 
     return outputs
 
 
-def export(
-    schema: Schema,
-    transform: Transform,
-    module: nn.Module,
-    thresholds: Mapping[str, float],
-    combine: Mapping[str, float],
-    path: Path,
-) -> list[Path]:
+def export(model: TableModel, path: Path) -> list[Path]:
+    schema, transform, module = model.schema, model.transform, on_device(model.module, CPU)
     if path.suffix.lower() != ".onnx":
         raise PolytaskError(f"The file to export to must end in .onnx, and {path} does not.")
     if not all(getattr(each, "exportable", True) for each in module.modules()):
@@ -76,16 +72,16 @@ def export(
             "A Gaussian process cannot be exported, and a meta-learned model only after `polytask adapt`. "
             "Use `polytask serve` or polytask.load for this one."
         )
-    for backbone in transform.backbones:
+    if backbone := next(iter(transform.backbones), None):
         raise PolytaskError(
             f"An export cannot hold the backbone {backbone.source}, nor its tokenizer or image decoder. Serve this model "
             "with `polytask serve`, or train one that exports: on text without encoder.text.model, or on your own data.vectors."
         )
-    served = Served(schema, module, combine).eval()
+    served = Served(schema, module, model.combine).eval()
     example = schema.blank_inputs(3).as_dict()
     given = {name: example[name] for name in served.names}
     source = preparing_script(transform.features)
-    outputs = _outputs(schema, torch.zeros(1, schema.offsets[-1]), combine)
+    outputs = _outputs(schema, torch.zeros(1, schema.offsets[-1]), model.combine)
     spec = {
         "inputs": {name: str(part.numpy().dtype) for name, part in given.items()},
         **input_spec(schema, transform),
@@ -97,7 +93,7 @@ def export(
                 "kind": target.kind,
                 "classes": target.classes,
                 "label_type": target.label_type,
-                "threshold": thresholds.get(name),
+                "threshold": model.thresholds.get(name),
             }
             for index, (name, target, _) in enumerate(outputs)
         ],

@@ -10,18 +10,23 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from polytask.core.devices import CPU, device_named, on_device
+from polytask.core.devices import device_named, on_device
 from polytask.core.errors import PolytaskError, listing
 from polytask.core.process import torch_defaults
 from polytask.core.settings import column_names
 from polytask.metrics.rank_score import RANK_SCORE, judged_by_tasks
 from polytask.metrics.scores import score
+from polytask.metrics.uncertainty import intervals_and_counts
 from polytask.predictor.adapting import adapted
 from polytask.predictor.embedding import embeddings, id_embeddings, network_in
+from polytask.predictor.explaining import explain
+from polytask.predictor.export import export
+from polytask.predictor.importance import importance_frame
 from polytask.predictor.keeping import as_frame
 from polytask.predictor.notebook import model_html
 from polytask.predictor.pickling import packed, unpacked
 from polytask.predictor.predicting import columns_for, plain_inputs, predicting
+from polytask.predictor.ranking import rank
 from polytask.predictor.storage import read_model, write_model
 from polytask.predictor.table_model import TableModel, with_unseen_tasks
 from polytask.store.files import read_stored, stamped, write_stored
@@ -122,8 +127,6 @@ class Predictor(TableModel):
             model.rank(context={"user": 7}, candidates=frame, top=10)
             ```
         """
-        from polytask.predictor.ranking import rank
-
         return rank(self, context, candidates, top, unseen_tasks, reading)
 
     @torch_defaults()
@@ -144,8 +147,6 @@ class Predictor(TableModel):
             model.evaluate("labelled.csv")["tasks"]["clicked"]["auc"]
             ```
         """
-        from polytask.metrics.uncertainty import intervals_and_counts  # SciPy would slow the start of `predict`
-
         names = list(map(str, column_names(tasks, data)))
         with opened(data, self.transform, reading) as table:
             split = read_split(table, self.schema, self.transform, names, takes_unseen(self.module))
@@ -173,8 +174,6 @@ class Predictor(TableModel):
             model.explain("new.csv")["clicked"]["visits"]
             ```
         """
-        from polytask.predictor.explaining import explain
-
         return explain(self, data, reading)
 
     @torch_defaults()
@@ -195,8 +194,6 @@ class Predictor(TableModel):
             model.importance("labelled.csv")
             ```
         """
-        from polytask.predictor.importance import importance_frame
-
         return importance_frame(self, data, repeats, seed, reading)
 
     @torch_defaults()
@@ -294,10 +291,7 @@ class Predictor(TableModel):
             graph, inputs, script = model.export("model.onnx")
             ```
         """
-        from polytask.predictor.export import export
-
-        module = on_device(self.module, CPU)
-        return export(self.schema, self.transform, module, self.thresholds, self.combine, Path(path).expanduser())
+        return export(self, Path(path).expanduser())
 
 
 @torch_defaults()
