@@ -19,12 +19,8 @@ def tame_exp(x: Tensor) -> Tensor:
     return held.exp() * (1 + (x - held))
 
 
-def _first_column(rows: Scored) -> np.ndarray:
-    return rows.predicted.reshape(len(rows.labels), -1)[:, 0]
-
-
 def _total_ratio(rows: Scored) -> float | None:
-    return rows.mean(_first_column(rows)) / rows.mean(rows.labels) if rows.labels.any() else None
+    return rows.mean(rows.by_column[:, 0]) / rows.mean(rows.labels) if rows.labels.any() else None
 
 
 def _gini(rows: Scored) -> float | None:
@@ -33,13 +29,13 @@ def _gini(rows: Scored) -> float | None:
     def area(scores: np.ndarray) -> float:
         return rows.mean(rows.labels * (share_below(scores, scores, rows.weights) - 0.5))
 
-    return area(_first_column(rows)) / area(rows.labels) if rows.varied else None
+    return area(rows.by_column[:, 0]) / area(rows.labels) if rows.varied else None
 
 
 TOTAL_RATIO = Metric(
     _total_ratio,
     bounds=(0, math.inf),
     ideal=1,
-    influence=lambda rows: influence.on_ratio(_first_column(rows), rows.labels, rows.weights),
+    influence=lambda rows: influence.on_ratio(rows.by_column[:, 0], rows.labels, rows.weights),
 )
 GINI = Metric(_gini, bounds=(-1, 1))

@@ -42,18 +42,6 @@ def on_f1(decided: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> np.
     return on_ratio(2.0 * (decided & positive), 1.0 * decided + positive, weights)
 
 
-def on_macro_average(
-    on_one: weighted.RankingInfluence, chances: np.ndarray, labels: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    classes = np.unique(labels)
-    return np.asarray(sum(on_one(chances[:, each], labels == each, weights) for each in classes) / len(classes))
-
-
-def on_macro_f1(decided: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    classes = np.union1d(decided, labels)
-    return np.asarray(sum(on_f1(decided == each, labels == each, weights) for each in classes) / len(classes))
-
-
 def on_calibration_error(chances: np.ndarray, came_true: np.ndarray, weights: np.ndarray) -> np.ndarray:
     bins, gaps = weighted.calibration_bins(chances), chances - came_true
     directions = np.sign(np.bincount(bins, weights * gaps))

@@ -3,7 +3,7 @@
 import importlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -53,6 +53,11 @@ class Scored:
     def varied(self) -> bool:
         """Whether there is more than one label."""
         return bool(self.labels.min() != self.labels.max())
+
+    @property
+    def by_column(self) -> np.ndarray:
+        """The predictions are `[N, columns]` here, even if there is only one column."""
+        return self.predicted.reshape(len(self.labels), -1)
 
     @cached_property
     def lists(self) -> RankedLists:
@@ -114,6 +119,11 @@ def mean_metric(per_row: Callable[[Scored], np.ndarray], **fields: Any) -> Metri
 
 def mean_error(per_row: Callable[[Scored], np.ndarray], highest: float = math.inf, **fields: Any) -> Metric:
     return mean_metric(per_row, lower_is_better=True, bounds=(0, highest), **fields)
+
+
+def at_the_mean(rows: Scored) -> Scored:
+    """Returns the rows with the mean label as every prediction."""
+    return replace(rows, predicted=np.full(rows.predicted.shape, rows.mean(rows.labels)))
 
 
 def share_explained(per_row: Callable[[Scored], np.ndarray], at_best_constant: Callable[[Scored], Scored]) -> Metric:

@@ -3,15 +3,11 @@
 `positive` is a boolean array. A function that compares two classes needs some weight on both.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 CALIBRATION_BINS = 15
-
-RankingMetric = Callable[[np.ndarray, np.ndarray, np.ndarray], float]
-RankingInfluence = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 def effective_rows(weights: np.ndarray) -> float:
@@ -67,19 +63,8 @@ def best_threshold(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray
     return float(cuts[best] + (cuts[best - 1] if best else 0)) / 2
 
 
-def one_against_rest(metric: RankingMetric, chances: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
-    """The macro average over the classes that occur."""
-    return float(np.mean([metric(chances[:, each], labels == each, weights) for each in np.unique(labels)]))
-
-
-def f1(decided: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float | None:
-    total = weights[decided].sum() + weights[positive].sum()
-    return float(2 * weights[decided & positive].sum() / total) if total else None
-
-
-def macro_f1(decided: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
-    """Over the classes that occur or are predicted."""
-    return float(np.mean([f1(decided == each, labels == each, weights) or 0 for each in np.union1d(decided, labels)]))
+def f1(decided: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float:
+    return float(2 * weights[decided & positive].sum() / (weights[decided].sum() + weights[positive].sum()))
 
 
 def calibration_bins(chances: np.ndarray) -> np.ndarray:

@@ -11,13 +11,13 @@ from typing import Literal
 
 import numpy as np
 
-from polytask.core import influence
-from polytask.core import weighted_metrics as weighted
 from polytask.core.metric import Metric, Scored
 from polytask.metrics.counts import Counts, counts_of
 from polytask.metrics.intervals import t_quantile
 from polytask.metrics.spread import Jackknife, MeanOfSpreads, Spread
 from polytask.metrics.units import Units
+from polytask.tasks.class_metrics import AUC
+from polytask.tasks.regression import Regression
 
 Verdict = Literal["helps", "hurts", "unclear"]
 LEAST_FREEDOM = 0.5  # with less, nearly everything rests on one unit
@@ -43,48 +43,35 @@ class Gain:
         return "unclear" if not self.ci or self.ci[0] <= 0 <= self.ci[1] else "helps" if self.gain > 0 else "hurts"
 
 
+def metric_sample(metric: Metric, seeds: Sequence[Scored], units: Units) -> Sample | None:
+    """Measures each seed's rows by a metric that knows their influence. Returns None where it is undefined."""
+    first = seeds[0]
+    if not len(first.labels) or None in (values := [metric.compute(rows) for rows in seeds]):
+        return None
+    assert metric.influence
+    sign = -1 if metric.lower_is_better else 1
+    influence = sign * np.mean([metric.influence(rows) for rows in seeds], 0)
+    spread = Jackknife(first, units).of_influence(influence, metric.rests_on_events)
+    counts = counts_of(units, first.weights, first.labels if metric.rests_on_events else None)
+    return Sample(sign * np.array(values), spread, counts)
+
+
 def auc_sample(
     predictions: Sequence[np.ndarray], labels: np.ndarray, units: Units, weights: np.ndarray | None = None
 ) -> Sample | None:
-    """From each seed's probabilities, [n] or [n, classes], and positive weights. None where the rows have one class."""
-    weights = np.ones(len(labels)) if weights is None else weights
-    labels = labels.astype(int)
-    if len(np.unique(labels)) < 2:
-        return None
-    values, influences = zip(*(_auc(chances, labels, weights) for chances in predictions), strict=True)
-    jackknife = Jackknife(Scored(None, predictions[0], labels, weights), units)
-    spread = jackknife.of_influence(np.mean(influences, 0), rests_on_events=True)
-    return Sample(np.array(values), spread, counts_of(units, weights, labels))
-
-
-def _auc(chances: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
-    """Its value, and each row's influence."""
-    if chances.ndim == 1:
-        return weighted.auc(chances, labels == 1, weights), influence.on_auc(chances, labels == 1, weights)
-    value = weighted.one_against_rest(weighted.auc, chances, labels, weights)
-    return value, influence.on_macro_average(influence.on_auc, chances, labels, weights)
+    """Takes each seed's probabilities, [n] or [n, classes], and positive weights."""
+    return metric_sample(AUC, _seeds(predictions, labels.astype(int), weights), units)
 
 
 def mse_sample(
     predictions: Sequence[np.ndarray], labels: np.ndarray, units: Units, weights: np.ndarray | None = None
 ) -> Sample | None:
-    if not len(labels):
-        return None
+    return metric_sample(Regression.metrics["mse"], _seeds(predictions, labels, weights), units)
+
+
+def _seeds(predictions: Sequence[np.ndarray], labels: np.ndarray, weights: np.ndarray | None) -> list[Scored]:
     weights = np.ones(len(labels)) if weights is None else weights
-    scores = -((np.array(predictions) - labels) ** 2)
-    jackknife = Jackknife(Scored(None, predictions[0], labels, weights), units)
-    spread = jackknife.of_influence(influence.on_mean(scores.mean(0), weights))
-    return Sample(np.average(scores, 1, weights), spread, counts_of(units, weights))
-
-
-def metric_sample(metric: Metric, seeds: Sequence[Scored], units: Units) -> Sample | None:
-    """Of a metric that knows each row's influence."""
-    if not len(seeds[0].labels) or None in (values := [metric.compute(rows) for rows in seeds]):
-        return None
-    assert metric.influence
-    sign = -1 if metric.lower_is_better else 1
-    spread = Jackknife(seeds[0], units).of_influence(sign * np.mean([metric.influence(rows) for rows in seeds], 0))
-    return Sample(sign * np.array(values), spread, counts_of(units, seeds[0].weights))
+    return [Scored(None, predicted, labels, weights) for predicted in predictions]
 
 
 def mean_sample(samples: Sequence[Sample], scales: Sequence[float], units: Units) -> Sample:

@@ -89,8 +89,7 @@ class Jackknife:
             return 1.0
         label_variance = rows.mean((rows.labels - rows.mean(rows.labels)) ** 2)
         variance_of_mean = np.square(np.bincount(self.unit_of_row, on_mean(rows.labels, rows.weights))).sum()
-        first_column = rows.predicted.reshape(len(rows.labels), -1)[:, 0]
-        distinct_rows = len(np.unique(self.unit_of_row + 1j * first_column))
+        distinct_rows = len(np.unique(self.unit_of_row + 1j * rows.by_column[:, 0]))
         return float(max(1 / max(variance_of_mean / label_variance, 1 / distinct_rows) / units, 1))
 
 

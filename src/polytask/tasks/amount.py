@@ -1,7 +1,6 @@
 """Zero, or a positive and skewed number: a spend, a claim's cost, a duration."""
 
 import math
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from polytask.core.deviance import GINI, LEAST_MEAN, TOTAL_RATIO, tame_exp
-from polytask.core.metric import Scored, mean_error, share_explained
+from polytask.core.metric import Scored, at_the_mean, mean_error, share_explained
 from polytask.tasks.base import KINDS, LabelSummary, Rule, Task
 from polytask.tasks.classification import away_from_certainty
 from polytask.tasks.count import FEW_VALUES
@@ -25,10 +24,6 @@ def _deviances(rows: Scored) -> np.ndarray:
     return np.asarray(4 * (np.sqrt(rows.labels) - roots) ** 2 / roots)
 
 
-def _at_the_mean(rows: Scored) -> Scored:
-    return replace(rows, predicted=np.full_like(rows.predicted, rows.mean(rows.labels)))
-
-
 @KINDS.register("amount")
 class Amount(Task):
     """A hurdle model. The outputs are the logit of "not zero", and the log of the mean of the amounts that are not.
@@ -38,7 +33,7 @@ class Amount(Task):
     """
 
     metrics: ClassVar = {
-        "d2": share_explained(_deviances, _at_the_mean),
+        "d2": share_explained(_deviances, at_the_mean),
         "tweedie_deviance": mean_error(_deviances),
         "gini": GINI,
         "total_ratio": TOTAL_RATIO,

@@ -7,40 +7,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from polytask.core import influence
 from polytask.core import weighted_metrics as weighted
 from polytask.core.calibration_metrics import calibration_error, calibration_slope, logistic_slope
 from polytask.core.errors import PolytaskError, listing
-from polytask.core.metric import Metric, Scored, mean_error, mean_metric
+from polytask.core.metric import Metric, Scored, mean_error
 from polytask.core.text import truth
 from polytask.tasks.base import KINDS, LabelSummary
-from polytask.tasks.classification import Classification, away_from_certainty, class_index, log_loss, torchmetrics
-
-
-def _ranking(compute: weighted.RankingMetric, on_it: weighted.RankingInfluence, in_torchmetrics: str) -> Metric:
-    def unweighted(rows: Scored) -> Any:
-        return getattr(torchmetrics, in_torchmetrics)(*rows.tensors(), validate_args=False) if rows.varied else None
-
-    return Metric(
-        lambda rows: compute(rows.predicted, rows.labels == 1, rows.weights) if rows.varied else None,
-        unweighted=unweighted,
-        bounds=(0, 1),
-        rests_on_events=True,
-        influence=lambda rows: on_it(rows.predicted, rows.labels == 1, rows.weights),
-    )
-
-
-def _decided(rows: Scored) -> np.ndarray:
-    return rows.predicted >= rows.threshold
-
-
-def _decisions_and_labels(rows: Scored) -> tuple[Tensor, Tensor]:
-    return torch.tensor(_decided(rows)).long(), torch.tensor(rows.labels)
-
-
-def _f1(rows: Scored) -> Any:
-    has_positives = rows.labels.any() or _decided(rows).any()
-    return torchmetrics.binary_f1_score(*_decisions_and_labels(rows)) if has_positives else None
+from polytask.tasks.class_metrics import CLASS_METRICS, torchmetrics
+from polytask.tasks.classification import Classification, away_from_certainty, class_index
 
 
 def _chances_and_labels(rows: Scored) -> tuple[np.ndarray, np.ndarray]:
@@ -63,21 +37,7 @@ class Binary(Classification):
     """One logit, trained by cross-entropy. `classes` are the negative and the positive."""
 
     metrics: ClassVar = {
-        "auc": _ranking(weighted.auc, influence.on_auc, "binary_auroc"),
-        "pr_auc": _ranking(weighted.average_precision, influence.on_average_precision, "binary_average_precision"),
-        "log_loss": log_loss(lambda rows: np.where(rows.labels == 1, rows.predicted, 1 - rows.predicted)),
-        "accuracy": mean_metric(
-            lambda rows: _decided(rows) == rows.labels,
-            unweighted=lambda rows: torchmetrics.binary_accuracy(*_decisions_and_labels(rows)),
-            bounds=(0, 1),
-        ),
-        "f1": Metric(
-            lambda rows: weighted.f1(_decided(rows), rows.labels == 1, rows.weights),
-            unweighted=_f1,
-            bounds=(0, 1),
-            rests_on_events=True,
-            influence=lambda rows: influence.on_f1(_decided(rows), rows.labels == 1, rows.weights),
-        ),
+        **CLASS_METRICS,
         "ece": calibration_error(_chances_and_labels, _calibration_error),
         "gauc": Metric(_group_auc, bounds=(0, 1), rests_on_events=True),
         "brier": mean_error(lambda rows: (rows.predicted - rows.labels) ** 2, highest=1),

@@ -11,12 +11,11 @@ import torch
 from torch import Tensor
 
 from polytask.core.errors import PolytaskError, suggest
-from polytask.core.metric import Metric, Scored, Torchmetrics, mean_error
 from polytask.core.spellings import find_all
 from polytask.core.text import truth
 from polytask.tasks.base import LabelSummary, LabelType, Rule, Task
+from polytask.tasks.class_metrics import EPSILON
 
-EPSILON = 1e-15  # under a probability in the log loss
 ENSEMBLE_FLOOR = {"mean": 1e-15, "vote": 1e-3}  # under an ensemble's probability
 CLASS_VALUES: dict[LabelType, Callable[[str], Any]] = {
     "text": str,
@@ -25,15 +24,6 @@ CLASS_VALUES: dict[LabelType, Callable[[str], Any]] = {
     "boolean": truth,
     "date": datetime.fromisoformat,
 }
-
-torchmetrics = Torchmetrics("classification")
-
-
-def log_loss(chance_of_label: Callable[[Scored], np.ndarray]) -> Metric:
-    return mean_error(
-        lambda rows: -np.log(chance_of_label(rows).clip(EPSILON)),
-        unweighted=lambda rows: -torch.tensor(chance_of_label(rows)).clamp_min(EPSILON).log().mean(),
-    )
 
 
 def class_indices(texts: Sequence[str | None], classes: Sequence[str]) -> np.ndarray:

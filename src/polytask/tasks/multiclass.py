@@ -4,65 +4,31 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from polytask.core import influence
-from polytask.core import weighted_metrics as weighted
 from polytask.core.calibration_metrics import calibration_error, calibration_slope, logistic_slope
 from polytask.core.errors import PolytaskError, listing, warn
-from polytask.core.metric import Metric, Scored, mean_error, mean_metric
+from polytask.core.metric import Scored, mean_error
 from polytask.tasks.base import KINDS, LabelSummary
-from polytask.tasks.classification import Classification, away_from_certainty, log_loss, torchmetrics
+from polytask.tasks.class_metrics import CLASS_METRICS, chance_of_label, is_right, torchmetrics
+from polytask.tasks.classification import Classification, away_from_certainty
 
 FEW_CLASSES = 10  # whole numbers that count up from 0 or 1 this far are taken for classes
 
 
-def _one_against_rest(
-    compute: weighted.RankingMetric, on_one: weighted.RankingInfluence, in_torchmetrics: str
-) -> Metric:
-    """The macro average over the classes that occur."""
-
-    def with_weights(rows: Scored) -> float | None:
-        return weighted.one_against_rest(compute, rows.predicted, rows.labels, rows.weights) if rows.varied else None
-
-    def unweighted(rows: Scored) -> Tensor | None:
-        if not rows.varied:
-            return None
-        (chances, labels) = rows.tensors()
-        metric = getattr(torchmetrics, in_torchmetrics)
-        return torch.stack([metric(chances[:, each], (labels == each).long()) for each in labels.unique()]).mean()
-
-    return Metric(
-        with_weights,
-        unweighted=unweighted,
-        bounds=(0, 1),
-        rests_on_events=True,
-        influence=lambda rows: influence.on_macro_average(on_one, rows.predicted, rows.labels, rows.weights),
-    )
-
-
-def _from_torchmetrics(name: str, **options: Any) -> Callable[[Scored], Tensor]:
-    return lambda rows: getattr(torchmetrics, name)(*rows.tensors(), rows.predicted.shape[1], **options)
-
-
-def _is_right(rows: Scored) -> np.ndarray:
-    return np.asarray(rows.predicted.argmax(1) == rows.labels)
-
-
 def _likeliest_class(rows: Scored) -> tuple[np.ndarray, np.ndarray]:
     """Its chance, and whether it was the label."""
-    return rows.predicted.max(1), _is_right(rows)
+    return rows.predicted.max(1), is_right(rows)
 
 
-def _chance_of_label(rows: Scored) -> np.ndarray:
-    return np.asarray(rows.predicted[np.arange(len(rows.labels)), rows.labels])
+def _calibration_error(rows: Scored) -> Any:
+    return torchmetrics.multiclass_calibration_error(*rows.tensors(), rows.predicted.shape[1])
 
 
 def _squared_error(rows: Scored) -> np.ndarray:
     """Of the probabilities against 1 for the label and 0 for the other classes, summed over the classes."""
     sum_of_squares = np.einsum("nc,nc->n", rows.predicted, rows.predicted)
-    return np.asarray(sum_of_squares - 2 * _chance_of_label(rows) + 1).clip(0)
+    return np.asarray(sum_of_squares - 2 * chance_of_label(rows) + 1).clip(0)
 
 
 @KINDS.register("multiclass")
@@ -70,22 +36,8 @@ class Multiclass(Classification):
     """A logit per class, trained by cross-entropy."""
 
     metrics: ClassVar = {
-        "auc": _one_against_rest(weighted.auc, influence.on_auc, "binary_auroc"),
-        "pr_auc": _one_against_rest(
-            weighted.average_precision, influence.on_average_precision, "binary_average_precision"
-        ),
-        "log_loss": log_loss(_chance_of_label),
-        "accuracy": mean_metric(
-            _is_right, unweighted=_from_torchmetrics("multiclass_accuracy", average="micro"), bounds=(0, 1)
-        ),
-        "f1": Metric(
-            lambda rows: weighted.macro_f1(rows.predicted.argmax(1), rows.labels, rows.weights),
-            unweighted=_from_torchmetrics("multiclass_f1_score"),
-            bounds=(0, 1),
-            rests_on_events=True,
-            influence=lambda rows: influence.on_macro_f1(rows.predicted.argmax(1), rows.labels, rows.weights),
-        ),
-        "ece": calibration_error(_likeliest_class, _from_torchmetrics("multiclass_calibration_error")),
+        **CLASS_METRICS,
+        "ece": calibration_error(_likeliest_class, _calibration_error),
         "brier": mean_error(_squared_error, highest=2),
         "calibration_slope": calibration_slope(logistic_slope, _likeliest_class),
     }

@@ -14,6 +14,7 @@ from polytask.core.settings import Names
 from polytask.core.spellings import find_all
 from polytask.core.text import fold, numbers_among
 from polytask.tasks.base import KINDS, LabelSummary
+from polytask.tasks.class_metrics import ACCURACY, LOG_LOSS
 from polytask.tasks.count import FEW_VALUES, Count
 from polytask.tasks.multiclass import Multiclass
 
@@ -62,8 +63,8 @@ class Ordinal(Multiclass):
         "rps": mean_error(_ranked_probability_scores, highest=1),
         "kappa": Metric(_kappa, bounds=(-1, 1)),
         "mae": mean_error(lambda rows: np.abs(rows.predicted.argmax(1) - rows.labels)),
-        "log_loss": Multiclass.metrics["log_loss"],
-        "accuracy": Multiclass.metrics["accuracy"],
+        "log_loss": LOG_LOSS,
+        "accuracy": ACCURACY,
     }
     main_metric: ClassVar = "d2"
     loss_metric: ClassVar = "rps"

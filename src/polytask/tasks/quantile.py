@@ -38,12 +38,8 @@ def _quantiles(labels: np.ndarray, weights: np.ndarray, levels: Sequence[float])
     return labels[order][np.searchsorted(shares[:-1], levels)]
 
 
-def _by_level(rows: Scored) -> np.ndarray:
-    return rows.predicted.reshape(len(rows.labels), -1)
-
-
 def _pinball_losses(rows: Scored) -> np.ndarray:
-    errors = rows.labels[:, None] - _by_level(rows)
+    errors = rows.labels[:, None] - rows.by_column
     return np.asarray((errors * (np.array(rows.task.quantiles) - (errors < 0))).mean(1))
 
 
@@ -53,11 +49,11 @@ def _at_constant_quantiles(rows: Scored) -> Scored:
 
 
 def _is_covered(rows: Scored) -> np.ndarray:
-    return np.asarray((_by_level(rows)[:, 0] <= rows.labels) & (rows.labels <= _by_level(rows)[:, -1]))
+    return np.asarray((rows.by_column[:, 0] <= rows.labels) & (rows.labels <= rows.by_column[:, -1]))
 
 
 def _errors_of_median(rows: Scored) -> np.ndarray:
-    return np.asarray(np.abs(_by_level(rows)[:, rows.task.quantiles.index(MEDIAN)] - rows.labels))
+    return np.asarray(np.abs(rows.by_column[:, rows.task.quantiles.index(MEDIAN)] - rows.labels))
 
 
 @KINDS.register("quantile")

@@ -1,6 +1,7 @@
 """Any number, predicted by its mean."""
 
 import math
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from polytask.core import influence
 from polytask.core.calibration_metrics import calibration_slope, least_squares_slope
-from polytask.core.metric import Metric, Scored, Torchmetrics, mean_error
+from polytask.core.metric import Metric, Scored, Torchmetrics, at_the_mean, mean_error, share_explained
 from polytask.tasks.base import KINDS, LabelSummary, Rule, Task
 
 torchmetrics = Torchmetrics("regression")
@@ -19,24 +20,12 @@ def _squared_errors(rows: Scored) -> np.ndarray:
     return np.asarray((rows.predicted - rows.labels) ** 2)
 
 
-def _squared_deviations(rows: Scored) -> np.ndarray:
-    return (rows.mean(rows.labels) - rows.labels) ** 2
-
-
 def _rmse(rows: Scored) -> float:
     return math.sqrt(rows.mean(_squared_errors(rows)))
 
 
 def _influence_on_rmse(rows: Scored) -> np.ndarray:
     return influence.on_mean(_squared_errors(rows), rows.weights) / (2 * _rmse(rows) or 1)
-
-
-def _r2(rows: Scored) -> float | None:
-    return 1 - rows.mean(_squared_errors(rows)) / rows.mean(_squared_deviations(rows)) if rows.varied else None
-
-
-def _influence_on_r2(rows: Scored) -> np.ndarray:
-    return -influence.on_ratio(_squared_errors(rows), _squared_deviations(rows), rows.weights)
 
 
 def _unweighted_r2(rows: Scored) -> Any:
@@ -62,7 +51,7 @@ class Regression(Task):
             lambda rows: np.abs(rows.predicted - rows.labels),
             unweighted=lambda rows: torchmetrics.mean_absolute_error(*rows.tensors()),
         ),
-        "r2": Metric(_r2, unweighted=_unweighted_r2, bounds=(-math.inf, 1), influence=_influence_on_r2),
+        "r2": replace(share_explained(_squared_errors, at_the_mean), unweighted=_unweighted_r2, baseline=None),
         "calibration_slope": calibration_slope(least_squares_slope, lambda rows: (rows.predicted, rows.labels)),
     }
     main_metric: ClassVar = "r2"
