@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, logsigmoid, pad
 
 from polytask.core.errors import PolytaskError, count, warn
+from polytask.core.lbfgs import minimize
 from polytask.core.weighted_metrics import effective_rows
 from polytask.metrics.scores import Outcome, target_outcomes
 from polytask.metrics.units import units_of
@@ -177,17 +178,13 @@ def _fit_scalings(
     fits = {at: _TargetFit(rows, schema, shifts) for at, rows in labelled.items() if len(rows.classes)}
     shared = nn.Parameter(torch.zeros((), dtype=torch.float64))
     parts = [shared, *(part for fit in fits.values() for part in fit.parameters())]
-    optimizer = torch.optim.LBFGS(parts, max_iter=100, tolerance_change=1e-5, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
-        optimizer.zero_grad()
         squares = torch.cat([part.flatten() for part in parts]).square()
         prior = (DEGREES_OF_FREEDOM + 1) / 2 * (squares / DEGREES_OF_FREEDOM).log1p().sum()
-        total = sum((fit.loss(shared) for fit in fits.values()), prior)
-        total.backward()
-        return total
+        return sum((fit.loss(shared) for fit in fits.values()), prior)
 
-    optimizer.step(loss)
+    minimize(loss, parts, tolerance=1e-5)
     with torch.no_grad():
         gains = {at: fit.gain(shared) for at, fit in fits.items()}
         return {at: fits[at].scaling(shared, for_average) for at in fits if gains[at] > 0}, sum(gains.values())

@@ -1,9 +1,14 @@
-"""From least-squares scores to logits: Platt scaling (1999), on scores of rows that the fit did not see."""
+"""Turns least-squares scores into logits by Platt scaling (1999), on rows that the fit did not see.
+
+These scores are not yet probabilities, so the priors are weak. Those of predictor/calibration.py, which corrects
+probabilities, pull towards leaving them as they are.
+"""
 
 import numpy as np
 import torch
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, pad
 
+from polytask.core.lbfgs import minimize
 from polytask.learners.solved.base import Problem
 from polytask.learners.solved.matrix import Labels
 
@@ -38,18 +43,14 @@ def _platt(
     log_slope, base, own = (
         torch.zeros(shape, dtype=torch.float64, requires_grad=True) for shape in ((), width, (groups, width))
     )
-    optimizer = torch.optim.LBFGS([log_slope, base, own], max_iter=100, line_search_fn="strong_wolfe")
     standard = (scores - center) / spread
 
     def loss() -> torch.Tensor:
-        optimizer.zero_grad()
         logits = log_slope.exp() * standard + base + own[group]
-        logits = torch.nn.functional.pad(logits, (int(width == 1), 0))
+        logits = pad(logits, (int(width == 1), 0))
         priors = own.square().sum() / 2 + (base.square().sum() + log_slope.exp().square() + log_slope.square()) / 50
-        total = (cross_entropy(logits, classes, reduction="none") @ weights + priors) / weights.sum()
-        total.backward()
-        return total
+        return (cross_entropy(logits, classes, reduction="none") @ weights + priors) / weights.sum()
 
-    optimizer.step(loss)
+    minimize(loss, [log_slope, base, own])
     slope = float(log_slope.detach().exp()) / spread
-    return slope, (torch.nn.functional.pad(own, (0, 0, 0, 1)) + base - slope * center).detach().numpy().T
+    return slope, (pad(own, (0, 0, 0, 1)) + base - slope * center).detach().numpy().T
