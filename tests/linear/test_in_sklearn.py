@@ -57,9 +57,9 @@ def test_tasks_reach_a_pipeline_by_routing_or_in_a_column(kind):
 
 
 def test_weights_are_routed_on_request_and_the_request_survives_clone_and_pickle():
-    model = SharedRidge(lam=1).set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
     scaler = StandardScaler()
     with sklearn.config_context(enable_metadata_routing=True):
+        model = SharedRidge(lam=1).set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
         pipeline = pickle.loads(pickle.dumps(make_pipeline(scaler.set_fit_request(sample_weight=False), model)))
         params = {"task": TASK, "sample_weight": WEIGHTS}
         scores = cross_val_score(pipeline, X, Y, cv=FOLDS, params=params)

@@ -38,14 +38,11 @@ def test_the_manual_lists_the_failed_checks_with_their_reasons():
     assert all(row in page for row in rows) and page.count("| `check_") == len(rows)
 
 
-def test_without_scikit_learn_the_linear_models_work_and_the_extra_is_named():
+def test_the_linear_models_need_no_pytorch():
     code = """
 import sys
-sys.modules["sklearn"] = sys.modules["torch"] = sys.modules["pandas"] = None
 import polytask.linear
 x, y = [[0], [1], [2]], [[0, 1], [2, 2], [4, 3]]
-print(round(polytask.linear.Ridge(lam=0).fit(x, y).score(x, y), 6))
-import polytask.sklearn
+print(round(polytask.linear.Ridge(lam=0).fit(x, y).score(x, y), 6), "torch" in sys.modules)
 """
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert done.stdout == "1.0\n" and 'pip install ".[sklearn]"' in done.stderr.splitlines()[-1]
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "1.0 False\n"

@@ -21,6 +21,10 @@ class PolytaskError(Exception):
     """
 
 
+class InputError(PolytaskError, ValueError):
+    """An estimator got bad data or parameters. It is a ValueError too, which is what scikit-learn's users catch."""
+
+
 class DataWarning(UserWarning):
     """Something about the data that may change the result, and what was done about it.
 

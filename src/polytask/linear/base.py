@@ -6,6 +6,9 @@ from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, clone
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags
 
 from polytask.core.errors import PolytaskError, listing, warn
 from polytask.core.settings import Count, Positive, checked_fields
@@ -21,8 +24,6 @@ from polytask.linear.arrays import (
     inputs_and_tasks,
 )
 from polytask.linear.grams import Cells, Grams
-from polytask.linear.protocol import Estimator
-from polytask.linear.r2 import mean_r2
 from polytask.linear.search import search
 
 Penalties = Mapping[str, float]
@@ -39,7 +40,7 @@ class Solution:
 
 
 @dataclass(kw_only=True, eq=False)
-class LinearModel(Estimator):
+class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """The base of the linear estimators. A penalty left at None is chosen by cross-validation.
 
     A subclass gives `solve` and, for each penalty, a value in `typical` that the search starts around.
@@ -60,10 +61,27 @@ class LinearModel(Estimator):
     """
 
     name: ClassVar[str]
+    # No row has a meaning without its task, so metadata routing hands `task` on without being asked.
+    __metadata_request__fit: ClassVar = {"task": True}
+    __metadata_request__predict: ClassVar = {"task": True}
+    __metadata_request__score: ClassVar = {"task": True}
+
     # Not keyword-only, which would make it a `model.` setting: a run has `data.task_column`.
     task_column: str | int | None = field(default=None, kw_only=False)
     intercept: bool = True
     folds: Annotated[int, Field(ge=2)] = 5
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    def fresh(self) -> Self:
+        """Returns an unfitted copy."""
+        return clone(self)
 
     def solve(self, grams: Grams, penalties: Penalties, start: Solution | None, rough: bool) -> Solution:
         raise NotImplementedError
@@ -227,3 +245,13 @@ class IterativeModel(LinearModel):
 def penalty() -> Any:
     """A dataclass field that cross-validation fills where it is None."""
     return field(default=None, metadata={"penalty": True})
+
+
+def mean_r2(labels: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float:
+    """Averages R2 over the columns [n, T], each on its labelled rows. Returns NaN if no column has two labels."""
+    scores = [
+        r2_score(column[rows], guesses[rows], sample_weight=weights[rows])
+        for column, guesses in zip(labels.T, predicted.T, strict=True)
+        if (rows := ~np.isnan(column) & (weights > 0)).sum() > 1
+    ]
+    return float(np.mean(scores)) if scores else np.nan

@@ -1,8 +1,10 @@
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
 
 from polytask.core.errors import PolytaskError
 from polytask.core.settings import Count, Positive, checked_fields
@@ -11,7 +13,7 @@ from polytask.linear.ridge import SharedRidge
 
 
 @dataclass(kw_only=True, eq=False)
-class LSPC(SharedRidge):
+class LSPC(ClassifierMixin, SharedRidge):
     """The least-squares probabilistic classifier (Sugiyama 2010), with the shared and own parts of `SharedRidge`.
 
     For each class, Gaussian bumps at up to `centres` training rows are fitted to its indicator; the fits are clipped
@@ -32,9 +34,14 @@ class LSPC(SharedRidge):
     """
 
     name = "lspc"
-    is_classifier = True
+    __metadata_request__predict_proba: ClassVar = {"task": True}
     centres: Count = 100
     width: Positive = 1.0
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.regressor_tags, tags.target_tags.multi_output = None, False
+        return tags
 
     def place_centres(self, x: np.ndarray, seed: int = 0) -> None:
         picks = np.random.default_rng(seed).permutation(len(x))[: min(self.centres, max(len(x) // 20, 3))]

@@ -1,17 +1,10 @@
-"""polytask's models as scikit-learn estimators, with a task for each column of Y. They need the `sklearn` extra.
+"""These scikit-learn estimators train any of polytask's models, with a task for each column of Y.
 
 ```python
 model = MultiTaskClassifier(model="mmoe").fit(X, Y)  # NaN or None is a missing label
 model.predict_proba(X_new)
 ```
 """
-
-try:
-    from sklearn.utils.validation import validate_data  # noqa: F401  (which older versions lack)
-except ImportError as error:
-    raise ImportError(
-        'polytask.sklearn needs scikit-learn 1.9 or later, of the sklearn extra. In a checkout: pip install ".[sklearn]"'
-    ) from error
 
 from polytask.sklearn.classifier import MultiTaskClassifier
 from polytask.sklearn.regressor import MultiTaskRegressor

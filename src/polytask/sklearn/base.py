@@ -1,7 +1,8 @@
 """What the regressor and the classifier share: their parameters, and the calls to `polytask.fit` and `predict`."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,10 +11,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from polytask.api import fit
-from polytask.core.errors import listing, warn
+from polytask.core.errors import InputError, PolytaskError, listing, warn
 from polytask.core.settings import column_names
+from polytask.linear.arrays import as_weights
 from polytask.predictor import Predictor
-from polytask.sklearn.errors import InputError, as_value_errors
 from polytask.sklearn.precision import predict_in_float64
 from polytask.sklearn.settings import checked_settings, seed_from, split_for, task_options, texts_in, with_key
 from polytask.sklearn.tables import (
@@ -21,12 +22,19 @@ from polytask.sklearn.tables import (
     counting_columns,
     input_frame,
     label_frame,
-    row_weights,
     unused_names,
 )
 
 # Training draws from PyTorch's one global generator, so joblib's threads take turns. Its processes do not.
 TRAINING = threading.Lock()
+
+
+@contextmanager
+def _as_value_errors() -> Iterator[None]:
+    try:
+        yield
+    except PolytaskError as error:
+        raise InputError(str(error)) from None
 
 
 class Label(NamedTuple):
@@ -77,7 +85,7 @@ class MultiTaskEstimator(BaseEstimator):
             del self.predictor_  # a fit that fails leaves no earlier model behind
         inputs = self._inputs(X, y, reset=True)
         labels, self._is_flat = label_frame(y, len(inputs))
-        weights = row_weights(sample_weight, len(inputs))
+        weights = as_weights(sample_weight, len(inputs))
         self.n_outputs_ = labels.shape[1]
         self.task_names_ = unused_names(labels.columns, inputs.columns)
 
@@ -90,7 +98,7 @@ class MultiTaskEstimator(BaseEstimator):
         learnable = self._learnable(labels, counted)
         if constant := [repr(name) for name in self.task_names_ if name not in learnable]:
             warn(f"Nothing to learn for {listing(constant, 5)}: a label that has only one value is predicted as that.")
-        with as_value_errors():
+        with _as_value_errors():
             given_weights = None if sample_weight is None else weights[counted]
             self.predictor_ = self._trained(inputs[counted], learnable, given_weights) if learnable else None
         return self
@@ -134,7 +142,7 @@ class MultiTaskEstimator(BaseEstimator):
         inputs = self._inputs(X)
         if self.predictor_ is None:
             return inputs[[]]
-        with as_value_errors():
+        with _as_value_errors():
             return predict_in_float64(self.predictor_, inputs)
 
     def _shaped_like_y(self, columns: np.ndarray) -> np.ndarray:

@@ -8,10 +8,10 @@ import pandas as pd
 from sklearn.utils.multiclass import type_of_target
 
 from polytask.config.overrides import Name
+from polytask.core.errors import InputError
 from polytask.core.text import category_key, truth
 from polytask.metrics.scores import WEIGHT_COLUMN
 from polytask.sklearn.base import Label
-from polytask.sklearn.errors import InputError
 from polytask.tables.labels.reading import is_missing_label
 from polytask.tasks.base import Task
 from polytask.tasks.classification import class_indices

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 
+from polytask.linear.arrays import as_weights
 from polytask.sklearn.base import Label, MultiTaskEstimator
 from polytask.sklearn.classes import ClassCoding
-from polytask.sklearn.tables import row_weights
 from polytask.tasks.base import Task
 
 
@@ -55,7 +55,7 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskEstimator):
         for at, decisions in enumerate(columns):
             rows = known[:, at]
             is_right[rows] &= labels.iloc[rows, at].to_numpy(object) == decisions[rows]
-        weights = row_weights(sample_weight, len(labels)) * known.any(1)
+        weights = as_weights(sample_weight, len(labels)) * known.any(1)
         return float(np.average(is_right, weights=weights)) if weights.any() else np.nan
 
     def _learnable(self, labels: pd.DataFrame, counted: np.ndarray) -> dict[str, Label]:

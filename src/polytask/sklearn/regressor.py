@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from sklearn.base import RegressorMixin
 
-from polytask.linear.r2 import mean_r2
+from polytask.core.errors import InputError
+from polytask.linear.arrays import as_weights
+from polytask.linear.base import mean_r2
 from polytask.sklearn.base import Label, MultiTaskEstimator
-from polytask.sklearn.errors import InputError
-from polytask.sklearn.tables import row_weights
 
 
 class MultiTaskRegressor(RegressorMixin, MultiTaskEstimator):
@@ -47,7 +47,7 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskEstimator):
         """The mean of the tasks' R2, each on the rows that have its label. A task with under two is left out."""
         predicted = self.predict(X).reshape(-1, self.n_outputs_)
         labels = _as_numbers(self._labels_to_score(y, len(predicted)))
-        return mean_r2(labels.to_numpy(), predicted, row_weights(sample_weight, len(predicted)))
+        return mean_r2(labels.to_numpy(), predicted, as_weights(sample_weight, len(predicted)))
 
     def _learnable(self, labels: pd.DataFrame, counted: np.ndarray) -> dict[str, Label]:
         numbers = _as_numbers(labels)[counted]

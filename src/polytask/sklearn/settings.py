@@ -6,9 +6,8 @@ from typing import Any
 
 from sklearn.utils import check_random_state
 
-from polytask.core.errors import suggest
+from polytask.core.errors import InputError, suggest
 from polytask.core.settings import as_list
-from polytask.sklearn.errors import InputError
 
 FEWEST_ROWS_TO_VALIDATE = 10
 # Keys of `polytask.fit` that the estimator fills in, and from what.

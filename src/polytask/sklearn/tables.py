@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_array
 
+from polytask.core.errors import InputError
 from polytask.core.text import fold
-from polytask.sklearn.errors import InputError
 from polytask.tables.io.frames import library_of
 
 
@@ -44,17 +44,6 @@ def label_frame(Y: Any, rows: int) -> tuple[pd.DataFrame, bool]:
     for name, column in frame.items():
         _require_real(column.dropna().infer_objects(), f"The label {name!r}")
     return frame, Y.ndim == 1
-
-
-def row_weights(sample_weight: Any, rows: int) -> np.ndarray:
-    if sample_weight is None:
-        return np.ones(rows)
-    weights = check_array(sample_weight, dtype=float, ensure_2d=False, input_name="sample_weight")
-    if weights.shape != (rows,):
-        raise InputError(f"sample_weight has the shape {weights.shape}, and needs one value for each of {rows:,} rows.")
-    if (weights < 0).any() or not weights.any():
-        raise InputError("sample_weight may not be negative, nor zero in every row.")
-    return np.asarray(weights)
 
 
 def unused_names(wanted: Iterable[str], taken: Iterable[str]) -> list[str]:
