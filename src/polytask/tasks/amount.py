@@ -10,9 +10,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from polytask.core.deviance import GINI, LEAST_MEAN, TOTAL_RATIO, tame_exp
 from polytask.core.metric import Scored, at_the_mean, mean_error, share_explained
-from polytask.tasks.base import KINDS, LabelSummary, Rule, Task
+from polytask.tasks.base import KINDS, Rule, Task
 from polytask.tasks.classification import away_from_certainty
 from polytask.tasks.count import FEW_VALUES
+from polytask.tasks.labels import LabelSummary
 
 MANY_ZEROS, SKEWED = 0.05, 2.0
 TINY = 1e-30

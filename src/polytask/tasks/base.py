@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
@@ -16,8 +14,9 @@ from polytask.core.metric import Metric
 from polytask.core.ranking_metrics import ranking_metrics
 from polytask.core.registry import Registry
 from polytask.core.settings import Record
+from polytask.tasks.labels import Classes as Classes
+from polytask.tasks.labels import LabelSummary, LabelType
 
-LabelType = Literal["text", "integer", "float", "boolean", "date"]
 Rule = Literal["mean", "vote", "boost"]
 TIED_TO_LOSS = (
     "shares_loss",
@@ -29,51 +28,6 @@ TIED_TO_LOSS = (
     "sample_labels",
     "outputs_from",
 )
-
-
-@dataclass(frozen=True)
-class Classes:
-    """A column's distinct labels, in sorted order."""
-
-    names: list[str]
-    sizes: np.ndarray  # the rows of each
-    label_type: LabelType
-
-
-@dataclass(frozen=True)
-class LabelSummary:
-    """A label column and its entry in `data.tasks`, from which a kind is recognised and a task is made.
-
-    Attributes:
-        name: The task's name.
-        label: The column, or the SQL, that gives the labels.
-        numbers: The distinct labels in rising order if they are numbers, and otherwise None.
-        rows_of_numbers: How many rows have each of those.
-        order: The classes from lowest to highest, if the setting `order` or an ordered Categorical gives them.
-        positive: The setting of that name.
-        has_class_weight: Whether `class_weight` is set.
-
-    Example:
-        ```python
-        @classmethod
-        def recognises(cls, labels: LabelSummary) -> bool:
-            return labels.name.endswith("_degrees") and labels.numbers is not None
-        ```
-    """
-
-    name: str
-    label: str
-    numbers: np.ndarray | None
-    find_classes: Callable[[], Classes] = field(repr=False)
-    positive: str | None = None
-    has_class_weight: bool = False
-    rows_of_numbers: np.ndarray = field(default_factory=lambda: np.empty(0, int))
-    order: tuple[str, ...] = ()
-
-    @cached_property
-    def classes(self) -> Classes:
-        """The labels taken as classes. It is an error if there are under two, or too many."""
-        return self.find_classes()
 
 
 class Task(Record):
@@ -125,9 +79,7 @@ class Task(Record):
     has_classes: ClassVar[bool] = False  # its labels are read as text, and become indices into `classes`
     class_count: ClassVar[int | None] = None  # where the kind fixes it
     is_event: ClassVar[bool] = False  # it predicts one probability, so it can have a threshold or be a funnel's step
-    may_end_funnel: ClassVar[bool] = (
-        False  # its first output is the logit of a label above 0, and all it predicts are means
-    )
+    may_end_funnel: ClassVar[bool] = False  # its first output is the logit of a label above 0, and it predicts means
     shares_loss: ClassVar[bool] = False  # `loss` reads no field, so one call serves all tasks of this kind and width
 
     name: str
@@ -201,7 +153,8 @@ class Task(Record):
         is_wrong = (labels < low) | (labels > high)
         if not self.takes_fractions:
             is_wrong |= labels % 1 > 0
-        for row in np.flatnonzero(is_wrong)[:1]:
+        if is_wrong.any():
+            row = int(is_wrong.argmax())
             span = f"from {low:g} to {high:g}" if high < math.inf else f"from {low:g} up"
             raise PolytaskError(
                 f"Task {self.name!r} has the label {labels[row]:.10g} in {where(row)}, and the kind {self.kind} takes "

@@ -12,9 +12,10 @@ from polytask.core.calibration_metrics import calibration_error, calibration_slo
 from polytask.core.errors import PolytaskError, listing
 from polytask.core.metric import Metric, Scored, mean_error
 from polytask.core.text import truth
-from polytask.tasks.base import KINDS, LabelSummary
+from polytask.tasks.base import KINDS
 from polytask.tasks.class_metrics import CLASS_METRICS, torchmetrics
 from polytask.tasks.classification import Classification, away_from_certainty, class_index
+from polytask.tasks.labels import LabelSummary
 
 
 def _chances_and_labels(rows: Scored) -> tuple[np.ndarray, np.ndarray]:

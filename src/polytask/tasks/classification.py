@@ -13,8 +13,9 @@ from torch import Tensor
 from polytask.core.errors import PolytaskError, suggest
 from polytask.core.spellings import find_all
 from polytask.core.text import truth
-from polytask.tasks.base import LabelSummary, LabelType, Rule, Task
+from polytask.tasks.base import Rule, Task
 from polytask.tasks.class_metrics import EPSILON
+from polytask.tasks.labels import LabelSummary, LabelType
 
 ENSEMBLE_FLOOR = {"mean": 1e-15, "vote": 1e-3}  # under an ensemble's probability
 CLASS_VALUES: dict[LabelType, Callable[[str], Any]] = {

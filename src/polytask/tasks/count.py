@@ -10,7 +10,8 @@ from torch import Tensor
 
 from polytask.core.deviance import LEAST_MEAN, TOTAL_RATIO, tame_exp
 from polytask.core.metric import Scored, mean_error, share_explained
-from polytask.tasks.base import KINDS, LabelSummary, Rule, Task
+from polytask.tasks.base import KINDS, Rule, Task
+from polytask.tasks.labels import LabelSummary
 from polytask.tasks.regression import Regression
 
 FEW_VALUES = 10  # as many as a rating has

@@ -9,9 +9,10 @@ from torch import Tensor
 from polytask.core.calibration_metrics import calibration_error, calibration_slope, logistic_slope
 from polytask.core.errors import PolytaskError, listing, warn
 from polytask.core.metric import Scored, mean_error
-from polytask.tasks.base import KINDS, LabelSummary
+from polytask.tasks.base import KINDS
 from polytask.tasks.class_metrics import CLASS_METRICS, chance_of_label, is_right, torchmetrics
 from polytask.tasks.classification import Classification, away_from_certainty
+from polytask.tasks.labels import LabelSummary
 
 FEW_CLASSES = 10  # whole numbers that count up from 0 or 1 this far are taken for classes
 

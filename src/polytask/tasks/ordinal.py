@@ -13,9 +13,10 @@ from polytask.core.metric import Metric, Scored, mean_error, share_explained
 from polytask.core.settings import Names
 from polytask.core.spellings import find_all
 from polytask.core.text import fold, numbers_among
-from polytask.tasks.base import KINDS, LabelSummary
+from polytask.tasks.base import KINDS
 from polytask.tasks.class_metrics import ACCURACY, LOG_LOSS
 from polytask.tasks.count import FEW_VALUES, Count
+from polytask.tasks.labels import LabelSummary
 from polytask.tasks.multiclass import Multiclass
 
 LEAST_GAP = 1e-3  # between two thresholds

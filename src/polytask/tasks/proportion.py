@@ -8,9 +8,10 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from polytask.core.metric import Scored, mean_error
-from polytask.tasks.base import KINDS, LabelSummary, Rule, Task
+from polytask.tasks.base import KINDS, Rule, Task
 from polytask.tasks.class_metrics import EPSILON
 from polytask.tasks.classification import ENSEMBLE_FLOOR, away_from_certainty
+from polytask.tasks.labels import LabelSummary
 from polytask.tasks.regression import Regression
 
 

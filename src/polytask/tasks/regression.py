@@ -11,7 +11,8 @@ from torch import Tensor
 from polytask.core import influence
 from polytask.core.calibration_metrics import calibration_slope, least_squares_slope
 from polytask.core.metric import Metric, Scored, Torchmetrics, at_the_mean, mean_error, share_explained
-from polytask.tasks.base import KINDS, LabelSummary, Rule, Task
+from polytask.tasks.base import KINDS, Rule, Task
+from polytask.tasks.labels import LabelSummary
 
 torchmetrics = Torchmetrics("regression")
 
