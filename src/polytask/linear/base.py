@@ -129,7 +129,7 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.converged_ = solution.converged
         self._grams = grams
         self.learned_ = solution.learned
-        vars(self).update({f"{name}_": value for name, value in solution.learned.items()})
+        self.__dict__.update({f"{name}_": value for name, value in solution.learned.items()})
         if (shared := solution.learned.get("shared_coef")) is not None:
             self.shared_intercept_ = float(self._intercepts(grams.pooled, Solution(shared[None]))[0])
         if not solution.converged:
