@@ -14,10 +14,10 @@ from polytask.core.errors import DataWarning, PolytaskError
 if TYPE_CHECKING:
     from polytask.api import compare, fit
     from polytask.comparison.result import Comparison
-    from polytask.lightning_api import TableDataModule
+    from polytask.lightning_api.module import MultiTaskModule
+    from polytask.lightning_api.table import TableDataModule
     from polytask.predictor import Predictor, load
     from polytask.tables.history import history
-    from polytask.training.module import MultiTaskModule
 
 __all__ = [
     "Comparison",
@@ -39,8 +39,8 @@ _LAZY = {
     "history": "polytask.tables.history",
     "compare": "polytask.api",
     "Comparison": "polytask.comparison.result",
-    "MultiTaskModule": "polytask.training.module",
-    "TableDataModule": "polytask.lightning_api",
+    "MultiTaskModule": "polytask.lightning_api.module",
+    "TableDataModule": "polytask.lightning_api.table",
 }
 
 

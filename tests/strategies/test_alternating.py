@@ -7,7 +7,7 @@ from support import binary_tasks, fitter_for, prepared, quick_fit, random_rows, 
 from polytask import PolytaskError
 from polytask.rows.schedules import OneTask
 from polytask.strategies import STRATEGIES
-from polytask.training.module import MultiTaskModule
+from polytask.training.module import TrainingModule
 
 SIZES = torch.tensor([400, 100, 25])
 
@@ -53,7 +53,7 @@ def test_an_unpicked_tasks_own_parameters_and_moments_stay_bit_for_bit(monkeypat
         moments = [module.trainer.optimizers[0].state[each]["exp_avg"] for each in own]
         states.append(torch.cat([each.detach().reshape(2, -1) for each in own + moments], 1))
 
-    monkeypatch.setattr(MultiTaskModule, "on_train_batch_end", note)
+    monkeypatch.setattr(TrainingModule, "on_train_batch_end", note)
     learner = fitter_for(prepared(shop(200), targets=["clicked", "spend"]), **{"trainer.max_epochs": 1})
     STRATEGIES["alternating"](learner, sampling="round_robin")
     moved = (torch.stack(states).diff(dim=0) != 0).any(2).tolist()

@@ -1,6 +1,9 @@
 """`MultiTaskModule.from_backbone`: any module and any loader."""
 
 import copy
+import subprocess
+import sys
+from typing import Annotated
 
 import lightning
 import pytest
@@ -10,8 +13,10 @@ from torch.nn import functional
 from torch.utils.data import DataLoader
 
 from polytask import MultiTaskModule, PolytaskError
+from polytask.core.settings import OnlyWith
 from polytask.nn import MODELS
 from polytask.objectives import GRADIENTS, WEIGHTINGS
+from polytask.training.schedulers import SCHEDULERS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:lightning")
 
@@ -120,6 +125,14 @@ def test_frozen_layers_their_mode_and_the_users_random_numbers_are_left_alone():
         ({"tasks": [{"name": "a", "kind": "binary", "mean": 1}]}, "takes no mean"),
         ({"tasks": TASKS[:1] * 2}, "Two tasks are called"),
         ({"tasks": TASKS[:3], "model": "esmm"}, "needs a funnel"),
+        ({"tasks": TASKS[:3], "model.entire_space": True}, "model.entire_space=true needs a funnel"),
+        ({"model": "single_task", "gradients": "pcgrad"}, "gradients=pcgrad acts on shared parameters"),
+        ({"model": "single_task", "weighting": "gradnorm"}, "weighting=gradnorm acts on shared parameters"),
+        ({"tasks": TASKS[:1], "gradients": "pcgrad"}, "gradients would have no effect"),
+        ({"tasks": TASKS[:1], "weighting": "famo"}, "weighting would have no effect"),
+        ({"model": {"name": "single_task", "routing": True}}, "model.routing would have no effect"),
+        ({"model": "ridge"}, "not a neural model"),
+        ({"optimizer": {"rate": 1}}, "Unknown key 'optimizer.rate'"),
         ({"encoder": "conv"}, "the backbone is the encoder"),
         ({"backbone": nn.LazyLinear(16)}, "lazy layers"),
     ],
@@ -142,3 +155,35 @@ def test_a_bad_batch_is_named():
             module.training_step(batch, 0)
     with pytest.raises(PolytaskError, match="Pass width=16"):
         module_for(width=8)(X)
+
+
+def test_a_plugins_setting_that_needs_another_is_refused(monkeypatch):
+    def stepped(optimizer, step_count, *, falls: bool = False, every: Annotated[int, OnlyWith("falls", True)] = 1):
+        return None
+
+    monkeypatch.setitem(SCHEDULERS._entries, "stepped", stepped)
+    assert module_for(scheduler={"name": "stepped", "falls": True, "every": 2}).settings.scheduler["every"] == 2
+    with pytest.raises(PolytaskError, match="scheduler.every would have no effect: it needs scheduler.falls=true"):
+        module_for(scheduler={"name": "stepped", "every": 2})
+
+
+WITHOUT_TABLES = """
+import sys
+import lightning, torch, polytask
+
+rows = [(x, {"sign": int(x[0] > 0), "size": x[1]}) for x in torch.randn(16, 3)]
+loader = torch.utils.data.DataLoader(rows, 8)
+tasks = [{"name": "sign", "kind": "binary"}, {"name": "size", "kind": "regression"}]
+module = polytask.MultiTaskModule.from_backbone(torch.nn.Linear(3, 8), 8, tasks=tasks, scheduler="cosine")
+trainer = lightning.Trainer(max_epochs=1, accelerator="cpu", logger=False, enable_progress_bar=False)
+trainer.fit(module, loader, loader)
+trainer.test(module, loader, ckpt_path="best", verbose=False)
+trainer.predict(module, loader)
+of_tables = ("duckdb", "polytask.tables", "polytask.columns", "polytask.pretrained")
+print("loaded", [name for name in sys.modules if name.startswith(of_tables)])
+"""
+
+
+def test_training_and_scoring_a_backbone_load_no_code_for_tables():
+    ended = subprocess.run([sys.executable, "-c", WITHOUT_TABLES], capture_output=True, text=True)
+    assert ended.stdout.endswith("loaded []\n"), ended.stderr

@@ -4,11 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import lightning
 import pandas as pd
 import pytest
 import torch
+from backbone_runs import batches, trainer_for
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
 from support import EVERY_KIND, quick_fit, shop
 
 import polytask
@@ -20,14 +21,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:lightning")
 @pytest.fixture(scope="module")
 def data():
     return TableDataModule(shop(300), tasks=EVERY_KIND, batch_size=32)
-
-
-def trainer_for(epochs, *callbacks, **arguments):
-    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
-    saves = any(isinstance(each, ModelCheckpoint) for each in callbacks)
-    return lightning.Trainer(
-        max_epochs=epochs, callbacks=list(callbacks), enable_checkpointing=saves, **quiet | arguments
-    )
 
 
 def assert_same_weights(one, other):
@@ -67,6 +60,25 @@ def test_a_plain_trainer_gives_the_model_that_fit_gives(data):
         )
         assert found[f"{split}/score"] == pytest.approx(score)
         assert found[f"{split}/mae/spend"] == pytest.approx(fitted.metrics[split]["spend"]["mae"])
+
+
+def test_the_trainers_logger_gets_the_settings_and_each_step_epoch_and_validation(data):
+    logger = CSVLogger("logs", version=0)
+    trainer_for(1, logger=logger, log_every_n_steps=4).fit(MultiTaskModule.from_data(data), datamodule=data)
+    logged = pd.read_csv("logs/lightning_logs/version_0/metrics.csv")
+    steps = [logged.dropna(subset=name)["step"].tolist() for name in ("step/loss", "val/score", "train/loss")]
+    assert steps == [[0, 4], [7], [7]]
+    assert logger.experiment.hparams["model"]["name"] == "ple"
+
+
+def test_a_module_refuses_the_batches_of_the_other_source(data):
+    tasks = [{"name": "a", "kind": "binary"}]
+    with pytest.raises(PolytaskError, match="built for a loader"):
+        trainer_for(1).fit(MultiTaskModule.from_backbone(torch.nn.Identity(), 3, tasks=tasks), datamodule=data)
+    with pytest.raises(PolytaskError, match="built for a TableDataModule"):
+        trainer_for(1).fit(MultiTaskModule.from_data(data), batches())
+    with pytest.raises(PolytaskError, match="takes encoded rows"):
+        MultiTaskModule.from_data(data)(shop(5))
 
 
 def test_stock_early_stopping_and_checkpoints_follow_the_score(data):

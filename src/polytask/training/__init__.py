@@ -1,1 +1,1 @@
-"""The neural learner. Only it and `lightning_api` import Lightning."""
+"""Trains networks with Lightning. `module.py` has the training step, and `fitter.py` runs it for each stage."""

@@ -31,8 +31,9 @@ from polytask.training.callbacks.progress import ProgressBar
 from polytask.training.distributed.devices import device_for
 from polytask.training.ledger import record, recorded
 from polytask.training.loggers import StageLogger, Tracker
-from polytask.training.module import MultiTaskModule
+from polytask.training.module import TrainingModule
 from polytask.training.settings import TrainingSettings
+from polytask.training.sources.rows import RowSource
 from polytask.training.stage import Stage, StageResult
 from polytask.training.trainer import contained, new_trainer, profile_in, run_trainer, torch_settings
 from polytask.training.trainer_keys import remarks
@@ -48,7 +49,7 @@ MANY_IDS = 20_000
 class StageParts:
     """What a Trainer needs to fit one stage."""
 
-    module: MultiTaskModule
+    module: TrainingModule
     loader: StepLoader
     val: Split | None
     best: BestWeights
@@ -71,6 +72,7 @@ class LightningFitter:
     decisions: dict[str, Any] = field(default_factory=dict)
     start: Model | None = None  # with `init`, what stages start from in place of fresh weights
     source: Model | None = None  # the model in `strategy.source`
+    module_class: Callable[..., TrainingModule] = TrainingModule  # a subclass is what the user's callbacks then get
 
     @property
     def seed(self) -> int:
@@ -117,12 +119,11 @@ class LightningFitter:
         sampler = sampler_for(data, stage, settings.seed, self.batch_size, self.unknown_rate, entire_space)
         stage, val = self._validation(stage, sampler.batch_size)
         monitor = Monitor(settings.monitor, data.schema, data.val, data.rules.monitor_weighs_tasks)
-        module = MultiTaskModule(
-            network, settings, stage, monitor, sampler.batch_size, getattr(data, "transform", None)
-        )
+        loader = StepLoader(sampler, entire_space)
+        module = self.module_class(network, RowSource(loader, monitor.needs, stage.infer), settings, stage, monitor)
         patience = settings.patience or min(max(PATIENCE_STEPS // max(sampler.steps, 1), 3), 40)
         best = BestWeights(module, self._stopping_groups(stage, network, val), patience)
-        return StageParts(module, StepLoader(sampler, entire_space), val, best)
+        return StageParts(module, loader, val, best)
 
     def _network(self, stage: Stage, init: Model | None) -> Network:
         network = cast(Network, copy.deepcopy(init.module) if init else self.untrained(stage.name).module)

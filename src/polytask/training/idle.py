@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Adam, AdamW, Optimizer
 
+from polytask.nn.network import Network
 from polytask.nn.ownership import owned_by
 
 Owners = Mapping[nn.Parameter, list[int]]
@@ -76,6 +77,15 @@ class ActiveSlices(IdleGuard):
             state |= {key: whole.index_copy_(0, slices, state[key]) for key, whole in moments.items()}
             parameter.data = weights.index_copy_(0, slices, parameter.data)
             parameter.grad = gradient
+
+
+def guard_for(optimizer: Optimizer, network: Network, weighting: nn.Module) -> IdleGuard:
+    task_count = len(network.schema.tasks)
+    trained = ((name, weight) for name, weight in network.named_parameters() if weight.requires_grad)
+    owners = {weight: network.owners[name] for name, weight in trained if name in network.owners}
+    owners |= {weight: list(range(task_count)) for weight in weighting.parameters()}
+    guard = ActiveSlices if network.routes and ActiveSlices.suits(optimizer) else IdleGuard
+    return guard(optimizer, owners, task_count)
 
 
 def _moments(optimizer: Optimizer, parameter: nn.Parameter) -> dict[str, Tensor]:

@@ -1,110 +1,311 @@
-"""The one LightningModule, which runs under polytask's Trainer and under the user's own."""
+"""Holds the LightningModule, whose hooks stand in the order in which Lightning calls them."""
 
-import copy
-import math
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
 
 import torch
+from lightning.pytorch import Callback, LightningModule
+from lightning.pytorch.plugins import Precision
 from lightning.pytorch.trainer.states import TrainerFn
 from lightning.pytorch.utilities import CombinedLoader
-from torch import Tensor, nn
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from polytask.core.batch import Inputs
-from polytask.core.errors import PolytaskError
-from polytask.core.ranks import broadcast
-from polytask.metrics.monitor import Rank
-from polytask.metrics.scores import Scores, score
-from polytask.predictor import Predictor
+from polytask.core.ranks import RankInfo
+from polytask.core.seeds import derive
+from polytask.metrics.monitor import Monitor
+from polytask.metrics.scores import Scores
+from polytask.nn.network import Network
+from polytask.nn.tuned import tuned_backbones
+from polytask.objectives import TaskLosses, Weighting
 from polytask.trained.outputs import activate
-from polytask.training import reporting
-from polytask.training.backbone import inputs_and_labels, is_labelled
+from polytask.training import checks, reporting, schedulers, state
 from polytask.training.batching.sampler import Step
-from polytask.training.evaluation import predict_split
-from polytask.training.hooks import TrainingHooks
-from polytask.training.schedulers import after_validation
+from polytask.training.callbacks.weight_average import WeightAverage
+from polytask.training.compiling import CompiledObjective
+from polytask.training.idle import guard_for
+from polytask.training.optimizers import build_optimizer, param_groups_for
+from polytask.training.reporting import DETAILED_TASKS, Metrics
+from polytask.training.seeding import StepSeeds
+from polytask.training.settings import TrainingSettings
+from polytask.training.sharing import SharingProbe
+from polytask.training.sources.base import Source
+from polytask.training.sparse import RowUpdates
+from polytask.training.stage import Stage
+from polytask.training.step import Objective, StepLoss
+from polytask.training.tuning import warm_up_backbones
 
-if TYPE_CHECKING:
-    from polytask.lightning_api import TableDataModule
+HYPERPARAMETERS = {"seed", "monitor", "ema", "model", "weighting", "gradients", "optimizer", "scheduler"}
 
 
-class MultiTaskModule(TrainingHooks):
-    """A multi-task network with its losses, loss weighting, gradient method, optimiser and schedule.
+class TrainingModule(LightningModule):
+    """Trains and scores `network` on the batches that `source` reads, and keeps the moving `average` of its weights."""
 
-    Build one with `from_data` or `from_backbone`, and train it with any `lightning.Trainer`. `polytask.fit` trains
-    this same module. Callbacks and loggers get `step/loss` every `log_every_n_steps` steps, `train/loss` after each
-    epoch, and `val/score`, `val/loss` and `val/<metric>/<task>` after each validation.
-
-    Attributes:
-        network: The encoder or your backbone, the architecture and the heads. While it takes training steps it holds
-            the optimiser's weights. At all other times it holds their moving average, which is what is scored.
-        scores: Every task's metrics in the latest validation or test.
-
-    Example:
-        ```python
-        data = polytask.TableDataModule("my.csv", targets=["clicked", "spend"])
-        module = polytask.MultiTaskModule.from_data(data, model="mmoe")
-        lightning.Trainer(max_epochs=10).fit(module, datamodule=data)
-        module.predictor().save("saved")
-        ```
-    """
-
+    epoch_sums: Tensor  # [2, T]: each task's summed loss and its rows, so far this epoch
     scores: Scores
 
-    @classmethod
-    def from_data(cls, data: "TableDataModule", **settings: Any) -> "MultiTaskModule":
-        """An untrained module for a table, sized to its columns and tasks.
+    def __init__(
+        self, network: Network, source: Source, settings: TrainingSettings, stage: Stage, monitor: Monitor
+    ) -> None:
+        super().__init__()
+        self.network = network
+        self.schema = network.schema
+        self.source = source
+        self.settings = settings
+        self.stage = stage
+        self.monitor = monitor
+        for backbone in tuned_backbones(network):
+            backbone.freeze_lower_layers()
+        self.row_updates = RowUpdates(network, settings.sparse_lr, enabled=stage.is_plain)
+        self.average = WeightAverage(network, settings.ema)
+        self.objective = Objective(network, settings, stage)
+        self.sharing = SharingProbe(network, self.objective)
+        self._seeds = StepSeeds(derive(settings.seed, stage.name), self.objective.weighting, source.draws_at_random)
+        self.register_buffer("epoch_sums", torch.zeros(2, len(self.schema.tasks)))
+        self.register_state_dict_post_hook(state.complete)
+        self.register_load_state_dict_pre_hook(state.take_over)
 
-        Args:
-            data: The table that it will be trained on.
-            **settings: `model`, `encoder`, `weighting`, `gradients`, `optimizer`, `scheduler`, `seed`, `monitor`,
-                `ema`, `sparse_lr` and `plugins`, as in `polytask.fit`. A group takes a name or a dict.
+        self.rows_seen = 0
+        self.step_metrics: Metrics = {}  # of the current step; empty unless it is one that reports
+        self.val_metrics: Metrics = {}
+        self._epoch_metrics: Metrics | None = None
+        self._step: Step | None = None
+        self._loss: StepLoss | None = None
+        self._latest_losses: Tensor | None = None
+        self._compiled: CompiledObjective | None = None
+        self._reports = False
 
-        Example:
-            ```python
-            module = polytask.MultiTaskModule.from_data(data, model={"name": "mmoe", "experts": 8}, scheduler="cosine")
-            ```
-        """
-        from polytask.lightning_api import module_for_table
+    # Before training
 
-        return module_for_table(cls, data, settings)
+    def configure_callbacks(self) -> list[Callback]:
+        return [self.average]
 
-    @classmethod
-    def from_backbone(
-        cls, backbone: nn.Module, width: int, *, tasks: Sequence[Mapping[str, Any]], **settings: Any
-    ) -> "MultiTaskModule":
-        """An untrained architecture and heads on top of your own module, to train on your own loader.
+    def setup(self, stage: str) -> None:
+        trainer = self.trainer
+        checks.require_supported(trainer)
+        self._here = RankInfo(trainer.global_rank, trainer.world_size, trainer.num_devices)
+        self.source.setup(self._here)
+        self.objective.world_size = trainer.world_size
+        draws_late = not self.stage.is_plain or self.objective.aggregator is not None
+        self._seeds.reseed_before_weighting(draws_late or trainer.world_size > 1)
 
-        A batch is `(x, {task: labels})`. A missing label is NaN, or -1 for a class.
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        weighting = self.objective.weighting
+        param_groups = param_groups_for(self.network, weighting, self.objective.moving_along)
+        optimizer = build_optimizer(self.settings.optimizer, param_groups, self.source.batch_size, self.stage.lr_scale)
+        warm_up_backbones(optimizer, lambda: self.trainer.global_step)
+        self.guard = guard_for(optimizer, self.network, weighting)
+        if type(weighting).end_step is not Weighting.end_step:
+            optimizer.register_step_post_hook(self._after_optimizer_step)
+        scheduler = schedulers.scheduler_config(self.settings.scheduler, optimizer, self.trainer)
+        return {"optimizer": optimizer, "lr_scheduler": scheduler} if scheduler else optimizer
 
-        Args:
-            backbone: Maps `x` to features `[rows, width]`. This very module is trained and scored.
-            width: The number of features for each row.
-            tasks: A dict for each task, with its `name` and `kind`. A multiclass or ordinal task needs `classes`:
-                their number, or their names. Regression and quantile tasks take `mean` and `scale`, to standardise
-                their labels for training; counts and amounts take only `scale`.
-                `given` names the step before it in a funnel.
-            **settings: `model`, `weighting`, `gradients`, `optimizer`, `scheduler`, `seed`, `monitor`, `ema` and
-                `plugins`, as in `polytask.fit`. Adam's learning rate is 0.001 unless set.
+    def on_train_start(self) -> None:
+        trainer = self.trainer
+        if not trainer.enable_validation and self.stage.epochs is None:
+            schedulers.refuse_plateau(self.settings.scheduler, trainer)
+        if self.settings.compile:
+            cuda_graphs = self.device.type == "cuda" and trainer.accumulate_grad_batches == 1
+            self._compiled = CompiledObjective(self.objective, cuda_graphs)
+        self.row_updates.begin()
+        self.source.start_training(trainer, self.objective)
+        self.on_train_epoch_start()  # which Lightning leaves out when it resumes within an epoch
+        for logger in reporting.unserved_loggers(trainer):
+            logger.log_hyperparams(self.settings.model_dump(mode="json", include=HYPERPARAMETERS))
 
-        Example:
-            ```python
-            tasks = [{"name": "sign", "kind": "binary"}, {"name": "digit", "kind": "multiclass", "classes": 10}]
-            module = polytask.MultiTaskModule.from_backbone(resnet, width=512, tasks=tasks, gradients="pcgrad")
-            lightning.Trainer(max_epochs=10).fit(module, loader)
-            ```
-        """
-        from polytask.lightning_api import module_for_backbone
+    def on_train_epoch_start(self) -> None:
+        self.objective.find_shared(self.network)  # the user may have frozen or unfrozen layers
+        self.source.start_epoch(self.trainer)
 
-        return module_for_backbone(cls, backbone, width, tasks, settings)
+    # A training step
 
-    @classmethod
-    def load_from_checkpoint(cls, *_: Any, **__: Any) -> NoReturn:
-        """Refused, since a checkpoint holds weights and counters but neither the table nor the backbone."""
-        raise PolytaskError(
-            "A checkpoint holds no table or backbone to build the module from. Build it as for training, and then "
-            'pass ckpt_path to the Trainer or call module.load_state_dict(torch.load(path)["state_dict"]).'
-        )
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        if batch_idx == 0 and self.epoch_sums.any():  # resumed from an epoch's last step, whose end Lightning skips
+            self._close_epoch()
+        trainer, device = self.trainer, self.device
+        self.average.withdraw()
+        self._step = step = self.source.step(batch, device)
+        self._seeds.start_step(trainer.current_epoch, batch_idx, self._here.rank, device)
+        self.source.start_step(trainer, self.objective, step, batch_idx)
+        self.guard.active |= step.active
+        self.rows_seen += step.rows
+        self._reports = batch_idx % reporting.report_period(trainer) == 0
+
+    def training_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
+        """Returns the loss of a batch. All that reads from the device or seeds a generator is in the hooks around it."""
+        step = batch if isinstance(batch, Step) else self._step or self.source.step(batch, self.device)
+        objective = self._compiled if self._compiled and self._suits_compiling(step) else self.objective
+        self._loss = objective(self.network, step)
+        return self._loss.total
+
+    def _suits_compiling(self, step: Step) -> bool:
+        """An epoch's shorter last batch is not worth compiling, and a compiled step has only one backward pass."""
+        takes_cosines = self._reports and self.sharing.takes_cosines(self.global_step)
+        return step.rows == self.source.batch_size and not takes_cosines
+
+    def on_before_backward(self, loss: Tensor) -> None:
+        assert self._step is not None and self._loss is not None
+        step, per_task = self._step, self._loss.per_task
+        self._latest_losses = losses = per_task.detach()
+        self.epoch_sums.add_(torch.stack([losses * step.counts, step.counts]))
+        self._epoch_metrics = None
+        if self._reports:
+            checks.require_finite(self.epoch_sums[0], self.schema, self.current_epoch)
+            by_task = len(self.schema.tasks) <= DETAILED_TASKS
+            reported = TaskLosses(losses, step.counts > 0)
+            self.step_metrics = reporting.loss_metrics("step", self.schema, self.objective, reported, by_task)
+            reporting.publish(self.trainer, self.step_metrics, self.schema)
+            self.sharing.measure(step, per_task, self.global_step)
+
+    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
+        self.guard.save(optimizer)
+        if self.row_updates.tables:
+            loss_scale = self._scaler.scale(self.epoch_sums.new_ones(())) if self._scaler else None
+            self.row_updates.step(loss_scale, schedulers.current_factor(optimizer), self._here)
+
+    def configure_gradient_clipping(
+        self, optimizer: Optimizer, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
+    ) -> None:
+        """Clips also for a fused optimiser under mixed precision, which Lightning refuses as the gradients are scaled."""
+        if not gradient_clip_val:
+            return
+        if self._scaler and optimizer.defaults.get("fused"):
+            self._scaler.unscale_(optimizer)
+        Precision().clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm or "norm")  # type: ignore[arg-type]
+
+    @property
+    def _scaler(self) -> torch.amp.GradScaler | None:
+        """Returns what scales the loss under 16-mixed."""
+        return getattr(self.trainer.precision_plugin, "scaler", None)
+
+    def _after_optimizer_step(self, *_: Any) -> None:
+        """Runs the batch once more, with the same dropout and precision, so that only the step changes its losses."""
+        assert self._step is not None and self._latest_losses is not None
+        self._seeds.repeat_step(self._here.rank)
+        with self.trainer.precision_plugin.train_step_context():
+            self.objective.end_step(self.network, self._step, self._latest_losses)
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        if not isinstance(scheduler, ReduceLROnPlateau):  # see `schedulers.after_validation`
+            scheduler.step()
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        self._seeds.end_step()
+        self._step = self._loss = None
+        if self._reports:
+            self.step_metrics = {}
+        if self.trainer.is_last_batch:  # callbacks end their epoch before the module does
+            self.average.apply()
+            reporting.show_to_callbacks(self.trainer, self.epoch_metrics())
+
+    # Validating and testing
+
+    def on_validation_start(self) -> None:
+        self.require_sound()
+        self.average.apply()
+        self.source.collected.clear()
+
+    def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        self._collect(batch, dataloader_idx)
+
+    def on_validation_epoch_end(self) -> None:
+        self._score("val", self.trainer.val_dataloaders)
+
+    def on_test_start(self) -> None:
+        self.on_validation_start()
+
+    def test_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        self._collect(batch, dataloader_idx)
+
+    def on_test_epoch_end(self) -> None:
+        self._score("test", self.trainer.test_dataloaders)
+
+    @torch.compiler.disable
+    def _collect(self, batch: Any, loader: int) -> None:
+        with self._evaluating():
+            self.source.collected[loader].append(self.source.collect(self.network, batch, self.device))
+
+    def _score(self, split: str, loaders: Any) -> None:
+        trainer, seen = self.trainer, sorted({0, *self.source.collected})
+        combined = loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)
+        followed, apart = self.source.scores(combined.flattened)
+        self.source.collected.clear()
+        if followed is None or trainer.sanity_checking:
+            return
+        self.scores = followed
+        tasks = [self.schema.tasks[task] for task in self.stage.task_indices(self.schema)]
+        logged, by_loader = reporting.loader_metrics(split, followed, apart, self.monitor, tasks)
+        if trainer.state.fn == TrainerFn.FITTING:
+            self.val_metrics = reporting.score_metrics(split, followed, self.monitor)
+            reporting.publish(trainer, logged, self.schema)
+            monitored, negative_loss = self.monitor.rank(followed, tasks)
+            for config in trainer.lr_scheduler_configs:
+                schedulers.after_validation(config.scheduler, monitored, -negative_loss)
+        elif apart:
+            reporting.show_to_callbacks(trainer, logged)
+            reporting.return_by_loader(trainer, [by_loader.get(index, {}) for index in seen])
+        else:  # `validate` and `test` return what was logged, which is alike on all ranks, and so its own maximum
+            self.log_dict(logged, batch_size=1, add_dataloader_idx=False, reduce_fx="max", sync_dist=True)
+
+    # After an epoch
+
+    def on_train_epoch_end(self) -> None:
+        self.require_sound()
+        self.source.end_epoch()
+        checks.require_all_optimised(self.network, self.trainer.optimizers[0])
+        reporting.publish(self.trainer, self.epoch_metrics(), self.schema)
+        self._close_epoch()
+
+    def on_train_end(self) -> None:
+        self.row_updates.end()
+        self.network.zero_grad()
+
+    def require_sound(self) -> None:
+        """Raises if a step since the last call has made a loss or a weight NaN or infinite."""
+        losses, self._latest_losses = self._latest_losses, None
+        if losses is not None:
+            checks.require_finite(self.epoch_sums[0], self.schema, self.current_epoch)
+            checks.require_finite_weights(self.network, losses, self.current_epoch)
+
+    def epoch_metrics(self) -> Metrics:
+        """Returns the mean training losses so far in this epoch, and the tasks' weights."""
+        if self._epoch_metrics is None:
+            losses = self._epoch_losses()
+            self._epoch_metrics = reporting.loss_metrics("train", self.schema, self.objective, losses, by_task=True)
+        return self._epoch_metrics
+
+    def _epoch_losses(self) -> TaskLosses:
+        sums, counts = self.epoch_sums
+        return TaskLosses(sums / counts.clamp_min(1), counts > 0)
+
+    def _close_epoch(self) -> None:
+        self.objective.weighting.end_epoch(self._epoch_losses())
+        self.epoch_sums.zero_()
+
+    # Checkpoints
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.require_sound()
+        ours = checkpoint.setdefault("polytask", {})
+        ours["counters"] = [self.rows_seen, self.sharing.next_cosines]
+        if aggregator := self.objective.aggregator:
+            ours["gradients"] = {"settings": self._method_settings, "state": aggregator.state()}
+
+    def on_load_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
+        ours = checkpoint["polytask"]
+        self.rows_seen, self.sharing.next_cosines = ours["counters"]
+        if self.objective.aggregator and ours.get("gradients", {}).get("settings") == self._method_settings:
+            self.objective.aggregator.restore(ours["gradients"]["state"])
+
+    @property
+    def _method_settings(self) -> str:
+        """Names the gradient method and its settings, since its stored state suits no other."""
+        return repr(sorted(self.settings.gradients.items()))
+
+    # Predicting
 
     def forward(self, x: Any) -> dict[str, Tensor]:
         """Predict with the averaged weights, in evaluation mode.
@@ -122,116 +323,33 @@ class MultiTaskModule(TrainingHooks):
             digits = module(images)["digit"].argmax(1)
             ```
         """
-        if not self._has_backbone and not isinstance(x, Inputs):
-            raise PolytaskError("This module takes encoded rows. For a frame, call module.predictor().predict(frame).")
+        self.source.check_inputs(x)
+        with self._evaluating():
+            outputs = self.network(x)
         targets = self.schema.targets
-        parts = activate(self.schema, self._outputs(x).float(), x).split([task.width for task in targets], 1)
+        parts = activate(self.schema, outputs.float(), x).split([task.width for task in targets], 1)
         return {task.name: task.main(part) for task, part in zip(targets, parts, strict=True)}
 
-    def predictor(self) -> Predictor:
-        """A copy of the averaged weights as they are now, with the table's transforms.
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> dict[str, Tensor]:
+        return self(self.source.inputs(batch, self.device))
 
-        Returns:
-            A model that predicts for raw rows, and can be saved and exported.
+    def averaged_network(self) -> Network:
+        """Returns the network, which holds the averaged weights from now until the next training step."""
+        self.average.apply()
+        return self.network
 
-        Example:
-            ```python
-            module.predictor().save("saved")
-            polytask.load("saved").predict("new.csv")
-            ```
-        """
-        if self.transform is None:
-            raise PolytaskError(
-                "A Predictor reads tables, and this module has a backbone of your own. "
-                "Predict with module(x), and save it with trainer.save_checkpoint(path)."
-            )
-        with self.average.applied():
-            network = copy.deepcopy(self.network).cpu().requires_grad_(True).eval()
-        return Predictor(self.schema, network, transform=self.transform)
-
-    def _outputs(self, x: Any) -> Tensor:
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        """Gives the network its averaged weights and evaluation mode for a while."""
         modes = [(layer, layer.training) for layer in self.network.modules()]
         try:
             with self.average.applied():
-                return self.network.eval()(x)
+                self.network.eval()
+                yield
         finally:
             for layer, mode in modes:  # from the top down, so that a layer that the user keeps in evaluation stays so
                 if layer.training != mode:
                     layer.train(mode)
 
-    # Validating, testing and predicting
 
-    def on_validation_start(self) -> None:
-        self.require_sound()
-        self.average.apply()
-        self._loaders.clear()
-
-    def on_test_start(self) -> None:
-        self.on_validation_start()
-
-    def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
-        self._evaluate(batch, "val", dataloader_idx)
-
-    def on_validation_epoch_end(self) -> None:
-        self._score_loaders("val", self.trainer.val_dataloaders)
-
-    def test_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
-        self._evaluate(batch, "test", dataloader_idx)
-
-    def on_test_epoch_end(self) -> None:
-        self._score_loaders("test", self.trainer.test_dataloaders)
-
-    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> dict[str, Tensor]:
-        if self._is_from_table(batch):
-            rows = batch.batch if isinstance(batch, Step) else batch.split.rows
-            return self(rows.inputs.to(self.device))
-        is_wrapped = is_labelled(batch) or (isinstance(batch, list | tuple) and len(batch) == 1)
-        return self(batch[0] if is_wrapped else batch)
-
-    @torch.compiler.disable
-    def _evaluate(self, batch: Any, split: str, loader: int) -> None:
-        """A table's split comes as one batch, and is scored at once. A loader's batches are scored together."""
-        if self._is_from_table(batch):
-            network, rows = self.averaged_network(), batch.split
-            predictions = self.stage.infer(network) if self.stage.infer else predict_split(network, rows, self._here)
-            only = None if self.own_trainer else self.monitor.needs
-            scores = broadcast(lambda: score(self.schema, predictions, rows, only=only), self._here)
-            self._loaders.scored[loader] = scores
-        else:
-            x, labels = inputs_and_labels(batch, self.schema, self.device)
-            predicted = activate(self.schema, self._outputs(x).cpu().double(), x)
-            self._loaders.batches[loader].append((predicted.numpy(), labels.cpu().double().numpy()))
-
-    def _score_loaders(self, split: str, loaders: Any) -> None:
-        seen = sorted({0, *self._loaders.batches, *self._loaders.scored})
-        flat = (loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)).flattened
-        followed, apart = self._loaders.finish(flat, self._here)
-        if followed is None or self.trainer.sanity_checking:
-            return
-        self.scores = followed
-        metrics = reporting.score_metrics(split, followed, self.monitor)
-        monitored, negative_loss = self._rank(followed)
-        by_loader = {
-            index: {f"{name}/dataloader_idx_{index}": value for name, value in self._logged(split, scores).items()}
-            for index, scores in apart.items()
-        }
-        of_all_loaders = {name: value for logged in by_loader.values() for name, value in logged.items()}
-        if self.trainer.state.fn == TrainerFn.FITTING:
-            self.val_metrics = metrics
-            self._publish(self._logged(split, followed) | of_all_loaders)
-            for config in self.trainer.lr_scheduler_configs:
-                after_validation(config.scheduler, monitored, -negative_loss)
-        elif apart:
-            reporting.show_to_callbacks(self.trainer, self._logged(split, followed) | of_all_loaders)
-            reporting.return_by_loader(self.trainer, [by_loader.get(index, {}) for index in seen])
-        else:  # `validate` and `test` return what was logged, which is alike on all ranks, and so its own maximum
-            logged = self._logged(split, followed)
-            self.log_dict(logged, batch_size=1, add_dataloader_idx=False, reduce_fx="max", sync_dist=True)
-
-    def _rank(self, scores: Scores) -> Rank:
-        return self.monitor.rank(scores, [self.schema.tasks[task] for task in self.stage.task_indices(self.schema)])
-
-    def _logged(self, split: str, scores: Scores) -> dict[str, float]:
-        _, negative_loss = self._rank(scores)
-        loss = -negative_loss if math.isfinite(negative_loss) else None
-        return reporting.defined(reporting.score_metrics(split, scores, self.monitor) | {f"{split}/loss": loss})
+MultiTaskModule = TrainingModule

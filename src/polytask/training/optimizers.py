@@ -5,13 +5,16 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch import nn
 from torch.optim import Optimizer
 
 from polytask.core.registry import Registry
 from polytask.core.settings import Positive, Rate, Strength
+from polytask.nn.network import Network
 from polytask.training.targets import TARGET, build_target
+from polytask.training.tuning import backbone_param_groups
 
-Groups = list[dict[str, Any]]
+ParamGroups = list[dict[str, Any]]
 Betas = tuple[Rate, Rate]
 
 OPTIMIZERS: Registry[Optimizer] = Registry("optimizer", __name__)
@@ -24,7 +27,7 @@ def _adam_rate(batch_size: int) -> float:
 
 @OPTIMIZERS.register("adamw")
 def adamw(
-    groups: Groups,
+    param_groups: ParamGroups,
     batch_size: int,
     *,
     lr: Positive | None = None,
@@ -33,13 +36,13 @@ def adamw(
 ) -> Optimizer:
     """Adam with decoupled weight decay."""
     return torch.optim.AdamW(
-        groups, lr=lr or _adam_rate(batch_size), weight_decay=weight_decay, betas=betas, fused=True
+        param_groups, lr=lr or _adam_rate(batch_size), weight_decay=weight_decay, betas=betas, fused=True
     )
 
 
 @OPTIMIZERS.register("adam")
 def adam(
-    groups: Groups,
+    param_groups: ParamGroups,
     batch_size: int,
     *,
     lr: Positive | None = None,
@@ -47,18 +50,42 @@ def adam(
     betas: Betas = (0.9, 0.999),
 ) -> Optimizer:
     """Adam, whose weight decay is an L2 term in the gradient."""
-    return torch.optim.Adam(groups, lr=lr or _adam_rate(batch_size), weight_decay=weight_decay, betas=betas, fused=True)
+    return torch.optim.Adam(
+        param_groups, lr=lr or _adam_rate(batch_size), weight_decay=weight_decay, betas=betas, fused=True
+    )
 
 
 @OPTIMIZERS.register("sgd")
 def sgd(
-    groups: Groups, batch_size: int, *, lr: Positive = 0.05, weight_decay: Strength = 0.0, momentum: Rate = 0.9
+    param_groups: ParamGroups,
+    batch_size: int,
+    *,
+    lr: Positive = 0.05,
+    weight_decay: Strength = 0.0,
+    momentum: Rate = 0.9,
 ) -> Optimizer:
     """Stochastic gradient descent with momentum."""
-    return torch.optim.SGD(groups, lr=lr, weight_decay=weight_decay, momentum=momentum)
+    return torch.optim.SGD(param_groups, lr=lr, weight_decay=weight_decay, momentum=momentum)
 
 
-def build_optimizer(settings: Mapping[str, Any], groups: Groups, batch_size: int) -> Optimizer:
+def param_groups_for(network: Network, weighting: nn.Module, others: nn.Module) -> ParamGroups:
+    """Gives each fine-tuned backbone a `param_group` with its own rate, and the weighting one without weight decay."""
+    of_backbones = backbone_param_groups(network)
+    taken = {weight for param_group in of_backbones for weight in param_group["params"]}
+    trained = [weight for weight in network.parameters() if weight.requires_grad and weight not in taken]
+    param_groups: ParamGroups = [{"params": [*trained, *others.parameters()]}, *of_backbones]
+    if learned_weights := list(weighting.parameters()):
+        param_groups.append({"params": learned_weights, "weight_decay": 0.0})
+    return param_groups
+
+
+def build_optimizer(
+    settings: Mapping[str, Any], param_groups: ParamGroups, batch_size: int, lr_scale: float
+) -> Optimizer:
     if TARGET in settings:
-        return build_target("optimizer", settings, Optimizer, groups)
-    return OPTIMIZERS.build(settings, groups, batch_size)
+        optimizer = build_target("optimizer", settings, Optimizer, param_groups)
+    else:
+        optimizer = OPTIMIZERS.build(settings, param_groups, batch_size)
+    for param_group in optimizer.param_groups:
+        param_group["lr"] *= lr_scale
+    return optimizer

@@ -1,23 +1,30 @@
 """The metrics of a step, an epoch and a validation, by name, and handing them to callbacks and loggers."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
+from lightning.pytorch.loggers import Logger
 
 from polytask.metrics.monitor import Monitor
 from polytask.metrics.scores import Scores
-from polytask.nn.network import Network
 from polytask.objectives import TaskLosses
 from polytask.schema import Schema
-from polytask.training.loggers import LOGGED_TASKS
+from polytask.tasks.base import Task
+from polytask.training.loggers import LOGGED_TASKS, StageLogger
 from polytask.training.step import Objective
 
 DETAILED_TASKS = 32  # with more, cosines are not taken, and tasks are logged one by one only per epoch
 ON_PROGRESS_BAR = ("train/loss", "val/score")
 
 Metrics = dict[str, Any]  # numbers, or None where a metric is undefined
+
+
+def report_period(trainer: Trainer) -> float:
+    """Returns the steps from one look at the losses to the next. Between them nothing is read back from the device."""
+    return int(trainer.log_every_n_steps) or math.inf  # type: ignore[attr-defined]
 
 
 def loss_metrics(section: str, schema: Schema, objective: Objective, losses: TaskLosses, by_task: bool) -> Metrics:
@@ -32,19 +39,6 @@ def loss_metrics(section: str, schema: Schema, objective: Objective, losses: Tas
     return metrics
 
 
-def gate_metrics(network: Network) -> Metrics:
-    """`gate/<layer>/<task, or the gate's number>/<expert>`. A layer of very many gates gives their mean."""
-    task_names = [task.name for task in network.heads.schema.tasks]  # with routing, the targets
-    metrics: Metrics = {}
-    for layer, (owned, use) in network.gate_use().items():
-        names = task_names if owned and len(use) == len(task_names) else list(map(str, range(len(use))))
-        if len(use) > DETAILED_TASKS:
-            names, use = ["mean"], use.mean(0, keepdim=True)
-        for name, weights in zip(names, use.tolist(), strict=True):
-            metrics |= {f"gate/{layer}/{name}/{expert}": weight for expert, weight in enumerate(weights)}
-    return metrics
-
-
 def score_metrics(split: str, scores: Scores, monitor: Monitor) -> Metrics:
     """`<split>/score`, `<split>/<monitor>` and `<split>/<metric>/<task>`."""
     metrics = {f"{split}/{name}": value for name, value in scores.overall.items()}
@@ -54,6 +48,22 @@ def score_metrics(split: str, scores: Scores, monitor: Monitor) -> Metrics:
         if own["rows"]:
             metrics |= {f"{split}/{name}/{task}": value for name, value in own.items() if name != "rows"}
     return metrics
+
+
+def loader_metrics(
+    split: str, followed: Scores, apart: Mapping[int, Scores], monitor: Monitor, tasks: Sequence[Task]
+) -> tuple[Metrics, dict[int, Metrics]]:
+    """Returns all that callbacks get of a validation or test, with `<split>/loss`, and each loader's part of it."""
+
+    def named(scores: Scores, ending: str = "") -> Metrics:
+        _, negative_loss = monitor.rank(scores, tasks)
+        metrics = score_metrics(split, scores, monitor)
+        metrics[f"{split}/loss"] = -negative_loss if math.isfinite(negative_loss) else None
+        return {name + ending: value for name, value in defined(metrics).items()}
+
+    by_loader = {index: named(scores, f"/dataloader_idx_{index}") for index, scores in apart.items()}
+    of_loaders = {name: value for metrics in by_loader.values() for name, value in metrics.items()}
+    return named(followed) | of_loaders, by_loader
 
 
 def defined(metrics: Mapping[str, Any]) -> dict[str, float]:
@@ -72,6 +82,19 @@ def _task_of(name: str) -> str | None:
     """Of `<section>/<metric>/<task>`. A shorter name is about all tasks."""
     parts = name.partition("/dataloader_idx_")[0].split("/", 2)
     return parts[2] if len(parts) == 3 else None
+
+
+def unserved_loggers(trainer: Trainer) -> list[Logger]:
+    """Returns the Trainer's loggers, but for that of a polytask run, which its `History` writes to."""
+    return [logger for logger in trainer.loggers if not isinstance(logger, StageLogger)]
+
+
+def publish(trainer: Trainer, metrics: Metrics, schema: Schema) -> None:
+    """Hands metrics of the training to callbacks and loggers."""
+    show_to_callbacks(trainer, metrics)
+    for logger in unserved_loggers(trainer):
+        logger.log_metrics(for_loggers(metrics, schema) | {"epoch": trainer.current_epoch}, trainer.global_step)
+        logger.save()
 
 
 def return_by_loader(trainer: Trainer, metrics: Sequence[Mapping[str, float]]) -> None:

@@ -1,14 +1,15 @@
 """The settings that say how a network is built and trained."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from polytask.core.errors import PolytaskError
 from polytask.core.settings import Count, Natural, Positive, Rate, Record
-from polytask.nn import MODELS
+from polytask.nn import MODELS, Architecture
 from polytask.nn.network import ModelOptions
 from polytask.nn.sizing import checked_with_nulls
-from polytask.objectives import GRADIENTS, WEIGHTINGS
+from polytask.objectives import GRADIENTS, WEIGHTINGS, Weighting
 from polytask.training.optimizers import OPTIMIZERS
 from polytask.training.schedulers import checked_scheduler
 from polytask.training.targets import checked_callbacks, checked_component
@@ -34,3 +35,27 @@ class TrainingSettings(Record):
     )
     callbacks: Annotated[dict[str, Any], BeforeValidator(checked_callbacks)] = Field(default_factory=dict)
     compile: bool = False
+
+    @property
+    def weighting_class(self) -> type[Weighting]:
+        return cast(type[Weighting], WEIGHTINGS[self.weighting["name"]])
+
+    @property
+    def combines_gradients(self) -> bool:
+        """Says whether the gradient method is more than the plain sum. One that is not installed is refused."""
+        return GRADIENTS.build(self.gradients) is not None
+
+    @property
+    def needs_funnel(self) -> str | None:
+        """Names the setting that needs a task with `given`, if there is one."""
+        if cast(type[Architecture], MODELS[self.model["name"]]).needs_funnel:
+            return f"model={self.model['name']}"
+        return "model.entire_space=true" if self.model["entire_space"] else None
+
+    def require_shared_parameters(self) -> None:
+        """Refuses a method that acts on shared parameters, for a network that has none."""
+        key = "gradients" if self.combines_gradients else "weighting" if self.weighting_class.needs_sharing else None
+        if key and cast(type[Architecture], MODELS[self.model["name"]]).own_encoders:
+            raise PolytaskError(
+                f"{key}={getattr(self, key)['name']} acts on shared parameters, and model={self.model['name']} has none."
+            )

@@ -38,6 +38,11 @@ class Stage:
     loss: nn.Module | None = None  # (network, batch) to losses [S, B], in place of the labels' own
     infer: Callable[[Any], np.ndarray] | None = None  # from a network, its predictions for the validation rows
 
+    @property
+    def is_plain(self) -> bool:
+        """Says whether it has no penalty or loss of its own. Those may read any embedding, or draw at random."""
+        return not self.penalties and not self.loss
+
     def task_indices(self, schema: Schema) -> list[int]:
         return list(range(len(schema.tasks)) if self.tasks is None else self.tasks)
 

@@ -6,7 +6,7 @@ The keys under `network.` are the averaged weights, which are scored. Those unde
 import json
 import math
 import zlib
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -22,8 +22,14 @@ State = dict[str, Any]
 FIX = "Build the module as it was built for the checkpoint."
 
 
-def complete(state: State, prefix: str, average: WeightAverage, schema: Schema) -> None:
+class Averaging(Protocol):
+    average: WeightAverage
+    schema: Schema
+
+
+def complete(module: Averaging, state: State, prefix: str, *_: Any) -> None:
     """Adds to a state dict that is being saved."""
+    average, schema = module.average, module.schema
     averages, trained = average.weights()
     _put(state, f"{prefix}network.", averages)
     _put(state, f"{prefix}trained.", trained)
@@ -32,8 +38,9 @@ def complete(state: State, prefix: str, average: WeightAverage, schema: Schema) 
     state[f"{prefix}purpose"] = torch.frombuffer(bytearray(json.dumps(_purpose(schema)), "ascii"), dtype=torch.uint8)
 
 
-def take_over(state: State, prefix: str, average: WeightAverage, schema: Schema) -> None:
+def take_over(module: Averaging, state: State, prefix: str, *_: Any) -> None:
     """Takes what `complete` added out of a state dict that is being loaded."""
+    average, schema = module.average, module.schema
     if (stored := state.pop(f"{prefix}purpose", None)) is not None:
         _require_same_purpose(json.loads(bytes(stored.byte().tolist())), _purpose(schema))
     migrate_weights(state, prefix, {name for name, _ in average.network.named_parameters(remove_duplicate=False)})

@@ -20,7 +20,7 @@ from polytask.rows.dataset import Split
 from polytask.training.batching.loader import SplitLoader, StepLoader
 from polytask.training.callbacks.checkpoints import SafeCheckpointIO
 from polytask.training.distributed.devices import Started, placement
-from polytask.training.module import MultiTaskModule
+from polytask.training.module import TrainingModule
 
 # `torch_settings` applies the first two, since Lightning would never undo them. The learner limits the validation.
 APPLIED_BY_US = ("deterministic", "benchmark", "limit_val_batches")
@@ -84,7 +84,7 @@ def new_trainer(
 
 
 def run_trainer(
-    trainer: Trainer, module: MultiTaskModule, loader: StepLoader, val: Split | None, checkpoint: Path | None
+    trainer: Trainer, module: TrainingModule, loader: StepLoader, val: Split | None, checkpoint: Path | None
 ) -> None:
     val_loader = None if val is None else SplitLoader(val, even_if_empty=True)
     try:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from lightning.pytorch import Trainer
 from pydantic import Field, TypeAdapter, ValidationError
 
-from polytask.core.errors import suggest
+from polytask.core.errors import PolytaskError, suggest
 from polytask.core.settings import Count, Share, Strength
 from polytask.training.distributed.devices import stated_devices
 
@@ -66,13 +66,16 @@ def checked_trainer(settings: Mapping[str, Any]) -> Mapping[str, Any]:
             raise ValueError(f"trainer.{key} is needed: give it a value.")
     if settings.get("strategy", "auto") not in ("auto", "ddp"):
         raise ValueError(f"trainer.strategy={settings['strategy']} is not supported. Use trainer=ddp.")
-    if str(settings.get("precision")) in NOT_FLOAT32:
-        raise ValueError(
-            f"trainer.precision={settings['precision']} is not supported, because weights stay in float32. "
-            "Use 32-true, bf16-mixed or 16-mixed."
-        )
+    require_float32("trainer.precision", settings.get("precision"))
     stated_devices(settings.get("devices", "auto"))
     return settings
+
+
+def require_float32(key: str, precision: Any) -> None:
+    if str(precision) in NOT_FLOAT32:
+        raise PolytaskError(
+            f"{key}={precision} is not supported, because weights stay in float32. Use 32-true, bf16-mixed or 16-mixed."
+        )
 
 
 def _is_a(kind: Any, value: Any) -> bool:

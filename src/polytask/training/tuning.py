@@ -9,9 +9,9 @@ from torch.optim import Optimizer
 from polytask.nn.tuned import tuned_backbones
 
 
-def backbone_groups(network: nn.Module) -> list[dict[str, Any]]:
-    """A parameter group for each backbone that moves."""
-    groups = (
+def backbone_param_groups(network: nn.Module) -> list[dict[str, Any]]:
+    """Returns a `param_group` for each backbone that trains."""
+    param_groups = (
         {
             "params": [parameter for parameter in layer.pretrained_parameters() if parameter.requires_grad],
             "lr": layer.tuning["lr"],
@@ -19,7 +19,7 @@ def backbone_groups(network: nn.Module) -> list[dict[str, Any]]:
         }
         for layer in tuned_backbones(network)
     )
-    return [group for group in groups if group["params"]]
+    return [param_group for param_group in param_groups if param_group["params"]]
 
 
 def warm_up_backbones(optimizer: Optimizer, steps_taken: Callable[[], int]) -> None:
@@ -28,18 +28,18 @@ def warm_up_backbones(optimizer: Optimizer, steps_taken: Callable[[], int]) -> N
     """
     rates: list[float] = []
 
-    def groups() -> Sequence[dict[str, Any]]:
-        return [group for group in optimizer.param_groups if group.get("backbone_warmup")]
+    def param_groups() -> Sequence[dict[str, Any]]:
+        return [param_group for param_group in optimizer.param_groups if param_group.get("backbone_warmup")]
 
     def lower(*_: Any) -> None:
-        rates[:] = [group["lr"] for group in groups()]
-        for group in groups():
-            group["lr"] *= min((steps_taken() + 1) / group["backbone_warmup"], 1)
+        rates[:] = [param_group["lr"] for param_group in param_groups()]
+        for param_group in param_groups():
+            param_group["lr"] *= min((steps_taken() + 1) / param_group["backbone_warmup"], 1)
 
     def restore(*_: Any) -> None:
-        for group, rate in zip(groups(), rates, strict=True):
-            group["lr"] = rate
+        for param_group, rate in zip(param_groups(), rates, strict=True):
+            param_group["lr"] = rate
 
-    if groups():
+    if param_groups():
         optimizer.register_step_pre_hook(lower)
         optimizer.register_step_post_hook(restore)

@@ -10,7 +10,7 @@ from polytask.metrics.monitor import Rank
 from polytask.nn.ownership import owned_by
 from polytask.nn.tuned import with_own_names, with_stored_names
 from polytask.training.callbacks.base import LeanCallback
-from polytask.training.module import MultiTaskModule
+from polytask.training.module import TrainingModule
 
 NOTHING_TO_JUDGE = (-torch.inf, -torch.inf)
 
@@ -18,7 +18,7 @@ NOTHING_TO_JUDGE = (-torch.inf, -torch.inf)
 class BestWeights(LeanCallback):
     """The tasks of a stopping group are judged together. There are several groups only where tasks are independent."""
 
-    def __init__(self, module: MultiTaskModule, stopping_groups: list[list[int]], patience: int) -> None:
+    def __init__(self, module: TrainingModule, stopping_groups: list[list[int]], patience: int) -> None:
         self.module = module
         self.stopping_groups = stopping_groups
         self.patience = patience

@@ -4,7 +4,7 @@ import math
 import time
 import zipfile
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
@@ -17,7 +17,7 @@ from polytask.core.ranks import gathered
 from polytask.store.files import current, stamped
 from polytask.training.callbacks.base import LeanCallback
 from polytask.training.callbacks.given import stopped_early
-from polytask.training.module import MultiTaskModule
+from polytask.training.reporting import report_period
 
 LONG_EPOCH = 300  # seconds, after which an epoch is saved on its way
 
@@ -64,7 +64,7 @@ class LastCheckpoint(LeanCallback, Checkpoint):
 
         Not just before a validation either, which Lightning would skip on resuming.
         """
-        steps_between = 1 if trainer.world_size == 1 else cast(MultiTaskModule, module).report_period
+        steps_between = 1 if trainer.world_size == 1 else report_period(trainer)
         period = trainer.accumulate_grad_batches * steps_between
         steps = index + 1 if trainer.check_val_every_n_epoch else trainer.fit_loop.total_batch_idx + 1
         validates = steps % (trainer.val_check_batch or math.inf) == 0

@@ -12,7 +12,7 @@ from polytask.core.errors import warn
 from polytask.core.files import FileInUseError, write_rows
 from polytask.training.callbacks.base import LeanCallback
 from polytask.training.loggers import LOGGED_TASKS, Tracker
-from polytask.training.module import MultiTaskModule
+from polytask.training.module import TrainingModule
 from polytask.training.reporting import Metrics, for_loggers
 
 
@@ -28,22 +28,23 @@ class History(LeanCallback):
         self._validated: Metrics = {}  # this epoch's latest validation
         self._warned = False
 
-    def on_train_start(self, *_: Any) -> None:
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        cast(TrainingModule, module).sharing.is_on = True
         self._clock = time.perf_counter()
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
-        module = cast(MultiTaskModule, module)
+        module = cast(TrainingModule, module)
         if module.step_metrics:
-            for key, value in module.sharing_metrics.items():
+            for key, value in module.sharing.metrics.items():
                 self._sampled[key].append(value)
-            sharing = {f"step/{key}": value for key, value in module.sharing_metrics.items()}
+            sharing = {f"step/{key}": value for key, value in module.sharing.metrics.items()}
             self._log(module, module.step_metrics, sharing)
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self._validated = cast(MultiTaskModule, module).val_metrics
+        self._validated = cast(TrainingModule, module).val_metrics
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        module = cast(MultiTaskModule, module)
+        module = cast(TrainingModule, module)
         self.seconds += time.perf_counter() - self._clock
         row: Metrics = {"epoch": trainer.current_epoch + 1, "step": trainer.global_step, "seconds": self.seconds}
         if trainer.lr_scheduler_configs:
@@ -66,7 +67,7 @@ class History(LeanCallback):
                 warn(f"{error} Training goes on, and tries again after each epoch.")
             self._warned = True
 
-    def _log(self, module: MultiTaskModule, metrics: Metrics, sharing: Metrics) -> None:
+    def _log(self, module: TrainingModule, metrics: Metrics, sharing: Metrics) -> None:
         """Of very many tasks the logger gets no gates or cosines, which grow faster than the tasks do."""
         logged = for_loggers(metrics, module.schema)
         if len(module.schema.tasks) <= LOGGED_TASKS:

@@ -1,18 +1,16 @@
-"""For a Trainer of the user's own: a table as a LightningDataModule, and the constructors of `MultiTaskModule`."""
+"""Makes a LightningDataModule of a table, and builds the module for it."""
 
 import shutil
 import tempfile
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import LightningDataModule
-from torch import nn
 
 from polytask.config.arguments import sorted_arguments
 from polytask.config.composing import as_overrides, composed, nested, settings_of
-from polytask.config.names import from_python
 from polytask.config.settings import Settings
 from polytask.config.sweepers import without_search
 from polytask.config.unused import refuse_unused
@@ -20,27 +18,21 @@ from polytask.core.errors import PolytaskError, suggest
 from polytask.core.process import torch_defaults
 from polytask.core.scratch import no_room
 from polytask.core.seeds import seeded
+from polytask.lightning_api.keys import JOINT, TABLE_KEYS, Module, require_keys, require_network
 from polytask.metrics.monitor import Monitor
-from polytask.nn import MODELS
 from polytask.predictor.columns import check_names
 from polytask.pretrained.settings import Backbones
 from polytask.tables.catalogue import open_dataset
 from polytask.tables.monitor_checks import check_monitor
 from polytask.tables.spec import TableSpec
 from polytask.tables.storage.cache import prepare_or_reuse
-from polytask.training.backbone import BackboneNetwork
-from polytask.training.backbone_tasks import schema_for
 from polytask.training.batching.building import sampler_for
 from polytask.training.batching.loader import SplitLoader, StepLoader
 from polytask.training.fitter import untrained_network
-from polytask.training.module import MultiTaskModule
-from polytask.training.stage import Stage
+from polytask.training.module import TrainingModule
+from polytask.training.sources.rows import RowSource
 
-JOINT = Stage("joint")  # named as in `polytask.fit`, which then draws the same weights and batches
-BACKBONE_KEYS = ("model", "weighting", "gradients", "optimizer", "scheduler", "seed", "monitor", "ema", "plugins")
-TABLE_KEYS = (*BACKBONE_KEYS, "encoder", "sparse_lr")
-TRAINER_KEYS = ("trainer", "callbacks", "logger", "patience")
-BACKBONE_BATCH_SIZE = 16  # the loader's is unknown; at this one Adam's default rate is 0.001
+PASS_ON = "Pass it to MultiTaskModule.from_data."
 
 
 class TableDataModule(LightningDataModule):
@@ -70,13 +62,13 @@ class TableDataModule(LightningDataModule):
         super().__init__()
         frames, self.table_settings, others = sorted_arguments(data, targets, settings)
         of_backbones = {"encoder": others.pop("encoder")} if "encoder" in others else {}
-        for key in others:
-            is_modules = key in TABLE_KEYS
-            fix = "Pass it to MultiTaskModule.from_data." if is_modules else suggest(key, TableSpec.model_fields)
+        if others:
+            key = next(iter(others))
+            fix = PASS_ON if key in TABLE_KEYS else suggest(key, TableSpec.model_fields)
             raise PolytaskError(f"{key} is not a setting of the data. {fix}")
-        for key in nested(of_backbones):
-            if not key.startswith(tuple(f"encoder.{role}" for role in Backbones.model_fields)):
-                raise PolytaskError(f"{key} is not a setting of the data. Pass it to MultiTaskModule.from_data.")
+        prefixes = tuple(f"encoder.{role}" for role in Backbones.model_fields)
+        if of_the_module := [key for key in nested(of_backbones) if not key.startswith(prefixes)]:
+            raise PolytaskError(f"{of_the_module[0]} is not a setting of the data. {PASS_ON}")
         checked = _composed(self.table_settings, of_backbones)
         refuse_unused([checked], frames)
         self._checked = checked.data
@@ -95,8 +87,7 @@ class TableDataModule(LightningDataModule):
         return Path(folder)
 
     def setup(self, stage: str) -> None:
-        module = self._module()
-        transform = module.transform if module else None
+        transform = getattr(self._module(), "transform", None)
         ours = self.dataset.transform
         if transform is not None and transform is not ours and repr(transform) != repr(ours):
             raise PolytaskError(
@@ -104,9 +95,9 @@ class TableDataModule(LightningDataModule):
                 "one, or score new rows with module.predictor().evaluate(rows)."
             )
 
-    def _module(self) -> MultiTaskModule | None:
+    def _module(self) -> TrainingModule | None:
         module = self.trainer.lightning_module if self.trainer else None
-        return module if isinstance(module, MultiTaskModule) else None
+        return module if isinstance(module, TrainingModule) else None
 
     def train_dataloader(self) -> StepLoader:
         """The training batches, in the order that the seed of the Trainer's module gives."""
@@ -126,13 +117,16 @@ class TableDataModule(LightningDataModule):
         return SplitLoader(self.dataset.test)
 
 
-def module_for_table(cls: type[MultiTaskModule], data: TableDataModule, given: Mapping[str, Any]) -> MultiTaskModule:
+def module_for_table(cls: Callable[..., Module], data: TableDataModule, given: Mapping[str, Any]) -> Module:
     if not isinstance(data, TableDataModule):
         raise PolytaskError(
             f"from_data takes a TableDataModule, not a {type(data).__name__}. "
             "Make one with polytask.TableDataModule(frame_or_path, targets=[...])."
         )
-    settings = _module_settings(data.table_settings, given, TABLE_KEYS)
+    require_keys(given, TABLE_KEYS)
+    settings = _composed(data.table_settings, given)
+    require_network(settings.model["name"])
+    refuse_unused([settings], but=["data"])  # which the TableDataModule has checked, with its frames
     if settings.backbones.changed and settings.data["backbones"] != data._checked["backbones"]:
         raise PolytaskError(
             "encoder.text and encoder.image decide how the data is prepared. Pass them to TableDataModule."
@@ -140,53 +134,10 @@ def module_for_table(cls: type[MultiTaskModule], data: TableDataModule, given: M
     dataset = data.dataset
     check_monitor(settings.monitor, dataset, False)
     monitor = Monitor(settings.monitor, dataset.schema, dataset.val)
-    batch_size = data.loader(settings.seed, settings.model["entire_space"]).sampler.batch_size
+    source = RowSource(data.loader(settings.seed, settings.model["entire_space"]))
     with torch_defaults(), seeded(settings.seed, JOINT.name):
         network = untrained_network(dataset, settings, JOINT.name)
-        return cls(network, settings, JOINT, monitor, batch_size, dataset.transform, own_trainer=True)
-
-
-def module_for_backbone(
-    cls: type[MultiTaskModule],
-    backbone: nn.Module,
-    width: int,
-    tasks: Sequence[Mapping[str, Any]],
-    given: Mapping[str, Any],
-) -> MultiTaskModule:
-    if not isinstance(backbone, nn.Module):
-        raise PolytaskError(f"The backbone is a {type(backbone).__name__}. Give an object of torch.nn.Module.")
-    if any(map(nn.parameter.is_lazy, backbone.parameters())):
-        raise PolytaskError("The backbone has lazy layers, whose sizes are not known yet. Run one batch through it.")
-    if not isinstance(width, int) or width < 1:
-        raise PolytaskError(f"width={width!r} is not valid: give the number of features that the backbone returns.")
-    schema = schema_for(tasks)
-    funnels = [{"name": task.name, "given": task.given} for task in schema.targets]
-    settings = _module_settings({"tasks": from_python("tasks", funnels, None)}, given, BACKBONE_KEYS)
-    monitor = Monitor(settings.monitor, schema)
-    with seeded(settings.seed, JOINT.name):
-        network = BackboneNetwork(schema, backbone, width, settings.model)
-        return cls(network, settings, JOINT, monitor, BACKBONE_BATCH_SIZE, own_trainer=True)
-
-
-def _module_settings(table: Mapping[str, Any], given: Mapping[str, Any], valid: Sequence[str]) -> Settings:
-    for key in (name.partition(".")[0] for name in given):
-        if key not in valid:
-            raise PolytaskError(f"{key} is not a setting of this module. {_where_it_belongs(key, valid)}")
-    settings = _composed(table, given)
-    if (name := settings.model["name"]) not in MODELS.names():
-        raise PolytaskError(f"model={name} is not a neural model, so no Trainer trains it. Use polytask.fit.")
-    refuse_unused([settings], but=["data"])  # which the TableDataModule has checked, with its frames
-    return settings
-
-
-def _where_it_belongs(key: str, valid: Sequence[str]) -> str:
-    if key in TRAINER_KEYS:
-        return "Set that on your Trainer and its callbacks."
-    if key in TableSpec.model_fields:
-        return "Set that on the TableDataModule or your loader."
-    if key in TABLE_KEYS:
-        return "It is for tables; the backbone is the encoder here."
-    return "Use polytask.fit for that." if key in Settings.model_fields else suggest(key, valid)
+        return cls(network, source, settings, JOINT, monitor, transform=dataset.transform)
 
 
 def _composed(table: Mapping[str, Any], others: Mapping[str, Any]) -> Settings:

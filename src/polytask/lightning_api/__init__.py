@@ -1,0 +1,1 @@
+"""Offers `MultiTaskModule` and `TableDataModule` to a Trainer of the user's own."""

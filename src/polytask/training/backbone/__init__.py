@@ -1,0 +1,1 @@
+"""Builds a network on top of a user's own `nn.Module`."""
