@@ -45,7 +45,7 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
-    """Importing torch takes seconds, which `polytask --help` should not."""
+    """Imports a public name on first use, since torch takes seconds to import and `polytask --help` should not."""
     if name == "sklearn":  # not in __all__, since it needs an extra
         return importlib.import_module("polytask.sklearn")
     if name not in _LAZY:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class MultiTaskModule(TrainingModule):
-    """A multi-task network with its losses, loss weighting, gradient method, optimiser and schedule.
+    """Trains a multi-task network with its losses, loss weighting, gradient method, optimiser and schedule.
 
     Build one with `from_data` or `from_backbone`, and train it with any `lightning.Trainer`. `polytask.fit` trains
     this same module. Callbacks and loggers get `step/loss` every `log_every_n_steps` steps, `train/loss` after each
@@ -43,7 +43,7 @@ class MultiTaskModule(TrainingModule):
 
     @classmethod
     def from_data(cls, data: "TableDataModule", **settings: Any) -> "MultiTaskModule":
-        """An untrained module for a table, sized to its columns and tasks.
+        """Builds an untrained module for a table, sized to its columns and tasks.
 
         Args:
             data: The table that it will be trained on.
@@ -63,7 +63,7 @@ class MultiTaskModule(TrainingModule):
     def from_backbone(
         cls, backbone: nn.Module, width: int, *, tasks: Sequence[Mapping[str, Any]], **settings: Any
     ) -> "MultiTaskModule":
-        """An untrained architecture and heads on top of your own module, to train on your own loader.
+        """Builds an untrained architecture and heads on top of your own module, to train on your own loader.
 
         A batch is `(x, {task: labels})`. A missing label is NaN, or -1 for a class.
 
@@ -88,14 +88,14 @@ class MultiTaskModule(TrainingModule):
 
     @classmethod
     def load_from_checkpoint(cls, *_: Any, **__: Any) -> NoReturn:
-        """Refused, since a checkpoint holds weights and counters but neither the table nor the backbone."""
+        """Always raises, since a checkpoint holds weights and counters but neither the table nor the backbone."""
         raise PolytaskError(
             "A checkpoint holds no table or backbone to build the module from. Build it as for training, and then "
             'pass ckpt_path to the Trainer or call module.load_state_dict(torch.load(path)["state_dict"]).'
         )
 
     def predictor(self) -> "Predictor":
-        """A copy of the averaged weights as they are now, with the table's transforms.
+        """Returns a copy of the averaged weights as they are now, with the table's transforms.
 
         Returns:
             A model that predicts for raw rows, and can be saved and exported.

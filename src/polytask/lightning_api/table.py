@@ -36,7 +36,7 @@ PASS_ON = "Pass it to MultiTaskModule.from_data."
 
 
 class TableDataModule(LightningDataModule):
-    """A table for a `lightning.Trainer`: read, split and encoded at once, as `polytask.fit` does it.
+    """Reads, splits and encodes a table for a `lightning.Trainer` at once, as `polytask.fit` does it.
 
     The validation rows and the test rows each come as one batch. On several ranks, `batch_size` is the rows of a
     step over all of them.
@@ -78,7 +78,7 @@ class TableDataModule(LightningDataModule):
         check_names(self.dataset.schema, False)
 
     def _scratch_folder(self) -> Path:
-        """For the shards of a table that is streamed. It lasts as long as this object."""
+        """Makes a folder for the shards of a streamed table, which lasts as long as this object."""
         try:
             folder = tempfile.mkdtemp(prefix="polytask-")
         except OSError as error:
@@ -100,12 +100,12 @@ class TableDataModule(LightningDataModule):
         return module if isinstance(module, TrainingModule) else None
 
     def train_dataloader(self) -> StepLoader:
-        """The training batches, in the order that the seed of the Trainer's module gives."""
+        """Returns the training batches, in the order that the seed of the Trainer's module gives."""
         module = self._module()
         return self.loader(module.settings.seed, module.settings.model["entire_space"]) if module else self.loader()
 
     def loader(self, seed: int = 0, entire_space: bool = False) -> StepLoader:
-        """The training batches for a `seed` and a value of `model.entire_space`."""
+        """Returns the training batches for a `seed` and a value of `model.entire_space`."""
         batch_size = self._checked["batch_size"]
         unknown_rate = self._checked["unknown_rate"]
         return StepLoader(sampler_for(self.dataset, JOINT, seed, batch_size, unknown_rate, entire_space), entire_space)

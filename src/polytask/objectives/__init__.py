@@ -1,4 +1,4 @@
-"""From outputs and labels to one scalar: losses, their weighting, and gradient methods."""
+"""Turns outputs and labels into one scalar, through losses, their weighting and gradient methods."""
 
 from polytask.objectives.base import WEIGHTINGS, TaskLosses, Weighting
 from polytask.objectives.gradients import GRADIENTS

@@ -1,4 +1,4 @@
-"""Inner loops, for many tasks at once, and the two meta-losses that are built on them."""
+"""Runs inner loops for many tasks at once, and builds the two meta-losses on them."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,7 +16,7 @@ WATCHED = 2048  # coordinates, which a learned optimiser's gradient is estimated
 
 
 class Tasks:
-    """`count` tasks' rows, task after task and equally many of each. Dropout and the parts' penalties are off."""
+    """Adapts to `count` tasks, whose equally many rows come task after task. Dropout and penalties are off."""
 
     def __init__(self, network: Adaptable, rows: Batch, count: int) -> None:
         self.network, self.count = network.eval(), count
@@ -29,9 +29,7 @@ class Tasks:
         )
 
     def _cells(self, vector: Tensor, encoded: Tensor, group: Tensor, exposure: Tensor, *labels: Tensor) -> Tensor:
-        inputs = Inputs(
-            group, group, group, group, exposure=exposure
-        )  # no covariate is read, since the rows are encoded
+        inputs = Inputs(group, group, group, group, exposure=exposure)  # the rows are encoded, so no column is read
         outputs = functional_call(self.network, self.network.unpacked(vector), (inputs, encoded), tie_weights=False)
         return self.losses(outputs, Batch(inputs, *labels))
 
@@ -40,11 +38,11 @@ class Tasks:
         return (self._cells(vector, *parts).sum(1) / observed.sum(0).clamp_min(1)).sum()
 
     def cells(self, vectors: Tensor) -> Tensor:
-        """[tasks, S, rows] under each task's parameters [tasks, P]."""
+        """Returns the losses [tasks, S, rows] under each task's parameters [tasks, P]."""
         return vmap(self._cells)(vectors, *self.parts)
 
     def run(self, adapter: Adapter, first_order: bool = True) -> Iterator[tuple[Tensor, Tensor | None]]:
-        """The start, and then each step's parameters with the gradients that led to them."""
+        """Yields the start, and then each step's parameters with the gradients that led to them."""
         vectors, state = self.network.start().expand(self.count, -1), None
         yield vectors, None
         for _ in range(adapter.steps):
@@ -60,11 +58,11 @@ class Tasks:
 
 
 @torch.no_grad()
-def adapt(network: Adaptable, rows: Batch, members: list[Tensor], adapter: Adapter | None = None) -> Tensor:
-    """Each task's parameters [tasks, P] after adapting on its `members` of `rows`. Shorter ones are padded and masked."""
+def adapt(network: Adaptable, rows: Batch, supports: list[Tensor], adapter: Adapter | None = None) -> Tensor:
+    """Returns each task's parameters [tasks, P] after adapting on its `supports` of `rows`, padded to one length."""
     start, adapter, found = network.start(), adapter or network.adapter, []
-    size = max(min(CHUNK_NUMBERS // len(start) // adapter.numbers, 65_536 // max(1, *map(len, members))), 1)
-    for chunk in (members[at : at + size] for at in range(0, len(members), size)):
+    size = max(min(CHUNK_NUMBERS // len(start) // adapter.numbers, 65_536 // max(1, *map(len, supports))), 1)
+    for chunk in (supports[at : at + size] for at in range(0, len(supports), size)):
         picks = nn.utils.rnn.pad_sequence([*chunk, torch.tensor([-1])], True, -1)[:-1].flatten()
         padded = rows.take(picks.clamp_min(0))
         padded = replace(padded, observed=padded.observed & (picks >= 0)[:, None]).to(start.device)
@@ -73,7 +71,7 @@ def adapt(network: Adaptable, rows: Batch, members: list[Tensor], adapter: Adapt
 
 
 class QueryLoss(nn.Module):
-    """MAML's. A batch has 2 `shots` rows of each task: it adapts on the first half, and the second half's loss counts."""
+    """Computes MAML's loss. A task adapts on the first half of its 2 `shots` rows, and is judged on the second."""
 
     def __init__(self, inner: Adapter, shots: int, first_order: bool) -> None:
         super().__init__()
@@ -88,7 +86,7 @@ class QueryLoss(nn.Module):
 
 
 class TrajectoryLoss(nn.Module):
-    """A learned optimiser's: the mean loss along its run on each task's `shots` rows.
+    """Computes the mean loss along a learned optimiser's run on each task's `shots` rows.
 
     As in the paper, gradients count as constants, and an update answers for the `unroll` losses after it. The slope
     is then a sum over coordinates, so the run needs no graph: the optimiser is replayed on a sample of them.
@@ -102,9 +100,8 @@ class TrajectoryLoss(nn.Module):
         with torch.autocast(batch.labels.device.type, enabled=False):
             with torch.no_grad():
                 tasks = Tasks(network, batch, len(batch) // self.shots)
-                watched = torch.randperm(total := tasks.count * len(network.start()), device=batch.labels.device)[
-                    :WATCHED
-                ]
+                total = tasks.count * len(network.start())
+                watched = torch.randperm(total, device=batch.labels.device)[:WATCHED]
                 seen, sampled = [], []
                 for step, (vectors, gradients) in enumerate(tasks.run(network.adapter)):
                     seen += [] if gradients is None else [gradients.flatten()[watched]]
@@ -114,9 +111,9 @@ class TrajectoryLoss(nn.Module):
         return cells + (slope - slope.detach()) / len(cells) * batch.observed.T
 
     def slope(self, adapter: Adapter, gradients: Tensor) -> Tensor:
-        """A scalar with the gradient of the mean loss, from the `gradients` [steps, coordinates] along the run."""
+        """Returns a scalar with the gradient of the mean loss, from the `gradients` [steps, coordinates] of the run."""
         state, total = None, gradients.new_zeros(())
-        for step, each in enumerate(gradients):
-            update, state = adapter(each[None], state)
+        for step, gradient in enumerate(gradients):
+            update, state = adapter(gradient[None], state)
             total = total + update[0] @ gradients[step + 1 : step + 1 + self.unroll].sum(0)
         return total / len(gradients)

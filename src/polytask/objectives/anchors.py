@@ -1,4 +1,4 @@
-"""Elastic weight consolidation's memory: where the parameters should stay, and how firmly."""
+"""Remembers, for elastic weight consolidation, where the parameters should stay and how firmly."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,16 +10,16 @@ from torch import Tensor, nn
 
 @dataclass(frozen=True)
 class Anchors:
-    """sum_i F_i (theta - theta_i)^2 is (sum_i F_i) (theta - their F-weighted mean)^2 plus a constant.
+    """Holds one pair of tensors per parameter, which stands exactly for any number of earlier tasks.
 
-    So one pair of tensors per parameter stands exactly for any number of earlier tasks.
+    sum_i F_i (theta - theta_i)^2 is (sum_i F_i) (theta - their F-weighted mean)^2 plus a constant.
     """
 
     fisher: dict[str, Tensor]
     centre: dict[str, Tensor]
 
     def joined(self, later: Self, decay: float | None) -> Self:
-        """With a decay (online EWC, Schwarz et al. 2018), earlier Fishers fade and the centre is the latest one."""
+        """Adds later anchors. With a decay (Schwarz et al. 2018), earlier Fishers fade and the latest centre holds."""
         fisher, centre = dict(later.fisher), dict(later.centre)
         for name, earlier in self.fisher.items():
             fisher[name] = later.fisher[name] + earlier * (1 if decay is None else decay)
@@ -28,18 +28,18 @@ class Anchors:
         return type(self)(fisher, centre)
 
     def tensors(self) -> dict[str, Tensor]:
-        return {f"{part}/{name}": each for part, parts in vars(self).items() for name, each in parts.items()}
+        return {f"{part}/{name}": tensor for part, parts in vars(self).items() for name, tensor in parts.items()}
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
         def part(prefix: str) -> dict[str, Tensor]:
-            return {name.removeprefix(prefix): each for name, each in tensors.items() if name.startswith(prefix)}
+            return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
         return cls(part("fisher/"), part("centre/"))
 
 
 class Elastic(nn.Module):
-    """The penalty (strength / 2) sum F (theta - centre)^2."""
+    """Computes the penalty (strength / 2) sum F (theta - centre)^2."""
 
     weights: Tensor
     centre: Tensor
@@ -48,7 +48,8 @@ class Elastic(nn.Module):
         super().__init__()
         self.names = list(anchors.fisher)
         for key, parts, factor in (("weights", anchors.fisher, strength / 2), ("centre", anchors.centre, 1)):
-            self.register_buffer(key, factor * torch.cat([parts[n].flatten() for n in self.names]), persistent=False)
+            flat = torch.cat([parts[name].flatten() for name in self.names])
+            self.register_buffer(key, factor * flat, persistent=False)
 
     def forward(self, network: nn.Module) -> Tensor:
         parameters = dict(network.named_parameters())

@@ -1,4 +1,4 @@
-"""What a loss weighting is."""
+"""Defines what a loss weighting is."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from polytask.tasks.base import Task
 
 @dataclass(frozen=True)
 class TaskLosses:
-    """One step's losses, over the rows of all ranks.
+    """Holds one step's losses, over the rows of all ranks.
 
     Attributes:
         values: `[T]`, each task's mean over its observed rows, 0 where it has none.
@@ -34,9 +34,9 @@ class TaskLosses:
 class Weighting(nn.Module):
     """Maps `TaskLosses` to a term per task, `[T]`, whose sum is minimised.
 
-    An absent task's term must be 0. Parameters have the tasks as their first axis, and are trained without weight decay.
-    Parameters and buffers are checkpointed. To log the weights, it is also called in evaluation mode, where it must change
-    nothing. A subclass adds its settings as keyword-only arguments.
+    An absent task's term must be 0. Parameters have the tasks as their first axis, and train without weight decay.
+    Parameters and buffers are checkpointed. To log the weights, it is also called in evaluation mode, where it must
+    change nothing. A subclass adds its settings as keyword-only arguments.
 
     Args:
         tasks: The T tasks.
@@ -57,13 +57,13 @@ class Weighting(nn.Module):
         super().__init__()
 
     def draw(self, device: torch.device) -> None:
-        """Draw the coming step's random numbers, if any are needed. Every rank draws the same here."""
+        """Draws the coming step's random numbers, if any are needed. Every rank draws the same here."""
 
     def end_step(self, before: TaskLosses, after: TaskLosses) -> None:
-        """Take note of one batch's losses before and after the optimiser's step. Defining it costs a forward pass."""
+        """Takes note of one batch's losses before and after the optimiser's step. Defining it costs a forward pass."""
 
     def end_epoch(self, losses: TaskLosses) -> None:
-        """Take note of each task's mean loss over the epoch."""
+        """Takes note of each task's mean loss over the epoch."""
 
 
 WEIGHTINGS: Registry[Weighting] = Registry("weighting", "polytask.objectives.weightings")

@@ -1,4 +1,4 @@
-"""Distances between two sets of features [B, H], and the penalty that draws a source and a target together."""
+"""Measures distances between two sets of features [B, H], to draw a source and a target together."""
 
 import torch
 from torch import Tensor, nn
@@ -22,7 +22,7 @@ DISTANCES: Registry[Distance] = Registry("distance", __name__)
 
 
 def _unit(x: Tensor) -> Tensor:
-    """To mean 0 and a mean square of 1, so that a network gains nothing by shrinking its features."""
+    """Scales to mean 0 and a mean square of 1, so that a network gains nothing by shrinking its features."""
     x = x - x.mean(0)
     return x * (x.square().mean() + 1e-8).rsqrt()
 
@@ -32,13 +32,13 @@ def _standardised(source: Tensor, target: Tensor) -> tuple[Tensor, ...]:
 
 
 def compared(network: Network, inputs: Inputs) -> Tensor:
-    """[B, width]: each row's features and, with as much variance in all, its predicted class probabilities.
+    """Returns each row's features and, with as much variance in all, its predicted class probabilities: [B, width].
 
     Matching both draws a target row to source rows of its own likely class (Long et al. 2017).
     """
     represented = network.represent(inputs)
     targets = network.schema.targets
-    outputs = network.conclude(represented, inputs.group).float().split([each.width for each in targets])
+    outputs = network.conclude(represented, inputs.group).float().split([target.width for target in targets])
     chances = [target.activate(raw) for target, raw in zip(targets, outputs, strict=True) if target.classes]
     blocks = [network.features(inputs, represented).float(), *([torch.cat(chances)] if chances else [])]
     return torch.cat([_unit(block.T) / len(block) ** 0.5 for block in blocks], 1)
@@ -46,8 +46,9 @@ def compared(network: Network, inputs: Inputs) -> Tensor:
 
 @DISTANCES.register("mmd")
 class MMD(Distance):
-    """The unbiased squared maximum mean discrepancy (Gretton et al. 2012), under a sum of kernels exp(-d^2 / (b m)),
-    for m the mean squared distance between rows and b in BANDWIDTHS.
+    """Computes the unbiased squared maximum mean discrepancy (Gretton et al. 2012).
+
+    The kernel is the sum of exp(-d^2 / (b m)), for m the mean squared distance between rows and b in BANDWIDTHS.
     """
 
     usual_gamma = 3.0
@@ -58,7 +59,7 @@ class MMD(Distance):
         m = len(target)
         norms = both.square().sum(1)
         squares = (norms + norms[:, None] - 2 * both @ both.T) / (2 * both.shape[1])
-        kernel = torch.stack([(squares / -each).exp() for each in BANDWIDTHS]).sum(0)
+        kernel = torch.stack([(squares / -bandwidth).exp() for bandwidth in BANDWIDTHS]).sum(0)
         within = (
             (k.sum() - k.diagonal().sum()) / (size * (size - 1))
             for k, size in ((kernel[:n, :n], n), (kernel[n:, n:], m))
@@ -68,14 +69,16 @@ class MMD(Distance):
 
 @DISTANCES.register("cmd")
 class CMD(Distance):
-    """The central moment discrepancy (Zellinger et al. 2017): the lengths of the differences of the means and of the
-    central moments up to the fifth. It needs bounded features, so they pass through tanh first.
+    """Computes the central moment discrepancy (Zellinger et al. 2017).
+
+    It sums the lengths of the differences of the means and of the central moments up to the fifth.
+    It needs bounded features, so they pass through tanh first.
     """
 
     usual_gamma = 1.0
 
     def forward(self, source: Tensor, target: Tensor) -> Tensor:
-        a, b = (each.tanh() / 2 for each in _standardised(source, target))  # an interval of length 1
+        a, b = (domain.tanh() / 2 for domain in _standardised(source, target))  # an interval of length 1
         gaps = [a.mean(0) - b.mean(0)]
         gaps += [((a - a.mean(0)) ** k).mean(0) - ((b - b.mean(0)) ** k).mean(0) for k in range(2, MOMENTS + 1)]
         return torch.stack(gaps).norm(dim=1).sum()
@@ -92,12 +95,12 @@ class Adversary(Distance):
         self.critic = nn.Sequential(nn.Linear(width, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 1))
 
     def forward(self, source: Tensor, target: Tensor) -> Tensor:
-        a, b = (self.critic(2 * each.detach() - each) for each in _standardised(source, target))
+        a, b = (self.critic(2 * domain.detach() - domain) for domain in _standardised(source, target))
         return nn.functional.softplus(-a).mean() + nn.functional.softplus(b).mean()
 
 
 class DomainGap(nn.Module):
-    """gamma times the distance between what is `compared` of `rows` random rows of each domain. All ranks draw the same."""
+    """Computes gamma times the distance between `rows` random rows of each domain. All ranks draw the same."""
 
     def __init__(self, distance: nn.Module, gamma: float, source: Inputs, target: Inputs, rows: int) -> None:
         super().__init__()
@@ -110,7 +113,7 @@ class DomainGap(nn.Module):
     def forward(self, network: Network) -> Tensor:
         both = Inputs(**{name: self.get_buffer(name) for name in self.names})
         ranges = ((0, self.sizes[0]), (self.sizes[0], both.rows))
-        picks = torch.cat([torch.randint(*each, (self.rows,), device=both.group.device) for each in ranges])
+        picks = torch.cat([torch.randint(*bounds, (self.rows,), device=both.group.device) for bounds in ranges])
         features = compared(network, both.take(picks))
         with torch.autocast(features.device.type, enabled=False):
             return self.gamma * self.distance(*features.split(self.rows))

@@ -1,4 +1,4 @@
-"""Each label cell's loss, as its task's kind defines it."""
+"""Computes each label cell's loss, as its task's kind defines it."""
 
 import torch
 from torch import Tensor, nn
@@ -31,7 +31,7 @@ class CellLosses(nn.Module):
             alike.setdefault((target.kind, target.width) if target.shares_loss else index, []).append(index)
         self.examples = [schema.targets[indices[0]] for indices in alike.values()]
         self.label_sizes = [len(indices) for indices in alike.values()]
-        self.output_sizes = [size * each.width for size, each in zip(self.label_sizes, self.examples, strict=True)]
+        self.output_sizes = [size * task.width for size, task in zip(self.label_sizes, self.examples, strict=True)]
         order = [index for indices in alike.values() for index in indices]
         self.reorders = order != sorted(order)
         for name, indices in {

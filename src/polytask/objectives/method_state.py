@@ -1,4 +1,4 @@
-"""A gradient method together with what it remembers between steps, so that a resumed run goes on as it would have."""
+"""Stores what a gradient method remembers between steps, so that a resumed run goes on as it would have."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -32,14 +32,14 @@ class ResumableMethod:
         return self.method(matrix)
 
     def state(self) -> dict[str, Any]:
-        """In types that a checkpoint can hold without code."""
+        """Returns the state in types that a checkpoint can hold without code."""
         return self._stored or {path: tree_map(_storable, value) for path, value, _ in _places(self.method, "", set())}
 
     def restore(self, state: dict[str, Any]) -> None:
         self._stored = state
 
     def _put_back(self, matrix: Tensor) -> None:
-        """A call comes first, in which the method builds what no file can hold, such as a solver."""
+        """Restores the state after a first call, in which the method builds what no file can hold, such as a solver."""
         stored, self._stored = self._stored, {}
         gpus = [matrix.device] if matrix.is_cuda else []
         with torch.random.fork_rng(gpus):
@@ -55,7 +55,7 @@ class ResumableMethod:
 
 
 def _places(holder: Any, path: str, seen: set[int]) -> Iterator[Place]:
-    """The plain data among the attributes of an object or the variables of a closure, and of the callables in those."""
+    """Yields the plain data among an object's attributes or a closure's variables, and in the callables there."""
     if id(holder) in seen or isinstance(holder, type):
         return
     seen.add(id(holder))

@@ -1,4 +1,4 @@
-"""One file per way to order training (`strategy=`). A strategy is a function from a fitter to a Model.
+"""Holds a file for each way to order training (`strategy=`). A strategy is a function from a fitter to a Model.
 
 It must be a pure function of the fitter: a resumed run calls it again, and gets the finished stages back.
 If it has a setting `source`, the run reads its rows with that model's transform and, unless it has
@@ -19,7 +19,7 @@ STRATEGIES: Registry[Model] = Registry("strategy", __name__, "polytask.tables.de
 
 @dataclass(frozen=True)
 class Traits:
-    """As a decorator, says of a strategy what the settings are checked against before any data is read."""
+    """Marks a strategy, as its decorator, with what the settings are checked against before any data is read."""
 
     needs_network: bool = False
     one_task_a_step: bool = False

@@ -1,4 +1,4 @@
-"""A task column's values as a family of tasks: some to meta-train on, and whole others to validate and test."""
+"""Divides a task column's values into tasks to meta-train on, and whole others to validate and test."""
 
 from dataclasses import replace
 from functools import partial
@@ -32,7 +32,7 @@ def _ungrouped(split: Split) -> Split:
 
 
 class HeldOut:
-    """Tasks that adapt on their `supports` of the training rows, and are scored together on `queries`."""
+    """Holds tasks that adapt on their `supports` of the training rows, and are scored together on `queries`."""
 
     def __init__(self, train: Split, tasks: Tensor, supports: list[Tensor], queries: Split) -> None:
         queries = queries.take(torch.isin(queries.rows.inputs.group, tasks).nonzero().flatten())
@@ -53,7 +53,7 @@ class HeldOut:
 
 
 class Family:
-    """Which tasks are held out follows from the data alone, so that all seeds and models meet the same ones."""
+    """Holds out tasks by the data alone, so that all seeds and models meet the same ones."""
 
     def __init__(self, fitter: Fitter, held_out: float, shots: int) -> None:
         self.fitter, self.shots, data = fitter, shots, fitter.data
@@ -61,21 +61,19 @@ class Family:
         labelled = rows.observed.any(1).nonzero().flatten()
         labelled = labelled[torch.randperm(len(labelled), generator=random)]
         group = rows.inputs.group[labelled]
-        self.members = list(
+        self.rows_by_task = list(
             labelled[group.argsort(stable=True)].split(group.bincount(minlength=len(data.schema.groups)).tolist())
         )
-        usable = torch.tensor([at for at, each in enumerate(self.members) if len(each) > 1])
+        usable = torch.tensor([task for task, own in enumerate(self.rows_by_task) if len(own) > 1])
         if len(usable) < 3:
             raise PolytaskError(
                 f"Meta-learning needs 3 tasks of 2 training rows or more; there are {len(usable)}. Use strategy=joint."
             )
         size = min(max(round(held_out * len(usable)), 1), (len(usable) - 1) // 2)
         shuffled = usable[torch.randperm(len(usable), generator=generator("held out"))]
-        val, test, self.training = (each.sort()[0] for each in shuffled.tensor_split([size, 2 * size]))
-        self.val, self.test = (
-            self._held_out(val, data.val),
-            self._held_out(test, data.test, spare_rows=not len(data.test)),
-        )
+        val, test, self.training = (tasks.sort()[0] for tasks in shuffled.tensor_split([size, 2 * size]))
+        self.val = self._held_out(val, data.val)
+        self.test = self._held_out(test, data.test, spare_rows=not len(data.test))
         train = replace(rows, observed=rows.observed & torch.isin(rows.inputs.group, self.training)[:, None])
         self.data = replace(
             data,
@@ -85,19 +83,19 @@ class Family:
         )
 
     def _held_out(self, tasks: Tensor, scored: Split, spare_rows: bool = True) -> HeldOut:
-        """With `spare_rows`, the training rows that a task does not adapt on are scored too."""
+        """Holds out `tasks`. With `spare_rows`, the training rows that a task does not adapt on are scored too."""
         train = self.fitter.data.train
-        members = [self.members[task] for task in tasks]
-        cuts = [min(self.shots, len(each) - spare_rows) for each in members]
-        spare = train.take(torch.cat([each[cut:] for each, cut in zip(members, cuts, strict=True)]))
-        supports = [each[:cut] for each, cut in zip(members, cuts, strict=True)]
+        rows_by_task = [self.rows_by_task[task] for task in tasks]
+        cuts = [min(self.shots, len(own) - spare_rows) for own in rows_by_task]
+        spare = train.take(torch.cat([own[cut:] for own, cut in zip(rows_by_task, cuts, strict=True)]))
+        supports = [own[:cut] for own, cut in zip(rows_by_task, cuts, strict=True)]
         return HeldOut(train, tasks, supports, Split.concatenate([scored, spare]) if spare_rows else scored)
 
     def episodes(self, count: int, parts: int, steps: int) -> MakeSchedule:
-        return partial(Episodes, [self.members[task] for task in self.training], count, parts, self.shots, steps)
+        return partial(Episodes, [self.rows_by_task[task] for task in self.training], count, parts, self.shots, steps)
 
     def starting(self, network: Adaptable) -> Model:
-        if (numbers := len(self.members) * len(network.start())) > MOST_NUMBERS:
+        if (numbers := len(self.rows_by_task) * len(network.start())) > MOST_NUMBERS:
             raise PolytaskError(
                 f"A version of this network for each task is {numbers:,} numbers; the limit is {MOST_NUMBERS:,}. Use a smaller model."
             )
@@ -113,5 +111,5 @@ class Family:
             "before": self.test.metrics(placed, Descent(steps=0, rate=0)),
             "after": self.test.metrics(placed),
         }
-        versions = adapt(placed, self.val.train.rows, [each[:MOST_ROWS] for each in self.members]).cpu()
+        versions = adapt(placed, self.val.train.rows, [own[:MOST_ROWS] for own in self.rows_by_task]).cpu()
         return Model(data.schema, Adapted(network, versions).eval(), device=device)

@@ -1,4 +1,4 @@
-"""Letting a model label the rows that have no label."""
+"""Lets a model label the rows that have no label."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from polytask.trained.model import Model, class_chances
 
 
 def open_cells(data: Dataset, strategy: str) -> Tensor:
-    """[N, S]: the missing labels of tasks with classes. Under `where` or `given`, a gap may mean "does not apply"."""
+    """Marks the missing labels [N, S] of tasks with classes, but not under `where` or `given`, which leave gaps."""
     pairs = zip(data.schema.targets, data.conditional, strict=True)
     suited = [bool(target.classes) and not is_conditional for target, is_conditional in pairs]
     if not (cells := ~data.train.rows.observed & torch.tensor(suited)).any():
@@ -28,7 +28,7 @@ def open_cells(data: Dataset, strategy: str) -> Tensor:
 
 
 def pseudo_labelled(rows: Batch, cells: Tensor, teacher: Model, amount: float) -> Batch:
-    """Fill the open `cells` that the teacher is surest of: for each class, up to `amount` times its labelled rows.
+    """Fills the open `cells` that the teacher is surest of: for each class, up to `amount` times its labelled rows.
 
     A quota per class keeps the common class from taking over.
     """
@@ -43,4 +43,4 @@ def pseudo_labelled(rows: Batch, cells: Tensor, teacher: Model, amount: float) -
 
 
 def newly_labelled(before: Batch, *after: Batch) -> int:
-    return int(torch.stack([each.observed & ~before.observed for each in after]).any(0).any(1).sum())
+    return int(torch.stack([rows.observed & ~before.observed for rows in after]).any(0).any(1).sum())

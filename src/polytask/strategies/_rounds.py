@@ -1,4 +1,4 @@
-"""Choosing among a strategy's rounds, and reporting them."""
+"""Chooses among a strategy's rounds, and reports them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from polytask.training.stage import Fitter
 
 
 def val_score(fitter: Fitter, name: str, model: Model) -> float | None:
-    """Over all rows, where a task column's small tasks would make the mean over tasks too noisy to choose by."""
+    """Scores over all rows, since a task column's small tasks would make the mean over tasks too noisy to choose by."""
 
     def measure() -> float | None:
         scores = scores_on(model, fitter.data.val, main_metrics())
@@ -20,8 +20,9 @@ def val_score(fitter: Fitter, name: str, model: Model) -> float | None:
 
 
 def best_round(fitter: Fitter, title: str, rounds: Sequence[dict[str, Any]]) -> int:
-    """By `val_score`: the earliest of the best, or the last if none has a score."""
-    scores = [each["val_score"] for each in rounds]
+    """Returns the earliest round with the best `val_score`, or the last if one has no score."""
+    scores = [record["val_score"] for record in rounds]
     best = len(rounds) - 1 if None in scores else scores.index(max(scores))
-    fitter.report["rounds"] = {title: [each | {"kept": "yes" if at == best else ""} for at, each in enumerate(rounds)]}
+    table = [record | {"kept": "yes" if index == best else ""} for index, record in enumerate(rounds)]
+    fitter.report["rounds"] = {title: table}
     return best

@@ -1,4 +1,4 @@
-"""Training on some of the columns."""
+"""Trains on some of the columns."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -14,7 +14,8 @@ def fit_on_columns(fitter: Fitter, stage: Stage, columns: Collection[str]) -> Mo
     if set(columns) == set(data.columns):
         return fitter.fit(stage)
     hidden = set(data.columns) - set(columns)
-    view = View({name: [each not in hidden for each in data.schema.columns_of(name)] for name in data.schema.widths})
+    shown = {name: [column not in hidden for column in data.schema.columns_of(name)] for name in data.schema.widths}
+    view = View(shown)
 
     def blanked(split: Split) -> Split:
         return replace(split, rows=replace(split.rows, inputs=view(split.rows.inputs)))

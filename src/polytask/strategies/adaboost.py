@@ -19,9 +19,9 @@ LEAST_ERROR = 1e-4
 @STRATEGIES.register("adaboost")
 @Traits(needs_rows=True, fits_errors=True)
 def adaboost(fitter: Fitter, *, members: Count = 10, epochs: Count = 3) -> Model:
-    """Members in sequence, each on rows re-weighted for each task by its predecessors' mistakes. They then vote.
+    """Trains members in turn, on rows that the earlier ones' mistakes re-weight for each task. They then vote.
 
-    SAMME (Zhu et al. 2009), which for two classes is AdaBoost (Freund and Schapire 1997) with twice its alpha.
+    It is SAMME (Zhu et al. 2009), which for two classes is AdaBoost (Freund and Schapire 1997) with twice its alpha.
     A network trains for `epochs`, and LightGBM for as many rounds, so that it stays weak.
     As many members are kept as validate best.
     """
@@ -47,7 +47,7 @@ def adaboost(fitter: Fitter, *, members: Count = 10, epochs: Count = 3) -> Model
 
 
 def boosted(schema: Schema, rows: Batch, wrong: Tensor) -> tuple[Tensor, Tensor, Batch]:
-    """From a member's mistakes [N, S]: each task's alpha, the factor on its bound for the training error, and the new weights.
+    """Turns a member's mistakes [N, S] into each task's alpha, the factor on its error bound, and the new weights.
 
     A member that is no better than chance at a task gets no vote there. Each task's weights keep their sum.
     """
@@ -61,10 +61,9 @@ def boosted(schema: Schema, rows: Batch, wrong: Tensor) -> tuple[Tensor, Tensor,
 
 def _errors(schema: Schema, rows: Batch, wrong: Tensor) -> Tensor:
     weights = (rows.weights * rows.observed).T
-    return rows.per_task(weights * wrong.T, schema.group_count) / rows.per_task(weights, schema.group_count).clamp_min(
-        1e-30
-    )
+    totals = rows.per_task(weights, schema.group_count).clamp_min(1e-30)
+    return rows.per_task(weights * wrong.T, schema.group_count) / totals
 
 
 def _mistakes(model: Model, rows: Batch) -> Tensor:
-    return torch.stack([each.argmax(1) for each in class_chances(model, rows.inputs).values()], 1) != rows.labels
+    return torch.stack([chances.argmax(1) for chances in class_chances(model, rows.inputs).values()], 1) != rows.labels

@@ -14,7 +14,7 @@ Temperature = Annotated[Positive, OnlyWith("sampling", "temperature")]
 @STRATEGIES.register("alternating")
 @Traits(needs_network=True, one_task_a_step=True)
 def alternating(fitter: Fitter, *, sampling: Sampling = "uniform", temperature: Temperature = 2.0) -> Model:
-    """Every step picks a task, then a batch of its labelled rows. What the other tasks own stands still.
+    """Picks a task for every step, and then a batch of its labelled rows. What the other tasks own stands still.
 
     A task with n rows is picked with a chance proportional to 1, n or n^(1 / temperature), or in turn.
     """

@@ -15,7 +15,7 @@ from polytask.training.stage import Fitter, Stage
 @STRATEGIES.register("bagging")
 @Traits(needs_rows=True)
 def bagging(fitter: Fitter, *, members: Count = 5, feature_fraction: Share = 1.0, combine: Combine = "mean") -> Model:
-    """Members on bootstrap samples (Breiman 1996), each with a random `feature_fraction` of the columns (Ho 1998).
+    """Trains members on bootstrap samples (Breiman 1996) and on a random `feature_fraction` of the columns (Ho 1998).
 
     A row that is drawn k times gets k times its weight, so that no cross-validation holds out a copy of a row it fits.
     """

@@ -26,7 +26,7 @@ def co_training(
     rounds: Count = 3,
     growth: Positive = 3.0,
 ) -> Model:
-    """Two models on two `views` of the columns, each labelling rows for the other (Blum and Mitchell 1998).
+    """Trains two models on two `views` of the columns, and each labels rows for the other (Blum and Mitchell 1998).
 
     Rounds grow as in self-training, and the result is the mean of the two. One view implies the rest as the other;
     with none, the columns are halved at random.
@@ -36,7 +36,7 @@ def co_training(
     columns = _views(fitter, views)
     rows, models, report = [known, known], [], []
     for number in range(rounds + 1):
-        stages = (Stage(f"round-{number}-view-{view}", each) for view, each in enumerate(rows, 1))
+        stages = (Stage(f"round-{number}-view-{view}", labelled) for view, labelled in enumerate(rows, 1))
         pair = [fit_on_columns(fitter, stage, view) for stage, view in zip(stages, columns, strict=True)]
         models.append(combined(pair))
         score = val_score(fitter, f"round-{number}", models[-1])
@@ -47,7 +47,8 @@ def co_training(
 
 def _views(fitter: Fitter, given: Sequence[Sequence[str]]) -> list[list[str]]:
     columns = {fold(name): name for name in fitter.data.columns}
-    for name in (name for view in given for name in view if fold(name) not in columns):
+    if unknown := [name for view in given for name in view if fold(name) not in columns]:
+        name = unknown[0]
         raise PolytaskError(f"strategy.views names {name!r}, which is no input. {suggest(name, columns.values())}")
     order = torch.randperm(len(columns), generator=generator(fitter.seed, "views"))
     names = list(columns.values())

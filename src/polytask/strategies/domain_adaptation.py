@@ -22,9 +22,9 @@ def domain_adaptation(
     epochs: Count = 50,
     rows: Annotated[int, Field(ge=2)] = 128,
 ) -> Model:
-    """A stage on the labelled source rows, then `epochs` more with gamma times a distance between the features and
-    predicted classes of source and target rows, taken on `rows` of each at every step.
+    """Trains on the labelled source rows, and then for `epochs` more with a penalty that draws the domains together.
 
+    That is gamma times a distance between the features and predicted classes of `rows` source and target rows.
     The second stage keeps its last weights: validation rows are the source's, and cannot show a gain on the target.
     """
     source, target = fitter.data.train.rows.inputs, fitter.data.target

@@ -15,9 +15,10 @@ Combine = Literal["mean", "weighted", "vote"]
 
 @STRATEGIES.register("ensemble")
 def ensemble(fitter: Fitter, *, members: Count = 5, combine: Combine = "mean") -> Model:
-    """The same model under several seeds, averaged.
+    """Trains the same model under several seeds, and averages them.
 
-    `weighted` weighs a member, for each label, by the inverse of its validation loss. `vote` counts the members' classes.
+    `weighted` weighs a member, for each label, by the inverse of its validation loss.
+    `vote` counts the members' classes.
     """
     return joined(fitter, [fitter.fit(Stage(f"member-{number}")) for number in range(1, members + 1)], combine)
 
@@ -25,11 +26,11 @@ def ensemble(fitter: Fitter, *, members: Count = 5, combine: Combine = "mean") -
 def joined(fitter: Fitter, members: Sequence[Model], combine: Combine) -> Model:
     if combine != "weighted":
         return combined(members, combine)
-    trust = 1 / torch.tensor(fitter.decide("losses", lambda: [_losses(fitter, each) for each in members])).double()
+    trust = 1 / torch.tensor(fitter.decide("losses", lambda: [_losses(fitter, member) for member in members])).double()
     return combined(members, "mean", (trust / trust.sum(0)).unsqueeze(2))
 
 
 def _losses(fitter: Fitter, member: Model) -> list[float]:
     scores = scores_on(member, fitter.data.val, {target.loss_metric for target in member.schema.targets})
     metrics = scores.pooled or scores.tasks
-    return [with_weights(metrics[t.name])[t.loss_metric] or 1e-12 for t in member.schema.targets]
+    return [with_weights(metrics[target.name])[target.loss_metric] or 1e-12 for target in member.schema.targets]

@@ -33,7 +33,7 @@ def ewc(
     order: Annotated[tuple[Names, ...], BeforeValidator(as_list)] = (),
     source: Location | None = None,
 ) -> Model:
-    """Elastic weight consolidation (Kirkpatrick et al. 2017). Tasks arrive in order, and their rows are seen once.
+    """Learns tasks in order, each from its rows alone, by elastic weight consolidation (Kirkpatrick et al. 2017).
 
     A stage minimises L_new + sum over earlier stages of (strength / 2) sum F (theta - theta*)^2, where F is the
     Fisher diagonal on up to `fisher_rows` of that stage's rows. What an earlier task owns is frozen outright.
@@ -55,7 +55,7 @@ def ewc(
 
 
 def _stages(fitter: Fitter, order: Sequence[Sequence[str]], known: Sequence[str]) -> list[list[int]]:
-    """Each stage's tasks. Those that `order` leaves out follow it, unless the source knows them."""
+    """Returns each stage's tasks. Those that `order` leaves out follow it, unless the source knows them."""
     tasks = fitter.data.schema.tasks
     labelled = fitter.data.labelled.nonzero().flatten().tolist()
     stages = [[task_index(tasks, name, "strategy.order") for name in names] for names in order if names]
@@ -76,12 +76,12 @@ def _anchors(fitter: Fitter, model: Model, tasks: Sequence[int], kind: str, most
     network = on_device(model.module, model.device)
     if kind == "sampled":
         rows = with_sampled_labels(model.schema, network, rows, random)
-    centre = {name: each.detach().clone() for name, each in model.module.named_parameters()}
+    centre = {name: weight.detach().clone() for name, weight in model.module.named_parameters()}
     return Anchors(fisher_diagonal(model.schema, network, rows), centre)
 
 
 def _start_from(fitter: Fitter, old: Model, source: str | None) -> tuple[Model, Anchors, list[str]]:
-    """The source's network and anchors, grown to this run's tasks, and the tasks that it knows."""
+    """Returns the source's network and anchors, grown to this run's tasks, and the tasks that it knows."""
     data = fitter.data
     anchors = Anchors.from_tensors(old.memory)
     if not anchors.fisher:

@@ -21,7 +21,7 @@ def finetune(
     scope: Scope = "private",
     lr_scale: Positive = 0.3,
 ) -> Model:
-    """A stage on all tasks, then a stage per task from those weights, at `lr_scale` times the learning rate.
+    """Trains all tasks, and then each task alone from those weights, at `lr_scale` times the learning rate.
 
     `scope` is what trains: the task's tower (`head`), all that it owns (`private`), or `all`. A task keeps its
     fine-tuned version only if its validation score rose and no other fell, such as a funnel's product.
@@ -30,14 +30,13 @@ def finetune(
     options = {"name": first, "sampling": sampling, "temperature": temperature}
     shared = STRATEGIES.build(options, fitter)
     kept, chosen = Specialists.of(shared, data.train.rows.inputs), {}
-    for task, name in enumerate(each.name for each in data.schema.tasks):
-        stage = Stage(
-            stage_name("finetune", task + 1, data.schema, [task]), tasks=[task], scope=scope, lr_scale=lr_scale
-        )
-        candidate = kept.with_own(task, fitter.fit(stage, shared))
+    for index, name in enumerate(task.name for task in data.schema.tasks):
+        title = stage_name("finetune", index + 1, data.schema, [index])
+        stage = Stage(title, tasks=[index], scope=scope, lr_scale=lr_scale)
+        candidate = kept.with_own(index, fitter.fit(stage, shared))
         chosen[name] = fitter.decide(stage.name, partial(_gains, name, kept.model, candidate.model, data.val))
         kept = candidate if chosen[name] else kept
-    before, after = (task_scores(each, data.val) for each in (shared, kept.model))
+    before, after = (task_scores(model, data.val) for model in (shared, kept.model))
     fitter.report["finetune"] = {
         name: {"before": before[name], "after": after[name], "kept": chosen[name]} for name in chosen
     }

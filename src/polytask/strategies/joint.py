@@ -6,5 +6,5 @@ from polytask.training.stage import Fitter, Stage
 @STRATEGIES.register("joint")
 @Traits(takes_init=True)
 def joint(fitter: Fitter) -> Model:
-    """Every step trains on all tasks."""
+    """Trains on all tasks in every step."""
     return fitter.fit(Stage("joint"))

@@ -28,8 +28,9 @@ def learned_optimizer(
     epochs: Count = 15,
     held_out: Rate = 0.15,
 ) -> Model:
-    """Learning to learn by gradient descent (Andrychowicz et al. 2016): an LSTM learns to train a network for one task
-    in `steps` steps. Departures: it has one layer, every task starts from the same weights, and the encoder stays.
+    """Teaches an LSTM to train a network for one task in `steps` steps (Andrychowicz et al. 2016).
+
+    Unlike in the paper, it has one layer, every task starts from the same weights, and the encoder stays.
     """
     family = Family(fitter, held_out, shots)
     meta = cast(NetworkFitter, fitter.on(family.data))

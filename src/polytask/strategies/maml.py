@@ -29,10 +29,10 @@ def maml(
     tasks: Count = 16,
     held_out: Rate = 0.15,
 ) -> Model:
-    """Model-agnostic meta-learning (Finn, Abbeel and Levine 2017): theta' = theta - rate grad L_support, and
-    theta minimises L_query(theta'). With `inner_steps=0` that is joint training.
+    """Learns weights that adapt to a new task in a few steps, by MAML (Finn, Abbeel and Levine 2017).
 
-    Departures: the encoder does not adapt, and the rate of the `adapt_steps` in use is chosen on validation tasks.
+    theta minimises L_query(theta - rate grad L_support). With `inner_steps=0` that is joint training.
+    Unlike in the paper, the encoder does not adapt, and validation tasks choose the rate of the `adapt_steps`.
     """
     family = Family(fitter, held_out, shots)
     inner = Descent(steps=inner_steps, rate=rate)

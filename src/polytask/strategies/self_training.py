@@ -9,7 +9,7 @@ from polytask.training.stage import Fitter, Stage
 @STRATEGIES.register("self_training")
 @Traits(needs_rows=True, needs_validation=True)
 def self_training(fitter: Fitter, *, rounds: Count = 3, growth: Positive = 3.0) -> Model:
-    """Fit, label the unlabelled rows that the model is surest of, and fit again from new weights (Yarowsky 1995).
+    """Fits, labels the unlabelled rows that the model is surest of, and fits again from new weights (Yarowsky 1995).
 
     Round r labels up to r times `growth` times as many rows as have labels, all of them afresh. Round 0 labels none.
     """
@@ -20,11 +20,6 @@ def self_training(fitter: Fitter, *, rounds: Count = 3, growth: Positive = 3.0) 
     for number in range(rounds + 1):
         rows = pseudo_labelled(known, cells, models[-1], number * growth) if models else known
         models.append(fitter.fit(Stage(name := f"round-{number}", rows)))
-        report.append(
-            {
-                "round": number,
-                "labelled": newly_labelled(known, rows),
-                "val_score": val_score(fitter, name, models[-1]),
-            }
-        )
+        score = val_score(fitter, name, models[-1])
+        report.append({"round": number, "labelled": newly_labelled(known, rows), "val_score": score})
     return models[best_round(fitter, "round", report)]

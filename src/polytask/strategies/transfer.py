@@ -18,7 +18,7 @@ def transfer(
     mode: Literal["features", "finetune"] = "finetune",
     lr_scale: Annotated[Positive, OnlyWith("mode", "finetune")] = 0.3,
 ) -> Model:
-    """New heads on a finished model, for other tasks or other rows. With `features`, all else is frozen.
+    """Puts new heads on a finished model, for other tasks or other rows. With `features`, all else is frozen.
 
     `finetune` then trains everything at `lr_scale` times the rate: after the heads, so that their random start does
     not spoil the features (Kumar et al. 2022).

@@ -1,4 +1,4 @@
-"""`compile=true`: the forward pass, the losses and their gradient through `torch.compile`."""
+"""Puts the forward pass, the losses and their gradient through `torch.compile`, for `compile=true`."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,7 @@ from polytask.training.step import Objective, StepLoss
 
 
 class CompiledObjective:
-    """For batches of one size. With `cuda_graphs`, each step writes over the tensors that the one before gave."""
+    """Serves batches of one size. With `cuda_graphs`, each step writes over the tensors that the one before gave."""
 
     def __init__(self, objective: Objective, cuda_graphs: bool) -> None:
         self.cuda_graphs = cuda_graphs

@@ -1,4 +1,4 @@
-"""Fits networks: a new Trainer for each stage."""
+"""Fits networks, with a new Trainer for each stage."""
 
 import copy
 import math
@@ -47,7 +47,7 @@ MANY_IDS = 20_000
 
 @dataclass(frozen=True)
 class StageParts:
-    """What a Trainer needs to fit one stage."""
+    """Holds what a Trainer needs to fit one stage."""
 
     module: TrainingModule
     loader: StepLoader
@@ -122,7 +122,7 @@ class LightningFitter:
         loader = StepLoader(sampler, entire_space)
         module = self.module_class(network, RowSource(loader, monitor.needs, stage.infer), settings, stage, monitor)
         patience = settings.patience or min(max(PATIENCE_STEPS // max(sampler.steps, 1), 3), 40)
-        best = BestWeights(module, self._stopping_groups(stage, network, val), patience)
+        best = BestWeights(module, self._task_sets(stage, network, val), patience)
         return StageParts(module, loader, val, best)
 
     def _network(self, stage: Stage, init: Model | None) -> Network:
@@ -148,7 +148,8 @@ class LightningFitter:
             val = val.take(rows_of(over_entire_space(schema, val.rows), stage_tasks))
         return limited(stage, val, self.settings.trainer.get("limit_val_batches"), batch_size)
 
-    def _stopping_groups(self, stage: Stage, network: Network, val: Split | None) -> list[list[int]]:
+    def _task_sets(self, stage: Stage, network: Network, val: Split | None) -> list[list[int]]:
+        """Returns the sets of tasks that stop together."""
         schema = self.data.schema
         tasks = stage.task_indices(schema)
         if stage.epochs is not None and len(stage.epochs) > 1:
@@ -193,9 +194,9 @@ class LightningFitter:
         return result
 
     def _epoch_limit(self, stage: Stage) -> int:
-        """The epochs that a stage may take, or -1."""
+        """Returns the epochs that a stage may take, or -1."""
         limits = [self.settings.trainer["max_epochs"], stage.most_epochs, stage.epochs and max(stage.epochs)]
-        return min((each for each in limits if isinstance(each, int) and each > 0), default=-1)
+        return min((limit for limit in limits if isinstance(limit, int) and limit > 0), default=-1)
 
     def _trainer(self, stage: Stage, best: BestWeights, history: History) -> Trainer:
         arguments = dict(self.settings.trainer)
@@ -212,6 +213,6 @@ class LightningFitter:
 
 
 def untrained_network(data: Dataset, settings: TrainingSettings, stage_name: str) -> Network:
-    """The network that a stage of this name starts from."""
+    """Builds the network that a stage of this name starts from."""
     with seeded(settings.seed, stage_name):
         return Network.for_rows(data.schema, data.train.rows, settings.encoder, settings.model, data.labelled_rows)

@@ -1,4 +1,4 @@
-"""Keeping the slices of idle tasks still. A zero gradient is not enough: momentum and weight decay would move them."""
+"""Keeps the slices of idle tasks still. A zero gradient is not enough: momentum and weight decay would move them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -24,7 +24,7 @@ class IdleGuard:
 
     @torch.no_grad()
     def save(self, optimizer: Optimizer) -> None:
-        """Call between the backward pass and the step."""
+        """Must be called between the backward pass and the step."""
         self._saved.clear()  # of a step that 16-mixed skipped after an overflow
         if not self.active.all():
             for parameter, tasks in self.owners.items():
@@ -45,7 +45,7 @@ class IdleGuard:
 
 
 class ActiveSlices(IdleGuard):
-    """The same result for less work where most tasks are idle: for its step, the optimiser gets only the active slices."""
+    """Gives the optimiser only the active slices for its step, which saves work where most tasks are idle."""
 
     def __init__(self, optimizer: Optimizer, owners: Owners, tasks: int) -> None:
         super().__init__(optimizer, owners, tasks)
@@ -53,7 +53,7 @@ class ActiveSlices(IdleGuard):
 
     @staticmethod
     def suits(optimizer: Optimizer) -> bool:
-        """It must treat every number alone, and be called even for a step that 16-mixed skips."""
+        """Says whether the optimiser treats every number alone, and is called even for a step that 16-mixed skips."""
         return type(optimizer) in (Adam, AdamW) and bool(optimizer.defaults["fused"])
 
     def _save(self, optimizer: Optimizer, parameter: nn.Parameter, moves: Tensor) -> None:
@@ -66,7 +66,7 @@ class ActiveSlices(IdleGuard):
         self._whole.append((parameter, slices, weights, gradient, moments))
         parameter.data = weights.index_select(0, slices)
         parameter.grad = gradient.index_select(0, slices)
-        optimizer.state[parameter] |= {key: each.index_select(0, slices) for key, each in moments.items()}
+        optimizer.state[parameter] |= {key: moment.index_select(0, slices) for key, moment in moments.items()}
 
     @torch.no_grad()
     def _after_step(self, optimizer: Optimizer, *_: Any) -> None:

@@ -1,4 +1,4 @@
-"""Which stages of a run are finished: each of those has a result.json beside its checkpoint."""
+"""Records which stages of a run are finished: each of those has a result.json beside its checkpoint."""
 
 import shutil
 from dataclasses import asdict
@@ -14,7 +14,7 @@ def record(folder: Path, number: int, result: StageResult) -> None:
 
 
 def recorded(folder: Path) -> tuple[int, StageResult] | None:
-    """A finished stage's position in its run, and its result."""
+    """Returns a finished stage's position in its run, and its result."""
     if not (path := folder / "result.json").exists():
         return None
     content = read_stored(path)
@@ -25,7 +25,7 @@ def recorded(folder: Path) -> tuple[int, StageResult] | None:
 
 
 def reopen(stages: Path) -> None:
-    """For a higher epoch limit: the first stage that the old one cut short goes on, and later ones start again."""
+    """Prepares for a higher epoch limit: the first stage that was cut short goes on, and later ones start again."""
     finished = sorted((*entry, folder) for folder in stages.glob("*/") if (entry := recorded(folder)))
     cut = [at for at, (_, result, _) in enumerate(finished) if result.cut_short]
     if cut:

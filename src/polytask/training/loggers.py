@@ -1,4 +1,4 @@
-"""Experiment trackers (`logger=`). None of them may prompt, stall or end a run."""
+"""Registers the experiment trackers (`logger=`). None of them may prompt, stall or end a run."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
@@ -24,12 +24,12 @@ LOGGERS: Registry[Logger | None] = Registry("logger", __name__)
 
 @LOGGERS.register("csv")
 def csv_only(folder: Path, run_id: str, say: Say) -> None:
-    """Nothing beyond the history.csv that every stage writes."""
+    """Logs nothing beyond the history.csv that every stage writes."""
 
 
 @LOGGERS.register("tensorboard")
 def tensorboard(folder: Path, run_id: str, say: Say) -> Logger:
-    """Event files under the run folder's tensorboard/."""
+    """Writes event files under the run folder's tensorboard/."""
     if not find_spec("tensorboard"):
         raise ImportError("TensorBoard is not installed: pip install tensorboard")
     say(f"TensorBoard: tensorboard --logdir {folder}")
@@ -50,7 +50,7 @@ def weights_and_biases(
     mode: Literal["auto", "online", "offline"] = "auto",
     log_model: bool = False,
 ) -> Logger | None:
-    """What is set here wins over W&B's environment variables. `auto` follows WANDB_MODE, and else the login."""
+    """Logs to W&B. These settings win over its environment variables. `auto` follows WANDB_MODE, and else the login."""
     from polytask.training.wandb_run import start_run  # importing W&B takes a second
 
     given = {"project": project, "entity": entity, "run_name": run_name, "run_group": group, "run_tags": tuple(tags)}
@@ -58,7 +58,7 @@ def weights_and_biases(
 
 
 class Tracker:
-    """A run's logger across all its stages. If it fails, training goes on without it."""
+    """Holds a run's logger across all its stages. If it fails, training goes on without it."""
 
     def __init__(self) -> None:
         self.logger: Logger | None = None
@@ -105,7 +105,7 @@ class Tracker:
 
 
 class StageLogger(Logger):
-    """The run's tracker as a stage's `trainer.logger`, for callbacks that log, such as LearningRateMonitor."""
+    """Offers the run's tracker as a stage's `trainer.logger`, for callbacks that log, such as LearningRateMonitor."""
 
     def __init__(self, tracker: Tracker, folder: Path) -> None:
         super().__init__()
@@ -129,12 +129,12 @@ class StageLogger(Logger):
 
     @property
     def experiment(self) -> Any:
-        """The W&B run or TensorBoard's writer, if there is one."""
+        """Returns the W&B run or TensorBoard's writer, if there is one."""
         logger = self.tracker.logger
         return getattr(logger, "run", None) or getattr(logger, "experiment", None)
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        """The tracker has the run's settings already."""
+        """Does nothing, since the tracker has the run's settings already."""
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         self.tracker.log(metrics, step or 0)

@@ -135,7 +135,7 @@ class TrainingModule(LightningModule):
         self._reports = batch_idx % reporting.report_period(trainer) == 0
 
     def training_step(self, batch: Any, batch_idx: int = 0) -> Tensor:
-        """Returns the loss of a batch. All that reads from the device or seeds a generator is in the hooks around it."""
+        """Returns the loss of a batch. Only the hooks around it read from the device or seed a generator."""
         step = batch if isinstance(batch, Step) else self._step or self.source.step(batch, self.device)
         objective = self._compiled if self._compiled and self._suits_compiling(step) else self.objective
         self._loss = objective(self.network, step)
@@ -169,7 +169,7 @@ class TrainingModule(LightningModule):
     def configure_gradient_clipping(
         self, optimizer: Optimizer, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
     ) -> None:
-        """Clips also for a fused optimiser under mixed precision, which Lightning refuses as the gradients are scaled."""
+        """Clips even for a fused optimiser under mixed precision, whose scaled gradients Lightning would refuse."""
         if not gradient_clip_val:
             return
         if self._scaler and optimizer.defaults.get("fused"):
@@ -308,7 +308,7 @@ class TrainingModule(LightningModule):
     # Predicting
 
     def forward(self, x: Any) -> dict[str, Tensor]:
-        """Predict with the averaged weights, in evaluation mode.
+        """Predicts with the averaged weights, in evaluation mode.
 
         Args:
             x: What the backbone takes, on the module's device. For a table, encoded `Inputs`;
@@ -316,7 +316,8 @@ class TrainingModule(LightningModule):
 
         Returns:
             For each task a probability `[rows]`, class probabilities `[rows, classes]`, or a value `[rows]`. An
-            amount has `[rows, 2]`, its expected value and the chance that it is above 0, and quantiles `[rows, levels]`.
+            amount has `[rows, 2]`, its expected value and the chance that it is above 0.
+            Quantiles have `[rows, levels]`.
 
         Example:
             ```python

@@ -1,4 +1,4 @@
-"""The optimisers (`optimizer=`)."""
+"""Registers the optimisers (`optimizer=`), and builds one for a network."""
 
 import math
 from collections.abc import Mapping
@@ -34,7 +34,7 @@ def adamw(
     weight_decay: Strength = 0.1,
     betas: Betas = (0.9, 0.999),
 ) -> Optimizer:
-    """Adam with decoupled weight decay."""
+    """Builds Adam with decoupled weight decay."""
     return torch.optim.AdamW(
         param_groups, lr=lr or _adam_rate(batch_size), weight_decay=weight_decay, betas=betas, fused=True
     )
@@ -49,7 +49,7 @@ def adam(
     weight_decay: Strength = 0.0,
     betas: Betas = (0.9, 0.999),
 ) -> Optimizer:
-    """Adam, whose weight decay is an L2 term in the gradient."""
+    """Builds Adam, whose weight decay is an L2 term in the gradient."""
     return torch.optim.Adam(
         param_groups, lr=lr or _adam_rate(batch_size), weight_decay=weight_decay, betas=betas, fused=True
     )
@@ -64,7 +64,7 @@ def sgd(
     weight_decay: Strength = 0.0,
     momentum: Rate = 0.9,
 ) -> Optimizer:
-    """Stochastic gradient descent with momentum."""
+    """Builds stochastic gradient descent with momentum."""
     return torch.optim.SGD(param_groups, lr=lr, weight_decay=weight_decay, momentum=momentum)
 
 

@@ -1,4 +1,4 @@
-"""The metrics of a step, an epoch and a validation, by name, and handing them to callbacks and loggers."""
+"""Names the metrics of a step, an epoch and a validation, and hands them to callbacks and loggers."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ def report_period(trainer: Trainer) -> float:
 
 
 def loss_metrics(section: str, schema: Schema, objective: Objective, losses: TaskLosses, by_task: bool) -> Metrics:
-    """`<section>/loss` and, for each task that had labels, `<section>/loss/<task>` and `<section>/weight/<task>`."""
+    """Returns `<section>/loss` and, for each task with labels, `<section>/{loss,weight}/<task>`."""
     metrics = {f"{section}/loss": float(losses.values.sum())}
     if by_task:
         present = losses.present.tolist()
@@ -40,7 +40,7 @@ def loss_metrics(section: str, schema: Schema, objective: Objective, losses: Tas
 
 
 def score_metrics(split: str, scores: Scores, monitor: Monitor) -> Metrics:
-    """`<split>/score`, `<split>/<monitor>` and `<split>/<metric>/<task>`."""
+    """Returns `<split>/score`, `<split>/<monitor>` and `<split>/<metric>/<task>`."""
     metrics = {f"{split}/{name}": value for name, value in scores.overall.items()}
     if split == "val" or monitor.name not in scores.overall:  # only choosing weighs the tasks
         metrics[f"{split}/{monitor.name}"] = monitor.value(scores)
@@ -71,7 +71,7 @@ def defined(metrics: Mapping[str, Any]) -> dict[str, float]:
 
 
 def for_loggers(metrics: Mapping[str, Any], schema: Schema) -> dict[str, float]:
-    """Of very many tasks a logger gets the first ones."""
+    """Keeps the defined metrics and, of very many tasks, only those of the first ones."""
     if len(schema.tasks) <= LOGGED_TASKS:
         return defined(metrics)
     logged = {None, *(task.name for task in schema.tasks[:LOGGED_TASKS])}
@@ -79,7 +79,7 @@ def for_loggers(metrics: Mapping[str, Any], schema: Schema) -> dict[str, float]:
 
 
 def _task_of(name: str) -> str | None:
-    """Of `<section>/<metric>/<task>`. A shorter name is about all tasks."""
+    """Returns the task of `<section>/<metric>/<task>`. A shorter name is about all tasks."""
     parts = name.partition("/dataloader_idx_")[0].split("/", 2)
     return parts[2] if len(parts) == 3 else None
 
@@ -107,7 +107,7 @@ def return_by_loader(trainer: Trainer, metrics: Sequence[Mapping[str, float]]) -
 
 
 def show_to_callbacks(trainer: Trainer, metrics: Mapping[str, Any]) -> None:
-    """Not through `self.log`: Lightning goes over all that was logged that way at every later step."""
+    """Bypasses `self.log`, since Lightning goes over all that was logged that way at every later step."""
     values = defined(metrics)
     tensors = torch.tensor(list(values.values()), dtype=torch.float64).unbind()
     trainer.callback_metrics.update(zip(values, tensors, strict=True))

@@ -126,7 +126,7 @@ def checked_scheduler(settings: Mapping[str, Any]) -> dict[str, Any]:
 def scheduler_config(
     settings: Mapping[str, Any], optimizer: Optimizer, trainer: Trainer
 ) -> LRSchedulerConfigType | None:
-    """Returns the scheduler as Lightning takes it. A `_target_` is stepped after each epoch, unless `interval` is `step`."""
+    """Returns the scheduler as Lightning takes it. A `_target_` steps by epoch, unless `interval` is `step`."""
 
     def step_count() -> int:
         if not 0 <= (steps := trainer.estimated_stepping_batches) < math.inf:

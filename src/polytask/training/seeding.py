@@ -1,4 +1,4 @@
-"""Seeding each step from (seed, stage, epoch, step), in hooks, so that the step itself stays a pure function."""
+"""Seeds each step from (seed, stage, epoch, step), in hooks, so that the step itself stays a pure function."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from polytask.objectives import Weighting
 
 
 class StepSeeds:
-    """Dropout draws from a stream of the rank's own. The loss weighting and all that follows it draw alike on all ranks.
+    """Gives dropout a stream of the rank's own. The loss weighting and all that follows it draw alike on all ranks.
 
     With `borrows`, the generators get their earlier state back after each step, since a user's loader draws from them.
     """
@@ -23,7 +23,7 @@ class StepSeeds:
         self._borrowed: list[Tensor] = []
 
     def reseed_before_weighting(self, needed: bool) -> None:
-        """Needed where a gradient method or a penalty may draw after the forward pass."""
+        """Seeds again after the forward pass, which is needed where a gradient method or a penalty may draw."""
         if self._hook:
             self._hook.remove()
         self._hook = self.weighting.register_forward_pre_hook(self._seed_shared) if needed else None
@@ -38,7 +38,7 @@ class StepSeeds:
         self.repeat_step(rank)
 
     def repeat_step(self, rank: int) -> None:
-        """The next forward pass draws what the step's first one did."""
+        """Makes the next forward pass draw what the step's first one did."""
         _seed(self._device, derive(self._step_seed, rank))
 
     def end_step(self) -> None:
@@ -54,7 +54,7 @@ class StepSeeds:
 
 
 def _seed(device: torch.device, seed: int) -> None:
-    """Cheaper than torch.manual_seed, which visits every kind of device."""
+    """Seeds one device, for less than torch.manual_seed, which visits every kind of device."""
     torch.default_generator.manual_seed(seed)
     if device.type not in ("cpu", "meta"):
         torch.get_device_module(device).manual_seed(seed)

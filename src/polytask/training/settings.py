@@ -1,4 +1,4 @@
-"""The settings that say how a network is built and trained."""
+"""Checks the settings that say how a network is built and trained."""
 
 from typing import Annotated, Any, cast
 

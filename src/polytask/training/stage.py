@@ -1,4 +1,4 @@
-"""What a strategy asks of a fitter."""
+"""Says what a strategy asks of a fitter."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ Part = Scope | Literal["trunk", "adapter"]
 
 @dataclass(frozen=True)
 class Stage:
-    """One fit, kept at its best validation score. Its name is its folder and, with the run's seed, its seed.
+    """Describes one fit, which is kept at its best validation score. Its name gives it its folder and its seed.
 
     A penalty or loss that is a module moves to the device, and its parameters train too.
     """
@@ -48,7 +48,7 @@ class Stage:
 
 
 def stage_name(kind: str, number: int, schema: Schema, tasks: Sequence[int]) -> str:
-    """Such as finetune-2-income: a safe folder name whatever the tasks are called."""
+    """Returns a name such as finetune-2-income, which is safe for a folder whatever the tasks are called."""
     title = re.sub(r"\W+", "_", "_".join(schema.tasks[task].name for task in tasks))[:40].strip("_")
     return f"{kind}-{number}-{title}".rstrip("-")
 
@@ -75,19 +75,19 @@ class Fitter(Protocol):
     def seed(self) -> int: ...
 
     def fit(self, stage: Stage, init: Model | None = None) -> Model:
-        """Train from `init`, which is left as it is, or from fresh weights."""
+        """Trains from `init`, which is left as it is, or from fresh weights."""
 
     def on(self, data: Dataset) -> "Fitter":
-        """The same fitter, with the same records, on other data."""
+        """Returns the same fitter, with the same records, on other data."""
 
     def decide(self, name: str, choose: Callable[[], Any]) -> Any:
-        """A choice that reads validation rows. `refit`, which has none, repeats the earlier one of that name."""
+        """Makes a choice that reads validation rows. `refit`, which has none, repeats the earlier one of that name."""
 
 
 class NetworkFitter(Fitter, Protocol):
     @property
     def source(self) -> Model | None:
-        """The model in `strategy.source`."""
+        """Returns the model in `strategy.source`."""
 
     def untrained(self, name: str) -> Model:
-        """The network that a stage of this name would start from."""
+        """Returns the network that a stage of this name would start from."""

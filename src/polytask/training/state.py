@@ -1,4 +1,4 @@
-"""What a `MultiTaskModule`'s state dict holds beside its modules' own: the trained weights, and what they are for.
+"""Adds the trained weights, and what they are for, to the LightningModule's state dict, and takes them out again.
 
 The keys under `network.` are the averaged weights, which are scored. Those under `trained.` are the optimiser's.
 """
@@ -53,7 +53,7 @@ def take_over(module: Averaging, state: State, prefix: str, *_: Any) -> None:
 
 
 def _give_own_names(state: State, prefix: str, network: nn.Module) -> None:
-    """Only a whole backbone can be renamed, so the weights that do not train fill the gaps of the trained ones."""
+    """Renames a backbone's weights. That needs all of them, so the frozen ones fill the gaps of the trained ones."""
     whole = _taken(state, f"{prefix}network.")
     _put(state, f"{prefix}network.", with_own_names(network, whole))
     if trained := _taken(state, f"{prefix}trained."):
@@ -69,7 +69,7 @@ def _taken(state: State, prefix: str) -> dict[str, Tensor]:
 
 
 def _purpose(schema: Schema) -> dict[str, Any]:
-    """What gives the network's outputs and inputs their meaning. Tensors of the same shapes may differ in all of it."""
+    """Returns what gives the network's outputs and inputs their meaning, which the tensors' shapes do not show."""
     tasks = {
         task.name: {
             "kind": task.kind,
@@ -90,16 +90,22 @@ def _purpose(schema: Schema) -> dict[str, Any]:
     return {"tasks": tasks, "groups": list(schema.groups), "inputs": inputs}
 
 
+def _require_same_task(name: str, stored: dict[str, Any], own: dict[str, Any]) -> None:
+    def differs(key: str) -> bool:
+        if isinstance(stored[key], float):
+            return not math.isclose(stored[key], own[key], abs_tol=1e-6 * stored["scale"])
+        return stored[key] != own[key]
+
+    if key := next(filter(differs, stored), None):
+        raise PolytaskError(f"The task {name!r} has {key}={stored[key]} in the checkpoint, and {own[key]} here. {FIX}")
+
+
 def _require_same_purpose(stored: dict[str, Any], own: dict[str, Any]) -> None:
     if list(stored["tasks"]) != list(own["tasks"]):
         theirs, ours = (listing(map(repr, purpose["tasks"])) for purpose in (stored, own))
         raise PolytaskError(f"The checkpoint has the tasks {theirs}, in that order, and this module has {ours}. {FIX}")
     for name, task in stored["tasks"].items():
-        for key, value in task.items():
-            found = own["tasks"][name].get(key, value)
-            is_close = isinstance(value, float) and math.isclose(value, found, abs_tol=1e-6 * task["scale"])
-            if value != found and not is_close:
-                raise PolytaskError(f"The task {name!r} has {key}={value} in the checkpoint, and {found} here. {FIX}")
+        _require_same_task(name, task, task | own["tasks"][name])
     if stored["groups"] != own["groups"]:
         raise PolytaskError(f"The checkpoint's task column has other values than this module's. {FIX}")
     if stored["inputs"] != own["inputs"]:

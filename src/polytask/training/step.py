@@ -1,4 +1,4 @@
-"""One training step's maths: forward, masked losses, weighting, gradient method, penalties, one scalar."""
+"""Computes a training step's loss: forward pass, masked losses, weighting, gradient method and penalties."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -38,7 +38,7 @@ class Objective(nn.Module):
         self.aggregator = None if method is None else ResumableMethod(method)
         self.penalties, self.own_loss = stage.penalties, [stage.loss]
         self.moving_along = nn.ModuleList(
-            each for each in (*stage.penalties, stage.loss) if isinstance(each, nn.Module)
+            part for part in (*stage.penalties, stage.loss) if isinstance(part, nn.Module)
         )
         self.find_shared(network)
         self.world_size = 1
@@ -47,7 +47,9 @@ class Objective(nn.Module):
         self._lone_gradients: dict[int, Tensor] = {}
 
     def find_shared(self, network: Network) -> None:
-        self.shared = [p for name, p in network.named_parameters() if p.requires_grad and name not in network.owners]
+        self.shared = [
+            weight for name, weight in network.named_parameters() if weight.requires_grad and name not in network.owners
+        ]
 
     def forward(self, network: Network, step: Step) -> StepLoss:
         per_task = self._task_losses(network, step)
@@ -64,7 +66,7 @@ class Objective(nn.Module):
         return StepLoss(total, per_task)
 
     def _corrections(self, method: ResumableMethod, terms: Tensor, step: Step) -> Iterator[Tensor]:
-        """What makes the gradient method act on this batch's tasks, and on those that were alone in their batches."""
+        """Yields what makes the gradient method act on this batch's tasks, and on those that were alone in a batch."""
         tasks = _active_tasks(step)
         if len(tasks) > 1:
             yield correction(method, [terms[task] for task in tasks], self.shared, self.world_size)
@@ -78,7 +80,7 @@ class Objective(nn.Module):
 
     @torch.no_grad()
     def end_step(self, network: Network, step: Step, before: Tensor) -> None:
-        """Show the weighting what the optimiser's step has done to the losses of its batch."""
+        """Shows the weighting what the optimiser's step has done to the losses of its batch."""
         after = self._task_losses(network, step)
         network.take_penalties()
         self.weighting.end_step(TaskLosses(before, step.counts > 0), TaskLosses(after, step.counts > 0))
@@ -94,23 +96,20 @@ class Objective(nn.Module):
         return sums / step.counts.clamp_min(1)
 
     def _cell_losses(self, network: Network, batch: Batch) -> Tensor:
-        """With members, the mean of their own losses. The loss of their mean would let them rely on each other."""
+        """Averages the members' own losses, since the loss of their mean would let them rely on each other."""
         if network.members == 1:
             return self.cell_losses(network(batch.inputs), batch)
         repeated = {name: getattr(batch, name).repeat(network.members, 1) for name in ("labels", "observed", "weights")}
-        each_members_rows = replace(batch, **repeated)
+        member_rows = replace(batch, **repeated)
         if network.schema.exposures:
             exposures = batch.inputs["exposure"].repeat(network.members, 1)
-            each_members_rows = replace(each_members_rows, inputs=batch.inputs.replace(exposure=exposures))
-        cells = self.cell_losses(network.of_members(batch.inputs), each_members_rows)
+            member_rows = replace(member_rows, inputs=batch.inputs.replace(exposure=exposures))
+        cells = self.cell_losses(network.of_members(batch.inputs), member_rows)
         return cells.unflatten(1, (network.members, -1)).mean(1)
-
-    def _can_conflict(self, step: Step) -> bool:
-        return bool(self.shared) and int(step.active.sum()) > 1
 
     def _gradient_norms(self, network: Network, per_task: Tensor, step: Step) -> Tensor:
         zeros = torch.zeros_like(per_task)
-        layer = [each for each in network.last_shared() if each.requires_grad]
+        layer = [weight for weight in network.last_shared() if weight.requires_grad]
         if not layer or not step.active.any():
             return zeros
         gradients = jacobian([per_task[task] for task in _active_tasks(step)], layer, self.world_size)
@@ -118,17 +117,17 @@ class Objective(nn.Module):
         return torch.stack([next(norms) if active else zeros[0] for active in step.active.tolist()])
 
     def cosines(self, per_task: Tensor, step: Step) -> dict[tuple[int, int], float]:
-        """Between each two tasks' gradients on the shared parameters. Call it before the backward pass."""
-        if not self._can_conflict(step):
-            return {}
+        """Compares each two tasks' gradients on the shared parameters. It must be called before the backward pass."""
         tasks = _active_tasks(step)
+        if not self.shared or len(tasks) < 2:
+            return {}
         gradients = jacobian([per_task[task] for task in tasks], self.shared, self.world_size)
         units = nn.functional.normalize(gradients.double())
         matrix = (units @ units.T).tolist()
         return {(a, b): matrix[i][j] for i, a in enumerate(tasks) for j, b in enumerate(tasks) if i < j}
 
     def weights(self, losses: TaskLosses) -> Tensor:
-        """A task's weight, under any weighting, is the slope of the total in that task's loss."""
+        """Returns each task's weight, which under any weighting is the slope of the total in that task's loss."""
         with torch.enable_grad():
             values = losses.values.clone().requires_grad_()
             total = self.weighting.eval()(TaskLosses(values, losses.present)).sum()

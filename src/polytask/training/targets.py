@@ -1,4 +1,4 @@
-"""Components that are given by `_target_`, as in any Hydra application. Checking one imports nothing; building does."""
+"""Checks and builds components that are given by `_target_`, as in Hydra. Only building imports anything."""
 
 import importlib
 import re
@@ -18,13 +18,13 @@ TARGET = "_target_"
 DOTTED_PATH = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)+")
 
 
-def title(group: str, settings: Mapping[str, Any]) -> str:
-    """How a message names the component, such as `scheduler=cosine`."""
-    return f"{group}={settings[TARGET] if TARGET in settings else settings['name']}"
+def title(kind: str, settings: Mapping[str, Any]) -> str:
+    """Names the component for a message, such as `scheduler=cosine`."""
+    return f"{kind}={settings[TARGET] if TARGET in settings else settings['name']}"
 
 
 def checked_component(registry: Registry[Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings of a registered component, or of a `_target_`."""
+    """Checks the settings of a registered component, or of a `_target_`."""
     return checked_target(registry.kind, settings) if TARGET in settings else registry.check(settings)
 
 
@@ -39,7 +39,7 @@ def checked_target(key: str, settings: Any) -> dict[str, Any]:
 
 
 def checked_callbacks(entries: Any) -> dict[str, Any]:
-    """An entry set to null is left out, which turns off one that a file has added."""
+    """Checks the entries, and leaves out any at null, which turns off one that a file has added."""
     if not isinstance(entries, Mapping | None):
         raise PolytaskError(f"callbacks must map names to entries: callbacks.my_name.{TARGET}=my_module.MyCallback.")
     if entries and TARGET in entries:
@@ -49,7 +49,7 @@ def checked_callbacks(entries: Any) -> dict[str, Any]:
 
 
 def build_target(key: str, settings: Mapping[str, Any], expected: type[T], *arguments: Any) -> T:
-    """Call the target with `arguments` and its settings. Since we make that call, `_partial_` may be true or absent."""
+    """Calls the target with `arguments` and its settings, whether or not they have `_partial_`."""
     if str(Path.cwd()) not in sys.path:  # where plugins are looked for, too
         sys.path.append(str(Path.cwd()))
     importlib.invalidate_caches()

@@ -1,4 +1,4 @@
-"""Lightning's Trainer for one stage, kept from the caller's process."""
+"""Builds and runs Lightning's Trainer for one stage, and leaves the caller's process as it was."""
 
 import os
 import warnings
@@ -22,12 +22,12 @@ from polytask.training.callbacks.checkpoints import SafeCheckpointIO
 from polytask.training.distributed.devices import Started, placement
 from polytask.training.module import TrainingModule
 
-# `torch_settings` applies the first two, since Lightning would never undo them. The learner limits the validation.
+# `torch_settings` applies the first two, since Lightning would never undo them. The fitter limits the validation.
 APPLIED_BY_US = ("deterministic", "benchmark", "limit_val_batches")
 
 
 def torch_settings(settings: Mapping[str, Any]) -> AbstractContextManager[None]:
-    """PyTorch's global settings, as the `trainer.` keys ask for them."""
+    """Sets PyTorch's global settings for a while, as the `trainer.` keys ask for them."""
     return torch_defaults(settings.get("deterministic") or False, bool(settings.get("benchmark")))
 
 
@@ -72,8 +72,8 @@ def new_trainer(
             plugins=[SafeCheckpointIO(), Started(here)],
             default_root_dir=folder,
             logger=logger or False,
-            enable_progress_bar=any(isinstance(each, ProgressBar) for each in callbacks),
-            enable_model_summary=any(isinstance(each, ModelSummary) for each in callbacks),
+            enable_progress_bar=any(isinstance(callback, ProgressBar) for callback in callbacks),
+            enable_model_summary=any(isinstance(callback, ModelSummary) for callback in callbacks),
             num_sanity_val_steps=0,
             use_distributed_sampler=False,
         )
@@ -105,7 +105,7 @@ def run_trainer(
 
 
 def profile_in(folder: Path) -> str:
-    """What `trainer.profiler` has reported on the stage in this folder."""
+    """Returns what `trainer.profiler` has reported on the stage in this folder."""
     return "".join(path.read_text() for path in folder.glob("fit-profile*.txt"))
 
 

@@ -1,4 +1,4 @@
-"""Which of Lightning's arguments are `trainer.` keys, and the values that they take."""
+"""Checks the `trainer.` keys, which are some of Lightning's arguments, and their values."""
 
 import inspect
 from collections.abc import Mapping
@@ -56,14 +56,12 @@ WITHOUT_EFFECT = {  # which only a stored run may have
 
 def checked_trainer(settings: Mapping[str, Any]) -> Mapping[str, Any]:
     valid = [key for key in inspect.signature(Trainer).parameters if key not in RESERVED]
-    for key, value in settings.items():
-        if key not in valid:
-            raise ValueError(f"Unknown key 'trainer.{key}'. {suggest(key, valid)}")
-        if key in VALUES and not _is_a(VALUES[key][0], value):
-            raise ValueError(f"trainer.{key}={value!r} is not valid: give {VALUES[key][1]}.")
-    for key in ("max_epochs", "accelerator", "devices"):
-        if key not in settings:
-            raise ValueError(f"trainer.{key} is needed: give it a value.")
+    if unknown := [key for key in settings if key not in valid]:
+        raise ValueError(f"Unknown key 'trainer.{unknown[0]}'. {suggest(unknown[0], valid)}")
+    if wrong := [key for key in settings if key in VALUES and not _is_a(VALUES[key][0], settings[key])]:
+        raise ValueError(f"trainer.{wrong[0]}={settings[wrong[0]]!r} is not valid: give {VALUES[wrong[0]][1]}.")
+    if missing := [key for key in ("max_epochs", "accelerator", "devices") if key not in settings]:
+        raise ValueError(f"trainer.{missing[0]} is needed: give it a value.")
     if settings.get("strategy", "auto") not in ("auto", "ddp"):
         raise ValueError(f"trainer.strategy={settings['strategy']} is not supported. Use trainer=ddp.")
     require_float32("trainer.precision", settings.get("precision"))
@@ -87,7 +85,7 @@ def _is_a(kind: Any, value: Any) -> bool:
 
 
 def remarks(settings: Mapping[str, Any], on_cpu: bool) -> list[str]:
-    """A sentence for each setting that does something else than it says."""
+    """Returns a sentence for each setting that does something else than it says."""
     if on_cpu and str(settings.get("precision")) in ("16", "16-mixed"):
         return ["trainer.precision=16-mixed is for GPUs. This run is on the CPU, and uses bf16-mixed."]
     return []

@@ -1,4 +1,4 @@
-"""The optimiser's part in fine-tuning a backbone: its own rate, and its warm-up."""
+"""Gives a fine-tuned backbone its own learning rate and warm-up."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,8 +23,9 @@ def backbone_param_groups(network: nn.Module) -> list[dict[str, Any]]:
 
 
 def warm_up_backbones(optimizer: Optimizer, steps_taken: Callable[[], int]) -> None:
-    """Their rate rises from 0 while the layers above are still random. It is lowered only within a step, so that any
-    scheduler may set it, and a resumed run needs no state for it.
+    """Raises their rate from 0 while the layers above are still random.
+
+    It is lowered only within a step, so that any scheduler may set it, and a resumed run needs no state for it.
     """
     rates: list[float] = []
 

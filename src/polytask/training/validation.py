@@ -1,4 +1,4 @@
-"""`trainer.limit_val_batches`. To Lightning a validation is one batch, so the limit is put on the rows."""
+"""Applies `trainer.limit_val_batches` to the rows, since to Lightning a validation is one batch."""
 
 import math
 from dataclasses import replace
@@ -11,7 +11,7 @@ from polytask.training.stage import Stage
 
 
 def limited(stage: Stage, val: Split, limit: float | None, batch_size: int) -> tuple[Stage, Split | None]:
-    """The stage, and the rows that validate it: a share of `val`, or a number of batches of it.
+    """Returns the stage, and the rows that validate it: a share of `val`, or a number of batches of it.
 
     They are drawn at random, since a file may be sorted, and are the same for every epoch and seed.
     """

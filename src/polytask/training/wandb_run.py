@@ -1,4 +1,4 @@
-"""A job's own W&B run. Its settings are our defaults, then W&B's environment variables, then `logger.*`.
+"""Starts a job's own W&B run. Its settings are our defaults, then W&B's environment variables, then `logger.*`.
 
 Lightning's WandbLogger is not used, since it takes over a run that the caller has open.
 """
@@ -45,7 +45,7 @@ class GuestLogger(Logger):
         return self.run.id
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        """The config is the owner's."""
+        """Does nothing, since the config is the owner's."""
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         self.run.log({**metrics, STEP: step})
@@ -110,14 +110,14 @@ def _settings(folder: Path, run_id: str, given: dict[str, Any]) -> wandb.Setting
 
 
 def _to_resume(folder: Path, run_id: str) -> dict[str, Any]:
-    """The settings that continue this run's earlier W&B run, if it had one. Offline, they tell `wandb sync` so."""
+    """Returns the settings that continue this run's earlier W&B run, if any. Offline, they tell `wandb sync` so."""
     if (folder / NOTE).exists() and (note := read_stored(folder / NOTE))["run"] == run_id:
         return {**note["settings"], "resume": "allow"}
     return {"resume": "allow"} if any(folder.glob(f"wandb/*run-*-{run_id}")) else {}  # a folder without the note
 
 
 def _online_or_offline(settings: wandb.Settings, mode: str) -> tuple[wandb.Run, str]:
-    """The run, and the line that tells the user of it."""
+    """Returns the run, and the line that tells the user of it."""
     hint = "`wandb sync` uploads the run later"
     if mode not in ("offline", "dryrun"):
         try:
@@ -132,7 +132,7 @@ def _online_or_offline(settings: wandb.Settings, mode: str) -> tuple[wandb.Run, 
 
 
 def _logged_in() -> bool:
-    """`wandb.login` says no whenever a run is open."""
+    """Asks the open run if there is one, since `wandb.login` then always says no."""
     if wandb.run:
         return not (wandb.run.offline or wandb.run.disabled)
     return wandb.login(prompt=False, verify=False)

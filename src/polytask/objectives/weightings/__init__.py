@@ -1,1 +1,1 @@
-"""One file per way to weigh the tasks' losses (`weighting=`)."""
+"""Holds a file for each way to weigh the tasks' losses (`weighting=`)."""

@@ -10,7 +10,7 @@ from polytask.tasks.base import Task
 
 @WEIGHTINGS.register("dwa")
 class DynamicWeightAverage(Weighting):
-    """Liu, Johns and Davison 2019: sum_k w_k L_k, w = T softmax(r / temperature).
+    """Minimises sum_k w_k L_k, with w = T softmax(r / temperature) (Liu, Johns and Davison 2019).
 
     r_k is task k's mean loss in the last epoch over that in the one before, and 1 until there are two.
     """

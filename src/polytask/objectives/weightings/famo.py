@@ -13,8 +13,9 @@ BETAS, EPSILON = (0.9, 0.999), 1e-8
 
 @WEIGHTINGS.register("famo")
 class Famo(Weighting):
-    """Liu, Feng, Stone and Liu 2023: all losses are to fall at one rate. With z = softmax(logits), the network
-    minimises sum_k w_k L_k, where w_k is z_k / L_k over its sum, held constant.
+    """Makes all losses fall at one rate (Liu, Feng, Stone and Liu 2023).
+
+    With z = softmax(logits), the network minimises sum_k w_k L_k, where w_k is z_k / L_k over its sum, held constant.
 
     After the step, the logits take a step of Adam along J' (log L - log L_after) + gamma logits, where J is the
     softmax's Jacobian. That costs one more forward pass, however many tasks there are.

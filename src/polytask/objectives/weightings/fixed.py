@@ -11,7 +11,7 @@ from polytask.tasks.base import Task, task_index
 
 @WEIGHTINGS.register("fixed")
 class Fixed(Weighting):
-    """sum_k eta_k L_k. A task that `eta` does not name has weight 1."""
+    """Minimises sum_k eta_k L_k. A task that `eta` does not name has weight 1."""
 
     eta: Tensor
 

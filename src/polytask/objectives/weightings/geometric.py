@@ -7,7 +7,7 @@ FLOOR = 1e-8  # keeps a loss of exactly 0 from silencing the other tasks
 
 @WEIGHTINGS.register("geometric")
 class Geometric(Weighting):
-    """Chennupati et al. 2019: (prod_k L_k)^(1/n) over the n tasks present.
+    """Minimises (prod_k L_k)^(1/n) over the n tasks present (Chennupati et al. 2019).
 
     Task k's term is L_k times the total's slope in it. The terms then sum to the total, and so do their gradients.
     """

@@ -10,12 +10,14 @@ from polytask.tasks.base import Task
 
 @WEIGHTINGS.register("gradnorm")
 class GradNorm(Weighting):
-    """Chen, Badrinarayanan, Lee and Rabinovich 2018: the network minimises sum_k w_k L_k, and the weights
+    """Balances the lengths of the tasks' gradients (Chen, Badrinarayanan, Lee and Rabinovich 2018).
+
+    The network minimises sum_k w_k L_k, and the weights
 
         sum_k | G_k - mean(G) r_k^alpha |,   G_k = w_k |grad_W L_k|,   r_k = (L_k / L_k(0)) over its mean,
 
-    with the second term held constant and W the last shared layer. Departure: w = T softmax(logits), which
-    keeps the weights positive and their sum at T without a step that renormalises them.
+    with the second term held constant and W the last shared layer. Unlike in the paper, w = T softmax(logits),
+    which keeps the weights positive and their sum at T without a step that renormalises them.
     """
 
     needs_sharing = compares_tasks = True
@@ -34,8 +36,8 @@ class GradNorm(Weighting):
         if not self.training or losses.norms is None:
             return terms
 
-        def mean(each: Tensor) -> Tensor:
-            return (each * present).sum() / present.sum().clamp_min(1)
+        def mean(by_task: Tensor) -> Tensor:
+            return (by_task * present).sum() / present.sum().clamp_min(1)
 
         self.first = torch.where(self.first > 0, self.first, values)
         remaining = values / self.first.clamp_min(1e-12)

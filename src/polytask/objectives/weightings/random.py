@@ -9,7 +9,7 @@ from polytask.tasks.base import Task
 
 @WEIGHTINGS.register("random")
 class RandomWeights(Weighting):
-    """Lin, Ye, Zhang and Tsang 2022: sum_k w_k L_k, with w = softmax(z) and z ~ N(0, I) drawn at every step.
+    """Minimises sum_k w_k L_k, with w = softmax(z) and z ~ N(0, I) drawn at every step (Lin, Ye, Zhang and Tsang 2022).
 
     The softmax is over the tasks present. The logs show the weights' expected value.
     """

@@ -9,9 +9,9 @@ from polytask.tasks.base import Task
 
 @WEIGHTINGS.register("uncertainty")
 class Uncertainty(Weighting):
-    """Kendall, Gal and Cipolla 2018, with a learned log variance s_k per task.
+    """Weighs each task by a learned log variance s (Kendall, Gal and Cipolla 2018).
 
-    exp(-s) L / 2 + s / 2 for squared error, and exp(-s) L + s / 2 for classification. The total may be
+    A term is exp(-s) L / 2 + s / 2 for squared error, and exp(-s) L + s / 2 for classification. The total may be
     negative. At the optimum, exp(s) of a regression task is its error variance, in scaled units.
     """
 

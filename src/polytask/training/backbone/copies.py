@@ -1,4 +1,4 @@
-"""A user's backbone with other weights, for the models in which each task has an encoder of its own."""
+"""Runs a user's backbone with other weights, for the models in which each task has an encoder of its own."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ RECOMPUTES = (
 
 
 class BackboneWeights(nn.Module):
-    """A copy of a backbone's parameters and buffers, under the same names, and without its code.
+    """Holds a copy of a backbone's parameters and buffers, under the same names, and without its code.
 
     A deep copy of the module would not do: its hooks and closures would still refer to the original.
     """
@@ -42,7 +42,7 @@ class BackboneWeights(nn.Module):
         self._has_trained = False
 
     def follow(self, backbone: nn.Module) -> None:
-        """Take the backbone's present weights, and freeze what it has frozen."""
+        """Takes the backbone's present weights, and freezes what it has frozen."""
         own, theirs = _tensors(self), _tensors(backbone)
         if {name: value.shape for name, value in own.items()} != {name: value.shape for name, value in theirs.items()}:
             raise PolytaskError("The backbone's layers have changed since from_backbone copied them. Call it again.")
@@ -61,14 +61,14 @@ class BackboneWeights(nn.Module):
 
 
 def _tensors(module: nn.Module) -> dict[str, Tensor]:
-    """The parameters, and the buffers that are saved with them."""
+    """Returns the parameters, and the buffers that are saved with them."""
     saved = {id(value) for value in module.state_dict(keep_vars=True).values()}
     named = (*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False))
     return {name: tensor for name, tensor in named if id(tensor) in saved}
 
 
 def _require_no_recomputing(features: Tensor) -> None:
-    """One form of `torch.utils.checkpoint` is a node of the graph. The other leaves a hook on what nodes have saved."""
+    """Refuses `torch.utils.checkpoint`, which is either a node of the graph or a hook on what nodes have saved."""
     waiting: list[Any] = [features.grad_fn]
     seen = set(waiting)
     while waiting:

@@ -29,7 +29,7 @@ class BackboneInputs:
 
 
 class BackboneEncoder(Encoder):
-    """Where each task has an encoder of its own, the first has the backbone and the others have copies of its weights.
+    """Runs the backbone. Where each task has an encoder of its own, all but the first have copies of its weights.
 
     The copies follow the backbone until they are trained or loaded.
     """
@@ -93,7 +93,7 @@ class BackboneNetwork(Network):
         return BackboneEncoder(settings["backbone"], settings["width"], copies), {"width": settings["width"]}
 
     def of_members(self, inputs: Any, encoded: Tensor | None = None) -> Tensor:
-        """`inputs` is what the backbone takes, bare or as `BackboneInputs`."""
+        """Takes the backbone's input, bare or as `BackboneInputs`."""
         if encoded is None:
             parts = inputs.parts if isinstance(inputs, BackboneInputs) else [inputs]
             encoded = torch.cat([self.encoder(x) for x in parts], 2)

@@ -1,4 +1,4 @@
-"""The `tasks` of `MultiTaskModule.from_backbone`. With no table to look at, the user states each task's kind."""
+"""Checks the `tasks` of `MultiTaskModule.from_backbone`. With no table to look at, the user states each task's kind."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from polytask.tasks.base import Task, kind_named, require_funnel, settings_of_ki
 
 
 class StatedTask(Record):
-    """Any other key is a setting of its kind."""
+    """Describes a task as the user states it. Any other key is a setting of its kind."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -29,13 +29,13 @@ class StatedTask(Record):
 
 
 def schema_for(tasks: Sequence[Mapping[str, Any]]) -> Schema:
-    if not isinstance(tasks, list | tuple) or not tasks or not all(isinstance(each, Mapping) for each in tasks):
+    if not isinstance(tasks, list | tuple) or not tasks or not all(isinstance(task, Mapping) for task in tasks):
         raise PolytaskError('tasks must be a list of dicts, such as [{"name": "sign", "kind": "binary"}].')
     targets = [_task(stated, f"tasks.{index}") for index, stated in enumerate(tasks)]
     names = [task.name for task in targets]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise PolytaskError(f"Two tasks are called {repeated[0]!r}. Rename one.")
     for task in targets:
-        if names.count(task.name) > 1:
-            raise PolytaskError(f"Two tasks are called {task.name!r}. Rename one.")
         _check_funnel(task, targets)
     return Schema(targets=tuple(targets))
 
@@ -47,9 +47,9 @@ def _task(values: Mapping[str, Any], key: str) -> Task:
         raise PolytaskError(f"The `exposure` of {task.name!r} names a column, and a backbone has no table. Remove it.")
     classes = _classes(stated)
     scaled = task.model_copy(update={"mean": 0.0, "scale": 1.0}).scaled_to(2.0, 4.0)  # shows what the kind undoes
-    for name, plain in (("mean", 0), ("scale", 1)):
-        if getattr(stated, name) != plain and getattr(scaled, name) == plain:
-            raise PolytaskError(f"The {stated.kind} task {stated.name!r} takes no {name}. Remove it.")
+    neutral = {"mean": 0, "scale": 1}
+    if unused := [name for name in neutral if getattr(stated, name) != neutral[name] == getattr(scaled, name)]:
+        raise PolytaskError(f"The {stated.kind} task {stated.name!r} takes no {unused[0]}. Remove it.")
     return task.model_copy(update={"classes": classes})
 
 

@@ -1,1 +1,1 @@
-"""Which rows a step trains on."""
+"""Picks the rows that each step trains on."""

@@ -1,4 +1,4 @@
-"""The sampler for a stage, from rows in memory or from shards on disk."""
+"""Builds the sampler for a stage, from rows in memory or from shards on disk."""
 
 from polytask.core.batch import Batch
 from polytask.core.seeds import derive
@@ -13,7 +13,7 @@ from polytask.training.stage import Stage
 def sampler_for(
     data: Dataset, stage: Stage, seed: int, batch_size: int | None, unknown_rate: float, entire_space: bool
 ) -> Sampler | ShardSampler:
-    """`seed` is the run's. Without a `batch_size`, one is chosen to suit the stage's labelled rows."""
+    """Derives the stage's batches from the run's `seed`. Without a `batch_size`, it suits one to the labelled rows."""
     schema, stage_seed = data.schema, derive(seed, stage.name)
     stage_tasks = marked(stage.task_indices(schema), len(schema.tasks))
     shards = data.shards if stage.rows is None else None

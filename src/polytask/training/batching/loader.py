@@ -1,4 +1,4 @@
-"""The loaders of a table."""
+"""Hands encoded rows to Lightning, as training steps or as a whole split."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,13 +23,13 @@ class StepLoader:
         self._trainer: Trainer | None = None
 
     def follow(self, trainer: Trainer) -> None:
-        """From now on, yield this Trainer's epoch, on its device, and only this rank's share of each batch."""
+        """Makes it yield this Trainer's epoch, on its device, and only this rank's share of each batch."""
         if trainer is not self._trainer:
             self._trainer = trainer
             self.sampler.assign(trainer.lightning_module.device, trainer.global_rank, trainer.world_size)
 
     def state_dict(self) -> dict[str, int]:
-        """Empty, but by these two methods Lightning knows a loader that can resume."""
+        """Returns nothing, but by this method and the next Lightning knows a loader that can resume."""
         return {}
 
     def load_state_dict(self, state: dict[str, int]) -> None:
@@ -39,7 +39,7 @@ class StepLoader:
         return self.sampler.steps
 
     def __iter__(self) -> Iterator[Step]:
-        """Lightning makes the iterator before it has restored its counters, but this runs only at the first batch."""
+        """Reads the Trainer's counters at the first batch, as Lightning restores them after making the iterator."""
         epoch, first = 0, 0
         if self._trainer:
             epoch = self._trainer.current_epoch
@@ -53,7 +53,7 @@ class WholeSplit:
     split: Split
 
     def to(self, device: torch.device) -> "WholeSplit":
-        """For Lightning. The rows go to the device piece by piece, as they are predicted."""
+        """Keeps Lightning from moving the rows, which go to the device piece by piece as they are predicted."""
         return self
 
 

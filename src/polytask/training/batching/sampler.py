@@ -1,4 +1,4 @@
-"""Each step's batch. Every rank derives the same one and takes its share, so N ranks equal one."""
+"""Makes each step's batch. Every rank derives the same one and takes its share, so N ranks equal one."""
 
 import math
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ BLOCK_CELLS = 1_000_000  # input cells that are gathered at once; a step then ta
 
 @dataclass(frozen=True)
 class Step:
-    """A training batch, with what its loss must know of the other ranks' shares."""
+    """Holds a training batch, with what its loss must know of the other ranks' shares."""
 
     batch: Batch  # this rank's rows
     counts: Tensor  # [T] observed rows over all ranks, on the device
@@ -26,12 +26,12 @@ class Step:
     rows: int  # over all ranks
 
     def to(self, device: torch.device) -> "Step":
-        """For Lightning, which would otherwise move every field. The sampler has put each where it belongs."""
+        """Keeps Lightning from moving every field. The sampler has put each where it belongs."""
         return self
 
 
 class Sampler:
-    """`sampler(epoch, index)` is that step, from rows in memory."""
+    """Makes steps from rows in memory: `sampler(epoch, index)` returns one."""
 
     def __init__(self, schema: Schema, rows: Batch, schedule: Schedule, unknown_rate: float, seed: int) -> None:
         self.schema = schema
@@ -48,7 +48,7 @@ class Sampler:
         self._ready: list[Step] = []
 
     def assign(self, device: torch.device, rank: int, ranks: int) -> None:
-        """Serve this rank. The rows move to the device for good, if they leave it half of its free memory."""
+        """Makes it serve this rank. The rows move to the device for good, if they leave it half of its free memory."""
         self.device, self.rank, self.ranks = device, rank, ranks
         size = sum(part.nbytes for part in (*tree_leaves(self._host.inputs), self._host.labels, self._host.weights))
         if device.type != "cuda" or size < torch.cuda.mem_get_info(device)[0] / 2:
@@ -62,7 +62,7 @@ class Sampler:
         return self._ready[offset]
 
     def _gather(self, epoch: int, first: int) -> list[Step]:
-        """The masks are worked out on the host, so that no step waits to hear from the device."""
+        """Makes a block of steps. Their masks are worked out on the host, so that no step waits for the device."""
         steps = range(first, min(first + self._block_steps, self.steps))
         picks, tasks = zip(*(self.schedule.step(epoch, index) for index in steps), strict=True)
         chosen, device = torch.cat(picks), self.device
@@ -90,14 +90,14 @@ class Sampler:
         return [Step(self._share(batch), rows, active, size) for batch, rows, active, size in parts]
 
     def _forget(self, slots: Tensor, random: torch.Generator) -> None:
-        """Show a few categories as unknown, so that the slot for unseen ones is trained."""
+        """Shows a few categories as unknown, so that the slot for unseen ones is trained."""
         if amount := math.ceil(slots.numel() * self.unknown_rate):
             picked = torch.randint(slots.numel(), (amount,), generator=random).to(slots.device, non_blocking=True)
             cells = slots.view(-1)
             cells[picked] = cells[picked].clamp(PADDING, UNKNOWN)
 
     def _share(self, batch: Batch) -> Batch:
-        """This rank's rows. Where they do not divide evenly, masked rows fill up."""
+        """Returns this rank's rows, filled up with masked ones where they do not divide evenly."""
         if self.ranks == 1:
             return batch
         size = -(-len(batch) // self.ranks)

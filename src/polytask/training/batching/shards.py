@@ -1,4 +1,4 @@
-"""Each step's batch from shards on disk: an epoch takes them in a random order, and shuffles within each."""
+"""Makes each step's batch from shards on disk. An epoch takes them in a random order, and shuffles within each."""
 
 from bisect import bisect_right
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from polytask.training.batching.sampler import Sampler, Step
 
 
 class ShardSampler:
-    """A `Sampler` for each window of shards, the next of which is read while this one trains.
+    """Has a `Sampler` for each window of shards, and reads the next window while one trains.
 
     `select` picks a stage's rows. Where it keeps one row in n, a window is n shards, so batches stay full.
     """
@@ -57,7 +57,7 @@ class ShardSampler:
         if at != self._at:
             wanted = self._order[at : at + 2]
             self._samplers = {
-                each: self._samplers.get(each) or self._reader.submit(self._sampler, each) for each in wanted
+                window: self._samplers.get(window) or self._reader.submit(self._sampler, window) for window in wanted
             }
             self._at, self._current = at, self._samplers[wanted[0]].result()
             self._current.assign(*self._assignment)

@@ -1,1 +1,1 @@
-"""What our own runs need of a Trainer, as ordinary callbacks."""
+"""Adds to a Trainer, as ordinary callbacks, what polytask's own runs need."""

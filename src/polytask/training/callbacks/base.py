@@ -1,4 +1,4 @@
-"""A callback that costs a training step nothing in the hooks that it does not use."""
+"""Spares a training step the cost of the hooks that a callback does not use."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from lightning.pytorch import Callback
 
 
 class LeanCallback(Callback):
-    """Lightning wraps each call of a hook in its profiler, even of an empty one. It skips a hook that is None."""
+    """Sets a step's hooks to None, which Lightning skips. It would wrap even an empty one in its profiler."""
 
     on_train_batch_start: Any = None
     on_before_zero_grad: Any = None

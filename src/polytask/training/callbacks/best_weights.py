@@ -1,4 +1,4 @@
-"""Keeping the best weights seen on the validation rows, and knowing when to stop."""
+"""Keeps the weights that validate best, and stops training when they no longer improve."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,16 +16,16 @@ NOTHING_TO_JUDGE = (-torch.inf, -torch.inf)
 
 
 class BestWeights(LeanCallback):
-    """The tasks of a stopping group are judged together. There are several groups only where tasks are independent."""
+    """Judges the tasks of each of `task_sets` together. There are several sets only where tasks are independent."""
 
-    def __init__(self, module: TrainingModule, stopping_groups: list[list[int]], patience: int) -> None:
+    def __init__(self, module: TrainingModule, task_sets: list[list[int]], patience: int) -> None:
         self.module = module
-        self.stopping_groups = stopping_groups
+        self.task_sets = task_sets
         self.patience = patience
         self.weights = {name: value.clone() for name, value in module.network.state_dict().items()}
-        self.best: list[Rank | None] = [None] * len(stopping_groups)
-        self.epochs = [0] * len(stopping_groups)
-        self.waited = [0] * len(stopping_groups)
+        self.best: list[Rank | None] = [None] * len(task_sets)
+        self.epochs = [0] * len(task_sets)
+        self.waited = [0] * len(task_sets)
 
     @property
     def exhausted(self) -> bool:
@@ -33,47 +33,47 @@ class BestWeights(LeanCallback):
 
     @property
     def best_epochs(self) -> list[int]:
-        """One for all, or one for each task, in order."""
-        if len(self.stopping_groups) == 1:
+        """Returns one epoch for all tasks, or one for each task, in order."""
+        if len(self.task_sets) == 1:
             return self.epochs
-        by_task = {task: self.epochs[group] for group, tasks in enumerate(self.stopping_groups) for task in tasks}
+        by_task = {task: self.epochs[index] for index, tasks in enumerate(self.task_sets) for task in tasks}
         return [by_task[task] for task in sorted(by_task)]
 
     def on_validation_end(self, trainer: Trainer, *_: Any) -> None:
         module, improved = self.module, []
-        for group, tasks in enumerate(self.stopping_groups):
-            if self.waited[group] >= self.patience:
+        for index, tasks in enumerate(self.task_sets):
+            if self.waited[index] >= self.patience:
                 continue
             result = module.monitor.rank(module.scores, [module.schema.tasks[task] for task in tasks])
-            best = self.best[group]
-            self.waited[group] += 1
+            best = self.best[index]
+            self.waited[index] += 1
             if best is None or result > best or result == NOTHING_TO_JUDGE:
-                self.best[group], self.waited[group] = result, 0
-                improved.append(group)
+                self.best[index], self.waited[index] = result, 0
+                improved.append(index)
         self._keep(improved, trainer.current_epoch + 1)
         trainer.should_stop |= self.exhausted
 
     def on_train_epoch_end(self, trainer: Trainer, *_: Any) -> None:
-        """A group that was never validated keeps its latest weights, up to the epochs that the stage gives it."""
+        """Keeps the latest weights of tasks that were never validated, up to the epochs that the stage gives them."""
         self.module.require_sound()
         epoch = trainer.current_epoch + 1
         fixed_epochs = self.module.stage.epochs
-        unjudged = [group for group, best in enumerate(self.best) if best is None]
+        unjudged = [index for index, best in enumerate(self.best) if best is None]
         if fixed_epochs is not None:
             limits = list(fixed_epochs) * len(unjudged)
-            unjudged = [group for group in unjudged if epoch <= limits[group]]
+            unjudged = [index for index in unjudged if epoch <= limits[index]]
         self._keep(unjudged, epoch)
 
-    def _keep(self, groups: Sequence[int], epoch: int) -> None:
-        if not groups:
+    def _keep(self, improved: Sequence[int], epoch: int) -> None:
+        if not improved:
             return
         network = self.module.averaged_network()
         kept = torch.zeros(len(network.schema.tasks), dtype=torch.bool)
-        for group in groups:
-            self.epochs[group] = epoch
-            kept[self.stopping_groups[group]] = True
+        for index in improved:
+            self.epochs[index] = epoch
+            kept[self.task_sets[index]] = True
         for name, value in network.state_dict().items():
-            if len(self.stopping_groups) > 1 and name in network.owners:
+            if len(self.task_sets) > 1 and name in network.owners:
                 value = value.cpu()
                 value = torch.where(owned_by(kept, network.owners[name], value), value, self.weights[name])
             self.weights[name].copy_(value)

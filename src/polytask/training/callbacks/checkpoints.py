@@ -1,4 +1,4 @@
-"""last.ckpt: written whole or not at all, and read without running code from it."""
+"""Writes last.ckpt whole or not at all, and reads it without running code from it."""
 
 import math
 import time
@@ -32,7 +32,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
 
 def _require_intact(path: Path) -> None:
-    """torch.save writes a zip file with a checksum for each record, and torch.load does not look at them."""
+    """Tests the checksums that torch.save writes into its zip file, and that torch.load does not look at."""
     with zipfile.ZipFile(path) as archive:
         if record := archive.testzip():
             raise ValueError(f"the checksum of its record {record} fails")
@@ -44,7 +44,7 @@ class SafeCheckpointIO(TorchCheckpointIO):
             torch.save(stamped("last.ckpt", checkpoint), file)
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
-        """Lightning would import what a checkpoint names under `hyper_parameters`; ours have none."""
+        """Leaves out `hyper_parameters`, which ours never have, since Lightning would import what they name."""
         return {key: value for key, value in read_checkpoint(Path(path)).items() if "hyper_parameters" not in key}
 
 
@@ -60,9 +60,9 @@ class LastCheckpoint(LeanCallback, Checkpoint):
         self.interrupts.deferred = True
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, _: Any, __: Any, index: int) -> None:
-        """Only between optimiser steps. Ranks must agree, which is too slow to do at every step.
+        """Saves only between optimiser steps. Ranks must agree, which is too slow to do at every step.
 
-        Not just before a validation either, which Lightning would skip on resuming.
+        It does not save just before a validation either, which Lightning would skip on resuming.
         """
         steps_between = 1 if trainer.world_size == 1 else report_period(trainer)
         period = trainer.accumulate_grad_batches * steps_between

@@ -1,4 +1,4 @@
-"""The user's callbacks: `_target_` entries under `callbacks`, and objects passed to `polytask.fit`."""
+"""Builds the user's callbacks: `_target_` entries under `callbacks`, and objects passed to `polytask.fit`."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -13,21 +13,20 @@ from polytask.training.targets import build_target
 
 
 class CallbackObjects:
-    """Objects serve every stage of a run, and start each with the state that they were given in.
+    """Hands the same objects to every stage of a run, each time with the state that they were given in.
 
     Otherwise early stopping would hold one stage's best score against the next.
     """
 
     def __init__(self, callbacks: Sequence[Any] = ()) -> None:
-        for each in callbacks:
-            if not isinstance(each, Callback):
-                found = f"the class {each.__name__}" if isinstance(each, type) else f"a {type(each).__name__}"
-                raise PolytaskError(
-                    f"callbacks holds {found}. Give objects of lightning.Callback, such as [EarlyStopping(...)], "
-                    'or a dict of entries: {"stop": {"_target_": "lightning.pytorch.callbacks.EarlyStopping", ...}}.'
-                )
+        if wrong := [callback for callback in callbacks if not isinstance(callback, Callback)]:
+            found = f"the class {wrong[0].__name__}" if isinstance(wrong[0], type) else f"a {type(wrong[0]).__name__}"
+            raise PolytaskError(
+                f"callbacks holds {found}. Give objects of lightning.Callback, such as [EarlyStopping(...)], "
+                'or a dict of entries: {"stop": {"_target_": "lightning.pytorch.callbacks.EarlyStopping", ...}}.'
+            )
         self._callbacks = list(callbacks)
-        self._states = [copy.deepcopy(each.state_dict()) for each in callbacks]
+        self._states = [copy.deepcopy(callback.state_dict()) for callback in callbacks]
         self._used = False
 
     def __len__(self) -> int:
@@ -42,10 +41,10 @@ class CallbackObjects:
 
 
 def callbacks_for(stage: Stage, entries: Mapping[str, Any], objects: CallbackObjects) -> list[Callback]:
-    """A stage of a fixed length, such as a refit, is not validated, and so gets none that waits for a validation."""
+    """Returns a stage's callbacks. One of a fixed length, such as a refit, gets none that waits for a validation."""
     callbacks = [build_target(f"callbacks.{name}", entry, Callback) for name, entry in entries.items()]
     callbacks += objects.for_next_stage()
-    return [each for each in callbacks if stage.epochs is None or not _monitors_validation(each)]
+    return [callback for callback in callbacks if stage.epochs is None or not _monitors_validation(callback)]
 
 
 def _monitors_validation(callback: Callback) -> bool:
@@ -53,7 +52,7 @@ def _monitors_validation(callback: Callback) -> bool:
 
 
 def stopped_early(trainer: Trainer) -> bool:
-    """Whether a callback has ended the stage for good. `trainer.max_time` only cuts it short."""
-    timers = [each for each in trainer.callbacks if isinstance(each, Timer)]  # type: ignore[attr-defined]
+    """Says whether a callback has ended the stage for good. `trainer.max_time` only cuts it short."""
+    timers = [callback for callback in trainer.callbacks if isinstance(callback, Timer)]  # type: ignore[attr-defined]
     remaining = [timer.time_remaining() for timer in timers]
     return trainer.should_stop and not any(seconds is not None and seconds <= 0 for seconds in remaining)

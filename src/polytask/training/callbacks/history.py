@@ -1,4 +1,4 @@
-"""What happened in a stage: a row per epoch in history.csv, and curves for the logger."""
+"""Records what happened in a stage: a row per epoch in history.csv, and curves for the logger."""
 
 import time
 from collections import defaultdict
@@ -68,7 +68,7 @@ class History(LeanCallback):
             self._warned = True
 
     def _log(self, module: TrainingModule, metrics: Metrics, sharing: Metrics) -> None:
-        """Of very many tasks the logger gets no gates or cosines, which grow faster than the tasks do."""
+        """Logs the metrics, but no gates or cosines of very many tasks, since those grow faster than the tasks do."""
         logged = for_loggers(metrics, module.schema)
         if len(module.schema.tasks) <= LOGGED_TASKS:
             logged |= sharing

@@ -1,4 +1,4 @@
-"""One progress bar per stage."""
+"""Shows the progress of a stage."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from polytask.training.callbacks.history import History
 
 
 class ProgressBar(LeanCallback):
-    """Where the output is not a terminal, such as a job's log, it prints a line per epoch instead."""
+    """Draws a bar on a terminal, and prints a line per epoch elsewhere, such as in a job's log."""
 
     def __init__(self, stage_name: str, history: History, best: BestWeights, console: Console) -> None:
         self.stage_name = stage_name

@@ -1,4 +1,4 @@
-"""The moving average of the weights, which takes turns with the trained weights inside the one network."""
+"""Keeps the moving average of the weights, which takes turns with the trained weights inside the one network."""
 
 import zlib
 from collections.abc import Iterator
@@ -28,15 +28,13 @@ class WeightAverage(LeanCallback):
     def __init__(self, network: nn.Module, decay: float) -> None:
         self.network, self.decay = network, decay
         self.is_applied = True
-        self._aside: dict[
-            str, Tensor
-        ] = {}  # the trained weights while the average is applied, and otherwise the average
+        self._aside: dict[str, Tensor] = {}  # whichever weights the network does not hold just now
         self._checksums: dict[str, int] = {}  # of the average, as it was applied
         self._moving: dict[str, Tensor] = {}  # the network's own tensors, while it trains
         self._hook: RemovableHandle | None = None
 
     def apply(self) -> None:
-        """Put the average into the network."""
+        """Puts the average into the network."""
         if self.is_applied:
             return
         for name, tensor in self._moving.items():
@@ -45,7 +43,7 @@ class WeightAverage(LeanCallback):
         self.is_applied, self._moving = True, {}
 
     def withdraw(self) -> None:
-        """Put the trained weights back into the network."""
+        """Puts the trained weights back into the network."""
         if not self.is_applied:
             return
         trained, self._aside, self.is_applied = self._aside, {}, False
@@ -70,7 +68,7 @@ class WeightAverage(LeanCallback):
                     self.withdraw()
 
     def _tensors_that_train(self) -> dict[str, Tensor]:
-        """By their keys in the state dict. A tied weight has the first of its keys."""
+        """Returns them by their keys in the state dict. A tied weight has the first of its keys."""
         found: dict[int, tuple[str, Tensor]] = {}
         for name, value in self.network.state_dict(keep_vars=True).items():
             if name.endswith(STATISTICS) or (isinstance(value, nn.Parameter) and value.requires_grad):
@@ -78,7 +76,7 @@ class WeightAverage(LeanCallback):
         return dict(found.values())
 
     def weights(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """The averages that the network does not hold just now, and the trained weights."""
+        """Returns the averages that the network does not hold just now, and the trained weights."""
         state = self.network.state_dict(keep_vars=True)
         if self.is_applied:
             kept = (name for name in self._aside if name in state and self._checksums[name] == _checksum(state[name]))
@@ -88,7 +86,7 @@ class WeightAverage(LeanCallback):
         return under_every_key, {name: tensor.clone() for name, tensor in self._moving.items()}
 
     def restore(self, averages: dict[str, Tensor], trained: dict[str, Tensor]) -> None:
-        """Take over stored weights, of which the averages are about to be loaded into the network."""
+        """Takes over stored weights, of which the averages are about to be loaded into the network."""
         self.apply()
         for name in trained.keys() & averages.keys():
             self._aside[name], self._checksums[name] = trained[name].clone(), _checksum(averages[name])
@@ -113,11 +111,11 @@ class WeightAverage(LeanCallback):
         self.on_train_end()
 
 
-def _swap(one: Tensor, other: Tensor) -> None:
-    """In place, since the optimiser, DDP and a compiled step all hold on to the network's tensors."""
-    kept = one.clone()
-    one.copy_(other)
-    other.copy_(kept)
+def _swap(first: Tensor, second: Tensor) -> None:
+    """Swaps in place, since the optimiser, DDP and a compiled step all hold on to the network's tensors."""
+    kept = first.clone()
+    first.copy_(second)
+    second.copy_(kept)
 
 
 def _checksum(tensor: Tensor) -> int:

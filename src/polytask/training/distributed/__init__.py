@@ -1,1 +1,1 @@
-"""Devices, and training on several ranks."""
+"""Chooses devices, and places the ranks of a run on them."""

@@ -1,4 +1,4 @@
-"""From the `trainer.` settings to a number of ranks and each one's device, and Lightning's DDP on ranks that are running already."""
+"""Finds each rank's device in the `trainer.` settings, and sets up Lightning's DDP on ranks that already run."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,10 +20,10 @@ def on_gpus(trainer: Mapping[str, Any]) -> bool:
 
 
 def stated_devices(devices: Any) -> int | None:
-    """How many devices `trainer.devices` names, or None for all."""
+    """Returns how many devices `trainer.devices` names, or None for all."""
     if devices in ("auto", -1, "-1"):
         return None
-    if isinstance(devices, list | tuple) and devices and all(isinstance(each, int) and each >= 0 for each in devices):
+    if isinstance(devices, list | tuple) and devices and all(isinstance(gpu, int) and gpu >= 0 for gpu in devices):
         return len(devices)
     if isinstance(devices, int) and devices >= 1:
         return devices
@@ -41,7 +41,7 @@ def ranks_per_node(trainer: Mapping[str, Any]) -> int:
 
 
 def device_for(trainer: Mapping[str, Any], here: RankInfo) -> torch.device:
-    """The device of the rank at `here`. Only `auto` falls back to the CPU."""
+    """Returns the device of the rank at `here`. Only `auto` falls back to the CPU."""
     accelerator = trainer.get("accelerator", "auto")
     devices = trainer.get("devices")
     gpus = gpu_count()
@@ -92,11 +92,11 @@ class Started(LightningEnvironment):
         return self.here.node
 
     def teardown(self) -> None:
-        """Lightning's own would remove WORLD_SIZE from the environment."""
+        """Does nothing, where Lightning's own would remove WORLD_SIZE from the environment."""
 
 
 class StartedDDP(DDPStrategy):
-    """DDP that checks, once the ranks are connected, that each has a GPU of its own."""
+    """Checks, once the ranks are connected, that each has a GPU of its own."""
 
     def setup_distributed(self) -> None:
         super().setup_distributed()
@@ -105,7 +105,7 @@ class StartedDDP(DDPStrategy):
 
 
 def require_own_gpu(device: torch.device, world_size: int) -> None:
-    """NCCL cannot serve two ranks on one GPU. Its number does not tell, since each rank may count from 0."""
+    """Refuses two ranks on one GPU, which NCCL cannot serve. It compares ids, since each rank may count from 0."""
     own = derive(str(torch.cuda.get_device_properties(device).uuid))
     gpus = len(gathered(torch.tensor([own])).unique())
     if gpus < world_size:
@@ -116,7 +116,7 @@ def require_own_gpu(device: torch.device, world_size: int) -> None:
 
 
 def placement(trainer: Mapping[str, Any], here: RankInfo) -> dict[str, Any]:
-    """The Trainer's arguments for this rank. Buffers change alike on every rank, so none is sent.
+    """Returns the Trainer's arguments for this rank. Buffers change alike on every rank, so none is sent.
 
     Lightning takes a rank's device from a list for the whole node, of which a rank knows only its own entry.
     """

@@ -1,4 +1,4 @@
-"""Which of the ranks that a launcher started share a node. Every node must hold as many, numbered in a row."""
+"""Finds which of a launcher's ranks share a node. Every node must hold as many, numbered in a row."""
 
 import os
 import socket
@@ -17,7 +17,7 @@ class Whereabouts(NamedTuple):
 
 
 def whereabouts() -> Whereabouts:
-    """Containers may share a host's name, so the launcher's number for the node is part of ours."""
+    """Names this rank's node, with the launcher's number for it, since containers may share a host's name."""
     env = os.environ
     number = env.get("NODE_RANK") or env.get("GROUP_RANK")
     node = socket.gethostname() + (f" (node {number})" if number else "")
@@ -25,7 +25,7 @@ def whereabouts() -> Whereabouts:
 
 
 def rank_among(everyone: Sequence[Whereabouts], rank: int) -> RankInfo:
-    """`everyone` is in the order of the ranks. Without LOCAL_RANK, a node's ranks are numbered in that order."""
+    """Places a rank among `everyone`, which is in the ranks' order. Without LOCAL_RANK, so are a node's ranks."""
     seen: Counter[str] = Counter()
     local_ranks = []
     for node, stated in everyone:
@@ -33,8 +33,8 @@ def rank_among(everyone: Sequence[Whereabouts], rank: int) -> RankInfo:
         seen[node] += 1
     ranks, per_node = len(everyone), max(local_ranks) + 1
     in_order = local_ranks == list(range(per_node)) * (ranks // per_node)
-    if not in_order or any(each.node != everyone[at - local_ranks[at]].node for at, each in enumerate(everyone)):
-        found = listing(f"{local} on {each.node}" for local, each in zip(local_ranks, everyone, strict=True))
+    if not in_order or any(place.node != everyone[at - local_ranks[at]].node for at, place in enumerate(everyone)):
+        found = listing(f"{local} on {place.node}" for local, place in zip(local_ranks, everyone, strict=True))
         raise PolytaskError(
             f"The ranks are spread unevenly or out of order: their local ranks are {found}. "
             "Start as many on each node, and number them node by node."

@@ -42,7 +42,7 @@ class Source:
 
     @abstractmethod
     def scores(self, loaders: list[Any]) -> tuple[Scores | None, dict[int, Scores]]:
-        """Returns, from what was `collected`, the scores that callbacks follow, and each loader's if there are several."""
+        """Scores what was `collected`: once for the callbacks to follow, and by loader if there are several."""
 
     def check_inputs(self, inputs: Any) -> None:
         """Refuses what the network cannot take."""

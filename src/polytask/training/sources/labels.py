@@ -30,7 +30,7 @@ def is_labelled(batch: Any) -> bool:
 
 
 def inputs_and_labels(batch: Any, schema: Schema, device: torch.device) -> tuple[Any, Tensor]:
-    """The backbone's input, and the checked labels [B, S], NaN where missing."""
+    """Returns the backbone's input, and the checked labels [B, S], NaN where missing."""
     names = [task.name for task in schema.targets]
     if not is_labelled(batch):
         raise PolytaskError(
@@ -79,7 +79,7 @@ def _column(task: Task, labels: Any, device: torch.device) -> Tensor:
 
 
 def _within_funnels(schema: Schema, values: Tensor) -> Tensor:
-    """A funnel's step has a label only on the rows that passed the steps before it."""
+    """Keeps the labels of a funnel's step only on the rows that passed the steps before it."""
     if not any(task.given for task in schema.targets):
         return values
     reached = torch.stack([(values[:, list(chain[:-1])] == 1).all(1) for chain in schema.chains], 1)

@@ -120,7 +120,7 @@ def _joined(batches: list[Predicted]) -> Predicted:
 
 
 def _first_labels(loaders: dict[int, Predicted]) -> Predicted:
-    """The rows of all loaders, in which each task keeps the labels of the first that has any."""
+    """Joins the rows of all loaders, in which each task keeps the labels of the first that has any."""
     kept, is_taken = [], np.zeros(1, bool)
     for predictions, labels in loaders.values():
         kept.append((predictions, np.where(is_taken, np.nan, labels)))
@@ -129,7 +129,7 @@ def _first_labels(loaders: dict[int, Predicted]) -> Predicted:
 
 
 def _unpadded(batches: list[Predicted], loader: Any) -> list[Predicted]:
-    """A `DistributedSampler` evens out the ranks' shares by ending the short ones with an item that another rank has."""
+    """Drops the item with which a `DistributedSampler` fills up a rank's short share, since another rank has it."""
     batch_sampler = getattr(loader, "batch_sampler", None)
     sampler = getattr(batch_sampler or loader, "sampler", None)
     if not isinstance(sampler, DistributedSampler):
