@@ -149,12 +149,12 @@ def main() -> None:
     )
     for name in options.workloads:
         found = speeds(*workload(name, f"trainer.accelerator={options.device}"), options.repeats)
-        medians[name] = {tool: median(each) for tool, each in found.items()}
+        medians[name] = {tool: median(rates) for tool, rates in found.items()}
         ours, *others, with_compile = medians[name].values()
         peers, ready = others[:2], others[2:]
         rounds = [own / max(first, second) for own, first, second, *_ in zip(*found.values(), strict=True)]
         ratio = f"{ours / max(peers):.1f}x ({min(rounds):.1f} to {max(rounds):.1f})"
-        rates = (f"{each:,.0f}" for each in (ours, *peers))
+        rates = (f"{rate:,.0f}" for rate in (ours, *peers))
         row(
             [
                 f"`{name}`",

@@ -63,8 +63,8 @@ def test_ddp_in_a_world_of_one_rank_equals_plain_training(accelerator, monkeypat
     data = prepared(shop(200), targets=["clicked", "spend"])
 
     def weights():
-        learner = fitter_for(data, optimizer="sgd", **{"trainer.accelerator": accelerator})
-        return learner.fit(Stage("joint", epochs=[1])).module.state_dict()
+        fitter = fitter_for(data, optimizer="sgd", **{"trainer.accelerator": accelerator})
+        return fitter.fit(Stage("joint", epochs=[1])).module.state_dict()
 
     plain, ddp = weights(), StartedDDP(broadcast_buffers=False)
     monkeypatch.setattr(trainer, "placement", lambda *arguments: placement(*arguments) | {"strategy": ddp})

@@ -68,9 +68,9 @@ def test_the_default_run_takes_the_gpu_says_so_and_equals_one_on_the_cpu(gpu, ca
 @pytest.mark.parametrize("name", PARTS | SURGERY)
 @pytest.mark.slow(but=["simulated-aitm", "simulated-pcgrad"])
 def test_every_part_trains_and_predicts_as_on_the_cpu(gpu, data, computed_on, name):
-    learner = learner_on("gpu", data, **(PARTS | SURGERY)[name])
-    start = learner.untrained("joint")
-    model = learner.fit(Stage("joint", epochs=[1]), start)
+    fitter = learner_on("gpu", data, **(PARTS | SURGERY)[name])
+    start = fitter.untrained("joint")
+    model = fitter.fit(Stage("joint", epochs=[1]), start)
     found = predictions_for(model, data.val.rows.inputs)
     assert computed_on == {"cuda"}
     assert np.isfinite(found).all() and not np.allclose(found, predictions_for(start, data.val.rows.inputs))
@@ -94,8 +94,8 @@ def test_every_strategy_trains_in_every_precision(gpu, precision, name):
 @pytest.mark.slow(but=["simulated-16-mixed"])
 def test_mixed_precision_learns_with_clipping_and_sparse_tables(gpu, data, precision):
     trainer = {"precision": precision, "gradient_clip_val": 1.0}
-    learner = learner_on("gpu", data, trainer, model="shared_bottom", encoder={"sparse": True}, optimizer={"lr": 0.02})
-    assert scores_on(learner.fit(Stage("joint", epochs=[8])), data.val).tasks["spend"]["r2"] > 0.5
+    fitter = learner_on("gpu", data, trainer, model="shared_bottom", encoder={"sparse": True}, optimizer={"lr": 0.02})
+    assert scores_on(fitter.fit(Stage("joint", epochs=[8])), data.val).tasks["spend"]["r2"] > 0.5
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
@@ -134,7 +134,7 @@ def test_a_step_never_waits_for_the_gpu(gpu, data, name):
 def test_deterministic_runs_are_equal_bit_for_bit(gpu, data, sparse):
     settings = {"model": {"dropout": 0.2, "entire_space": True}, "encoder": {"bins": 8, "sparse": sparse}}
     learners = (learner_on("gpu", data, {"deterministic": True}, **settings) for _ in range(2))
-    first, second = (learner.fit(Stage("joint", epochs=[1])).module.state_dict() for learner in learners)
+    first, second = (fitter.fit(Stage("joint", epochs=[1])).module.state_dict() for fitter in learners)
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     assert not torch.are_deterministic_algorithms_enabled()
 

@@ -54,8 +54,8 @@ def test_an_unpicked_tasks_own_parameters_and_moments_stay_bit_for_bit(monkeypat
         states.append(torch.cat([each.detach().reshape(2, -1) for each in own + moments], 1))
 
     monkeypatch.setattr(TrainingModule, "on_train_batch_end", note)
-    learner = fitter_for(prepared(shop(200), targets=["clicked", "spend"]), **{"trainer.max_epochs": 1})
-    STRATEGIES["alternating"](learner, sampling="round_robin")
+    fitter = fitter_for(prepared(shop(200), targets=["clicked", "spend"]), **{"trainer.max_epochs": 1})
+    STRATEGIES["alternating"](fitter, sampling="round_robin")
     moved = (torch.stack(states).diff(dim=0) != 0).any(2).tolist()
     assert moved == [[step % 2 == 1, step % 2 == 0] for step in range(len(moved))]
 

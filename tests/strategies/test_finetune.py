@@ -39,9 +39,9 @@ def test_a_version_that_scores_worse_is_dropped(cli):
 )
 def test_each_task_is_answered_by_its_own_version_in_as_few_networks_as_that_takes(model, scope, members):
     data = prepared(shop(200), targets=["tier"], task_column="city")
-    learner, inputs = fitter_for(data, model=model), data.train.rows.inputs
-    shared = learner.fit(Stage("joint", epochs=[1]))
-    versions = [learner.fit(Stage("own", tasks=[task], scope=scope, epochs=[1]), shared) for task in range(4)]
+    fitter, inputs = fitter_for(data, model=model), data.train.rows.inputs
+    shared = fitter.fit(Stage("joint", epochs=[1]))
+    versions = [fitter.fit(Stage("own", tasks=[task], scope=scope, epochs=[1]), shared) for task in range(4)]
     kept = Specialists.of(shared, inputs)
     for task, version in enumerate(versions):
         kept = kept.with_own(task, version)

@@ -5,9 +5,9 @@ import subprocess
 import sys
 from typing import Annotated
 
-import lightning
 import pytest
 import torch
+from backbone_runs import trainer_for
 from torch import nn
 from torch.nn import functional
 from torch.utils.data import DataLoader
@@ -53,8 +53,7 @@ def batches(labels=LABELS):
 
 
 def trained(module, loader, epochs=1, val=None, **arguments):
-    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-    trainer = lightning.Trainer(max_epochs=epochs, accelerator="cpu", enable_checkpointing=False, **quiet, **arguments)
+    trainer = trainer_for(epochs, **arguments)
     trainer.fit(module, DataLoader(loader, batch_size=None), val and DataLoader(val, batch_size=None))
     return trainer
 

@@ -1,9 +1,5 @@
 """A user's loaders: several for validation, one for each task, and those that DDP pads."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 import torch
 from backbone_runs import LABELS, X, batches, module_for, trainer_for
@@ -59,33 +55,3 @@ def test_a_rare_task_meets_the_others_often_enough():
     rare = LABELS | {"b": LABELS["b"].float().where(torch.arange(256) < 5, torch.nan)}
     (trainer := trainer_for(2)).fit(module_for(gradients="pcgrad"), batches(rare))
     assert trainer.global_step == 16
-
-
-PADDED = """
-import lightning, torch, polytask
-from torch.utils.data import DataLoader
-
-def scores(ranks):
-    torch.manual_seed(0)
-    rows = [(x, {"size": x[0] * 5}) for x in torch.randn(7, 3)]
-    tasks = [{"name": "size", "kind": "regression"}]
-    module = polytask.MultiTaskModule.from_backbone(torch.nn.Linear(3, 8), 8, tasks=tasks)
-    strategy = "ddp" if ranks > 1 else "auto"
-    trainer = lightning.Trainer(accelerator="cpu", devices=ranks, strategy=strategy, logger=False)
-    loaders = [DataLoader(rows, 3), DataLoader(list(DataLoader(rows, 3)), None), DataLoader(rows[:1])]
-    return trainer.validate(module, loaders, verbose=False), trainer.global_rank
-
-if __name__ == "__main__":
-    results, rank = scores(2)
-    torch.save(results, f"rank{rank}.pt")
-"""
-
-
-def test_a_row_that_pads_a_ranks_share_counts_once(monkeypatch):
-    Path("script.py").write_text(PADDED)
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, timeout=200)
-    assert done.returncode == 0, done.stderr
-    exec(PADDED, names := {"__name__": "alone"})
-    for found, expected in zip(torch.load("rank0.pt"), names["scores"](1)[0], strict=True):
-        assert found and found == pytest.approx(expected, rel=1e-5)

@@ -29,7 +29,7 @@ def data():
     return prepared(shop(200), targets=TARGETS)
 
 
-def learner_with(data, epochs=3, **groups):
+def fitter_with(data, epochs=3, **groups):
     """With whole groups replaced."""
     values = values_of(composed([f"trainer.max_epochs={epochs}", "trainer.accelerator=cpu"]))
     return LightningFitter(data, Settings.checked(values | groups), Path("stages"))
@@ -135,7 +135,7 @@ def test_a_callback_gets_the_public_module_whose_predictor_reads_raw_rows():
 
 def test_targets_build_the_optimiser_the_scheduler_the_callbacks_and_the_logger(data):
     stock = "lightning.pytorch.callbacks"
-    learner = learner_with(
+    fitter = fitter_with(
         data,
         optimizer={"_target_": "torch.optim.RMSprop", "_partial_": True, "lr": 0.01},
         scheduler={"_target_": "torch.optim.lr_scheduler.MultiStepLR", "milestones": [1, 2], "gamma": 0.5},
@@ -146,34 +146,34 @@ def test_targets_build_the_optimiser_the_scheduler_the_callbacks_and_the_logger(
         },
         logger={"_target_": "lightning.pytorch.loggers.CSVLogger", "save_dir": "logs", "name": "mine"},
     )
-    learner.tracker.start(learner.settings.model_dump(mode="json"), Path(), "id", print)
-    learner.fit(Stage("joint"))
-    learner.tracker.finish("success")
+    fitter.tracker.start(fitter.settings.model_dump(mode="json"), Path(), "id", print)
+    fitter.fit(Stage("joint"))
+    fitter.tracker.finish("success")
     logged = pd.read_csv("logs/mine/version_0/metrics.csv")
     assert logged["lr-RMSprop"].dropna().tolist() == [0.01, 0.005, 0.0025]
     (kept,) = Path("stages/joint/checkpoints").iterdir()
     assert kept.name.startswith(f"epoch={logged['val/score'].dropna().argmax()}-")
-    learner.fit(Stage("refit", epochs=[1]))  # has no score for ModelCheckpoint to wait for
+    fitter.fit(Stage("refit", epochs=[1]))  # has no score for ModelCheckpoint to wait for
     assert not Path("stages/refit/checkpoints").exists()
 
 
 def test_pytorchs_own_plateau_follows_the_validation(data):
     plateau = {"_target_": "torch.optim.lr_scheduler.ReduceLROnPlateau", "patience": 0, "threshold": 0.9}
-    learner_with(data, optimizer={"name": "sgd", "lr": 0.01}, scheduler=plateau).fit(Stage("joint"))
+    fitter_with(data, optimizer={"name": "sgd", "lr": 0.01}, scheduler=plateau).fit(Stage("joint"))
     assert pd.read_csv("stages/joint/history.csv")["lr"].tolist() == pytest.approx([1e-2, 1e-3, 1e-4])
 
 
 def test_checking_a_target_imports_nothing_and_building_it_names_the_mistake(data, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     Path("noisy_module.py").write_text("open('imported', 'w').close()\nclass Plain: ...\n")
-    learner = learner_with(data, callbacks={"mine": {"_target_": "noisy_module.Plain"}})
+    fitter = fitter_with(data, callbacks={"mine": {"_target_": "noisy_module.Plain"}})
     assert not Path("imported").exists()
     with pytest.raises(PolytaskError, match="callbacks.mine._target_=noisy_module.Plain gives a Plain"):
-        learner.fit(Stage("joint"))
+        fitter.fit(Stage("joint"))
     with pytest.raises(PolytaskError, match="Cannot build optimizer from torch.optim.SGD: .*'rate'"):
-        learner_with(data, optimizer={"_target_": "torch.optim.SGD", "rate": 1}).fit(Stage("joint"))
+        fitter_with(data, optimizer={"_target_": "torch.optim.SGD", "rate": 1}).fit(Stage("joint"))
     with pytest.raises(PolytaskError, match="callbacks.mine needs a _target_"):
-        learner_with(data, callbacks={"mine": {"patience": 3}})
+        fitter_with(data, callbacks={"mine": {"patience": 3}})
 
 
 @pytest.mark.parametrize(

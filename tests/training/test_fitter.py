@@ -48,9 +48,9 @@ def test_a_monitor_where_less_is_better(data):
 
 
 def test_single_task_keeps_each_task_at_its_own_best_epoch(data):
-    learner = fitter_for(data, model="single_task", patience=5)
-    tasks = scores_on(learner.fit(Stage("joint")), data.val).tasks
-    epochs = learner.results["joint"].best_epochs
+    fitter = fitter_for(data, model="single_task", patience=5)
+    tasks = scores_on(fitter.fit(Stage("joint")), data.val).tasks
+    epochs = fitter.results["joint"].best_epochs
     assert epochs[0] != epochs[1]
     for (task, metric), epoch in zip((("clicked", "auc"), ("spend", "r2")), epochs, strict=True):
         curve = history()[f"val/{metric}/{task}"]
@@ -83,9 +83,9 @@ def test_learned_weights_move_after_one_step_without_decay_and_are_checkpointed(
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
 def test_an_idle_tasks_own_parameters_stay_bit_for_bit(data, optimizer):
-    learner = fitter_for(data, optimizer={"name": optimizer, "weight_decay": 0.01})
-    before = learner.fit(Stage("both", epochs=[1]))
-    after = learner.fit(Stage("first", tasks=[0], epochs=[2]), before)
+    fitter = fitter_for(data, optimizer={"name": optimizer, "weight_decay": 0.01})
+    before = fitter.fit(Stage("both", epochs=[1]))
+    after = fitter.fit(Stage("first", tasks=[0], epochs=[2]), before)
     for (name, old), new in zip(before.module.named_parameters(), after.module.parameters(), strict=True):
         if name in before.module.owners:
             assert (old != new).reshape(2, -1).any(1).tolist() == [True, False], name
@@ -93,11 +93,11 @@ def test_an_idle_tasks_own_parameters_stay_bit_for_bit(data, optimizer):
 
 def test_the_slot_for_unknown_categories_is_trained(data):
     def moved(rate):
-        learner = fitter_for(data, unknown_rate=rate, optimizer={"weight_decay": 0})
-        start = learner.parts_for(Stage("joint")).module
+        fitter = fitter_for(data, unknown_rate=rate, optimizer={"weight_decay": 0})
+        start = fitter.parts_for(Stage("joint")).module
         torch.manual_seed(0)
         before, after = (
-            n.encoder.parts["categorical"] for n in (start.network, learner.fit(Stage("joint", epochs=[3])).module)
+            n.encoder.parts["categorical"] for n in (start.network, fitter.fit(Stage("joint", epochs=[3])).module)
         )
         return (before.table != after.table)[:, before.starts[:, 0]].all(0)
 

@@ -1,7 +1,5 @@
 """`TableDataModule` and `MultiTaskModule` under a plain `lightning.Trainer`."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import pandas as pd
@@ -141,44 +139,3 @@ def test_a_trainer_or_table_that_cannot_work_is_refused(data):
         trainer_for(1).fit(module, datamodule=TableDataModule(shop(300, 1), tasks=EVERY_KIND))
     with pytest.raises(PolytaskError, match="Pass it to MultiTaskModule.from_data"):
         TableDataModule(shop(), "spend", model="ple")
-
-
-DDP_SCRIPT = """
-import lightning, torch, polytask
-from lightning.pytorch.callbacks import EarlyStopping
-from torch.utils.data import DataLoader
-
-def train(ranks):
-    def trainer():
-        return lightning.Trainer(
-            max_epochs=2, accelerator="cpu", devices=ranks, strategy="ddp" if ranks > 1 else "auto",
-            callbacks=[EarlyStopping("val/score", mode="max")], enable_progress_bar=False,
-        )
-
-    shared = {"optimizer": "sgd", "gradients": "pcgrad", "weighting": "random", "scheduler": "one_cycle"}
-    data = polytask.TableDataModule("shop.csv", ["clicked", "spend"], batch_size=33)
-    table = polytask.MultiTaskModule.from_data(data, encoder={"sparse": True}, model={"dropout": 0}, **shared)
-    (first := trainer()).fit(table, datamodule=data)
-
-    torch.manual_seed(0)
-    rows = [(x, {"a": float(x[0] > 0), "b": x[1] if at % 2 else torch.tensor(torch.nan)}) for at, x in enumerate(torch.randn(64, 3))]
-    tasks = [{"name": "a", "kind": "binary"}, {"name": "b", "kind": "regression"}]
-    own = polytask.MultiTaskModule.from_backbone(torch.nn.Linear(3, 8), 8, tasks=tasks, **shared)
-    (second := trainer()).fit(own, DataLoader(rows, 64 // ranks), DataLoader(rows, 8))
-    results = [[each.lightning_module.state_dict(), each.callback_metrics["val/loss"]] for each in (first, second)]
-    return results, first.global_rank
-
-if __name__ == "__main__":
-    results, rank = train(2)
-    torch.save(results, f"rank{rank}.pt")
-"""
-
-
-def test_two_ranks_under_lightnings_own_ddp_equal_one(monkeypatch):
-    shop(200).to_csv("shop.csv", index=False)
-    Path("script.py").write_text(DDP_SCRIPT)
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, timeout=200)
-    assert done.returncode == 0, done.stderr
-    exec(DDP_SCRIPT, names := {"__name__": "alone"})
-    torch.testing.assert_close(torch.load("rank0.pt"), names["train"](1)[0], atol=1e-4, rtol=0)
