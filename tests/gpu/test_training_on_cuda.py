@@ -44,7 +44,7 @@ def data():
     return prepared(shop(300), tasks=EVERY_KIND)
 
 
-def learner_on(accelerator, data, trainer=(), **settings):
+def fitter_on(accelerator, data, trainer=(), **settings):
     settings |= {f"trainer.{key}": value for key, value in dict(trainer, accelerator=accelerator).items()}
     return fitter_for(data, 70, 0.01, **{"data.tasks": EVERY_KIND}, **settings)
 
@@ -68,7 +68,7 @@ def test_the_default_run_takes_the_gpu_says_so_and_equals_one_on_the_cpu(gpu, ca
 @pytest.mark.parametrize("name", PARTS | SURGERY)
 @pytest.mark.slow(but=["simulated-aitm", "simulated-pcgrad"])
 def test_every_part_trains_and_predicts_as_on_the_cpu(gpu, data, computed_on, name):
-    fitter = learner_on("gpu", data, **(PARTS | SURGERY)[name])
+    fitter = fitter_on("gpu", data, **(PARTS | SURGERY)[name])
     start = fitter.untrained("joint")
     model = fitter.fit(Stage("joint", epochs=[1]), start)
     found = predictions_for(model, data.val.rows.inputs)
@@ -94,7 +94,7 @@ def test_every_strategy_trains_in_every_precision(gpu, precision, name):
 @pytest.mark.slow(but=["simulated-16-mixed"])
 def test_mixed_precision_learns_with_clipping_and_sparse_tables(gpu, data, precision):
     trainer = {"precision": precision, "gradient_clip_val": 1.0}
-    fitter = learner_on("gpu", data, trainer, model="shared_bottom", encoder={"sparse": True}, optimizer={"lr": 0.02})
+    fitter = fitter_on("gpu", data, trainer, model="shared_bottom", encoder={"sparse": True}, optimizer={"lr": 0.02})
     assert scores_on(fitter.fit(Stage("joint", epochs=[8])), data.val).tasks["spend"]["r2"] > 0.5
 
 
@@ -110,7 +110,7 @@ def test_16_mixed_clips_the_gradient_and_not_its_scaled_form(gpu, data, optimize
 
     trainer = {"precision": "16-mixed", "gradient_clip_val": 0.01}
     with register_optimizer_step_pre_hook(note):
-        learner_on("gpu", data, trainer, model="shared_bottom", optimizer=optimizer).fit(Stage("joint", epochs=[3]))
+        fitter_on("gpu", data, trainer, model="shared_bottom", optimizer=optimizer).fit(Stage("joint", epochs=[3]))
     taken = [norm for norm in norms if np.isfinite(norm)]  # the others overflowed, and were skipped
     assert len(taken) > 3 and taken == pytest.approx([0.01] * len(taken), rel=1e-3)
 
@@ -118,7 +118,7 @@ def test_16_mixed_clips_the_gradient_and_not_its_scaled_form(gpu, data, optimize
 @pytest.mark.parametrize("name", PARTS)
 @pytest.mark.slow(but=["simulated-aitm", "simulated-sparse"])
 def test_a_step_never_waits_for_the_gpu(gpu, data, name):
-    device, parts = torch.device("cuda", 0), learner_on("gpu", data, **PARTS[name]).parts_for(Stage("joint"))
+    device, parts = torch.device("cuda", 0), fitter_on("gpu", data, **PARTS[name]).parts_for(Stage("joint"))
     module, sampler = parts.module.to(device), parts.loader.sampler
     sampler.assign(device, 0, 1)
     module.row_updates.begin()
@@ -133,8 +133,8 @@ def test_a_step_never_waits_for_the_gpu(gpu, data, name):
 @pytest.mark.slow(but=["simulated-False"])
 def test_deterministic_runs_are_equal_bit_for_bit(gpu, data, sparse):
     settings = {"model": {"dropout": 0.2, "entire_space": True}, "encoder": {"bins": 8, "sparse": sparse}}
-    learners = (learner_on("gpu", data, {"deterministic": True}, **settings) for _ in range(2))
-    first, second = (fitter.fit(Stage("joint", epochs=[1])).module.state_dict() for fitter in learners)
+    fitters = (fitter_on("gpu", data, {"deterministic": True}, **settings) for _ in range(2))
+    first, second = (fitter.fit(Stage("joint", epochs=[1])).module.state_dict() for fitter in fitters)
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     assert not torch.are_deterministic_algorithms_enabled()
 

@@ -48,7 +48,7 @@ def test_each_task_is_answered_by_its_own_version_in_as_few_networks_as_that_tak
     assert len(kept.members) == members
     for task, version in enumerate(versions):
         rows = inputs.group == task
-        assert torch.equal(kept.predictor.module(inputs)[:, rows], version.module(inputs)[:, rows])
+        assert torch.equal(kept.model.module(inputs)[:, rows], version.module(inputs)[:, rows])
         for name, old in shared.module.named_parameters():
             trains = {"head": name.startswith("heads"), "private": name in shared.module.owners, "all": True}[scope]
             moves = trains and not name.endswith("missing")  # no cell is
