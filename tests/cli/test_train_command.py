@@ -91,7 +91,7 @@ def test_the_run_folder(cli):
         *("predictions/val.parquet", "predictions/test.parquet", "stages/joint/history.csv", "stages/joint/last.ckpt"),
     }
     run, metrics = read("my run/run.json"), read("my run/metrics.json")
-    assert (run["format"], run["status"], len(run["fingerprint"])) == (3, "finished", 5)
+    assert (run["format"], run["status"], len(run["fingerprint"])) == (3, "finished", 4)
     assert metrics["summary"]["val"]["score"] == (metrics["val"]["clicked"]["auc"] + metrics["val"]["spend"]["r2"]) / 2
     assert metrics["train"]["epochs"] == 1 and metrics["test"]["clicked"]["rows"] == 90
 

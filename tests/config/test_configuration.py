@@ -29,6 +29,7 @@ FILES = {
     "model/wide": "defaults: [mmoe, _self_]\nexperts: 7",
     "optimizer/rms": str(RMSPROP),
     "callbacks/stop": f"stop: {{_target_: {STOPPER}, monitor: val/score}}",
+    "experiment/asks": "# @package _global_\ndefaults:\n  - /site: ???\nseed: ${site.seed}",
     "site/home": "seed: 11",
     "site/work": "seed: 12",
     "primary": "defaults: [config, _self_]\nseed: 21",
@@ -73,6 +74,7 @@ def test_an_experiment_brings_its_own_options_and_groups():
     assert (found.model["name"], found.model["experts"], found.seed) == ("mmoe", 7, 11)
     assert settings("+experiment=mine", "site=work", "model=ple").seed == 12
     assert settings("site=work", "seed=${site.seed}").seed == settings("+site=work", "seed=${site.seed}").seed == 12
+    assert settings("experiment=asks", "site=work").seed == 12
     assert settings("hydra.searchpath=[file://mine]", "experiment=mine", config_dir=None) == found
 
 
@@ -180,7 +182,7 @@ def test_a_run_of_format_1_is_repeated(cli):
     run_that_holds()
     assert cli("train", "config=run/run.json", "hydra.run.dir=a")[0] == 0
     assert stored("a")["model"] == stored("run")["model"] | {"activation": "relu", "members": 1, "routing": False}
-    later = {"smooth": False, "frequencies": 0, **Backbones().model_dump(mode="json")}
+    later = {"smooth": False, "frequencies": None, **Backbones().model_dump(mode="json")}
     assert stored("a")["encoder"] == stored("run")["encoder"] | later
     assert len(pd.read_csv("a/stages/joint/history.csv")) == 2
     assert settings("config=a").model_dump(mode="json") == stored("a")

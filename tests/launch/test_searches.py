@@ -71,6 +71,13 @@ def test_the_command_line_replaces_a_range_or_fixes_it(cli, trainings):
     assert "model.hidden" not in Path("s/optimization_results.yaml").read_text()
 
 
+def test_a_search_tells_hydras_callbacks(cli, trainings):
+    callback = "hydra.experimental.callbacks.PickleJobInfoCallback"
+    words = ["search=ple", "hydra.sweeper.n_trials=1", f"+hydra.callbacks.save._target_={callback}"]
+    assert cli(*BASE, *words, "hydra.sweep.dir=s")[0] == 0
+    assert {path.name for path in Path("s/0/.hydra").glob("*.pickle")} == {"config.pickle", "job_return.pickle"}
+
+
 def test_few_choices_are_tried_once_each_and_a_failure_is_the_worst(cli, trainings):
     def fail(folder):
         if folder == "0":

@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 from pathlib import Path
 
@@ -6,7 +7,7 @@ import pandas as pd
 import pytest
 import yaml
 from killing import signalled
-from support import shop
+from support import ROOT, shop
 
 BASE = ["-m", "data=table", "data.path=shop.csv", "data.targets=[clicked,spend]", "trainer.max_epochs=2"]
 BASE += ["logger=csv", "trainer.accelerator=cpu", "hydra.sweep.dir=sweep"]
@@ -42,6 +43,28 @@ def test_a_restart_skips_what_finished_resumes_what_was_cut_and_adds_what_is_new
     assert status == 0 and list(before) == ["0"] and written()["0"] == before["0"] and output.count(": epoch 1") == 1
     results = pd.read_csv("sweep/sweep.csv", dtype=str).set_index("seed")
     assert (results.run["1"], results.run["2"], results.run["0"][:2]) == ("0", "1", "0_")
+
+
+def test_a_sweep_that_a_released_version_began_finds_its_jobs(cli):
+    """Its job with seed=2 is in the folder 1."""
+    shutil.copytree(ROOT / "tests/stored/2-sweep", "sweep")
+    before = written()
+    words = ["-m", "data=synthetic", "data.rows=120", "model=ridge", "model.lam=1", "logger=csv", "seed=3,2"]
+    for finished in (1, 2):
+        status, output, error = cli("train", *words, "hydra.sweep.dir=sweep")
+        assert status == 0 and output.count("This run has finished") == finished, error
+        results = pd.read_csv("sweep/sweep.csv", dtype=str)
+        assert sorted(zip(results.run, results.seed, strict=True)) == [("0", "3"), ("1", "2")]
+    assert written()["1"] == before["1"]
+
+
+def test_other_defaults_keep_a_job_with_a_target_and_a_path_in_its_own_folder(cli):
+    words = [*BASE, "optimizer._target_=torch.optim.RMSprop", "data.cache_dir=${hydra:runtime.output_dir}/cache"]
+    assert cli("train", *words)[0] == 0
+    (record,) = Path("sweep/.jobs").iterdir()
+    record.with_name("other_key.json").write_text(json.dumps(json.loads(record.read_text()) | {"defaults": "other"}))
+    record.unlink()
+    assert "This run has finished" in cli("train", *words)[1] and list(Path("sweep/.jobs").iterdir()) == [record]
 
 
 def test_settings_that_may_change_on_resuming_still_tell_swept_jobs_apart(cli):

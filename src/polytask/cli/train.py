@@ -115,7 +115,7 @@ def _sweep(overrides: Sequence[str], location: ConfigLocation) -> None:
     again = f"repeat the command with hydra.sweep.dir={shown_path(sweep.folder)}"
     say(console, f"Sweep folder: {shown_path(sweep.folder)}")
     try:
-        launch_sweep(overrides, location, partial(run_swept, location))
+        launch_sweep(overrides, location, run_swept)
     except (Interrupted, KeyboardInterrupt) as stop:
         say(console, f"\nStopped. To continue, {again}")
         sys.exit(128 + getattr(stop, "number", signal.SIGINT))

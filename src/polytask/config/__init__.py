@@ -1,1 +1,1 @@
-"""Composing and checking settings."""
+"""Composes settings with Hydra, and checks them."""

@@ -1,7 +1,6 @@
-"""The Hydra application: where it looks for configs, and its errors as ours.
+"""Sets Hydra up: where it looks for configs, and its errors as ours.
 
-`hydra.main` reads `sys.argv`, prints tracebacks and exits, and its argument parser fails on Python 3.14.
-So the application object that it would make is made here.
+`hydra.main` is of no use here. It reads `sys.argv`, prints tracebacks and exits, and its parser fails on Python 3.14.
 """
 
 import secrets
@@ -9,15 +8,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, ClassVar
 
 import yaml
-from hydra import version
-from hydra._internal.hydra import Hydra
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
+from hydra import initialize_config_dir
+from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
+from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -32,7 +32,7 @@ OmegaConf.register_new_resolver("token", lambda: secrets.token_hex(2), use_cache
 
 @dataclass(frozen=True)
 class ConfigLocation:
-    """Hydra's `--config-dir`, `--config-path` and `--config-name`."""
+    """Holds Hydra's `--config-dir`, `--config-path` and `--config-name`."""
 
     extra_dir: Path | None = None
     primary_dir: Path = CONF
@@ -56,28 +56,40 @@ def _existing(folder: str | Path | None) -> Path | None:
     return Path(folder).expanduser().absolute()
 
 
+class FurtherFolders(SearchPathPlugin):
+    """Adds folders to the search path while `hydra_app` starts Hydra, and leaves other applications alone."""
+
+    folders: ClassVar[dict[str, Path]] = {}  # by the provider that `--info searchpath` shows
+
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        for provider, folder in self.folders.items():
+            search_path.append(provider, f"file://{folder}")
+
+
 @contextmanager
-def hydra_app(location: ConfigLocation) -> Iterator[Hydra]:
-    """A Hydra application that calls polytask gets its own state back afterwards."""
-    search_path = create_config_search_path(str(location.primary_dir))
-    for provider, folder in (("command-line", location.extra_dir), ("polytask", CONF)):
-        if folder not in (None, location.primary_dir):
-            search_path.prepend(provider, f"file://{folder}", anchor=SearchPathQuery(provider="schema"))
+def hydra_app(location: ConfigLocation) -> Iterator[Any]:
+    """Starts Hydra and yields its application. A Hydra application that calls polytask gets its state back afterwards."""
     outer_app = GlobalHydra.instance().hydra
     outer_config = HydraConfig.instance().cfg
     GlobalHydra.instance().clear()
-    version.setbase("1.3")
+    Plugins.instance().register(FurtherFolders)
+    for provider, folder in (("command-line", location.extra_dir), ("polytask", CONF)):
+        if folder and folder != location.primary_dir:
+            FurtherFolders.folders[provider] = folder
     try:
         with config_errors(), own_sweepers():
-            yield Hydra.create_main_hydra2("train", search_path)
+            initialize_config_dir(str(location.primary_dir), "train", version_base="1.3")
+            FurtherFolders.folders.clear()
+            yield GlobalHydra.instance().hydra
     finally:
+        FurtherFolders.folders.clear()
         GlobalHydra.instance().hydra = outer_app
         HydraConfig.instance().cfg = outer_config
 
 
 @contextmanager
 def config_errors(*also: type[Exception]) -> Iterator[None]:
-    """Hydra's and OmegaConf's errors, and any of `also`, as one line."""
+    """Turns Hydra's and OmegaConf's errors, and any of `also`, into one line."""
     kinds: tuple[type[Exception], ...] = (HydraException, OmegaConfBaseException, *also)
     try:
         yield

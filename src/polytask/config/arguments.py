@@ -1,4 +1,4 @@
-"""The arguments of the Python entry points, as settings."""
+"""Turns the arguments of the Python entry points into settings."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -41,19 +41,20 @@ def sorted_arguments(data: Any, targets: Sequence[str] | str, settings: Mapping[
 
 
 def fit_assignments(table: Mapping[str, Any], others: Mapping[str, Any]) -> tuple[Assignments, ConfigLocation]:
-    """`table` has the `data.` settings. Of the `others`, `config_dir` is the command line's --config-dir."""
+    """Joins the `data.` settings in `table` with the `others`, of which `config_dir` stands for --config-dir."""
     settings = dict(others)
     location = ConfigLocation.of(settings.pop("config_dir", None))
     return nested({"data": table} | settings), location
 
 
 def refuse_hydra_keys(settings: Mapping[str, Any], has_jobs: bool) -> None:
-    """From Python, Hydra only composes the settings and, where the caller `has_jobs`, launches those."""
-    for key in (key.lstrip("+~") for key in nested(settings) if is_hydra_key(key)):
-        if key.startswith(("hydra.run", "hydra.sweep", "hydra.mode")):
-            raise PolytaskError(f"{key} is for the command line. Remove it, and name a folder with run_dir=DIR.")
-        if not has_jobs and key not in ("hydra.searchpath", "hydra/launcher"):
-            raise PolytaskError(f"{key} would have no effect: fit starts Hydra jobs only for a launcher. Remove it.")
+    """Refuses the `hydra.` keys that Python calls ignore. Hydra only launches jobs for a caller that `has_jobs`."""
+    keys = [key.lstrip("+~") for key in nested(settings) if is_hydra_key(key)]
+    if of_folders := [key for key in keys if key.startswith(("hydra.run", "hydra.sweep", "hydra.mode"))]:
+        raise PolytaskError(f"{of_folders[0]} is for the command line. Remove it, and name a folder with run_dir=DIR.")
+    of_jobs = [key for key in keys if key not in ("hydra.searchpath", "hydra/launcher")]
+    if of_jobs and not has_jobs:
+        raise PolytaskError(f"{of_jobs[0]} would have no effect: fit starts Hydra jobs only for a launcher. Remove it.")
 
 
 def settings_for_fit(
@@ -69,7 +70,7 @@ def settings_for_fit(
 def with_python_defaults(
     given: Assignments, location: ConfigLocation, has_table: bool, has_val_frame: bool, run_dir: Any
 ) -> Assignments:
-    """The data is a table and the logger is `csv`, unless a config file or an experiment says otherwise."""
+    """Makes the data a table and the logger `csv`, unless a config file or an experiment says otherwise."""
     if has_table or not given.keys() & {"config", "experiment"}:
         given = {"data": ["table"]} | given
     if run_dir:
@@ -83,14 +84,14 @@ def with_python_defaults(
 
 
 def _experiment_has_logger(given: Assignments, location: ConfigLocation) -> bool:
-    """One other than the command line's default, which is W&B."""
+    """Whether an experiment chooses another logger than the command line's default, which is W&B."""
     if "experiment" not in given:
         return False
     return bool(composed(as_overrides(given, location), location).hydra.runtime.choices.get("logger") != "wandb")
 
 
 def _require_names(data: Any, targets: Any) -> None:
-    """scikit-learn's habit, fit(X, y), gives values where names belong."""
+    """Refuses scikit-learn's fit(X, y), which gives values where names belong."""
     is_array = hasattr(data, "shape") and not hasattr(data, "columns")
     is_matrix = len(getattr(targets, "shape", ())) > 1
     if is_array or is_matrix or _has_one_per_row(data, column_names(targets, data)):
@@ -104,4 +105,4 @@ def _has_one_per_row(frame: Any, targets: Sequence[Any]) -> bool:
     if not hasattr(frame, "shape") or len(targets) != frame.shape[0] or len(targets) < 2:
         return False
     names = set(map(str, getattr(frame, "column_names", frame.columns)))
-    return sum(str(each) in names for each in set(map(str, targets))) < len(targets) / 2
+    return len(names.intersection(map(str, targets))) < len(targets) / 2

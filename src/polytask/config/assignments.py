@@ -1,10 +1,10 @@
-"""What a user asked for, from a command line, a YAML file or Python arguments, as one flat mapping."""
+"""Holds what a user asked for, on a command line, in a YAML file or from Python, as one flat mapping."""
 
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from polytask.config.overrides import Name, Typed, alternatives
+from polytask.config.overrides import alternatives, is_function
 from polytask.core.errors import PolytaskError
 from polytask.training.targets import TARGET
 
@@ -19,7 +19,7 @@ COMPONENT_GROUPS = (
     "scheduler",
     "logger",
 )
-GROUPS = (*COMPONENT_GROUPS, "callbacks", "trainer", "experiment", "search")
+CONFIG_GROUPS = (*COMPONENT_GROUPS, "callbacks", "trainer", "experiment", "search")
 KEY = re.compile(r"(~|\+{0,2})[A-Za-z_][\w./@-]*", re.ASCII)
 
 # Each key's values: several in a sweep. A key that starts with ~ is to be deleted, and may have none.
@@ -27,7 +27,7 @@ Assignments = dict[str, list[Any]]
 
 
 def typed(arguments: Sequence[str]) -> Assignments:
-    """The `key=value` and `~key` words of a command line."""
+    """Reads the `key=value` and `~key` words of a command line."""
     assignments: Assignments = {}
     for argument in arguments:
         key, equals, text = argument.partition("=")
@@ -37,17 +37,17 @@ def typed(arguments: Sequence[str]) -> Assignments:
                 "column names in values: 'weighting.eta={my task: 2}'."
             )
         key, values = _without_plus(key), alternatives(text) if equals else []
-        is_one_mapping = key in GROUPS and len(values) == 1 and isinstance(values[0], Mapping)
+        is_one_mapping = key in CONFIG_GROUPS and len(values) == 1 and isinstance(values[0], Mapping)
         assignments |= nested({key: values[0]}) if is_one_mapping else {key: values}
     return assignments
 
 
 def nested(settings: Mapping[str, Any], prefix: str = "") -> Assignments:
-    """A YAML file's or `fit`'s settings. A group is its option's name, or a mapping that may have `name`."""
+    """Flattens a file's or `fit`'s settings. A config group is an option's name, or a mapping that may have `name`."""
     assignments: Assignments = {}
     for key, value in settings.items():
         key = _without_plus(f"{prefix}{key}")
-        if key in GROUPS and isinstance(value, Mapping):
+        if key in CONFIG_GROUPS and isinstance(value, Mapping):
             inner = dict(value)
             if "name" in inner and TARGET not in inner and key != "callbacks":
                 assignments[key] = [inner.pop("name")]
@@ -60,19 +60,19 @@ def nested(settings: Mapping[str, Any], prefix: str = "") -> Assignments:
 
 
 def _without_plus(key: str) -> str:
-    """A + is worked out later, except under `hydra.`, where only the user can tell a new key from a misspelt one."""
+    """Drops a +, except under `hydra.`, where only the user can tell a new key from a misspelt one."""
     bare = key.lstrip("+")
     always_exists = bare in ("hydra.run.dir", "hydra.sweep.dir", "hydra.searchpath")
     return f"++{bare}" if bare != key and bare.startswith("hydra.") and not always_exists else bare
 
 
 def key_of(override: str) -> str:
-    """`model.dropout` of `++model.dropout=0.1`."""
+    """Returns `model.dropout` for `++model.dropout=0.1`."""
     return override.partition("=")[0].lstrip("+")
 
 
 def root_of(key: str) -> str:
-    """`model` of `~model.dropout`, and `hydra` of `hydra/launcher`."""
+    """Returns `model` for `~model.dropout`, and `hydra` for `hydra/launcher`."""
     return re.split(r"[./@]", key.lstrip("+~"))[0]
 
 
@@ -81,23 +81,19 @@ def is_hydra_key(key: str) -> bool:
 
 
 def text_of(value: Any) -> str:
-    return value.text if isinstance(value, Typed | Name) else str(value)
+    return str(value)
 
 
 def path_text(values: Sequence[Any]) -> str:
-    """A path, whose commas were taken for those of a sweep."""
-    return ",".join(map(text_of, values))
+    """Joins a path again, whose commas were taken for those of a sweep."""
+    return ",".join(map(str, values))
 
 
-def choice_of(assignments: Assignments, group: str) -> list[str]:
-    """The `_target_`s or else the options that are chosen for a group. Empty if there are none."""
-    return [text_of(value) for value in assignments.get(f"{group}.{TARGET}") or assignments.get(group, [])]
+def choice_of(assignments: Assignments, config_group: str) -> list[str]:
+    """Returns the `_target_`s, or else the options, that are chosen for a config group. There may be none."""
+    return [str(value) for value in assignments.get(f"{config_group}.{TARGET}") or assignments.get(config_group, [])]
 
 
 def first_values(assignments: Assignments) -> Assignments:
-    """One run of a sweep. Keys that are swept by a function, such as range(3), are left out."""
-    return {
-        key: values[:1]
-        for key, values in assignments.items()
-        if not any(isinstance(value, Typed) and "(" in value.text for value in values)
-    }
+    """Returns the first run of a sweep, without the keys that a function such as range(3) sweeps."""
+    return {key: values[:1] for key, values in assignments.items() if not any(map(is_function, values))}

@@ -1,4 +1,4 @@
-"""From what a user asked for to checked settings: assignments, Hydra overrides, a composed config, `Settings`."""
+"""Takes what a user asked for to checked settings: assignments, Hydra overrides, a composed config, `Settings`."""
 
 from pathlib import Path
 from typing import Any
@@ -6,18 +6,10 @@ from typing import Any
 from omegaconf import DictConfig
 
 from polytask.config.app import BUILT_IN, ConfigLocation
-from polytask.config.assignments import (
-    Assignments,
-    first_values,
-    is_hydra_key,
-    nested,
-    path_text,
-    root_of,
-    typed,
-)
+from polytask.config.assignments import Assignments, first_values, is_hydra_key, nested, path_text, root_of, typed
 from polytask.config.files import read_config_file
 from polytask.config.settings import COMPONENTS, Settings
-from polytask.config.stored import as_assignments, read_run_json, replaced_groups, trusted_settings
+from polytask.config.stored import as_assignments, read_run_json, replaced_components, trusted_settings
 from polytask.config.unused import without_unused
 from polytask.config.values import composed, overrides_for, values_of
 from polytask.core.errors import PolytaskError
@@ -26,7 +18,7 @@ __all__ = ["as_overrides", "composed", "nested", "settings_of", "typed", "values
 
 
 def with_file(assignments: Assignments, location: ConfigLocation = BUILT_IN) -> Assignments:
-    """The assignments over those of their `config=` file, which is YAML or a run's run.json."""
+    """Puts the assignments over those of their `config=` file, which is YAML or a run's run.json."""
     given = dict(assignments)
     if "config" not in given:
         return given
@@ -45,12 +37,12 @@ def _repeated_run(path: Path, given: Assignments, location: ConfigLocation) -> A
     stored = read_run_json(path)["settings"]
     named = named_values(given, location)
     repeated = as_assignments(without_unused(trusted_settings(stored, given, named, path)), path)
-    replaced = replaced_groups(stored, given, named)
+    replaced = replaced_components(stored, given, named)
     return {key: values for key, values in repeated.items() if root_of(key) not in replaced}
 
 
 def named_values(given: Assignments, location: ConfigLocation) -> dict[str, Any]:
-    """What the user's own words compose to, without the deletions, which are meant for stored settings."""
+    """Composes the user's own words, without the deletions, which are meant for stored settings."""
     one_run = {key: values for key, values in first_values(given).items() if not key.startswith("~")}
     return values_of(composed(as_overrides(one_run, location), location))
 

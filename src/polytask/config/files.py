@@ -1,4 +1,4 @@
-"""`config=my.yaml`: a file of settings that goes under those of the command line."""
+"""Reads `config=my.yaml`, a file of settings that go under those of the command line."""
 
 from pathlib import Path
 from typing import Any
@@ -7,13 +7,12 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from polytask.config.assignments import GROUPS, Assignments, choice_of, nested, root_of
-from polytask.config.settings import COMPONENTS
+from polytask.config.assignments import COMPONENT_GROUPS, CONFIG_GROUPS, Assignments, choice_of, nested, root_of
 from polytask.core.errors import PolytaskError
 
 
 def read_config_file(path: Path, given: Assignments) -> Assignments:
-    """The file's settings, but for those of a component that `given` replaces or deletes."""
+    """Returns the file's settings, except those of a component that `given` replaces or deletes."""
     try:
         content = OmegaConf.to_container(OmegaConf.load(path))
     except (OSError, ValueError, yaml.YAMLError, OmegaConfBaseException) as error:
@@ -25,16 +24,16 @@ def read_config_file(path: Path, given: Assignments) -> Assignments:
     if "data" not in from_file and {"data.path", "data.tasks"} & from_file.keys():
         from_file["data"] = ["table"]
 
-    dropped = {group for group in GROUPS if f"~{group}" in given}
-    for group in COMPONENTS:
-        theirs, ours = choice_of(from_file, group), choice_of(given, group)
+    dropped = {config_group for config_group in CONFIG_GROUPS if f"~{config_group}" in given}
+    for config_group in COMPONENT_GROUPS:
+        theirs, ours = choice_of(from_file, config_group), choice_of(given, config_group)
         if theirs and ours and theirs != ours:
-            dropped.add(group)
+            dropped.add(config_group)
     return {key: values for key, values in from_file.items() if root_of(key) not in dropped}
 
 
 def _choices_in(defaults: Any, path: Path) -> Assignments:
-    """A defaults list's `- override /model: ple` is `model=ple`."""
+    """Reads a defaults list, in which `- override /model: ple` means `model=ple`."""
     choices: Assignments = {}
     for entry in defaults if isinstance(defaults, list) else [str(defaults)]:
         if isinstance(entry, dict):

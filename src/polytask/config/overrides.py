@@ -1,14 +1,13 @@
-"""Values as users type them, and as Python or YAML holds them, in Hydra's override grammar.
+"""Reads values as users type them, and writes any value in Hydra's override grammar.
 
-That grammar has no non-ASCII text, spaces with quotes or brackets, or keys absent from the YAML.
-Here values are quoted and keys prefixed; unknown keys are caught afterwards, on the composed config.
+Without quotes, that grammar takes no non-ASCII text, and no quotes or brackets among words. With them, it takes no key
+of a mapping. So a user's words are parsed here, and handed to Hydra quoted.
 """
 
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date, timedelta
 from itertools import islice
 from typing import Any
@@ -19,6 +18,7 @@ from polytask.core.errors import PolytaskError
 
 JSON = "json:"  # Hydra cannot quote a key, nor every name, so those travel as JSON with this prefix
 PLAIN = re.compile(r"[\w./+@*?%-]+", re.ASCII)
+ALWAYS_TEXT = re.compile(r"(?!(?i:true|false|null|inf|nan)$)[A-Za-z_][\w./-]*", re.ASCII)  # needs no quotes
 HYDRA_FUNCTION = re.compile(r"(choice|range|interval|glob|sort|shuffle|tag|int|float)\([\w\s.,=()\[\]*+-]*\)", re.ASCII)
 QUOTED = re.compile(r"'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\"")
 # A quote opens only after a mark or a space, so that the apostrophe in `owner's age` is a letter.
@@ -29,22 +29,36 @@ BACKSLASH = "\0"  # stands in for one while such a value is parsed
 KEY_VALUE = re.compile(rf"\s*({QUOTED.pattern}|[^:]*?)\s*:(.*)", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class Typed:
+class Typed(str):
     """A word from the command line, whose type is Hydra's to decide."""
 
-    text: str
 
-
-@dataclass(frozen=True)
-class Name:
+class Name(str):
     """Text that must come out of Hydra exactly as it went in."""
 
-    text: str
+
+def is_function(value: Any) -> bool:
+    """Whether the value is a call of one of Hydra's functions, such as range(3)."""
+    return isinstance(value, Typed) and "(" in value
 
 
-def split_commas(text: str) -> list[str]:
-    """Split at the commas outside quotes and brackets."""
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """Applies the function to all that nested mappings and lists hold."""
+    if isinstance(value, Mapping):
+        return {key: map_leaves(function, inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_leaves(function, inner) for inner in value]
+    return function(value)
+
+
+def alternatives(text: str) -> list[Any]:
+    """Parses the values that `a,b` sweeps over. A comma with nothing beside it is a value."""
+    parts = _split_commas(text.replace("\\", BACKSLASH) if WINDOWS_PATH.search(text) else text)
+    return [_parse(part) for part in parts] if all(part.strip() for part in parts) else [text]
+
+
+def _split_commas(text: str) -> list[str]:
+    """Splits at the commas outside quotes and brackets."""
     parts, depth = [""], 0
     for token in TOKEN.findall(text):
         depth += (token in "([{") - (token in ")]}" and depth > 0)
@@ -55,17 +69,17 @@ def split_commas(text: str) -> list[str]:
     return parts
 
 
-def parse(text: str) -> Any:
-    """One typed value as nested lists, dicts, strings and `Typed` words."""
+def _parse(text: str) -> Any:
+    """Parses one value into nested lists, dicts, strings and `Typed` words."""
     text = text.strip()
     if text[:1] + text[-1:] in ("[]", "{}"):
-        items = [item for item in split_commas(text[1:-1]) if item.strip()]
+        entries = [entry for entry in _split_commas(text[1:-1]) if entry.strip()]
         if text[0] == "[":
-            return [parse(item) for item in items]
-        pairs = [KEY_VALUE.fullmatch(item) for item in items]
+            return [_parse(entry) for entry in entries]
+        pairs = [KEY_VALUE.fullmatch(entry) for entry in entries]
         if not all(pairs):
             raise PolytaskError(f"Cannot read {text}. Write {{key: value, key: value}}, and quote values with commas.")
-        return {_unquoted(pair[1]): parse(pair[2]) for pair in pairs if pair}
+        return {_unquoted(pair[1]): _parse(pair[2]) for pair in pairs if pair}
     return Typed(text) if PLAIN.fullmatch(text) or HYDRA_FUNCTION.fullmatch(text) else _unquoted(text)
 
 
@@ -78,15 +92,15 @@ def _unquoted(text: str) -> str:
 
 
 def render(value: Any) -> str:
+    """Writes a value as Hydra reads it. What Hydra cannot carry is packed, and `unpacked` restores it."""
     if isinstance(value, Typed):
-        return value.text
-    if isinstance(value, Name):
-        is_special = "${" in value.text or value.text.lstrip("\\") == "???" or value.text.startswith(JSON)
-        return _packed(value.text) if is_special else _quote(value.text)
+        return str(value)
+    if isinstance(value, Name) and ("${" in value or value.lstrip("\\") == "???" or value.startswith(JSON)):
+        return _packed(value)
     if isinstance(value, Mapping):
         if all(isinstance(key, str) and re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII) for key in value):
-            return "{" + ",".join(f"{key}:{render(item)}" for key, item in value.items()) + "}"
-        return _packed({str(key): item for key, item in value.items()})
+            return "{" + ",".join(f"{key}:{render(inner)}" for key, inner in value.items()) + "}"
+        return _packed({str(key): inner for key, inner in value.items()})
     if isinstance(value, str | os.PathLike):
         return _quote(os.fspath(value))
     if isinstance(value, date | timedelta):
@@ -101,45 +115,31 @@ def render(value: Any) -> str:
 
 
 def _packed(value: Any) -> str:
-    text = json.dumps(value, ensure_ascii=False, default=_plain)
-    is_literal = isinstance(value, str) or _has_literal_interpolation(value)
-    return _quote(JSON + (text.replace("${", "\\u0024{") if is_literal else text))
+    text = json.dumps(value, ensure_ascii=False, default=float)
+    return _quote(JSON + (text.replace("${", "\\u0024{") if _has_literal_interpolation(value) else text))
 
 
 def _has_literal_interpolation(value: Any) -> bool:
     """Whether a key or a `Name` holds ${, which OmegaConf must not see."""
     if isinstance(value, Mapping):
-        return any("${" in str(key) or _has_literal_interpolation(item) for key, item in value.items())
+        return any("${" in str(key) or _has_literal_interpolation(inner) for key, inner in value.items())
     if isinstance(value, list | tuple):
         return any(map(_has_literal_interpolation, value))
-    return isinstance(value, Name) and "${" in value.text
+    return isinstance(value, Name) and "${" in value
 
 
 def unpacked(value: Any) -> Any:
-    """A composed config, with what `render` packed as JSON restored."""
-    if isinstance(value, dict):
-        return {key: unpacked(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(unpacked, value))
     return json.loads(value.removeprefix(JSON)) if str(value).startswith((JSON + '{"', JSON + '"')) else value
 
 
-def _plain(value: Any) -> Any:
-    return value.text if isinstance(value, Typed | Name) else float(value)
-
-
 def _quote(text: str) -> str:
+    if ALWAYS_TEXT.fullmatch(text):
+        return str(text)
     return "'" + re.sub(r"(\\*)('|\Z)", lambda found: 2 * found[1] + ("\\'" if found[2] else ""), text) + "'"
 
 
-def alternatives(text: str) -> list[Any]:
-    """The values that `a,b` sweeps over. A comma with nothing beside it is a value."""
-    parts = split_commas(text.replace("\\", BACKSLASH) if WINDOWS_PATH.search(text) else text)
-    return [parse(part) for part in parts] if all(part.strip() for part in parts) else [text]
-
-
 def swept_overrides(overrides: Sequence[str], most: int) -> dict[str, list[str]]:
-    """For each override that sweeps, the first of those that it stands for. None for a range to search, or a glob."""
+    """Maps each override that sweeps to the first `most` that it stands for. An interval or a glob gets none."""
     swept = {}
     for text, override in zip(overrides, OverridesParser.create().parse_overrides(list(overrides)), strict=True):
         if override.is_sweep_override():
@@ -150,7 +150,7 @@ def swept_overrides(overrides: Sequence[str], most: int) -> dict[str, list[str]]
 
 
 def plain_value(text: str) -> Any:
-    """One typed value as Python holds it, for the commands that compose no config."""
+    """Parses one typed value into a Python value, for the commands that compose no config."""
     values = alternatives(text)
     value = values[0] if len(values) == 1 else text
     return OverridesParser.create().parse_override(f"key={render(value)}").value()

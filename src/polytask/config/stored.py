@@ -1,4 +1,4 @@
-"""The settings in a run.json or plan.json, which may be someone else's: nothing that they name is imported.
+"""Reads the settings in a run.json or plan.json, which may be someone else's, and imports nothing that they name.
 
 Plugins are taken from the user alone, and a stored `_target_` is used only if the user names it again.
 """
@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from polytask.config.assignments import GROUPS, Assignments, choice_of, nested
-from polytask.config.overrides import Name, render
+from polytask.config.assignments import CONFIG_GROUPS, Assignments, choice_of, nested
+from polytask.config.overrides import Name, map_leaves, render
 from polytask.config.settings import COMPONENTS, Settings
 from polytask.core.errors import PolytaskError
 from polytask.core.files import damaged
@@ -28,7 +28,9 @@ def read_run_json(path: Path) -> dict[str, Any]:
     if lacking := {"id", "status", "settings", "fingerprint"} - record.keys():
         raise damaged(path, KeyError(min(lacking)))
     settings = record["settings"]
-    if not isinstance(settings, dict) or not all(isinstance(settings.get(group, {}), dict) for group in GROUPS):
+    if not isinstance(settings, dict) or not all(
+        isinstance(settings.get(config_group, {}), dict) for config_group in CONFIG_GROUPS
+    ):
         raise damaged(path, TypeError("its settings are not mappings"))
     return record
 
@@ -42,7 +44,7 @@ def leaves(values: Mapping[str, Any], prefix: Key = ()) -> Iterator[tuple[Key, A
 
 
 def importing_values(values: Mapping[str, Any], prefix: Key = (), depth: int = 0) -> dict[Key, Any]:
-    """The values that could make something be imported. `depth` counts the `_target_` entries around `values`.
+    """Returns the values that could import something. `depth` counts the `_target_` entries around `values`.
 
     They are every `_target_`; an entry's arguments that hold an interpolation; and all arguments of an entry within
     an entry, since that may be a function such as `hydra.utils.get_class`, which imports its argument.
@@ -59,18 +61,14 @@ def importing_values(values: Mapping[str, Any], prefix: Key = (), depth: int = 0
 
 def _holds_target(value: Any) -> bool:
     if isinstance(value, Mapping):
-        return any(TARGET in key or _holds_target(item) for key, item in value.items())
+        return any(TARGET in key or _holds_target(inner) for key, inner in value.items())
     return isinstance(value, list) and any(map(_holds_target, value))
 
 
-def unconfirmed(stored: Mapping[str, Any], named: Mapping[str, Any]) -> dict[Key, Any]:
-    """The stored values that could import something, and that the user's own settings do not repeat."""
-    confirmed = importing_values(named)
-    return {key: value for key, value in importing_values(stored).items() if (key, value) not in confirmed.items()}
-
-
 def require_named(stored: Mapping[str, Any], named: Mapping[str, Any], source: Path) -> None:
-    if missing := unconfirmed(stored, named):
+    """Refuses the stored values that could import something, unless the user's own settings repeat them."""
+    confirmed = importing_values(named).items()
+    if missing := {key: value for key, value in importing_values(stored).items() if (key, value) not in confirmed}:
         raise PolytaskError(
             f"{source} names code to import, and polytask imports only what you name. If you trust it, add "
             f"{shlex.join(as_words(missing))} or the experiment or config file that sets it."
@@ -78,36 +76,32 @@ def require_named(stored: Mapping[str, Any], named: Mapping[str, Any], source: P
 
 
 def as_words(values: Mapping[Key, Any]) -> list[str]:
-    """As they are typed on a command line."""
-    words = []
-    for key, value in values.items():
-        is_plain = isinstance(value, str) and re.fullmatch(r"[\w./-]+", value, re.ASCII)
-        words.append(f"{'.'.join(key)}={value if is_plain else render(value)}")
-    return words
+    """Writes values as they are typed on a command line."""
+    return [f"{'.'.join(key)}={render(value)}" for key, value in values.items()]
 
 
-def replaced_groups(stored: Mapping[str, Any], given: Assignments, named: Mapping[str, Any]) -> list[str]:
-    """The groups for which the user chose another component than the stored one."""
+def replaced_components(stored: Mapping[str, Any], given: Assignments, named: Mapping[str, Any]) -> list[str]:
+    """Returns the config groups for which the user chose another component than the stored one."""
     replaced = []
-    for group in COMPONENTS:
-        before, choice = stored.get(group, {}), choice_of(given, group)
+    for config_group in COMPONENTS:
+        before, choice = stored.get(config_group, {}), choice_of(given, config_group)
         if TARGET in before:
-            is_same = len(choice) == 1 and named.get(group, {}).get(TARGET) == before[TARGET]
+            is_same = len(choice) == 1 and named.get(config_group, {}).get(TARGET) == before[TARGET]
         else:
             is_same = choice == [before.get("name")]
         if choice and not is_same:
-            replaced.append(group)
+            replaced.append(config_group)
     return replaced
 
 
 def trusted_settings(stored: Mapping[str, Any], given: Assignments, named: Mapping[str, Any], source: Path) -> Settings:
-    """The stored settings, checked, with the user's plugins and without what the user replaced or deleted.
+    """Checks the stored settings, with the user's plugins and without what the user replaced or deleted.
 
     `given` is what the user typed, and `named` the config that it composes to.
     """
     values = copy.deepcopy(dict(stored)) | {"plugins": named.get("plugins", [])}
-    for group in replaced_groups(stored, given, named):
-        values[group] = named.get(group)
+    for config_group in replaced_components(stored, given, named):
+        values[config_group] = named.get(config_group)
     for key in given:
         if key.startswith("~"):
             _delete(values, key.removeprefix("~").split("."))
@@ -129,17 +123,9 @@ def _delete(values: dict[str, Any], key: list[str]) -> None:
 
 
 def as_assignments(settings: Settings, source: Path) -> Assignments:
-    """Stored settings for Hydra to compose. Their text stays text, whatever it looks like."""
+    """Returns stored settings for Hydra to compose. Their text stays text, whatever it looks like."""
     values = settings.model_dump(mode="json", exclude={"plugins": True, "data": {"rules"}})
-    for group in filter(values.__contains__, GROUPS):
-        if odd := [key for key in values[group] if not re.fullmatch(r"[\w-]+", key, re.ASCII)]:
-            raise damaged(source, KeyError(f"{group}.{odd[0]}"))
-    return nested(_literal(values))
-
-
-def _literal(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _literal(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_literal, value))
-    return Name(value) if isinstance(value, str) else value
+    for config_group in filter(values.__contains__, CONFIG_GROUPS):
+        if odd := [key for key in values[config_group] if not re.fullmatch(r"[\w-]+", key, re.ASCII)]:
+            raise damaged(source, KeyError(f"{config_group}.{odd[0]}"))
+    return nested(map_leaves(lambda value: Name(value) if isinstance(value, str) else value, values))

@@ -1,4 +1,4 @@
-"""`hydra/sweeper=optuna` and its samplers. They are no YAML files, which would clash with Hydra's plugin of that name."""
+"""Defines `hydra/sweeper=optuna` and its samplers. YAML files would clash with Hydra's plugin of that name."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,7 +26,7 @@ SAMPLERS = {
 
 @contextmanager
 def own_sweepers() -> Iterator[None]:
-    """Within, these options take the place of the plugin's, if that is installed."""
+    """Puts these options in place of the plugin's, if that is installed, while the block runs."""
     store = ConfigStore.instance()
     outer = store.repo["hydra"]["sweeper"]
     store.repo["hydra"]["sweeper"] = outer | {"sampler": {}}
@@ -44,7 +44,7 @@ def is_search(config: DictConfig) -> bool:
 
 
 def without_search(config: DictConfig) -> DictConfig:
-    """The config of a caller that trains one model, and so would ignore a search."""
+    """Refuses a search, for a caller that trains one model and so would ignore it."""
     if is_search(config):
         raise PolytaskError(
             "search= trains many models, and this trains one. Remove it, or search with the command "

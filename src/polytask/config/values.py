@@ -3,28 +3,27 @@
 import copy
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from hydra import compose
 from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from polytask.config.app import BUILT_IN, OWN_KEYS, ConfigLocation, config_errors, hydra_app
 from polytask.config.assignments import (
-    GROUPS,
+    CONFIG_GROUPS,
     Assignments,
     first_values,
     is_hydra_key,
     key_of,
     nested,
     root_of,
-    text_of,
 )
-from polytask.config.groups import add_options_without_files, group_overrides, search_path_override
 from polytask.config.names import as_typed
-from polytask.config.overrides import render, unpacked
+from polytask.config.options import add_options_without_files, option_overrides, search_path_override
+from polytask.config.overrides import map_leaves, render, unpacked
 from polytask.config.sweepers import without_search
 from polytask.core.registry import Registry, import_plugins
 from polytask.core.settings import as_list
@@ -47,9 +46,9 @@ def values_for(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def overrides_for(assignments: Assignments, location: ConfigLocation, registries: Iterable[Registry[Any]]) -> list[str]:
     """Returns the Hydra overrides, and imports the plugins."""
-    import_plugins(text_of(name) for value in assignments.get("plugins", ()) for name in as_list(value))
+    import_plugins(str(name) for value in assignments.get("plugins", ()) for name in as_list(value))
     add_options_without_files(registries)
-    choices = group_overrides(assignments, location)
+    choices = option_overrides(assignments, location)
     roots = _top_level_keys(assignments, location) if "${" in repr(assignments) else set()
 
     overrides = search_path_override(assignments)
@@ -64,49 +63,56 @@ def overrides_for(assignments: Assignments, location: ConfigLocation, registries
 
 
 def _top_level_keys(assignments: Assignments, location: ConfigLocation) -> set[str]:
-    """Those that an interpolation can start with, the keys of the user's own config files among them."""
-    choices = group_overrides(first_values(assignments), location)
+    """Returns the keys that an interpolation can start with, including those of the user's own config files."""
+    choices = option_overrides(first_values(assignments), location)
     config = composed([*search_path_override(assignments), *choices.values()], location)
     return {*map(str, config), *map(root_of, assignments)}
 
 
 def composed(overrides: Sequence[str], location: ConfigLocation = BUILT_IN) -> DictConfig:
-    """The config with its `hydra` node. A group that has a `_target_` has none of the keys of our own option."""
-    with hydra_app(location) as app, config_errors(ValueError):
-        config = app.compose_config(location.name, list(overrides), RunMode.RUN, from_shell=False)
-        if groups := groups_with_stray_keys(config, config.hydra.runtime.choices):
-            kept = [text for text in overrides if key_of(text) not in groups]
-            deletions = [f"~{group}" for group in groups]
-            config = app.compose_config(location.name, [*deletions, *kept], RunMode.RUN, from_shell=False)
+    """Returns the config with its `hydra` node."""
+    with hydra_app(location):
+        return composed_in_app(location.name, overrides)
+
+
+def composed_in_app(config_name: str, overrides: Sequence[str]) -> DictConfig:
+    """Composes within a running application. A `_target_` replaces our option, where Hydra would merge the two."""
+    with config_errors(ValueError):
+        config = compose(config_name, list(overrides), return_hydra_config=True)
+        if merged := merged_targets(config, config.hydra.runtime.choices):
+            deletions = [f"~{config_group}" for config_group in merged]
+            kept = [text for text in overrides if key_of(text) not in merged]
+            config = compose(config_name, [*deletions, *kept], return_hydra_config=True)
     return config
 
 
-def groups_with_stray_keys(config: DictConfig, choices: Mapping[str, Any]) -> list[str]:
-    """Those in which a `_target_` was merged over one of our options, such as the default optimiser."""
+def merged_targets(config: DictConfig, choices: Mapping[str, Any]) -> list[str]:
+    """Returns the config groups in which a `_target_` was merged over one of our options, such as `adamw`."""
     raw: Any = OmegaConf.to_container(config)
-    has_target = (group for group in TARGET_GROUPS if isinstance(raw.get(group), dict) and TARGET in raw[group])
-    return [group for group in has_target if choices.get(group) in TARGET_GROUPS[group].names()]
+    with_target = [key for key in TARGET_GROUPS if isinstance(raw.get(key), dict) and TARGET in raw[key]]
+    return [key for key in with_target if choices.get(key) in TARGET_GROUPS[key].names()]
 
 
 def overrides_of(hydra_node: Any) -> list[str]:
-    """Those that a config was composed with."""
+    """Returns the overrides that a config was composed with."""
     overrides: Any = OmegaConf.to_container(hydra_node.overrides)
     return [*overrides["hydra"], *overrides["task"]]
 
 
 def values_of(config: DictConfig) -> dict[str, Any]:
-    """The settings, resolved and not yet checked. Imports the plugins, which an experiment may have named."""
+    """Returns the settings, resolved and not yet checked. Imports the plugins, which an experiment may have named."""
     settings = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-    with config_errors(), _as_job(config, is_needed="${hydra:" in repr(settings)):
-        values = unpacked(OmegaConf.to_container(settings, resolve=True))
+    needs_job = "${hydra:" in repr(settings) and not HydraConfig.initialized()
+    with config_errors(), as_job(config, output_folder(config, "run")) if needs_job else nullcontext():
+        values = map_leaves(unpacked, OmegaConf.to_container(settings, resolve=True))
     import_plugins(map(str, as_list(values.get("plugins"))))
-    own_keys = values.keys() - OWN_KEYS - {*GROUPS}
+    own_keys = values.keys() - OWN_KEYS - {*CONFIG_GROUPS}
     variables = own_keys & _referenced_keys(config) if own_keys else set()
     return {key: value for key, value in values.items() if key not in variables}
 
 
 def _referenced_keys(config: DictConfig) -> set[str]:
-    """The top-level keys that an interpolation refers to. A key of the user's own that none does is a mistake.
+    """Returns the top-level keys that interpolations refer to. Any other key of the user's own is a mistake.
 
     Options that were not chosen count too, so that `model=ple` can replace the one that used an experiment's key.
     """
@@ -118,17 +124,21 @@ def _referenced_keys(config: DictConfig) -> set[str]:
     return set(REFERENCE.findall("\n".join(texts)))
 
 
+def output_folder(config: DictConfig, kind: str) -> Path:
+    """Resolves `hydra.run.dir` or `hydra.sweep.dir`."""
+    with config_errors():
+        return Path(config.hydra[kind].dir).expanduser().absolute()
+
+
 @contextmanager
-def _as_job(config: DictConfig, is_needed: bool) -> Iterator[None]:
-    """Lets ${hydra:runtime.output_dir} and the like resolve before Hydra has started a job."""
+def as_job(config: DictConfig, folder: Path) -> Iterator[None]:
+    """Lets ${hydra:runtime.output_dir} and its like resolve as if Hydra had started a job in the folder."""
     outer = HydraConfig.instance().cfg
-    if is_needed and outer is None:
-        output_dir = Path(config.hydra.run.dir).expanduser().absolute()
-        job = copy.deepcopy(config)
-        job.hydra.runtime.output_dir = str(output_dir)
-        job.hydra.job.num = 0
-        job.hydra.job.id = "0"
-        HydraConfig.instance().set_config(job)
+    job = copy.deepcopy(config)
+    job.hydra.runtime.output_dir = str(folder)
+    job.hydra.job.num = 0
+    job.hydra.job.id = "0"
+    HydraConfig.instance().set_config(job)
     try:
         yield
     finally:

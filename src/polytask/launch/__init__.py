@@ -1,1 +1,1 @@
-"""Starting runs through Hydra: one run, or a sweep under any of its launchers."""
+"""Starts runs through Hydra: one run, or a sweep under any of its launchers."""

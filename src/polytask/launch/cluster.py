@@ -1,4 +1,4 @@
-"""What `hydra/launcher=slurm` asks SLURM for: a task and a GPU for each of `trainer.devices`."""
+"""Works out what `hydra/launcher=slurm` asks SLURM for: a task and a GPU for each of `trainer.devices`."""
 
 import re
 import subprocess
@@ -15,7 +15,7 @@ GPU_COUNT = re.compile(r"\bgpu:(?:[^:,(]+:)?(\d+)(?=$|[,(])")  # the 4 of gpu:4 
 
 @cache
 def gpus_of_a_node(partition: str | None) -> int:
-    """The most that a node has, in the partition named or else in the default one."""
+    """Returns the most GPUs that a node has, in the partition named or else in the default one."""
     try:
         lines = subprocess.run(["sinfo", "-h", "-o", "%P %G"], capture_output=True, text=True, check=True).stdout
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""What a sweep prints."""
+"""Prints the results of a sweep."""
 
 import re
 from collections.abc import Sequence
@@ -30,5 +30,5 @@ def show_sweep(console: Console, entries: Sequence[Entry], saved: Path) -> None:
 
 
 def _short(value: str) -> str:
-    """A searched rate, without its seventeen digits."""
+    """Rounds a searched rate, which has seventeen digits."""
     return f"{float(value):.3g}" if re.fullmatch(r"\d\.\d{7,}(e-\d+)?", value) else value

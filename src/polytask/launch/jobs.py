@@ -1,4 +1,4 @@
-"""What one job of a sweep does, under any launcher."""
+"""Does one job of a sweep, under any launcher."""
 
 import math
 import os
@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, chdir, redirect_stderr, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +17,21 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 from rich.console import Console
 
-from polytask.config.app import ConfigLocation, config_errors
+from polytask.config.app import config_errors
 from polytask.config.assignments import key_of
 from polytask.config.composing import settings_of
-from polytask.config.overrides import unpacked
+from polytask.config.overrides import map_leaves, unpacked
 from polytask.config.settings import Settings
-from polytask.config.values import composed, groups_with_stray_keys, overrides_of
+from polytask.config.values import as_job, composed_in_app, merged_targets, overrides_of
 from polytask.core.errors import PolytaskError, first_line, plain_warnings
 from polytask.core.files import atomic
 from polytask.core.interrupts import Interrupted, requeue_signal
 from polytask.core.process import environment
 from polytask.launch.sweep import Sweep, job_key, sweep_score
 from polytask.run.display import say
+from polytask.run.folder import read_record
 from polytask.run.job import PlannedRun
+from polytask.run.resume import MAY_CHANGE, differences
 from polytask.run.runner import run_planned
 from polytask.run.worker import run_worker
 from polytask.run.world import launched_world
@@ -40,7 +43,7 @@ Work = Callable[[DictConfig, Path, Console], float | None]
 
 
 def run_guarded(work: Work, config: DictConfig, quiet: bool, cwd: Path) -> float:
-    """The validation score, for a sweeper. It is the lowest there is after a failure, so that the sweep goes on."""
+    """Returns the validation score for a sweeper. After a failure it is -inf, so that the sweep goes on."""
     world, hydra = launched_world(), HydraConfig.get()
     if world and world.rank_info.rank:  # submitit starts the job on every rank
         run_worker(world)
@@ -75,28 +78,28 @@ def run_guarded(work: Work, config: DictConfig, quiet: bool, cwd: Path) -> float
     return -math.inf if score is None else score
 
 
-def run_swept(location: ConfigLocation, config: DictConfig, path: Path, console: Console) -> float | None:
-    """The `Work` of `train -m`."""
+def run_swept(config: DictConfig, path: Path, console: Console) -> float | None:
+    """Does the `Work` of `train -m`."""
     hydra = HydraConfig.get()
     sweep = Sweep(Path(hydra.sweep.dir))
     overrides: Any = OmegaConf.to_container(hydra.overrides.task)
     sweep.add_job(_key(config, hydra), path, overrides)
     varying = (text.lstrip("+") for text in overrides if key_of(text) in _swept_keys(hydra))
     say(console, f"\nJob {path.name}: {' '.join(varying)}")
-    if groups_with_stray_keys(config, hydra.runtime.choices):  # which the sweeper's own composing leaves in
-        config = composed(overrides_of(hydra), location)
+    if merged_targets(config, hydra.runtime.choices):  # which the sweeper's own composing leaves in
+        config = composed_in_app(hydra.job.config_name, overrides_of(hydra))
     return run_or_resume(PlannedRun(settings_of(config)), path, console, sweep.folder.name)
 
 
 def run_or_resume(planned: PlannedRun, path: Path, console: Console, sweep_name: str) -> float | None:
-    """Train, go on, or find the run finished. Returns the validation score."""
+    """Trains a run, resumes it or finds it finished, and returns its validation score."""
     planned = planned._replace(settings=_for_this_job(planned.settings, sweep_name))
     with environment(WANDB_RUN_ID=None):  # it names one run, and each job is a run of its own
         return sweep_score(run_planned(planned, path, console).metrics)
 
 
 def _for_this_job(settings: Settings, sweep_name: str) -> Settings:
-    """A job's W&B run is grouped by its sweep. Jobs that run side by side on one machine take its GPUs in turn."""
+    """Files a job's W&B run under its sweep, and gives jobs that run side by side the machine's GPUs in turn."""
     hydra = HydraConfig.get()
     logger = dict(settings.logger)
     trainer = dict(settings.trainer)
@@ -113,25 +116,34 @@ def _swept_keys(hydra: Any) -> list[str]:
 
 
 def _key(config: DictConfig, hydra: Any) -> str:
-    """The job's folder follows from its key, so ${hydra:runtime.output_dir} and its like count as plain text."""
+    """Returns the job's key. Its folder follows from that, so ${hydra:runtime.output_dir} counts as plain text."""
     raw: Any = OmegaConf.to_container(config)
     raw.pop("hydra", None)
     with config_errors():
-        values = OmegaConf.to_container(OmegaConf.create(_without_hydra_resolver(raw)), resolve=True)
-    return job_key(unpacked(values), _swept_keys(hydra))
+        values = OmegaConf.to_container(OmegaConf.create(map_leaves(_without_hydra_resolver, raw)), resolve=True)
+    return job_key(map_leaves(unpacked, values), _swept_keys(hydra))
 
 
 def _without_hydra_resolver(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_hydra_resolver(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_without_hydra_resolver, value))
     return re.sub(r"\$\{(hydra:[^{}]*)\}", r"\1", value) if isinstance(value, str) else value
 
 
 def _job_folder(*, _root_: DictConfig) -> str:
     hydra = _root_.hydra if "hydra" in _root_ else HydraConfig.get()
-    return Sweep(Path(hydra.sweep.dir)).subfolder(_key(_root_, hydra), hydra.job.num)
+    return Sweep(Path(hydra.sweep.dir)).subfolder(
+        _key(_root_, hydra), hydra.job.num, partial(_has_same_settings, hydra)
+    )
+
+
+def _has_same_settings(hydra: Any, run: Path) -> bool:
+    """Whether the run in that folder has the settings that this job would have there."""
+    swept = tuple(_swept_keys(hydra))
+    may_change = tuple(key for key in MAY_CHANGE if not key.startswith(swept))
+    config = composed_in_app(hydra.job.config_name, overrides_of(hydra))
+    with suppress(PolytaskError), as_job(config, run):
+        stored = read_record(run)["settings"]
+        return not differences(stored, settings_of(config).with_rules(stored["data"]["rules"]), may_change)
+    return False
 
 
 OmegaConf.register_new_resolver("job_folder", _job_folder, replace=True)

@@ -1,7 +1,7 @@
-"""Starting a sweep. What no job could run with is refused before Hydra writes anything."""
+"""Starts a sweep. Settings that no job could run with are refused before Hydra writes anything."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from itertools import islice, product
@@ -13,15 +13,15 @@ from omegaconf import DictConfig
 
 from polytask.config.app import ConfigLocation, config_errors, hydra_app
 from polytask.config.assignments import is_hydra_key, key_of
-from polytask.config.composing import composed, settings_of
+from polytask.config.composing import settings_of
 from polytask.config.overrides import render, swept_overrides
 from polytask.config.settings import Settings
 from polytask.config.sweepers import is_search
 from polytask.config.unused import refuse_unused
+from polytask.config.values import composed, output_folder
 from polytask.core.errors import PolytaskError
 from polytask.launch.cluster import require_launcher
 from polytask.launch.jobs import SWEPT_KEYS, Work, run_guarded
-from polytask.launch.single import output_folder
 from polytask.launch.sweep import Sweep
 from polytask.run.folder import make_folder
 
@@ -33,15 +33,16 @@ OLDEST_OPTUNA = 4
 
 
 def checked_sweep(overrides: Sequence[str], location: ConfigLocation) -> tuple[Sweep, list[str]]:
-    """The sweep's folder, and the overrides that tell its jobs of it."""
+    """Makes the sweep's folder, and returns it with the overrides that tell the jobs of it."""
     with config_errors():
         swept = swept_overrides(overrides, CHECKED_JOBS)
-    config = _first_valid_job(overrides, swept, location)
+    choices = [swept.get(text, [text]) for text in overrides]
+    config = _first_valid_job(choices, location)
     require_launcher(config)
     search = _search(config, overrides)
     folder = output_folder(config, "sweep")
     if not any(folder.glob("*/run.json")):  # a sweep that has begun goes on as it began
-        refuse_unused(_all_jobs(overrides, swept, location))
+        refuse_unused(_all_jobs(choices, location))
     make_folder(folder, "hydra.sweep.dir")
     if (folder / "run.json").exists():
         raise PolytaskError(f"{folder} holds a single run. Choose another folder with hydra.sweep.dir=DIR.")
@@ -54,7 +55,7 @@ def checked_sweep(overrides: Sequence[str], location: ConfigLocation) -> tuple[S
 
 
 def _search(config: DictConfig, overrides: Sequence[str]) -> "Search | None":
-    """None for a plain sweep. Hydra takes sweepers only from its plugins, and the one for Optuna needs a very old Optuna."""
+    """Returns the search that the config asks for, or None for a plain sweep."""
     if not is_search(config):
         return None
     try:
@@ -70,9 +71,8 @@ def _search(config: DictConfig, overrides: Sequence[str]) -> "Search | None":
     return Search(config, [text for text in overrides if not is_hydra_key(key_of(text))])
 
 
-def _all_jobs(overrides: Sequence[str], swept: Mapping[str, list[str]], location: ConfigLocation) -> list[Settings]:
-    """The settings of the valid jobs. None where they are too many to check, or not known yet."""
-    choices = [swept.get(text, [text]) for text in overrides]
+def _all_jobs(choices: Sequence[list[str]], location: ConfigLocation) -> list[Settings]:
+    """Returns the settings of the valid jobs, or none where the jobs are too many to check or not known yet."""
     jobs = []
     for combination in product(*choices) if math.prod(map(len, choices)) < CHECKED_JOBS else ():
         with suppress(PolytaskError):
@@ -80,9 +80,8 @@ def _all_jobs(overrides: Sequence[str], swept: Mapping[str, list[str]], location
     return jobs
 
 
-def _first_valid_job(overrides: Sequence[str], swept: Mapping[str, list[str]], location: ConfigLocation) -> DictConfig:
-    """One bad combination fails alone, later. The values of a search are not known yet, so they are not checked."""
-    choices = [swept.get(text, [text]) for text in overrides]
+def _first_valid_job(choices: Sequence[list[str]], location: ConfigLocation) -> DictConfig:
+    """Composes the first valid job, so that one bad combination fails alone. A search's values are not checked."""
     errors: list[PolytaskError] = []
     for combination in islice(product(*filter(None, choices)), CHECKED_JOBS):
         config = composed(combination, location)
@@ -100,11 +99,10 @@ def _first_valid_job(overrides: Sequence[str], swept: Mapping[str, list[str]], l
 
 
 def launch_sweep(overrides: Sequence[str], location: ConfigLocation, work: Work, quiet: bool = False) -> None:
-    """Have the launcher call `work` for each job. With `quiet`, the caller reports the progress.
+    """Has the launcher call `work` for each job. With `quiet`, the caller reports the progress.
 
     A job's own failure is written to its error.txt. What is raised here is a launcher's.
     """
-
     cwd = Path.cwd()
 
     def job(config: DictConfig) -> float:
@@ -113,9 +111,9 @@ def launch_sweep(overrides: Sequence[str], location: ConfigLocation, work: Work,
     try:
         with hydra_app(location) as app:
             overrides = [*overrides, "hydra.mode=MULTIRUN"]
-            config = app.compose_config(location.name, overrides, RunMode.MULTIRUN)
+            config = app.config_loader.load_configuration(location.name, overrides, RunMode.MULTIRUN)
             if search := _search(config, overrides):
-                search.run(app, location.name, config, job)
+                search.run(app.config_loader, config, job)
             else:
                 app.multirun(location.name, job, overrides)
     except (RuntimeError, OSError) as error:

@@ -1,20 +1,21 @@
-"""A search: Optuna proposes the values, and Hydra's launcher runs them as the jobs of a sweep.
+"""Runs a search: Optuna proposes the values, and Hydra's launcher runs them as the jobs of a sweep.
 
 The sweep's folder is the record. A restart hands its jobs to the launcher again, which skips the finished ones, and
 tells Optuna their scores. So it needs no database, and a search goes on under another version of Optuna.
+Hydra's own plugin for Optuna is not used, since it needs a very old Optuna.
 """
 
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partialmethod
 from pathlib import Path
 from typing import Any, Literal
 
 import optuna
 import yaml
-from hydra._internal.callbacks import Callbacks
-from hydra._internal.hydra import Hydra
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 from hydra.utils import instantiate
@@ -35,7 +36,7 @@ MOST_REPEATS = 50  # proposals in a row that have been tried, after which the ra
 
 
 class SearchSettings(Record):
-    """The keys under `hydra.sweeper`."""
+    """Holds the keys under `hydra.sweeper`."""
 
     sampler: dict[str, Any]
     direction: Literal["maximize"]
@@ -46,21 +47,39 @@ class SearchSettings(Record):
     params: dict[str, Any]
 
 
+class Callbacks:
+    """Passes events on to the entries of `hydra.callbacks`, which Hydra does only for the sweepers among its plugins."""
+
+    def __init__(self, config: DictConfig) -> None:
+        self._callbacks = [instantiate(entry) for entry in config.hydra.callbacks.values()]
+
+    def notify(self, event: str, **arguments: Any) -> None:
+        for callback in reversed(self._callbacks) if event.endswith("_end") else self._callbacks:
+            try:
+                getattr(callback, event)(**arguments)
+            except Exception as error:  # as in any other sweep, it does not stop the jobs
+                warnings.warn(f"Callback {type(callback).__name__}.{event} raised {error!r}", stacklevel=1)
+
+    on_job_start = partialmethod(notify, "on_job_start")
+    on_job_end = partialmethod(notify, "on_job_end")
+
+
 class Search:
-    """Making one checks its settings and writes nothing."""
+    """Asks Optuna for values and tells it their scores. Making one checks its settings and writes nothing."""
 
     def __init__(self, config: DictConfig, overrides: Sequence[str]) -> None:
-        """`overrides` are those for the jobs."""
+        """Takes the jobs' overrides, which may replace the ranges in the config."""
         with config_errors():
             values = OmegaConf.to_container(config.hydra.sweeper, resolve=True)
             self.settings = checked(SearchSettings, values, "hydra.sweeper")
             self.space = SearchSpace([*(f"{key}={text}" for key, text in self.settings.params.items()), *overrides])
         self._sampler(0)
 
-    def run(self, app: Hydra, config_name: str, config: DictConfig, job: Callable[[DictConfig], float]) -> None:
-        callbacks = Callbacks(config)
-        callbacks.on_multirun_start(config=config, config_name=config_name)
-        launcher = Plugins.instance().instantiate_launcher(HydraContext(app.config_loader, callbacks), job, config)
+    def run(self, loader: ConfigLoader, config: DictConfig, job: Callable[[DictConfig], float]) -> None:
+        callbacks: Any = Callbacks(config)
+        config_name = config.hydra.job.config_name
+        callbacks.notify("on_multirun_start", config=config, config_name=config_name)
+        launcher = Plugins.instance().instantiate_launcher(HydraContext(loader, callbacks), job, config)
         self._folder = Path(config.hydra.sweep.dir)
         self._open_study()
         tried, scores = self._earlier_trials(), list[float]()
@@ -70,10 +89,10 @@ class Search:
                 scores.append(float(result.return_value))
                 self._tell(params, scores[-1])
             self._write_best(tried, scores)
-        callbacks.on_multirun_end(config=config, config_name=config_name)
+        callbacks.notify("on_multirun_end", config=config, config_name=config_name)
 
     def _next_batch(self, tried: list[Params], scores: list[float]) -> list[Params]:
-        """Earlier trials come first. New ones are added to `tried`."""
+        """Returns the next trials to run, earlier ones first. New ones are added to `tried`."""
         if len(tried) == len(scores):
             for _ in range(min(self.settings.n_jobs, self.settings.n_trials - len(tried))):
                 if params := self._ask(tried, scores):
@@ -81,7 +100,7 @@ class Search:
         return tried[len(scores) : len(scores) + self.settings.n_jobs]
 
     def _sampler(self, trials: int) -> Any:
-        """Its seed follows from the number of trials so far, so that a restart does not propose the first ones again."""
+        """Builds the sampler, seeded by the number of trials, so that a restart does not propose the first again."""
         seed = self.settings.sampler.get("seed")
         with config_errors(), _quietly():
             return instantiate(self.settings.sampler | ({} if seed is None else {"seed": derive(seed, trials) % 2**31}))
@@ -98,7 +117,7 @@ class Search:
             )
 
     def _earlier_trials(self) -> list[Params]:
-        """Those of the folder's jobs, and those that were proposed for it and never started."""
+        """Returns the values of the folder's jobs, and those that were proposed for it and never started."""
         proposed = [trial.params for trial in self._trials() if trial.user_attrs.get("sweep") == str(self._folder)]
         earlier: list[Params] = []
         for texts in (*Sweep(self._folder).overrides_in_order(), *proposed):
@@ -111,7 +130,7 @@ class Search:
             return self._study.get_trials(deepcopy=False)
 
     def _ask(self, tried: list[Params], scores: list[float]) -> Params | None:
-        """Values that have not been tried, if the sampler finds any."""
+        """Returns values that have not been tried, if the sampler finds any."""
         for _ in range(MOST_REPEATS):
             self._study.sampler = self._sampler(len(self._trials()))
             with _study_errors():
@@ -126,7 +145,7 @@ class Search:
         return None
 
     def _tell(self, params: Params, score: float) -> None:
-        """A job that failed has the score -inf."""
+        """Tells the study a trial's score, which is -inf for a job that failed."""
         alike = [trial for trial in self._trials() if trial.params == params]
         waiting = [trial for trial in alike if trial.state == TrialState.RUNNING]
         with _study_errors():

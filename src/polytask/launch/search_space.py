@@ -1,4 +1,4 @@
-"""From Hydra's ranges, such as `interval(0, 1)`, to Optuna's distributions."""
+"""Turns Hydra's ranges, such as `interval(0, 1)`, into Optuna's distributions."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,7 +14,7 @@ Params = dict[str, Any]  # a value for each searched key
 
 
 class SearchSpace:
-    """Of two overrides for one key the later counts, so the command line may replace a range, or fix its value."""
+    """Holds the ranges. The later override of a key counts, so the command line may replace a range or fix a value."""
 
     def __init__(self, overrides: Sequence[str]) -> None:
         self._overrides = {key_of(text): text for text in overrides}
@@ -38,13 +38,13 @@ class SearchSpace:
         ]
 
     def params_in(self, texts: Mapping[str, Any]) -> Params | None:
-        """The values of an earlier job. None if it lacks one, or one is outside today's range."""
+        """Returns the values of an earlier job, or None if it lacks one or one is outside today's range."""
         params = {key: _value(str(texts.get(key)), allowed) for key, allowed in self.distributions.items()}
         return None if None in params.values() else params
 
 
 def _distribution(override: Override) -> BaseDistribution:
-    """Unlike in a plain sweep, `range(1, 3)` includes its end."""
+    """Converts one range. Unlike in a plain sweep, `range(1, 3)` includes its end."""
     given: Any = override.value()
     if override.is_interval_sweep():
         is_whole = isinstance(given.start, int) and isinstance(given.end, int)

@@ -1,9 +1,10 @@
-"""A sweep's folder: which run belongs to which settings, and the table of their results."""
+"""Keeps a sweep's folder: which run belongs to which settings, and the table of their results."""
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ import pyarrow as pa
 
 from polytask.config.assignments import key_of
 from polytask.config.stored import leaves
+from polytask.core.errors import PolytaskError
+from polytask.core.presets import CONF
 from polytask.metrics.values import WEIGHTED, has_weights, main_value, plain_main_value, with_weights
 from polytask.run.folder import job_error, read_record
 from polytask.run.resume import MAY_CHANGE
@@ -19,51 +22,33 @@ from polytask.tables.io.writing import write_table
 
 SPLITS = ("val", "test")
 SHOWN_TASKS = 20  # with a column each in sweep.csv
-# Settings that were added later. At their defaults they are no part of a job's key, so older sweeps find their jobs.
-LATER_DEFAULTS: dict[str, Any] = {
-    "data.missing": None,
-    "data.roles": None,
-    "data.split.val_start": None,
-    "data.split.test_start": None,
-    "data.split.gap": None,
-    "encoder.smooth": False,
-    "encoder.frequencies": None,
-    "model.activation": "relu",
-    "model.seconds": None,
-    "model.routing": False,
-    "compile": False,
-    "folds": 0,
-    "calibrate": False,
-    "init": None,
-    "combine": None,
-    "data.top_k": 10,
-    "data.join": None,
-    "data.sequences": None,
-    "data.bias": [],
-    "callbacks": {},
-    "scheduler.name": "none",
-    "scheduler.warmup": 0,
-}
 
 
 def job_key(values: Mapping[str, Any], swept: Sequence[str] = ()) -> str:
     """Names a job by its composed settings, less those that may change on resuming, unless they are swept."""
     flat = {".".join(key): value for key, value in leaves(values)}
-    flat["calibrate"] = flat.get("calibrate") or False
-    flat = {key: value for key, value in flat.items() if (key, value) not in LATER_DEFAULTS.items()}
-    flat["refit"] = flat.get("refit") or False  # its default was false
     kept = {key: value for key, value in flat.items() if not key.startswith(MAY_CHANGE) or key.startswith(tuple(swept))}
-    return hashlib.sha256(json.dumps(kept, sort_keys=True).encode()).hexdigest()[:16]
+    return _digest(json.dumps(kept, sort_keys=True))
+
+
+@cache
+def _defaults_digest() -> str:
+    """Names the defaults, which the keys of jobs depend on."""
+    return _digest("".join(path.read_text("utf-8") for path in sorted(CONF.rglob("*.yaml"))))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def sweep_score(metrics: Mapping[str, Any], split: str = "val") -> float | None:
-    """What a sweep ranks its runs by, and a search maximises. It is the score, unless some task has few labels."""
+    """Returns what a sweep ranks runs by, and a search maximises. It is the score, unless a task has few labels."""
     split = _choosing(metrics, split)
     return metrics.get("selection_score", {}).get(split, with_weights(metrics["summary"][split])["score"])
 
 
 def _choosing(metrics: Mapping[str, Any], split: str) -> str:
-    """A run with folds is ranked by its out-of-fold rows, in place of its validation rows."""
+    """Returns the split that ranks a run. With folds, the out-of-fold rows stand for the validation rows."""
     return "cv" if split == "val" and "cv" in metrics else split
 
 
@@ -87,7 +72,7 @@ class Entry:
 
 
 class Sweep:
-    """`.jobs/<key>.json` says where a job's run is, so that a restart finds it whatever its number is then."""
+    """A sweep's folder. `.jobs/<key>.json` says where a job's run is, so that a restart finds it under any number."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -95,28 +80,48 @@ class Sweep:
     def _job_file(self, key: str) -> Path:
         return self.folder / ".jobs" / f"{key}.json"
 
-    def subfolder(self, key: str, number: int) -> str:
+    def subfolder(self, key: str, number: int, has_same_settings: Callable[[Path], bool]) -> str:
+        """Returns where the job has run before, or else a free folder.
+
+        A job that ran under other defaults has another key, so it is recognised by the settings in its run.json.
+        """
         if self._job_file(key).exists():
             return str(read_stored(self._job_file(key), "job")["folder"])
+        for job in self._jobs().values():
+            if job["defaults"] != _defaults_digest() and has_same_settings(self.folder / job["folder"]):
+                return str(job["folder"])
         is_taken = any((self.folder / str(number) / name).exists() for name in ("run.json", "error.txt"))
         return f"{number}_{key[:6]}" if is_taken else str(number)
 
     def add_job(self, key: str, run: Path, overrides: Sequence[str]) -> None:
+        """Records the job, in place of any earlier record of its folder."""
+        folder = str(run.relative_to(self.folder))
         values = {key_of(text): text.partition("=")[2] for text in overrides}
-        job = {"folder": str(run.relative_to(self.folder)), "overrides": values}
-        write_stored(self._job_file(key), job, "job")
+        is_known = self._job_file(key).exists()
+        earlier = [] if is_known else [path for path, job in self._jobs().items() if job["folder"] == folder]
+        write_stored(
+            self._job_file(key), {"folder": folder, "overrides": values, "defaults": _defaults_digest()}, "job"
+        )
+        for path in earlier:
+            path.unlink(missing_ok=True)
 
-    def _jobs(self) -> list[dict[str, Any]]:
-        """By their numbers."""
-        jobs = [read_stored(path, "job") for path in (self.folder / ".jobs").glob("[!.]*.json")]
-        return sorted(jobs, key=lambda job: (len(job["folder"]), job["folder"]))
+    def _jobs(self) -> dict[Path, dict[str, Any]]:
+        """Reads the records, in the order of the jobs' numbers."""
+        jobs = {}
+        for path in (self.folder / ".jobs").glob("[!.]*.json"):
+            try:
+                jobs[path] = read_stored(path, "job")
+            except PolytaskError:
+                if path.exists():  # or else a job in another process has just replaced it
+                    raise
+        return dict(sorted(jobs.items(), key=lambda pair: (len(pair[1]["folder"]), pair[1]["folder"])))
 
     def overrides_in_order(self) -> list[dict[str, str]]:
-        return [job["overrides"] for job in self._jobs()]
+        return [job["overrides"] for job in self._jobs().values()]
 
     def entries(self) -> list[Entry]:
-        """Best validation score first, and else by number."""
-        runs = [(self.folder / job["folder"], job["overrides"]) for job in self._jobs()]
+        """Returns the runs, best validation score first, and otherwise by number."""
+        runs = [(self.folder / job["folder"], job["overrides"]) for job in self._jobs().values()]
         entries = [_read_entry(run, overrides) for run, overrides in runs if run.exists()]
         return sorted(entries, key=lambda entry: (entry.score() is None, -(entry.score() or 0)))
 
@@ -150,12 +155,13 @@ def _table_row(entry: Entry, keys: Sequence[str], is_weighted: bool) -> dict[str
         row |= {key: entry.metrics["train"][key] for key in ("epochs", "seconds")}
         for split in SPLITS:
             tasks = list(entry.metrics[_choosing(entry.metrics, split)].items())[:SHOWN_TASKS]
-            row |= {f"{split}_score/{task}": plain_main_value(each) for task, each in tasks}
-            row |= {f"{split}_{WEIGHTED}score/{task}": main_value(each) for task, each in tasks if has_weights(each)}
+            row |= {f"{split}_score/{task}": plain_main_value(metrics) for task, metrics in tasks}
+            weighted = [(task, metrics) for task, metrics in tasks if has_weights(metrics)]
+            row |= {f"{split}_{WEIGHTED}score/{task}": main_value(metrics) for task, metrics in weighted}
     return row
 
 
 def varied(entries: Sequence[Entry]) -> list[str]:
-    """The keys whose values differ between the runs."""
+    """Returns the keys whose values differ between the runs."""
     keys = {key: None for entry in entries for key in entry.overrides}
     return [key for key in keys if len({entry.overrides.get(key) for entry in entries}) > 1]

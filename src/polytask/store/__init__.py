@@ -1,1 +1,1 @@
-"""Reading and writing the files that polytask stores, in every released format."""
+"""Reads and writes the files that polytask stores, in every released format."""

@@ -1,4 +1,4 @@
-"""Stored files as the rest of polytask sees them: always in today's format.
+"""Reads and writes stored files, so that the rest of polytask sees only today's format.
 
 A file's `kind` is a key of `FORMATS`. It is the file's name unless it is given.
 """
@@ -14,7 +14,7 @@ from polytask.store.migrate import FORMATS, migrated
 
 
 def stamped(kind: str, content: Mapping[str, Any]) -> dict[str, Any]:
-    """Puts today's format first."""
+    """Returns the content with today's format number as its first key."""
     return {"format": FORMATS[kind]} | {key: value for key, value in content.items() if key != "format"}
 
 

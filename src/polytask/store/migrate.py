@@ -1,4 +1,4 @@
-"""The only file that knows old formats. It turns a stored file of any released format into today's, as data.
+"""Turns a stored file of any released format into today's, as data. No other file knows old formats.
 
 An old model or run behaves as it did because its settings say so: the `Rules` that came after it are switched off, and
 each setting that it lacks gets the value that stood in its place then.
@@ -26,7 +26,7 @@ FORMATS = {
     "wandb.json": 1,
     "clock.json": 1,
     "outputs.safetensors": 1,
-    "job": 1,
+    "job": 2,
 }
 
 # The fields of `Rules` that each format brought.
@@ -54,6 +54,8 @@ SETTINGS_BEFORE: Content = {
     "callbacks": {},
     "compile": False,
 }
+NETWORK_BEFORE: Content = {"activation": "relu", "members": 1, "routing": False}
+TABULAR_ENCODER_BEFORE: Content = {"smooth": False, "frequencies": None}
 FOREST_FLOOR_BEFORE = 1e-4
 
 
@@ -65,15 +67,17 @@ def migrated(kind: str, number: int, content: Content) -> Content:
 
 
 def rules_of(number: int) -> dict[str, bool]:
-    """The rules that a format lacked, switched off."""
+    """Returns the rules that a format lacked, switched off."""
     return {rule: False for since, rules in RULES_SINCE.items() if since > number for rule in rules}
 
 
 def _model(model: Content) -> None:
-    """Its conventions have a format of their own, since a model that was trained on from an older one keeps that one's."""
+    """Migrates a model. Its conventions have their own format, which is the source's if it trained on from another."""
     conventions = model["transform"].setdefault("conventions", {})
     conventions["rules"] = rules_of(conventions.pop("format", 1))
     for module in _mappings_in(model["module"]):
+        if isinstance(module.get("model"), dict) and isinstance(module.get("encoder"), dict):
+            _network(module)
         if module.get("name") in ("forest", "shared_forest"):
             module["floors"] = [FOREST_FLOOR_BEFORE] * len(model["schema"]["targets"])
 
@@ -82,8 +86,8 @@ def _mappings_in(value: Any) -> Iterator[Content]:
     if isinstance(value, dict):
         yield value
         value = list(value.values())
-    for item in value if isinstance(value, list) else ():
-        yield from _mappings_in(item)
+    for inner in value if isinstance(value, list) else ():
+        yield from _mappings_in(inner)
 
 
 def _run(run: Content) -> None:
@@ -97,7 +101,7 @@ def _plan(plan: Content) -> None:
 
 
 def _format_of_data(fingerprint: Content | None) -> int:
-    """Takes it out of the fingerprint. A run of format 1 kept that format for its data when format 2 resumed it."""
+    """Takes the data's format out of the fingerprint. A run of format 1 kept that when format 2 resumed it."""
     return int(fingerprint.pop("format", 1)) if fingerprint else 2
 
 
@@ -105,6 +109,20 @@ def _settings(settings: Content, number: int) -> None:
     for key, value in SETTINGS_BEFORE.items():
         settings.setdefault(key, value)
     settings.setdefault("data", {})["rules"] = rules_of(number)
+    _network(settings)
+
+
+def _network(settings: Content) -> None:
+    """Fills the `model` and the `encoder` of a run or a module. A model is a network if it has a `tower`."""
+    if "tower" in settings.get("model", {}):
+        settings["model"] = NETWORK_BEFORE | settings["model"]
+    if settings.get("encoder", {}).get("name") == "tabular":
+        settings["encoder"] = TABULAR_ENCODER_BEFORE | settings["encoder"]
+
+
+def _job(job: Content) -> None:
+    """Says that the job's key was made from unknown defaults."""
+    job["defaults"] = None
 
 
 def migrate_weights(state: Content, prefix: str, parameters: set[str]) -> None:
@@ -119,4 +137,9 @@ def migrate_weights(state: Content, prefix: str, parameters: set[str]) -> None:
             state[f"{prefix}network.{name}"] = average
 
 
-MIGRATIONS: dict[str, Callable[[Content], None]] = {"model.json": _model, "run.json": _run, "plan.json": _plan}
+MIGRATIONS: dict[str, Callable[[Content], None]] = {
+    "model.json": _model,
+    "run.json": _run,
+    "plan.json": _plan,
+    "job": _job,
+}
