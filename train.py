@@ -1,4 +1,4 @@
-"""`python train.py model=ple data=census`: the same as `polytask train ...`."""
+"""`python train.py model=ple data=census` is the same as `polytask train model=ple data=census`."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""What a model is built from: the tasks, and the sizes of the encoded inputs."""
+"""Describes what a model is built from: the tasks, and the sizes of the encoded inputs."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -25,7 +25,7 @@ class Scale(NamedTuple):
 
 
 class Schema(Record):
-    """The tasks and the inputs of a model. An encoder is built from it.
+    """Describes the tasks and the inputs of a model. An encoder is built from it.
 
     A table has S `targets` (label columns). With a task column, each is a task in each of G `groups`. The T = S * G
     tasks are numbered target by target. Without a task column G is 1, and the tasks are the targets.
@@ -55,7 +55,7 @@ class Schema(Record):
     features: tuple[Feature, ...] = Field(default=(), exclude=True, repr=False)  # stored once, with the transform
 
     def with_features(self, features: Sequence[Feature]) -> "Schema":
-        """The same tasks, for these inputs."""
+        """Returns a schema with the same tasks and these inputs."""
         inputs = _by_input(features)
         return self.replace(
             features=tuple(features),
@@ -66,56 +66,60 @@ class Schema(Record):
 
     @cached_property
     def inputs(self) -> dict[str, list[Feature]]:
-        """The features in each input that has any, in the order of its columns."""
+        """Maps each input that has features to them, in the order of its columns."""
         return _by_input(self.features or self._unnamed_features())
 
     @cached_property
     def covariates(self) -> dict[str, list[Feature]]:
-        """Those of `inputs` that a model reads."""
+        """Holds those of `inputs` that a model reads."""
         return {name: features for name, features in self.inputs.items() if INPUT_TYPES[name].is_covariate}
 
     @cached_property
     def exposures(self) -> dict[int, int]:
-        """For the position of each target that has an exposure, its column in the input `exposure`."""
+        """Maps the position of each target that has an exposure to its column in the input `exposure`."""
         columns = {feature.part: at for at, feature in enumerate(self.inputs.get("exposure", ()))}
         return {at: columns[target.name] for at, target in enumerate(self.targets) if target.name in columns}
 
     @cached_property
     def widths(self) -> dict[str, int]:
-        """The columns of each tensor of `Inputs`."""
+        """Counts the columns of each tensor of `Inputs`."""
         widths = {name: sum(feature.width for feature in features) for name, features in self.inputs.items()}
         return dict.fromkeys(ALWAYS_PRESENT, 0) | widths
 
     def feature(self, column: str, part: str | None = None) -> Feature:
-        """A column's feature. Where it has several, `part` chooses, such as a date's `month`."""
+        """Returns a column's feature. Where it has several, `part` chooses, such as a date's `month`."""
         for feature in self.features:
             if feature.column == column and part in (None, feature.part):
                 return feature
         wanted = column if part is None else f"{column} ({part})"
-        raise PolytaskError(f"The model has no input {wanted!r}. {suggest(wanted, [f.title for f in self.features])}")
+        titles = [feature.title for feature in self.features]
+        raise PolytaskError(f"The model has no input {wanted!r}. {suggest(wanted, titles)}")
 
     def position(self, feature: Feature) -> slice:
-        """A feature's columns in its input."""
+        """Returns a feature's columns in its input."""
         neighbours = self.inputs[feature.input]
-        start = sum(each.width for each in neighbours[: neighbours.index(feature)])
+        start = sum(earlier.width for earlier in neighbours[: neighbours.index(feature)])
         return slice(start, start + feature.width)
 
     def columns_of(self, name: str) -> list[str]:
-        """For each column of an input, the table's column that it comes from."""
+        """Names, for each column of an input, the table's column that it comes from."""
         return [feature.column for feature in self.inputs.get(name, ()) for _ in range(feature.width)]
 
     def blank_inputs(self, rows: int) -> Inputs:
-        """Rows of zeros, in the types and widths that the model takes."""
+        """Returns rows of zeros, in the types and widths that the model takes."""
         tensors = {name: torch.zeros(rows, width, dtype=INPUT_TYPES[name].dtype) for name, width in self.widths.items()}
         return Inputs(**tensors, group=torch.zeros(rows, dtype=torch.int64))
 
     def _unnamed_features(self) -> list[Feature]:
-        """For a schema that was given only sizes."""
+        """Makes up the features of a schema that was given only sizes."""
         numbers = [Feature(column="", role="numeric", input="numeric")] * self.numeric
         categories = [
-            Feature(column="", role="categorical", input="categorical", buckets=n - 1) for n in self.categorical
+            Feature(column="", role="categorical", input="categorical", buckets=slots - 1) for slots in self.categorical
         ]
-        lists = [Feature(column="", role="list", input="lists", buckets=n - 1, items=items) for n, items in self.lists]
+        lists = [
+            Feature(column="", role="list", input="lists", buckets=slots - 1, items=items)
+            for slots, items in self.lists
+        ]
         return [*numbers, *categories, *lists]
 
     @property
@@ -142,9 +146,10 @@ class Schema(Record):
         return self.scales.get(target.name, {}).get(group, Scale(target.mean, target.scale))
 
     def scales_of_rows(self, group: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """The means and the scales of rows in these groups: [N, S], or [S] if all groups have the same."""
+        """Returns the means and the scales of rows in these groups: [N, S], or [S] if all groups have the same."""
         if not self.scales:
-            return np.array([each.mean for each in self.targets]), np.array([each.scale for each in self.targets])
+            means = np.array([target.mean for target in self.targets])
+            return means, np.array([target.scale for target in self.targets])
         by_group = np.array([Scale(task.mean, task.scale) for task in self.tasks]).reshape(len(self.targets), -1, 2)
         with_unseen = np.concatenate([by_group, by_group.mean(1, keepdims=True)], 1)
         means, scales = with_unseen.transpose(2, 1, 0)[:, group.numpy()]
@@ -152,7 +157,7 @@ class Schema(Record):
 
     @cached_property
     def rescaling(self) -> np.ndarray:
-        """[2, O, G + 1]: the slopes and shifts from outputs on a task's own scale to outputs on its target's.
+        """Holds the slopes and shifts [2, O, G + 1] from outputs on a task's own scale to outputs on its target's.
 
         The last group is one that training lacked, and has the mean of the others.
         """
@@ -166,14 +171,14 @@ class Schema(Record):
         return np.concatenate([known, known.mean(2, keepdims=True)], 2)
 
     def on_targets_scales(self, outputs: Tensor, group: Tensor) -> Tensor:
-        """A module's outputs [O, B] for rows of these groups, as the targets take them."""
+        """Moves a module's outputs [O, B] for rows of these groups to the targets' scales."""
         if not self.scales:
             return outputs
         slopes, shifts = outputs.new_tensor(self.rescaling).index_select(2, group)
         return outputs * slopes + shifts
 
     def replace(self, **changes: Any) -> "Schema":
-        """A copy that, unlike pydantic's, works out its cached properties again."""
+        """Returns a changed copy that, unlike pydantic's, works out its cached properties again."""
         return Schema(**{name: getattr(self, name) for name in Schema.model_fields} | changes)
 
     def ungrouped(self, **changes: Any) -> "Schema":
@@ -184,12 +189,12 @@ class Schema(Record):
 
     @cached_property
     def offsets(self) -> tuple[int, ...]:
-        """Where each target starts among a model's O outputs; the last entry is O."""
+        """Says where each target starts among a model's O outputs. The last entry is O."""
         return tuple(accumulate((target.width for target in self.targets), initial=0))
 
     @cached_property
     def chains(self) -> tuple[tuple[int, ...], ...]:
-        """For each target, the funnel steps that lead to it, itself last."""
+        """Lists, for each target, the funnel steps that lead to it, with itself last."""
         position = {target.name: index for index, target in enumerate(self.targets)}
 
         def chain(index: int) -> tuple[int, ...]:
@@ -211,5 +216,5 @@ def can_rescale(target: Task) -> bool:
 
 def _by_input(features: Sequence[Feature]) -> dict[str, list[Feature]]:
     names = in_input_order({feature.input for feature in features})
-    grouped = {name: [feature for feature in features if feature.input == name] for name in names}
-    return {name: own for name, own in grouped.items() if own}
+    by_input = {name: [feature for feature in features if feature.input == name] for name in names}
+    return {name: own for name, own in by_input.items() if own}

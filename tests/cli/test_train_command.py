@@ -105,9 +105,11 @@ def test_a_finished_run_is_never_overwritten_and_a_failed_start_is(cli):
 
 
 def test_a_sweep_runs_each_combination(cli):
-    assert cli(*TABLE, "-m", "model=mmoe,ple", "seed=0,1", "hydra.sweep.dir=sweep")[0] == 0
+    assert cli(*TABLE, "-m", "model=ridge,shared_bottom", "seed=0,1", "hydra.sweep.dir=sweep")[0] == 0
     settings = [read(f"sweep/{job}/run.json")["settings"] for job in range(4)]
-    assert {(s["model"]["name"], s["seed"]) for s in settings} == {(m, s) for m in ("mmoe", "ple") for s in (0, 1)}
+    assert {(s["model"]["name"], s["seed"]) for s in settings} == {
+        (m, s) for m in ("ridge", "shared_bottom") for s in (0, 1)
+    }
 
 
 def test_names_with_spaces_quotes_dots_and_chinese(cli):

@@ -9,6 +9,7 @@ from support import quick_fit, shop
 
 import polytask
 from polytask.core.rules import Rules
+from polytask.store.files import read_stored
 from polytask.store.migrate import FORMATS, rules_of
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -68,6 +69,13 @@ def test_a_stored_run_keeps_its_own_matching_scaling_and_parsing(folder):
 def test_a_stored_meta_learner_adapts():
     adapted = polytask.load(STORED / "1-maml").adapt(rows := shop(20, 2).assign(city="Lagos"))
     assert adapted.evaluate(rows)["tasks"]["spend"]["r2"] > 0
+
+
+def test_a_stored_network_gets_the_values_that_stood_in_for_later_settings():
+    run, model = (read_stored(STORED / "1-run" / name) for name in ("run.json", "model/model.json"))
+    for settings in (run["settings"], model["module"]):
+        assert (settings["model"]["activation"], settings["model"]["routing"]) == ("relu", False)
+        assert settings["encoder"]["smooth"] is False
 
 
 def test_every_rule_came_with_a_format():

@@ -1,4 +1,4 @@
-"""The `polytask` command. Nothing heavy is imported until a command needs it."""
+"""Runs the `polytask` command. Nothing heavy is imported until a command needs it."""
 
 import gc
 import importlib
@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _imported(module: str) -> ModuleType:
-    """Libraries make many lasting objects as they load. The garbage collector would spend a second on them."""
+    """Imports without the garbage collector, which would spend a second on the lasting objects that libraries make."""
     if module in sys.modules or not gc.isenabled():
         return importlib.import_module(module)
     gc.disable()

@@ -1,4 +1,4 @@
-"""`polytask adapt`."""
+"""`polytask adapt` fits a new task from a few rows."""
 
 from collections.abc import Sequence
 

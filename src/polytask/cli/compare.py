@@ -1,4 +1,4 @@
-"""`polytask compare`: plan the comparison, run it, and print its result."""
+"""`polytask compare` plans a comparison, runs it and prints its result."""
 
 import signal
 import sys

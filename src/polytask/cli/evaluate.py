@@ -1,4 +1,4 @@
-"""`polytask evaluate`."""
+"""`polytask evaluate` scores a model on labelled rows."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""`polytask explain`."""
+"""`polytask explain` writes what each column contributes to each prediction."""
 
 from collections.abc import Sequence
 

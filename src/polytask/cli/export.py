@@ -1,4 +1,4 @@
-"""`polytask export`."""
+"""`polytask export` writes a model as ONNX, or a column's embeddings as a table."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`polytask history`."""
+"""`polytask history` adds each user's earlier items to the rows of a log."""
 
 from collections.abc import Sequence
 

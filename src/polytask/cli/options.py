@@ -1,4 +1,4 @@
-"""The command line of `train` and `compare`: Hydra's options, and the settings between them."""
+"""Reads the command line of `train` and `compare`: Hydra's options, and the settings between them."""
 
 import argparse
 import ast
@@ -13,7 +13,7 @@ INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 
 def hydra_parser(command: str) -> Parser:
-    """The options of every Hydra application. `compare` has those that say where the configs are, and -m."""
+    """Returns a parser of Hydra's options. `compare` has only those that say where the configs are, and -m."""
     parser = Parser(f"polytask {command}", add_help=False, allow_abbrev=False)
     parser.add_argument("overrides", nargs="*", help="key=value sets a key, and ~key deletes one")
     parser.add_argument("--config-dir", "-cd", help="Adds a folder of your own configs to the search path")
@@ -33,7 +33,7 @@ def hydra_parser(command: str) -> Parser:
 
 
 def parse_command(command: str, arguments: Sequence[str]) -> tuple[argparse.Namespace, ConfigLocation, Assignments]:
-    """Any `--key=value` that is no option of Hydra's is a setting."""
+    """Returns the options, the location and the settings. Any `--key=value` that is not Hydra's is a setting."""
     parser = hydra_parser(command)
     options, unknown = parser.parse_known_intermixed_args(_with_info_value(arguments))
     options.overrides = [word for word in arguments if word in options.overrides or word in unknown]  # in their order
@@ -46,7 +46,7 @@ def parse_command(command: str, arguments: Sequence[str]) -> tuple[argparse.Name
 
 
 def _with_info_value(arguments: Sequence[str]) -> list[str]:
-    """`--info` may go without its value, and must not take the setting after it for one."""
+    """Gives a bare `--info` its value, so that it does not take the setting after it for one."""
     words = []
     for word, following in pairwise([*arguments, "-"]):
         lacks_value = "=" in following or following.startswith(("-", "~"))
@@ -55,7 +55,7 @@ def _with_info_value(arguments: Sequence[str]) -> list[str]:
 
 
 def _from_sweep_agent(word: str) -> Assignments:
-    """A W&B agent writes `--key=value`, with the value as Python prints it: None, ['a', 'b'] or {'lr': 0.01}."""
+    """Reads a W&B agent's `--key=value`, whose value is as Python prints it: None, ['a', 'b'] or {'lr': 0.01}."""
     assignments = typed([word])
     key, _, text = word.partition("=")
     try:

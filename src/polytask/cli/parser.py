@@ -1,4 +1,4 @@
-"""An argument parser whose errors are one line, as all others are."""
+"""Makes argparse's errors one line, as all others are."""
 
 import argparse
 from typing import NoReturn

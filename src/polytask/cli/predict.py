@@ -1,4 +1,4 @@
-"""`polytask predict`."""
+"""`polytask predict` writes a model's predictions for a table."""
 
 from collections.abc import Sequence
 

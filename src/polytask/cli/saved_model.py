@@ -1,4 +1,4 @@
-"""What the commands that open a saved model share. Torch is imported late, so that `--help` is quick."""
+"""Holds what the commands that open a saved model share. Torch is imported late, so that `--help` is quick."""
 
 import argparse
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ def model_parser(command: str, description: str, reads_files: bool = True) -> Pa
 
 
 def table_parser(command: str, description: str) -> Parser:
-    """For a command that writes a table about the rows of a file."""
+    """Returns the parser of a command that writes a table about the rows of a file."""
     parser = model_parser(command, description)
     parser.add_argument("-o", "--output", type=output_path, required=True, help="a .csv, .tsv, .jsonl or .parquet file")
     parser.add_argument(
@@ -38,7 +38,7 @@ def table_parser(command: str, description: str) -> Parser:
 
 
 def files_keep_and_reading(options: argparse.Namespace) -> tuple[list[str], list[str], dict[str, Any]]:
-    """From what a `table_parser` parsed. Reading options may also follow the columns of --keep."""
+    """Sorts what a `table_parser` parsed. Reading options may also follow the columns of --keep."""
     files, reading = files_and_reading_options([*options.files, *filter(is_reading_option, options.keep)])
     refuse_overwriting(files, options.output)
     return files, [word for word in options.keep if not is_reading_option(word)], reading
@@ -47,12 +47,12 @@ def files_keep_and_reading(options: argparse.Namespace) -> tuple[list[str], list
 def refuse_overwriting(files: Sequence[str], output: Path) -> None:
     from polytask.tables.io.loading import files_at
 
-    if any(each.resolve() == output.resolve() for file in files for each in files_at(Path(file).expanduser())):
+    if any(path.resolve() == output.resolve() for file in files for path in files_at(Path(file).expanduser())):
         raise PolytaskError(f"{output} is the input, and would be overwritten. Choose another with -o.")
 
 
 def output_path(text: str) -> Path:
-    """The shell leaves the ~ of --output=~/file."""
+    """Expands the ~ of --output=~/file, which the shell leaves."""
     return Path(text).expanduser()
 
 
@@ -69,7 +69,7 @@ def is_reading_option(word: str) -> bool:
 
 
 def files_and_reading_options(words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
-    """The reading options keep the names that they have in training, since the messages use those."""
+    """Separates the files from the reading options. Those keep their names from training, which the messages use."""
     from polytask.config.overrides import plain_value
 
     reading: dict[str, Any] = {}

@@ -1,4 +1,4 @@
-"""`polytask serve`."""
+"""`polytask serve` answers HTTP requests with a model."""
 
 import os
 from collections.abc import Sequence

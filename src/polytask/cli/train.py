@@ -1,4 +1,4 @@
-"""`polytask train`: one run, a sweep, or a run to resume."""
+"""`polytask train` starts one run or a sweep, or resumes a run."""
 
 import argparse
 import signal

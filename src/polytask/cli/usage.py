@@ -1,4 +1,4 @@
-"""What `--help` prints, without the seconds that importing torch takes."""
+"""Holds what `--help` prints, without the seconds that importing torch takes."""
 
 import textwrap
 
@@ -44,11 +44,10 @@ hydra/launcher=parallel or hydra/launcher=slurm runs the jobs side by side."""
 
 
 def train_usage() -> str:
-    groups: dict[str, list[str]] = {}
+    options: dict[str, list[str]] = {}
     for path in sorted(CONF.glob("*/**/*.yaml")):
-        groups.setdefault(path.parent.relative_to(CONF).as_posix(), []).append(path.stem)
-    lines = (
-        textwrap.fill(f"{group}: {', '.join(names)}", 110, subsequent_indent="  ") for group, names in groups.items()
-    )
+        options.setdefault(path.parent.relative_to(CONF).as_posix(), []).append(path.stem)
+    listings = (f"{config_group}: {', '.join(names)}" for config_group, names in options.items())
+    lines = (textwrap.fill(listing, 110, subsequent_indent="  ") for listing in listings)
     settings = (CONF / "config.yaml").read_text("utf-8").split("\n\n")[1]
     return "\n".join([TRAIN, "\n== Groups ==", *lines, "\n== Settings ==", settings])

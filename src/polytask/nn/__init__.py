@@ -1,4 +1,4 @@
-"""Network = encoder, architecture, heads. These names are what a new component is built from.
+"""A network is an encoder, an architecture and heads. A new component is built from these names.
 
 Shape letters: B rows, T tasks, E experts, D and H widths, O outputs. Rows are always the last axis,
 [copies, width, B], so that many small layers are one batched product and gates vectorise over rows.

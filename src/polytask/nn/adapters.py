@@ -1,4 +1,4 @@
-"""Rules that turn a task's gradients into updates, and the network that carries one."""
+"""Defines the rules that turn a task's gradients into updates, and the network that carries such a rule."""
 
 import math
 from typing import Any, Self
@@ -19,7 +19,7 @@ class Adapter(nn.Module):
     """Maps gradients [tasks, P] and its state, None at first, to updates and the next state."""
 
     steps: int
-    numbers = 3  # that a step holds for each parameter
+    numbers = 3  # how many a step holds for each parameter
 
 
 ADAPTERS: Registry[Adapter] = Registry("adapter", __name__)
@@ -27,7 +27,7 @@ ADAPTERS: Registry[Adapter] = Registry("adapter", __name__)
 
 @ADAPTERS.register("descent")
 class Descent(Adapter):
-    """Gradient descent. A gradient longer than MOST_NORM is cut to that, so that one odd task cannot diverge."""
+    """Descends the gradient. One longer than MOST_NORM is cut to that, so that an odd task cannot diverge."""
 
     def __init__(self, *, steps: int, rate: float) -> None:
         super().__init__()
@@ -40,7 +40,7 @@ class Descent(Adapter):
 
 @ADAPTERS.register("lstm")
 class LearnedUpdates(Adapter):
-    """One LSTM for all coordinates (Andrychowicz et al. 2016). It reads a gradient as its log size and its sign.
+    """Runs one LSTM on all coordinates (Andrychowicz et al. 2016). It reads a gradient as its log size and its sign.
 
     The cell is written out with coordinates as the last axis, where it vectorises; torch's is several times slower.
     """
@@ -67,7 +67,7 @@ class LearnedUpdates(Adapter):
 
 
 class Adaptable(Network):
-    """A start for new tasks, with the rule that adapts it. The encoder stays as it is for all tasks."""
+    """Holds a starting point for new tasks, and the rule that adapts it. The encoder stays the same for all tasks."""
 
     def __init__(
         self, schema: Schema, *, encoder: dict[str, Any], model: dict[str, Any], adapter: dict[str, Any]
@@ -75,7 +75,8 @@ class Adaptable(Network):
         super().__init__(schema, encoder=encoder, model=model)
         self.settings |= {"name": "adaptable", "adapter": adapter}
         self.adapter = ADAPTERS.build(adapter)
-        self.shapes = {n: p.shape for n, p in self.named_parameters() if n.startswith(("architecture.", "heads."))}
+        adapting = ("architecture.", "heads.")
+        self.shapes = {name: weight.shape for name, weight in self.named_parameters() if name.startswith(adapting)}
 
     @classmethod
     def of(cls, network: Network, adapter: dict[str, Any]) -> Self:
@@ -86,7 +87,7 @@ class Adaptable(Network):
         return adaptable.eval()
 
     def start(self) -> Tensor:
-        """The parameters that adapt, as one vector [P]."""
+        """Returns the parameters that adapt, as one vector [P]."""
         return torch.cat([self.get_parameter(name).flatten() for name in self.shapes])
 
     def unpacked(self, vector: Tensor) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""The four kinds of network part, and their registries."""
+"""Defines the four kinds of network part, and their registries."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar
@@ -53,14 +53,14 @@ class Encoder(nn.Module):
 
     @staticmethod
     def sized_for(schema: Schema, rows: int) -> dict[str, Any]:
-        """Values for the settings that the user left at null."""
+        """Returns values for the settings that the user left at null."""
         return {}
 
     def prepare(self, inputs: Inputs) -> None:
-        """Fill buffers from the training rows, once, before training."""
+        """Fills buffers from the training rows, once, before training."""
 
     def screen(self, schema: Schema, rows: Batch) -> None:
-        """Set how loudly each input starts, from the labelled training rows. It is called once, after `prepare`."""
+        """Sets each input's initial scale from the labelled training rows. It is called once, after `prepare`."""
 
 
 class Architecture(Penalised):
@@ -87,6 +87,8 @@ class Architecture(Penalised):
     """
 
     width: int
+    # Its own defaults for `ModelOptions`, and null for those that `sized` chooses. A subclass does not inherit them.
+    default_settings: ClassVar[dict[str, Any]] = {}
     own_encoders: ClassVar[bool] = False  # an encoder per task: the input is [T, D, B]
     independent: ClassVar[bool] = False  # tasks never meet, so each can keep its own best epoch
     needs_funnel: ClassVar[bool] = False
@@ -97,12 +99,12 @@ class Architecture(Penalised):
         self.settled: dict[str, Any] = {}  # values for the settings left at null, to store with the model
 
     def link(self, outputs: Tensor, schema: Schema) -> Tensor:
-        """Turn the heads' outputs [O, B] into the network's, in which a funnel step is given the one before."""
+        """Turns the heads' outputs [O, B] into the network's, in which a funnel step is given the one before."""
         return outputs
 
 
 class Expert(Penalised):
-    """Several networks in one, from `[G, width, B]` to `[count, sizes[-1], B]`.
+    """Runs several networks at once, from `[G, width, B]` to `[count, sizes[-1], B]`.
 
     A subclass is built as `Expert(count, width, sizes, dropout)`. G divides `count`, and consecutive experts read the
     same input.
@@ -122,7 +124,7 @@ class Expert(Penalised):
 
 
 class Gate(Penalised):
-    """Several gates in one, from `[1 or count, width, B]` to weights `[count, experts, B]`.
+    """Runs several gates at once, from `[1 or count, width, B]` to weights `[count, experts, B]`.
 
     A subclass is built as `Gate(count, width, experts)`.
 

@@ -1,4 +1,4 @@
-"""`data.bias`: a learned number for each value, such as each position, is added to every task's outputs in training.
+"""Implements `data.bias`: in training, a learned number for each value, such as a position, is added to the outputs.
 
 The rest of the network then need not explain that effect, and predicts without it (Zhao et al. 2019).
 """
@@ -24,7 +24,7 @@ class Effects(nn.Module):
 
 
 class BiasTerm(nn.Module):
-    """Its mean over the training rows is zero, so a prediction without it is that for an average position."""
+    """Adds the effect. Its mean over the training rows is zero, so without it a row is at an average position."""
 
     INPUT = "bias"
     starts: Tensor
@@ -46,7 +46,7 @@ class BiasTerm(nn.Module):
         self.shares.copy_(places.bincount(minlength=len(self.shares)) / training.rows)
 
     def forward(self, outputs: list[Tensor], inputs: Inputs) -> list[Tensor]:
-        """`outputs` has a tensor [tasks, W, members B] for each output layer."""
+        """Shifts `outputs`, which has a tensor [tasks, W, members B] for each output layer."""
         if not self.training and not self.in_evaluation_too:
             return outputs
         places = (inputs[self.INPUT] + self.starts).T
@@ -60,8 +60,8 @@ class BiasTerm(nn.Module):
 
 @contextmanager
 def as_logged(network: nn.Module) -> Iterator[None]:
-    """To choose a checkpoint. The validation labels have the effect too, so without it a biased model would win."""
-    terms = [each for each in network.modules() if isinstance(each, BiasTerm)]
+    """Adds the effect in evaluation too. Validation labels have it, so without it a biased checkpoint would win."""
+    terms = [module for module in network.modules() if isinstance(module, BiasTerm)]
     for term in terms:
         term.in_evaluation_too = True
     try:

@@ -1,4 +1,4 @@
-"""The networks that a mixture chooses among (`model.expert=`)."""
+"""Defines the networks that a mixture chooses among, which are the options of `model.expert=`."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -11,7 +11,7 @@ from polytask.nn.layers import BatchedLinear, BatchedMLP
 
 @EXPERTS.register("mlp")
 class MLPExpert(BatchedMLP, Expert):
-    """h = relu(W h + b), layer after layer."""
+    """Computes h = relu(W h + b), layer after layer."""
 
 
 class ResidualBlock(nn.Module):
@@ -30,7 +30,7 @@ class ResidualBlock(nn.Module):
 
 @EXPERTS.register("residual")
 class ResidualExpert(Expert):
-    """A residual block (He et al. 2016) per size: h = relu(skip(h) + W2 relu(W1 h + b1) + b2).
+    """Has a residual block (He et al. 2016) per size: h = relu(skip(h) + W2 relu(W1 h + b1) + b2).
 
     skip is the identity where the width stays, and a linear layer where it changes. Dropout follows the inner
     ReLU, and there is no batch normalisation.

@@ -1,4 +1,4 @@
-"""Exposure as an offset. A module puts out a count's log rate, and whoever uses that adds the log of the exposure."""
+"""Treats exposure as an offset: a module gives a count's log rate, and its caller adds the log of the exposure."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ LEAST_EXPOSURE = 1e-30  # stands for none, which has no log
 
 
 def exposure_of(schema: Schema, inputs: Inputs, target: int) -> Tensor | None:
-    """[B], or None if the target has no exposure. An empty cell is one unit."""
+    """Returns each row's exposure [B], or None if the target has none. An empty cell is one unit."""
     if target not in schema.exposures:
         return None
     exposure = inputs["exposure"][:, schema.exposures[target]]
@@ -20,7 +20,7 @@ def exposure_of(schema: Schema, inputs: Inputs, target: int) -> Tensor | None:
 
 
 def with_exposure(schema: Schema, outputs: Tensor, inputs: Inputs) -> Tensor:
-    """A module's outputs [O, B], for each row's own exposure in place of one unit."""
+    """Shifts a module's outputs [O, B] from one unit of exposure to each row's own."""
     if not schema.exposures:
         return outputs
     parts = list(outputs.split([target.width for target in schema.targets]))
@@ -31,7 +31,7 @@ def with_exposure(schema: Schema, outputs: Tensor, inputs: Inputs) -> Tensor:
 
 
 def as_rates(schema: Schema, rows: Batch) -> Batch:
-    """Counts for each unit of exposure, weighted by it. Their Poisson loss is that of the counts with an offset."""
+    """Divides counts by their exposure and weights them by it. That gives the Poisson loss with an offset."""
     if not schema.exposures:
         return rows
     exposures = torch.ones_like(rows.labels)

@@ -1,4 +1,4 @@
-"""Funnels: each step is predicted given the one before, and reaching a step is the product along its chain."""
+"""In a funnel each step is predicted given the one before, and reaching a step is the product along its chain."""
 
 from dataclasses import replace
 
@@ -11,14 +11,14 @@ from polytask.schema import Schema
 
 
 def over_entire_space(schema: Schema, rows: Batch) -> Batch:
-    """Label each step on all rows: one that stopped earlier is a 0."""
+    """Labels each step on all rows. A row that stopped earlier gets 0."""
     stopped = rows.observed & (rows.labels == 0)
     earlier = torch.stack([stopped[:, list(chain[:-1])].any(1) for chain in schema.chains], 1)
     return replace(rows, observed=rows.observed | earlier)
 
 
 def joint_logit(steps: Tensor) -> Tensor:
-    """The logit of the product of sigmoid(steps) [n, B], finite for any finite logits.
+    """Returns the logit of the product of sigmoid(steps) [n, B], which is finite for any finite logits.
 
     The chance of not getting through is summed over the step that a row stops at, so nothing is subtracted from 1.
     """

@@ -1,4 +1,4 @@
-"""One matrix product for all the layers that read the encoder's output.
+"""Computes one matrix product for all the layers that read the encoder's output.
 
 That input is the widest, and its gradient would otherwise be written out once per expert block and gate.
 The parts need not know: a layer that is handed the very tensor returns its rows of the joint product.
@@ -15,14 +15,14 @@ from polytask.nn.layers import BatchedLinear
 
 @torch.no_grad()
 def readers(module: nn.Module, x: Tensor) -> list[BatchedLinear]:
-    """The layers of `module` that take `x` itself, found by a trial pass. Empty if there is nothing to join."""
+    """Finds the layers of `module` that take `x` itself, by a trial pass. Returns none if there is nothing to join."""
     found: dict[BatchedLinear, None] = {}
 
     def note(layer: BatchedLinear, inputs: tuple[Tensor]) -> None:
         if inputs[0] is x:
             found[layer] = None
 
-    hooks = [each.register_forward_pre_hook(note) for each in module.modules() if isinstance(each, BatchedLinear)]
+    hooks = [layer.register_forward_pre_hook(note) for layer in module.modules() if isinstance(layer, BatchedLinear)]
     module.eval()(x)
     module.train()
     for hook in hooks:
@@ -35,7 +35,7 @@ def joined(layers: Sequence[BatchedLinear], x: Tensor) -> Iterator[None]:
     if layers:
         weight = torch.cat([layer.weight.flatten(0, 1) for layer in layers])
         bias = torch.cat([layer.bias.flatten() for layer in layers])
-        products = torch.addmm(bias.unsqueeze(1), weight, x.squeeze(0)).split([each.bias.numel() for each in layers])
+        products = torch.addmm(bias.unsqueeze(1), weight, x.squeeze(0)).split([layer.bias.numel() for layer in layers])
         for layer, product in zip(layers, products, strict=True):
             layer.known[:] = [(x, product)]
     try:

@@ -1,4 +1,4 @@
-"""How a row weighs its experts (`model.gate=`)."""
+"""Defines how a row weighs its experts. These are the options of `model.gate=`."""
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ from polytask.nn.layers import BatchedLinear
 
 @GATES.register("softmax")
 class SoftmaxGate(Gate):
-    """g = softmax(W x + b). The papers print it without the bias."""
+    """Computes g = softmax(W x + b). The papers print it without the bias."""
 
     def __init__(self, count: int, width: int, experts: int) -> None:
         super().__init__()
@@ -21,7 +21,7 @@ class SoftmaxGate(Gate):
 
 @GATES.register("mlp")
 class MLPGate(Gate):
-    """g = softmax(W2 relu(W1 x + b1) + b2), with HIDDEN = 16 units between."""
+    """Computes g = softmax(W2 relu(W1 x + b1) + b2), with HIDDEN = 16 units between."""
 
     HIDDEN = 16
 
@@ -36,7 +36,7 @@ class MLPGate(Gate):
 
 @GATES.register("topk")
 class TopKGate(Gate):
-    """p = softmax(W x + b), renormalised over each row's K = 2 largest entries and 0 elsewhere (Shazeer et al. 2017).
+    """Renormalises p = softmax(W x + b) over each row's K = 2 largest entries (Shazeer et al. 2017). The rest are 0.
 
     Each gate adds the load-balancing penalty of Fedus, Zoph and Shazeer 2022, BALANCE * E * sum_i f_i P_i with
     BALANCE = 0.01, where f_i is expert i's share of all picks and P_i the mean of p_i over rows.

@@ -1,4 +1,4 @@
-"""Giving a trained network more categories or more tasks, while it predicts for the old ones as it did.
+"""Gives a trained network more categories or more tasks, while it predicts for the old ones as it did.
 
 No architecture needs to know. Along any axis that grows with the tasks, a parameter holds an equal block per
 task and then whatever is not per task, as a gate over all experts does. What an old task or a shared part would
@@ -21,8 +21,8 @@ DRIFT = 0.05  # of a logit or a scaled value
 
 
 def load_with_more_categories(network: Network, old: Network, without: str | tuple[str, ...] = ()) -> None:
-    """Give `network` the weights of `old`, whose vocabularies are shorter. `without` starts the names to leave."""
-    state = {name: each for name, each in old.state_dict().items() if not name.startswith(without)}
+    """Gives `network` the weights of `old`, whose vocabularies are shorter, except those that start with `without`."""
+    state = {name: value for name, value in old.state_dict().items() if not name.startswith(without)}
     for name, table in network.named_modules():
         if isinstance(table, Embedded) and isinstance(before := old.get_submodule(name), Embedded):
             state[f"{name}.table"] = before.grown(table.slots)
@@ -35,7 +35,7 @@ def load_with_more_categories(network: Network, old: Network, without: str | tup
 
 
 class Growth:
-    """`schema` has all of `old`'s tasks, by name and in order. `network` is the grown one."""
+    """Grows `old` into `network`, for a `schema` that has all of `old`'s tasks, by name and in order."""
 
     def __init__(self, old: Network, schema: Schema, rows: Batch) -> None:
         self.old, self.name = old, old.settings["model"]["name"]
@@ -55,8 +55,8 @@ class Growth:
                 raise self._refused()
 
     def widened(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Tensors shaped like the old parameters, in the new shapes, with 0 for what is new."""
-        wide = {name: torch.zeros_like(each) for name, each in self.network.named_parameters()}
+        """Puts tensors that are shaped like the old parameters into the new shapes, with 0 for what is new."""
+        wide = {name: torch.zeros_like(parameter) for name, parameter in self.network.named_parameters()}
         for name, value in tensors.items():
             self._place(name, value, wide[name], 0.0)
         return wide

@@ -1,4 +1,4 @@
-"""From each task's representation to its logits or value."""
+"""Maps each task's representation to its logits or its value."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -17,7 +17,7 @@ from polytask.tasks.base import Task
 
 
 class Heads(nn.Module):
-    """A tower and an output layer per task, from [T or 1, H, B] to [O, B].
+    """Has a tower and an output layer per task, and maps [T or 1, H, B] to [O, B].
 
     With a task column, each row gets the outputs of its own group's tasks.
     """
@@ -29,14 +29,14 @@ class Heads(nn.Module):
         self.towers = per_task(BatchedMLP(len(schema.tasks), width, tower))
         self.outputs = nn.ModuleList()
         self.runs: list[int] = []  # neighbouring tasks of one width share a batched layer
-        for outputs, run in groupby(enumerate(schema.tasks), lambda item: item[1].width):
+        for outputs, run in groupby(enumerate(schema.tasks), lambda numbered: numbered[1].width):
             tasks = [index for index, _ in run]
             self.outputs.append(per_task(BatchedLinear(len(tasks), self.towers.width, members * outputs), tasks))
             self.runs.append(len(tasks))
         self.bias_term = BiasTerm(schema, self.outputs) if BiasTerm.INPUT in schema.inputs else None
 
     def forward(self, x: Tensor, group: Tensor, inputs: Inputs | None = None) -> Tensor:
-        """`inputs` are for the columns of `data.bias`."""
+        """Returns the outputs. It reads `inputs` only for the columns of `data.bias`."""
         x = self.towers(x).expand(sum(self.runs), -1, -1)
         parts = [x] if len(self.runs) == 1 else x.split(self.runs)
         outputs = [layer(part) for layer, part in zip(self.outputs, parts, strict=True)]
@@ -60,7 +60,7 @@ class Heads(nn.Module):
 
     @torch.no_grad()
     def start_at_base_rates(self, rows: Batch) -> None:
-        """Begin from the constant that suits the labels best, so that a model stopped early is still calibrated."""
+        """Starts from the constant that suits the labels best, so that a model stopped early is still calibrated."""
         if self.bias_term is not None:
             self.bias_term.prepare(rows.inputs)
         rows = as_rates(self.schema, rows)
@@ -70,6 +70,7 @@ class Heads(nn.Module):
             for of_target in layer.get_parameter("bias").chunk(tasks // self.schema.group_count)
         ]
         for index, (target, bias) in enumerate(zip(self.schema.targets, biases, strict=True)):
-            labels, weights = (each[rows.observed[:, index], index].double() for each in (rows.labels, rows.weights))
+            observed = rows.observed[:, index]
+            labels, weights = rows.labels[observed, index].double(), rows.weights[observed, index].double()
             bias = bias.view(-1, target.width)
             bias[:] = target.initial_bias(bias, labels, weights)

@@ -1,4 +1,4 @@
-"""A trained network's encoder and architecture, under new heads for other tasks."""
+"""Puts new heads, for other tasks, on a trained network's encoder and architecture."""
 
 from typing import Any, Self
 
@@ -18,7 +18,7 @@ SIDE_BY_SIDE = 32  # of the source's representations; more are averaged
 
 
 class Inheriting(Network):
-    """The architecture is that of the `inherited` tasks. Every new head reads what all of their heads read."""
+    """Keeps the architecture of the `inherited` tasks. Every new head reads what all of their heads read."""
 
     def __init__(self, schema: Schema, *, encoder: dict[str, Any], model: dict[str, Any], inherited: list[Any]) -> None:
         tasks = tuple(Task(**fields) for fields in inherited)
@@ -30,12 +30,12 @@ class Inheriting(Network):
         self.settings = self.settings | {"name": "inheriting", "inherited": inherited}
         self.heads = Heads(schema, width * (count if count <= SIDE_BY_SIDE else 1), self.settings["model"]["tower"])
         self.owners = {
-            name: each for name, each in owners(self, len(schema.tasks)).items() if name.startswith("heads.")
+            name: owning for name, owning in owners(self, len(schema.tasks)).items() if name.startswith("heads.")
         }
 
     @classmethod
     def of(cls, old: Network, schema: Schema, rows: Batch) -> Self:
-        """`schema` has the inputs of `old`, with more categories perhaps."""
+        """Builds one from `old`. `schema` has the same inputs, perhaps with more categories."""
         if old.routes:  # no row has all of its tasks' representations, so the heads read those of a mean group
             state, settings = state_of_mean_group(old), old.settings
             old = Network(old.schema.ungrouped(), encoder=settings["encoder"], model=settings["model"])

@@ -1,4 +1,4 @@
-"""Many small layers as one batched product."""
+"""Runs many small layers as one batched product."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -10,7 +10,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": torch.relu, "silu"
 
 
 class BatchedLinear(nn.Module):
-    """`count` independent linear layers, from [G, in_features, B] to [count, out_features, B].
+    """Runs `count` independent linear layers, from [G, in_features, B] to [count, out_features, B].
 
     G divides `count`, and consecutive layers read the same input. Each starts as `nn.Linear` would.
 
@@ -37,13 +37,13 @@ class BatchedLinear(nn.Module):
         for source, product in self.known:
             if source is x:
                 return product.view(count, out_features, -1)
-        groups = x.shape[0]
-        y = torch.baddbmm(self.bias.view(groups, -1, 1), self.weight.view(groups, -1, in_features), x)
+        sources = x.shape[0]
+        y = torch.baddbmm(self.bias.view(sources, -1, 1), self.weight.view(sources, -1, in_features), x)
         return y.view(count, out_features, -1)
 
 
 class BatchedMLP(nn.Module):
-    """`count` independent stacks of linear, ReLU (or `model.activation`) and dropout. With no `sizes` it is the identity.
+    """Runs `count` independent stacks of linear, activation and dropout. With no `sizes` it is the identity.
 
     Args:
         count: The number of stacks.

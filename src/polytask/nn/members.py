@@ -1,4 +1,4 @@
-"""`model.members=k`: k networks that share nearly all their weights, as in TabM-mini (Gorishniy et al. 2025).
+"""`model.members=k` makes k networks that share nearly all their weights, as in TabM-mini (Gorishniy et al. 2025).
 
 Each member scales the encoded row in its own way and has its own output layer. Each is trained on its own loss, and their
 predictions are averaged. Inside the network they are k times as many rows, so no architecture needs to know of them.
@@ -11,7 +11,7 @@ from polytask.schema import Schema
 
 
 class MemberScales(nn.Module):
-    """From [copies, D, B] to [copies, D, k B], a member's rows together. The scales start as random signs."""
+    """Maps [copies, D, B] to [copies, D, k B], with a member's rows together. The scales start as random signs."""
 
     def __init__(self, copies: int, width: int, members: int) -> None:
         super().__init__()
@@ -22,7 +22,7 @@ class MemberScales(nn.Module):
 
 
 def own_outputs(y: Tensor, members: int) -> Tensor:
-    """Of every member's outputs for all rows, [T, k W, k B], each member's for its own: [T, W, k B]."""
+    """Keeps each member's outputs for its own rows: [T, k W, k B] becomes [T, W, k B]."""
     if members == 1:
         return y
     own = torch.eye(members, dtype=y.dtype, device=y.device)[:, None, :, None]
@@ -30,10 +30,11 @@ def own_outputs(y: Tensor, members: int) -> Tensor:
 
 
 def mean_of_members(schema: Schema, outputs: Tensor, members: int) -> Tensor:
-    """From [O, k B] to [O, B]. Each kind of task averages in its own way."""
+    """Averages [O, k B] to [O, B]. Each kind of task does so in its own way."""
     if members == 1:
         return outputs
     outputs = outputs.float() if outputs.dtype.itemsize < 4 else outputs
-    parts = outputs.unflatten(1, (members, -1)).transpose(0, 1).split([each.width for each in schema.targets], 1)
+    widths = [target.width for target in schema.targets]
+    parts = outputs.unflatten(1, (members, -1)).transpose(0, 1).split(widths, 1)
     shares = outputs.new_full((members, 1, 1), 1 / members)
     return torch.cat([target.combine(part, shares, "mean") for target, part in zip(schema.targets, parts, strict=True)])

@@ -1,4 +1,4 @@
-"""A gate at work: the weighted sum of experts that every expert model is made of."""
+"""Computes the gated sum of experts that every expert model is made of."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ LARGE_TERM = 65_536  # numbers in one expert's term, from which memory traffic c
 
 
 class Mixture(nn.Module):
-    """`count` gates, each taking sum_i g_i(x) f_i over the experts that it is shown.
+    """Holds `count` gates, each of which takes sum_i g_i(x) f_i over the experts that it is shown.
 
     In training, gate dropout (Zhao et al. 2019, "Recommending what video to watch next") zeroes each
     weight with probability `dropout` and renormalises. A row that would lose every expert loses none.
@@ -26,7 +26,7 @@ class Mixture(nn.Module):
         self.last_weights: Tensor | None = None  # [count, E, B] of the latest training pass, for the logs
 
     def forward(self, x: Tensor, *experts: Tensor) -> Tensor:
-        """x is [1 or count, D, B]; each block of `experts` is [1 or count, its experts, H, B]."""
+        """Mixes the experts. x is [1 or count, D, B], and each block of `experts` [1 or count, its experts, H, B]."""
         weights = self.gate(x)
         if self.training:
             self.last_weights = weights.detach()
@@ -54,17 +54,17 @@ def _weighted_sum(weights: Tensor, experts: Tensor) -> Tensor:
 
 
 class _TermByTerm(torch.autograd.Function):
-    """The same sum and its gradient, without ever holding all terms: that would overflow the CPU's cache."""
+    """Computes the same sum and its gradient without holding all terms, which would overflow the CPU's cache."""
 
     @staticmethod
     def forward(context: Any, weights: Tensor, *experts: Tensor) -> Tensor:
         context.save_for_backward(weights, *experts)
-        return _sum_of_products(weights.split(1, 1), [each for block in experts for each in block.unbind(1)])
+        return _sum_of_products(weights.split(1, 1), [expert for block in experts for expert in block.unbind(1)])
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, ...]:
         weights, *experts = context.saved_tensors
-        for_weights = torch.stack([(gradient * each).sum(1) for block in experts for each in block.unbind(1)], 1)
+        for_weights = torch.stack([(gradient * expert).sum(1) for block in experts for expert in block.unbind(1)], 1)
         shares = weights.unsqueeze(2).split([block.shape[1] for block in experts], 1)
         return for_weights, *(
             share * gradient[:, None]
@@ -83,7 +83,7 @@ def _sum_of_products(left: Sequence[Tensor], right: Sequence[Tensor]) -> Tensor:
 
 @dataclass(frozen=True)
 class Parts:
-    """The kinds of expert and gate that a model was asked to use."""
+    """Builds the kinds of expert and gate that a model was asked to use."""
 
     expert: str
     gate: str

@@ -1,4 +1,4 @@
-"""Encoder, architecture and heads, put together from their names and settings."""
+"""Puts an encoder, an architecture and heads together from their names and settings."""
 
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -27,7 +27,7 @@ MOST_MEMBERS = 64
 
 
 class ModelOptions(Record):
-    """The `model.` settings that every architecture takes."""
+    """Holds the `model.` settings that every architecture takes. One may have `default_settings` of its own."""
 
     tower: Sizes = (32,)
     entire_space: bool = False
@@ -77,7 +77,7 @@ class Network(nn.Module):
         self._readers = readers(self.architecture, torch.zeros(copies, self.encoder.width, 2))
 
     def build_encoder(self, settings: dict[str, Any], copies: int) -> tuple[Encoder, dict[str, Any]]:
-        """The encoder, and its checked settings."""
+        """Returns the encoder and its checked settings."""
         settings = ENCODERS.check(settings)
         return ENCODERS.build(settings, self.schema, copies), settings
 
@@ -91,7 +91,7 @@ class Network(nn.Module):
         count: int = 0,
         pretrained: bool = True,
     ) -> Self:
-        """An untrained network, sized for these training rows, or for the `count` that they are a sample of.
+        """Builds an untrained network, sized for these training rows or for the `count` that they are a sample of.
 
         Without `pretrained`, its fine-tuned backbones are left for the caller to fill.
         """
@@ -114,18 +114,18 @@ class Network(nn.Module):
         return self.architecture.independent
 
     def forward(self, inputs: Inputs, encoded: Tensor | None = None) -> Tensor:
-        """`encoded` is the encoder's output, if that is known."""
+        """Returns the members' mean outputs. `encoded` is the encoder's output, if that is known."""
         return mean_of_members(self.schema, self.of_members(inputs, encoded), self.members)
 
     def of_members(self, inputs: Inputs, encoded: Tensor | None = None) -> Tensor:
-        """Each member's outputs, side by side: [O, members B]."""
+        """Returns each member's outputs, side by side: [O, members B]."""
         return self.conclude(self.represent(inputs, encoded), self._group_of_members(inputs), inputs)
 
     def _group_of_members(self, inputs: Inputs) -> Tensor:
         return inputs.group if self.members == 1 else inputs.group.repeat(self.members)
 
     def represent(self, inputs: Inputs, encoded: Tensor | None = None) -> Tensor:
-        """What the heads read: [T or 1, H, B]. A network that routes gives those of a row's own tasks, [S or 1, H, B]."""
+        """Returns what the heads read, [T or 1, H, B]. With routing, it is for a row's own tasks: [S or 1, H, B]."""
         x = self.member_scales(self.encoder(inputs) if encoded is None else encoded)
         with joined(self._readers, x), routed_by(self._group_of_members(inputs)) if self.routes else nullcontext():
             return self.architecture(x)
@@ -135,7 +135,7 @@ class Network(nn.Module):
             return self.architecture.link(self.heads(represented, group, inputs), self.schema)
 
     def features(self, inputs: Inputs, represented: Tensor | None = None) -> Tensor:
-        """All that the heads of a row's own tasks read, [width, B]."""
+        """Returns all that the heads of a row's own tasks read, [width, B]."""
         x = self.represent(inputs) if represented is None else represented
         if len(x) > 1 and self.schema.groups and not self.routes:
             x = x.unflatten(0, (-1, self.schema.group_count))
@@ -143,7 +143,7 @@ class Network(nn.Module):
         return x.flatten(0, -2)
 
     def take_penalties(self) -> list[Tensor]:
-        """Collect and clear what the parts left for the loss in the latest pass."""
+        """Collects and clears what the parts left for the loss in the latest pass."""
         penalties = []
         for module in self._penalised:
             if module.penalty is not None:
@@ -152,13 +152,13 @@ class Network(nn.Module):
         return penalties
 
     def last_shared(self) -> list[nn.Parameter]:
-        """The weights of the architecture's last shared layer or, if it has none, all that is shared."""
-        shared = {name: each for name, each in self.named_parameters() if name not in self.owners}
+        """Returns the weights of the architecture's last shared layer or, if it has none, all that is shared."""
+        shared = {name: parameter for name, parameter in self.named_parameters() if name not in self.owners}
         layers = (f"{name}.weight" for name, module in self.named_modules() if isinstance(module, BatchedLinear))
         return [shared[name] for name in layers if name in shared][-1:] or list(shared.values())
 
     def gate_use(self) -> dict[str, tuple[bool, Tensor]]:
-        """By layer: whether tasks own its gates, and their mean weights [gates, E] in the latest training pass."""
+        """Says for each layer whether tasks own its gates, and their mean weights [gates, E] in the last step."""
         return {
             name: (
                 any(key.startswith(f"architecture.{name}.") for key in self.owners),

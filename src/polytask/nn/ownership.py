@@ -1,4 +1,4 @@
-"""Which parameters are shared, and which slices belong to one task."""
+"""Records which parameters are shared, and which slices belong to one task."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -25,7 +25,7 @@ def per_task(module: M, tasks: Sequence[int] | None = None) -> M:
 
 
 def owners(network: nn.Module, task_count: int) -> dict[str, list[int]]:
-    """The tasks that split each parameter, by its name. Shared parameters are absent."""
+    """Returns the tasks that split each parameter, by its name. Shared parameters are absent."""
     found = {}
     for prefix, module in network.named_modules():
         if "owners" in module.__dict__:
@@ -35,11 +35,11 @@ def owners(network: nn.Module, task_count: int) -> dict[str, list[int]]:
 
 
 def spread(marked: Tensor, tasks: Sequence[int] | Tensor, parameter: Tensor) -> Tensor:
-    """Turn `marked` [T] into a mask that broadcasts over a parameter which `tasks` split."""
+    """Turns `marked` [T] into a mask that broadcasts over a parameter which `tasks` split."""
     per_slice = marked[tasks].repeat_interleave(len(parameter) // len(tasks))
     return per_slice.view(-1, *[1] * (parameter.ndim - 1))
 
 
 def owned_by(marked: Tensor, tasks: Sequence[int] | Tensor, parameter: Tensor) -> Tensor:
-    """As `spread`, but the parameter of a single task may be a scalar."""
+    """Does as `spread` does, but the parameter of a single task may be a scalar."""
     return marked[int(tasks[0])].clone() if len(tasks) == 1 else spread(marked, tasks, parameter)

@@ -1,4 +1,4 @@
-"""`model.routing`: with a task column of many values, a row runs only the parts of its own tasks.
+"""Implements `model.routing`: with a task column of many values, a row runs only the parts of its own tasks.
 
 The architecture and the heads are built as if there were no task column. Then each layer that a target owns gets a
 copy for every group, and a row uses its group's. So no architecture needs to know, and shared parts see only the
@@ -21,7 +21,7 @@ _current = threading.local()  # several threads may predict with one model
 
 @contextmanager
 def routed_by(group: Tensor) -> Iterator[None]:
-    """`group` [B] is that of the rows that pass meanwhile."""
+    """Tells the routed layers the `group` [B] of the rows that pass while the block runs."""
     _current.group = group
     try:
         yield
@@ -30,22 +30,23 @@ def routed_by(group: Tensor) -> Iterator[None]:
 
 
 class RoutedLinear(nn.Module):
-    """A `BatchedLinear` for each group. The first axis runs over targets, then groups, as tasks do."""
+    """Holds a `BatchedLinear` for each group. The first axis runs over targets, then groups, as tasks do."""
 
     def __init__(self, layer: BatchedLinear, targets: int, groups: int) -> None:
         super().__init__()
         self.targets, self.groups = targets, groups
         self.weight, self.bias = (
-            nn.Parameter(each.detach().unflatten(0, (targets, -1)).repeat_interleave(groups, 0).flatten(0, 1))
-            for each in (layer.weight, layer.bias)
+            nn.Parameter(weights.detach().unflatten(0, (targets, -1)).repeat_interleave(groups, 0).flatten(0, 1))
+            for weights in (layer.weight, layer.bias)
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        """From [1 or count, D, B] to [count, H, B], as for the layer that it was made from."""
+        """Maps [1 or count, D, B] to [count, H, B], as does the layer that it was made from."""
         count, width = len(self.weight) // self.groups, self.weight.shape[2]
         tasks = (_current.group + self.groups * torch.arange(self.targets, device=x.device)[:, None]).flatten()
         weight, bias = (
-            each.view(self.targets * self.groups, -1).index_select(0, tasks) for each in (self.weight, self.bias)
+            parameter.view(self.targets * self.groups, -1).index_select(0, tasks)
+            for parameter in (self.weight, self.bias)
         )
         rows = x.repeat_interleave(count // len(x), 0).unflatten(0, (self.targets, -1)).permute(0, 3, 1, 2)
         rows = rows.reshape(-1, 1, width)
@@ -62,7 +63,7 @@ def can_route(network: nn.Module, owners: Mapping[str, list[int]]) -> bool:
 
 
 def route(network: nn.Module, owners: Mapping[str, list[int]], groups: int) -> dict[str, list[int]]:
-    """Give each group a copy of the layers that the targets in `owners` have. Returns the tasks that then own them."""
+    """Gives each group a copy of the layers that the targets in `owners` have. Returns the tasks that then own them."""
     for name, targets in {_module_of(name): targets for name, targets in owners.items()}.items():
         network.set_submodule(name, RoutedLinear(network.get_submodule(name), len(targets), groups))  # type: ignore[arg-type]
     return {
@@ -72,7 +73,7 @@ def route(network: nn.Module, owners: Mapping[str, list[int]], groups: int) -> d
 
 
 def state_of_mean_group(network: nn.Module) -> dict[str, Tensor]:
-    """The weights for the same network without a task column."""
+    """Returns the weights for the same network without a task column."""
     state = network.state_dict()
     for prefix, layer in network.named_modules():
         if isinstance(layer, RoutedLinear):

@@ -1,4 +1,4 @@
-"""What training and saving ask of a layer that fine-tunes a pretrained model."""
+"""Defines what training and saving ask of a layer that fine-tunes a pretrained model."""
 
 import copy
 from collections.abc import Callable

@@ -1,1 +1,1 @@
-"""One file per way to share between tasks (`model=`)."""
+"""Each file holds one way to share between tasks, which is an option of `model=`."""

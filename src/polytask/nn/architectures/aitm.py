@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,7 @@ SUREST = -1e-4  # the largest log probability of a step given the one before
 
 
 class Transfer(nn.Module):
-    """The attention of all the tasks at one depth of their funnels."""
+    """Computes the attention of all the tasks at one depth of their funnels."""
 
     steps: Tensor
     parents: Tensor
@@ -27,7 +28,7 @@ class Transfer(nn.Module):
         self.project = BatchedLinear(count, width, 3 * width)
 
     def forward(self, z: Tensor) -> Tensor:
-        """All tasks' representations [T, width, B], with those of its own tasks replaced."""
+        """Replaces those of its own tasks among all tasks' representations [T, width, B]."""
         own, before = z[self.steps], z[self.parents]
         both = torch.stack([self.project(own), self.project(self.hand_on(before))])
         value, query, key = both.chunk(3, 2)
@@ -47,6 +48,7 @@ class AITM(Architecture):
     reported as reaching step t never exceeds the step before.
     """
 
+    default_settings: ClassVar = {"tower": (), "entire_space": True}
     needs_funnel = True
     predicts_joint = True
 
@@ -63,7 +65,8 @@ class AITM(Architecture):
         self.width, self.strength = hidden[-1], strength
         self.towers = per_task(BatchedMLP(len(tasks), width, hidden, dropout))
         chains = Schema(targets=tuple(tasks)).chains
-        depths = [[c for c in chains if len(c) == length] for length in range(2, max(map(len, chains)) + 1)]
+        lengths = range(2, max(map(len, chains)) + 1)
+        depths = [[chain for chain in chains if len(chain) == length] for length in lengths]
         self.transfers = nn.ModuleList(
             per_task(Transfer(depth, self.width), [chain[-1] for chain in depth]) for depth in depths
         )

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -16,6 +17,8 @@ class CGC(Architecture):
 
     The sum runs over task k's own experts and the shared ones, never over another task's.
     """
+
+    default_settings: ClassVar = {"routing": True}
 
     def __init__(
         self,

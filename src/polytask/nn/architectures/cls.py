@@ -12,7 +12,7 @@ from polytask.tasks.base import Task
 
 
 class TaskExperts(nn.Module):
-    """`count` experts whose every layer but the first also reads a layer of the shared expert."""
+    """Holds `count` experts, whose every layer but the first also reads a layer of the shared expert."""
 
     def __init__(self, count: int, width: int, hidden: Sequence[int], taps: Sequence[int], parts: Parts) -> None:
         super().__init__()
@@ -28,7 +28,7 @@ class TaskExperts(nn.Module):
 
 
 class Block(nn.Module):
-    """One shared expert under two levels of task experts. Gates list own sub-networks first, then the shared ones.
+    """Puts one shared expert under two levels of task experts. Gates list own sub-networks first, then shared ones.
 
     With a `gate_width`, every gate reads the `x` of `forward`, which is that wide, instead of its level's input.
     """
@@ -52,9 +52,11 @@ class Block(nn.Module):
         self.shared = nn.ModuleList(parts.experts(shared, before, [size]) for before, size in shapes)
         self.levels = per_task(nn.ModuleList())
         self.gates = per_task(nn.ModuleList())
-        for each, taps in zip((width, hidden[-1]), self.TAPS, strict=True):
-            self.levels.append(TaskExperts(tasks * own, each, hidden, [shared * size for size in hidden[taps]], parts))
-            self.gates.append(parts.mixture(tasks, gate_width or each, own + shared))
+        for in_width, taps in zip((width, hidden[-1]), self.TAPS, strict=True):
+            self.levels.append(
+                TaskExperts(tasks * own, in_width, hidden, [shared * size for size in hidden[taps]], parts)
+            )
+            self.gates.append(parts.mixture(tasks, gate_width or in_width, own + shared))
         self.shared_gate = None if last else parts.mixture(1, gate_width or width, tasks * own + shared)
 
     def forward(self, x_tasks: Tensor, x_shared: Tensor, x: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -114,8 +116,8 @@ class CLS(Architecture):
         self.width = hidden[-1]
         gate_width = width if self.gates_read_x else None
         self.blocks = nn.ModuleList(
-            Block(each, len(tasks), own_experts, shared_experts, hidden, parts, gate_width, last=block == blocks)
-            for block, each in enumerate([width] + [self.width] * (blocks - 1), 1)
+            Block(in_width, len(tasks), own_experts, shared_experts, hidden, parts, gate_width, last=block == blocks)
+            for block, in_width in enumerate([width] + [self.width] * (blocks - 1), 1)
         )
 
     def forward(self, x: Tensor) -> Tensor:

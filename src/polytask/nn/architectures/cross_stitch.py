@@ -14,14 +14,14 @@ KEY_WIDTH = 8
 
 
 def near_identity(allowed: Tensor) -> Tensor:
-    """Rows that sum to 1, with BORROWED spread evenly over the other columns that `allowed` opens to each."""
+    """Returns rows that sum to 1, with BORROWED spread evenly over the other columns that `allowed` opens to each."""
     others = allowed.float().fill_diagonal_(0)
     others *= BORROWED / others.sum(1, keepdim=True).clamp_min(1)
     return others + torch.diag(1 - others.sum(1))
 
 
 class Stitch(nn.Module):
-    """out_k = sum_j A_kj h_j over the columns j that `allowed` opens to k."""
+    """Computes out_k = sum_j A_kj h_j over the columns j that `allowed` opens to k."""
 
     allowed: Tensor
 
@@ -35,7 +35,7 @@ class Stitch(nn.Module):
 
 
 class AttentionStitch(nn.Module):
-    """A stitch whose matrix is computed for each row."""
+    """Mixes the columns with a matrix that is computed for each row."""
 
     allowed: Tensor
 

@@ -6,6 +6,7 @@ from polytask.core.settings import Count, Layers, Rate
 from polytask.nn import MODELS, Architecture, per_task
 from polytask.nn.base import ExpertName, GateName
 from polytask.nn.mixture import Parts
+from polytask.nn.sizing import BY_SHAPE
 from polytask.tasks.base import Task
 
 
@@ -16,6 +17,8 @@ class MMoE(Architecture):
     With `levels` > 1 it is the multi-layer MMoE of Tang et al. 2020: below the last level there is a gate
     per expert of the next level, whose mix is that expert's input. Every gate reads x.
     """
+
+    default_settings = BY_SHAPE | {"routing": True}
 
     def __init__(
         self,
@@ -34,7 +37,7 @@ class MMoE(Architecture):
         parts = Parts(expert, gate, dropout, gate_dropout)
         self.width = hidden[-1]
         widths = [width] + [self.width] * (levels - 1)
-        self.experts = nn.ModuleList(parts.experts(experts, each, hidden) for each in widths)
+        self.experts = nn.ModuleList(parts.experts(experts, in_width, hidden) for in_width in widths)
         self.gates = nn.ModuleList(parts.mixture(experts, width, experts) for _ in range(levels - 1))
         self.gates.append(per_task(parts.mixture(len(tasks), width, experts)))
 

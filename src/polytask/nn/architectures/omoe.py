@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -15,6 +16,8 @@ class OMoE(Architecture):
 
     With one task it is the plain mixture of experts (Jacobs et al. 1991), mixing features instead of predictions.
     """
+
+    default_settings: ClassVar = {"routing": True}
 
     def __init__(
         self,

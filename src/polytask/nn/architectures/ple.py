@@ -6,11 +6,12 @@ from polytask.core.settings import Count, Layers, Rate
 from polytask.nn import MODELS, Architecture, per_task
 from polytask.nn.base import ExpertName, GateName
 from polytask.nn.mixture import Parts
+from polytask.nn.sizing import BY_SHAPE
 from polytask.tasks.base import Task
 
 
 class Level(nn.Module):
-    """One level of customised gate control. Gates list own experts first, then the shared ones."""
+    """Runs one level of customised gate control. Gates list own experts first, then the shared ones."""
 
     def __init__(
         self, width: int, tasks: int, own: int, shared: int, hidden: Sequence[int], parts: Parts, last: bool
@@ -37,6 +38,8 @@ class PLE(Architecture):
     alone feeds the next level's shared experts.
     """
 
+    default_settings = BY_SHAPE | {"routing": True}
+
     def __init__(
         self,
         width: int,
@@ -55,8 +58,8 @@ class PLE(Architecture):
         parts = Parts(expert, gate, dropout, gate_dropout)
         self.width = hidden[-1]
         self.levels = nn.ModuleList(
-            Level(each, len(tasks), own_experts, shared_experts, hidden, parts, last=level == levels)
-            for level, each in enumerate([width] + [self.width] * (levels - 1), 1)
+            Level(in_width, len(tasks), own_experts, shared_experts, hidden, parts, last=level == levels)
+            for level, in_width in enumerate([width] + [self.width] * (levels - 1), 1)
         )
 
     def forward(self, x: Tensor) -> Tensor:

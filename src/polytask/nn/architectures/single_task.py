@@ -4,6 +4,7 @@ from torch import Tensor
 
 from polytask.core.settings import Layers, Rate
 from polytask.nn import MODELS, Architecture, BatchedMLP, per_task
+from polytask.nn.sizing import BY_SHAPE
 from polytask.tasks.base import Task
 
 
@@ -14,6 +15,7 @@ class SingleTask(Architecture):
     The networks run side by side as batched products, and each is kept at its own best epoch.
     """
 
+    default_settings = BY_SHAPE
     own_encoders = True
     independent = True
 

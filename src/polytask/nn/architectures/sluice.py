@@ -10,7 +10,7 @@ from polytask.tasks.base import Task
 
 
 class SluiceLayer(nn.Module):
-    """From [1 or T, width, B] to [T, 2 * size, B]. Subspace 2k is task k's shared one, and 2k + 1 its private one."""
+    """Maps [1 or T, width, B] to [T, 2 * size, B]. Subspace 2k is task k's shared one, and 2k + 1 its private one."""
 
     def __init__(self, tasks: int, width: int, size: int, dropout: float, share: float) -> None:
         super().__init__()
@@ -21,7 +21,7 @@ class SluiceLayer(nn.Module):
         self.beta = nn.Parameter(torch.full((tasks, 1, 1), share))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The next layer's input, and this layer's term of the output."""
+        """Returns the next layer's input, and this layer's term of the output."""
         mixed = torch.einsum("kj,jhb->khb", self.alpha, self.dropout(self.linear(x).relu()))
         mixed = mixed.unflatten(0, (-1, 2)).flatten(1, 2)
         return mixed, self.beta * mixed

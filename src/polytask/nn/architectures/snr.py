@@ -14,7 +14,7 @@ LOW, HIGH = -0.1, 1.1  # the stretch that lets a switch reach exactly 0 and 1
 
 
 class Switches(Penalised):
-    """out_j = sum_i z_ji u_i, from [inputs, H, B] to [outputs, H, B]."""
+    """Computes out_j = sum_i z_ji u_i, from [inputs, H, B] to [outputs, H, B]."""
 
     def __init__(self, outputs: int, inputs: int, strength: float) -> None:
         super().__init__()

@@ -16,7 +16,7 @@ def squared_distance(rows: Tensor) -> Tensor:
 
 
 def trace_norm(rows: Tensor) -> Tensor:
-    """From the T x T Gram matrix, which is far cheaper than an SVD but needs float64 for the small singular values."""
+    """Uses the T x T Gram matrix, which is far cheaper than an SVD but needs float64 for small singular values."""
     precise = rows.double()
     gram = (precise @ precise.T).nan_to_num(0, 0, 0)  # a diverged run is the trainer's to report, not LAPACK's
     return (torch.linalg.eigvalsh(gram).clamp_min(0) + SMOOTHING).sqrt().sum().to(rows.dtype)
@@ -60,5 +60,5 @@ class SoftSharing(Architecture):
     def forward(self, x: Tensor) -> Tensor:
         if self.training and self.strength:
             weights = [value for name, value in self.trunks.named_parameters() if name.endswith("weight")]
-            self.penalty = self.strength * torch.stack([self.tie(each.flatten(1)) for each in weights]).sum()
+            self.penalty = self.strength * torch.stack([self.tie(weight.flatten(1)) for weight in weights]).sum()
         return self.trunks(x)

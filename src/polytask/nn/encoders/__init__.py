@@ -1,1 +1,1 @@
-"""One file per way to turn encoded columns into a vector (`encoder=`)."""
+"""Each file holds one way to turn encoded columns into a vector, which is an option of `encoder=`."""

@@ -1,4 +1,4 @@
-"""For a table whose columns are the pixels of an image."""
+"""Encodes a table whose columns are the pixels of an image."""
 
 from itertools import pairwise
 
@@ -14,19 +14,17 @@ from polytask.schema import Schema
 
 @ENCODERS.register("conv")
 class ConvEncoder(Encoder):
-    """For each entry of `channels`: a 3 x 3 convolution, 2 x 2 max pooling and ReLU. A missing pixel is 0."""
+    """Applies a 3 x 3 convolution, 2 x 2 max pooling and ReLU for each entry of `channels`. A missing pixel is 0."""
 
     def __init__(self, schema: Schema, copies: int, *, channels: Layers = (16, 32, 32)) -> None:
         super().__init__()
         if not schema.image:
             raise PolytaskError("encoder=conv needs an image. Give its shape, such as data.image=[28,28].")
         self.copies, self.shape = copies, (*schema.image, 1)[:3]
-        self.layers = nn.ModuleList(
-            nn.Conv2d(before * groups, after * copies, 3, padding=1, groups=groups)
-            for (before, after), groups in zip(
-                pairwise([self.shape[2], *channels]), [1] + [copies] * len(channels), strict=False
-            )
-        )
+        self.layers = nn.ModuleList()
+        for depth, (before, after) in enumerate(pairwise([self.shape[2], *channels])):
+            sources = copies if depth else 1  # all copies read the one image, and then each its own channels
+            self.layers.append(nn.Conv2d(before * sources, after * copies, 3, padding=1, groups=sources))
         for layer in self.layers:
             nn.init.kaiming_normal_(layer.get_parameter("weight"))
         height, width = (-(-side // 2 ** len(channels)) for side in self.shape[:2])
