@@ -47,7 +47,8 @@ def test_it_suits_other_kinds_and_models(settings):
 def test_it_suits_the_strategies_that_take_any_model(strategy):
     log = positioned(3000)
     log["click"] = log.click.astype(float).where(log.index % 5 > 0)
-    models = (quick_fit(log, "click", epochs=8, strategy=strategy, **{key: "position"}) for key in ("bias", "drop"))
+    chosen = {"name": strategy, "members": 2} if strategy in ("bagging", "ensemble") else strategy
+    models = (quick_fit(log, "click", epochs=8, strategy=chosen, **{key: "position"}) for key in ("bias", "drop"))
     aware, unaware = (model.predict(log.drop(columns="position")).click for model in models)
     assert aware.corr(log.quality) > unaware.corr(log.quality)
     assert aware.corr(log.promoted) < unaware.corr(log.promoted) - 0.2

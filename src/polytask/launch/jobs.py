@@ -87,7 +87,7 @@ def run_swept(config: DictConfig, path: Path, console: Console) -> float | None:
     varying = (text.lstrip("+") for text in overrides if key_of(text) in _swept_keys(hydra))
     say(console, f"\nJob {path.name}: {' '.join(varying)}")
     if merged_targets(config, hydra.runtime.choices):  # which the sweeper's own composing leaves in
-        config = composed_in_app(hydra.job.config_name, overrides_of(hydra))
+        config = _recomposed(hydra)
     return run_or_resume(PlannedRun(settings_of(config)), path, console, sweep.folder.name)
 
 
@@ -109,6 +109,10 @@ def _for_this_job(settings: Settings, sweep_name: str) -> Settings:
     if side_by_side and trainer["devices"] == 1 and torch.cuda.device_count() > 1:
         trainer["devices"] = [hydra.job.num % torch.cuda.device_count()]
     return settings.model_copy(update={"logger": logger, "trainer": trainer})
+
+
+def _recomposed(hydra: Any) -> DictConfig:
+    return composed_in_app(hydra.job.config_name, overrides_of(hydra))
 
 
 def _swept_keys(hydra: Any) -> list[str]:
@@ -139,7 +143,7 @@ def _has_same_settings(hydra: Any, run: Path) -> bool:
     """Whether the run in that folder has the settings that this job would have there."""
     swept = tuple(_swept_keys(hydra))
     may_change = tuple(key for key in MAY_CHANGE if not key.startswith(swept))
-    config = composed_in_app(hydra.job.config_name, overrides_of(hydra))
+    config = _recomposed(hydra)
     with suppress(PolytaskError), as_job(config, run):
         stored = read_record(run)["settings"]
         return not differences(stored, settings_of(config).with_rules(stored["data"]["rules"]), may_change)

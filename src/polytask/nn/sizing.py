@@ -19,7 +19,8 @@ TASKS_TO_WIDEN, TASKS_TO_NARROW = 64, 500
 def checked_with_nulls(registry: Registry[Any], settings: Mapping[str, Any], common: type[Record]) -> dict[str, Any]:
     """Checks a model's settings and fills in its defaults. Those that suit themselves to a table may stay null."""
     name = settings.get("name", "")
-    settings = {**vars(registry[name]).get("default_settings", {}), **settings}
+    if name in MODELS.names():
+        settings = {**vars(MODELS[name]).get("default_settings", {}), **settings}
     fields = registry.fields(name) | common.model_fields
     nulls = {key: None for key in SIZED if key in fields and settings.get(key, "") is None}
     stated = {key: value for key, value in settings.items() if key not in nulls}
