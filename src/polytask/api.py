@@ -20,7 +20,6 @@ from polytask.config.arguments import (
     sorted_arguments,
     with_python_defaults,
 )
-from polytask.config.models import is_network
 from polytask.config.settings import Settings
 from polytask.config.unused import refuse_unused
 from polytask.core.errors import PolytaskError, listing, warn
@@ -29,6 +28,7 @@ from polytask.core.process import torch_defaults
 from polytask.core.scratch import scratch_folder
 from polytask.core.settings import as_list
 from polytask.launch.batch import Launcher
+from polytask.learners.source import with_source
 from polytask.predictor import Predictor, load
 from polytask.run.resume import resumed_settings
 from polytask.run.runner import run
@@ -99,7 +99,7 @@ def fit(
     else:
         checked = settings_for_fit(assignments, location, data is not None, "val_path" in frames, run_dir)
         refuse_unused([checked], frames)
-    if world and checked.fold_count:  # from a config file, which the other ranks do not read
+    if world and with_source(checked)[0].fold_count:  # from a config file or a source, which other ranks do not read
         raise PolytaskError(FOLDS_ON_RANKS)
     execute = Launcher(assignments, location).for_folds(checked)
     refuse_hydra_keys(others, has_jobs=execute is not None)
@@ -154,7 +154,7 @@ def compare(
     frames, table, others = sorted_arguments(data, targets, settings)
     given, location = fit_assignments({} if resume else table, others)
     _refuse_two_folders(run_dir, resume)
-    refuse_hydra_keys(others, has_jobs=True)
+    refuse_hydra_keys(others, has_jobs=Launcher(given, location).if_named() is not None)
     console, is_kept = Console(quiet=not verbose), bool(resume or run_dir)
     with scratch_folder() as scratch, ExitStack() as lock, _passing_on_signals():
         if resume:
@@ -206,7 +206,8 @@ def _passing_on_signals() -> Iterator[None]:
 
 def _require_one_trainer(settings: Settings, in_this_process: bool) -> None:
     """Callback objects need a Trainer, in this process."""
-    if not is_network(name := settings.model["name"]) and not settings.source:
+    if "callbacks" in settings.learner.unread_settings() and not settings.source:
+        name = settings.model["name"]
         raise PolytaskError(f"callbacks is for neural models, and model={name} is not one. Remove it.")
     if ranks_per_node(settings.trainer) > 1 or not in_this_process:
         raise PolytaskError(OBJECTS_ON_RANKS)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from killing import signalled
+from sklearn.metrics import r2_score, roc_auc_score
 from support import real_data, shop
 
 import polytask
@@ -173,3 +174,20 @@ def test_a_setting_that_trees_cannot_take_does_not_stop_a_comparison_of_networks
     assert list(result()["models"]) == ["single_task", "ple"]
     settings = settings_for(["ple", "lightgbm"], typed([*SHOP, "compile=true"]), ConfigLocation.of(None))
     assert [each.compile for each in settings.values()] == [True, False]
+
+
+@pytest.mark.parametrize("folds", [0, 2])
+def test_a_blend_is_compared_on_the_same_rows_as_the_others(folds, monkeypatch):
+    monkeypatch.setattr("polytask.comparison.models.TREES", "not_installed")
+    settings = {"models": ["auto", "mtrl"], "model.portfolio": ["ridge"], "seeds": 1, "folds": folds}
+    found = polytask.compare("shop.csv", ["clicked", "spend"], run_dir="out", verbose=False, **settings)
+    blend, ridge = (found["models"][name] for name in ("auto", "ridge"))
+    assert not found["failed"] and found["split"]["folds"] == folds and blend["baseline"] == "ridge"
+    assert blend["overall"]["counts"] == ridge["overall"]["counts"]
+    chosen_on = pd.read_parquet(Path(ridge["run_dir"], "predictions", "cv.parquet" if folds else "val.parquet"))._row
+    rows = pd.read_parquet(Path(blend["run_dir"], "predictions", "cv.parquet")).set_index("_row").loc[chosen_on]
+    if folds:  # a blend of ridge alone is that model's folds
+        assert blend["val_score"] == pytest.approx(ridge["val_score"], abs=1e-3)
+    else:
+        scores = roc_auc_score(rows["clicked.label"], rows.clicked), r2_score(rows["spend.label"], rows.spend)
+        assert blend["val_score"] == pytest.approx(np.mean(scores))

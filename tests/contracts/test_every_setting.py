@@ -18,10 +18,11 @@ from support import prepared, quick_fit, shop
 import polytask
 from polytask import MultiTaskModule, PolytaskError, TableDataModule
 from polytask.config.composing import composed, values_of
-from polytask.config.models import ALL_MODELS, is_blend, is_network
 from polytask.config.settings import COMPONENTS, Settings
 from polytask.config.unused import refuse_unused
+from polytask.learners import LEARNERS
 from polytask.learners.solved.fitter import SolvingFitter
+from polytask.nn import MODELS
 from polytask.strategies import STRATEGIES
 from polytask.tables.spec import SplitSpec, TableSpec
 from polytask.training.fitter import LightningFitter
@@ -110,15 +111,15 @@ def plain_outcome(model):
 @pytest.mark.slow(but=["shared_bottom-ema", "ridge-ema", "ridge-trainer.max_steps", "shared_bottom-data.top_k"])
 def test_a_general_setting_is_refused_or_changes_the_run(model, key):
     value = OF_LONGER_RUNS[key] if key in OF_LONGER_RUNS else other_value(key, *general_settings()[key])
-    is_a_limit_that_is_met = key == "trainer.max_epochs" and not is_network(model)
-    if is_a_limit_that_is_met or (key in OF_LONGER_RUNS and is_network(model)):
+    is_a_limit_that_is_met = key == "trainer.max_epochs" and model not in MODELS.names()
+    if is_a_limit_that_is_met or (key in OF_LONGER_RUNS and model in MODELS.names()):
         return
     try:
         found = outcome(ROWS, targets=["clicked", "spend"], model=model, **{key: value})
     except PolytaskError:
         return
     is_changed = found != plain_outcome(model)
-    assert is_changed or (key == "seed" and not is_network(model))
+    assert is_changed or (key == "seed" and model not in MODELS.names())
 
 
 # A component's own settings, in a bare fit
@@ -152,9 +153,9 @@ def component_settings():
     for group in ("model", "encoder", "weighting", "gradients", "optimizer", "scheduler"):
         registry = COMPONENTS[group]
         for name in registry.names():
-            if registry[name].__module__.startswith("polytask.") and not is_blend(name):
+            if registry[name].__module__.startswith("polytask.") and name != "auto":
                 yield from ((group, name, key) for key in registry.fields(name))
-    yield from (("model", name, key) for name in ("ple", "ridge") for key in ALL_MODELS.common(name).model_fields)
+    yield from (("model", name, key) for name in ("ple", "ridge") for key in LEARNERS.common(name).model_fields)
 
 
 @cache
@@ -173,10 +174,10 @@ def bare_fit(group, component):
     values = default_values() | {group: component, "data": default_values()["data"] | {"tasks": FUNNEL}}
     settings, data = Settings.checked(values), dataset(component["name"] == "conv")
     refuse_unused([settings])
-    if is_network(settings.model["name"]):
+    if settings.model["name"] in MODELS.names():
         learner = LightningFitter(data, settings, Path("stages"))
     else:
-        learner = SolvingFitter(data, settings.model, 0, Path("stages"))
+        learner = SolvingFitter(data, settings.learner.solve, settings.model, 0, Path("stages"))
     with warnings.catch_warnings(action="ignore"):
         model = learner.fit(Stage("joint"))
     return model.module(data.test.rows.inputs).tolist(), learner.report

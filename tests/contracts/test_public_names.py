@@ -11,7 +11,10 @@ import pytest
 from polytask import linear
 from polytask.core.registry import Registry
 
-PACKAGES = ["polytask", *(f"polytask.{name}" for name in ("tasks", "columns", "nn", "objectives", "linear", "sklearn"))]
+PACKAGES = [
+    "polytask",
+    *(f"polytask.{name}" for name in ("tasks", "columns", "nn", "objectives", "learners", "linear", "sklearn")),
+]
 PUBLIC = {
     name: getattr(package, name) for package in map(importlib.import_module, PACKAGES) for name in package.__all__
 }

@@ -1,5 +1,6 @@
 """`model=auto` from end to end. Its weights and its use of time are tested in test_auto_parts.py."""
 
+import json
 import signal
 import sys
 from pathlib import Path
@@ -77,7 +78,7 @@ def test_it_learns_under_every_split(settings):
 @pytest.mark.parametrize(("split", "runs"), [({}, ["10"]), ({"by": "time", "column": "signup"}, ["5", "member-5"])])
 @pytest.mark.slow
 def test_a_large_table_has_one_holdout(monkeypatch, split, runs):
-    monkeypatch.setattr("polytask.run.auto.training.HOLDOUT_FROM", 500)
+    monkeypatch.setattr("polytask.learners.blend.learner.HOLDOUT_FROM", 500)
     model = auto(shop(900), ["clicked", "spend"], run_dir="run", calibrate=True, split=split)
     assert sorted(each.name.removeprefix("ridge-") for each in Path("run/folds").glob("ridge-*")) == runs
     assert "cv" not in model.metrics and model.metrics["summary"]["test"]["score"] > 0.75
@@ -119,10 +120,10 @@ def test_side_by_side_gives_the_same_model(monkeypatch, launcher):
     in_turn = auto(frame, ["clicked", "spend"], folds=2)
     if not launcher:
         monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-        monkeypatch.setattr("polytask.run.training.SolvingFitter", None)  # so nothing can train in this process
+        monkeypatch.setattr("polytask.learners.base.SolvingFitter", None)  # so nothing can train in this process
     given = {"hydra/launcher": launcher, "hydra.launcher.n_jobs": 2} if launcher else {}
-    found = auto(frame, ["clicked", "spend"], portfolio=(*QUICK, "lspc"), folds=2, **given)
-    assert "predicts classes" in found.metrics["blend"]["left_out"]["lspc"]
+    found = auto(frame, ["clicked", "spend"], portfolio=(*QUICK, "esmm"), folds=2, **given)
+    assert "needs a funnel" in found.metrics["blend"]["left_out"]["esmm"]
     pd.testing.assert_frame_equal(found.predict(frame), in_turn.predict(frame))
 
 
@@ -146,6 +147,46 @@ def test_what_cannot_work_is_refused_before_training(settings, message):
     assert not list(Path().glob("run/folds/*"))
 
 
-def test_it_is_no_model_to_compare():
-    with pytest.raises(PolytaskError, match="its own report compares them"):
-        polytask.compare(shop(100), ["clicked", "spend"], models=["auto"], verbose=False)
+def test_a_task_that_no_member_takes_is_refused_before_training():
+    with pytest.raises(PolytaskError, match="could be trained for 'spend'. Add a network"):
+        auto(shop(100), tasks=["clicked", {"name": "spend", "kind": "quantile"}], run_dir="run")
+    assert not Path("run/folds").exists()
+
+
+def test_a_member_goes_without_the_one_task_that_it_cannot_fit():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(300, 8))).add_prefix("x")
+    frame = frame.assign(claims=rng.poisson(np.exp(frame.x0)), total=frame.sum(axis=1).where(frame.index % 9 > 0))
+    tasks = [{"name": "claims", "kind": "count"}, "total"]
+    model = auto(frame, tasks=tasks, portfolio=("ridge", "extra_trees", "lspc"), folds=2, run_dir="run")
+    blend, new = model.metrics["blend"], frame[:9]
+    ridge = blend["members"]["ridge"]
+    assert (
+        ridge["tasks_left_out"] == ["claims"] and ridge["weights"]["claims"] == 0 and ridge["scores"]["claims"] is None
+    )
+    assert model.metrics["test"]["total"]["r2"] > 0.98 > blend["members"]["extra_trees"]["scores"]["total"]
+    assert model.metrics["cv"]["claims"]["rows"] == 255 and "predicts classes" in blend["left_out"]["lspc"]
+    trees = [polytask.load(f"run/folds/extra_trees-{fold}").predict(new).claims for fold in (1, 2)]
+    np.testing.assert_allclose(model.predict(new).claims, np.mean(trees, 0), rtol=1e-5)
+    assert list(polytask.load("run/folds/ridge-1").predict(new)) == ["total"]
+    assert "ridge cannot fit" in Path("run/report.html").read_text()
+    assert_export_matches(model, new)
+
+
+def test_its_networks_take_the_settings_of_networks_and_the_others_go_without():
+    chosen = {"weighting": "uncertainty", "gradients": "pcgrad", "scheduler": "cosine"}
+    portfolio = ("ridge", "shared_bottom")
+    model = auto(shop(120), ["clicked", "spend"], portfolio, folds=2, epochs=1, run_dir="run", **chosen)
+    assert tuple(model.metrics["blend"]["members"]) == portfolio
+    for member, expected in (("shared_bottom", chosen.values()), ("ridge", ("fixed", "sum", "none"))):
+        settings = json.loads(Path(f"run/folds/{member}-1/run.json").read_text())["settings"]
+        assert [settings[key]["name"] for key in chosen] == list(expected)
+
+
+@pytest.mark.slow
+def test_the_default_portfolio_trains_and_is_as_good_as_its_best_member():
+    model = auto(shop(400), ["clicked", "spend", "tier"], portfolio=(), folds=2, epochs=10)
+    blend = model.metrics["blend"]
+    assert list(blend["members"]) == ["extra_trees", "ridge", "lightgbm", "mtfl", "shared_bottom"]
+    assert not blend["left_out"] and model.metrics["summary"]["test"]["score"] > 0.75
+    assert blend["score"] > max(member["score"] for member in blend["members"].values()) - 0.01

@@ -14,16 +14,17 @@ from rich.console import Console
 from support import quick_fit, shop
 
 from polytask import PolytaskError
-from polytask.config.composing import composed, settings_of
+from polytask.learners.blend import budget
+from polytask.learners.blend.weights import blend_weights, blended, cross_blended
+from polytask.learners.job import Ended
 from polytask.rows.dataset import Split
-from polytask.run.auto import budget, training
-from polytask.run.auto.weights import blend_weights, blended, cross_blended
-from polytask.run.auto.workers import Ended, InThisProcess, pool_of
-from polytask.run.job import PlannedRun
+from polytask.run import executor
+from polytask.run.executor import pool_of
 from polytask.schema import Schema
 from polytask.tasks.base import Task
 
 SCHEMA = Schema(targets=[Task(name=name, kind="regression") for name in "ab"])
+ALL = np.ones((3, 2), bool)
 
 
 def members_and_rows(rows=300, weights=None):
@@ -49,7 +50,7 @@ def test_the_weights_are_halfway_between_a_targets_best_and_the_best_for_all():
         return w.value.copy()
 
     expected = [(best(loss(at)) + best(loss(0) + loss(1))) / 2 for at in (0, 1)]
-    found = blend_weights(SCHEMA, predictions, rows)
+    found = blend_weights(SCHEMA, predictions, rows, ALL)
     np.testing.assert_allclose(found.T, expected, atol=1e-3)
     assert not found[2].any()
 
@@ -57,36 +58,47 @@ def test_the_weights_are_halfway_between_a_targets_best_and_the_best_for_all():
 def test_equal_members_share_equally_and_a_target_without_labels_follows_the_others():
     predictions, rows = members_and_rows()
     rows.values[:, 1] = np.nan
-    found = blend_weights(SCHEMA, predictions[[0, 0, 1]], rows)
+    found = blend_weights(SCHEMA, predictions[[0, 0, 1]], rows, ALL)
     assert found[0, 0] == pytest.approx(found[1, 0], abs=1e-3) and found[:, 1] == pytest.approx(found[:, 0], abs=1e-3)
+
+
+def test_a_member_has_no_weight_in_a_target_that_it_left_out():
+    predictions, rows = members_and_rows()
+    takes = np.array([[True, False], [True, True], [True, True]])
+    found = blend_weights(SCHEMA, predictions, rows, takes)
+    predictions[0, :, 1] = 1e6
+    assert (blend_weights(SCHEMA, predictions, rows, takes) == found).all() and found[0, 1] == 0 and found[0, 0] > 0.8
+    np.testing.assert_allclose(found[1:, 1], blend_weights(SCHEMA, predictions[1:], rows, ALL[1:])[:, 1])
+
+
+def test_without_time_the_first_member_for_each_target_still_trains():
+    targets = {"a": "y", "b": "y", "c": "yz", "d": "yz"}
+    members = {name: budget.Work([name], own) for name, own in targets.items()}
+    pace = budget.Budget(members, 1e-9, 1, budget.Clock(Path(), time.monotonic()), Console(quiet=True))
+    assert [run for run, _ in pace.schedule("abcd")] == ["a", "c"]
 
 
 def test_a_rows_label_has_no_say_in_its_out_of_fold_blend():
     predictions, rows = members_and_rows()
     folds = np.arange(300) % 3
-    before = cross_blended(SCHEMA, predictions, rows, folds)
+    before = cross_blended(SCHEMA, predictions, rows, folds, ALL)
     rows.values[folds == 0] = predictions[2, folds == 0]
-    after = cross_blended(SCHEMA, predictions, rows, folds)
+    after = cross_blended(SCHEMA, predictions, rows, folds, ALL)
     assert (after == before)[folds == 0].all() and (after != before)[folds != 0].all()
-    assert not np.allclose(after, blended(SCHEMA, predictions, blend_weights(SCHEMA, predictions, rows)))
+    assert not np.allclose(after, blended(SCHEMA, predictions, blend_weights(SCHEMA, predictions, rows, ALL)))
 
 
 @pytest.mark.parametrize(("seconds", "trained"), [(1000, 3), (100, 3), (30, 2), (1, 1)])
 def test_members_that_would_train_for_ever_share_the_budget(monkeypatch, seconds, trained):
     now = [0.0]
 
-    def work(_, values, *__):
-        training = values["model"]["seconds"]
-        now[0] += 1 + training
-        return Ended(1 + training, training)
-
     monkeypatch.setattr(budget.time, "monotonic", lambda: now[0])
-    monkeypatch.setattr(budget, "work", work)
-    planned = PlannedRun(settings_of(composed(["model=lightgbm"])))
-    members = {name: {f"{name}-{fold}": planned for fold in range(5)} for name in "abc"}
-    clock = budget.Clock(Path(), 0)
-    left_out = budget.Scheduler(Path(), None, InThisProcess(), 1, clock, seconds, Console(quiet=True)).train(members)
-    assert list(left_out) == list("abc")[trained:]
+    members = {name: budget.Work([f"{name}-{fold}" for fold in range(5)], ["y"]) for name in "abc"}
+    pace = budget.Budget(members, seconds, 1, budget.Clock(Path(), 0), Console(quiet=True))
+    for run, training in pace.schedule([run for work in members.values() for run in work.runs]):
+        now[0] += 1 + training
+        pace.record(run, Ended(1 + training, training))
+    assert list(pace.left_out) == list("abc")[trained:]
     assert trained == 1 or 0.6 * seconds < now[0] <= 0.86 * seconds
     assert budget.Clock(Path(), now[0]).seconds == now[0]  # a resumed run goes on counting
 
@@ -118,7 +130,7 @@ def test_a_run_keeps_within_a_containers_cpu_quota(monkeypatch):
     monkeypatch.setattr(joblib, "cpu_count", lambda: 1)  # which reads the quota
     seen, before = [], torch.get_num_threads()
     monkeypatch.setattr(
-        training, "pool_of", lambda workers: seen.append((workers, torch.get_num_threads())) or pool_of(1)
+        executor, "pool_of", lambda workers: seen.append((workers, torch.get_num_threads())) or pool_of(1)
     )
     torch.set_num_threads(4)
     try:

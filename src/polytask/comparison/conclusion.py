@@ -8,12 +8,11 @@ from typing import Any
 from polytask.comparison.groups import affinity, suggest_groups
 from polytask.comparison.plan import Plan
 from polytask.comparison.verdicts import ModelRuns
-from polytask.config.models import is_network, shares
 from polytask.core.errors import PolytaskError, count
 from polytask.core.files import write_json
-from polytask.launch.batch import status_of
+from polytask.learners.registry import LEARNERS, shares
 from polytask.report.comparison import write_comparison
-from polytask.run.folder import job_error
+from polytask.run.folder import job_error, status_of
 from polytask.run.reporting import warning_on_failure
 from polytask.store.files import stamped
 from polytask.tables.dataset import TableDataset
@@ -31,7 +30,7 @@ def conclude(folder: Path, plan: Plan, data: TableDataset, report: bool) -> dict
 
     measured = {}
     for name in names:
-        has_enough_seeds = plan.seeds > 1 or not is_network(plan.architecture(name))
+        has_enough_seeds = plan.seeds > 1 or not LEARNERS[plan.architecture(name)].varies_with_seed
         measured[name] = ModelRuns(data, runs[name], has_enough_seeds, bool(plan.folds), plan.metric)
     models = {}
     for name in names:
@@ -80,7 +79,7 @@ def _answer(plan: Plan, models: Mapping[str, Any], best: str, sharing: str | Non
     chosen_on, judged_on = ("out-of-fold rows", "on those rows") if plan.folds else ("validation rows", "on test rows")
     advice = f"{'Train separately, with' if best_is_baseline else 'Use'} {best}, the best on {chosen_on}"
     if sharing is None:
-        return f"{advice}; no model that shares was compared."
+        return f"{advice}; no model that shares was compared with its own baseline."
     found = models[sharing]
     overall = {"helps": "helps", "hurts": "hurts", "unclear": "makes no clear difference"}[found["overall"]["verdict"]]
     helps, hurts = found["verdicts"]["helps"], found["verdicts"]["hurts"]

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import yaml
 
-from polytask.config.models import can_train_alone
 from polytask.config.settings import Settings
 from polytask.config.unused import without_unused
+from polytask.core.errors import PolytaskError
 from polytask.core.files import atomic
 from polytask.metrics.relations import task_groups
 from polytask.predictor import load
@@ -49,14 +49,16 @@ def suggest_groups(
     suggestions = []
     for number, (indices, settings) in enumerate(chosen, 1):
         tasks = [schema.tasks[index] for index in indices]
-        usable = settings if can_train_alone(settings.model, tasks) else apart
+        try:
+            own = Settings.checked(_restricted(settings, data, indices))
+        except PolytaskError:  # such as a model for funnels, on tasks that have none
+            own = Settings.checked(_restricted(apart, data, indices))
         path = folder / "groups" / f"{number}.yaml"
         with atomic(path) as scratch:
-            own = without_unused(Settings.checked(_restricted(usable, data, indices)))
-            text = yaml.safe_dump(own.model_dump(mode="json"), allow_unicode=True, sort_keys=False)
+            text = yaml.safe_dump(without_unused(own).model_dump(mode="json"), allow_unicode=True, sort_keys=False)
             scratch.write_text(text, "utf-8")
         words = ["polytask", "train", f"config={shown_path(path).as_posix()}"]
-        if usable.data["name"] == "table" and not has_own_files(usable.data):  # it was a frame
+        if settings.data["name"] == "table" and not has_own_files(settings.data):  # it was a frame
             words.append("data.path=FILE")
         command = shlex.join(words)
         suggestions.append({"tasks": [task.name for task in tasks], "together": settings is shared, "command": command})

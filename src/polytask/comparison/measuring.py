@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -34,12 +33,14 @@ class Measured:
         return WEIGHTED + "score" if any(each.startswith(WEIGHTED) for each in self.metrics.values()) else "score"
 
 
-def measure(schema: Schema, split: Split, files: Sequence[Path], ranking_metric: str | None = None) -> Measured:
-    frames = [pd.read_parquet(file) for file in files]
+def measure(
+    schema: Schema, split: Split, frames: Sequence[pd.DataFrame], ranking_metric: str | None = None
+) -> Measured:
+    """`frames` have the predictions of each seed. Those with a column `_fold` are judged as out-of-fold rows."""
     split = _predicted_rows(split, frames[0]["_row"].to_numpy())
     # A fold's labels are left out for a task that it had not learned.
     split = split.with_only_labels(frames[0][[f"{target.name}.label" for target in schema.targets]].notna().to_numpy())
-    folds = frames[0]["_fold"].to_numpy() if files[0].stem == "cv" else None
+    folds = frames[0]["_fold"].to_numpy() if "_fold" in frames[0] else None
     metrics = {}
     samples = {}
     scales = {}

@@ -6,28 +6,30 @@ from typing import Any
 from polytask.config.app import ConfigLocation
 from polytask.config.assignments import Assignments
 from polytask.config.composing import named_values
-from polytask.config.models import baseline_of, is_network
 from polytask.config.settings import Settings
 from polytask.config.stored import importing_values, require_named
 from polytask.core.errors import PolytaskError
 from polytask.core.files import damaged
 from polytask.core.settings import Count, Record, as_list
+from polytask.learners import LEARNERS
 from polytask.run.resume import ENVIRONMENT_KEYS, differences
 from polytask.store.files import read_stored, write_stored
 from polytask.tables.storage.fingerprint import difference
 
 
 class Plan(Record):
-    models: dict[str, Settings]  # the settings of each model's first seed, with the baselines first
+    models: dict[str, Settings]  # the settings of settings model's first seed, with the baselines first
     seeds: Count
     fingerprint: dict[str, Any]
     metric: str | None = None  # a ranking metric, by which the tasks that have it are judged
 
     def runs_of(self, model: str) -> dict[str, Settings]:
-        """By folder name."""
+        """Returns its runs by their folder's name. A blend predicts all rows in folds, however large the table."""
         first = self.models[model]
-        seeds = range(first.seed, first.seed + self.seeds)
-        return {f"{model}-seed{seed}": first.model_copy(update={"seed": seed}) for seed in seeds}
+        return {
+            f"{model}-seed{seed}": first.model_copy(update={"seed": seed, "folds": first.fold_count})
+            for seed in range(first.seed, first.seed + self.seeds)
+        }
 
     @property
     def runs(self) -> dict[str, Settings]:
@@ -35,9 +37,8 @@ class Plan(Record):
 
     @property
     def fullest_settings(self) -> Settings:
-        """A network's if there is one, since the other models go without some settings."""
-        networks = [settings for settings in self.models.values() if is_network(settings.model["name"])]
-        return (networks or list(self.models.values()))[0]
+        """Returns those of the model that goes without the fewest of the user's settings."""
+        return min(self.models.values(), key=lambda settings: len(settings.learner.replacements(settings.model_dump())))
 
     @property
     def folds(self) -> int:
@@ -48,11 +49,11 @@ class Plan(Record):
         return str(self.models[model].model["name"])
 
     def baseline(self, model: str) -> str:
-        return baseline_of(self.architecture(model)) or next(iter(self.models))
+        return LEARNERS[self.architecture(model)].baseline or next(iter(self.models))
 
     def may_be_named_again(self, top_level_key: str) -> bool:
         """Whether a command that resumes needs that key, to name the plugins and the `_target_`s."""
-        with_targets = {key[0] for each in self.models.values() for key in importing_values(each.model_dump())}
+        with_targets = {key[0] for settings in self.models.values() for key in importing_values(settings.model_dump())}
         return top_level_key in ("plugins", *with_targets) or (bool(with_targets) and top_level_key == "experiment")
 
     def save(self, folder: Path) -> None:
@@ -102,7 +103,7 @@ def stored_folds(folder: Path) -> int | None:
     if not path.exists():
         return None
     try:
-        return max(int(each.get("folds", 0)) for each in read_stored(path)["models"].values())
+        return max(int(settings.get("folds", 0)) for settings in read_stored(path)["models"].values())
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise damaged(path, error) from None
 

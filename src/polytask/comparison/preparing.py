@@ -8,13 +8,15 @@ import numpy as np
 
 from polytask.comparison.plan import stored_fingerprint, with_stored_rules
 from polytask.config.settings import Settings
-from polytask.core.errors import PolytaskError, unshown_warnings
-from polytask.run.data import backbone_device, prepare_for_many
-from polytask.run.folds import FoldPlan, data_settings, require_averageable
+from polytask.core.errors import PolytaskError, noted, unshown_warnings
+from polytask.learners.folds import FoldPlan, data_of_all_folds, require_averageable
+from polytask.run.data import backbone_device
 from polytask.tables.catalogue import open_dataset
 from polytask.tables.dataset import TableDataset
 from polytask.tables.folds import DEFAULT_FOLDS
 from polytask.tables.monitor_checks import require_defined
+from polytask.tables.storage.cache import prepare_or_reuse
+from polytask.tables.storage.prepared import save_dataset
 
 PREPARED = ".prepared"  # removed once the comparison has a result
 FEW_TEST_ROWS = 1000
@@ -23,18 +25,25 @@ QUICK_ROWS = 50_000  # past which folds cost too much time to be used unasked
 
 
 def prepare_once(folder: Path, models: Sequence[Settings], frames: Mapping[str, Any]) -> TableDataset:
-    """With folds, each fold's data goes into a subfolder of its name."""
+    """With folds, settings fold's data goes into a subfolder of its name."""
     first, earlier = with_stored_rules(folder, models[0]), stored_fingerprint(folder)
-    streaming = {} if all(each.streams for each in models) else {"streaming": False}
+    streaming = {} if all(settings.streams for settings in models) else {"streaming": False}
     device = backbone_device(first)
-    data = prepare_for_many(folder / PREPARED, data_settings(first) | streaming, frames, device)
+    data = _prepare_into(folder / PREPARED, data_of_all_folds(first.data, first.folds) | streaming, frames, device)
     if not earlier:
         require_defined(first.monitor, data)
     if first.folds:
         require_averageable(data.schema.targets)
         with unshown_warnings():
             for name, fold in FoldPlan.of(first).runs.items():
-                prepare_for_many(folder / PREPARED / name, fold.data, frames, device)
+                _prepare_into(folder / PREPARED / name, fold.settings.data, frames, device)
+    return data
+
+
+def _prepare_into(folder: Path, table: Mapping[str, Any], frames: Mapping[str, Any], device: str) -> TableDataset:
+    with noted() as messages:
+        data = prepare_or_reuse(*open_dataset(table, frames), folder, device=device)
+    save_dataset(folder, data, messages)
     return data
 
 
@@ -42,7 +51,7 @@ def with_folds_if_small(
     folder: Path, models: Sequence[Settings], frames: Mapping[str, Any], data: TableDataset
 ) -> tuple[int, TableDataset]:
     """The number of folds and the data for it. `data` has none, and stays so if the table cannot have them."""
-    with_folds = [each.model_copy(update={"folds": DEFAULT_FOLDS}) for each in models]
+    with_folds = [settings.model_copy(update={"folds": DEFAULT_FOLDS}) for settings in models]
     if not _is_small(data) or _has_chosen_test_rows(models[0], frames) or with_folds[0].why_no_folds():
         return 0, data
     try:

@@ -1,5 +1,6 @@
 """A comparison that is set up, from its runs to its result."""
 
+import os
 import shutil
 from typing import Any
 
@@ -8,9 +9,13 @@ from rich.console import Console
 from polytask.comparison.conclusion import conclude
 from polytask.comparison.preparing import PREPARED
 from polytask.comparison.setup import Setup
+from polytask.config.settings import Settings
 from polytask.core.errors import count, listing
+from polytask.core.process import environment
 from polytask.run.display import say, show_data, shown_path
+from polytask.run.executor import Executor
 from polytask.run.job import PlannedRun
+from polytask.run.runner import run_planned
 
 
 def run_comparison(setup: Setup, console: Console, report: bool = True) -> dict[str, Any]:
@@ -20,8 +25,26 @@ def run_comparison(setup: Setup, console: Console, report: bool = True) -> dict[
     folds = f" and {plan.folds} folds" if plan.folds else ""
     place = f", in {shown_path(folder)}" if report else ""
     say(console, f"Comparing {listing(plan.models)} over {count(plan.seeds, 'seed')}{folds}{place}")
-    runs = {name: PlannedRun(settings, frames, folder / PREPARED, report) for name, settings in plan.runs.items()}
-    launcher.try_all(folder / "runs", runs, console)
+    runs = {
+        name: PlannedRun(
+            _in_logger_group(settings, folder.name),
+            frames,
+            folder / PREPARED if settings.folds == plan.folds else None,  # a blend may have folds of its own
+            report,
+        )
+        for name, settings in plan.runs.items()
+    }
+    with environment(WANDB_RUN_ID=None):  # it names one run
+        Executor(folder / "runs", run_planned, console, launcher.if_named()).try_all(runs)
     result = conclude(folder, plan, data, report)
     shutil.rmtree(folder / PREPARED, ignore_errors=True)
     return result
+
+
+def _in_logger_group(settings: Settings, name: str) -> Settings:
+    """W&B shows the runs of a comparison together."""
+    if settings.logger.get("group", True):
+        return settings
+    return settings.model_copy(
+        update={"logger": settings.logger | {"group": os.environ.get("WANDB_RUN_GROUP") or name}}
+    )

@@ -1,9 +1,12 @@
 """From the finished runs to the gains and verdicts of compare.json."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+
+import pandas as pd
 
 from polytask.comparison.measuring import Measured, is_error, measure
 from polytask.metrics.gains import Gain, Sample, gain_over
@@ -30,13 +33,16 @@ class ModelRuns:
         has_folds: bool = False,
         metric: str | None = None,
     ) -> None:
-        def measured(name: str, split: Split) -> Measured:
-            return measure(data.schema, split, [run / "predictions" / f"{name}.parquet" for run in runs], metric)
+        def measured(split: Split, read: Callable[[Path], pd.DataFrame]) -> Measured:
+            return measure(data.schema, split, [read(run / "predictions") for run in runs], metric)
 
         self.runs = runs
         self.has_enough_seeds = has_enough_seeds  # to show how its result varies
-        self.test = measured("test", data.test)
-        self.choosing = measured("cv", data.train) if has_folds else measured("val", data.val)
+        self.test = measured(data.test, lambda folder: pd.read_parquet(folder / "test.parquet"))
+        if has_folds:
+            self.choosing = measured(data.train, lambda folder: pd.read_parquet(folder / "cv.parquet"))
+        else:
+            self.choosing = measured(data.val, partial(_validation_rows, data.val))
         self.judged = self.choosing if has_folds else self.test
 
     def on_test_rows(self, other: "ModelRuns") -> dict[str, Any]:
@@ -71,6 +77,15 @@ class ModelRuns:
             "seconds": round(fmean(each["seconds"] for each in training), 2),
             "tasks": tasks,
         }
+
+
+def _validation_rows(val: Split, folder: Path) -> pd.DataFrame:
+    """Reads a run's predictions for these rows. A run with folds of its own has them among its out-of-fold rows."""
+    frame = pd.read_parquet(folder / "val.parquet")
+    if not (folder / "cv.parquet").exists() or set(frame["_row"]) == set(val.ids[val.rows.observed.any(1).numpy()]):
+        return frame
+    frame = pd.read_parquet(folder / "cv.parquet")
+    return frame[frame["_row"].isin(val.ids)].drop(columns="_fold")
 
 
 def _judge(metric: str, baseline: Sample | None, model: Sample | None, can_judge: bool) -> dict[str, Any]:

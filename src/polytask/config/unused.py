@@ -11,23 +11,19 @@ from typing import Any, NamedTuple, cast
 
 from omegaconf import OmegaConf
 
-from polytask.config.models import ALL_MODELS, is_blend, is_network
 from polytask.config.settings import COMPONENTS, Settings
 from polytask.core.errors import PolytaskError
 from polytask.core.presets import CONF
 from polytask.core.settings import OnlyWith
+from polytask.learners import LEARNERS
+from polytask.learners.source import with_source
 from polytask.objectives import WEIGHTINGS, Weighting
-from polytask.predictor import load
 from polytask.pretrained.settings import Backbones
 from polytask.strategies import STRATEGIES, Traits
 from polytask.tables.io.loading import JSON, PARQUET
 from polytask.tables.spec import TableSpec
 from polytask.training.trainer_keys import WITHOUT_EFFECT
 
-OF_NETWORKS = (
-    *("encoder", "optimizer", "trainer", "monitor", "patience", "ema", "sparse_lr", "strategy.epochs"),
-    *("data.batch_size", "data.unknown_rate"),
-)
 # Every model stays within the epoch limit. The rest also steer frozen backbones, scoring and a cluster's jobs.
 OF_ALL_MODELS = (
     *("trainer.max_epochs", "trainer.accelerator", "trainer.devices", "trainer.deterministic", "trainer.benchmark"),
@@ -122,7 +118,7 @@ def _default_option(group: str) -> str:
 def _defaults(group: str, name: str) -> list[dict[str, Any]]:
     registry = COMPONENTS[group]
     own = {key: default for key, (_, default) in registry.fields(name).items()}
-    common = ALL_MODELS.common(name) if group == "model" else {"data": TableSpec, "encoder": Backbones}.get(group)
+    common = LEARNERS.common(name) if group == "model" else {"data": TableSpec, "encoder": Backbones}.get(group)
     return [_yaml(f"{group}/{name}"), own | (common().model_dump(mode="json") if common else {})]
 
 
@@ -156,9 +152,9 @@ def _yaml(option: str) -> dict[str, Any]:
 def _of_the_model(settings: Settings, changed: Mapping[str, Any]) -> Iterator[Gap]:
     name, encoder = settings.model["name"], settings.encoder
     if settings.source:
-        yield from _inherited(settings.source, changed)
-    elif not _has_a_network(settings.model):
-        yield Gap(OF_NETWORKS, f"it is for neural models, and model={name} trains none", but=OF_ALL_MODELS)
+        yield from _inherited(settings, changed)
+    elif unread := settings.learner.unread_settings():
+        yield Gap(unread, f"it is for neural models, and model={name} trains none", but=OF_ALL_MODELS)
     elif encoder.get("sparse", False) is False:
         yield Gap(["sparse_lr"], "this encoder has no sparse embeddings")
     if encoder.get("frequencies") and (encoder.get("bins") or encoder.get("smooth") is False):
@@ -175,22 +171,17 @@ def _of_the_model(settings: Settings, changed: Mapping[str, Any]) -> Iterator[Ga
         yield Gap(["encoder.text.length"], "it needs encoder.text.model")
 
 
-def _has_a_network(model: Mapping[str, Any]) -> bool:
-    if is_blend(model["name"]):
-        return not model["portfolio"] or any(map(is_network, model["portfolio"]))
-    return is_network(model["name"])
-
-
-def _inherited(source: str, changed: Mapping[str, Any]) -> Iterator[Gap]:
+def _inherited(settings: Settings, changed: Mapping[str, Any]) -> Iterator[Gap]:
     """A run that starts from a model has that model's encoder and architecture. Saying them again is no change."""
     keys = [key for key in changed if _is_under(key, ("model", "encoder")) and not _is_under(key, OF_ALL_MODELS)]
     with suppress(PolytaskError, AttributeError, KeyError):  # the run says what is wrong with its source
-        stored: Any = load(source, "cpu").module.settings if keys else {}
+        source = with_source(settings)[1] if keys else None
+        stored: Any = source.module.settings if source else {}
         for key in keys:
             group, _, setting = key.partition(".")
             value = stored[group].get(setting or "name")
             if _plain(value) != changed[key] and setting != "routing":
-                yield Gap([key], f"the run keeps the network of {source}, which has {key}={value}")
+                yield Gap([key], f"the run keeps the network of {settings.source}, which has {key}={value}")
 
 
 def _of_the_training(settings: Settings, frames: Collection[str]) -> Iterator[Gap]:

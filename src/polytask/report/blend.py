@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
+from polytask.core.errors import listing
 from polytask.metrics.values import shown
 from polytask.report.page import Cell, Section, Table
 
@@ -25,12 +26,24 @@ def member_rows(blend: Mapping[str, Any]) -> list[list[str]]:
 
 
 def blend_notes(blend: Mapping[str, Any]) -> list[str]:
-    return [*_gains(blend), *(f"{name} was left out. {reason}" for name, reason in blend["left_out"].items())]
+    without_tasks = [
+        f"{name} cannot fit {listing(map(repr, tasks), 5)}, and is scored on the other tasks."
+        for name, member in blend["members"].items()
+        if (tasks := member.get("tasks_left_out"))
+    ]
+    left_out = [f"{name} was left out. {reason}" for name, reason in blend["left_out"].items()]
+    return [*_gains(blend), *without_tasks, *left_out]
 
 
 def _gains(blend: Mapping[str, Any]) -> list[str]:
-    apart = {name: each["score"] for name, each in blend["members"].items() if not each["shares"]}
-    if len(apart) in (0, len(blend["members"])) or blend["score"] is None or len(blend["scores"]) < 2:
+    members = blend["members"]
+    apart = {
+        name: member["score"]
+        for name, member in members.items()
+        if not member["shares"] and not member.get("tasks_left_out")
+    }
+    any_shares = any(member["shares"] for member in members.values())
+    if not apart or not any_shares or blend["score"] is None or len(blend["scores"]) < 2:
         return []
     best, without = max(apart, key=apart.__getitem__), blend["without_sharing"]["score"]
     return [

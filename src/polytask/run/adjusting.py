@@ -7,15 +7,15 @@ from functools import partial
 import numpy as np
 
 from polytask.config.settings import Settings
+from polytask.learners.explaining import with_background
+from polytask.learners.job import Trained
 from polytask.metrics.scores import outcomes
 from polytask.metrics.units import units_of
 from polytask.predictor import Predictor
 from polytask.predictor.analysis import tune_thresholds
 from polytask.predictor.calibration import fit_calibration, require_calibratable
 from polytask.predictor.conformal import fit_residuals
-from polytask.rows.dataset import Predicted, Split
-from polytask.run.explaining import with_background
-from polytask.run.job import Job
+from polytask.rows.dataset import Predicted
 from polytask.schema import Schema
 from polytask.strategies import Traits
 from polytask.tables.dataset import TableDataset
@@ -32,15 +32,14 @@ def check_adjustable(settings: Settings, data: TableDataset) -> None:
         require_calibratable(data.schema, data.val, "Raise data.split.val, use folds=5, or remove calibrate=true.")
 
 
-def adjusted(
-    job: Job, model: Predictor, train: Split, held_out: dict[str, Predicted]
-) -> tuple[Predictor, dict[str, Predicted]]:
-    """The model as its user gets it, and the held-out rows with their predictions calibrated.
+def adjusted(settings: Settings, trained: Trained, source: Predictor | None) -> tuple[Predictor, dict[str, Predicted]]:
+    """Returns the model as its user gets it, and the held-out rows with their predictions calibrated.
 
-    Calibration, thresholds and residuals are fitted on `cv` if there is one, and else on `val`. The rows' inputs are
-    encoded as `model` encodes them. It keeps the thresholds of a source model whose tasks it has, unless they are tuned anew.
+    Calibration, thresholds and residuals are fitted on `cv` if there is one, and else on `val`. The model keeps the
+    thresholds of a source whose tasks it has, unless they are tuned anew.
     """
-    settings, schema, used = job.settings, model.schema, "cv" if "cv" in held_out else "val"
+    model, held_out = trained.model, trained.held_out
+    schema, used = model.schema, "cv" if "cv" in held_out else "val"
     if settings.calibrate is not False:
         fit = partial(fit_calibration, schema, cautious=settings.calibrate is None)
         calibration = fit(held_out[used], for_average=used == "cv" and settings.data["rules"]["calibrates"])
@@ -53,10 +52,10 @@ def adjusted(
     if settings.tune_thresholds:
         model = replace(model, thresholds=tune_thresholds(schema, held_out[used]))
         held_out = {name: _cross_tuned(schema, rows) for name, rows in held_out.items()}
-    elif not Traits.of(settings.strategy["name"]).new_heads and (source := job.source_model()):
+    elif source and not Traits.of(settings.strategy["name"]).new_heads:
         model = replace(model, thresholds=source.thresholds)
     model = replace(model, residuals=fit_residuals(schema, held_out[used]), combine=settings.combine or {})
-    return with_background(model, train), held_out
+    return with_background(model, trained.data.train), held_out
 
 
 def _cross_calibrated(fit: Callable[[Predicted], Calibration], cv: Predicted, folds: np.ndarray) -> Predicted:

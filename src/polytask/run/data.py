@@ -1,94 +1,163 @@
-"""Preparing a run's data, on one rank or on several."""
+"""Prepares a run's data, on one rank or on several.
+
+A run stores the schema and the transform that it has inferred under inputs/, and encodes with those when it resumes.
+"""
 
 import warnings
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from polytask.config.settings import Settings
 from polytask.core.errors import DataWarning, PolytaskError, noted, warn
+from polytask.core.files import damaged
 from polytask.core.ranks import RankInfo
 from polytask.core.scratch import scratch_folder
-from polytask.run.continuing import with_the_models_settings
-from polytask.run.folds import data_settings
-from polytask.run.job import Job
+from polytask.learners.folds import data_of_all_folds
+from polytask.learners.source import with_the_models_settings
+from polytask.predictor import Predictor
+from polytask.rows.dataset import Split
+from polytask.run.job import Order
 from polytask.run.world import World
+from polytask.schema import Schema
+from polytask.store.files import read_stored, write_stored
 from polytask.strategies import Traits
 from polytask.tables.catalogue import open_dataset
 from polytask.tables.continuing import Base
 from polytask.tables.dataset import TableDataset
+from polytask.tables.inputs.transform import Transform
 from polytask.tables.prepare import prepare
+from polytask.tables.spec import TableSpec
 from polytask.tables.storage.cache import prepare_or_reuse
 from polytask.tables.storage.fingerprint import difference
 from polytask.tables.storage.prepared import load_dataset, save_dataset
 from polytask.training.distributed.devices import device_for, on_gpus
 
+FIRST_FIT = "train"
+NOTES = ("left_out", "resembled", "fingerprint")  # the fields of a TableDataset that are stored with its schema
 
-def prepare_data(
-    job: Job,
-    frames: Mapping[str, Any],
-    world: World | None,
-    cleanup: ExitStack,
-    train_on_val: bool = False,
-    base: Base | None = None,
-) -> TableDataset:
-    """Read, split and encode the rows. The scratch files that they may need last until `cleanup` closes.
 
-    With `base` they are encoded for that model, and nothing is said of them again. On several ranks, each node's first rank does the work, and all its ranks map the result into memory.
-    """
-    if base:
-        with warnings.catch_warnings(action="ignore", category=DataWarning):
-            spec, sources = open_dataset(data_settings(job.settings), frames)
-            old = job.source_model() if job.settings.init else None
-            spec = with_the_models_settings(spec, old) if old else spec
-            return prepare(spec, sources, base=base, device=backbone_device(job.settings))
-    if job.prepared and not train_on_val:
-        data, messages = load_dataset(job.prepared)
-        for message in messages:
-            warn(message)
+@dataclass(frozen=True)
+class RunData:
+    """Reads, splits and encodes a run's rows. The scratch files that they may need last until `cleanup` closes."""
+
+    order: Order
+    settings: Settings  # with what the run inherits from `source`
+    source: Predictor | None
+    frames: Mapping[str, Any]
+    world: World | None
+    cleanup: ExitStack
+
+    def prepare(self, train_on_val: bool = False, base: Base | None = None) -> TableDataset:
+        """With `base`, the rows are encoded for that model, and nothing is said of them again."""
+        table = data_of_all_folds(self.settings.data, self.settings.fold_count)
+        if base:
+            with warnings.catch_warnings(action="ignore", category=DataWarning):
+                return prepare(*self._opened(table), base=base, device=backbone_device(self.settings))
+        if self.order.prepared and not train_on_val:
+            data, messages = load_dataset(self.order.prepared)
+            for message in messages:
+                warn(message)
+            return data
+
+        streamed = self.order.streamed if self.settings.streams else False
+        table = table if streamed is None else table | {"streaming": streamed}
+        name = "refit" if train_on_val else FIRST_FIT
+        if self.world:
+            return self._once_per_node(self.world, name, table, train_on_val)
+        return self._read(name, table, self.cleanup.enter_context(scratch_folder()), train_on_val)
+
+    def prepare_fold(self, fold: str, table: dict[str, Any], folder: Path) -> None:
+        """Prepares one fold for the runs that are given `folder` as `prepared`."""
+        with noted() as messages:
+            data = self._read(f"fold-{fold}", table, folder, train_on_val=False)
+        save_dataset(folder, data, messages)
+
+    def _once_per_node(self, world: World, name: str, table: dict[str, Any], train_on_val: bool) -> TableDataset:
+        """Each node's first rank does the work, and all its ranks map the result into memory."""
+        here = world.rank_info
+        if here.local_rank == 0:
+            scratch = self.cleanup.enter_context(scratch_folder())
+            data = self._read(name, table, scratch, train_on_val)
+            save_dataset(scratch, data)
+            world.put(f"data/{name}/{here.node}", [str(scratch), data.fingerprint])
+        nodes = range(here.ranks // here.per_node)
+        folders, fingerprints = zip(*(world.get(f"data/{name}/{node}") for node in nodes), strict=True)
+        if differing := [node for node in nodes if fingerprints[node] != fingerprints[0]]:
+            change = difference(fingerprints[0], fingerprints[differing[0]]) or "one streams and one does not"
+            raise PolytaskError(f"Nodes 0 and {differing[0]} read different data: {change}. Give them the same files.")
+        data, _ = load_dataset(Path(folders[here.node]))
         return data
-    if not world:
-        return _prepare(job, frames, cleanup.enter_context(scratch_folder()), train_on_val)
 
-    here, key = world.rank_info, f"data/{train_on_val}"
-    if here.local_rank == 0:
-        scratch = cleanup.enter_context(scratch_folder())
-        data = _prepare(job, frames, scratch, train_on_val)
-        save_dataset(scratch, data)
-        world.put(f"{key}/{here.node}", [str(scratch), data.fingerprint])
-    nodes = range(here.ranks // here.per_node)
-    folders, fingerprints = zip(*(world.get(f"{key}/{node}") for node in nodes), strict=True)
-    for node in nodes:
-        if fingerprints[node] != fingerprints[0]:
-            change = difference(fingerprints[0], fingerprints[node]) or "one streams and one does not"
-            raise PolytaskError(f"Nodes 0 and {node} read different data: {change}. Give them the same files.")
-    data, _ = load_dataset(Path(folders[here.node]))
-    return data
+    def _read(self, name: str, table: dict[str, Any], scratch: Path, train_on_val: bool) -> TableDataset:
+        """Infers the schema and the transform, unless the stored ones of this name still give the same rows."""
+        file, has_begun = self.order.path / "inputs" / f"{name}.json", self.order.has_begun
+        spec, frames = self._opened(table)
+        # Streamed rows are found again in the cache, with their transform.
+        is_stored = has_begun and file.exists() and not spec.streaming
+        if is_stored and (data := self._as_stored(file, spec, frames, train_on_val)):
+            return data
+
+        base = None
+        if self.source:
+            new_heads = Traits.of(self.settings.strategy["name"]).new_heads
+            grows = new_heads or bool(self.settings.init)
+            base = Base(self.source.schema, self.source.transform, keeps_tasks=not new_heads, grows=grows)
+        device = backbone_device(self.settings)
+        data = prepare_or_reuse(spec, frames, scratch, train_on_val=train_on_val, base=base, device=device)
+        may_be_refused = has_begun and name == FIRST_FIT
+        if not may_be_refused and not (self.world and self.world.rank_info.rank):
+            inferred = {"schema": data.schema, "transform": data.transform.model_copy(update={"joins": ()})}
+            content = {key: record.model_dump(mode="json") for key, record in inferred.items()}
+            write_stored(file, content | {key: getattr(data, key) for key in NOTES}, "dataset.json")
+        return data
+
+    def _as_stored(
+        self, file: Path, spec: TableSpec, frames: Mapping[str, Any], train_on_val: bool
+    ) -> TableDataset | None:
+        """Returns None if the table has changed or a backbone is gone. Inferring then names the change, or fetches it."""
+        stored = read_stored(file, "dataset.json")
+        kept = self.source.transform if self.source else None
+        of_source = {"joins": kept.joins, "model_folder": kept.model_folder} if kept else {}
+        try:
+            transform = Transform.model_validate(stored["transform"]).model_copy(update=of_source)
+            base = Base(Schema.model_validate(stored["schema"]).with_features(transform.features), transform)
+            notes = {key: stored[key] for key in NOTES}
+        except (ValueError, KeyError, TypeError) as error:
+            raise damaged(file, error) from None
+        with suppress(PolytaskError), warnings.catch_warnings(action="ignore", category=DataWarning):
+            data = prepare(spec, frames, train_on_val=train_on_val, base=base, device=backbone_device(self.settings))
+            has_new_columns = data.left_out.keys() - notes["left_out"].keys()
+            if not has_new_columns and not difference(notes["fingerprint"], data.fingerprint):
+                return replace(data, **notes)
+        return None
+
+    def _opened(self, table: Mapping[str, Any]) -> tuple[TableSpec, Mapping[str, Any]]:
+        spec, frames = open_dataset(table, self.frames)
+        return with_the_models_settings(spec, self.source) if self.source and self.settings.init else spec, frames
 
 
 def backbone_device(settings: Settings) -> str:
-    """Where frozen backbones encode a run's rows: on the trainer's first GPU, if this machine has it."""
+    """Frozen backbones encode a run's rows on the trainer's first GPU, if this machine has it."""
     return str(device_for(settings.trainer, RankInfo())) if on_gpus(settings.trainer) else "cpu"
 
 
-def prepare_for_many(folder: Path, settings: Mapping[str, Any], frames: Mapping[str, Any], device: str) -> TableDataset:
-    """For runs that are given `folder` as `prepared`. `settings` are those under `data.`."""
-    with noted() as messages:
-        data = prepare_or_reuse(*open_dataset(settings, frames), folder, device=device)
-    save_dataset(folder, data, messages)
-    return data
+def with_only_targets(data: TableDataset, names: Collection[str]) -> TableDataset:
+    """Returns the same rows without the other targets' labels."""
+    kept = [at for at, target in enumerate(data.schema.targets) if target.name in names]
 
+    def narrowed(split: Split) -> Split:
+        cells = {field: getattr(split.rows, field)[:, kept] for field in ("labels", "observed", "weights")}
+        return replace(split, rows=replace(split.rows, **cells), values=split.values[:, kept])
 
-def _prepare(job: Job, frames: Mapping[str, Any], scratch: Path, train_on_val: bool) -> TableDataset:
-    settings, base = job.settings, None
-    streamed = job.streamed if settings.streams else False
-    streaming = {} if streamed is None else {"streaming": streamed}
-    spec, sources = open_dataset(data_settings(settings) | streaming, frames)
-    if source := job.source_model():
-        new_heads = Traits.of(settings.strategy["name"]).new_heads
-        base = Base(source.schema, source.transform, keeps_tasks=not new_heads, grows=new_heads or bool(settings.init))
-        spec = with_the_models_settings(spec, source) if settings.init else spec
-    return prepare_or_reuse(
-        spec, sources, scratch, train_on_val=train_on_val, base=base, device=backbone_device(settings)
+    scales = {name: by_group for name, by_group in data.schema.scales.items() if name in names}
+    return replace(
+        data,
+        schema=data.schema.replace(targets=tuple(data.schema.targets[at] for at in kept), scales=scales),
+        transform=data.transform.model_copy(update={"labels": tuple(data.transform.labels[at] for at in kept)}),
+        train=narrowed(data.train),
+        val=narrowed(data.val),
+        test=narrowed(data.test),
     )

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from polytask.config.settings import Settings
 from polytask.config.stored import read_run_json
 from polytask.core.errors import PolytaskError, noted
-from polytask.run.job import Job
+from polytask.run.job import Order
 from polytask.store.files import read_stored, write_stored
 from polytask.tables.dataset import TableDataset
 from polytask.tables.storage.fingerprint import difference
@@ -46,6 +46,15 @@ def has_finished(path: Path, settings: Settings) -> bool:
     with suppress(PolytaskError):
         return is_finished(read_record(path), settings)
     return False
+
+
+def status_of(run: Path) -> str:
+    """Returns the status in run.json, unless a job has failed there or has yet to start."""
+    if (run / "error.txt").exists():
+        return "failed"
+    with suppress(PolytaskError):
+        return str(read_record(run)["status"])
+    return "waiting"
 
 
 def job_error(run: Path) -> str | None:
@@ -115,14 +124,15 @@ class RunFolder:
         return self.record["fingerprint"]
 
     def update(self, **changes: Any) -> None:
-        self.record |= changes | {"warnings": self._warnings}
+        self.record |= changes | {"warnings": list(dict.fromkeys(self._warnings))}
         write_stored(self.path / "run.json", self.record)
 
-    def job(self, prepared: Path | None) -> Job:
-        return Job(
+    def order(self, prepared: Path | None) -> Order:
+        return Order(
             settings=self.settings,
             path=self.path.absolute(),
             resume=self.resume,
+            has_begun=bool(self.fingerprint),
             streamed=self.fingerprint.get("streamed") if self.fingerprint else None,
             prepared=prepared,
         )
@@ -151,6 +161,7 @@ class RunFolder:
         """Collects the warnings about the data, and tells run.json and the logger how the block ended."""
         try:
             with noted() as self._warnings:
+                self._warnings += self.record.get("warnings", [])  # inferring gave them, and is not repeated
                 yield
         except BaseException as error:
             if self._has_started:

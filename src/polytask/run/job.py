@@ -1,15 +1,11 @@
-"""What rank 0 sends to the other ranks, so that they train the same model."""
+"""How a run is described to another process: to a launcher's job, or to the other ranks."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from polytask.config.settings import Settings
-from polytask.core.errors import PolytaskError
 from polytask.core.settings import Record
-from polytask.nn.network import Network
-from polytask.predictor import Predictor, load
-from polytask.trained.modules.calibrated import uncalibrated
 
 
 class PlannedRun(NamedTuple):
@@ -19,21 +15,15 @@ class PlannedRun(NamedTuple):
     frames: Mapping[str, Any] | None = None
     prepared: Path | None = None
     report: bool = True
+    targets: tuple[str, ...] = ()
 
 
-class Job(Record):
+class Order(Record):
+    """What rank 0 sends to the other ranks, so that they train the same model."""
+
     settings: Settings
     path: Path  # the run folder
     resume: bool = False
+    has_begun: bool = False  # so it has read its data before
     streamed: bool | None = None  # as it was before, since that decides the order of the rows
     prepared: Path | None = None  # a folder with the data, where several runs share it
-
-    def source_model(self) -> Predictor | None:
-        """The trained network that `init` or `strategy.source` starts from."""
-        folder = self.settings.source
-        if not folder:
-            return None
-        source = uncalibrated(load(folder, "cpu"))
-        if not isinstance(source.module, Network) or source.module.members > 1:
-            raise PolytaskError(f"The model in {folder} is not a single network, so it cannot be trained on.")
-        return source

@@ -5,18 +5,17 @@ import warnings
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from rich.console import Console
-
 from polytask.core.interrupts import Interrupted, Interrupts
 from polytask.core.ranks import RankInfo
 from polytask.core.registry import import_plugins
+from polytask.learners.job import Job
+from polytask.learners.source import with_source
 from polytask.predictor import Predictor
 from polytask.run.adjusting import adjusted
-from polytask.run.data import prepare_data
-from polytask.run.job import Job
-from polytask.run.training import train, training_device, with_source_architecture
+from polytask.run.data import RunData
+from polytask.run.job import Order
+from polytask.run.runner import on_all_ranks
 from polytask.run.world import World, join_local_world
-from polytask.training.loggers import Tracker
 
 
 class NoMoreJobsError(Exception):
@@ -34,14 +33,22 @@ def run_next_job(world: World, for_caller: bool = False) -> Predictor:
                 world.leave()
                 raise NoMoreJobsError
             import_plugins(sent["settings"]["plugins"])
-            job = with_source_architecture(Job.model_validate(sent))
-            training_device(job.settings, world)  # a rank that lacks its device says so before the others wait for it
-            prepare = partial(prepare_data, job, {}, world, cleanup)
-            data = prepare()
-            trained = train(job, data, prepare, world, interrupts, Tracker(), Console(quiet=True))
-            if not for_caller:
-                return trained.final
-            return adjusted(job, trained.final, trained.data.train, {"val": trained.predicted_on(data.val)})[0]
+            order = Order.model_validate(sent)
+            settings, source = with_source(order.settings.model_copy(update={"importance": False}))
+            settings.learner.device(settings, world.rank_info)  # a rank that lacks it says so before the others wait
+            rows = RunData(order, settings, source, {}, world, cleanup)
+            job = Job(
+                settings,
+                rows.prepare(),
+                source,
+                folder=order.path,
+                resume=order.resume,
+                prepare=rows.prepare,
+                on_all_ranks=partial(on_all_ranks, world, settings, cleanup),
+                interrupts=interrupts,
+            )
+            trained = settings.learner.learn(job)
+            return adjusted(settings, trained, source)[0] if for_caller else trained.model
     except BaseException as error:
         world.fail(error)
         raise

@@ -1,1 +1,1 @@
-"""The second learner: models that are solved in one go, such as linear ones, Gaussian processes and trees."""
+"""Models that are solved in one go, such as linear ones, Gaussian processes and trees."""

@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from polytask.core.files import write_rows
 from polytask.core.seeds import derive, seeded
-from polytask.learners.solved.base import SOLVED, DesignOptions, Problem, solve
+from polytask.learners.solved.base import DesignOptions, Problem, Solved
 from polytask.rows.dataset import Dataset
 from polytask.tables.dataset import TableDataset
 from polytask.trained.model import Model
@@ -21,7 +21,8 @@ from polytask.training.stage import Stage, StageResult
 @dataclass
 class SolvingFitter:
     data: TableDataset
-    model: dict[str, Any]
+    solve: Callable[[Problem], Solved]
+    model: dict[str, Any]  # the settings under `model.`
     seed: int
     folder: Path  # gets a folder per stage
     console: Console = field(default_factory=lambda: Console(quiet=True))
@@ -54,8 +55,9 @@ class SolvingFitter:
             val = data.val if len(data.val) else None
             rounds = None if stage.epochs is None else list(stage.epochs)
             problem = Problem(data.schema, data.transform, rows, val, options, seed, lambda: bar.advance(task), rounds)
-            solved = solve(SOLVED.build(self.model), problem)
-        write_rows(self.folder / stage.name / "history.csv", solved.history)
+            solved = self.solve(problem)
+        if solved.history:
+            write_rows(self.folder / stage.name / "history.csv", solved.history)
         self.results[stage.name] = StageResult(0, solved.rounds, time.perf_counter() - start, len(rows))
         if solved.summary:
             self.report.setdefault("solver", {})[stage.name] = solved.summary

@@ -1,6 +1,7 @@
 """A problem as a matrix with named columns, and its labels as numbers to fit by least squares."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,11 +9,11 @@ import torch
 from polytask.columns.base import role_named
 from polytask.core.errors import PolytaskError, listing, warn
 from polytask.core.features import Feature
-from polytask.learners.solved.base import OTHER_MODELS, Problem
+from polytask.learners.solved.base import Problem
 from polytask.linear.grams import Cells
+from polytask.schema import Schema
 from polytask.tables.design import Design
 from polytask.tables.inputs.transform import Transform
-from polytask.tasks.base import require_of_kinds
 
 MOST_CELLS = 2_000_000_000
 BLOCK = 8192
@@ -29,7 +30,22 @@ class Matrix:
 
 
 def matrix_of(problem: Problem) -> Matrix:
-    """With `scale`, numbers get mean 0 and deviation 1, and marks are 0 or 1. Without, numbers are as in the file."""
+    """Turns the training rows into plain numbers. A category becomes marks of 0 or 1.
+
+    Numbers get mean 0 and deviation 1, unless `model.scale=false` leaves them as they are in the file.
+
+    Args:
+        problem: What the learner was given.
+
+    Returns:
+        `x` [N, width], the `names` of its columns, and the `design` that makes such a matrix of other rows.
+
+    Example:
+        ```python
+        matrix = matrix_of(problem)
+        module.design = matrix.design
+        ```
+    """
     inputs = problem.rows.inputs
     numbers = problem.transform.of("numeric")
     levels = problem.options.levels
@@ -65,6 +81,22 @@ def matrix_of(problem: Problem) -> Matrix:
     return Matrix(design, x, design.names)
 
 
+def design_for(schema: Schema, settings: dict[str, Any]) -> Design:
+    """Builds the module that turns `Inputs` into a matrix [B, width], for a stored model to load its numbers into.
+
+    Args:
+        schema: The model's.
+        settings: The `settings` of the design that `matrix_of` gave.
+
+    Example:
+        ```python
+        self.design = design_for(schema, design)
+        x = self.design(inputs)
+        ```
+    """
+    return Design(schema, **settings)
+
+
 def _slack(feature: Feature, column: np.ndarray, transform: Transform) -> float:
     """How far past its training range a number is followed. Not at all with a long tail, where few rows set the slope."""
     key, span = transform.conventions.key, float(np.ptp(column))
@@ -85,7 +117,6 @@ class Labels:
 
 
 def labels_of(problem: Problem, x: np.ndarray) -> Labels:
-    require_of_kinds(problem.schema.targets, "least_squares", "A model of least squares", OTHER_MODELS)
     rows = problem.rows
     groups = problem.schema.group_count
     raw = not problem.options.scale

@@ -5,6 +5,7 @@ predicts, explains or exports need not know of it.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -59,8 +60,14 @@ class Member(nn.Module):
         group = self.groups[inputs.group]
         outputs = self.own.on_targets_scales(self.module(Inputs(**tensors, group=group)).double(), group)
         parts = outputs.split([target.width for target in self.own.targets])
-        pairs = zip(self.schema.targets, self.own.targets, parts, strict=True)
-        return torch.cat([target.outputs_from(own, part) for target, own, part in pairs])
+        learned = {own.name: (own, part) for own, part in zip(self.own.targets, parts, strict=True)}
+        blank = torch.zeros_like(outputs[:1])  # for a target that it left out, where it has no weight
+        return torch.cat(
+            [
+                target.outputs_from(*learned[target.name]) if target.name in learned else blank.expand(target.width, -1)
+                for target in self.schema.targets
+            ]
+        )
 
     def _picked(self, inputs: Inputs, name: str) -> Tensor:
         columns = self.get_buffer(f"columns_{name}")
@@ -88,17 +95,23 @@ def stored_member(schema: Schema, *, layout: dict[str, Any], features: list[int]
 
 
 def averaged(
-    models: Sequence[Predictor], labelled: Sequence[Tensor], groups: Sequence[str], shares: Tensor | None = None
+    models: Sequence[Predictor], labelled: Sequence[Tensor], whole: Schema, shares: Tensor | None = None
 ) -> Predictor:
-    """Each task averages the models that have learned it.
+    """Returns a model in which each task averages the models that have learned it.
 
-    `labelled` has each model's training rows by task. `groups` gives the order of the task column's values.
-    `shares` [models, S] weigh the models for each target.
+    `whole` gives the order of the targets and of the task column's values. `labelled` has each model's training rows
+    for those targets. `shares` [models, S] weigh the models for each target, and are 0 where a model lacks it.
     """
     features, positions = _all_features(models)
     known = {group for model in models for group in model.schema.groups}
-    transform = models[0].transform.model_copy(update={"features": tuple(features), "joins": _all_joins(models)})
-    schema = transform.schema_for(models[0].schema.targets, [group for group in groups if group in known])
+    names = [target.name for target in whole.targets]
+    targets = {target.name: target for model in reversed(models) for target in model.schema.targets}
+    labels = {label.name: label for model in reversed(models) for label in model.transform.labels}
+    of_all = {"features": tuple(features), "joins": _all_joins(models), "labels": tuple(labels[name] for name in names)}
+    transform = models[0].transform.model_copy(update=of_all)
+    schema = transform.schema_for(
+        [targets[name] for name in names], [group for group in whole.groups if group in known]
+    )
 
     members = [Member(schema, model.schema, own, model.module) for model, own in zip(models, positions, strict=True)]
     rows = np.stack([_labelled(schema, model.schema, own) for model, own in zip(models, labelled, strict=True)])
@@ -108,6 +121,21 @@ def averaged(
     module = Combined(schema, members, "mean", weights.shape[2])
     module.weights[:] = weights / weights.sum(0)
     return Predictor(schema, module.eval(), transform=transform)
+
+
+def members_of(model: Predictor) -> list[Predictor]:
+    """Takes an average apart, into models with their own transforms. Any other model has no members."""
+    members = list(model.module.members) if isinstance(model.module, Combined) else []
+    return [
+        replace(
+            model,
+            schema=member.own,
+            module=member.module,
+            transform=model.transform.model_copy(update={"features": member.own.features}),
+        )
+        for member in members
+        if isinstance(member, Member)
+    ]
 
 
 def _all_features(models: Sequence[Predictor]) -> tuple[list[Feature], list[list[int]]]:
@@ -127,7 +155,7 @@ def _all_features(models: Sequence[Predictor]) -> tuple[list[Feature], list[list
 def _all_joins(models: Sequence[Predictor]) -> tuple[KeptTable, ...]:
     """The models keep the same side tables, but for a column that was constant in one fold."""
     tables: list[KeptTable] = []
-    for model in sorted(models, key=lambda model: -sum(len(each.columns) for each in model.transform.joins)):
+    for model in sorted(models, key=lambda model: -sum(len(table.columns) for table in model.transform.joins)):
         known = {name for table in tables for name in table.columns}
         tables += [table for table in model.transform.joins if not known.issuperset(table.columns)]
     return tuple(tables)
@@ -135,11 +163,11 @@ def _all_joins(models: Sequence[Predictor]) -> tuple[KeptTable, ...]:
 
 def _labelled(schema: Schema, own: Schema, labelled: Tensor) -> np.ndarray:
     """A model's training rows, [S, G + 1], or [S, 1] without a task column. -1 is for a group that it lacks."""
-    by_target = labelled.view(len(own.targets), -1).numpy()
+    by_target = labelled.view(len(schema.targets), -1).numpy()
     if not schema.groups:
         return by_target
     positions = {group: at for at, group in enumerate(schema.groups)}
-    rows = np.full((len(own.targets), len(schema.groups) + 1), -1)
+    rows = np.full((len(schema.targets), len(schema.groups) + 1), -1)
     rows[:, [positions[group] for group in own.groups]] = by_target
     rows[:, -1] = by_target.sum(1)
     return rows

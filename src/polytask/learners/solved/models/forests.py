@@ -4,54 +4,53 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
 
 from polytask.core.batch import Batch
-from polytask.core.settings import Count, Positive, Record, Share
-from polytask.learners.solved.base import OTHER_MODELS, SOLVED, Problem, Solved, solve
+from polytask.core.settings import Count, Positive, Share
+from polytask.learners.base import Learner
+from polytask.learners.registry import LEARNERS
+from polytask.learners.solved.base import USE_OTHER_MODELS, Problem, Solved
 from polytask.learners.solved.models.trees import THREADS_FROM, floors_for, rows_of_task
 from polytask.nn.exposure import as_rates
 from polytask.predictor.modules.forests import Forest, Nodes, SharedForest, shared_columns
 from polytask.predictor.modules.trees import library
 from polytask.schema import Schema
-from polytask.tasks.base import require_of_kinds
 
 MOST_NUMBERS = 4_000_000  # in the nodes of a shared forest, which bounds its file
 TREES_AT_ONCE = 10  # between two looks at the clock
 PRIOR_ROWS = 1.0  # how many rows a parent's value counts for in its child's
 
 
-@SOLVED.register("random_forest")
+@LEARNERS.register("random_forest")
 @dataclass(kw_only=True)
-class RandomForest:
+class RandomForest(Learner):
     """Breiman 2001, through scikit-learn. A category enters as its rank by frequency."""
 
-    options: ClassVar = Record
-    shares: ClassVar = False
+    needs = "outputs_for_mean"
+    refusal = USE_OTHER_MODELS
+
     trees: Count = 100
     min_leaf: Count = 5
     feature_fraction: Share = 0.33
 
-
-@solve.register
-def solve_forest(model: RandomForest, problem: Problem) -> Solved:
-    schema, trees, values = problem.schema, [], []
-    require_of_kinds(schema.targets, "outputs_for_mean", "model=random_forest", OTHER_MODELS)
-    for task, target in enumerate(schema.tasks):
-        forest, unit = _grown(model, problem, task)
-        for tree in (each.tree_ for each in forest.estimators_):
-            means = unit * tree.value.reshape(tree.node_count, -1)
-            if target.classes:  # a task may lack some
-                means = (means @ np.eye(len(target.classes))[forest.classes_.astype(int)])[:, -target.width :]
-            trees.append(tree)
-            values.append(means)
-        problem.tick()
-    module = Forest(schema, trees=model.trees, floors=floors_for(schema, problem.rows), **_size(trees))
-    _fill(module, trees, values)
-    return Solved(module, schema, [{"task": task.name, "trees": model.trees} for task in schema.tasks])
+    def solve(self, problem: Problem) -> Solved:
+        schema, trees, values = problem.schema, [], []
+        for task, target in enumerate(schema.tasks):
+            forest, unit = _grown(self, problem, task)
+            for tree in (each.tree_ for each in forest.estimators_):
+                means = unit * tree.value.reshape(tree.node_count, -1)
+                if target.classes:  # a task may lack some
+                    means = (means @ np.eye(len(target.classes))[forest.classes_.astype(int)])[:, -target.width :]
+                trees.append(tree)
+                values.append(means)
+            problem.tick()
+        module = Forest(schema, trees=self.trees, floors=floors_for(schema, problem.rows), **_size(trees))
+        _fill(module, trees, values)
+        return Solved(module, schema, [{"task": task.name, "trees": self.trees} for task in schema.tasks])
 
 
 def _grown(model: RandomForest, problem: Problem, task: int) -> tuple[Any, float]:
@@ -73,49 +72,48 @@ def _grown(model: RandomForest, problem: Problem, task: int) -> tuple[Any, float
     return forest(model.trees, **_common_settings(model, problem, len(y))).fit(x, y, weights), unit
 
 
-@SOLVED.register("extra_trees")
+@LEARNERS.register("extra_trees")
 @dataclass(kw_only=True)
-class ExtraTrees:
+class ExtraTrees(Learner):
     """Extremely randomised trees (Geurts, Ernst and Wehenkel 2006) whose splits serve all tasks at once.
 
     Splits are chosen on the standardised labels, a missing one counting as the mean. A node's value is the weighted mean
     of the labels that its rows do have, drawn towards its parent's value as if that were one more row.
     """
 
-    options: ClassVar = Record
-    baseline: ClassVar = "random_forest"
+    needs = "outputs_for_mean"
+    refusal = USE_OTHER_MODELS
+    baseline = "random_forest"
+
     trees: Count = 200
     min_leaf: Count = 2
     feature_fraction: Share = 0.5
     seconds: Positive | None = None
 
-
-@solve.register
-def solve_extra_trees(model: ExtraTrees, problem: Problem) -> Solved:
-    schema, start = problem.schema, time.perf_counter()
-    require_of_kinds(schema.targets, "outputs_for_mean", "model=extra_trees", OTHER_MODELS)
-    is_counted = (problem.rows.observed & (problem.rows.weights > 0)).any(1)
-    rows = as_rates(schema, problem.rows.take(is_counted.nonzero().flatten()))
-    x, (y, weights) = shared_columns(schema, rows.inputs).numpy(), _labels_and_weights(schema, rows)
-    most_leaves = max(MOST_NUMBERS // (2 * model.trees * (y.shape[1] + 6)), 2)
-    forest = library("sklearn.ensemble").ExtraTreesRegressor(
-        max_leaf_nodes=most_leaves if most_leaves < len(y) / model.min_leaf else None,
-        warm_start=True,
-        **_common_settings(model, problem, len(y)),
-    )
-    standard, row_weights = _standardised(y, weights), weights.sum(1) / (weights > 0).sum(1)
-    values: list[np.ndarray] = []
-    while len(values) < model.trees:
-        forest.set_params(n_estimators=min(len(values) + TREES_AT_ONCE, model.trees))
-        forest.fit(x, standard if y.shape[1] > 1 else standard[:, 0], row_weights)
-        values += [_node_values(each.tree_, x, y, weights) for each in forest.estimators_[len(values) :]]
-        problem.tick()
-        if model.seconds and time.perf_counter() - start > model.seconds:
-            break
-    trees = [each.tree_ for each in forest.estimators_]
-    module = SharedForest(schema, trees=len(trees), floors=floors_for(schema, problem.rows), **_size(trees))
-    _fill(module, trees, values)
-    return Solved(module, schema, [{"trees": len(trees)}])
+    def solve(self, problem: Problem) -> Solved:
+        schema, start = problem.schema, time.perf_counter()
+        is_counted = (problem.rows.observed & (problem.rows.weights > 0)).any(1)
+        rows = as_rates(schema, problem.rows.take(is_counted.nonzero().flatten()))
+        x, (y, weights) = shared_columns(schema, rows.inputs).numpy(), _labels_and_weights(schema, rows)
+        most_leaves = max(MOST_NUMBERS // (2 * self.trees * (y.shape[1] + 6)), 2)
+        forest = library("sklearn.ensemble").ExtraTreesRegressor(
+            max_leaf_nodes=most_leaves if most_leaves < len(y) / self.min_leaf else None,
+            warm_start=True,
+            **_common_settings(self, problem, len(y)),
+        )
+        standard, row_weights = _standardised(y, weights), weights.sum(1) / (weights > 0).sum(1)
+        values: list[np.ndarray] = []
+        while len(values) < self.trees:
+            forest.set_params(n_estimators=min(len(values) + TREES_AT_ONCE, self.trees))
+            forest.fit(x, standard if y.shape[1] > 1 else standard[:, 0], row_weights)
+            values += [_node_values(each.tree_, x, y, weights) for each in forest.estimators_[len(values) :]]
+            problem.tick()
+            if self.seconds and time.perf_counter() - start > self.seconds:
+                break
+        trees = [each.tree_ for each in forest.estimators_]
+        module = SharedForest(schema, trees=len(trees), floors=floors_for(schema, problem.rows), **_size(trees))
+        _fill(module, trees, values)
+        return Solved(module, schema, [{"trees": len(trees)}])
 
 
 def _labels_and_weights(schema: Schema, rows: Batch) -> tuple[np.ndarray, np.ndarray]:

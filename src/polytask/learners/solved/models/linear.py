@@ -11,49 +11,63 @@ import numpy as np
 import torch
 
 from polytask import linear
-from polytask.core.errors import PolytaskError, listing
-from polytask.learners.solved.base import SOLVED, Problem, Solved, solve
+from polytask.learners.base import WrappingLearner
+from polytask.learners.registry import LEARNERS
+from polytask.learners.solved.base import USE_OTHER_MODELS, DesignOptions, Problem, Solved
 from polytask.learners.solved.calibration import calibrated
 from polytask.learners.solved.matrix import Labels, labels_of, matrix_of
 from polytask.linear import LSPC, LinearModel
 from polytask.linear.grams import Cells
 from polytask.predictor.modules.solved import Bumps, Linear
+from polytask.tasks.base import Task
 
 RELATED_TASKS = 2000  # with more, their covariance is too large to keep
 
-for _each in (getattr(linear, name) for name in linear.__all__):
-    if _each is not LinearModel:
-        SOLVED.register(_each.name)(_each)
+
+class LinearLearner(WrappingLearner):
+    """Fits a linear estimator to the labels by least squares, and calibrates its scores for classes."""
+
+    needs = "least_squares"
+    refusal = USE_OTHER_MODELS
+    baseline = "ridge"
+    options = DesignOptions
+
+    def solve(self, problem: Problem) -> Solved:
+        matrix = matrix_of(problem)
+        labels = labels_of(problem, matrix.x)
+        fits = list(_fits(self.wrapped(**self.settings), problem, labels))
+        module = Linear(problem.schema, design=matrix.design.settings, shared=_shares(problem, fits))
+        module.design, held_out = matrix.design, np.zeros(len(labels.cells.y))
+        if any(target.classes for target in problem.schema.targets):
+            held_out = np.concatenate([fit.out_of_fold(cells, problem.seed) for _, fit, cells in fits])
+        _fill(module, fits, *calibrated(problem, labels, held_out))
+        return _solved(module, problem, fits, matrix.names)
 
 
-@solve.register
-def solve_linear(model: LinearModel, problem: Problem) -> Solved:
-    matrix = matrix_of(problem)
-    labels = labels_of(problem, matrix.x)
-    fits = list(_fits(model, problem, labels))
-    module = Linear(problem.schema, design=matrix.design.settings, shared=_shares(problem, fits))
-    module.design, held_out = matrix.design, np.zeros(len(labels.cells.y))
-    if any(target.classes for target in problem.schema.targets):
-        held_out = np.concatenate([fit.out_of_fold(cells, problem.seed) for _, fit, cells in fits])
-    _fill(module, fits, *calibrated(problem, labels, held_out))
-    return _solved(module, problem, fits, matrix.names)
+class BumpsLearner(LinearLearner):
+    """Fits the chances of classes as sums of Gaussian bumps."""
+
+    refusal = "model={model} predicts classes, and cannot fit this kind of task: {tasks}. Use model=shared_ridge."
+
+    def takes(self, task: Task) -> bool:
+        return super().takes(task) and bool(task.classes)
+
+    def solve(self, problem: Problem) -> Solved:
+        model, matrix = self.wrapped(**self.settings), matrix_of(problem)
+        model.place_centres(matrix.x, problem.seed)
+        labels = labels_of(problem, model.basis(matrix.x))
+        fits = list(_fits(model.plain(), problem, labels))
+        bumps = len(model.centres_)
+        module = Bumps(problem.schema, design=matrix.design.settings, shared=_shares(problem, fits), columns=bumps)
+        module.design = matrix.design
+        module.centres[:] = torch.tensor(model.centres_)
+        module.deviation[...] = model.deviation_
+        _fill(module, fits, labels.gain, np.zeros((len(labels.gain), problem.schema.group_count + 1)))
+        return _solved(module, problem, fits, [f"bump {number}" for number in range(1, bumps + 1)])
 
 
-@solve.register
-def solve_lspc(model: LSPC, problem: Problem) -> Solved:
-    if values := [repr(target.name) for target in problem.schema.targets if not target.classes]:
-        raise PolytaskError(f"model=lspc predicts classes, not {listing(values, 5)}. Use model=shared_ridge.")
-    matrix = matrix_of(problem)
-    model.place_centres(matrix.x, problem.seed)
-    labels = labels_of(problem, model.basis(matrix.x))
-    fits = list(_fits(model.plain(), problem, labels))
-    bumps = len(model.centres_)
-    module = Bumps(problem.schema, design=matrix.design.settings, shared=_shares(problem, fits), columns=bumps)
-    module.design = matrix.design
-    module.centres[:] = torch.tensor(model.centres_)
-    module.deviation[...] = model.deviation_
-    _fill(module, fits, labels.gain, np.zeros((len(labels.gain), problem.schema.group_count + 1)))
-    return _solved(module, problem, fits, [f"bump {number}" for number in range(1, bumps + 1)])
+for _estimator in (getattr(linear, name) for name in linear.__all__ if name != LinearModel.__name__):
+    LEARNERS.register(_estimator.name)((BumpsLearner if _estimator is LSPC else LinearLearner).around(_estimator))
 
 
 Fit = tuple[str, LinearModel, Cells]

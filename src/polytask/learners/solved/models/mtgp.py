@@ -1,3 +1,5 @@
+"""A multi-task Gaussian process."""
+
 import importlib
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +11,9 @@ from torch import Tensor
 from polytask.core.errors import PolytaskError
 from polytask.core.seeds import generator
 from polytask.core.settings import Count
-from polytask.learners.solved.base import SOLVED, Problem, Solved, solve
+from polytask.learners.base import Learner
+from polytask.learners.registry import LEARNERS
+from polytask.learners.solved.base import USE_OTHER_MODELS, DesignOptions, Problem, Solved
 from polytask.learners.solved.calibration import calibrated
 from polytask.learners.solved.matrix import labels_of, matrix_of
 from polytask.linear.grams import Cells
@@ -20,9 +24,9 @@ BLOCK = 4096
 NOISE_SPREAD = 0.7  # the prior deviation of a task's log noise about the common one
 
 
-@SOLVED.register("mtgp")
+@LEARNERS.register("mtgp")
 @dataclass(kw_only=True)
-class MTGP:
+class MTGP(Learner):
     """A multi-task Gaussian process (Bonilla, Chai and Williams 2008), through GPyTorch:
 
         cov(y_s(x), y_t(x')) = K_st exp(-|(x - x') / lengths|^2 / 2) + noise_t [same label],   K = F F' + diag(v)
@@ -32,44 +36,47 @@ class MTGP:
     `points` labels the posterior is projected onto that many (the deterministic training conditional).
     """
 
+    needs = "least_squares"
+    refusal = USE_OTHER_MODELS
+    baseline = "ridge"
+    options = DesignOptions
+
     rank: Count = 3
     steps: Count = 200
     batch: Count = 400
     points: Count = 2000
 
+    def solve(self, problem: Problem) -> Solved:
+        matrix, schema = matrix_of(problem), problem.schema
+        labels = labels_of(problem, matrix.x)
+        cells, groups = labels.cells, schema.group_count
+        if cells.tasks > MOST_TASKS:
+            raise PolytaskError(f"model=mtgp takes {MOST_TASKS:,} tasks, not {cells.tasks:,}. Use model=shared_ridge.")
+        output = cells.task // groups
+        overall = _mean_per_output(problem, cells, cells.y)
+        sums, counts = (np.bincount(cells.task, each, cells.tasks) for each in (cells.y * cells.weight, cells.weight))
+        means = (sums + overall.repeat(groups)) / (counts + 1)  # a task of one row is not taken at its word
+        spread = np.sqrt(_mean_per_output(problem, cells, (cells.y - means[cells.task]) ** 2)).clip(1e-9)
+        centred = replace(cells, y=(cells.y - means[cells.task]) / spread[output])
 
-@solve.register
-def solve_gp(model: MTGP, problem: Problem) -> Solved:
-    matrix, schema = matrix_of(problem), problem.schema
-    labels = labels_of(problem, matrix.x)
-    cells, groups = labels.cells, schema.group_count
-    if cells.tasks > MOST_TASKS:
-        raise PolytaskError(f"model=mtgp takes {MOST_TASKS:,} tasks, not {cells.tasks:,}. Use model=shared_ridge.")
-    output = cells.task // groups
-    overall = _mean_per_output(problem, cells, cells.y)
-    sums, counts = (np.bincount(cells.task, each, cells.tasks) for each in (cells.y * cells.weight, cells.weight))
-    means = (sums + overall.repeat(groups)) / (counts + 1)  # a task of one row is not taken at its word
-    spread = np.sqrt(_mean_per_output(problem, cells, (cells.y - means[cells.task]) ** 2)).clip(1e-9)
-    centred = replace(cells, y=(cells.y - means[cells.task]) / spread[output])
-
-    targets = tuple(target.model_copy(update={"has_std": not target.has_classes}) for target in schema.targets)
-    module = GaussianProcess(
-        schema.replace(targets=targets),
-        design=matrix.design.settings,
-        points=min(model.points, len(cells.y)),
-    )
-    module.design = matrix.design
-    history = _maximise_likelihood(model, centred, module, problem)
-    held_out = _condition(centred, module, problem.seed).numpy() * spread[output] + means[cells.task]
-    gain, offset = calibrated(problem, labels, held_out)
-    module.gain[:] = torch.tensor((gain * spread).repeat(groups))
-    module.offset[:] = torch.tensor(gain.repeat(groups) * means + offset[:, :groups].ravel())
-    names = [
-        f"{g}.{o}" if len(labels.outputs) > 1 else g for o in labels.outputs for g in schema.groups
-    ] or labels.outputs
-    learned = {name: getattr(module, name).numpy() for name in ("task_covariance", "lengths", "noise")}
-    learned |= {"tasks": np.array(names), "features": np.array(matrix.names)}
-    return Solved(module, module.schema, history, summary={"iterations": model.steps}, learned={"": learned})
+        targets = tuple(target.model_copy(update={"has_std": not target.has_classes}) for target in schema.targets)
+        module = GaussianProcess(
+            schema.replace(targets=targets),
+            design=matrix.design.settings,
+            points=min(self.points, len(cells.y)),
+        )
+        module.design = matrix.design
+        history = _maximise_likelihood(self, centred, module, problem)
+        held_out = _condition(centred, module, problem.seed).numpy() * spread[output] + means[cells.task]
+        gain, offset = calibrated(problem, labels, held_out)
+        module.gain[:] = torch.tensor((gain * spread).repeat(groups))
+        module.offset[:] = torch.tensor(gain.repeat(groups) * means + offset[:, :groups].ravel())
+        names = [
+            f"{g}.{o}" if len(labels.outputs) > 1 else g for o in labels.outputs for g in schema.groups
+        ] or labels.outputs
+        learned = {name: getattr(module, name).numpy() for name in ("task_covariance", "lengths", "noise")}
+        learned |= {"tasks": np.array(names), "features": np.array(matrix.names)}
+        return Solved(module, module.schema, history, summary={"iterations": self.steps}, learned={"": learned})
 
 
 def _mean_per_output(problem: Problem, cells: Cells, values: np.ndarray) -> np.ndarray:

@@ -4,16 +4,18 @@ import math
 import re
 import time
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from pydantic import Field
 
 from polytask.core.batch import Batch
-from polytask.core.settings import Count, Positive, Record, Share
+from polytask.core.settings import Count, Positive, Share
 from polytask.core.weighted_metrics import effective_rows
-from polytask.learners.solved.base import SOLVED, Problem, Solved, solve
+from polytask.learners.base import Learner
+from polytask.learners.registry import LEARNERS
+from polytask.learners.solved.base import Problem, Solved
 from polytask.metrics.monitor import stopping_groups
 from polytask.metrics.scores import rows_by_task, target_outcomes
 from polytask.nn.exposure import as_rates
@@ -27,7 +29,7 @@ from polytask.predictor.modules.trees import (
 )
 from polytask.rows.schedules import marked
 from polytask.schema import Schema
-from polytask.tasks.base import Task, require_of_kinds
+from polytask.tasks.base import Task
 
 UNVALIDATED_ROUNDS = 100
 THREADS_FROM = 5000  # rows
@@ -58,13 +60,13 @@ def floors_for(schema: Schema, rows: Batch) -> list[float]:
     return floors
 
 
-@SOLVED.register("lightgbm")
+@LEARNERS.register("lightgbm")
 @dataclass(kw_only=True)
-class LightGBM:
+class LightGBM(Learner):
     """Gradient-boosted trees (Ke et al. 2017). Tasks are kept at their best validation loss, weighted as in training."""
 
-    options: ClassVar = Record
-    shares: ClassVar = False
+    needs = "lightgbm_objective"
+
     rounds: Count = 2000
     patience: Count = 50
     lr: Positive = 0.05
@@ -72,42 +74,39 @@ class LightGBM:
     feature_fraction: Share = 0.7
     seconds: Positive | None = None
 
-
-@solve.register
-def solve_lightgbm(model: LightGBM, problem: Problem) -> Solved:
-    schema = problem.schema
-    require_of_kinds(schema.targets, "lightgbm_objective", "model=lightgbm", "Use a neural model.")
-    places, floors = booster_places(schema), floors_for(schema, problem.rows)
-    numbers, texts, rounds = range(len(places)), [""] * len(places), [1] * len(places)
-    end, left = time.perf_counter() + (model.seconds or math.inf), len(places)
-    for together in [[at] for at in numbers] if problem.rounds else stopping_groups(numbers, _val_rows(problem)):
-        own_end = time.perf_counter() + (end - time.perf_counter()) * len(together) / left
-        left -= len(together)
-        boosters = {at: booster for at in together if (booster := _booster(model, problem, places[at], floors))}
-        judges = [(booster, _validation_weight(booster)) for booster in boosters.values() if booster.valid_sets]
-        limit = (
-            problem.rounds[together[0] % len(problem.rounds)]
-            if problem.rounds
-            else model.rounds
-            if judges
-            else min(model.rounds, UNVALIDATED_ROUNDS)
-        )
-        best = (math.inf, 0)
-        for done in range(1, limit + 1):
-            for booster in boosters.values():
-                booster.update()
-            loss = sum(booster.eval_valid()[0][2] * weight for booster, weight in judges)
-            best = min(best, (loss, done)) if judges else (loss, done)
-            problem.tick()
-            if done - best[1] >= model.patience or time.perf_counter() > own_end:
-                break
-        for at, booster in boosters.items():
-            texts[at], rounds[at] = booster.model_to_string(best[1]), best[1]
-    leaves = sum(map(int, re.findall(r"^num_leaves=(\d+)", "".join(texts), re.MULTILINE)))
-    module = Boosted(schema, sizes=[len(text.encode()) for text in texts], leaves=leaves)
-    module.texts[:] = torch.tensor(np.frombuffer("".join(texts).encode(), np.uint8))
-    history = [{"task": schema.tasks[each.task].name, "rounds": n} for each, n in zip(places, rounds, strict=True)]
-    return Solved(module, schema, history, rounds)
+    def solve(self, problem: Problem) -> Solved:
+        schema = problem.schema
+        places, floors = booster_places(schema), floors_for(schema, problem.rows)
+        numbers, texts, rounds = range(len(places)), [""] * len(places), [1] * len(places)
+        end, left = time.perf_counter() + (self.seconds or math.inf), len(places)
+        for together in [[at] for at in numbers] if problem.rounds else stopping_groups(numbers, _val_rows(problem)):
+            own_end = time.perf_counter() + (end - time.perf_counter()) * len(together) / left
+            left -= len(together)
+            boosters = {at: booster for at in together if (booster := _booster(self, problem, places[at], floors))}
+            judges = [(booster, _validation_weight(booster)) for booster in boosters.values() if booster.valid_sets]
+            limit = (
+                problem.rounds[together[0] % len(problem.rounds)]
+                if problem.rounds
+                else self.rounds
+                if judges
+                else min(self.rounds, UNVALIDATED_ROUNDS)
+            )
+            best = (math.inf, 0)
+            for done in range(1, limit + 1):
+                for booster in boosters.values():
+                    booster.update()
+                loss = sum(booster.eval_valid()[0][2] * weight for booster, weight in judges)
+                best = min(best, (loss, done)) if judges else (loss, done)
+                problem.tick()
+                if done - best[1] >= self.patience or time.perf_counter() > own_end:
+                    break
+            for at, booster in boosters.items():
+                texts[at], rounds[at] = booster.model_to_string(best[1]), best[1]
+        leaves = sum(map(int, re.findall(r"^num_leaves=(\d+)", "".join(texts), re.MULTILINE)))
+        module = Boosted(schema, sizes=[len(text.encode()) for text in texts], leaves=leaves)
+        module.texts[:] = torch.tensor(np.frombuffer("".join(texts).encode(), np.uint8))
+        history = [{"task": schema.tasks[each.task].name, "rounds": n} for each, n in zip(places, rounds, strict=True)]
+        return Solved(module, schema, history, rounds)
 
 
 def _val_rows(problem: Problem) -> list[float]:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from polytask.config.models import ALL_MODELS, is_blend
 from polytask.core.errors import PolytaskError, suggest
 from polytask.core.rules import Rules
+from polytask.learners.registry import LEARNERS
 from polytask.learners.solved.base import DesignOptions
 from polytask.nn.sizing import SIZED, SMALL_TABLE
 from polytask.tables.dataset import TableDataset
@@ -52,21 +52,21 @@ PORTFOLIO = {
 
 
 def portfolio_for(data: TableDataset) -> tuple[list[str], dict[str, str]]:
-    """The models to try, and the reason for each that would apply but is left out."""
+    """Returns the models to try, and the reason for each that would apply but is left out."""
     width = Design(data.schema, DesignOptions().levels, []).width
     work = max(data.labelled_rows, 10 * width * len(data.schema.tasks)) * width**2
-    names = [name for name, each in PORTFOLIO.items() if each.applies(data)]
+    names = [name for name, candidate in PORTFOLIO.items() if candidate.applies(data)]
     too_slow = [name for name in names if PORTFOLIO[name].is_linear and work > MOST_LINEAR_WORK]
     left_out = dict.fromkeys(too_slow, f"It would be slow on {width:,} columns.")
     return [name for name in names if name not in too_slow], left_out
 
 
-def named_models(names: Sequence[str], rules: Rules) -> dict[str, dict[str, Any]]:
-    """Their checked settings. A model from outside the portfolio has its class's defaults."""
-    known = [*PORTFOLIO, *(name for name in ALL_MODELS.names() if not is_blend(name))]
-    for name in (name for name in names if name not in known):
-        raise PolytaskError(f"Unknown model {name!r} in model.portfolio. {suggest(name, known)}")
+def named_models(names: Sequence[str], rules: Rules | None = None) -> dict[str, dict[str, Any]]:
+    """Returns their checked settings. A model from outside the portfolio has its class's defaults."""
+    known = [name for name in LEARNERS.names() if not LEARNERS[name].own_folds]  # a member runs on one fold
+    if unknown := [name for name in names if name not in known]:
+        raise PolytaskError(f"Unknown model {unknown[0]!r} in model.portfolio. {suggest(unknown[0], known)}")
     models = {name: PORTFOLIO[name].model if name in PORTFOLIO else {"name": name} for name in names}
-    if not rules.keeps_far_values:
+    if rules and not rules.keeps_far_values:
         models = {name: model | {"clip": True} if "clip" in model else model for name, model in models.items()}
-    return {name: ALL_MODELS.check(model) for name, model in models.items()}
+    return {name: LEARNERS.check(model) for name, model in models.items()}

@@ -4,7 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, cast
 
-from polytask.rows.dataset import Dataset
+import numpy as np
+import torch
+
+from polytask.rows.dataset import Dataset, Split
 from polytask.trained.model import Model
 from polytask.training.stage import Fitter, NetworkFitter, Stage
 
@@ -35,3 +38,16 @@ class Refitter:
 
     def decide(self, name: str, choose: Callable[[], Any]) -> Any:
         return self.decisions[name]
+
+
+def as_refitted(val: Split, refitted: Dataset) -> Split:
+    """Returns the validation rows with their inputs as the refit encodes them. Streamed rows get blank ones.
+
+    An id is a position in a file. Of the labelled rows that share one, the validation file's comes last.
+    """
+    train = refitted.train
+    labelled = np.flatnonzero(train.rows.observed.any(1).numpy())
+    by_id = labelled[np.argsort(train.ids[labelled], kind="stable")]
+    found = by_id[np.searchsorted(train.ids[by_id], val.ids, side="right") - 1]
+    inputs = refitted.schema.blank_inputs(len(val)) if refitted.shards else train.rows.inputs.take(torch.tensor(found))
+    return replace(val, rows=replace(val.rows, inputs=inputs.replace(group=val.rows.inputs.group)))

@@ -1,4 +1,4 @@
-"""A blend's weights: for each target, a share for each member. Shape letters: M members, N rows, S targets.
+"""A blend's weights: for member target, a share for member member. Shape letters: M members, N rows, S targets.
 
 A target's own weights minimise the blend's squared error on held-out rows. They are then drawn halfway towards the
 weights that are best for all targets together, since a few hundred rows cannot tell the members apart.
@@ -19,31 +19,47 @@ LEAST_WEIGHT = 0.03  # a member that stays below it for every target is not wort
 EVENNESS = 1e-6  # breaks ties between members that are alike
 
 
-def blend_weights(schema: Schema, predictions: np.ndarray, rows: Split) -> np.ndarray:
-    """[M, S], from the members' predictions [M, N, O]. Each column sums to 1."""
-    products = np.stack([_error_products(schema, outcome, predictions, rows) for outcome in target_outcomes(schema)])
-    says = says_of([_evidence(schema, outcome, rows) for outcome in target_outcomes(schema)])
+def blend_weights(schema: Schema, predictions: np.ndarray, rows: Split, takes: np.ndarray) -> np.ndarray:
+    """Returns [M, S] from the members' predictions [M, N, O]. Each column sums to 1 over the members that take it.
+
+    `takes` [M, S] says which targets member member has learned. Members are compared on the targets that they all have.
+    """
+    weights = np.zeros(takes.shape)
+    for members in np.unique(takes, axis=1).T:
+        common = np.flatnonzero(takes[members].all(0))
+        found = _weights_among(schema, [target_outcomes(schema)[at] for at in common], predictions[members], rows)
+        has_no_others = ~takes[~members][:, common].any(0)
+        weights[np.ix_(members, common[has_no_others])] = found[:, has_no_others]
+    return weights
+
+
+def _weights_among(schema: Schema, outcomes: list[Outcome], predictions: np.ndarray, rows: Split) -> np.ndarray:
+    products = np.stack([_error_products(schema, outcome, predictions, rows) for outcome in outcomes])
+    says = says_of([_evidence(schema, outcome, rows) for outcome in outcomes])
     least_errors = products.diagonal(axis1=1, axis2=2).min(1)  # far above 1 where a few labels happen to be alike
     together = _best_shares(np.average(products / np.maximum(least_errors, 1)[:, None, None], 0, says))
-    own = np.column_stack([_best_shares(each) if each.any() else together for each in products])
-    for outcome in (each for each in target_outcomes(schema) if not each.target.predicts_mean):
-        own[:, outcome.index] = _shares_by_loss(schema, outcome, predictions, rows, together)
+    own = np.column_stack([_best_shares(errors) if errors.any() else together for errors in products])
+    for at, outcome in enumerate(outcomes):
+        if not outcome.target.predicts_mean:
+            own[:, at] = _shares_by_loss(schema, outcome, predictions, rows, together)
     weights = OWN_SHARE * own + (1 - OWN_SHARE) * together[:, None]
     weights[weights.max(1) < min(LEAST_WEIGHT, 1 / len(weights))] = 0
     return np.asarray(weights / weights.sum(0))
 
 
 def blended(schema: Schema, predictions: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """[N, O]"""
+    """Returns the weighted mean [N, O]."""
     return np.asarray(np.einsum("mno,mo->no", predictions, weights.repeat(np.diff(schema.offsets), 1)))
 
 
-def cross_blended(schema: Schema, predictions: np.ndarray, rows: Split, folds: np.ndarray) -> np.ndarray:
-    """Each fold is blended with weights from the others, so that no row has a say in its own prediction."""
+def cross_blended(
+    schema: Schema, predictions: np.ndarray, rows: Split, folds: np.ndarray, takes: np.ndarray
+) -> np.ndarray:
+    """Blends member fold with weights from the others, so that no row has a say in its own prediction."""
     found = np.empty(predictions.shape[1:])
     for number in np.unique(folds):
         own, others = folds == number, np.flatnonzero(folds != number)
-        weights = blend_weights(schema, predictions[:, others], rows.take(torch.from_numpy(others)))
+        weights = blend_weights(schema, predictions[:, others], rows.take(torch.from_numpy(others)), takes)
         found[own] = blended(schema, predictions[:, own], weights)
     return found
 
@@ -60,7 +76,7 @@ def _error_products(schema: Schema, outcome: Outcome, predictions: np.ndarray, r
     if not target.predicts_mean or len(np.unique(labels[counted])) < 2:
         return np.zeros((len(predictions), len(predictions)))
     y, shares = target.label_matrix(labels[counted]), weights[counted, None] / weights[counted].sum()
-    predicted = np.stack([outcome.predicted(schema, each[counted]).reshape(y.shape) for each in predictions])
+    predicted = np.stack([outcome.predicted(schema, member[counted]).reshape(y.shape) for member in predictions])
     errors = ((predicted - y) * np.sqrt(shares)).reshape(len(predictions), -1)
     return np.asarray(errors @ errors.T / (shares * (y - (shares * y).sum(0)) ** 2).sum())
 
@@ -71,7 +87,7 @@ def _shares_by_loss(
     """For a target that predicts no mean, such as quantiles: the shares with the least `loss_metric`."""
     target, labels, weights = outcome.target, outcome.labels(schema, rows.values), outcome.weights(rows)
     counted = ~np.isnan(labels) & (weights > 0)
-    members = np.stack([outcome.predicted(schema, each[counted]) for each in predictions], -1)
+    members = np.stack([outcome.predicted(schema, member[counted]) for member in predictions], -1)
 
     def loss(shares: np.ndarray) -> float:
         scored = scored_rows(target, members @ shares, labels[counted], 0.5, None, weights[counted])

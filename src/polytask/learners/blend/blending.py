@@ -1,0 +1,92 @@
+"""Makes one model of a blend's trained members, and says in metrics.json what each of them adds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from polytask.learners.blend.weights import blend_weights, blended, cross_blended
+from polytask.learners.folds import FinishedFolds, averaged_folds, training_metrics
+from polytask.learners.job import Job, Trained
+from polytask.learners.registry import shares
+from polytask.metrics.scores import score
+from polytask.metrics.values import main_value, with_weights
+from polytask.rows.dataset import Predicted
+from polytask.schema import Schema
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    folds: FinishedFolds
+    targets: Sequence[str]  # those that it has learned
+
+
+def blend_of(job: Job, members: Sequence[Member], left_out: Mapping[str, str]) -> Trained:
+    """Out-of-fold rows choose the weights. A single holdout does so too, and then counts as the validation rows."""
+    schema = job.data.schema
+    takes = np.array([[target.name in member.targets for target in schema.targets] for member in members])
+    scored = [member.folds.out_of_fold(job.data) for member in members]
+    weights = blend_weights(schema, _stacked(scored), scored[0].split, takes)
+    summary = _summary(schema, members, scored, takes, weights)
+
+    kept = np.flatnonzero(weights.any(1)).tolist()
+    model, data = averaged_folds(job, [members[at].folds for at in kept], weights[kept])
+    cv = _held_out_blend(data.schema, [member.folds.out_of_fold(data) for member in members], takes)
+    if cv.folds is None:
+        held_out = {"val": cv}
+    else:
+        val = [member.folds.validated(data) for member in members]
+        held_out = {"val": replace(val[0], predictions=blended(data.schema, _stacked(val), weights)), "cv": cv}
+    metrics = {
+        "train": training_metrics([member.folds for member in members], model),
+        "blend": summary | {"left_out": dict(left_out)},
+    }
+    return Trained(model, data, held_out, metrics)
+
+
+def _stacked(members: Sequence[Predicted]) -> np.ndarray:
+    """Returns the predictions [M, N, O]. All members have the same rows."""
+    return np.stack([member.predictions for member in members])
+
+
+def _held_out_blend(schema: Schema, members: Sequence[Predicted], takes: np.ndarray) -> Predicted:
+    rows, predictions = members[0], _stacked(members)
+    if rows.folds is None or len(np.unique(rows.folds)) < 2:
+        weights = blend_weights(schema, predictions, rows.split, takes)
+        return Predicted(rows.split, blended(schema, predictions, weights))
+    return replace(rows, predictions=cross_blended(schema, predictions, rows.split, rows.folds, takes))
+
+
+def _summary(
+    schema: Schema, members: Sequence[Member], scored: Sequence[Predicted], takes: np.ndarray, weights: np.ndarray
+) -> dict[str, Any]:
+    """`without_sharing` is the blend of the members that fit each task on its own, if they have all targets."""
+    names = [target.name for target in schema.targets]
+    described = {}
+    for member, rows, taken, own_weights in zip(members, scored, takes, weights, strict=True):
+        own_labels = rows.split.with_only_labels(np.tile(taken, (len(rows.split), 1)))
+        described[member.name] = {
+            **_scores(schema, replace(rows, split=own_labels)),
+            "weights": dict(zip(names, own_weights.tolist(), strict=True)),
+            "tasks_left_out": [name for name in names if name not in member.targets],
+            "shares": shares(member.name),
+            "seconds": round(sum(training["seconds"] for training in member.folds.trainings.values()), 1),
+        }
+    apart = [at for at, member in enumerate(members) if not shares(member.name)]
+    without_sharing = None
+    if takes[apart].any(0).all():
+        without_sharing = _scores(schema, _held_out_blend(schema, [scored[at] for at in apart], takes[apart]))
+    whole = _scores(schema, _held_out_blend(schema, scored, takes))
+    return {**whole, "without_sharing": without_sharing, "members": described}
+
+
+def _scores(schema: Schema, rows: Predicted) -> dict[str, Any]:
+    """With a task column, a target is scored over all its rows."""
+    scores = score(schema, rows.predictions, rows.split, only={target.main_metric for target in schema.targets})
+    by_target = scores.pooled or scores.tasks
+    return {
+        "score": with_weights(scores.overall)["score"],
+        "scores": {target.name: main_value(by_target[target.name]) for target in schema.targets},
+    }
