@@ -33,15 +33,16 @@ def test_the_command_exports_every_role_and_kind(cli, shop_run):
     subprocess.run([sys.executable, "-c", alone], check=True)
 
 
-def test_large_weights_get_a_file_that_moves_with_the_graph(shop_run, monkeypatch):
-    model = polytask.load(shop_run)
+def test_large_weights_get_a_file_that_moves_with_the_graph(monkeypatch):
+    frame = shop()[["income", "spend"]]
+    model = quick_fit(frame, ["spend"], model="shared_bottom")
     with monkeypatch.context() as lowered:
         lowered.setattr("torch.onnx._internal.exporter._onnx_program._LARGE_MODEL_THRESHOLD", 1000)
         written = model.export("out/model.onnx")
     assert written[3].name == "model.onnx.data" and set(Path("out").iterdir()) == set(written)
     for file in written:
         file.rename(file.name)
-    assert_export_matches(model, shop(20, 1), exported=True)
+    assert_export_matches(model, frame, exported=True)
     assert len(model.export("model.onnx")) == 3 and not Path("model.onnx.data").exists()
 
 

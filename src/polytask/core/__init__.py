@@ -1,1 +1,1 @@
-"""What every layer shares: batches, metrics, registries, settings, errors and files."""
+"""Holds what every layer shares: batches, metrics, registries, settings, errors and files."""

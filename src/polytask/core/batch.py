@@ -1,4 +1,4 @@
-"""Encoded rows. The same types hold a whole split and one batch of it."""
+"""Holds encoded rows. The same types serve a whole split and one batch of it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ def _take(tensor: Tensor, rows: Tensor | slice) -> Tensor:
 
 
 class Inputs:
-    """What a model is given for B rows: a tensor `[B, columns]` for each input, by its name, and each row's `group`.
+    """Holds what a model is given for B rows: a tensor `[B, columns]` for each input, by name, and each row's `group`.
 
     Args:
         numeric: float32, centred and scaled, NaN where missing.
@@ -59,30 +59,30 @@ class Inputs:
         return self.tensors[name]
 
     def as_dict(self) -> dict[str, Tensor]:
-        """The inputs and `group`: the arguments that make it again."""
+        """Returns the inputs and `group` by name, as the constructor takes them."""
         return self.tensors | {"group": self.group}
 
     def replace(self, **changes: Tensor) -> "Inputs":
-        """A copy with other tensors under some names."""
+        """Returns a copy with other tensors under some names."""
         return Inputs(**self.as_dict() | changes)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Inputs":
-        """With `function` applied to every input and to `group`."""
+        """Applies `function` to every input and to `group`."""
         return Inputs(**{name: function(tensor) for name, tensor in self.as_dict().items()})
 
     def take(self, rows: Tensor | slice) -> "Inputs":
-        """Some of the rows."""
+        """Returns the chosen rows."""
         return self.map(lambda tensor: _take(tensor, rows))
 
     def to(self, device: torch.device, **options: Any) -> "Inputs":
-        """On another device."""
+        """Moves the tensors to another device."""
         return self.map(lambda tensor: tensor.to(device, **options))
 
     @staticmethod
     def concatenate(parts: Sequence["Inputs"]) -> "Inputs":
-        """The rows of all parts."""
-        each: list[Mapping[str, Tensor]] = [part.as_dict() for part in parts]
-        return Inputs(**{name: torch.cat([part[name] for part in each]) for name in each[0]})
+        """Joins the rows of all parts."""
+        tensors: list[Mapping[str, Tensor]] = [part.as_dict() for part in parts]
+        return Inputs(**{name: torch.cat([part[name] for part in tensors]) for name in tensors[0]})
 
 
 pytree.register_pytree_node(  # so that vmap and export see the tensors
@@ -94,7 +94,7 @@ pytree.register_pytree_node(  # so that vmap and export see the tensors
 
 @dataclass(frozen=True)
 class Batch:
-    """Inputs with labels. Gaps, one file per task, `where` and funnels all become `observed`."""
+    """Holds inputs with their labels. Gaps, one file per task, `where` and funnels all become `observed`."""
 
     inputs: Inputs
     labels: Tensor  # [B, S] float32, 0 where not observed
@@ -118,15 +118,15 @@ class Batch:
         return Batch(Inputs.concatenate([part.inputs for part in parts]), *labels)
 
     def per_task(self, values: Tensor, groups: int) -> Tensor:
-        """Sum `values` [S, B] over each task's rows: [T]."""
+        """Sums `values` [S, B] over each task's rows, which gives [T]."""
         if groups == 1:
             return values.sum(1)
         return values.new_zeros(len(values), groups).index_add(1, self.inputs.group, values).flatten()
 
     def labelled(self, groups: int) -> Tensor:
-        """Each task's observed rows, [T]."""
+        """Counts each task's observed rows, [T]."""
         return self.per_task(self.observed.T.long(), groups)
 
     def cells_of(self, tasks: Tensor) -> Tensor:
-        """Which label cells [B, S] belong to the tasks marked in `tasks` [T]."""
+        """Marks which label cells [B, S] belong to the tasks marked in `tasks` [T]."""
         return tasks.view(self.labels.shape[1], -1).T[self.inputs.group]

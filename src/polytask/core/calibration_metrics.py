@@ -1,4 +1,4 @@
-"""The metrics that say whether predictions come true as often, or by as much, as they say."""
+"""These metrics say whether predictions come true as often, or by as much, as they claim."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -23,15 +23,15 @@ class Slope(NamedTuple):
 
 
 def least_squares_slope(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Slope | None:
-    """Of y on x, with an intercept. None if x is constant."""
+    """Regresses y on x, with an intercept. Returns None if x is constant."""
     if _is_constant(x):
         return None
-    x, y = (each - np.average(each, weights=weights) for each in (x, y))
+    x, y = (values - np.average(values, weights=weights) for values in (x, y))
     return Slope((weights @ (x * y)) / (weights @ (x * x)), influence.on_ratio(x * y, x * x, weights))
 
 
 def logistic_slope(chances: np.ndarray, came_true: np.ndarray, weights: np.ndarray) -> Slope | None:
-    """Cox 1958: of what happened on the logit of its chance, with an intercept and no penalty.
+    """Regresses what happened on the logit of its chance, with an intercept and no penalty (Cox 1958).
 
     None where it is infinite, because some threshold parts the two outcomes.
     """
@@ -69,7 +69,7 @@ def _is_constant(values: np.ndarray) -> bool:
 
 
 def calibration_slope(fit: Callable[[np.ndarray, np.ndarray, np.ndarray], Slope | None], pairs: Pairs) -> Metric:
-    """Below 1 the predictions are too extreme, and above 1 too timid."""
+    """Makes a metric that is below 1 if the predictions are too extreme, and above 1 if they are too timid."""
 
     def part(name: str) -> Callable[[Scored], Any]:
         return lambda rows: getattr(fit(*pairs(rows), rows.weights), name, None)
@@ -89,7 +89,7 @@ def calibration_error(pairs: Pairs, unweighted: Callable[[Scored], Any]) -> Metr
 
 
 def _error_by_chance(chances: np.ndarray, came_true: np.ndarray, weights: np.ndarray, units: np.ndarray) -> float:
-    """The calibration error that a calibrated model shows on this many rows: the bins' mean absolute noise."""
+    """Estimates the error that a calibrated model would show on this many rows: the bins' mean absolute noise."""
     cells, cell_of_row = np.unique(
         units * weighted.CALIBRATION_BINS + weighted.calibration_bins(chances), return_inverse=True
     )

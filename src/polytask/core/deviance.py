@@ -1,4 +1,4 @@
-"""What the kinds with a log link share, and the metrics for labels that are never negative."""
+"""Holds what the kinds with a log link share, and the metrics for labels that are never negative."""
 
 import math
 
@@ -14,7 +14,7 @@ LEAST_MEAN = 1e-100  # under a prediction in a deviance
 
 
 def tame_exp(x: Tensor) -> Tensor:
-    """exp(x) for any x that makes sense. Past that it stays finite in float32, and keeps a slope."""
+    """Computes exp(x) up to `STEEPEST`. Past that it stays finite in float32, and keeps a slope."""
     held = x.clamp_max(STEEPEST)
     return held.exp() * (1 + (x - held))
 
@@ -24,7 +24,7 @@ def _total_ratio(rows: Scored) -> float | None:
 
 
 def _gini(rows: Scored) -> float | None:
-    """The area between the diagonal and the Lorenz curve, over that of a perfect order. Ties count half."""
+    """Divides the area between the diagonal and the Lorenz curve by that of a perfect order. Ties count half."""
 
     def area(scores: np.ndarray) -> float:
         return rows.mean(rows.labels * (share_below(scores, scores, rows.weights) - 0.5))

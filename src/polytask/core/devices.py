@@ -1,4 +1,4 @@
-"""The device that a model computes on: a CUDA GPU or the CPU."""
+"""Chooses the device that a model computes on: a CUDA GPU or the CPU."""
 
 import copy
 import re
@@ -20,7 +20,7 @@ def gpu_count() -> int:
 
 
 def device_named(name: str | torch.device) -> torch.device:
-    """`auto` is the first CUDA GPU, or else the CPU. It is never Apple's MPS, which lacks operations that we use."""
+    """Resolves a name. `auto` is the first CUDA GPU or the CPU, and never Apple's MPS, which lacks some operations."""
     if str(name) == "cpu" or (name == "auto" and not gpu_count()):
         return CPU
     if not (match := re.fullmatch(r"auto|gpu|cuda(?::(\d+))?", str(name))):
@@ -43,7 +43,7 @@ def device_of(module: nn.Module) -> torch.device:
 
 
 def on_device(module: M, device: torch.device) -> M:
-    """The module if it is there already, or if a part of it is `cpu_only`. Otherwise a copy of it on that device."""
+    """Returns a copy on that device, or the module itself if it is there already or a part of it is `cpu_only`."""
     if device_of(module) == device or any(getattr(part, "cpu_only", False) for part in module.modules()):
         return module
     return copy.deepcopy(module).to(device)

@@ -1,4 +1,4 @@
-"""The error and the warning that users see."""
+"""Defines the error and the warning that users see."""
 
 import difflib
 import sys
@@ -9,7 +9,7 @@ from typing import Any
 
 
 class PolytaskError(Exception):
-    """Bad input or settings. The message is one line that names the cause and the fix.
+    """Reports bad input or settings. The message is one line that names the cause and the fix.
 
     Example:
         ```python
@@ -26,7 +26,7 @@ class InputError(PolytaskError, ValueError):
 
 
 class DataWarning(UserWarning):
-    """Something about the data that may change the result, and what was done about it.
+    """Tells of something in the data that may change the result, and what was done about it.
 
     Example:
         ```python
@@ -41,7 +41,7 @@ def warn(message: str) -> None:
 
 @contextmanager
 def noted() -> Iterator[list[str]]:
-    """Keep the warnings about the data, while they still reach the user as they arise."""
+    """Collects the warnings about the data, which still reach the user as they arise."""
     messages: list[str] = []
     with warnings.catch_warnings():
         show = warnings.showwarning
@@ -57,7 +57,7 @@ def noted() -> Iterator[list[str]]:
 
 @contextmanager
 def unshown_warnings() -> Iterator[None]:
-    """Those about the data can still be `noted` within, and do not reach the user."""
+    """Hides the warnings about the data from the user. They can still be `noted` within."""
     with warnings.catch_warnings(action="always", category=DataWarning):
         show = warnings.showwarning
 
@@ -71,7 +71,7 @@ def unshown_warnings() -> Iterator[None]:
 
 @contextmanager
 def plain_warnings() -> Iterator[None]:
-    """Ours as one line each. Libraries' are for us to act on, not the user; `python -W default` shows them."""
+    """Prints our warnings as one line each, and hides those of libraries unless `python -W default` asks for them."""
 
     def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
         if category is DataWarning or sys.warnoptions:
@@ -83,13 +83,13 @@ def plain_warnings() -> Iterator[None]:
 
 
 def listing(names: Iterable[object], most: int = 20) -> str:
-    """Join names for a message, cut short when there are many."""
+    """Joins names for a message, and cuts the list short when there are many."""
     shown = [str(name) for name in names]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
 
 
 def suggest(name: object, valid: Iterable[str]) -> str:
-    """The sentence that follows "unknown name": the nearest valid one, or else all of them."""
+    """Writes the sentence that follows "unknown name": it offers the nearest valid name, or else all of them."""
     by_case = {option.casefold(): option for option in valid}
     nearest = difflib.get_close_matches(str(name).casefold(), by_case, n=1, cutoff=0.55)
     if nearest:
@@ -98,7 +98,7 @@ def suggest(name: object, valid: Iterable[str]) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error, short enough to quote inside one of ours."""
+    """Shortens a library's error so that it can be quoted inside one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0].strip().rstrip(".") if lines else type(error).__name__
 

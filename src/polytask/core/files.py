@@ -1,4 +1,4 @@
-"""Writing files whole or not at all, and reading versioned ones."""
+"""Writes files whole or not at all."""
 
 import csv
 import json
@@ -15,7 +15,7 @@ PAUSES = [0.01, 0.03, 0.1, 0.3, 1.0, 0]  # seconds after each try to replace a f
 
 
 class FileInUseError(PolytaskError):
-    """Windows does not replace a file that a program has open."""
+    """Reports that a file cannot be replaced, as on Windows while a program has it open."""
 
 
 def cache_folder() -> Path:
@@ -25,7 +25,7 @@ def cache_folder() -> Path:
 
 
 def replace(source: Path, target: Path) -> None:
-    """Rename, and outwait a brief reader of either file, such as a virus scanner or a comparison's progress bar."""
+    """Renames a file, and waits out a brief reader, such as a virus scanner or a comparison's progress bar."""
     for pause in PAUSES:
         try:
             source.replace(target)
@@ -38,7 +38,7 @@ def replace(source: Path, target: Path) -> None:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` once the block has ended well."""
+    """Yields a scratch path that replaces `path` once the block has ended without an error."""
     scratch = path.with_name(f".{os.getpid()}.partial.{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""How much each row moves a metric of `weighted_metrics`: its weight times the metric's derivative by that weight.
+"""Computes each row's influence on a weighted metric: its weight times the metric's derivative by that weight.
 
 Leaving out a few rows lowers the metric by about the sum of their influences. Over all rows the sum is 0.
 """
@@ -14,13 +14,13 @@ def on_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def on_ratio(above: np.ndarray, below: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """On the weighted sum of `above`, divided by that of `below`."""
+    """Computes the influence on the weighted sum of `above` divided by that of `below`."""
     total = weights @ below
     return np.asarray(weights * (above - (weights @ above) / total * below) / total)
 
 
 def on_auc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """DeLong and others 1988: AUC is the mean, over either class, of each row's place among the other class."""
+    """Treats AUC as the mean, over either class, of each row's place among the other (DeLong and others 1988)."""
     influence = np.empty(len(scores))
     for own, sign in ((positive, 1), (~positive, -1)):
         places = weighted.share_below(scores[own], scores[~own], weights[~own])

@@ -1,4 +1,4 @@
-"""What a metric is, and the rows that it is given."""
+"""Defines a metric, and the rows that it is given."""
 
 import importlib
 import math
@@ -23,7 +23,7 @@ def threshold_of(threshold: Threshold, rows: np.ndarray | slice) -> Threshold:
 
 @dataclass(frozen=True)
 class Scored:
-    """The labelled rows of one task, as a metric gets them. There is at least one.
+    """Holds the labelled rows of one task, as a metric gets them. There is at least one.
 
     Attributes:
         task: The `Task` whose rows they are.
@@ -51,7 +51,7 @@ class Scored:
 
     @property
     def varied(self) -> bool:
-        """Whether there is more than one label."""
+        """Says whether there is more than one label."""
         return bool(self.labels.min() != self.labels.max())
 
     @property
@@ -61,25 +61,25 @@ class Scored:
 
     @cached_property
     def lists(self) -> RankedLists:
-        """The rows of each value of `data.group`, from the best prediction down."""
+        """Orders each user's rows from the best prediction down. A user is a value of `data.group`."""
         users = np.full(len(self.labels), -1) if self.users is None else self.users
         return RankedLists(self.task.relevance(self.predicted), self.task.gains(self.labels), users)
 
     def mean(self, values: np.ndarray) -> float:
-        """The weighted mean of a value per row."""
+        """Returns the weighted mean of a value per row."""
         return float(np.average(values, weights=self.weights))
 
     def tensors(self) -> tuple[Tensor, Tensor]:
-        """The predictions and the labels."""
+        """Returns the predictions and the labels as tensors."""
         return torch.tensor(self.predicted), torch.tensor(self.labels)
 
 
 @dataclass(frozen=True)
 class Metric:
-    """One metric of a kind of task. Its functions return None where it is undefined.
+    """Defines one metric of a kind of task. Its functions return None where it is undefined.
 
     Args:
-        compute: From the rows to the value. It must respect their weights, as `Scored.mean` does.
+        compute: Gives the value for the rows. It must respect their weights, as `Scored.mean` does.
         lower_is_better: True for an error.
         unweighted: Takes the place of `compute` for the plain version, such as a function of torchmetrics.
         bounds: The lowest and the highest value that it can have. Its interval stays within them.
@@ -88,8 +88,8 @@ class Metric:
         rests_on_events: True if the rows of the rarer classes limit its precision, as they do for AUC.
         influence: `[N]` each row's weight times the metric's derivative by that weight. Without it, the interval
             comes from 30 more calls of `compute`.
-        bias: From the rows, and the number of each row's group or block, to how far chance alone may raise the metric.
-            The interval reaches that much lower.
+        bias: Takes the rows and the number of each one's cluster or block of time, and says how far chance alone may
+            raise the metric. The interval reaches that much lower.
         baseline: For a main metric that is 1 less the task's `loss_metric` over that of the best constant: the latter.
             `compare` then judges the task by its `loss_metric`.
 
@@ -111,7 +111,7 @@ class Metric:
 
 
 def mean_metric(per_row: Callable[[Scored], np.ndarray], **fields: Any) -> Metric:
-    """The weighted mean of a value per row."""
+    """Makes a metric that is the weighted mean of a value per row."""
     return Metric(
         lambda rows: rows.mean(per_row(rows)), influence=lambda rows: on_mean(per_row(rows), rows.weights), **fields
     )
@@ -127,7 +127,7 @@ def at_the_mean(rows: Scored) -> Scored:
 
 
 def share_explained(per_row: Callable[[Scored], np.ndarray], at_best_constant: Callable[[Scored], Scored]) -> Metric:
-    """D2: the share of the best constant's mean error that a model removes. For the squared error, that is R2."""
+    """Makes D2, the share of the best constant's mean error that a model removes. For squared errors, that is R2."""
 
     def baseline(rows: Scored) -> float:
         return rows.mean(per_row(at_best_constant(rows)))
@@ -142,7 +142,7 @@ def share_explained(per_row: Callable[[Scored], np.ndarray], at_best_constant: C
 
 
 class Torchmetrics:
-    """A part of torchmetrics, imported when first used: that is a third of the start of `predict`, which uses none."""
+    """Imports a part of torchmetrics on first use. `predict` uses none, and starts a third sooner without it."""
 
     def __init__(self, part: str) -> None:
         self.part = part

@@ -1,4 +1,4 @@
-"""A small table for a notebook to display. All text is escaped."""
+"""Renders a small table for a notebook. All text is escaped."""
 
 from collections.abc import Sequence
 from html import escape

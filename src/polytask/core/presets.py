@@ -1,4 +1,4 @@
-"""Where `conf/` is: inside a wheel's package, or at the top of a checkout."""
+"""Finds `conf/`, which is inside a wheel's package or at the top of a checkout."""
 
 from pathlib import Path
 

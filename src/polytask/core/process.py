@@ -32,14 +32,14 @@ FLAGS: list[tuple[Any, str, Any]] = [
 
 @contextmanager
 def torch_defaults(deterministic: bool | Literal["warn"] = False, benchmark: bool = False) -> Iterator[None]:
-    """Within, the settings are those of a new process. The number of threads stays the caller's.
+    """Gives the block the settings of a new process. The number of threads stays the caller's.
 
     As a decorator it guards a public function. The arguments are the `trainer.` keys of those names.
     """
     with ExitStack() as stack:
 
         def switch(get: Callable[[], Any], put: Callable[[Any], Any], value: Any) -> None:
-            """What is right already is left alone, so that threads which predict side by side undo nothing."""
+            """Leaves a value that is right already alone, so that threads which predict side by side undo nothing."""
             if (before := get()) != value:
                 stack.callback(put, before)
                 put(value)
@@ -73,7 +73,7 @@ def _detect_anomaly(enabled: bool) -> None:
 
 
 def usable_threads() -> int:
-    """PyTorch's number of threads, or a container's CPU quota if that is lower. PyTorch itself counts the host's cores."""
+    """Returns PyTorch's number of threads, which follows the host's cores, or a container's CPU quota if lower."""
     import joblib  # which would slow the start of `predict`
 
     granted = int(joblib.cpu_count())
@@ -82,7 +82,7 @@ def usable_threads() -> int:
 
 @contextmanager
 def within_cpu_quota() -> Iterator[None]:
-    """Within, PyTorch has no more threads than can run at once. The trees and the workers of `auto` follow it."""
+    """Limits PyTorch to as many threads as can run at once. The trees and the workers of `auto` follow that limit."""
     with ExitStack() as stack:
         if (usable := usable_threads()) < torch.get_num_threads():
             stack.callback(torch.set_num_threads, torch.get_num_threads())
@@ -92,7 +92,7 @@ def within_cpu_quota() -> Iterator[None]:
 
 @contextmanager
 def quiet(*loggers: str) -> Iterator[None]:
-    """Within, these loggers show only errors."""
+    """Lets these loggers show only errors during the block."""
     with ExitStack() as stack:
         for logger in map(logging.getLogger, loggers):
             stack.callback(logger.setLevel, logger.level)
@@ -102,7 +102,7 @@ def quiet(*loggers: str) -> Iterator[None]:
 
 @contextmanager
 def environment(**changes: str | None) -> Iterator[None]:
-    """Within, these environment variables are set, or unset where None. Afterwards all are as they were before."""
+    """Sets these environment variables for the block, or unsets them where None. Afterwards all are restored."""
     before = dict(os.environ)
     try:
         _set_variables(changes)

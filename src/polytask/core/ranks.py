@@ -1,4 +1,4 @@
-"""Where this process stands among those that train one model, and the little that they must tell each other."""
+"""Tells where this process stands among those that train one model, and passes values between them."""
 
 import os
 import socket
@@ -37,7 +37,7 @@ def rank_info() -> RankInfo:
 
 
 def _gloo_settings(here: RankInfo) -> dict[str, str]:
-    """Ranks on one node listen on loopback only, unless the user has named an interface."""
+    """Makes ranks on one node listen on loopback only, unless the user has named an interface."""
     loopback = [name for _, name in socket.if_nameindex() if name in ("lo", "lo0")]
     if here.per_node < here.ranks or "GLOO_SOCKET_IFNAME" in os.environ or not loopback:
         return {}
@@ -46,7 +46,7 @@ def _gloo_settings(here: RankInfo) -> dict[str, str]:
 
 @contextmanager
 def connected(here: RankInfo, store: distributed.Store, on_gpus: bool) -> Iterator[None]:
-    """Tensors on the host always travel by gloo, so that agreeing on something never waits for a GPU."""
+    """Joins the other ranks. Tensors on the host travel by gloo, so that agreeing never waits for a GPU."""
     backend = "cpu:gloo,cuda:nccl" if on_gpus else "gloo"
     with environment(**_gloo_settings(here)):
         distributed.init_process_group(backend, store=store, rank=here.rank, world_size=here.ranks)
@@ -60,7 +60,7 @@ def connected(here: RankInfo, store: distributed.Store, on_gpus: bool) -> Iterat
 
 
 def broadcast(choose: Callable[[], T], here: RankInfo | None = None) -> T:
-    """Rank 0 chooses for all. Two machines may round differently, and must still take the same turn.
+    """Lets rank 0 choose for all. Two machines may round differently, and must still take the same turn.
 
     Here and below, `here` is needed among ranks that polytask did not connect, such as those of a user's Trainer.
     """
@@ -73,7 +73,7 @@ def broadcast(choose: Callable[[], T], here: RankInfo | None = None) -> T:
 
 
 def gathered(share: Tensor, axis: int = 0, here: RankInfo | None = None) -> Tensor:
-    """Every rank's share, all of one shape, in the order of the ranks."""
+    """Joins every rank's share in the order of the ranks. The shares must have one shape."""
     here = here or rank_info()
     if here.ranks == 1:
         return share
@@ -83,7 +83,7 @@ def gathered(share: Tensor, axis: int = 0, here: RankInfo | None = None) -> Tens
 
 
 def gathered_objects(own: T, here: RankInfo) -> list[T]:
-    """Every rank's object, in the order of the ranks."""
+    """Returns every rank's object, in the order of the ranks."""
     everyones = [own] * here.ranks
     if here.ranks > 1:
         distributed.all_gather_object(everyones, own)

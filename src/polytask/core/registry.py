@@ -1,4 +1,4 @@
-"""Finding components by name, so that configs and saved models never hold an import path."""
+"""Finds components by name, so that configs and saved models never hold an import path."""
 
 import importlib
 import inspect
@@ -19,7 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Registry(Generic[T]):
-    """Classes or functions of one kind. A component's keyword-only arguments are its settings.
+    """Holds classes or functions of one kind. A component's keyword-only arguments are its settings.
 
     Every module under `homes` is imported on first use, so a new file there needs no other line.
 
@@ -43,7 +43,7 @@ class Registry(Generic[T]):
         self._entries: dict[str, Callable[..., T]] = {}
 
     def register(self, name: str) -> Callable[[F], F]:
-        """A decorator that adds a class or function under this name."""
+        """Returns a decorator that adds a class or function under this name."""
 
         def add(component: F) -> F:
             # A built-in one does not import the others, which may derive from it.
@@ -57,7 +57,7 @@ class Registry(Generic[T]):
         return add
 
     def names(self) -> list[str]:
-        """In alphabetical order."""
+        """Returns the registered names in alphabetical order."""
         return sorted(self._discover())
 
     def __getitem__(self, name: str) -> Callable[..., T]:
@@ -66,7 +66,7 @@ class Registry(Generic[T]):
         return self._entries[name]
 
     def fields(self, name: str) -> dict[str, Any]:
-        """Each setting's (annotation, default)."""
+        """Returns each setting's (annotation, default)."""
         component = self[name]
         function = component.__init__ if isinstance(component, type) else component  # type: ignore[misc]
         hints = typing.get_type_hints(function, include_extras=True)
@@ -77,7 +77,7 @@ class Registry(Generic[T]):
         }
 
     def check(self, settings: Mapping[str, Any], common: type[Record] = Record) -> dict[str, Any]:
-        """Validate `{name: ..., setting: ...}` and fill in the defaults, as plain JSON values.
+        """Validates `{name: ..., setting: ...}` and fills in the defaults, as plain JSON values.
 
         `common` holds further settings that every component of this kind takes.
         """
@@ -87,7 +87,7 @@ class Registry(Generic[T]):
         return {"name": name, **checked(record, values, self.kind).model_dump(mode="json")}
 
     def build(self, settings: Mapping[str, Any], *args: Any) -> T:
-        """Call the component that `settings` names with `args` and its own settings."""
+        """Calls the component that `settings` names with `args` and its own settings."""
         own = self.fields(settings["name"])
         return self[settings["name"]](*args, **{key: settings[key] for key in own if key in settings})
 
@@ -106,7 +106,7 @@ class UnknownComponentError(PolytaskError):
 
 
 def import_plugins(names: Iterable[str]) -> None:
-    """Import the user's modules, which register their components. The working folder is searched too."""
+    """Imports the user's modules, which register their components. The working folder is searched too."""
     for name in names:
         if str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))

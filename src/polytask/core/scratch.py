@@ -1,4 +1,4 @@
-"""Temporary folders, and what to say when there is no room in them."""
+"""Makes temporary folders, and reports when there is no room in them."""
 
 import tempfile
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from polytask.core.errors import PolytaskError, first_line
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A folder that is removed afterwards. An error about a file in it, which the user never chose, says so."""
+    """Yields a folder that is removed afterwards. A failed write in it is reported as a lack of temporary space."""
     try:
         folder = tempfile.TemporaryDirectory(prefix="polytask-", ignore_cleanup_errors=True)
     except OSError as error:

@@ -20,7 +20,7 @@ def generator(*names: int | str) -> torch.Generator:
 
 @contextmanager
 def seeded(*names: int | str) -> Iterator[None]:
-    """For code that draws from torch's own generator, such as a module's constructor."""
+    """Seeds torch's own generator for code that draws from it, such as a module's constructor."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive(*names))
         yield

@@ -1,4 +1,4 @@
-"""Checking settings against their annotations, with errors that name the key and the fix."""
+"""Checks settings against their annotations, with errors that name the key and the fix."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -22,14 +22,14 @@ from polytask.core.errors import PolytaskError, suggest
 
 
 def as_list(value: Any) -> Any:
-    """Let `key=a` stand for `key=[a]`."""
+    """Lets `key=a` stand for `key=[a]`."""
     if value is None:
         return ()
     return value if isinstance(value, list | tuple) else (value,)
 
 
 def column_names(given: Any, frame: Any) -> list[Any]:
-    """One name or several, as a list. A frame may name its columns with numbers, dates or tuples."""
+    """Turns one name or several into a list. A frame may name its columns with numbers, dates or tuples."""
     if isinstance(given, tuple) and given not in list(getattr(frame, "columns", ())):
         return list(given)
     if isinstance(given, str | bytes | tuple) or not isinstance(given, Iterable):
@@ -59,7 +59,7 @@ class OnlyWith:
 
 
 class Record(BaseModel):
-    """A frozen group of values that refuses keys it does not know."""
+    """Holds frozen values, and refuses keys that it does not know."""
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, protected_namespaces=())
 
@@ -72,7 +72,8 @@ class Record(BaseModel):
     def _refuse_unknown_keys(cls, values: Any) -> Any:
         if isinstance(values, Mapping):
             known = cls.known_keys(values)
-            for key in (key for key in values if key not in known):
+            if unknown := [key for key in values if key not in known]:
+                key = unknown[0]
                 raise PydanticCustomError("unknown_key", "unknown key {key}", {"key": key, "hint": suggest(key, known)})
         return values
 
@@ -81,7 +82,7 @@ R = TypeVar("R", bound=Record)
 
 
 def checked(record: type[R], values: Any, prefix: str = "") -> R:
-    """Build `record` from `values`; an error calls the keys `prefix.key`."""
+    """Builds `record` from `values`. An error calls the keys `prefix.key`."""
     try:
         return record.model_validate(values)
     except ValidationError as errors:
@@ -89,9 +90,9 @@ def checked(record: type[R], values: Any, prefix: str = "") -> R:
 
 
 def checked_fields(instance: Any) -> None:
-    """Hold a dataclass's values to its annotations."""
+    """Checks a dataclass's values against its annotations."""
     hints = get_type_hints(type(instance), include_extras=True)
-    annotations: dict[str, Any] = {each.name: (hints[each.name], ...) for each in fields(instance)}
+    annotations: dict[str, Any] = {field.name: (hints[field.name], ...) for field in fields(instance)}
     checked(
         create_model("Settings", __base__=Record, **annotations), {key: getattr(instance, key) for key in annotations}
     )
@@ -99,7 +100,7 @@ def checked_fields(instance: Any) -> None:
 
 def _explain(error: Mapping[str, Any], prefix: str, values: Any) -> str:
     path = [prefix] if prefix else []
-    for part in error["loc"]:  # pydantic also lists the members of a union, which are not keys
+    for part in error["loc"]:  # pydantic also lists the types of a union, which are not keys
         if isinstance(values, Mapping) and (part in values or error["type"] == "missing"):
             path, values = [*path, str(part)], values.get(part)
         elif isinstance(values, list | tuple) and isinstance(part, int):

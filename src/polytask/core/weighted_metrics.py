@@ -1,4 +1,4 @@
-"""Metrics of weighted rows. Weight 2 is the row twice, weight 0 is no row, and a common factor changes nothing.
+"""Computes metrics of weighted rows. Weight 2 is the row twice, 0 is no row, and a common factor changes nothing.
 
 `positive` is a boolean array. A function that compares two classes needs some weight on both.
 """
@@ -11,7 +11,7 @@ CALIBRATION_BINS = 15
 
 
 def effective_rows(weights: np.ndarray) -> float:
-    """Kish's sample size: how many equally weighted rows would give a mean of the same precision."""
+    """Counts how many equally weighted rows would give a mean of the same precision (Kish's sample size)."""
     if not weights.any():
         return 0.0
     shares = weights / weights.max()
@@ -19,7 +19,7 @@ def effective_rows(weights: np.ndarray) -> float:
 
 
 def share_below(scores: np.ndarray, others: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """For each of `scores`, the weighted share of `others` that are lower. A tie counts half."""
+    """Gives each of `scores` the weighted share of `others` that are lower. A tie counts half."""
     order = np.argsort(others)
     ranked, running = others[order], np.append(0, weights[order].cumsum())
     lower, not_higher = (running[np.searchsorted(ranked, scores, side)] for side in ("left", "right"))
@@ -32,7 +32,7 @@ def auc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float:
 
 
 class PrecisionRecall(NamedTuple):
-    """For a threshold at each distinct score."""
+    """Holds the curve, with a threshold at each distinct score."""
 
     cuts: np.ndarray  # the scores, in rising order
     precision: np.ndarray
@@ -43,7 +43,7 @@ class PrecisionRecall(NamedTuple):
 
 def precision_recall(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> PrecisionRecall:
     cuts, at = np.unique(scores, return_inverse=True)
-    hits, flagged = (np.bincount(at, each)[::-1].cumsum()[::-1] for each in (weights * positive, weights))
+    hits, flagged = (np.bincount(at, values)[::-1].cumsum()[::-1] for values in (weights * positive, weights))
     return PrecisionRecall(cuts, hits / flagged, hits / hits[0], flagged, at)
 
 
@@ -53,8 +53,8 @@ def average_precision(scores: np.ndarray, positive: np.ndarray, weights: np.ndar
 
 
 def best_threshold(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float:
-    """The threshold with the best F1, halfway between two neighbouring scores. With one class it is 0.5."""
-    scores, positive, weights = (each[weights > 0] for each in (scores, positive, weights))
+    """Finds the threshold with the best F1, halfway between two neighbouring scores. With one class it is 0.5."""
+    scores, positive, weights = (values[weights > 0] for values in (scores, positive, weights))
     if positive.all() or not positive.any():
         return 0.5
     cuts, precision, recall, *_ = precision_recall(scores, positive, weights)
@@ -77,12 +77,12 @@ def calibration_error(chances: np.ndarray, came_true: np.ndarray, weights: np.nd
 
 
 def group_auc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray, users: np.ndarray) -> float | None:
-    """The mean of each user's AUC, weighted by the sum of their weights, over the users who have both classes."""
+    """Averages the AUC of the users who have both classes, each weighted by the sum of their rows' weights."""
     known = np.flatnonzero(users >= 0)
     if not len(known):
         return None
     order = known[np.lexsort((scores[known], users[known]))]
-    scores, positive, weights, users = (each[order] for each in (scores, positive, weights, users))
+    scores, positive, weights, users = (values[order] for values in (scores, positive, weights, users))
     starts_user = np.diff(users, prepend=-1) != 0
     starts_tie = starts_user | (np.diff(scores, prepend=scores[0]) != 0)  # a tie: one user's rows with one score
     tie_of_row, user_of_tie = starts_tie.cumsum() - 1, starts_user[starts_tie].cumsum() - 1

@@ -1,4 +1,4 @@
-"""Linear multi-task models as scikit-learn style estimators. They need no PyTorch.
+"""Offers linear multi-task models as scikit-learn estimators. They need no PyTorch.
 
     model = SharedRidge().fit(X, y, task)      # the penalty is chosen by cross-validation
     model.predict(X_new, task_new), model.coef_

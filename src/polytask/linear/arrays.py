@@ -1,4 +1,4 @@
-"""Reading and checking what a user passes as X, y, task and sample_weight."""
+"""Reads and checks what a user passes as X, y, task and sample_weight."""
 
 from typing import Any
 
@@ -48,7 +48,7 @@ def as_weights(sample_weight: Any, rows: int) -> np.ndarray:
 
 
 def distinct_tasks(task: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """The tasks in order, and each row's position among them."""
+    """Returns the tasks in order, and each row's position among them."""
     tasks = per_row(task, rows, "task")
     if tasks.dtype.kind == "f" and np.isnan(tasks).any():
         raise InputError("task has empty cells. Drop those rows, or give them a task.")
@@ -59,7 +59,7 @@ def distinct_tasks(task: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def as_cells(X: Any, y: Any, task: Any, sample_weight: Any) -> tuple[Cells, np.ndarray]:
-    """The labels in long form, and the names of their tasks."""
+    """Returns the labels in long form, and the names of their tasks."""
     x, labels = as_matrix(X), as_numbers(y, "y")
     weights = as_weights(sample_weight, len(x))
     if np.isinf(labels).any() or np.isnan(labels).all():
@@ -82,12 +82,12 @@ def as_cells(X: Any, y: Any, task: Any, sample_weight: Any) -> tuple[Cells, np.n
 
 
 def column_names_of(X: Any) -> list[Any]:
-    """Of a pandas, Polars or Arrow frame. An array has none."""
+    """Lists the columns of a pandas, Polars or Arrow frame. An array has none."""
     return list(getattr(X, "column_names", None) or getattr(X, "columns", ()))
 
 
 def in_order(X: Any, names: list[Any]) -> Any:
-    """A frame that has the columns `names` in another order, in theirs."""
+    """Reorders a frame that has the columns `names` in another order."""
     own = column_names_of(X)
     if own == names or len(own) != len(set(names)) or set(own) != set(names):
         return X
@@ -95,7 +95,7 @@ def in_order(X: Any, names: list[Any]) -> Any:
 
 
 def inputs_and_tasks(X: Any, task: Any, task_column: str | int | None) -> tuple[Any, Any]:
-    """X without its task column, and each row's task."""
+    """Returns x without its task column, and each row's task."""
     if task_column is None:
         return X, task
     if task is not None:

@@ -1,4 +1,4 @@
-"""What the linear estimators share: cross-validation, predicting and scoring."""
+"""Holds what the linear estimators share: cross-validation, predicting and scoring."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
@@ -41,7 +41,7 @@ class Solution:
 
 @dataclass(kw_only=True, eq=False)
 class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
-    """The base of the linear estimators. A penalty left at None is chosen by cross-validation.
+    """Serves as the base of the linear estimators. A penalty left at None is chosen by cross-validation.
 
     A subclass gives `solve` and, for each penalty, a value in `typical` that the search starts around.
     After `fit` it has `tasks_`, `coef_` `[T, d]`, `intercept_` `[T]`, `penalties_`, `cv_results_`, `n_iter_` and
@@ -139,10 +139,10 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return self
 
     def _searches(self) -> bool:
-        return any(getattr(self, each.name) is None for each in fields(self) if each.metadata.get("penalty"))
+        return any(getattr(self, setting.name) is None for setting in fields(self) if setting.metadata.get("penalty"))
 
     def _parts(self, cells: Cells, seed: int) -> np.ndarray:
-        """Each task's rows are dealt evenly to the folds."""
+        """Deals each task's rows evenly to the folds."""
         order = np.lexsort((np.random.default_rng(seed).random(len(cells.x))[cells.row], cells.task))
         return np.asarray(np.argsort(order) % self.folds)
 
@@ -153,7 +153,7 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _choose(self, grams: Grams, held_out: list[np.ndarray], tick: Callable[[], None]) -> dict[str, float]:
         typical = self.typical(grams)
         given = {name: value for name in typical if (value := getattr(self, name)) is not None}
-        training = [Grams(grams.sums - each, self.intercept) for each in held_out]
+        training = [Grams(grams.sums - sums, self.intercept) for sums in held_out]
         starts: list[Solution | None] = [None] * len(training)
 
         def loss(tried: dict[str, float]) -> float:
@@ -171,7 +171,7 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return given | (search(free, loss) if free else {})
 
     def out_of_fold(self, cells: Cells, seed: int = 0) -> np.ndarray:
-        """For the cells that it was fitted on, each one's prediction by a fit that did not see it."""
+        """Predicts each of the cells that it was fitted on, by a fit that did not see that cell."""
         parts = self._parts(cells, seed)
         predicted = np.zeros(len(cells.y))
         found = None
@@ -203,7 +203,7 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return np.asarray(np.einsum("nd,nd->n", x, coef[index]) + intercept[index])
 
     def score(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> float:
-        """R2 over the labelled rows. For a `y` with a column per task, the mean of the columns' R2.
+        """Returns R2 over the labelled rows or, for a `y` with a column per task, the mean of the columns' R2.
 
         The arguments are those of `fit`. A column with under two labels has no R2, and is left out.
         """
@@ -228,7 +228,7 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     @property
     def task_covariance_(self) -> np.ndarray:
-        """[T, T]. Unless a model learns one, that of the tasks' predictions over all rows."""
+        """Gives the covariance [T, T] of the tasks' predictions over all rows, unless the model learns one."""
         pooled = Grams(self._grams.pooled.sums, True)
         return np.asarray(self.coef_ @ (pooled.xx[0] / pooled.divisor) @ self.coef_.T)
 
@@ -243,7 +243,7 @@ class IterativeModel(LinearModel):
 
 
 def penalty() -> Any:
-    """A dataclass field that cross-validation fills where it is None."""
+    """Makes a dataclass field that cross-validation fills where it is None."""
     return field(default=None, metadata={"penalty": True})
 
 

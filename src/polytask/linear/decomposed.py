@@ -1,4 +1,4 @@
-"""W = P + Q: a part with structure that the tasks share, and a part for what departs from it."""
+"""These models fit W = P + Q: a part with structure that the tasks share, and a part for what departs from it."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -13,14 +13,14 @@ from polytask.linear.grams import Grams
 
 @dataclass(kw_only=True, eq=False)
 class Decomposed(IterativeModel):
-    """Also learns `common_coef_` (P) and `own_coef_` (Q), both [T, d]."""
+    """Fits both parts, and keeps them as `common_coef_` (P) and `own_coef_` (Q), both [T, d]."""
 
     maps: ClassVar[tuple[proximal.Prox, proximal.Prox]]
     l1: Strength | None = penalty()
     l2: Strength | None = penalty()
 
     def silencing(self, gradient: np.ndarray) -> tuple[float, float]:
-        """The strengths from which P and Q are zero, given the gradient of S at zero."""
+        """Returns the strengths from which P and Q are zero, given the gradient of S at zero."""
         raise NotImplementedError
 
     def typical(self, grams: Grams) -> dict[str, float]:
@@ -38,7 +38,7 @@ class Decomposed(IterativeModel):
 
 @dataclass(kw_only=True, eq=False)
 class Dirty(Decomposed):
-    """The dirty model (Jalali et al. 2010): S(P + Q) + l1 sum_j max_t |P_tj| + l2 sum_tj |Q_tj|.
+    """Fits the dirty model (Jalali et al. 2010): S(P + Q) + l1 sum_j max_t |P_tj| + l2 sum_tj |Q_tj|.
 
     Args:
         l1: The penalty that selects columns for all tasks.
@@ -59,7 +59,7 @@ class Dirty(Decomposed):
 
 @dataclass(kw_only=True, eq=False)
 class RMTFL(Decomposed):
-    """Robust multi-task feature learning (Gong, Ye and Zhang 2012): S(P + Q) + l1 sum_j |P_.j| + l2 sum_t |Q_t.|.
+    """Minimises S(P + Q) + l1 sum_j |P_.j| + l2 sum_t |Q_t.|: robust feature learning (Gong, Ye and Zhang 2012).
 
     `outliers_` marks the tasks whose row of Q is not zero, and `outlier_score_` is that row's length.
 
@@ -83,7 +83,7 @@ class RMTFL(Decomposed):
 
 @dataclass(kw_only=True, eq=False)
 class RobustLowRank(Decomposed):
-    """Chen, Zhou and Ye 2011: S(P + Q) + l1 nuclear(P) + l2 sum_t |Q_t.|, with outliers as in `RMTFL`.
+    """Minimises S(P + Q) + l1 nuclear(P) + l2 sum_t |Q_t.| (Chen, Zhou and Ye 2011), with outliers as in `RMTFL`.
 
     Args:
         l1: The penalty on the rank of the shared part.

@@ -1,4 +1,4 @@
-"""All that a linear solver reads of the rows: per-task sums, in float64."""
+"""Sums the rows per task, in float64. A linear solver reads nothing else of them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +14,7 @@ NULL = 1e-11  # an eigenvalue under this share of the largest is rounding
 
 @dataclass(frozen=True)
 class Cells:
-    """Labels in long form: cell i is row `row[i]` of `x`, for task `task[i]`."""
+    """Holds labels in long form: cell i is row `row[i]` of `x`, for task `task[i]`."""
 
     x: np.ndarray
     row: np.ndarray
@@ -26,12 +26,12 @@ class Cells:
     def take(self, chosen: np.ndarray) -> "Cells":
         return Cells(self.x, self.row[chosen], self.task[chosen], self.y[chosen], self.weight[chosen], self.tasks)
 
-    def members(self) -> list[np.ndarray]:
+    def by_task(self) -> list[np.ndarray]:
         ends = np.bincount(self.task, minlength=self.tasks).cumsum()
         return np.split(np.argsort(self.task, kind="stable"), ends[:-1])
 
     def sums(self, origin: np.ndarray) -> np.ndarray:
-        """Per task, the weighted sum of z z' for z = (x - origin[:-1], y - origin[-1], 1): [T, d + 2, d + 2]."""
+        """Sums the weighted z z' per task, for z = (x - origin[:-1], y - origin[-1], 1), as [T, d + 2, d + 2]."""
         width = self.x.shape[1] + 2
         if self.tasks * width**2 > MOST_NUMBERS:
             raise PolytaskError(
@@ -39,7 +39,7 @@ class Cells:
                 f"squared may be {MOST_NUMBERS:,}. Drop columns with many categories, or use a neural model."
             )
         sums = np.zeros((self.tasks, width, width))
-        for total, cells in zip(sums, self.members(), strict=True):
+        for total, cells in zip(sums, self.by_task(), strict=True):
             for part in (cells[at : at + BLOCK] for at in range(0, len(cells), BLOCK)):
                 z = np.ones((len(part), width))
                 z[:, :-2] = self.x[self.row[part]] - origin[:-1]
@@ -50,12 +50,12 @@ class Cells:
 
     def predicted(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
         blocks = (slice(at, at + BLOCK) for at in range(0, max(len(self.y), 1), BLOCK))
-        products = [np.einsum("nd,nd->n", self.x[self.row[each]], coef[self.task[each]]) for each in blocks]
+        products = [np.einsum("nd,nd->n", self.x[self.row[block]], coef[self.task[block]]) for block in blocks]
         return np.asarray(np.concatenate(products) + intercept[self.task])
 
 
 class Grams:
-    """X'X, X'y and y'y per task. With intercepts, they are about each task's own means, which removes the intercepts."""
+    """Holds X'X, X'y and y'y per task. With intercepts, they are about each task's own means, which removes those."""
 
     def __init__(self, sums: np.ndarray, intercept: bool) -> None:
         self.sums, self.intercept = sums, intercept
@@ -72,14 +72,14 @@ class Grams:
         self.tasks, self.width = self.xy.shape
 
     def times(self, coef: np.ndarray) -> np.ndarray:
-        """X_t'X_t w_t for every task."""
+        """Computes X_t'X_t w_t for every task."""
         return np.asarray((self.xx @ coef[:, :, None])[:, :, 0])
 
     def squared_errors(self, coef: np.ndarray) -> np.ndarray:
         return np.asarray(((self.times(coef) - 2 * self.xy) * coef).sum(1) + self.yy)
 
     def loss(self, coef: np.ndarray) -> float:
-        """S(W)."""
+        """Computes S(W)."""
         return float((self.squared_errors(coef) / self.divisor).sum())
 
     def gradient(self, coef: np.ndarray) -> np.ndarray:
@@ -90,7 +90,7 @@ class Grams:
 
     @cached_property
     def spectrum(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each X_t'X_t's eigenvalues and eigenvectors, and X_t'y_t in that basis."""
+        """Gives each X_t'X_t's eigenvalues and eigenvectors, and X_t'y_t in that basis."""
         values, vectors = np.linalg.eigh(self.xx)
         values *= values > NULL * values[:, -1:]
         return values, vectors, (self.xy[:, None, :] @ vectors)[:, 0] * (values > 0)
@@ -101,7 +101,7 @@ class Grams:
 
     @cached_property
     def variance(self) -> float:
-        """Of a typical column within a task."""
+        """Gives the variance of a typical column within a task."""
         return float(np.einsum("tii", self.xx).sum() / self.rows.sum() / self.width) or 1.0
 
     @property

@@ -1,3 +1,5 @@
+"""Defines the one linear estimator of classes."""
+
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -14,7 +16,7 @@ from polytask.linear.ridge import SharedRidge
 
 @dataclass(kw_only=True, eq=False)
 class LSPC(ClassifierMixin, SharedRidge):
-    """The least-squares probabilistic classifier (Sugiyama 2010), with the shared and own parts of `SharedRidge`.
+    """Fits the least-squares probabilistic classifier (Sugiyama 2010) with the shared and own parts of `SharedRidge`.
 
     For each class, Gaussian bumps at up to `centres` training rows are fitted to its indicator; the fits are clipped
     at zero and normalised. A bump's deviation is `width` times the median distance between centres. Departures:
@@ -55,7 +57,7 @@ class LSPC(ClassifierMixin, SharedRidge):
         return SharedRidge(lam=self.lam, task_lam=self.task_lam, intercept=self.intercept, folds=self.folds)
 
     def fit(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> Self:
-        """`y` holds each row's class. None or NaN is a missing one."""
+        """Fits all tasks to `y`, which holds each row's class. None or NaN is a missing one."""
         checked_fields(self)
         self._columns = column_names_of(X)
         x, task = self._matrix_and_tasks(X, task)
@@ -64,14 +66,14 @@ class LSPC(ClassifierMixin, SharedRidge):
         self.place_centres(x)
         self.classes_, basis = np.unique(labels[known]), self.basis(x)
         cells = (
-            as_cells(basis, np.where(known, labels == each, np.nan), task, sample_weight) for each in self.classes_
+            as_cells(basis, np.where(known, labels == label, np.nan), task, sample_weight) for label in self.classes_
         )
-        self.fits_ = [self.plain().fit_cells(*each) for each in cells]
+        self.fits_ = [self.plain().fit_cells(*of_class) for of_class in cells]
         self.tasks_, self.coef_ = self.fits_[0].tasks_, np.stack([fit.coef_ for fit in self.fits_])
         return self
 
     def predict_proba(self, X: Any, task: Any = None) -> np.ndarray:
-        """`[n, classes]`, in the order of `classes_`."""
+        """Returns the probabilities `[n, classes]`, in the order of `classes_`."""
         self._require_fitted()
         x, task = self._matrix_and_tasks(X, task, self.centres_.shape[1])
         basis = self.basis(x)
@@ -79,19 +81,19 @@ class LSPC(ClassifierMixin, SharedRidge):
         return np.asarray(clipped / clipped.sum(1, keepdims=True))
 
     def predict(self, X: Any, task: Any = None) -> np.ndarray:
-        """Each row's likeliest class."""
+        """Returns each row's likeliest class."""
         likeliest = self.predict_proba(X, task).argmax(1)
         return np.asarray(self.classes_[likeliest])
 
     def score(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> float:
-        """The accuracy. The arguments are those of `fit`."""
+        """Returns the accuracy. The arguments are those of `fit`."""
         predicted = self.predict(X, task)
         labels, known = _labels(y, len(predicted))
         return float(np.average(predicted == labels, weights=known * as_weights(sample_weight, len(predicted))))
 
     @property
     def task_covariance_(self) -> np.ndarray:
-        """The mean over the classes."""
+        """Averages the covariances of the classes' fits."""
         return np.asarray(np.mean([fit.task_covariance_ for fit in self.fits_], 0))
 
     def _matrix_and_tasks(self, X: Any, task: Any, width: int | None = None) -> tuple[np.ndarray, Any]:
@@ -102,9 +104,9 @@ class LSPC(ClassifierMixin, SharedRidge):
 
 
 def _labels(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's class, and whether it has one."""
+    """Returns each row's class, and whether it has one."""
     labels = per_row(y, rows, "y")
-    known = np.array([each is not None and each == each for each in labels], bool)
+    known = np.array([label is not None and label == label for label in labels], bool)
     if not known.any():
         raise PolytaskError("y has no labels. Give some rows a class.")
     return labels, known

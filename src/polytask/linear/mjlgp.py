@@ -1,3 +1,5 @@
+"""Learns the relations of tasks and of features together."""
+
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +12,7 @@ from polytask.linear.grams import Grams
 
 
 class Spectrum(NamedTuple):
-    """A T x T matrix that is `values` on the orthonormal `vectors` [T, r], and `rest` on all else."""
+    """Holds a T x T matrix that is `values` on the orthonormal `vectors` [T, r], and `rest` on all else."""
 
     vectors: np.ndarray
     values: np.ndarray
@@ -25,7 +27,7 @@ class Spectrum(NamedTuple):
 
 @dataclass(kw_only=True, eq=False)
 class MJLGP(IterativeModel):
-    """Task and feature relations, learned together (Liu, Hu and Wang 2023). Our reconstruction from the paper's text:
+    """Learns task and feature relations together (Liu, Hu and Wang 2023). We reconstructed this from the paper's text:
 
         S(W) + (l1 / 2) tr(W A^-1 W') + (l2 / 2) tr(A^-1 W' Om^-1 W) + (eps / 2)(tr A^-1 + l2 tr Om^-1)
 
@@ -60,7 +62,7 @@ class MJLGP(IterativeModel):
     def solve(self, grams: Grams, penalties: Penalties, start: Solution | None, rough: bool) -> Solution:
         l1 = penalties["l1"]
         l2 = penalties["l2"]
-        (tasks, width) = grams.xy.shape
+        tasks, width = grams.xy.shape
         coef = start.coef if start else np.zeros((tasks, width))
         objective = [np.inf]
         half_a = np.eye(width) / np.sqrt(width)  # A = half_a half_a'
@@ -92,7 +94,7 @@ class MJLGP(IterativeModel):
 def _best_coef(
     grams: Grams, mixing: Spectrum, half_a: np.ndarray, half_inverse: np.ndarray, start: np.ndarray, tol: float
 ) -> np.ndarray:
-    """Solve grad S(W) + M W A^-1 = 0 by conjugate gradients, which only ever lower the objective from `start`.
+    """Solves grad S(W) + M W A^-1 = 0 by conjugate gradients, which only ever lower the objective from `start`.
 
     The preconditioner is the same system with every task's Gram matrix replaced by their mean. One change of basis
     makes it diagonal, and it holds all of M, whose eigenvalues span far more than the Gram matrices differ.
@@ -114,7 +116,7 @@ def _best_coef(
             (turned * outside + mixing.vectors @ ((mixing.vectors.T @ turned) * (inside - outside))) @ basis.T
         ).ravel()
 
-    left, right = (LinearOperator((start.size,) * 2, each, dtype=float) for each in (system, preconditioner))
+    left, right = (LinearOperator((start.size,) * 2, product, dtype=float) for product in (system, preconditioner))
     return np.asarray(cg(left, (slope * grams.xy).ravel(), start.ravel(), rtol=tol, maxiter=500, M=right)[0]).reshape(
         start.shape
     )

@@ -1,4 +1,4 @@
-"""Models that learn a covariance of trace 1. Eliminating it leaves a squared norm, and so a convex problem in W alone."""
+"""These models learn a covariance of trace 1. Eliminating it leaves a squared norm, and a convex problem in W alone."""
 
 from dataclasses import dataclass
 
@@ -13,20 +13,20 @@ EPS = 1e-12
 
 
 def root_over_trace(rows: np.ndarray) -> np.ndarray:
-    """(R R' + eps I)^(1/2) over its trace."""
+    """Divides (R R' + eps I)^(1/2) by its trace."""
     vectors, sizes, _ = np.linalg.svd(rows, full_matrices=False)
     root = (vectors * (np.sqrt(sizes**2 + EPS) - EPS**0.5)) @ vectors.T + EPS**0.5 * np.eye(len(rows))
     return np.asarray(root / root.trace())
 
 
 def _typical(grams: Grams) -> float:
-    """Where the penalty's pull matches the largest singular value of the noise in the gradient."""
+    """Finds the penalty whose pull matches the largest singular value of the noise in the gradient."""
     return float(grams.variance * (1 + np.sqrt(grams.width / grams.tasks)) / np.sqrt(grams.typical_rows) / 10)
 
 
 @dataclass(kw_only=True, eq=False)
 class MTFL(IterativeModel):
-    """Multi-task feature learning (Argyriou, Evgeniou and Pontil 2008): S(W) + gamma sum_t w_t' D^-1 w_t, tr D = 1.
+    """Learns shared features (Argyriou, Evgeniou and Pontil 2008) by S(W) + gamma sum_t w_t' D^-1 w_t, tr D = 1.
 
     That is S(W) + gamma nuclear(W)^2. With a `diagonal` D it is S(W) + gamma (sum_j |W_.j|)^2, which selects features.
     Also learns `feature_covariance_` (D).
@@ -50,14 +50,18 @@ class MTFL(IterativeModel):
 
     def solve(self, grams: Grams, penalties: Penalties, start: Solution | None, rough: bool) -> Solution:
         prox = half_feature_norms_squared if self.diagonal else half_nuclear_squared
-        parts, *ending = fista(grams, [(prox, 2 * penalties["gamma"])], start, self.tolerance(rough), self.max_iter)
+        parts, iterations, converged = fista(
+            grams, [(prox, 2 * penalties["gamma"])], start, self.tolerance(rough), self.max_iter
+        )
         features = np.diag(np.linalg.norm(parts[0], axis=0)) if self.diagonal else parts[0].T
-        return Solution(parts[0], {"parts": parts, "feature_covariance": root_over_trace(features)}, *ending)  # type: ignore[arg-type]
+        return Solution(
+            parts[0], {"parts": parts, "feature_covariance": root_over_trace(features)}, iterations, converged
+        )
 
 
 @dataclass(kw_only=True, eq=False)
 class MTRL(IterativeModel):
-    """Task relationship learning (Zhang and Yeung 2010): S(W) + (l1 / 2) |W|^2 + (l2 / 2) tr(W' Om^-1 W), tr Om = 1.
+    """Learns task relations (Zhang and Yeung 2010) by S(W) + (l1 / 2) |W|^2 + (l2 / 2) tr(W' Om^-1 W), tr Om = 1.
 
     The last term is (l2 / 2) nuclear(W)^2. `task_covariance_` is Om.
 
@@ -80,8 +84,10 @@ class MTRL(IterativeModel):
 
     def solve(self, grams: Grams, penalties: Penalties, start: Solution | None, rough: bool) -> Solution:
         terms = [(half_nuclear_squared, penalties["l2"])]
-        parts, *ending = fista(grams, terms, start, self.tolerance(rough), self.max_iter, ridge=penalties["l1"])
-        return Solution(parts[0], {"parts": parts}, *ending)  # type: ignore[arg-type]
+        parts, iterations, converged = fista(
+            grams, terms, start, self.tolerance(rough), self.max_iter, ridge=penalties["l1"]
+        )
+        return Solution(parts[0], {"parts": parts}, iterations, converged)
 
     @property
     def task_covariance_(self) -> np.ndarray:

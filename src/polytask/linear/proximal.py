@@ -1,4 +1,4 @@
-"""One accelerated proximal solver, and the proximal maps of the penalties. A map takes (W, step times strength)."""
+"""Holds an accelerated proximal solver, and the penalties' proximal maps. A map takes (W, step times strength)."""
 
 from collections.abc import Callable, Sequence
 
@@ -18,7 +18,7 @@ def fista(
     max_iter: int,
     ridge: float = 0,
 ) -> tuple[np.ndarray, int, bool]:
-    """Minimise S(W) + (ridge / 2) |W|^2 + sum_i strength_i penalty_i(P_i), where W = sum_i P_i. Gives the P_i.
+    """Finds the P_i that minimise S(W) + (ridge / 2) |W|^2 + sum_i strength_i penalty_i(P_i), where W = sum_i P_i.
 
     FISTA (Beck and Teboulle 2009), restarted whenever the momentum points uphill (O'Donoghue and Candes 2015).
     It stops when a proximal step, as a gradient, is under `tol` times the gradient at zero.
@@ -31,7 +31,7 @@ def fista(
         coef = ahead.sum(0)
         stepped = ahead - (grams.gradient(coef) + ridge * coef) / curvature
         new = np.stack(
-            [prox(each, strength / curvature) for each, (prox, strength) in zip(stepped, terms, strict=True)]
+            [prox(part, strength / curvature) for part, (prox, strength) in zip(stepped, terms, strict=True)]
         )
         if np.linalg.norm(back := ahead - new) <= enough:
             return new, iteration, True
@@ -46,7 +46,7 @@ def _kept(sizes: np.ndarray, cut: float | np.ndarray) -> np.ndarray:
 
 
 def _cut_for_square(sizes: np.ndarray, strength: float) -> float:
-    """What (strength / 2) (sum of sizes)^2 takes off each size: strength times the sum of what is left."""
+    """Finds what (strength / 2) (sum of sizes)^2 takes off each size: strength times the sum of what is left."""
     ordered = np.sort(sizes.ravel())[::-1]
     return float((strength * ordered.cumsum() / (1 + strength * np.arange(1, len(ordered) + 1))).max())
 
@@ -60,29 +60,29 @@ def _on_singular_values(coef: np.ndarray, cut: Callable[[np.ndarray], float]) ->
 
 
 def entries(coef: np.ndarray, strength: float) -> np.ndarray:
-    """sum |W_tj|"""
+    """Applies the map of sum |W_tj|."""
     return np.asarray(coef - coef.clip(-strength, strength))
 
 
 def feature_norms(coef: np.ndarray, strength: float) -> np.ndarray:
-    """sum_j |W_.j|"""
+    """Applies the map of sum_j |W_.j|."""
     return np.asarray(coef * _kept(np.linalg.norm(coef, axis=0), strength))
 
 
 def task_norms(coef: np.ndarray, strength: float) -> np.ndarray:
-    """sum_t |W_t.|"""
+    """Applies the map of sum_t |W_t.|."""
     return feature_norms(coef.T, strength).T
 
 
 def feature_maxima(coef: np.ndarray, strength: float) -> np.ndarray:
-    """sum_j max_t |W_tj|: each feature is capped where what is cut off sums to the strength."""
+    """Applies the map of sum_j max_t |W_tj|: each feature is capped where what is cut off sums to the strength."""
     ordered = -np.sort(-np.abs(coef), 0)
     cap = ((ordered.cumsum(0) - strength) / np.arange(1, len(coef) + 1)[:, None]).max(0).clip(0)
     return np.asarray(coef.clip(-cap, cap))
 
 
 def nuclear(coef: np.ndarray, strength: float) -> np.ndarray:
-    """The sum of the singular values."""
+    """Applies the map of the sum of the singular values."""
     return _on_singular_values(coef, lambda _: strength)
 
 

@@ -1,4 +1,4 @@
-"""Ridge regression per task, over all tasks, and in between. All are closed forms, on plain sums of squares."""
+"""Fits ridge regression per task, over all tasks, and in between. All are closed forms, on plain sums of squares."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ def _ridge(grams: Grams, lam: float) -> np.ndarray:
 
 @dataclass(kw_only=True, eq=False)
 class Ridge(LinearModel):
-    """The baseline: |X_t w_t + b_t - y_t|^2 + lam |w_t|^2 for each task alone.
+    """Minimises |X_t w_t + b_t - y_t|^2 + lam |w_t|^2 for each task alone, as a baseline.
 
     Args:
         lam: The penalty.
@@ -40,7 +40,7 @@ class Ridge(LinearModel):
 
 @dataclass(kw_only=True, eq=False)
 class Pooled(Ridge):
-    """The other baseline: sum_t |X_t w + b - y_t|^2 + lam |w|^2, one model and one intercept for all tasks.
+    """Minimises sum_t |X_t w + b - y_t|^2 + lam |w|^2, with one model and one intercept for all tasks, as a baseline.
 
     Args:
         lam: The penalty.
@@ -61,7 +61,7 @@ class Pooled(Ridge):
 
 @dataclass(kw_only=True, eq=False)
 class SharedRidge(LinearModel):
-    """sum_t |X_t (w0 + v_t) + b_t - y_t|^2 + sum_t lam_t |v_t|^2, with w0 free (after Evgeniou and Pontil 2004).
+    """Minimises sum_t |X_t (w0 + v_t) + b_t - y_t|^2 + lam_t |v_t|^2, with w0 free (after Evgeniou and Pontil 2004).
 
     lam_t is `lam`, unless `task_lam` names the task. With G_t = X_t'X_t and K_t = lam_t (G_t + lam_t I)^-1,
     eliminating v_t leaves (sum_t K_t G_t) w0 = sum_t K_t X_t'y_t, of which the shortest solution is taken.

@@ -1,4 +1,4 @@
-"""Choosing penalties: a walk over powers of ten around values that suit the data's size."""
+"""Chooses penalties by a walk over powers of ten, around values that suit the data's size."""
 
 from collections.abc import Callable, Mapping
 
@@ -7,7 +7,7 @@ LIMIT = 8  # decades that the walk may stray
 
 
 def search(start: Mapping[str, float], loss: Callable[[dict[str, float]], float]) -> dict[str, float]:
-    """Scan each penalty from strong to weak, which suits warm starts, then step by half decades while that helps."""
+    """Scans each penalty from strong to weak, which suits warm starts, then steps by half decades while that helps."""
     seen: dict[tuple[float, ...], float] = {}
 
     def values(point: tuple[float, ...]) -> dict[str, float]:

@@ -1,3 +1,5 @@
+"""Fits a linear model that finds outlying tasks, and learns less from them."""
+
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,7 +15,7 @@ OUTLIER = 0.5  # of the median tau
 
 @dataclass(kw_only=True, eq=False)
 class TProcess(IterativeModel):
-    """The t-process (Yu, Tresp and Yu 2007) in linear form, by variational EM:
+    """Fits the t-process (Yu, Tresp and Yu 2007) in linear form, by variational EM:
 
         y_t ~ N(X_t w_t + b_t, noise I),   w_t ~ N(mu, Sigma / tau_t),   tau_t ~ Gamma(nu / 2, nu / 2)
 
@@ -38,7 +40,7 @@ class TProcess(IterativeModel):
     tol: Positive = 1e-4  # of the change in the fitted values, against the labels' spread
 
     def fit(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> Self:
-        """A weight counts as that many rows. Weights whose mean is under 1, such as shares, are scaled up to it."""
+        """Counts a weight as that many rows. Weights whose mean is under 1, such as shares, are scaled up to it."""
         if sample_weight is not None:
             weights = as_weights(sample_weight, np.size(sample_weight))
             sample_weight = weights / min(weights[weights > 0].mean(), 1)

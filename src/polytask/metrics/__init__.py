@@ -1,1 +1,1 @@
-"""Scoring predictions, and choosing among scores."""
+"""Scores predictions, and chooses among scores."""

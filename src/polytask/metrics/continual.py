@@ -1,4 +1,4 @@
-"""What a model that learns its tasks in order remembers of each."""
+"""Measures what a model that learns its tasks in order remembers of each."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,7 @@ Matrix = list[list[float | None]]
 
 
 def forgetting(matrix: Matrix, learned_at: Sequence[int]) -> float | None:
-    """Chaudhry et al. 2018: each task's best value from its own stage to the last but one, less its final one."""
+    """Averages how far each task has fallen from its best value since its own stage (Chaudhry et al. 2018)."""
     falls = []
     for column, stage in zip(zip(*matrix, strict=True), learned_at, strict=True):
         *earlier, final = column[stage:]
@@ -20,7 +20,7 @@ def forgetting(matrix: Matrix, learned_at: Sequence[int]) -> float | None:
 
 
 def continual_report(stages: Sequence[tuple[Sequence[str], Scores]]) -> dict[str, Any]:
-    """From each stage's tasks, and the scores after it. A matrix has a row per stage and a column per task."""
+    """Takes each stage's tasks and the scores after it. A matrix has a row per stage and a column per task."""
     learned_at = {task: number for number, (tasks, _) in enumerate(stages) for task in tasks}
 
     def part(matrix: Matrix) -> dict[str, Any]:
@@ -28,7 +28,7 @@ def continual_report(stages: Sequence[tuple[Sequence[str], Scores]]) -> dict[str
 
     metrics = [[scores.tasks[task] for task in learned_at] for _, scores in stages]
     report = {"tasks": list(learned_at), "stages": [list(tasks) for tasks, _ in stages]}
-    report |= part([[main_value(each) for each in row] for row in metrics])
-    if all("accuracy" in each for each in metrics[0]):
-        return report | {"accuracy": part([[each["accuracy"] for each in row] for row in metrics])}
+    report |= part([[main_value(task) for task in row] for row in metrics])
+    if all("accuracy" in task for task in metrics[0]):
+        return report | {"accuracy": part([[task["accuracy"] for task in row] for row in metrics])}
     return report

@@ -1,4 +1,4 @@
-"""What a metric rests on, and whether that is too little to trust it or its interval."""
+"""Counts what a metric rests on, and says whether that is too little to trust it or its interval."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from polytask.metrics.units import BLOCKS, Units
 
 ENOUGH = {"rows": 30, "events": 10, "groups": 30, "blocks": BLOCKS}
 BLOCKS_WITH_EVENTS = BLOCKS // 2
-UNEVEN = 1 / 3  # rows that weigh unequally, or groups of unequal size, must be worth this share of enough equal ones
+UNEVEN = 1 / 3  # rows that weigh unequally, or clusters of unequal size, must be worth this share of enough equal ones
 
 
 @dataclass(frozen=True)
@@ -20,14 +20,14 @@ class Counts:
     too_few: frozenset[str]  # among the keys of ENOUGH
 
     def flagged_like(self, others: Iterable["Counts"]) -> "Counts":
-        return Counts(self.sizes, self.too_few.union(*(each.too_few for each in others)))
+        return Counts(self.sizes, self.too_few.union(*(counts.too_few for counts in others)))
 
     def as_json(self) -> dict[str, Any]:
         return {**self.sizes, "too_few": [name for name in ENOUGH if name in self.too_few]}
 
 
 def counts_of(units: Units, weights: np.ndarray | None = None, classes: np.ndarray | None = None) -> Counts:
-    """Of rows with positive weights. The events are the rows of the rarest class that occurs, if two do."""
+    """Counts rows with positive weights. The events are the rows of the rarest class that occurs, if two do."""
     weights = np.ones(len(units.of_row)) if weights is None else weights
     sizes, too_few = {"rows": len(weights)}, set()
     if classes is not None:
@@ -46,6 +46,6 @@ def counts_of(units: Units, weights: np.ndarray | None = None, classes: np.ndarr
 
 
 def _are_under(enough: int, unit_of_row: np.ndarray, weights: np.ndarray) -> bool:
-    """The rows of one unit count once."""
+    """Says whether these rows have too few units, or too uneven ones."""
     unit_weights = np.bincount(np.unique(unit_of_row, return_inverse=True)[1], weights)
     return len(unit_weights) < enough or effective_rows(unit_weights) < UNEVEN * enough

@@ -1,4 +1,4 @@
-"""How much a task's held-out figure can tell, and the mean over tasks that allows for it."""
+"""Measures how much a task's held-out figure can tell, and averages over tasks accordingly."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -12,7 +12,7 @@ HANDFUL = 10  # rows, under which a figure is wilder still than its rows suggest
 
 
 def evidence_in(labels: np.ndarray, weights: np.ndarray | None = None) -> float:
-    """The number of evenly spread labels that these are worth. Of a rare event, each case counts as four rows."""
+    """Counts how many evenly spread labels these are worth. Each case of a rare event counts as four rows."""
     if not len(labels) or (weights is not None and not weights.any()):
         return 0.0
     sizes = np.bincount(np.unique(labels, return_inverse=True)[1], weights)
@@ -22,13 +22,13 @@ def evidence_in(labels: np.ndarray, weights: np.ndarray | None = None) -> float:
 
 
 def says_of(evidence: Sequence[float]) -> np.ndarray:
-    """Each task's say, from 0 to 1. It is full with enough evidence, or with half as much as any other task has."""
+    """Gives each task a say from 0 to 1. It is full with enough evidence, or half as much as any other task has."""
     full = min(ENOUGH, max(evidence) / 2)
     return np.minimum(np.array(evidence) / full, 1) if full else np.ones(len(evidence))
 
 
 def steady_mean(values: Sequence[float], evidence: Sequence[float]) -> float | None:
-    """Each value counts by its task's say. On a few rows R2 can be -1,000, so values under -1 count by their log."""
+    """Weighs each value by its task's say. On a few rows R2 can be -1,000, so values under -1 count by their log."""
     if not values:
         return None
     says = says_of(evidence)

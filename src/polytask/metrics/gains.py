@@ -1,6 +1,6 @@
-"""The gain of one model over another, with an interval for both the seeds and the finite set of rows.
+"""Measures the gain of one model over another, with an interval for both the seeds and the finite set of rows.
 
-Two models' influences are subtracted unit by unit (see `spread`), so what a row, a group or a block of time does to both
+Two models' influences are subtracted unit by unit (see `spread`), so what a row, a cluster or a period does to both
 cancels. For AUC on independent rows that is DeLong's test (1988), and for MSE the paired t-test. The variance over seeds
 is added, and the degrees of freedom are Welch and Satterthwaite's.
 """
@@ -25,7 +25,7 @@ LEAST_FREEDOM = 0.5  # with less, nearly everything rests on one unit
 
 @dataclass(frozen=True)
 class Sample:
-    """One model's value on one task, signed so that more is better."""
+    """Holds one model's value on one task, signed so that more is better."""
 
     values: np.ndarray  # per seed
     spread: Spread  # of their mean
@@ -75,7 +75,7 @@ def _seeds(predictions: Sequence[np.ndarray], labels: np.ndarray, weights: np.nd
 
 
 def mean_sample(samples: Sequence[Sample], scales: Sequence[float], units: Units) -> Sample:
-    """The mean of tasks' metrics, each times its scale. `units` are those of the rows that any of them uses."""
+    """Averages tasks' metrics, each times its scale. `units` are those of the rows that any of them uses."""
     spreads = MeanOfSpreads(units.of_row.max() + 1)
     for sample, scale in zip(samples, scales, strict=True):
         spreads.add(sample.spread, scale)
@@ -84,12 +84,14 @@ def mean_sample(samples: Sequence[Sample], scales: Sequence[float], units: Units
 
 
 def gain_over(baseline: Sample, model: Sample) -> Gain:
-    """The two are samples of the same rows."""
+    """Compares two samples, which must be of the same rows."""
     gain = float(model.values.mean() - baseline.values.mean())
     if model.spread.freedom < LEAST_FREEDOM:
         return Gain(gain, None, model.counts)
     parts = [(np.sum((model.spread.influence - baseline.spread.influence) ** 2), model.spread.freedom)]
-    parts += [(s.values.var(ddof=1) / len(s.values), len(s.values) - 1) for s in (baseline, model) if len(s.values) > 1]
+    for by_seed in (baseline.values, model.values):
+        if len(by_seed) > 1:
+            parts.append((by_seed.var(ddof=1) / len(by_seed), len(by_seed) - 1))
     if not (variance := sum(part for part, _ in parts)):
         ci = None if gain else (0.0, 0.0)  # a gain with no spread has too few rows behind it
         return Gain(gain, ci, model.counts)

@@ -1,4 +1,4 @@
-"""From a metric's value and spread to its 95% interval. The metric's bounds decide the interval's shape."""
+"""Turns a metric's value and spread into its 95% interval. The metric's bounds decide the interval's shape."""
 
 import math
 
@@ -16,14 +16,14 @@ Interval = list[float]  # low and high
 
 
 def t_quantile(freedom: float) -> float:
-    """How many standard errors an interval reaches to either side."""
+    """Says how many standard errors an interval reaches to either side."""
     from scipy.special import stdtrit  # which would slow the start of `predict`
 
     return float(stdtrit(max(freedom, 1), (1 + LEVEL) / 2))
 
 
 def interval(value: float, spread: Spread, bounds: tuple[float, float]) -> Interval | None:
-    """It holds the value and stays within the bounds. None if the units are all alike, and so show no spread."""
+    """Returns an interval around the value and within the bounds, or None if the units show no spread."""
     lowest, highest = bounds
     error = math.sqrt(spread.variance)
     if not math.isfinite(error):
@@ -43,7 +43,7 @@ def interval(value: float, spread: Spread, bounds: tuple[float, float]) -> Inter
 
 
 def _wilson(share: float, error: float, spread: Spread) -> tuple[float, float]:
-    """Wilson's interval, for as many yes-or-no trials as would give this standard error.
+    """Computes wilson's interval, for as many yes-or-no trials as would give this standard error.
 
     Near a bound a few draws show almost no variance, whatever the truth. One unseen draw keeps the interval open there.
     """
@@ -58,7 +58,7 @@ def _wilson(share: float, error: float, spread: Spread) -> tuple[float, float]:
 
 
 def _on_log_scale(value: float, bound: float, error: float, spread: Spread) -> list[float]:
-    """For the distance from the one bound, such as an error's from 0.
+    """Computes the interval on the log of the distance from the one bound, such as an error's from 0.
 
     Errors are skewed: a sample that lacks the large ones looks both better and more certain than it is. So the far end
     has fewer degrees of freedom.
@@ -66,12 +66,14 @@ def _on_log_scale(value: float, bound: float, error: float, spread: Spread) -> l
     distance, tails = value - bound, _freedom_of_tails(spread.influence)
     near_freedom = min(spread.freedom, tails)
     far_freedom = min(max(spread.freedom / SKEWED_UNITS, SKEWED_UNITS), near_freedom)
-    near, far = (min(t_quantile(each) * error / abs(distance), MOST_LOG_REACH) for each in (near_freedom, far_freedom))
+    near, far = (
+        min(t_quantile(freedom) * error / abs(distance), MOST_LOG_REACH) for freedom in (near_freedom, far_freedom)
+    )
     return sorted([bound + distance * math.exp(-near), bound + distance * math.exp(far)])
 
 
 def _freedom_of_tails(influence: np.ndarray) -> float:
-    """Satterthwaite's degrees of freedom. They are few if a few units make up most of the variance."""
+    """Computes satterthwaite's degrees of freedom. They are few if a few units make up most of the variance."""
     squares = np.square(influence / np.abs(influence).max())
     variance_of_sum = len(squares) * squares.var()
     return float(2 * squares.sum() ** 2 / variance_of_sum) if variance_of_sum else math.inf

@@ -1,4 +1,4 @@
-"""The validation metric that picks the checkpoint."""
+"""Defines the validation metric that picks the checkpoint."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ Rank = tuple[float, float]  # more is better; the second breaks ties
 
 
 class Monitored(NamedTuple):
-    """What a monitor's name says."""
+    """Holds what a monitor's name says."""
 
     scope: str  # a task, or one of SUMMARIES
     metric: str  # its plain name
@@ -33,7 +33,7 @@ class Monitored(NamedTuple):
             scopes |= {task: [outcome] for task in outcome.task_names(schema)}
         scope, _, last = name.rpartition(".")
         metric = last.removeprefix(WEIGHTED)
-        if scope not in scopes and scope in (each.name for each in outcomes(schema)):
+        if scope not in scopes and scope in (outcome.name for outcome in outcomes(schema)):
             raise PolytaskError(
                 f"monitor={name} names a label, and with a task column the tasks are named after its values. "
                 f"Use monitor={last} for their mean, monitor=pooled.{last}, or one task: {listing(list(scopes)[len(SUMMARIES) :], 3)}."
@@ -41,7 +41,9 @@ class Monitored(NamedTuple):
         if scope not in scopes or not (is_metric(metric) or (metric, scope) == ("score", "")):
             prefix = WEIGHTED * last.startswith(WEIGHTED)
             valid = [
-                f"{each}{'.' * bool(each)}{prefix}{other}" for each in scopes for other in metrics_of(scopes[each])
+                f"{valid_scope}{'.' * bool(valid_scope)}{prefix}{other}"
+                for valid_scope in scopes
+                for other in metrics_of(scopes[valid_scope])
             ]
             raise PolytaskError(f"Unknown monitor {name!r}. {suggest(name, [prefix + 'score', *valid])}")
         if metric in all_metrics() and (ideal := all_metrics()[metric].ideal) is not None:
@@ -53,18 +55,18 @@ class Monitored(NamedTuple):
 
     @property
     def measured(self) -> list[Outcome]:
-        """The outcomes in its scope whose kind has the metric."""
-        return [each for each in self.outcomes if self.metric in ("score", *each.metrics)]
+        """Lists the outcomes in its scope whose kind has the metric."""
+        return [outcome for outcome in self.outcomes if self.metric in ("score", *outcome.metrics)]
 
 
 def metrics_of(chosen: Sequence[Outcome]) -> list[str]:
-    """Those that can be monitored."""
+    """Lists the metrics that can be monitored."""
     metrics = {name: metric for outcome in chosen for name, metric in outcome.target.all_metrics.items()}
     return [name for name, metric in metrics.items() if metric.ideal is None]
 
 
 class Monitor:
-    """`score`, a metric (its mean over the tasks), `<task>.<metric>` or `pooled.<metric>`.
+    """Follows `score`, a metric (its mean over the tasks), `<task>.<metric>` or `pooled.<metric>`.
 
     A task that has weights is judged with them, whether or not the metric is spelt `weighted_<metric>`.
     `name` is spelt so if they are among `val`. In a mean, a task with few labels counts less.
@@ -74,13 +76,15 @@ class Monitor:
         self.weighs_tasks = weighs_tasks
         monitored = Monitored.named(name, schema)
         self.scope, self.metric = monitored.scope, monitored.metric
-        self.needs = {self.metric} | {name for each in schema.targets for name in (each.main_metric, each.loss_metric)}
+        self.needs = {self.metric} | {
+            name for target in schema.targets for name in (target.main_metric, target.loss_metric)
+        }
         self.lower_is_better = self.metric in all_metrics() and all_metrics()[self.metric].lower_is_better
-        weighted = val is not None and any(each.is_weighted(val) for each in monitored.measured)
+        weighted = val is not None and any(outcome.is_weighted(val) for outcome in monitored.measured)
         self.name = ".".join(filter(None, [self.scope, WEIGHTED + self.metric])) if weighted else name
 
     def value(self, scores: Scores) -> float | None:
-        """The value over the tasks in `scores`. If it names a task that is not among them, theirs."""
+        """Returns the value over the tasks in `scores`, or over all of them if it names a task that is not there."""
         if self.scope in scores.tasks:
             chosen = {self.scope: scores.tasks[self.scope]}
         else:
@@ -93,7 +97,7 @@ class Monitor:
         return scores.steady_mean(values) if self.weighs_tasks else mean(values.values())
 
     def rank(self, scores: Scores, tasks: Sequence[Task]) -> Rank:
-        """Order checkpoints for `tasks`. Their loss decides where the value is tied or undefined."""
+        """Orders checkpoints for `tasks`. Their loss decides where the value is tied or undefined."""
         own = scores.of([task.name for task in tasks])
         value = self.value(own if len(tasks) > 1 else replace(own, pooled={}))
         losses = {task.name: loss / task.scale**2 for task in tasks if (loss := own.loss(task)) is not None}
@@ -103,7 +107,7 @@ class Monitor:
 
 
 def validation_rows(schema: Schema, val: Split) -> list[float]:
-    """How many labelled rows each task has or, with weights, how many they are worth."""
+    """Counts how many labelled rows each task has or, with weights, how many they are worth."""
     counts = []
     for outcome in target_outcomes(schema):
         weights = outcome.weights(val)
@@ -112,8 +116,8 @@ def validation_rows(schema: Schema, val: Split) -> list[float]:
 
 
 def stopping_groups(tasks: Sequence[int], val_rows: Sequence[float]) -> list[list[int]]:
-    """Independent tasks each stop at their own best point. Those with few validation rows stop together:
-    alone they would stop by chance, and their validation scores would flatter them.
+    """Lets each independent task stop at its own best point. Those with few validation rows stop together: alone they
+    would stop by chance, and their validation scores would flatter them.
     """
     few = [task for task in tasks if val_rows[task] < ROWS_TO_STOP_ALONE]
     alone = [[task] for task in tasks if val_rows[task] >= ROWS_TO_STOP_ALONE]

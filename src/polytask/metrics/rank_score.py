@@ -1,4 +1,4 @@
-"""`combine`: one score to rank by, the product of several tasks' predictions, each to a power; and how well it ranks."""
+"""Computes the score that `combine` defines, a product of powers of several tasks' predictions, and judges it."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -43,7 +43,7 @@ def check_powers(schema: Schema, powers: Mapping[str, float]) -> None:
 
 
 def rank_scores(schema: Schema, predictions: Any, powers: Mapping[str, float]) -> Any:
-    """[N] from predictions [N, O], an array or a tensor."""
+    """Computes the scores [N] from predictions [N, O], an array or a tensor."""
     check_powers(schema, powers)
     terms = [
         (outcome.target, outcome.target.relevance(outcome.predicted(schema, predictions)), powers[outcome.name])
@@ -57,7 +57,7 @@ def rank_scores(schema: Schema, predictions: Any, powers: Mapping[str, float]) -
 
 
 def _factor(target: Task, relevance: Any) -> Any:
-    """The prediction, if it is positive. Below that the factor stays positive and goes on falling, which keeps the order."""
+    """Returns the prediction if it is positive. Below 0 the factor stays positive and goes on falling, in order."""
     if not target.ranks_negatives:
         return relevance.clip(LEAST_FACTOR)
     least = LEAST_FACTOR * min(target.scale, 1)
@@ -65,7 +65,7 @@ def _factor(target: Task, relevance: Any) -> Any:
 
 
 def judged_by_tasks(schema: Schema, held_out: Predicted, powers: Mapping[str, float]) -> dict[str, Any]:
-    """Under `tasks`, the score's metrics against each task's labels; under `intervals`, those of the groups' metrics."""
+    """Judges the score by each task's labels, under `tasks`. The metrics over users also get `intervals`."""
     scores = rank_scores(schema, held_out.predictions, powers)
     found: dict[str, Any] = {"tasks": {}, "intervals": {}}
     for name, positions, rows, units in _labelled(schema, held_out):
@@ -80,7 +80,7 @@ def judged_by_tasks(schema: Schema, held_out: Predicted, powers: Mapping[str, fl
 
 
 def trade_offs(schema: Schema, held_out: Predicted, powers: Mapping[str, float]) -> dict[str, Any]:
-    """For each power: its tried values, and at each of them every task's `metric`."""
+    """Tries other values for each power, and returns them with every task's `metric` at each."""
     tasks = list(_labelled(schema, held_out))
     k = schema.targets[0].top_k if held_out.split.users is not None else 0
     metric_name = next(iter(ranking_metrics(k))) if k else "auc"
@@ -88,23 +88,26 @@ def trade_offs(schema: Schema, held_out: Predicted, powers: Mapping[str, float])
     by_power = {}
     for varied in list(powers)[:VARIED_POWERS] if len(powers) > 1 else ():
         tried = sorted(min(max(factor * (powers[varied] or 1), -MOST_POWER), MOST_POWER) for factor in FACTORS)
-        tried = [each for each in dict.fromkeys(tried) if any({**powers, varied: each}.values())]
-        scores = [rank_scores(schema, held_out.predictions, {**powers, varied: each}) for each in tried]
-        by_task = {name: [compute(replace(rows, predicted=each[at])) for each in scores] for name, at, rows, _ in tasks}
+        tried = [power for power in dict.fromkeys(tried) if any({**powers, varied: power}.values())]
+        scores = [rank_scores(schema, held_out.predictions, {**powers, varied: power}) for power in tried]
+        by_task = {
+            name: [compute(replace(rows, predicted=tried_scores[at])) for tried_scores in scores]
+            for name, at, rows, _ in tasks
+        }
         by_power[varied] = {"powers": tried, "tasks": by_task}
     return {"metric": metric_name, "by_power": by_power}
 
 
 def _over_all_rows(rows: Scored) -> float | None:
-    """The AUC of rows that are all one group."""
+    """Computes the AUC as if all rows were one user's."""
     return ranking_metrics(1)[GAUC].compute(replace(rows, users=np.zeros(len(rows.labels), int)))
 
 
 def _labelled(schema: Schema, held_out: Predicted) -> Iterator[tuple[str, np.ndarray, Scored, Units]]:
-    """Each task that can be ranked by: its name, where its labelled rows are, those rows with their gains, and their units."""
+    """Yields the name, the labelled positions, the rows with their gains, and the units of each task that can rank."""
     split = held_out.split
     units = units_of(split, out_of_fold=held_out.folds is not None)
-    for outcome in (each for each in outcomes(schema) if each.target.can_rank):
+    for outcome in (outcome for outcome in outcomes(schema) if outcome.target.can_rank):
         labels = outcome.labels(schema, split.values)
         at = np.flatnonzero(~np.isnan(labels))
         number = Task(name=outcome.name, kind="regression", top_k=outcome.target.top_k or 1)

@@ -1,15 +1,15 @@
-"""How alike tasks are, and which of them belong together."""
+"""Measures how alike tasks are, and finds those that belong together."""
 
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, leaves_list, linkage
 from scipy.spatial.distance import squareform
 
-UNRELATED = 0.2  # tasks whose mean affinity is lower are never one group
+UNRELATED = 0.2  # tasks whose mean affinity is lower are never in one set
 CLEAR_GAP = 0.15  # between the affinities of two successive merges
 
 
 def correlation(covariance: np.ndarray) -> np.ndarray:
-    """What does not vary is related to nothing."""
+    """Turns a covariance into correlations. What does not vary is related to nothing."""
     deviations = np.sqrt(covariance.diagonal().clip(0))
     scale = np.where(deviations > 1e-9 * deviations.max(), deviations, np.inf)
     matrix = (covariance / scale / scale[:, None]).clip(-1, 1)
@@ -18,7 +18,7 @@ def correlation(covariance: np.ndarray) -> np.ndarray:
 
 
 def block_correlation(outputs: np.ndarray, widths: list[int]) -> np.ndarray:
-    """Between tasks that have `widths` columns of `outputs` each: the root of the RV coefficient (Escoufier 1973).
+    """Correlates tasks with `widths` columns of `outputs` each, by the root of the RV coefficient (Escoufier 1973).
 
     For two single columns that is the size of their correlation, and it gets that correlation's sign.
     """
@@ -34,7 +34,7 @@ def _tree(affinity: np.ndarray) -> np.ndarray:
 
 
 def task_groups(correlations: np.ndarray) -> list[list[int]]:
-    """Average linkage on the correlations' sizes, since a task also learns from its opposite. Largest group first.
+    """Finds sets of related tasks, largest first, by average linkage. A task also learns from its opposite.
 
     The tree is cut where tasks become unrelated, or above that at the widest gap between merges, if it is a clear one.
     """
@@ -45,9 +45,11 @@ def task_groups(correlations: np.ndarray) -> list[list[int]]:
     if len(gaps := -np.diff(levels)) and gaps.max() >= CLEAR_GAP:
         cut = max(cut, levels[gaps.argmax()] - gaps.max() / 2)
     labels = fcluster(tree, 1 - cut, "distance")
-    return sorted((np.flatnonzero(labels == each).tolist() for each in set(labels)), key=lambda g: (-len(g), g))
+    return sorted(
+        (np.flatnonzero(labels == label).tolist() for label in set(labels)), key=lambda tasks: (-len(tasks), tasks)
+    )
 
 
 def alike_together(correlations: np.ndarray) -> np.ndarray:
-    """An order of the tasks in which groups show as blocks."""
+    """Orders the tasks so that related ones show as blocks."""
     return np.asarray(leaves_list(_tree(correlations))) if len(correlations) > 2 else np.arange(len(correlations))

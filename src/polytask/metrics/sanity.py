@@ -1,4 +1,4 @@
-"""After training: a warning about the tasks whose predictions are constant, or worse than the label's mean.
+"""Warns after training about the tasks whose predictions are constant, or worse than the label's mean.
 
 Every kind of task that predicts a mean is judged by R2. For classes that is the R2 of their indicators, the Brier skill score, which
 unlike log loss stays finite for a model that votes.
@@ -27,7 +27,7 @@ NAMED_TASKS = 5
 
 @dataclass(frozen=True)
 class HeldOut:
-    """A task's labelled rows that have weight. A task with many classes has a column for each."""
+    """Holds a task's labelled rows that have weight. A task with many classes has a column for each."""
 
     name: str
     predicted: np.ndarray  # [N, columns]
@@ -40,7 +40,7 @@ class HeldOut:
         return bool(np.ptp(self.predicted, axis=0).max() <= CONSTANT * self.scale)
 
     def is_worse_than_mean(self, chance: float) -> bool:
-        """Whether R2 is below 0, and not just through the luck of the draw on a model that may be useful."""
+        """Says whether R2 is below 0, and not just through the luck of the draw on a model that may be useful."""
         if not np.ptp(self.labels, axis=0).any():
             return False
         shares = self.weights / self.weights.sum()
@@ -56,7 +56,7 @@ class HeldOut:
 
 
 def warn_of_poor_predictions(schema: Schema, predictions: np.ndarray, split: Split, split_name: str) -> None:
-    """One warning, however many tasks there are."""
+    """Gives at most one warning, however many tasks there are."""
     tasks = [task for task in _tasks(schema, predictions, split) if effective_rows(task.weights) >= FEWEST_ROWS]
     constant = [task.name for task in tasks if task.is_constant]
     worse = [task.name for task in tasks if not task.is_constant and task.is_worse_than_mean(CHANCE / len(tasks))]
@@ -70,8 +70,8 @@ def warn_of_poor_predictions(schema: Schema, predictions: np.ndarray, split: Spl
 
 
 def _tasks(schema: Schema, predictions: np.ndarray, split: Split) -> Iterator[HeldOut]:
-    """With a task column each target is judged over all rows too, since its tasks may be too small to judge."""
-    for outcome in (each for each in target_outcomes(schema) if each.target.predicts_mean):
+    """Yields the tasks. With a task column it also yields each target over all rows, as its tasks may be too small."""
+    for outcome in (outcome for outcome in target_outcomes(schema) if outcome.target.predicts_mean):
         labels = outcome.labels(schema, split.values)
         weights = outcome.weights(split)
         predicted = outcome.outputs(schema, predictions)[:, : len(outcome.target.main_columns)]

@@ -1,4 +1,4 @@
-"""Every task's metrics on one split, and their summary."""
+"""Computes every task's metrics on one split, and their summary."""
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -32,7 +32,7 @@ WEIGHT_COLUMN = ".label_weight"  # after a task's name, in predictions/*.parquet
 
 @dataclass(frozen=True)
 class Outcome:
-    """A target, or a funnel's product up to it: one column of predictions."""
+    """Stands for one column of predictions: a target, or a funnel's product up to it."""
 
     target: Task
     index: int
@@ -47,11 +47,11 @@ class Outcome:
         return list(self.target.all_metrics)
 
     def task_names(self, schema: Schema) -> list[str]:
-        """One, or one per value of the task column."""
+        """Names its one task, or one per value of the task column."""
         return [schema.task_name(self.target.name, group) + self.suffix for group in schema.groups] or [self.name]
 
     def outputs(self, schema: Schema, predictions: Any) -> Any:
-        """This outcome's part [N, width] of predictions [N, O], an array or a tensor."""
+        """Picks this outcome's part [N, width] of predictions [N, O], an array or a tensor."""
         own = predictions[:, schema.offsets[self.index] : schema.offsets[self.index + 1]]
         if not self.suffix:
             return own
@@ -59,7 +59,7 @@ class Outcome:
         return predictions[:, earlier].prod(1)[:, None] * own
 
     def predicted(self, schema: Schema, predictions: Any) -> Any:
-        """Of that part, what is scored and exported."""
+        """Picks the columns of `outputs` that are scored and exported."""
         return self.target.main(self.outputs(schema, predictions))
 
     def labels(self, schema: Schema, values: np.ndarray) -> np.ndarray:
@@ -87,17 +87,21 @@ def outcomes(schema: Schema) -> list[Outcome]:
 
 
 def target_outcomes(schema: Schema) -> list[Outcome]:
-    """Without the funnels' products."""
+    """Lists the outcomes without the funnels' products."""
     return [Outcome(target, index) for index, target in enumerate(schema.targets)]
 
 
 def weight_columns(schema: Schema, split: Split) -> dict[str, np.ndarray]:
-    """What the weighted metrics need, beside the predictions and the labels."""
-    return {each.name + WEIGHT_COLUMN: each.weights(split) for each in outcomes(schema) if each.is_weighted(split)}
+    """Returns the weights that the weighted metrics need, beside the predictions and the labels."""
+    return {
+        outcome.name + WEIGHT_COLUMN: outcome.weights(split)
+        for outcome in outcomes(schema)
+        if outcome.is_weighted(split)
+    }
 
 
 def rows_by_task(schema: Schema, split: Split, outcome: Outcome) -> Iterator[tuple[str, np.ndarray]]:
-    """The name and the labelled rows of each of an outcome's tasks."""
+    """Yields the name and the labelled rows of each of an outcome's tasks."""
     labelled = np.flatnonzero(~np.isnan(outcome.labels(schema, split.values)))
     group = split.rows.inputs.group.numpy()[labelled]
     ends = np.bincount(group, minlength=schema.group_count).cumsum()
@@ -116,7 +120,7 @@ class Scores:
     evidence: dict[str, float] = field(default_factory=dict)  # by task, as `evidence_in` gives it
 
     def steady_mean(self, values: Mapping[str, float | None]) -> float | None:
-        """The mean of a value by task, in which a task with few labels counts less. Models are chosen by it."""
+        """Averages a value by task, so that a task with few labels counts less. Models are chosen by it."""
         defined = {task: value for task, value in values.items() if value is not None}
         return steady_mean(list(defined.values()), [self.evidence.get(task, math.inf) for task in defined])
 
@@ -126,7 +130,7 @@ class Scores:
 
     @property
     def overall(self) -> MetricValues:
-        """`score` and, if any task has weights, `weighted_score`."""
+        """Gives `score` and, if any task has weights, `weighted_score`."""
         tasks = self.tasks.values()
         found = {"score": mean(map(plain_main_value, tasks))}
         if any(map(has_weights, tasks)):
@@ -135,7 +139,7 @@ class Scores:
 
     @property
     def summary(self) -> dict[str, Any]:
-        """In a weighted mean or sum over tasks, one without weights counts with its plain value."""
+        """Averages and sums over tasks. In weighted figures, a task without weights counts with its plain value."""
         tasks = self.tasks.values()
         names = [*all_metrics(), *filter(is_ranking_metric, dict.fromkeys(name for task in tasks for name in task))]
         columns = {name: [task[name] for task in tasks if name in task] for name in names}
@@ -147,17 +151,17 @@ class Scores:
         return {**self.overall, "mean": means, "mcv": sums} | pooled_summary(self.pooled)
 
     def loss(self, task: Task) -> float | None:
-        """The metric that matches its loss, weighted if it has weights."""
+        """Returns the metric that matches the task's loss, weighted if it has weights."""
         return with_weights(self.tasks[task.name])[task.loss_metric]
 
     def of(self, names: Collection[str]) -> "Scores":
-        """Only the named tasks, with their funnel products."""
+        """Keeps only the named tasks, with their funnel products."""
         chosen = {*names, *(name + JOINT for name in names)}
         return replace(self, tasks={name: task for name, task in self.tasks.items() if name in chosen})
 
 
 def pooled_summary(by_target: Mapping[str, Any]) -> dict[str, Any]:
-    """A summary's `pooled` entry, if it has one. A single target is not named."""
+    """Builds a summary's `pooled` entry, if it has one. A single target is not named."""
     if not by_target:
         return {}
     return {"pooled": next(iter(by_target.values())) if len(by_target) == 1 else by_target}
@@ -165,7 +169,7 @@ def pooled_summary(by_target: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class TaskRows:
-    """The labelled rows of one task or, pooled, of all the tasks that a task column makes of one target."""
+    """Holds the labelled rows of one task or, pooled, of all the tasks that a task column makes of one target."""
 
     name: str
     is_pooled: bool
@@ -192,7 +196,7 @@ def task_rows(
         if schema.groups:
             parts.append((outcome.name, True, np.flatnonzero(~np.isnan(labels))))
         for name, is_pooled, rows in parts:
-            extras = (None if each is None else each[rows] for each in (split.users, weights, exposures))
+            extras = (None if values is None else values[rows] for values in (split.users, weights, exposures))
             own = threshold_of(threshold, rows)
             yield TaskRows(name, is_pooled, outcome.target, own, rows, predicted[rows], labels[rows], *extras)
 
@@ -204,7 +208,7 @@ def score(
     thresholds: Mapping[str, Threshold] | None = None,
     only: Collection[str] | None = None,
 ) -> Scores:
-    """Score predictions [N, O]. `only` names the metrics to compute, where not all are needed."""
+    """Scores predictions [N, O]. `only` names the metrics to compute, where not all are needed."""
     scores = Scores({}, {})
     for task in task_rows(schema, predictions, split, thresholds):
         values = task_metrics(

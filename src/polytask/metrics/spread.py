@@ -1,4 +1,4 @@
-"""How a metric would vary if its sampling units were drawn again: a jackknife that leaves out one unit at a time.
+"""Estimates how a metric would vary if its sampling units were drawn again, by leaving out one at a time.
 
 A metric that knows each row's influence needs one pass over the rows. Any other is computed again for each of up to 30
 parts of the units. A row's weight scales its influence: a heavy row is still one draw.
@@ -33,14 +33,14 @@ class Spread:
 
 
 class Jackknife:
-    """For one task's rows, and the unit of each."""
+    """Estimates the spread of metrics on one task's rows, given the unit of each."""
 
     def __init__(self, rows: Scored, units: Units) -> None:
         self.rows, self.variance_factor = rows, units.variance_factor
         self.units, self.unit_of_row = np.unique(units.of_row, return_inverse=True)
 
     def of_metric(self, metric: Metric) -> Spread | None:
-        """The metric is defined on the rows. None if it rests on a single unit."""
+        """Takes a metric that is defined on the rows. Returns None if it rests on a single unit."""
         if len(self.units) < 2:
             return None
         if not metric.influence:
@@ -49,7 +49,7 @@ class Jackknife:
         return replace(spread, bias=metric.bias(self.rows, self.unit_of_row)) if metric.bias else spread
 
     def of_influence(self, influence: np.ndarray, rests_on_events: bool = False) -> Spread:
-        """From each row's influence."""
+        """Sums each row's influence into the spread over the units."""
         corrections, units = self._by_class if rests_on_events else self._over_all_rows
         by_unit = np.bincount(self.unit_of_row, influence * corrections) * math.sqrt(self.variance_factor)
         return Spread(self.units, by_unit, units * self._draws_per_unit, units - 1)
@@ -72,7 +72,7 @@ class Jackknife:
 
     @cached_property
     def _by_class(self) -> tuple[np.ndarray, float]:
-        """Each class is a sample of its own. All but the largest limit the precision, as the terms of a mean do."""
+        """Takes each class as a sample of its own. All but the largest limit the precision, as terms of a mean do."""
         corrections, units = np.empty(len(self.unit_of_row)), []
         for label in np.unique(self.rows.labels):
             own = self.rows.labels == label
@@ -83,7 +83,7 @@ class Jackknife:
 
     @cached_property
     def _draws_per_unit(self) -> float:
-        """How many independent rows a unit is worth: 1 if its rows share their label, and at most its distinct rows."""
+        """Says how many independent rows a unit is worth: from 1, if they share a label, to its distinct rows."""
         rows, units = self.rows, self._over_all_rows[1]
         if len(self.units) == len(rows.labels) or not rows.varied:
             return 1.0
@@ -94,7 +94,7 @@ class Jackknife:
 
 
 def _corrections_and_units(unit_of_row: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
-    """A unit pulls a mean towards itself, which hides a part of its influence. Each row's factor undoes that.
+    """Gives each row a factor that restores the influence which its unit hides by pulling a mean towards itself.
 
     For a mean the result is exactly the jackknife's, and for equal units that is Bessel's correction.
     Also returns how many equal units these are worth.
@@ -108,12 +108,12 @@ def _corrections_and_units(unit_of_row: np.ndarray, weights: np.ndarray) -> tupl
 
 
 def _taken(rows: Scored, kept: np.ndarray) -> Scored:
-    arrays = {name: each[kept] for name, each in vars(rows).items() if isinstance(each, np.ndarray)}
+    arrays = {name: array[kept] for name, array in vars(rows).items() if isinstance(array, np.ndarray)}
     return replace(rows, **arrays)
 
 
 class MeanOfSpreads:
-    """The spread of a mean over tasks. A unit that several tasks use counts once, with all its influence."""
+    """Builds the spread of a mean over tasks. A unit that several tasks use counts once, with all its influence."""
 
     def __init__(self, unit_count: int) -> None:
         self.influence, self.tasks_of_unit = np.zeros(unit_count), np.zeros(unit_count, np.int32)
@@ -122,7 +122,7 @@ class MeanOfSpreads:
         self.bias, self.in_parts = 0.0, False
 
     def add(self, spread: Spread, scale: float = 1.0) -> None:
-        """A task, whose metric is multiplied by `scale`."""
+        """Adds a task, whose metric is multiplied by `scale`."""
         self.influence[spread.units] += scale * spread.influence
         self.tasks_of_unit[spread.units] += 1
         self.draws.append(spread.draws)
@@ -133,7 +133,7 @@ class MeanOfSpreads:
     def result(self) -> Spread:
         tasks, units = len(self.draws), np.flatnonzero(self.tasks_of_unit)
         influence: np.ndarray = self.influence[units] / tasks
-        draws = tasks**2 / sum(1 / each for each in self.draws)
+        draws = tasks**2 / sum(1 / task_draws for task_draws in self.draws)
         freedom = sum(self.freedoms) if self.tasks_of_unit.max() == 1 else max(self.freedoms)
         if self.in_parts:
             units, part_of_unit = np.unique(units % PARTS, return_inverse=True)

@@ -1,4 +1,4 @@
-"""One split's part of metrics.json, as the rows and the words that the terminal and the report both show."""
+"""Turns one split's part of metrics.json into the rows and the words that the terminal and the report both show."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ SPLIT_TITLES = {"cv": "cross-validation", "val": "validation", "test": "test"}
 
 @dataclass(frozen=True)
 class ScoreRow:
-    """A task, a pooled target or the score. Runs of earlier versions have no intervals, and count only rows."""
+    """Shows a task, a pooled target or the score. Its intervals may be absent, and its counts only the rows."""
 
     name: str
     values: MetricValues
@@ -31,13 +31,13 @@ class ScoreRow:
         return list(self.counts.get("too_few", ()))
 
     def lacks(self, name: str) -> bool:
-        """Whether this row's own count is too low. The score is also flagged if one of its tasks is."""
+        """Says whether this row's own count is too low. The score is also flagged if one of its tasks is."""
         if name not in self.too_few or name not in self.counts:
             return False
         return self.main_metric != "score" or self.counts[name] < ENOUGH[name]
 
     def versions(self) -> Iterator["ScoreRow"]:
-        """Itself and, if it has weights, a row with the weighted metrics."""
+        """Yields itself and, if it has weights, a row with the weighted metrics."""
         yield self
         if has_weights(self.values):
             values, intervals = with_weights(self.values), with_weights(self.intervals)
@@ -51,27 +51,27 @@ class ScoreRow:
 
 
 class ScoreTable:
-    """From what `evaluate` returns, or from `of_split`."""
+    """Lays out what `evaluate` returns as rows."""
 
     def __init__(self, metrics: Mapping[str, Any]) -> None:
         summary = metrics["summary"]
         intervals, counts = (metrics.get(key, {}) for key in ("summary_intervals", "summary_counts"))
         self.tasks = _rows(metrics["tasks"], metrics.get("intervals", {}), metrics.get("counts", {}))
-        pooled = [each.get("pooled", {}) for each in (summary, intervals, counts)]
+        pooled = [entry.get("pooled", {}) for entry in (summary, intervals, counts)]
         if isinstance(pooled[0].get("rows"), int):  # a single target is not named
-            pooled = [{"all rows": each} for each in pooled]
+            pooled = [{"all rows": of_target} for of_target in pooled]
         self.pooled = [replace(row, name=f"{row.name} (pooled)", is_pooled=True) for row in _rows(*pooled)]
         scores = {name: value for name, value in summary.items() if name.endswith("score")}
         self.score = ScoreRow("(all tasks)", scores, intervals, counts.get("score", {}))
 
     @classmethod
     def of_split(cls, metrics: Mapping[str, Any], split: str) -> "ScoreTable":
-        """From metrics.json."""
+        """Lays out one split of metrics.json."""
         return cls({"tasks": metrics[split]} | {key: metrics[key][split] for key in BY_SPLIT if key in metrics})
 
     @property
     def totals(self) -> list[ScoreRow]:
-        """The pooled targets, and the score unless it only repeats a single task."""
+        """Lists the pooled targets, and the score unless it only repeats a single task."""
         return [*self.pooled, self.score] if len(self.tasks) > 1 else self.pooled
 
     @property
@@ -80,14 +80,14 @@ class ScoreTable:
 
     @property
     def groups_note(self) -> str:
-        """A sentence on how many groups the ranking metrics rest on."""
+        """Tells in a sentence how many users the ranking metrics rest on."""
         rows = [row for row in [*self.pooled, *self.tasks] if "relevant_groups" in row.counts]
-        each = (f"{row.name} {row.counts['relevant_groups']:,} ({row.counts['varied_groups']:,})" for row in rows)
-        return f"Groups that count in ndcg, recall and mrr (and in gauc): {listing(each, 10)}." if rows else ""
+        by_task = (f"{row.name} {row.counts['relevant_groups']:,} ({row.counts['varied_groups']:,})" for row in rows)
+        return f"Groups that count in ndcg, recall and mrr (and in gauc): {listing(by_task, 10)}." if rows else ""
 
     @property
     def caution(self) -> str:
-        """A sentence on the tasks that rest on too few, if any do."""
+        """Tells in a sentence how many tasks rest on too little, if any do."""
         flagged = [row for row in self.tasks if row.too_few]
         if not flagged:
             return ""
@@ -107,7 +107,7 @@ def _rows(values: Mapping[str, Any], intervals: Mapping[str, Any], counts: Mappi
 
 
 def _shown_end(value: float) -> str:
-    """Shorter than a value, so that the table fits a terminal."""
+    """Formats an interval's end more briefly than a value, so that the table fits a terminal."""
     return f"{value:#.4g}".rstrip(".") if 1 <= abs(value) < 1000 else shown(value)
 
 
@@ -116,12 +116,12 @@ def with_weighted_rows(rows: Sequence[ScoreRow]) -> list[ScoreRow]:
 
 
 def shown_splits(metrics: Mapping[str, Any]) -> Sequence[str]:
-    """Those of test and cv that have labels, or else val. The first leads."""
+    """Picks those of test and cv that have labels, or else val. The first leads."""
     return [name for name in ("test", "cv") if any(task["rows"] for task in metrics.get(name, {}).values())] or ["val"]
 
 
 def rank_score_rows(found: Mapping[str, Any]) -> list[ScoreRow]:
-    """Of one split's entry under `rank_score`."""
+    """Lays out one split's entry under `rank_score`."""
     return [ScoreRow(name, values, found["intervals"][name], {}) for name, values in found["tasks"].items()]
 
 

@@ -1,4 +1,4 @@
-"""The intervals and counts of one split's scores, as metrics.json holds them."""
+"""Computes the intervals and counts of one split's scores, as metrics.json holds them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from polytask.core.metric import Metric, Threshold
-from polytask.core.ranking_metrics import counted_groups
+from polytask.core.ranking_metrics import counted_users
 from polytask.metrics.counts import Counts, counts_of
 from polytask.metrics.intervals import Interval, interval
 from polytask.metrics.scores import Scores, TaskRows, pooled_summary, task_rows
@@ -20,7 +20,7 @@ from polytask.schema import Schema
 
 @dataclass(frozen=True)
 class Estimate:
-    """A metric that has a value."""
+    """Holds a metric that has a value."""
 
     metric: Metric
     value: float
@@ -34,7 +34,7 @@ class Estimate:
 def intervals_and_counts(
     schema: Schema, held_out: Predicted, scores: Scores, thresholds: Mapping[str, Threshold] | None = None
 ) -> dict[str, Any]:
-    """`intervals` and `counts` by task, and `summary_intervals` and `summary_counts`, shaped like the summary.
+    """Returns `intervals` and `counts` by task, and `summary_intervals` and `summary_counts`, shaped like the summary.
 
     `scores` are those of these predictions and thresholds.
     """
@@ -75,7 +75,7 @@ def intervals_and_counts(
 
 
 def _estimates(task: TaskRows, values: MetricValues, units: Units) -> tuple[dict[str, Estimate], Counts]:
-    """A task's defined metrics. The counts are those of all its rows, and too few if the weights leave too few."""
+    """Estimates a task's defined metrics. The counts are of all its rows, and too few if the weights leave too few."""
     estimates, counts = {}, []
     versions = {"": np.ones(len(task.labels))} | ({} if task.weights is None else {WEIGHTED: task.weights})
     for prefix, weights in versions.items():
@@ -85,7 +85,7 @@ def _estimates(task: TaskRows, values: MetricValues, units: Units) -> tuple[dict
         own_units = units.take(weights > 0)
         counts.append(counts_of(own_units, rows.weights, rows.labels if task.target.has_classes else None))
         if not prefix and task.users is not None and task.target.top_k and task.target.can_rank:
-            counts[0].sizes.update(counted_groups(rows))
+            counts[0].sizes.update(counted_users(rows))
         jackknife = Jackknife(rows, own_units)
         for name, metric in task.target.all_metrics.items():
             if (value := values[prefix + name]) is not None:
@@ -94,14 +94,14 @@ def _estimates(task: TaskRows, values: MetricValues, units: Units) -> tuple[dict
 
 
 def _term_of_mean(name: str, task: TaskRows) -> str:
-    """Which of a task's metrics enters the summary's `name`. A task without weights counts with its plain value."""
+    """Names the task's metric that enters the summary's `name`. A task without weights counts with its plain value."""
     plain = name.removeprefix(WEIGHTED)
     prefix = WEIGHTED if name != plain and task.weights is not None else ""
     return prefix + (task.target.main_metric if plain == "score" else plain)
 
 
 class _MeanOverTasks:
-    """It is summed as the tasks come, so that memory does not grow with their number."""
+    """Sums the tasks' spreads as they come, so that memory does not grow with their number."""
 
     def __init__(self, unit_count: int) -> None:
         self.spreads = MeanOfSpreads(unit_count)

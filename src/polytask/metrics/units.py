@@ -1,4 +1,4 @@
-"""Sampling units: the sets of rows that count as independent draws. A unit is a row, a group or a block of time."""
+"""Finds the sampling units, which count as independent draws. A unit is a row, a cluster of rows or a block of time."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -24,29 +24,29 @@ class Units:
     variance_factor: float = 1.0  # for units that are less independent than their number says
 
     def take(self, rows: np.ndarray) -> "Units":
-        """Units keep their numbers, so that tasks can be matched by them."""
+        """Takes some rows. Units keep their numbers, so that tasks can be matched by them."""
         return replace(self, of_row=self.of_row[rows])
 
 
 def units_of(split: Split, out_of_fold: bool = False) -> Units:
-    """Blocks of time under a time split, or else the split's groups, or else those of `data.group`, or else rows."""
+    """Picks blocks of time under a time split, or else the split's clusters, or else the users, or else the rows."""
     if split.times is not None and not np.isnan(split.times).all():
         return time_blocks(split.times)
     factor = OUT_OF_FOLD_VARIANCE if out_of_fold else 1.0
-    for groups in (split.clusters, split.users):
-        if groups is not None and (groups >= 0).any():
-            return replace(numbered_groups(groups), variance_factor=factor)
+    for clusters in (split.clusters, split.users):
+        if clusters is not None and (clusters >= 0).any():
+            return replace(numbered_groups(clusters), variance_factor=factor)
     return Units("rows", np.arange(len(split)), factor)
 
 
-def numbered_groups(groups: np.ndarray) -> Units:
-    """A row whose group is -1 is a group of its own."""
-    alone = groups.max() + 1 + np.arange(len(groups))
-    return Units("groups", np.unique(np.where(groups < 0, alone, groups), return_inverse=True)[1])
+def numbered_groups(clusters: np.ndarray) -> Units:
+    """Numbers the clusters from 0. A row whose cluster is -1 is a cluster of its own."""
+    alone = clusters.max() + 1 + np.arange(len(clusters))
+    return Units("groups", np.unique(np.where(clusters < 0, alone, clusters), return_inverse=True)[1])
 
 
 def time_blocks(times: np.ndarray) -> Units:
-    """Consecutive blocks of about equally many rows. Rows of one time stay together, as do those with no time."""
+    """Cuts time into blocks of about equally many rows. Rows of one time stay together, as do those with no time."""
     known = ~np.isnan(times)
     _, time_of_row, sizes = np.unique(times[known], return_inverse=True, return_counts=True)
     blocks = min(max(len(sizes) // TIMES_IN_BLOCK, FEWEST_BLOCKS), BLOCKS)

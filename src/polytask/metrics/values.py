@@ -1,4 +1,4 @@
-"""One task's metrics, over all of its rows at once. An undefined one is None."""
+"""Computes one task's metrics, over all of its rows at once. An undefined one is None."""
 
 import math
 from collections.abc import Callable, Collection, Mapping
@@ -16,7 +16,7 @@ MetricValues = dict[str, float | None]
 
 
 def all_metrics() -> dict[str, Metric]:
-    """Those of every kind of task. The commonest kinds, which are the ones that are inferred, come first."""
+    """Lists the metrics of every kind of task. Those of the kinds that are inferred, the commonest, come first."""
     kinds = sorted(map(kind_named, KINDS.names()), key=lambda kind: kind.precedence >= 0)
     return {name: metric for kind in kinds for name, metric in kind.metrics.items()}
 
@@ -26,7 +26,7 @@ def is_metric(name: str) -> bool:
 
 
 def main_metrics() -> set[str]:
-    """The names of those that make up `score`."""
+    """Names the metrics that make up `score`."""
     return {kind_named(kind).main_metric for kind in KINDS.names()}
 
 
@@ -40,7 +40,7 @@ def task_metrics(
     only: Collection[str] | None = None,
     exposures: np.ndarray | None = None,
 ) -> MetricValues:
-    """The plain metrics and, with `weights`, the weighted version of each. The main metric comes first."""
+    """Computes the plain metrics and, with `weights`, the weighted version of each. The main metric comes first."""
     names = dict.fromkeys([task.main_metric, *(own := task.all_metrics)])
     metrics = {name: own[name] for name in names if only is None or name in only}
     rows = scored_rows(task, predicted, labels, threshold, users, np.ones(len(labels)), exposures)
@@ -60,10 +60,10 @@ def scored_rows(
     weights: np.ndarray,
     exposures: np.ndarray | None = None,
 ) -> Scored:
-    """As a metric gets them: without the rows whose weight is 0."""
+    """Builds the rows as a metric gets them, without those whose weight is 0."""
     kept = slice(None) if weights.all() else weights > 0
     labels = labels[kept].astype(np.int64 if task.has_classes else np.float64)
-    users, exposures = (None if each is None else each[kept] for each in (users, exposures))
+    users, exposures = (None if values is None else values[kept] for values in (users, exposures))
     return Scored(task, predicted[kept], labels, weights[kept], threshold_of(threshold, kept), users, exposures)
 
 
@@ -73,32 +73,32 @@ def _measured(compute: Callable[[Scored], Any], rows: Scored) -> float | None:
 
 
 def has_weights(found: Mapping[str, Any]) -> bool:
-    """Of a task's metrics, or of a summary."""
+    """Says whether a task's metrics, or a summary, have weighted values."""
     return any(name.startswith(WEIGHTED) for name in found)
 
 
 def with_weights(found: Mapping[str, Any]) -> MetricValues:
-    """A task's metrics or a summary, with the weighted values under the plain names. Every choice is made by these."""
+    """Puts the weighted values of a task or a summary under the plain names. Every choice is made by these."""
     return {name: found.get(WEIGHTED + name, value) for name, value in found.items() if not name.startswith(WEIGHTED)}
 
 
 def main_metric_of(task: MetricValues) -> str:
-    """The name of the main metric among a task's metrics, which may have been read from a file."""
+    """Finds the name of the main metric among a task's metrics, which may have been read from a file."""
     return next(filter(main_metrics().__contains__, task), "")
 
 
 def plain_main_value(task: MetricValues) -> float | None:
-    """What a task adds to `score`: its main metric, such as AUC or R2."""
+    """Returns what a task adds to `score`: its main metric, such as AUC or R2."""
     return task.get(main_metric_of(task))
 
 
 def main_value(task: MetricValues) -> float | None:
-    """A task's main metric, weighted if it has weights."""
+    """Returns a task's main metric, weighted if it has weights."""
     return plain_main_value(with_weights(task))
 
 
 def shown(value: float | str | None) -> str:
-    """A number for people to read."""
+    """Formats a number for people to read."""
     if not isinstance(value, float):
         return "-" if value is None else f"{value:,}" if isinstance(value, int) else value
     if 1000 <= abs(value) < 1e12:

@@ -1,4 +1,4 @@
-"""A trained model: schema, fitted transforms and a module."""
+"""Predicts, explains, saves, loads and exports with a model that was trained on a table."""
 
 from polytask.predictor.predictor import Predictor, load
 

@@ -1,4 +1,4 @@
-"""Fitting a new task from a few rows."""
+"""Fits a new task from a few rows."""
 
 import copy
 
@@ -16,8 +16,8 @@ MOST_ROWS = 100_000
 
 
 def adapted(module: torch.nn.Module, transform: Transform, table: Table) -> tuple[Adaptable, Transform]:
-    """The network for the one task that `table` has rows of, and its transform, which has no task column."""
-    start = next((each for each in module.modules() if isinstance(each, Adaptable)), None)
+    """Returns a network for the one task that `table` has rows of, and a transform without the task column."""
+    start = next((layer for layer in module.modules() if isinstance(layer, Adaptable)), None)
     if start is None:
         raise PolytaskError(
             "Only a model trained with strategy=maml or strategy=learned_optimizer adapts. "

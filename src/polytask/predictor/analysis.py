@@ -1,4 +1,4 @@
-"""What can be learnt about a finished model from its validation rows."""
+"""Finds a finished model's thresholds, and the relations of its tasks, from its validation rows."""
 
 import numpy as np
 import torch
@@ -17,10 +17,11 @@ RELATED_CELLS = 20_000  # rows times groups
 
 
 def tune_thresholds(schema: Schema, held_out: Predicted) -> dict[str, float]:
-    """For each binary outcome the cut with the best F1, halfway between two neighbouring predictions."""
+    """Finds each binary outcome's threshold with the best F1, halfway between two neighbouring predictions."""
     val, predictions = held_out.split, held_out.predictions
     thresholds = {}
-    for outcome in (each for each in outcomes(schema) if each.target.is_event):
+    events = [outcome for outcome in outcomes(schema) if outcome.target.is_event]
+    for outcome in events:
         labels = outcome.labels(schema, val.values)
         rows = ~np.isnan(labels)
         predicted = outcome.predicted(schema, predictions)
@@ -29,16 +30,18 @@ def tune_thresholds(schema: Schema, held_out: Predicted) -> dict[str, float]:
     return thresholds
 
 
-def task_correlation(predictor: TableModel, inputs: Inputs) -> np.ndarray:
-    """[T, T]: how alike the tasks' predictions are when every task is shown the same rows."""
-    schema, groups = predictor.schema, predictor.schema.group_count
+def task_correlation(model: TableModel, inputs: Inputs) -> np.ndarray:
+    """Measures how alike the tasks' predictions are [T, T] when every task is shown the same rows."""
+    schema, groups = model.schema, model.schema.group_count
     rows = inputs.take(
         torch.randperm(inputs.rows, generator=generator("related"))[: min(RELATED_CELLS // groups, 2000)]
     )
     shown = (rows.replace(group=torch.full_like(rows.group, group)) for group in range(groups))
-    predictions = [predictions_for(predictor, each) for each in shown]
+    predictions = [predictions_for(model, group_rows) for group_rows in shown]
     widths = [len(target.main_columns) for target in schema.targets]
     columns = [
-        each[:, at : at + width] for at, width in zip(schema.offsets, widths, strict=False) for each in predictions
+        of_group[:, at : at + width]
+        for at, width in zip(schema.offsets, widths, strict=False)
+        for of_group in predictions
     ]
-    return block_correlation(np.hstack(columns), [each.shape[1] for each in columns])
+    return block_correlation(np.hstack(columns), [block.shape[1] for block in columns])

@@ -1,4 +1,4 @@
-"""Calibration. For classes it is Platt scaling (1999) of all tasks at once, with priors that protect the rare ones.
+"""Calibrates a model. Classes get Platt scaling (1999) of all tasks at once, with priors that protect the rare ones.
 
 A task's probabilities p become proportional to `pivot * (p / pivot) ** slope * exp(shifts)`. The slope draws them
 towards the pivot or spreads them, and the shifts, one for each class, move their mean.
@@ -38,7 +38,7 @@ FLOOR = 1e-12  # under a probability, in the pivot
 
 
 def require_calibratable(schema: Schema, held_out: Split, fix: str) -> None:
-    """For `calibrate=true`, before training."""
+    """Checks before training that there are enough held-out rows for `calibrate=true`."""
     if not any(target.has_probabilities or target.has_spread for target in schema.targets):
         warn("calibrate=true changes nothing: it is for probabilities and quantiles, and no task has those.")
         return
@@ -53,20 +53,20 @@ def require_calibratable(schema: Schema, held_out: Split, fix: str) -> None:
 
 
 def _varied_rows(schema: Schema, held_out: Split, is_wanted: Callable[[Task], bool]) -> dict[str, int]:
-    """The number of labelled rows of each wanted target that has two different labels."""
+    """Counts the labelled rows of each wanted target that has two different labels."""
     outcomes = [outcome for outcome in target_outcomes(schema) if is_wanted(outcome.target)]
     labels = {outcome.name: held_out.values[_counted_rows(held_out, outcome), outcome.index] for outcome in outcomes}
     return {name: len(own) for name, own in labels.items() if len(np.unique(own)) > 1}
 
 
 def _counted_rows(split: Split, outcome: Outcome) -> np.ndarray:
-    """A mask [N]. A funnel's step has labels only where the step before was reached, which is what it predicts."""
+    """Marks the labelled rows [N] that have weight. A funnel's step has labels only after the one before it."""
     return ~np.isnan(split.values[:, outcome.index]) & (outcome.weights(split) > 0)
 
 
 @dataclass(frozen=True)
 class _Rows:
-    """One target's labelled rows."""
+    """Holds one target's labelled rows."""
 
     log_chances: Tensor  # [C, N]
     classes: Tensor
@@ -90,7 +90,7 @@ class _Rows:
         return cross_entropy(logits.T, self.classes, reduction="none") @ self.weights
 
     def log_pivot(self, groups: int) -> Tensor:
-        """[C, G + 1]: the probabilities around which a slope can turn without changing a task's mean prediction.
+        """Finds the log-probabilities [C, G + 1] around which a slope can turn and keep a task's mean prediction.
 
         To first order, those are the mean log-odds of its rows, each weighted by its variance p (1 - p).
         """
@@ -98,7 +98,7 @@ class _Rows:
         weights = self.weights * chances * (1 - chances)
 
         def per_task(values: Tensor) -> Tensor:
-            """Each task has the target's mean row as one more, and so a task without rows has the target's pivot."""
+            """Sums by task with the target's mean row added, so that a task without rows has the target's pivot."""
             sums = values.new_zeros(len(values), groups + 1).index_add(1, self.group, values)
             return sums + values.sum(1, keepdim=True) / self.weights.sum()
 
@@ -106,14 +106,14 @@ class _Rows:
 
 
 def _design_effect(misses: np.ndarray, weights: np.ndarray, units: np.ndarray) -> float:
-    """How many rows are worth one independent row, given how alike the `misses` [C, N] of a group or period are."""
+    """Estimates how many rows are worth an independent one, from how alike a cluster's or period's `misses` are."""
     deviations = weights * (misses - np.average(misses, 1, weights, keepdims=True))
-    together = sum(np.square(np.bincount(units, each)).sum() for each in deviations)
+    together = sum(np.square(np.bincount(units, of_class)).sum() for of_class in deviations)
     return max(float(together / (np.square(deviations).sum() or 1)), 1.0)
 
 
 class _TargetFit(nn.Module):
-    """The parts that belong to one target, and to each of its tasks. They are in units of their priors' scales."""
+    """Holds the parameters of one target and of each of its tasks, in units of their priors' scales."""
 
     def __init__(self, rows: _Rows, schema: Schema, shifts: bool) -> None:
         super().__init__()
@@ -125,7 +125,7 @@ class _TargetFit(nn.Module):
         self.for_tasks = nn.Parameter(torch.zeros(1 + classes, schema.group_count, dtype=torch.float64))
 
     def scaling(self, shared: Tensor, for_average: bool = False) -> Scaling:
-        """Averaging the folds takes away about half of what one fold is too sure by, in the log of the slope."""
+        """Builds the scaling. Averaging folds removes about half of a fold's overconfidence, in the log slope."""
         own = self.for_target + self.has_groups * pad(self.for_tasks, (0, 1))
         slope = (SHARED_SLOPE * shared + OWN_SLOPE * own[:1]).exp()
         slope = torch.maximum(slope, slope.sqrt()) if for_average else slope
@@ -141,7 +141,7 @@ class _TargetFit(nn.Module):
 def fit_calibration(
     schema: Schema, held_out: Predicted, cautious: bool = False, for_average: bool = False
 ) -> Calibration:
-    """A `cautious` one is for a user who has not asked. It changes probabilities only where the rows show the need.
+    """Fits a calibration. A `cautious` one, which the user has not asked for, acts only where the rows show the need.
 
     Under a time split it also leaves their level alone: the held-out period's is no better a guide than the model's.
     `for_average`, it is for the average of the folds whose predictions these are.
@@ -169,12 +169,12 @@ def _fit_spreads(schema: Schema, held_out: Predicted) -> dict[int, Tensor]:
 def _fit_scalings(
     schema: Schema, held_out: Predicted, shifts: bool, for_average: bool
 ) -> tuple[dict[int, Scaling], float]:
-    """The most probable slopes and shifts given these rows, and how much they raise the rows' log-likelihood.
+    """Finds the most probable slopes and shifts, and how much they raise these rows' log-likelihood.
 
     A target is left as it is if it has no labels there, or if what it shares with the others makes its own rows worse.
     """
-    outcomes = [each for each in target_outcomes(schema) if each.target.has_probabilities]
-    labelled = {each.index: _Rows.of(schema, held_out, each) for each in outcomes}
+    outcomes = [outcome for outcome in target_outcomes(schema) if outcome.target.has_probabilities]
+    labelled = {outcome.index: _Rows.of(schema, held_out, outcome) for outcome in outcomes}
     fits = {at: _TargetFit(rows, schema, shifts) for at, rows in labelled.items() if len(rows.classes)}
     shared = nn.Parameter(torch.zeros((), dtype=torch.float64))
     parts = [shared, *(part for fit in fits.values() for part in fit.parameters())]

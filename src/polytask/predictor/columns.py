@@ -1,4 +1,4 @@
-"""Predictions and labels as named columns."""
+"""Turns predictions and labels into named columns."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -20,7 +20,7 @@ def prediction_columns(
     combine: Mapping[str, float],
     bounds: Mapping[str, Mapping[str, np.ndarray]] | None = None,
 ) -> pa.Table:
-    """`bounds` has further columns for some targets, by what follows the target's name. A threshold may be by row."""
+    """Names the predictions. `bounds` has further columns for some targets, by suffix. A threshold may be by row."""
     names: list[str] = []
     columns: list[Any] = []
     for outcome in outcomes(schema):
@@ -35,13 +35,13 @@ def prediction_columns(
 
 
 def label_columns(schema: Schema, values: np.ndarray) -> pa.Table:
-    """Labels in the terms of the predictions: 0 or 1, a class, or a value."""
+    """Gives the labels in the terms of the predictions: 0 or 1, a class, or a value."""
     columns = [outcome.target.label_column(outcome.labels(schema, values)) for outcome in outcomes(schema)]
     return pa.table(columns, names=[f"{outcome.name}.label" for outcome in outcomes(schema)])
 
 
 def check_names(schema: Schema, with_decisions: bool, combine: Mapping[str, float] | None = None) -> None:
-    """Refuse tasks whose output columns would collide, and a `combine` that does not suit them."""
+    """Refuses tasks whose output columns would collide, and a `combine` that does not suit them."""
     events = [outcome.name for outcome in outcomes(schema) if with_decisions and outcome.target.is_event]
     predictions = prediction_columns(
         schema, np.empty((0, schema.offsets[-1])), dict.fromkeys(events, 0.5), combine or {}

@@ -1,4 +1,4 @@
-"""`predict(coverage=...)`: normalised split conformal intervals (Papadopoulos, Gammerman and Vovk 2008).
+"""Gives `predict(coverage=...)` normalised split conformal intervals (Papadopoulos, Gammerman and Vovk 2008).
 
 A held-out row's score is its absolute error divided by its difficulty. A new row's interval reaches to either side of
 its prediction by its own difficulty times the scores' quantile.
@@ -31,7 +31,7 @@ STORED = ("rows", "levels", "scores", *(field.name for field in fields(Difficult
 
 
 def fit_residuals(schema: Schema, held_out: Predicted) -> dict[str, Tensor]:
-    """`Predictor.residuals`, with keys such as `2.scores` for the third target. The inputs are in `schema`'s encoding."""
+    """Fits `Predictor.residuals`, with keys such as `2.scores` for the third target, on inputs encoded by `schema`."""
     residuals: dict[str, Tensor] = {}
     for outcome in _numbers(schema):
         columns, predicted = _Columns(schema, outcome), outcome.outputs(schema, held_out.predictions)[:, 0]
@@ -47,12 +47,12 @@ def fit_residuals(schema: Schema, held_out: Predicted) -> dict[str, Tensor]:
         x = columns(predicted[rows], sample.rows.inputs).astype(np.float32)
         model, difficulty = fit_difficulty(x, errors, _folds(sample))
         arrays = vars(model) | _quantiles(errors.sizes / difficulty, errors.weights)
-        residuals |= {f"{outcome.index}.{name}": torch.tensor(each) for name, each in arrays.items()}
+        residuals |= {f"{outcome.index}.{name}": torch.tensor(array) for name, array in arrays.items()}
     return residuals
 
 
 class Intervals:
-    """The prediction intervals of one model at one coverage. Making it refuses what the model cannot give."""
+    """Gives one model's prediction intervals at one coverage. The constructor refuses what the model cannot give."""
 
     def __init__(self, schema: Schema, residuals: Mapping[str, Tensor], coverage: float) -> None:
         if not isinstance(coverage, Real) or not 0 < coverage < 1:
@@ -61,7 +61,7 @@ class Intervals:
         if not outcomes:
             kinds = listing((f"{target.name!r} is {target.kind}" for target in schema.targets), 5)
             raise PolytaskError(f"coverage puts intervals around numbers, and {kinds}. Predict without it.")
-        if lacking := [repr(each.name) for each in outcomes if f"{each.index}.scores" not in residuals]:
+        if lacking := [repr(outcome.name) for outcome in outcomes if f"{outcome.index}.scores" not in residuals]:
             raise PolytaskError(
                 f"coverage needs the errors on held-out rows, and this model has none stored for {listing(lacking, 5)}. "
                 "Train again with `polytask train` or polytask.fit, with labelled validation rows (data.split.val above 0)."
@@ -76,7 +76,7 @@ class Intervals:
             self.parts.append((outcome, _Columns(schema, outcome), difficulty, quantile))
 
     def around(self, predictions: np.ndarray, inputs: Inputs) -> dict[str, dict[str, np.ndarray]]:
-        """`.low` and `.high` by target, for predictions [N, O]."""
+        """Returns `.low` and `.high` by target, for predictions [N, O]."""
         bounds = {}
         for outcome, columns, difficulty, quantile in self.parts:
             predicted = outcome.outputs(self.schema, predictions)[:, 0]
@@ -94,7 +94,7 @@ def _numbers(schema: Schema) -> list[Outcome]:
 
 
 class _Columns:
-    """What a target's difficulty may depend on, [N, width]: its prediction, and the inputs as linear models see them."""
+    """Gives the columns that difficulty may depend on: the prediction, and the inputs as linear models see them."""
 
     def __init__(self, schema: Schema, outcome: Outcome) -> None:
         self.target, self.design = outcome.target, Design(schema, LEVELS, gaps=list(range(schema.numeric)))
@@ -107,7 +107,7 @@ class _Columns:
 
 
 def _folds(shuffled: Split) -> np.ndarray:
-    """Each row's fold. Rows of one group or period stay together, since their errors are alike."""
+    """Gives each row a fold. Rows of one cluster or period stay together, since their errors are alike."""
     rows = np.arange(len(shuffled))
     if shuffled.times is not None:
         return np.searchsorted(np.sort(shuffled.times), shuffled.times) * FOLDS // len(rows)
@@ -117,7 +117,7 @@ def _folds(shuffled: Split) -> np.ndarray:
 
 
 def _quantiles(scores: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
-    """Scores in rising order, each with the share of new rows that it covers on average.
+    """Sorts the scores, and gives each the share of new rows that it covers on average.
 
     For the i-th of n that is i / (n + 1). With weights, the share is of the new rows' weight.
     """
@@ -131,7 +131,7 @@ def _quantiles(scores: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]
 
 
 def _require_enough_rows(name: str, rows: float, coverage: float) -> None:
-    """The largest of n scores covers n / (n + 1) of new rows."""
+    """Refuses a coverage above n / (n + 1), which is what the largest of n scores covers."""
     needed = math.ceil(coverage / (1 - coverage) - 1e-6)
     if rows + 1e-6 < needed:
         highest = math.floor(rows / (rows + 1) * 10_000) / 10_000

@@ -1,4 +1,4 @@
-"""How large a model's error is likely to be on a row. Shape letters: N rows, F columns, K knots, G groups.
+"""Estimates how large a model's error will be on a row. Shape letters: N rows, F columns, K knots, G groups.
 
 log(difficulty) is a sum of broken lines, each over one column, and an effect for the row's task. Lines are added one
 at a time while the errors show them clearly. Where they show none, every row is equally difficult.
@@ -35,14 +35,14 @@ class Difficulty:
     by_group: np.ndarray  # [G + 1]; the last is for a task that training lacked
 
     def __call__(self, x: np.ndarray, group: np.ndarray) -> np.ndarray:
-        """From `x` [N, F] to a positive number for each row."""
+        """Maps `x` [N, F] to a positive number for each row."""
         lines = _ramps(x[:, self.columns], self.knots) * self.gains
         return np.asarray(np.exp(lines.sum((1, 2)) + self.by_group[group]))
 
 
 @dataclass(frozen=True)
 class Errors:
-    """A model's absolute errors on N rows."""
+    """Holds a model's absolute errors on N rows."""
 
     sizes: np.ndarray
     weights: np.ndarray
@@ -51,7 +51,7 @@ class Errors:
 
 
 def fit_difficulty(x: np.ndarray, errors: Errors, fold: np.ndarray) -> tuple[Difficulty, np.ndarray]:
-    """The mean of a model per fold, and each row's difficulty from the model that did not see its `fold`.
+    """Returns the mean of a model per fold, and each row's difficulty from the model that did not see its `fold`.
 
     So an error divided by its difficulty is as large on these rows as it will be on new ones.
     """
@@ -64,7 +64,7 @@ def fit_difficulty(x: np.ndarray, errors: Errors, fold: np.ndarray) -> tuple[Dif
     candidates -= centers
 
     fits, out_of_fold = [], np.zeros(len(x))
-    for unseen in (fold == each for each in np.unique(fold)):
+    for unseen in (fold == number for number in np.unique(fold)):
         heights, by_group = _fit(candidates, errors, errors.weights * ~unseen)
         out_of_fold[unseen] = candidates[unseen] @ heights + by_group[errors.group[unseen]]
         fits.append((heights, by_group))
@@ -78,19 +78,19 @@ def fit_difficulty(x: np.ndarray, errors: Errors, fold: np.ndarray) -> tuple[Dif
 
 
 def _ramps(x: np.ndarray, knots: np.ndarray) -> np.ndarray:
-    """[N, F, K - 1]: how far each value has come from one knot to the next, from 0 to 1."""
+    """Measures how far each value has come from one knot to the next, from 0 to 1, as [N, F, K - 1]."""
     starts, widths = knots[:, :-1].astype(x.dtype), np.diff(knots).clip(NARROWEST).astype(x.dtype)
     return np.asarray(((x[:, :, None] - starts) / widths).clip(0, 1))
 
 
 def _beats_constant(log_difficulty: np.ndarray, errors: Errors) -> bool:
-    """By the likelihood of Laplace errors, whose scale is a multiple of the difficulty."""
+    """Compares by the likelihood of Laplace errors, whose scale is a multiple of the difficulty."""
     relative = np.exp(log_difficulty - np.average(log_difficulty, weights=errors.weights))
     return bool(errors.weights @ (errors.sizes / relative) < errors.weights @ errors.sizes)
 
 
 def _fit(candidates: np.ndarray, errors: Errors, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Forward selection: the height of each of the centred `candidates` [N, lines], and each group's effect."""
+    """Fits the heights of the centred `candidates` [N, lines] by forward selection, and each group's effect."""
     heights, by_group, group = np.zeros(candidates.shape[1]), np.zeros(errors.groups + 1), errors.group
     if not (weights * errors.sizes).any():
         return heights, by_group
@@ -116,7 +116,7 @@ def _fit(candidates: np.ndarray, errors: Errors, weights: np.ndarray) -> tuple[n
 
 
 def _clearest(candidates: np.ndarray, lines: np.ndarray, unexplained: np.ndarray, shares: np.ndarray) -> int | None:
-    """The candidate with the highest z-score beside the chosen `lines`, if it beats what chance gives among so many."""
+    """Finds the candidate with the highest z-score beside the chosen `lines`, if it beats chance among so many."""
     weighted = (lines.T * shares).astype(np.float32)
     overlaps = weighted @ candidates
     variances = np.einsum("n,nl,nl->l", shares.astype(np.float32), candidates, candidates)
@@ -128,14 +128,14 @@ def _clearest(candidates: np.ndarray, lines: np.ndarray, unexplained: np.ndarray
 
 
 def _surprise(ratios: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """How far each row would raise its log difficulty: a Newton step towards the same mean of log(ratio + floor)."""
+    """Says how far each row would raise its log difficulty, by a Newton step towards one mean of log(ratio + floor)."""
     floor = FLOOR * np.median(ratios[(shares > 0) & (ratios > 0)])
     logs, slope = np.log(ratios + floor), shares @ (ratios / (ratios + floor))
     return np.asarray((logs - shares @ logs) / max(slope, 0.5))
 
 
 def _group_effects(values: np.ndarray, errors: Errors, shares: np.ndarray) -> np.ndarray:
-    """Each group's mean, shrunk towards 0 as far as chance explains how the means differ (empirical Bayes)."""
+    """Shrinks each group's mean towards 0, as far as chance explains how the means differ (empirical Bayes)."""
     group, size = errors.group, errors.groups + 1
     values, totals = values - shares @ values, np.bincount(group, shares, size)
     within_group = shares / totals[group].clip(1e-300)

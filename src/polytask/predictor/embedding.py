@@ -1,4 +1,4 @@
-"""`Predictor.embed` and `Predictor.embeddings`."""
+"""Reads out the vectors that a network has learned for rows and for categories."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -31,9 +31,9 @@ def network_in(module: nn.Module, method: str = "embed") -> Network:
 
 @torch.no_grad()
 def id_embeddings(transform: Transform, network: Network, column: str, ids: Sequence[Any] | None) -> pa.Table:
-    """Where each task has an encoder of its own, their vectors stand side by side."""
+    """Looks up the vectors of ids. Where each task has an encoder of its own, their vectors stand side by side."""
     features, key = transform.of("categorical"), transform.conventions.key
-    whole = {key(each.column): at for at, each in enumerate(features) if each.part == "value"}
+    whole = {key(feature.column): at for at, feature in enumerate(features) if feature.part == "value"}
     table = dict(network.encoder.named_modules()).get("parts.categorical")
     if key(column) not in whole or not isinstance(table, Embedded):
         hint = suggest(column, [features[at].column for at in whole.values()]) if table else "Train with some."
@@ -50,7 +50,7 @@ def id_embeddings(transform: Transform, network: Network, column: str, ids: Sequ
 
 @torch.no_grad()
 def embeddings(network: Network, chunks: Iterable[Inputs]) -> np.ndarray:
-    """[N, width]. A network's members stand side by side."""
+    """Returns what the heads read of each row, [N, width]. A network's members stand side by side."""
     device, found = device_of(network.eval()), []
     for inputs in chunks:
         for start in range(0, inputs.rows, BATCH_ROWS):

@@ -1,4 +1,4 @@
-"""ONNX, with what a server needs to feed it."""
+"""Exports a model to ONNX, with what a server needs to feed it."""
 
 import contextlib
 import importlib
@@ -50,7 +50,7 @@ class Served(nn.Module):
 
 
 def _outputs(schema: Schema, predictions: Tensor, combine: Mapping[str, float]) -> list[tuple[str, Task, Tensor]]:
-    """With the name that each has in `predict`, and its task."""
+    """Lists each output with its name in `predict` and its task."""
     outputs = [
         (outcome.name + suffix, outcome.target, output)
         for outcome in outcomes(schema)
@@ -67,7 +67,7 @@ def export(model: TableModel, path: Path) -> list[Path]:
     schema, transform, module = model.schema, model.transform, on_device(model.module, CPU)
     if path.suffix.lower() != ".onnx":
         raise PolytaskError(f"The file to export to must end in .onnx, and {path} does not.")
-    if not all(getattr(each, "exportable", True) for each in module.modules()):
+    if not all(getattr(layer, "exportable", True) for layer in module.modules()):
         raise PolytaskError(
             "A Gaussian process cannot be exported, and a meta-learned model only after `polytask adapt`. "
             "Use `polytask serve` or polytask.load for this one."
@@ -103,7 +103,7 @@ def export(model: TableModel, path: Path) -> list[Path]:
 
 
 def _write(program: Any, spec: dict[str, Any], source: str, path: Path) -> list[Path]:
-    """Weights over 1.5 GB go to a file of their own. The graph holds its name, so both are saved under their final ones."""
+    """Writes the files. The graph names the file of weights over 1.5 GB, so both are saved under their final names."""
     inputs, script = path.with_name(f"{path.stem}_inputs.json"), path.with_name(f"{path.stem}_prepare.py")
     weights = path.with_name(f"{path.name}.data")
     with atomic(path) as graph, TemporaryDirectory(prefix=".partial.", dir=path.parent) as name:
@@ -120,7 +120,7 @@ def _write(program: Any, spec: dict[str, Any], source: str, path: Path) -> list[
 
 
 def input_spec(schema: Schema, transform: Transform) -> dict[str, Any]:
-    """What `Preparer` needs to know of the columns."""
+    """Describes what `Preparer` needs to know of the columns."""
     conventions = transform.conventions
 
     def missing_in(feature: Feature) -> tuple[str, ...]:
@@ -145,17 +145,18 @@ def input_spec(schema: Schema, transform: Transform) -> dict[str, Any]:
 
 
 def _side_table(table: KeptTable, transform: Transform) -> dict[str, Any]:
-    """Its keys, and the cells of those columns that predicting needs."""
+    """Lists a side table's keys, and the cells of the columns that predicting needs."""
     needed = {*transform.columns, *transform.key_columns}
     columns = {name: table.rows[name] for name in table.columns if name in needed}
     cells = {
-        name: each.cast(pa.string()) if pa.types.is_timestamp(each.type) else each for name, each in columns.items()
+        name: column.cast(pa.string()) if pa.types.is_timestamp(column.type) else column
+        for name, column in columns.items()
     }
     return {
         "key": table.key,
         "cased": table.cased,
         "keys": table.rows.column(0).to_pylist(),
-        "columns": {name: each.to_pylist() for name, each in cells.items()},
+        "columns": {name: column.to_pylist() for name, column in cells.items()},
     }
 
 
@@ -168,7 +169,7 @@ def _trace(served: Served, given: Mapping[str, Tensor], outputs: list[str]) -> A
     def searchsorted(
         knots: Any, x: Any, out_int32: bool = False, right: bool = False, side: Any = None, sorter: Any = None
     ) -> Any:
-        """ONNX has no binary search, so count the knots below each value."""
+        """Counts the knots below each value, since ONNX has no binary search."""
         below = (op.LessOrEqual if right else op.Less)(op.Unsqueeze(knots, [-2]), op.Unsqueeze(x, [-1]))
         return op.ReduceSum(op.Cast(below, to=7), [-1], keepdims=0)
 
@@ -188,7 +189,7 @@ def _trace(served: Served, given: Mapping[str, Tensor], outputs: list[str]) -> A
         cause = first_line(error.__cause__ or error)
         raise PolytaskError(f"This model cannot be exported: {cause}. Use operations that ONNX has.") from None
     assert program is not None
-    modules = {id(each): each for each in served.modules()}
+    modules = {id(layer): layer for layer in served.modules()}
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of this machine
         if "filled_by" in node.attributes:
@@ -197,7 +198,7 @@ def _trace(served: Served, given: Mapping[str, Tensor], outputs: list[str]) -> A
 
 
 def _fill(node: Any, module: Any) -> None:
-    """Give an operator the attributes that its module left out of the trace."""
+    """Gives an operator the attributes that its module left out of the trace."""
     ir = importlib.import_module("onnxscript").ir
     attributes = {int: ir.AttrInt64s, float: ir.AttrFloat32s, str: ir.AttrStrings}
     for name, values in module.onnx_attributes().items():

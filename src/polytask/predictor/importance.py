@@ -1,4 +1,4 @@
-"""Permutation importance: how far a task's main metric falls when one column is shuffled (Breiman 2001)."""
+"""Measures permutation importance: how far a task's main metric falls when one column is shuffled (Breiman 2001)."""
 
 from collections.abc import Callable, Iterable
 from numbers import Integral
@@ -25,14 +25,14 @@ COLUMNS = pa.schema({"task": pa.string(), "column": pa.string(), "importance": p
 
 
 class Fall(NamedTuple):
-    """Over the shuffles of one column."""
+    """Sums up how far a metric fell over the shuffles of one column."""
 
     mean: float
     std: float
 
 
 def importance_frame(model: TableModel, data: Any, repeats: int, seed: int, reading: dict[str, Any]) -> Any:
-    """What `TableModel.importance` returns."""
+    """Carries out `Predictor.importance`."""
     if not isinstance(repeats, Integral) or repeats < 2:
         raise PolytaskError(f"repeats must be a whole number of at least 2, which a spread needs, not {repeats!r}.")
     if not isinstance(seed, Integral):
@@ -56,7 +56,7 @@ def importance_frame(model: TableModel, data: Any, repeats: int, seed: int, read
 def permutation_importance(
     model: TableModel, split: Split, repeats: int, seed: int, track: Callable[[list[str]], Iterable[str]] = iter
 ) -> dict[str, dict[str, Fall]]:
-    """By task and column, largest first. A task that these rows cannot score is left out."""
+    """Returns the falls by task and column, largest first. A task that these rows cannot score is left out."""
     module = on_device(model.module, model.device)
 
     def main_values(inputs: Inputs) -> dict[str, float]:
@@ -66,18 +66,18 @@ def permutation_importance(
     intact = main_values(split.rows.inputs)
     falls: dict[str, dict[str, Fall]] = {task: {} for task in intact}
     for column in track(list(model.transform.columns)):
-        orders = (torch.randperm(len(split), generator=generator(seed, column, n)) for n in range(repeats))
+        orders = (torch.randperm(len(split), generator=generator(seed, column, repeat)) for repeat in range(repeats))
         shuffled = [main_values(_shuffled(model.schema, split.rows.inputs, column, order)) for order in orders]
         for task, value in intact.items():
-            each_fall = value - np.array([each[task] for each in shuffled])
-            falls[task][column] = Fall(float(each_fall.mean()), float(each_fall.std(ddof=1)))
-    return {task: dict(sorted(each.items(), key=lambda item: -item[1].mean)) for task, each in falls.items()}
+            by_shuffle = value - np.array([values[task] for values in shuffled])
+            falls[task][column] = Fall(float(by_shuffle.mean()), float(by_shuffle.std(ddof=1)))
+    return {task: dict(sorted(columns.items(), key=lambda pair: -pair[1].mean)) for task, columns in falls.items()}
 
 
 def _shuffled(schema: Schema, inputs: Inputs, column: str, order: torch.Tensor) -> Inputs:
-    """All the features of one column, such as the parts of a date, move together."""
+    """Shuffles one column. All its features, such as the parts of a date, move together."""
     for name in schema.inputs:
-        own = torch.tensor([each == column for each in schema.columns_of(name)])
+        own = torch.tensor([source == column for source in schema.columns_of(name)])
         if own.any():
             inputs = inputs.replace(**{name: torch.where(own, inputs[name][order], inputs[name])})
     return inputs

@@ -1,4 +1,4 @@
-"""`keep=`: columns of the input beside the predictions, exactly as the input has them."""
+"""Copies the columns that `keep=` names beside the predictions, exactly as the input has them."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,12 +12,12 @@ from polytask.tables.io.table import Table, find_column
 
 
 def maybe_kept(keep: Sequence[str]) -> list[str]:
-    """What `kept_names` may give, before the table is loaded."""
+    """Lists the names that `kept_names` may give, before the table is loaded."""
     return [*keep, *(name for word in keep for name in word.split(","))]
 
 
 def kept_names(table: Table, keep: Sequence[str], predicted: Sequence[str]) -> list[str]:
-    """The command line's a,b names two columns, unless one is called that."""
+    """Checks the names of the kept columns. The command line's a,b names two, unless one is called that."""
     names = [name for word in keep for name in ([word] if word in table else word.split(","))]
     for name in names:
         find_column([table], name, "keep")
@@ -29,7 +29,7 @@ def kept_names(table: Table, keep: Sequence[str], predicted: Sequence[str]) -> l
 
 
 def with_kept(chunks: Iterator[pa.Table], table: Table, names: Sequence[str], chunk_rows: int) -> Iterator[pa.Table]:
-    """`chunks` have `chunk_rows` rows each, until the last."""
+    """Puts the kept columns in front of `chunks`, all but the last of which have `chunk_rows` rows."""
     readers = [table.original(name) for name in names]
     columns = [in_chunks(reader, chunk_rows) for reader in readers]
     for chunk in chunks:
@@ -41,7 +41,7 @@ def with_kept(chunks: Iterator[pa.Table], table: Table, names: Sequence[str], ch
 
 
 def as_frame(result: pa.Table, data: Any, positions: Sequence[int], keep: Sequence[Any]) -> Any:
-    """The result in the input's own library. Its first columns are the kept ones, at `positions` in the input.
+    """Converts the result to the input's library. Its first columns are the kept ones, at `positions` in the input.
 
     A frame's are taken from the frame itself, since Arrow lacks some of its types.
     """
@@ -68,14 +68,14 @@ def as_frame(result: pa.Table, data: Any, positions: Sequence[int], keep: Sequen
             frame[name] = column.to_pandas(types_mapper=pd.ArrowDtype).convert_dtypes(dtype_backend="numpy_nullable")
     if not is_frame:
         return frame
-    labels = {str(each): each for each in keep}
+    labels = {str(label): label for label in keep}
     kept = data.iloc[:, list(positions)].set_axis(
-        pd.Index([labels.get(n, n) for n in names], tupleize_cols=False), axis=1
+        pd.Index([labels.get(name, name) for name in names], tupleize_cols=False), axis=1
     )
     frame = pd.concat([kept.reset_index(drop=True), frame], axis=1) if names else frame
     return frame.set_axis(data.index)
 
 
 def in_library_of(data: Any, result: pa.Table) -> Any:
-    """The same for a result whose rows are not the input's, and so take no index from it."""
+    """Converts a result whose rows are not the input's, and so take no index from it."""
     return as_frame(result, None if library_of(data) == "pandas" else data, [], [])

@@ -1,4 +1,4 @@
-"""A model as a notebook shows it."""
+"""Shows a model in a notebook."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from polytask.schema import Schema
 
 
 def model_html(schema: Schema, columns: int, metrics: Mapping[str, Any]) -> str:
-    """Each task's main metric with its interval or, for a model that was never scored, its kind."""
+    """Tabulates each task's main metric with its interval or, for a model that was never scored, its kind."""
     title = f"A model of {count(len(schema.tasks), 'task')} from {count(columns, 'column')}."
     if "summary" not in metrics:
         return html_table(title, ("task", "kind"), [(task.name, task.kind) for task in schema.tasks])

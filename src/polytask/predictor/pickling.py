@@ -1,4 +1,4 @@
-"""A pickled model holds all that it needs: the files and the GPU of the machine that trained it may not be there."""
+"""Pickles a model with all that it needs, since the files and the GPU that it was trained with may be gone."""
 
 from contextlib import suppress
 from typing import Any
@@ -11,7 +11,7 @@ from polytask.predictor.table_model import TableModel
 
 
 def packed(model: TableModel) -> dict[str, Any]:
-    """Its fields, with the module on the CPU, and its backbones' `files` by their place in the cache."""
+    """Returns the fields, with the module on the CPU, and the backbones' `files` by their place in the cache."""
     files: dict[str, bytes] = {}
     for backbone in model.transform.backbones:
         with scratch_folder() as folder:
@@ -24,7 +24,7 @@ def packed(model: TableModel) -> dict[str, Any]:
 
 
 def unpacked(state: dict[str, Any]) -> dict[str, Any]:
-    """The fields of a TableModel, whose backbones are then in this machine's cache."""
+    """Returns the fields of a TableModel, after putting its backbones into this machine's cache."""
     fields = dict(state)
     for name, content in fields.pop("files", {}).items():
         path = cache_folder() / name

@@ -1,4 +1,4 @@
-"""The steps of `TableModel.predict`: from rows to inputs, and from inputs to named columns."""
+"""Carries out `Predictor.predict`: it turns rows into inputs, and inputs into named columns."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -22,48 +22,48 @@ from polytask.trained.outputs import takes_unseen
 PLAIN_READERS: WeakKeyDictionary[TableModel, PlainReader] = WeakKeyDictionary()
 
 
-def plain_reader(predictor: TableModel) -> PlainReader:
-    if predictor not in PLAIN_READERS:
-        PLAIN_READERS[predictor] = PlainReader(predictor.schema, predictor.transform)
-    return PLAIN_READERS[predictor]
+def plain_reader(model: TableModel) -> PlainReader:
+    if model not in PLAIN_READERS:
+        PLAIN_READERS[model] = PlainReader(model.schema, model.transform)
+    return PLAIN_READERS[model]
 
 
-def plain_inputs(predictor: TableModel, data: Any, takes_unseen: bool, context: Any = None) -> Inputs | None:
-    """The inputs of rows that need no database, with the cells of `context`, one row, in each. None for any others."""
-    parts = (as_rows(each, predictor.transform) for each in ([data] if context is None else [data, context]))
-    return plain_reader(predictor).inputs(*parts, takes_unseen=takes_unseen)
+def plain_inputs(model: TableModel, data: Any, takes_unseen: bool, context: Any = None) -> Inputs | None:
+    """Encodes rows that need no database, each with the cells of the one row `context`. Returns None for others."""
+    parts = (as_rows(rows, model.transform) for rows in ([data] if context is None else [data, context]))
+    return plain_reader(model).inputs(*parts, takes_unseen=takes_unseen)
 
 
-def columns_for(predictor: TableModel, inputs: Inputs, coverage: float | None = None) -> pa.Table:
-    """What `predict` gives, without the kept columns."""
-    intervals = None if coverage is None else Intervals(predictor.schema, predictor.residuals, coverage)
-    predictions = predictions_for(predictor, inputs)
+def columns_for(model: TableModel, inputs: Inputs, coverage: float | None = None) -> pa.Table:
+    """Returns what `predict` gives, without the kept columns."""
+    intervals = None if coverage is None else Intervals(model.schema, model.residuals, coverage)
+    predictions = predictions_for(model, inputs)
     bounds = intervals.around(predictions, inputs) if intervals else None
-    columns = prediction_columns(predictor.schema, predictions, predictor.thresholds, predictor.combine, bounds)
-    if intervals or predictor.combine:  # training has checked the other names
+    columns = prediction_columns(model.schema, predictions, model.thresholds, model.combine, bounds)
+    if intervals or model.combine:  # training has checked the other names
         require_distinct(columns.column_names)
     return columns
 
 
 def predict_chunks(
-    predictor: TableModel, data: Any, keep: Sequence[str], reading: dict[str, Any], coverage: float | None = None
+    model: TableModel, data: Any, keep: Sequence[str], reading: dict[str, Any], coverage: float | None = None
 ) -> Iterator[pa.Table]:
-    """What `predict` gives, a chunk at a time."""
-    with predicting(predictor, data, keep, reading, coverage) as (_, _, chunks):
+    """Yields what `predict` gives, a chunk at a time."""
+    with predicting(model, data, keep, reading, coverage) as (_, _, chunks):
         yield from chunks
 
 
 @contextmanager
 def predicting(
-    predictor: TableModel, data: Any, keep: Sequence[str], reading: dict[str, Any], coverage: float | None
+    model: TableModel, data: Any, keep: Sequence[str], reading: dict[str, Any], coverage: float | None
 ) -> Iterator[tuple[Table, list[str], Iterator[pa.Table]]]:
-    """The opened table, the names of its columns to keep, and the chunks of the result."""
-    schema, transform = predictor.schema, predictor.transform
-    no_rows = columns_for(predictor, schema.blank_inputs(0), coverage)
+    """Yields the opened table, the names of its columns to keep, and the chunks of the result."""
+    schema, transform = model.schema, model.transform
+    no_rows = columns_for(model, schema.blank_inputs(0), coverage)
 
     def chunks(table: Table) -> Iterator[pa.Table]:
-        for inputs in stream_inputs(table, schema, transform, takes_unseen(predictor.module)):
-            yield columns_for(predictor, inputs, coverage)
+        for inputs in stream_inputs(table, schema, transform, takes_unseen(model.module)):
+            yield columns_for(model, inputs, coverage)
         if not table.rows:
             yield no_rows
 

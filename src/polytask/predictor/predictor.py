@@ -1,4 +1,4 @@
-"""The one object that every strategy returns and every command loads."""
+"""Defines the model that `fit` returns and every command loads."""
 
 import os
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ from polytask.trained.outputs import takes_unseen
 
 
 class Predictor(TableModel):
-    """A trained model. Get one from `polytask.fit` or `polytask.load`.
+    """Predicts with a trained model. Get one from `polytask.fit` or `polytask.load`.
 
     Its methods take `data` as a path, glob or folder; a pandas, Polars or Arrow frame; a list of rows, each a dict; a dict
     of columns; or one row as a dict. Their `**reading` takes `encoding`, `decimal`, `date_order`, `sheet`, `csv` and
@@ -178,7 +178,7 @@ class Predictor(TableModel):
 
     @torch_defaults()
     def importance(self, data: Any, *, repeats: int = 5, seed: int = 0, **reading: Any) -> Any:
-        """Permutation importance: how far each task's main metric, such as AUC or R2, falls when one column is shuffled.
+        """Measures how far each task's main metric, such as AUC or R2, falls when one column is shuffled.
 
         Args:
             data: Rows with their labels, on which the model has not trained.
@@ -198,7 +198,7 @@ class Predictor(TableModel):
 
     @torch_defaults()
     def embed(self, data: Any, **reading: Any) -> np.ndarray:
-        """What a network has made of each row: all that its tasks' heads read.
+        """Returns what a network has made of each row, which is all that its tasks' heads read.
 
         Args:
             data: The rows. Labels and other extra columns are ignored.
@@ -219,7 +219,7 @@ class Predictor(TableModel):
             return embeddings(network, stream_inputs(table, self.schema, self.transform))
 
     def embeddings(self, column: str, ids: Sequence[Any] | None = None) -> Any:
-        """The vectors that a network has learned for the values of a categorical column, such as its items.
+        """Returns the vectors that a network has learned for the values of a categorical column, such as its items.
 
         Args:
             column: The column's name.
@@ -238,7 +238,7 @@ class Predictor(TableModel):
 
     @torch_defaults()
     def adapt(self, data: Any, **reading: Any) -> "Predictor":
-        """A model for one new task, from a few labelled rows of it. This one must have been meta-learned.
+        """Fits a model for one new task from a few labelled rows of it. This model must have been meta-learned.
 
         Args:
             data: The labelled rows of the new task.
@@ -261,7 +261,7 @@ class Predictor(TableModel):
         )
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the model and its metrics to a folder that `polytask.load` and the commands open.
+        """Writes the model and its metrics to a folder that `polytask.load` and the commands open.
 
         Args:
             folder: It is made if need be, and must not hold a run.
@@ -279,7 +279,7 @@ class Predictor(TableModel):
 
     @torch_defaults()
     def export(self, path: str | os.PathLike[str]) -> list[Path]:
-        """Write an ONNX file and, beside it, what prepares raw rows for it. Returns the three paths.
+        """Writes an ONNX file and, beside it, what prepares raw rows for it. Returns the three paths.
 
         Weights over 1.5 GB go to a fourth file, such as `model.onnx.data`, which must stay beside the first.
 

@@ -1,4 +1,4 @@
-"""`TableModel.rank`: one context, such as a user, against many candidates."""
+"""Ranks many candidates for one context, such as a user."""
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral
@@ -58,7 +58,7 @@ def best_first(predicted: pa.Table, top: int | None) -> np.ndarray:
 
 
 def _read(model: TableModel, context: Any, candidates: Any, reading: Mapping[str, Any]) -> tuple[Inputs, pa.Table]:
-    """The inputs, and the candidates as they were given."""
+    """Returns the inputs, and the candidates as they were given."""
     with database(frugal=True) as db:
         reader = Reader(db, model.transform, reading)
         shared, own = reader.table(context, title="The context"), reader.whole_table(candidates)
@@ -71,7 +71,7 @@ def _read(model: TableModel, context: Any, candidates: Any, reading: Mapping[str
 
 
 def _inputs(model: TableModel, reader: Reader, context: Table, candidates: Table) -> Inputs:
-    """The context's features are encoded once, and repeated for each candidate."""
+    """Encodes the candidates. The context's features are encoded once, and repeated for each."""
     transform = model.transform
     needed = [*transform.columns, *filter(None, [transform.task_column])]
     if both := [name for name in (*needed, *transform.key_columns) if name in context and name in candidates]:

@@ -1,4 +1,4 @@
-"""The `model/` folder: JSON and tensors, neither of which can hold code or an import path."""
+"""Writes and reads the `model/` folder. It has JSON and tensors, neither of which can hold code or an import path."""
 
 import hashlib
 from pathlib import Path
@@ -26,7 +26,7 @@ TENSOR_FIELDS = ("memory", "residuals", "background")
 
 
 class Description(Record):
-    """model.json."""
+    """Holds the content of model.json."""
 
     module: dict[str, Any]
     layout: Schema
@@ -37,14 +37,14 @@ class Description(Record):
 
 
 def write_model(folder: Path, model: TableModel, with_backbones: bool = True) -> None:
-    """A fold goes without its backbones, which the whole run holds once, and finds them in the cache."""
+    """Writes the folder. A fold goes without its backbones, which the run holds once, and finds them in the cache."""
     for backbone in model.transform.backbones if with_backbones else ():
         backbone.copy_files(model.transform.model_folder, folder)
     model.transform.write_joins(folder)
     tensors = with_stored_names(model.module, model.module.state_dict())
     for field in TENSOR_FIELDS:
-        tensors |= {f"{field}:{name}": each for name, each in getattr(model, field).items()}
-    weights = safetensors.torch.save({name: each.cpu().contiguous() for name, each in tensors.items()})
+        tensors |= {f"{field}:{name}": tensor for name, tensor in getattr(model, field).items()}
+    weights = safetensors.torch.save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
     description = Description(
         module=model.module.__dict__["settings"],
         layout=model.schema,
@@ -60,7 +60,7 @@ def write_model(folder: Path, model: TableModel, with_backbones: bool = True) ->
 
 
 def read_model(folder: Path) -> dict[str, Any]:
-    """The fields of a TableModel."""
+    """Reads the fields of a TableModel."""
     content = read_stored(path := folder / "model.json")
     try:
         description = Description.model_validate(
@@ -90,7 +90,7 @@ def read_model(folder: Path) -> dict[str, Any]:
 
 
 def stored_groups(folder: Path) -> list[str]:
-    """The values of the task column, without reading the weights."""
+    """Reads the values of the task column, without reading the weights."""
     return list(read_stored(folder / "model.json")["schema"]["groups"])
 
 

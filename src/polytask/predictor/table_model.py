@@ -1,4 +1,4 @@
-"""All that a `Predictor` holds. The modules beside this one work on it, and `Predictor` offers them as methods."""
+"""Defines the data of a `Predictor`. The modules beside this one work on it, and `Predictor` offers them as methods."""
 
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
@@ -12,7 +12,7 @@ from polytask.trained.model import AnyModel, Model
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class TableModel(Model):
-    """A model whose first step is a table's transform."""
+    """Holds a model whose first step is a table's transform."""
 
     transform: Transform
     metrics: dict[str, Any] = field(default_factory=dict)  # its run's metrics.json

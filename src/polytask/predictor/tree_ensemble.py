@@ -1,4 +1,4 @@
-"""Trees in an export: ONNX's TreeEnsembleRegressor, which sums the leaves of each output."""
+"""Exports trees as ONNX's TreeEnsembleRegressor, which sums the leaves of each output."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 
 def traced_ensemble(module: nn.Module, x: Tensor, outputs: int) -> Tensor:
-    """[B, outputs]. The trees are too many to trace, so `export` fills them in from `module.onnx_attributes()`."""
+    """Traces an empty operator [B, outputs]. `export` fills in the trees, too many to trace, from `onnx_attributes`."""
     attributes: dict[str, Any] = {"n_targets": outputs, "filled_by": id(module)}
     operator, shape = "ai.onnx.ml::TreeEnsembleRegressor", (x.shape[0], outputs)
     return torch.onnx.ops.symbolic(operator, (x,), attributes, dtype=x.dtype, shape=shape, version=3)
@@ -19,7 +19,7 @@ def traced_ensemble(module: nn.Module, x: Tensor, outputs: int) -> Tensor:
 def leaf_finder(
     roots: np.ndarray, features: np.ndarray, thresholds: np.ndarray, branches: np.ndarray
 ) -> dict[str, list[Any]]:
-    """The attributes under which each tree has an output of its own: the number of the row's leaf within that tree."""
+    """Builds attributes under which each tree has an output of its own: the number of the row's leaf in that tree."""
     trees = np.searchsorted(roots, np.arange(len(features)), side="right") - 1
     numbers, is_leaf = np.arange(len(features)) - roots[trees], features < 0
     low, high, missing = np.where(is_leaf, 0, branches.T - roots[trees])
@@ -48,7 +48,7 @@ class BoostedTrees:
         self._tree = -1
 
     def add(self, tree: Mapping[str, Any], output: int) -> None:
-        """`tree` is a `tree_structure` of `Booster.dump_model`. Nodes are numbered as they join the queue."""
+        """Adds a `tree_structure` of `Booster.dump_model`. Nodes are numbered as they join the queue."""
         self._tree += 1
         queue: list[Any] = [tree]
         for number, node in enumerate(queue):
@@ -84,6 +84,6 @@ class BoostedTrees:
 
 
 def _float32_below(thresholds: Any) -> np.ndarray:
-    """The largest that is not above each, so that every float32 input falls on the same side."""
+    """Rounds each threshold down to a float32, so that every float32 input falls on the same side of it."""
     nearest = thresholds.clip(-3e38, 3e38).astype(np.float32)
     return np.where(nearest <= thresholds, nearest, np.nextafter(nearest, np.float32(-np.inf)))

@@ -1,4 +1,4 @@
-"""`unseen_tasks=True`: a prediction for values of the task column that training never saw."""
+"""Predicts for values of the task column that training never saw, under `unseen_tasks=True`."""
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,7 @@ MOST_AVERAGED = 32  # of more tasks, evenly spaced ones
 
 
 class MeanForUnseen(nn.Module):
-    """A row of an unseen task gets the mean of what the known tasks would predict for it."""
+    """Gives a row of an unseen task the mean of what the known tasks would predict for it."""
 
     takes_unseen_tasks = True
 
@@ -26,9 +26,9 @@ class MeanForUnseen(nn.Module):
         if is_unseen.any():
             rows = inputs.take(is_unseen.nonzero().flatten())
             groups = range(0, known, -(-known // MOST_AVERAGED))
-            each = torch.stack([self._as_task(rows, torch.full_like(rows.group, at)) for at in groups])
-            shares = each.new_full((len(groups), 1, 1), 1 / len(groups))
-            parts = zip(targets, each.split([target.width for target in targets], 1), strict=True)
+            by_task = torch.stack([self._as_task(rows, torch.full_like(rows.group, at)) for at in groups])
+            shares = by_task.new_full((len(groups), 1, 1), 1 / len(groups))
+            parts = zip(targets, by_task.split([target.width for target in targets], 1), strict=True)
             mean = torch.cat([target.combine(part, shares, "mean") for target, part in parts])
             slopes, shifts = mean.new_tensor(self.schema.rescaling[:, :, -1:]) if self.schema.scales else (1, 0)
             outputs[:, is_unseen] = (mean - shifts) / slopes
@@ -39,5 +39,5 @@ class MeanForUnseen(nn.Module):
 
 
 def taking_unseen(schema: Schema, module: nn.Module) -> nn.Module:
-    """A linear model has a shared part of its own."""
+    """Wraps a module so that it takes unseen tasks, unless it does already, as one with a shared linear part does."""
     return module if takes_unseen(module) or not schema.groups else MeanForUnseen(schema, module).eval()

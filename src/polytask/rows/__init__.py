@@ -1,1 +1,1 @@
-"""Encoded rows with their labels: the three splits, shards on disk, and which rows a step gets."""
+"""Holds encoded rows with their labels, in three splits or in shards on disk, and picks the rows of each step."""

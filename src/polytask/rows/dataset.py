@@ -1,4 +1,4 @@
-"""Encoded rows in three splits, which every learner and strategy works from."""
+"""Holds encoded rows in three splits, which every learner and strategy works from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -22,7 +22,7 @@ class Split:
     values: np.ndarray  # [N, S] float64 class indices, or labels in their own units; NaN where not observed
     ids: np.ndarray  # [N] each row's position in its file
     users: np.ndarray | None = None  # [N] the values of `data.group` as numbers, -1 for none
-    clusters: np.ndarray | None = None  # [N] likewise of the column of a group split
+    clusters: np.ndarray | None = None  # [N] likewise of the column that keeps rows together in a split
     times: np.ndarray | None = None  # [N] float64, under a time split
     user_names: Sequence[str] = ()  # what the numbers in `users` stand for
 
@@ -31,11 +31,11 @@ class Split:
 
     def take(self, rows: torch.Tensor) -> "Split":
         at = rows.numpy()
-        arrays = {name: each[at] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        arrays = {name: array[at] for name, array in vars(self).items() if isinstance(array, np.ndarray)}
         return replace(self, rows=self.rows.take(rows), **arrays)
 
     def with_only_labels(self, kept: np.ndarray) -> "Split":
-        """Those marked in `kept` [N, S]."""
+        """Keeps only the labels that are marked in `kept` [N, S]."""
         rows = replace(self.rows, observed=self.rows.observed & torch.tensor(kept))
         return replace(self, rows=rows, values=np.where(kept, self.values, np.nan))
 
@@ -56,7 +56,7 @@ class Split:
 
     @classmethod
     def in_training(cls, schema: Schema, rows: Batch) -> "Split":
-        """Rows that were stored for training only, and have lost their positions."""
+        """Wraps rows that were stored for training only, and have lost their positions."""
         scaled = np.where(rows.observed.numpy(), rows.labels.double().numpy(), np.nan)
         means, scales = schema.scales_of_rows(rows.inputs.group)
         return cls(rows, scaled * scales + means, np.full(len(rows), -1))
@@ -69,7 +69,7 @@ class Split:
 
 @dataclass(frozen=True)
 class Predicted:
-    """Rows that a model has not trained on, with its predictions for them."""
+    """Holds rows that a model has not trained on, with its predictions for them."""
 
     split: Split
     predictions: np.ndarray  # [N, O]
@@ -84,7 +84,7 @@ class Predicted:
 
 @dataclass(frozen=True)
 class Dataset:
-    """With `shards`, those hold the training rows, and `train` is a fair sample of them."""
+    """Holds the three splits. If there are `shards`, they hold the training rows, and `train` is a fair sample."""
 
     schema: Schema
     train: Split
@@ -97,12 +97,12 @@ class Dataset:
 
     @property
     def columns(self) -> list[str]:
-        """The names of the columns that a model reads."""
+        """Names the columns that a model reads."""
         return list(dict.fromkeys(name for part in self.schema.covariates for name in self.schema.columns_of(part)))
 
     @property
     def conditional(self) -> list[bool]:
-        """For each target, whether a missing label may mean that the task does not apply to the row."""
+        """Says for each target whether a missing label may mean that the task does not apply to the row."""
         return [bool(target.given) for target in self.schema.targets]
 
     @property
@@ -111,18 +111,18 @@ class Dataset:
 
     @property
     def labelled_rows(self) -> int:
-        """The training rows with any label. Of streamed ones, an estimate."""
+        """Counts the training rows with any label. For streamed rows it is an estimate."""
         return int(self.train.rows.observed.any(1).sum()) * self.training_rows // len(self.train)
 
     @property
     def labelled(self) -> torch.Tensor:
-        """Each task's training rows, [T]."""
+        """Counts each task's training rows, [T]."""
         if self.shards:
             return torch.tensor(self.shards.labelled)
         return self.train.rows.labelled(self.schema.group_count)
 
     def sample(self, tasks: torch.Tensor, most: int, random: torch.Generator) -> Batch:
-        """Up to `most` training rows with a label for any of the tasks marked in `tasks` [T]."""
+        """Draws up to `most` training rows with a label for any of the tasks marked in `tasks` [T]."""
         parts: list[Batch] = []
         for rows in self.shards or [self.train.rows]:
             picks = rows_of(rows, tasks)

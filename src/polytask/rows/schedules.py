@@ -1,4 +1,4 @@
-"""Which rows and tasks each training step gets. A step depends on its seed and its number alone."""
+"""Decides which rows and tasks each training step gets. A step depends on its seed and its number alone."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -16,7 +16,7 @@ class Schedule(Protocol):
     batch_size: int
 
     def step(self, epoch: int, index: int) -> tuple[Tensor, Tensor]:
-        """The rows [B] of a step, and which tasks [T] train on them."""
+        """Returns the rows [B] of a step, and which tasks [T] train on them."""
 
 
 # (rows, the stage's tasks [T] bool, batch size, seed)
@@ -28,12 +28,12 @@ def marked(tasks: Sequence[int], count: int) -> Tensor:
 
 
 def rows_of(rows: Batch, tasks: Tensor) -> Tensor:
-    """The rows with a label for any of the marked tasks."""
+    """Finds the rows with a label for any of the marked tasks."""
     return (rows.observed & rows.cells_of(tasks)).any(1).nonzero().squeeze(1)
 
 
 def batch_size_for(rows: int) -> int:
-    """About 50 steps an epoch, as a power of two from 32 to 1,024."""
+    """Picks a power of two from 32 to 1,024 that gives about 50 steps an epoch."""
     return min(max(1 << max(rows // 50, 1).bit_length() - 1, 32), 1024)
 
 
@@ -50,10 +50,8 @@ class AllTasks:
 
     def step(self, epoch: int, index: int) -> tuple[Tensor, Tensor]:
         if self._shuffled[0] != epoch:
-            self._shuffled = (
-                epoch,
-                self.rows[torch.randperm(len(self.rows), generator=generator(self.seed, epoch))],
-            )
+            order = torch.randperm(len(self.rows), generator=generator(self.seed, epoch))
+            self._shuffled = epoch, self.rows[order]
         return self._shuffled[1][index * self.batch_size : (index + 1) * self.batch_size], self.tasks
 
 
@@ -90,7 +88,7 @@ class OneTask:
         return self._passes[pick][1][batch], torch.arange(self.task_count) == self.tasks[pick]
 
     def _draw_up_to(self, epoch: int) -> None:
-        """Where a task stands in its pass follows from the picks of all earlier epochs."""
+        """Draws the picks of all epochs up to this one, which decide where a task stands in its pass."""
         if epoch < self._epoch:
             self._epoch, self._picked = -1, [0] * len(self.tasks)
         while self._epoch < epoch:
@@ -109,12 +107,12 @@ class OneTask:
 class Episodes:
     """Every step draws `count` tasks, and `parts` times `shots` rows of each. No row is in two parts.
 
-    `members` lists each task's rows; those of a small task repeat within a part.
+    `rows_by_task` lists each task's rows; those of a small task repeat within a part.
     """
 
     def __init__(
         self,
-        members: Sequence[Tensor],
+        rows_by_task: Sequence[Tensor],
         count: int,
         parts: int,
         shots: int,
@@ -124,7 +122,7 @@ class Episodes:
         batch_size: int,
         seed: int,
     ) -> None:
-        self.members = members
+        self.rows_by_task = rows_by_task
         self.parts = parts
         self.shots = shots
         self.steps = steps
@@ -135,7 +133,7 @@ class Episodes:
 
     def step(self, epoch: int, index: int) -> tuple[Tensor, Tensor]:
         random, picks = generator(self.seed, epoch, index), []
-        for task in torch.randint(len(self.members), (self.count,), generator=random).tolist():
-            shuffled = self.members[task][torch.randperm(len(self.members[task]), generator=random)]
+        for task in torch.randint(len(self.rows_by_task), (self.count,), generator=random).tolist():
+            shuffled = self.rows_by_task[task][torch.randperm(len(self.rows_by_task[task]), generator=random)]
             picks += [part[torch.arange(self.shots) % len(part)] for part in shuffled.tensor_split(self.parts)]
         return torch.cat(picks), self.tasks

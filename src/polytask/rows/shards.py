@@ -1,4 +1,4 @@
-"""Training rows on disk. Rows are dealt to the shards at random, so each is a fair sample of a file in any order.
+"""Keeps training rows on disk. They are dealt at random, so each shard is a fair sample of a file in any order.
 
 A shard is two files of 4-byte cells, row by row: the inputs, and apart from them what is known of the labels.
 """
@@ -34,7 +34,7 @@ class Shards:
     labelled: list[int]  # rows per task, in all
 
     def read(self, shard: int, with_inputs: bool = True) -> Batch:
-        """Without inputs, the rows are good for counting."""
+        """Reads one shard. Without inputs, the rows are good only for counting."""
         labels, weights, observed, group = self._cells(shard, "labels")
         types = self.schema.blank_inputs(0).tensors
         cells = self._cells(shard, "inputs") if with_inputs else [group[:, :0]] * len(types)
@@ -52,7 +52,7 @@ class Shards:
             cells = np.fromfile(path, np.int32).reshape(self.sizes[shard], sum(widths))
         except (OSError, ValueError):
             raise PolytaskError(f"{path} is missing or cut short. Delete {self.folder}, and run again.") from None
-        return [each.contiguous() for each in torch.from_numpy(cells).split(widths, 1)]
+        return [columns.contiguous() for columns in torch.from_numpy(cells).split(widths, 1)]
 
 
 class ShardWriter:

@@ -1,1 +1,1 @@
-"""`polytask serve`: a saved model behind HTTP."""
+"""Serves a saved model over HTTP, for `polytask serve`."""

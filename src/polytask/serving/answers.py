@@ -1,15 +1,14 @@
-"""From requests' bodies to their answers, apart from HTTP."""
+"""Answers the bodies of requests, and knows nothing of HTTP."""
 
-import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from polytask.core.batch import Inputs
-from polytask.core.errors import DataWarning, PolytaskError
+from polytask.core.errors import PolytaskError, noted, unshown_warnings
 from polytask.predictor import Predictor
 from polytask.predictor.predicting import columns_for, plain_inputs, plain_reader
 from polytask.predictor.ranking import best_first, require_ranking
@@ -29,7 +28,7 @@ class Encoded(NamedTuple):
 
 
 class Answers:
-    """For one thread at a time, since Python's warnings belong to the whole process."""
+    """Answers requests for one thread at a time, since Python's warnings belong to the whole process."""
 
     def __init__(self, model: Predictor) -> None:
         self.model, self.checker = model, RowChecker(model.transform)
@@ -37,7 +36,7 @@ class Answers:
         self._warm_up()
 
     def _warm_up(self) -> None:
-        """A row of nulls has the vocabularies and side tables indexed."""
+        """Encodes a row of nulls, which has the vocabularies and side tables indexed."""
         transform = self.model.transform
         plain_reader(self.model).encoder.load_backbones()
         task = {transform.task_column: self.model.schema.groups[0]} if transform.task_column else {}
@@ -45,7 +44,7 @@ class Answers:
             self._encoded(PredictBody(rows=[dict.fromkeys(transform.lacking_columns()) | task]))
 
     def __call__(self, bodies: Sequence[PredictBody | RankBody]) -> list[Answer]:
-        """Each is read on its own. Those with the same options then take one pass, which costs little more than one row.
+        """Reads each body on its own. Those with the same options then take one pass, which costs about as much as one.
 
         Whatever goes wrong with a request is the answer to that one alone.
         """
@@ -57,12 +56,12 @@ class Answers:
                 alike[body.unseen_tasks, getattr(body, "coverage", None)][at] = encoded
             except Exception as error:
                 answers[at] = error
-        for options, group in alike.items():
-            answers |= zip(group, self._together(list(group.values()), *options), strict=True)
+        for options, requests in alike.items():
+            answers |= zip(requests, self._together(list(requests.values()), *options), strict=True)
         return [answers[at] for at in range(len(bodies))]
 
     def _together(self, requests: list[Encoded], unseen_tasks: bool, coverage: float | None) -> list[Answer]:
-        """If the one pass fails, each request gets its own."""
+        """Predicts for all requests in one pass. If that fails, each request gets its own."""
         answers: list[Answer] = []
         try:
             together = Inputs.concatenate([request.inputs for request in requests])
@@ -86,7 +85,7 @@ class Answers:
             rows = self.checker.checked(body.candidates, context)
         else:
             context, rows = {}, self.checker.checked(body.rows, {})
-        with _noted_warnings() as messages:
+        with unshown_warnings(), noted() as messages:
             inputs = self._inputs(rows, context, takes_unseen(self._scorer(body.unseen_tasks).module))
         return Encoded(body, inputs, messages)
 
@@ -107,12 +106,3 @@ def _answer(body: PredictBody | RankBody, predicted: pa.Table) -> dict[str, Any]
     best = best_first(predicted, body.top)
     pairs = zip(best.tolist(), predicted.take(best).to_pylist(), strict=True)
     return {"candidates": [body.candidates[at] | row for at, row in pairs]}
-
-
-@contextmanager
-def _noted_warnings() -> Iterator[list[str]]:
-    """The list is filled at the end."""
-    messages: list[str] = []
-    with warnings.catch_warnings(record=True, action="always", category=DataWarning) as caught:
-        yield messages
-    messages += [str(each.message) for each in caught if each.category is DataWarning]

@@ -1,4 +1,4 @@
-"""The routes."""
+"""Defines the routes."""
 
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -20,7 +20,7 @@ from polytask.serving.page import api_page
 
 
 def application(model: Predictor, token: str | None, hosts: Sequence[str] = (), is_local: bool = True) -> FastAPI:
-    """`hosts` are further names by which it may be called. `is_local` says that only this machine can connect."""
+    """Builds the app. `hosts` are further names for it, and `is_local` says that only this machine can connect."""
     answers = Answers(model)
     row, prediction = row_schema(model.transform, model.schema.groups), prediction_schema(answers.outputs)
     batcher = Batcher(answers)
@@ -45,7 +45,7 @@ def application(model: Predictor, token: str | None, hosts: Sequence[str] = (), 
 
     @app.get("/schema", dependencies=guards)
     async def schema() -> dict[str, Any]:
-        """A row and a prediction, as JSON Schema."""
+        """Describes a row and a prediction as JSON Schema."""
         return {"row": row, "prediction": prediction}
 
     @app.get("/health")
@@ -69,7 +69,7 @@ def application(model: Predictor, token: str | None, hosts: Sequence[str] = (), 
 
 
 async def _content(request: Request) -> bytes:
-    """Stops reading at the limit."""
+    """Reads the body, and stops at the limit."""
     chunks, size, declared = [], 0, int(request.headers.get("content-length", 0))
     if declared <= MOST_BYTES:
         async for chunk in request.stream():

@@ -25,7 +25,7 @@ class Batcher:
         return await asyncio.shield(waiting.answer)
 
     async def _work(self) -> None:
-        """The model works in a thread, so that /health answers meanwhile. Even a short request may be slow."""
+        """Runs the model in a thread, so that /health answers meanwhile. Even a short request may be slow."""
         while self._waiting:
             batch, self._waiting = self._waiting, []
             found = await asyncio.to_thread(self.answers, [waiting.body for waiting in batch])

@@ -1,4 +1,4 @@
-"""What a request may hold."""
+"""Defines what a request may hold."""
 
 from typing import Annotated, Any
 

@@ -1,4 +1,4 @@
-"""A model's columns and predictions as JSON Schema, for `/schema` and the API page."""
+"""Describes a model's columns and predictions as JSON Schema, for `/schema` and the API page."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,7 @@ EXAMPLES = {"number": 0, "flag": False, "time": "2024-01-31", "text": "text"}
 
 
 def row_schema(transform: Transform, groups: Sequence[str]) -> dict[str, Any]:
-    """`groups` are the known values of the task column."""
+    """Describes a row. `groups` are the known values of the task column."""
     cells: dict[str, Any] = {
         name: {
             "type": JSON_TYPES["text"],
@@ -46,7 +46,7 @@ def _json_type(kind: pa.DataType) -> str:
 
 
 def operation(body: type[Body], row: dict[str, Any], answer: str, prediction: dict[str, Any]) -> dict[str, Any]:
-    """A route's entry in OpenAPI. A context and its candidates each have only a part of a row."""
+    """Builds a route's entry in OpenAPI. A context and its candidates each have only a part of a row."""
     request, part = body.model_json_schema(), {"type": "object", "properties": row["properties"]}
     fields = request["properties"]
     for name, changes in {"rows": {"items": row}, "context": part, "candidates": {"items": part}}.items():

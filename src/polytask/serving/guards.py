@@ -1,4 +1,4 @@
-"""Which requests are answered. Any web page can make its visitor's browser call a server on localhost."""
+"""Decides which requests are answered. Any web page can make its visitor's browser call a server on localhost."""
 
 import secrets
 import socket
@@ -38,7 +38,7 @@ class KnownHosts:
 
 
 def _name_in(host: str) -> str:
-    """In lower case, without the port."""
+    """Returns the host's name in lower case, without the port."""
     try:
         return (urlsplit(f"//{host}").hostname or "").removesuffix(".")
     except ValueError:
@@ -58,7 +58,7 @@ def is_loopback(host: str) -> bool:
 
 
 def require_json(headers: Headers) -> None:
-    """A page may send another site a form, plain text or a body without a type. For JSON its browser asks first.
+    """Refuses forms, plain text and untyped bodies, which a page may send to another site without asking first.
 
     A program may leave the type out: unlike a browser, it sends no `Origin`.
     """

@@ -1,4 +1,4 @@
-"""The API page, which needs nothing from the internet."""
+"""Renders the API page, which needs nothing from the internet."""
 
 import secrets
 from importlib.resources import files
@@ -9,7 +9,7 @@ from jinja2 import Environment
 
 
 def api_page(openapi: dict[str, Any], row: dict[str, Any], prediction: dict[str, Any]) -> HTMLResponse:
-    """Its policy lets a browser run only the page's own script, and call only this server."""
+    """Renders the page, under a policy that lets a browser run only its own script, and call only this server."""
     environment, nonce = Environment(autoescape=True), secrets.token_hex(16)
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False}
     template = environment.from_string((files("polytask.serving") / "page.html").read_text("utf-8"))

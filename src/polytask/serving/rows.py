@@ -1,4 +1,4 @@
-"""Checks on a request's rows. They are stricter than `predict`, which takes an unreadable cell for a missing one."""
+"""Checks a request's rows. It is stricter than `predict`, which takes an unreadable cell for a missing one."""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -25,7 +25,7 @@ class RowChecker:
         self._lacking = lru_cache(64)(lambda names: transform.lacking_columns(transform.names_after_joins(names)))
 
     def checked(self, rows: list[Row], context: Row) -> list[Row]:
-        """The model's columns of each row, under the model's names."""
+        """Returns the model's columns of each row, under the model's names."""
         own = [self.own_cells(row, f"data row {at + 1}") for at, row in enumerate(rows)]
         given = frozenset[str]().union(*own)
         if both := given & context.keys():
@@ -52,7 +52,7 @@ class RowChecker:
         return own
 
     def _with_fields(self, row: Row) -> Row:
-        """An object may be null. One that is not must have every field, as a row must have every column."""
+        """Spreads objects into their fields. An object may be null, and otherwise must have every field."""
         row = with_fields(row)
         if fields := self.transform.conventions.fields:
             key = self.transform.conventions.key
@@ -75,7 +75,7 @@ class RowChecker:
         raise PolytaskError(f"Column {name!r}, {where}: the cell must be {expected}.")
 
     def require_readable(self, table: Table, names: Iterable[str]) -> None:
-        """For rows that are not plain, such as those with numbers as text."""
+        """Refuses unreadable cells in rows that are not plain, such as those with numbers as text."""
         for name in filter(self.roles.__contains__, names):
             table.holder(name).title = "The request"
             table.read(name, self.roles[name].cell_type, refusal="Mend the cell, or send null.")

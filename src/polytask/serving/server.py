@@ -1,4 +1,4 @@
-"""Listening, in one process or in several."""
+"""Listens for requests, in one process or in several."""
 
 import os
 import socket
@@ -19,7 +19,7 @@ GRACE_SECONDS = 30  # for open requests, after SIGTERM
 
 
 class Served(BaseModel):
-    """What each worker needs."""
+    """Holds what each worker needs."""
 
     run_dir: str
     device: str
@@ -36,7 +36,7 @@ class Served(BaseModel):
 
 
 def serve(served: Served, host: str, port: int, announce: Callable[[str], None]) -> None:
-    """Until SIGTERM or Ctrl-C. `announce` gets the address."""
+    """Serves until SIGTERM or Ctrl-C. `announce` gets the address."""
     port = _free_port(host, port)
     app: FastAPI | str = served.application()  # also with workers, so that a bad model gets one message
     if served.workers > 1:

@@ -1,4 +1,4 @@
-"""What the regressor and the classifier share: their parameters, and the calls to `polytask.fit` and `predict`."""
+"""Holds what the regressor and the classifier share: their parameters, and the calls to `fit` and `predict`."""
 
 import threading
 from collections.abc import Iterator, Mapping
@@ -38,7 +38,7 @@ def _as_value_errors() -> Iterator[None]:
 
 
 class Label(NamedTuple):
-    """A column of Y, as `polytask.fit` gets it."""
+    """Holds a column of Y, as `polytask.fit` gets it."""
 
     cells: pd.Series
     task: dict[str, Any]  # its entry in `data.tasks`, less the name
@@ -91,9 +91,9 @@ class MultiTaskEstimator(BaseEstimator):
 
         counted = weights > 0
         labels = labels.set_axis(self.task_names_, axis=1)
-        for name in labels.columns[labels[counted].isna().all()]:
+        if empty := list(labels.columns[labels[counted].isna().all()]):
             raise InputError(
-                f"The label {name!r} is missing in every row, or its rows have weight 0. Remove it from Y."
+                f"The label {empty[0]!r} is missing in every row, or its rows have weight 0. Remove it from Y."
             )
         learnable = self._learnable(labels, counted)
         if constant := [repr(name) for name in self.task_names_ if name not in learnable]:
@@ -104,7 +104,7 @@ class MultiTaskEstimator(BaseEstimator):
         return self
 
     def _learnable(self, labels: pd.DataFrame, counted: np.ndarray) -> dict[str, Label]:
-        """The `counted` rows of each label that varies among them. Also records what is needed to predict the others."""
+        """Returns the `counted` rows of each label that varies among them, and records how to predict the others."""
         raise NotImplementedError
 
     def _trained(self, inputs: pd.DataFrame, labels: dict[str, Label], weights: np.ndarray | None) -> Predictor:
@@ -131,13 +131,13 @@ class MultiTaskEstimator(BaseEstimator):
             return fit(table, tasks=tasks, model=self.model, seed=seed, **settings)
 
     def _inputs(self, X: Any, y: Any = "no_validation", reset: bool = False) -> pd.DataFrame:
-        """X as a frame with the column names of `fit`, which are x0, x1, ... if it had none."""
+        """Returns X as a frame with the column names of `fit`, which are x0, x1, ... if it had none."""
         X = checked_inputs(X)
         validate_data(self, X, y, reset=reset, skip_check_array=True)
         return input_frame(X, getattr(self, "feature_names_in_", [f"x{at}" for at in range(X.shape[1])]))
 
     def _predictions(self, X: Any) -> pd.DataFrame:
-        """What the Predictor gives. A label that was constant has no column."""
+        """Returns what the Predictor gives. A label that was constant has no column."""
         check_is_fitted(self, "predictor_")
         inputs = self._inputs(X)
         if self.predictor_ is None:

@@ -1,4 +1,4 @@
-"""The classes of one label, as scikit-learn has them and as polytask is told them."""
+"""Translates the classes of one label between scikit-learn and polytask."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -41,7 +41,7 @@ class ClassCoding:
         return Label(cells, {"kind": "multiclass"})
 
     def positions_of(self, task: Task) -> np.ndarray:
-        """Where in `values` each of the task's classes is. polytask has an order of its own."""
+        """Finds each of the task's classes in `values`. polytask has an order of its own."""
         return np.asarray(self.trained[np.argsort(class_indices(self.texts, task.classes))])
 
 
@@ -66,7 +66,7 @@ def _positions(values: np.ndarray, known: pd.Series) -> np.ndarray:
 
 
 def _stay_apart(texts: list[str]) -> bool:
-    """polytask reads "Yes", "yes" and "1" as one class and "NA" as a gap. To scikit-learn each text is a class."""
+    """Says whether polytask keeps these classes apart. It reads "Yes", "yes" and "1" as one, and "NA" as a gap."""
     if any(f".{text}" in (".label", WEIGHT_COLUMN) for text in texts):  # `<task>.<class>` would be taken
         return False
     meanings = {category_key(text) if truth(text) is None else truth(text) for text in texts}

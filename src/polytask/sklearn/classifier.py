@@ -1,4 +1,4 @@
-"""Classes as labels."""
+"""Defines the estimator whose labels are classes."""
 
 from typing import Any
 
@@ -36,18 +36,18 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskEstimator):
     """
 
     def predict_proba(self, X: Any) -> np.ndarray | list[np.ndarray]:
-        """`[n, classes]` in the order of `classes_`. With several labels, a list that has such an array for each."""
+        """Returns `[n, classes]` in the order of `classes_` or, with several labels, a list of such arrays."""
         probabilities = self._probabilities(X)
         return probabilities if self.n_outputs_ > 1 else probabilities[0]
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest classes: `[n, tasks]`, or `[n]` if the labels were 1-D. It follows `tune_thresholds`."""
+        """Returns the likeliest classes: `[n, tasks]`, or `[n]` for 1-D labels. It follows `tune_thresholds`."""
         columns = self._decisions(X)
         share_a_type = len({column.dtype.kind for column in columns}) == 1
         return self._shaped_like_y(np.stack(columns, 1, dtype=None if share_a_type else object))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows whose labels are all predicted right. Missing labels, and rows with none, are left out."""
+        """Returns the share of rows whose labels are all predicted right. Gaps and unlabelled rows are left out."""
         columns = self._decisions(X)
         labels = self._labels_to_score(y, len(columns[0]))
         known = labels.notna().to_numpy()

@@ -1,4 +1,4 @@
-"""Predictions that do not depend on which other rows are predicted with them, as scikit-learn requires.
+"""Makes a row's prediction independent of the other rows that are predicted with it, as scikit-learn requires.
 
 In float32, a matrix product rounds a row differently according to the batch's size and the row's place in it.
 """
@@ -22,12 +22,14 @@ class InFloat64(nn.Module):
         self.takes_unseen_tasks = takes_unseen(module)
 
     def forward(self, inputs: Inputs) -> Tensor:
-        outputs: Tensor = self.module(inputs.map(lambda each: each.double() if each.is_floating_point() else each))
+        outputs: Tensor = self.module(
+            inputs.map(lambda tensor: tensor.double() if tensor.is_floating_point() else tensor)
+        )
         return outputs
 
 
 def predict_in_float64(predictor: Predictor, rows: pd.DataFrame) -> pd.DataFrame:
-    """Only networks have parameters. Linear models compute in float64 already, and trees a row at a time."""
+    """Runs a network in float64. Linear models compute in that already, and trees a row at a time."""
     if list(predictor.module.parameters()):
         with suppress(RuntimeError):  # a plugin's layer may insist on float32; any other error recurs below
             return replace(predictor, module=InFloat64(predictor.module)).predict(rows)

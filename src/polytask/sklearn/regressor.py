@@ -1,4 +1,4 @@
-"""Numbers as labels."""
+"""Defines the estimator whose labels are numbers."""
 
 from typing import Any
 
@@ -38,13 +38,13 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskEstimator):
     """
 
     def predict(self, X: Any) -> np.ndarray:
-        """`[n, tasks]`, or `[n]` if the labels were 1-D."""
+        """Returns `[n, tasks]`, or `[n]` if the labels were 1-D."""
         predictions = self._predictions(X)
         columns = predictions.reindex(columns=self.task_names_).fillna(self._constants)
         return self._shaped_like_y(columns.to_numpy(float, copy=True))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The mean of the tasks' R2, each on the rows that have its label. A task with under two is left out."""
+        """Averages the tasks' R2, each on the rows that have its label. A task with under two is left out."""
         predicted = self.predict(X).reshape(-1, self.n_outputs_)
         labels = _as_numbers(self._labels_to_score(y, len(predicted)))
         return mean_r2(labels.to_numpy(), predicted, as_weights(sample_weight, len(predicted)))

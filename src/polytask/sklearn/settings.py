@@ -1,4 +1,4 @@
-"""From an estimator's parameters to the arguments of `polytask.fit`."""
+"""Turns an estimator's parameters into the arguments of `polytask.fit`."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
@@ -18,7 +18,7 @@ def checked_settings(settings: Any) -> dict[str, Any]:
     if not isinstance(settings, Mapping | None):
         raise InputError(f'settings is a dict of arguments for polytask.fit, such as {{"folds": 5}}, not {settings!r}.')
     given = dict(settings or {})
-    for key in TAKEN.keys() & given.keys():
+    if key := next((key for key in TAKEN if key in given), None):
         raise InputError(f"settings may not hold {key!r}, which comes from {TAKEN[key]}. Remove it.")
     if not isinstance(given.get("split", {}), Mapping):
         raise InputError('settings["split"] is a dict, such as {"by": "group", "column": "patient"}.')
@@ -32,13 +32,13 @@ def seed_from(random_state: Any) -> int:
 
 
 def split_for(validation_fraction: float | None, labelled_rows: int, seed: int) -> dict[str, Any]:
-    """No row is held out for testing: that is the job of the cross-validation around the estimator."""
+    """Holds out no row for testing, which is the job of the cross-validation around the estimator."""
     is_tiny = validation_fraction is None and labelled_rows < FEWEST_ROWS_TO_VALIDATE
     return {"val": 0 if is_tiny else validation_fraction, "test": 0, "seed": seed}
 
 
 def task_options(entries: Any, names: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """The entries of the setting `tasks`, by name. Each adds keys such as `class_weight` to the task of one label."""
+    """Returns the entries of the setting `tasks` by name. Each adds keys such as `class_weight` to one label's task."""
     options = {}
     for entry in as_list(entries):
         name = entry.get("name") if isinstance(entry, Mapping) else entry
@@ -49,16 +49,16 @@ def task_options(entries: Any, names: Sequence[str]) -> dict[str, dict[str, Any]
 
 
 def texts_in(value: Any) -> set[str]:
-    """Every key and text in nested settings, and so every column that they name."""
+    """Collects every key and text in nested settings, and so every column that they name."""
     if isinstance(value, str):
         return {value}
     if isinstance(value, Mapping):
         return texts_in([*value.keys(), *value.values()])
-    return {text for each in value for text in texts_in(each)} if isinstance(value, Iterable) else set()
+    return {text for inner in value for text in texts_in(inner)} if isinstance(value, Iterable) else set()
 
 
 def with_key(settings: Any, path: Sequence[str], value: Any) -> Any:
-    """A copy of nested settings, with a value at the end of `path`. An option's name stands for {"name": name}."""
+    """Copies nested settings, with a value at the end of `path`. An option's name stands for {"name": name}."""
     if not path:
         return value
     outer = {"name": settings} if isinstance(settings, str) else dict(settings or {})

@@ -1,4 +1,4 @@
-"""From scikit-learn's X, Y and sample_weight to the columns of one table."""
+"""Turns scikit-learn's X and Y into the columns of one table."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -13,7 +13,7 @@ from polytask.tables.io.frames import library_of
 
 
 def checked_inputs(X: Any) -> pd.DataFrame | np.ndarray:
-    """A pandas frame whose columns keep their types, or a 2-D array. Either may have gaps."""
+    """Returns a pandas frame whose columns keep their types, or a 2-D array. Either may have gaps."""
     X = _as_pandas(X)
     if not isinstance(X, pd.DataFrame):
         return check_array(_keeping_types(X), dtype=None, ensure_all_finite=False, input_name="X")
@@ -30,7 +30,7 @@ def input_frame(X: pd.DataFrame | np.ndarray, names: Iterable[str]) -> pd.DataFr
 
 
 def label_frame(Y: Any, rows: int) -> tuple[pd.DataFrame, bool]:
-    """A column per task, and whether Y was 1-D. Columns without names are called y0, y1, ..."""
+    """Returns a column per task, and whether Y was 1-D. Columns without names are called y0, y1, ..."""
     Y = _keeping_types(_as_pandas(Y))
     if not isinstance(Y, pd.DataFrame | pd.Series):
         Y = check_array(Y, dtype=None, ensure_2d=False, ensure_all_finite=False, input_name="Y")
@@ -47,7 +47,7 @@ def label_frame(Y: Any, rows: int) -> tuple[pd.DataFrame, bool]:
 
 
 def unused_names(wanted: Iterable[str], taken: Iterable[str]) -> list[str]:
-    """Names for new columns. One that is taken, in any letter case, gets a trailing underscore.
+    """Names new columns. A name that is taken, in any letter case, gets a trailing underscore.
 
     A task's predictions are called `<task>.<class>` and the like, so of "a" and "a.b" the second becomes "a_b".
     """
@@ -65,7 +65,7 @@ def unused_names(wanted: Iterable[str], taken: Iterable[str]) -> list[str]:
 
 
 def counting_columns(inputs: pd.DataFrame) -> list[str]:
-    """Those with another whole number in every row, which `polytask.fit` may take for row ids and leave out."""
+    """Finds the columns with another whole number in every row, which `polytask.fit` may drop as row ids."""
     numbers = {name: column.dropna() for name, column in inputs.select_dtypes("number", "timedelta").items()}
     return [
         name for name, column in numbers.items() if len(column) > 2 and (column % 1 == 0).all() and column.is_unique
@@ -77,7 +77,7 @@ def _as_pandas(table: Any) -> Any:
 
 
 def _keeping_types(values: Any) -> Any:
-    """NumPy would turn the list ["a", nan] into the texts "a" and "nan", and drop an array's mask."""
+    """Uses objects where NumPy would turn ["a", nan] into the texts "a" and "nan", or drop an array's mask."""
     if isinstance(values, np.ma.MaskedArray):
         return np.array(values.tolist(), object)
     if isinstance(values, list | tuple) and np.asarray(values).dtype.kind == "U":

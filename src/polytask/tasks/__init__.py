@@ -1,4 +1,4 @@
-"""Task kinds, one file each. A kind is a subclass of `Task` in the registry `KINDS`."""
+"""Defines the kinds of task, one to a file. A kind is a subclass of `Task` in the registry `KINDS`."""
 
 from polytask.core.metric import Metric, Scored
 from polytask.tasks.base import KINDS, Task

@@ -1,4 +1,4 @@
-"""Zero, or a positive and skewed number: a spend, a claim's cost, a duration."""
+"""Predicts a number that is zero, or positive and skewed: a spend, a claim's cost, a duration."""
 
 import math
 from typing import Any, ClassVar, Self
@@ -20,14 +20,14 @@ TINY = 1e-30
 
 
 def _deviances(rows: Scored) -> np.ndarray:
-    """Tweedie's, at the power 1.5."""
+    """Computes Tweedie's deviance at the power 1.5."""
     roots = np.sqrt(rows.predicted[:, 0].clip(LEAST_MEAN))
     return np.asarray(4 * (np.sqrt(rows.labels) - roots) ** 2 / roots)
 
 
 @KINDS.register("amount")
 class Amount(Task):
-    """A hurdle model. The outputs are the logit of "not zero", and the log of the mean of the amounts that are not.
+    """Fits a hurdle model. The outputs are the logit of "not zero", and the log of the mean of the positive amounts.
 
     Those are fitted by the gamma deviance, whose minimum is their mean whatever their distribution. The predictions
     are the expected amount and the chance of "not zero".
@@ -83,12 +83,12 @@ class Amount(Task):
         return torch.stack([(positive + 1) / (zero + 1), mean]).log().expand_as(bias)
 
     def sample_labels(self, outputs: Tensor, random: torch.Generator) -> Tensor:
-        """Half the gamma deviance is the log-likelihood of an exponential distribution."""
+        """Draws the amounts from an exponential distribution, whose log-likelihood is half the gamma deviance."""
         sizes = torch.empty_like(outputs[1]).exponential_(generator=random) * tame_exp(outputs[1])
         return torch.bernoulli(outputs[0].sigmoid(), generator=random) * sizes
 
     def combine(self, outputs: Tensor, weights: Tensor, rule: Rule) -> Tensor:
-        """The mean of the expected amounts, and of the chances."""
+        """Averages the expected amounts, and the chances."""
         logits, log_means = outputs[:, :1], outputs[:, 1:]
         parts = (logits.sigmoid(), (-logits).sigmoid(), logits.sigmoid() * tame_exp(log_means))
         positive, zero, expected = ((weights * part).sum(0).clamp_min(TINY).log() for part in parts)
@@ -111,7 +111,7 @@ class Amount(Task):
         return torch.cat([chances.logit(), (expected / chances).log()], 1)
 
     def away_from_limits(self, means: Tensor, floor: float) -> Tensor:
-        """Where no row of a leaf is positive, the amount is one deviation of the labels."""
+        """Makes the amount one deviation of the labels where no row of a leaf is positive."""
         expected, chances = means[:, :1], means[:, 1:]
         trace = means.new_tensor([floor**2])  # a vector, since an export drops a scalar that is nearly 0
         sizes, chances = (expected + trace) / (chances + trace), away_from_certainty(chances, floor)

@@ -1,4 +1,4 @@
-"""What every kind of task provides. Shape letters: B or N rows, W the task's width, M members of an ensemble."""
+"""Defines what every kind provides. Shape letters: B or N rows, W the task's width, M members of an ensemble."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -31,7 +31,7 @@ TIED_TO_LOSS = (
 
 
 class Task(Record):
-    """One thing to predict. Each kind of task is a subclass, and all other code asks the task what to do.
+    """Describes one thing to predict. Each kind of task is a subclass, and all other code asks the task what to do.
 
     A new kind sets the four class attributes that have no default, and defines `activate` and `loss`. That serves every
     network. The other methods have defaults for one number per row, or open further features: what a kind lacks is
@@ -94,14 +94,14 @@ class Task(Record):
     ranks_negatives: bool = False  # whether predictions below 0 keep their order in `rank_score`, or tie
 
     def __new__(cls, /, **fields: Any) -> Self:
-        """`Task(kind=...)` is an instance of that kind."""
+        """Makes `Task(kind=...)` an instance of that kind."""
         return cast(Self, super().__new__(kind_named(fields["kind"]) if cls is Task else cls))
 
     @classmethod
     def __pydantic_init_subclass__(cls, **_: Any) -> None:
-        """A kind that derives from another takes over neither its columns nor what holds only for its loss."""
+        """Keeps a derived kind from inheriting which columns its base recognises, or what holds only for that loss."""
         own = vars(cls)
-        derives_from_a_kind = any("loss" in vars(each) for each in cls.__mro__[1:] if each is not Task)
+        derives_from_a_kind = any("loss" in vars(base) for base in cls.__mro__[1:] if base is not Task)
         if derives_from_a_kind:
             dropped = [
                 "recognises",
@@ -123,17 +123,17 @@ class Task(Record):
 
     @classmethod
     def recognises(cls, labels: LabelSummary) -> bool:
-        """Whether a column for which no `kind` is set is of this kind."""
+        """Says whether a column for which no `kind` is set is of this kind."""
         return False
 
     @classmethod
     def resembles(cls, labels: LabelSummary) -> bool:
-        """Whether to suggest this kind, before training, for a column that another kind has recognised."""
+        """Says whether to suggest this kind, before training, for a column that another kind has recognised."""
         return False
 
     @classmethod
     def fields_for(cls, labels: LabelSummary) -> dict[str, Any]:
-        """The values of the fields that the labels decide. Raises a `PolytaskError` for settings that do not suit."""
+        """Returns the fields that the labels decide. Raises a `PolytaskError` for settings that do not suit."""
         if labels.positive is not None or labels.has_class_weight:
             raise PolytaskError(
                 f"{labels.name!r} is a number, not a class: remove `positive` and `class_weight`, or set `kind`."
@@ -141,7 +141,7 @@ class Task(Record):
         return {}
 
     def scaled_to(self, mean: float, deviation: float) -> Self:
-        """The task for training labels that have this mean and standard deviation."""
+        """Returns the task for training labels that have this mean and standard deviation."""
         return self
 
     def check_labels(self, labels: np.ndarray) -> None:
@@ -163,127 +163,127 @@ class Task(Record):
 
     @property
     def exposure_column(self) -> str | None:
-        """The column whose log is added to the outputs, as an offset."""
+        """Names the column whose log is added to the outputs, as an offset."""
         return None
 
     def describe(self) -> str:
-        """A few words for the table that is printed before training."""
+        """Gives a few words for the table that is printed before training."""
         return "numbers"
 
     # In a network
 
     @property
     def width(self) -> int:
-        """How many numbers a model puts out for this task."""
+        """Says how many numbers a model puts out for this task."""
         return 1
 
     def link(self, raw: Tensor) -> Tensor:
-        """From what a network's last layer gives `[W, B]` to its outputs. Other models give the outputs directly."""
+        """Maps what a network's last layer gives `[W, B]` to its outputs. Other models give the outputs directly."""
         return raw
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """From outputs `[tasks, W, B]` and scaled labels `[tasks, B]` to losses `[tasks, B]`. A missing label is 0."""
+        """Maps outputs `[tasks, W, B]` and scaled labels `[tasks, B]` to losses `[tasks, B]`. A missing label is 0."""
         raise NotImplementedError
 
     def activate(self, outputs: Tensor) -> Tensor:
-        """From a model's outputs `[W, B]` to predictions `[W, B]`: probabilities, or values in the label's units."""
+        """Maps a model's outputs `[W, B]` to predictions `[W, B]`: probabilities, or values in the label's units."""
         raise NotImplementedError
 
     def initial_bias(self, bias: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-        """What the output layer's random `bias` `[tasks, W]` becomes, given the scaled training labels `[N]`."""
+        """Replaces the output layer's random `bias` `[tasks, W]`, given the scaled training labels `[N]`."""
         return bias
 
     def sample_labels(self, outputs: Tensor, random: torch.Generator) -> Tensor:
-        """Scaled labels `[B]` drawn from the distribution that `loss` implies. For `strategy.fisher=sampled`."""
+        """Draws scaled labels `[B]` from the distribution that `loss` implies, for `strategy.fisher=sampled`."""
         raise NotImplementedError
 
     def combine(self, outputs: Tensor, weights: Tensor, rule: Rule) -> Tensor:
-        """An ensemble's outputs `[W, B]`, from its members' `[M, W, B]` and their weights `[M, 1, B or 1]`."""
+        """Combines the members' outputs `[M, W, B]` by their weights `[M, 1, B or 1]` into an ensemble's, `[W, B]`."""
         return (weights * outputs).sum(0)
 
     def outputs_from(self, other: Self, outputs: Tensor) -> Tensor:
-        """The outputs `[W, B]` of the same task scaled to other labels, as this one's. Needed with `scaled_to`, for folds."""
+        """Converts outputs `[W, B]` from the scale of `other` to this task's. Folds need it with `scaled_to`."""
         return outputs
 
     # In trees and linear models
 
     def label_matrix(self, labels: np.ndarray) -> np.ndarray:
-        """Labels `[N]` as a number for each main column."""
+        """Turns labels `[N]` into a number for each main column."""
         return labels[:, None]
 
     def lightgbm_objective(self) -> dict[str, Any] | list[dict[str, Any]]:
-        """The LightGBM parameters under which its raw scores are this kind's outputs. A list has a model for each output."""
+        """Gives the parameters under which LightGBM's raw scores are the outputs. A list has a model per output."""
         raise NotImplementedError
 
     def lightgbm_labels(self, labels: np.ndarray) -> list[np.ndarray]:
-        """For each of those models, what it fits in place of the scaled labels `[N]`. NaN leaves a row out."""
+        """Gives what each LightGBM model fits in place of the scaled labels `[N]`. NaN leaves a row out."""
         return [labels]
 
     def outputs_for_mean(self, means: Tensor) -> Tensor:
-        """The outputs `[B, W]` that predict these means of the scaled `label_matrix`. For the forests."""
+        """Returns the outputs `[B, W]` that predict these means of the scaled `label_matrix`. The forests need it."""
         raise NotImplementedError
 
     def away_from_limits(self, means: Tensor, floor: float) -> Tensor:
-        """The means `[B, W]`, kept `floor` away from values such as 0, for which `outputs_for_mean` is infinite."""
+        """Keeps the means `[B, W]` `floor` away from values such as 0, for which `outputs_for_mean` is infinite."""
         return means
 
     # In calibration and prediction intervals
 
     def log_chances(self, predictions: Tensor) -> Tensor:
-        """From predictions `[W, B]` to each class's log-probability `[C, B]`. For calibration, with the next two."""
+        """Maps predictions `[W, B]` to each class's log-probability `[C, B]`. Calibration needs it and the next two."""
         raise NotImplementedError
 
     def logits(self, outputs: Tensor) -> Tensor:
-        """From outputs `[..., W, B]` to a logit for each class, `[..., C, B]`."""
+        """Maps outputs `[..., W, B]` to a logit for each class, `[..., C, B]`."""
         raise NotImplementedError
 
     def outputs_for_logits(self, logits: Tensor) -> Tensor:
-        """From `[C, B]` to `[W, B]`."""
+        """Maps logits `[C, B]` back to outputs `[W, B]`."""
         raise NotImplementedError
 
     def spread_factors(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """From held-out predictions `[N, W]` to the factors `[W]` that calibrate their spread. With the next one."""
+        """Finds the factors `[W]` with which `with_spread` calibrates these held-out predictions `[N, W]`."""
         raise NotImplementedError
 
     def with_spread(self, outputs: Tensor, factors: Tensor) -> Tensor:
-        """Outputs or predictions `[W, B]`, spread by those factors."""
+        """Spreads outputs or predictions `[W, B]` by the factors of `spread_factors`."""
         raise NotImplementedError
 
     @property
     def has_probabilities(self) -> bool:
-        """Whether calibration applies to the chances of its classes."""
+        """Says whether calibration applies to the chances of its classes."""
         return type(self).log_chances is not Task.log_chances
 
     @property
     def has_spread(self) -> bool:
-        """Whether calibration applies to the spread of its predictions, as it does to quantiles."""
+        """Says whether calibration applies to the spread of its predictions, as it does to quantiles."""
         return type(self).with_spread is not Task.with_spread
 
     @property
     def predicts_number(self) -> bool:
-        """Whether its first column is the mean in the label's units, around which `coverage` puts an interval."""
+        """Says whether its first column is the mean in the label's units, around which `coverage` puts an interval."""
         return self.predicts_mean and not self.has_classes and self.main_columns[0] == ""
 
     # In rankings
 
     @property
     def can_rank(self) -> bool:
-        """Whether `relevance` and `gains` mean something for it."""
+        """Says whether `relevance` and `gains` mean something for it."""
         return self.is_event or not self.has_classes
 
     def relevance(self, predicted: Any) -> Any:
-        """From the main columns, an array or a tensor, to the number `[N]` by which rows are ranked and combined."""
+        """Maps the main columns, an array or a tensor, to the number `[N]` by which rows are ranked and combined."""
         if predicted.ndim == 1:
             return predicted
         return predicted[:, self.main_columns.index("") if "" in self.main_columns else 0]
 
     def gains(self, labels: np.ndarray) -> np.ndarray:
-        """What a row with each label `[N]` is worth in a ranking."""
+        """Says what a row with each label `[N]` is worth in a ranking."""
         return labels
 
     @property
     def all_metrics(self) -> Mapping[str, Metric]:
-        """Its kind's `metrics`, and the ranking metrics that it has."""
+        """Lists its kind's `metrics`, and the ranking metrics that it has."""
         ranking = ranking_metrics(self.top_k) if self.top_k and self.can_rank else {}
         return {**self.metrics, **{name: metric for name, metric in ranking.items() if name not in self.metrics}}
 
@@ -291,28 +291,28 @@ class Task(Record):
 
     @property
     def main_columns(self) -> list[str]:
-        """What follows the task's name in the columns of its first predictions: those that are scored and exported."""
+        """Lists what follows the task's name in the first columns of its predictions, which are scored and exported."""
         return [""]
 
     def main(self, predictions: Any) -> Any:
-        """The main columns of predictions `[N, W]`, an array or a tensor. A single one is `[N]`."""
+        """Picks the main columns of predictions `[N, W]`, an array or a tensor. A single one is `[N]`."""
         columns = len(self.main_columns)
         return predictions[:, 0] if columns == 1 else predictions[:, :columns]
 
     def columns(self, predictions: np.ndarray, threshold: float | None) -> dict[str, Any]:
-        """The columns that `predict` gives for predictions `[N, W]`, each by what follows the task's name."""
+        """Returns the columns that `predict` gives for predictions `[N, W]`, each by what follows the task's name."""
         return dict(zip(self.main_columns, predictions.T, strict=False))
 
     def exported(self, predictions: Tensor) -> dict[str, Tensor]:
-        """An export's outputs for predictions `[N, W]`, each by what follows the task's name."""
+        """Returns an export's outputs for predictions `[N, W]`, each by what follows the task's name."""
         return {"": self.main(predictions)}
 
     def label_column(self, labels: np.ndarray) -> Any:
-        """Labels `[N]` in the terms of the predictions, for `predictions/*.parquet`."""
+        """Gives labels `[N]` in the terms of the predictions, for `predictions/*.parquet`."""
         return np.ma.masked_invalid(labels)
 
     def calibration_pairs(self, column: Callable[[str], np.ndarray]) -> tuple[np.ndarray, np.ndarray] | None:
-        """For the report: what was predicted, and what should equal that on average. `column` reads the stored ones."""
+        """Gives the report what was predicted, and what should equal that on average. `column` reads stored ones."""
         is_a_mean = self.predicts_mean and self.main_columns[0] == ""
         return (column(""), column(".label")) if is_a_mean else None
 
@@ -326,13 +326,13 @@ def kind_named(name: str) -> type[Task]:
 
 
 def settings_of_kind(name: object) -> list[str]:
-    """The fields that a kind adds. No name, no settings."""
+    """Lists the fields that a kind adds. There are none if `name` is not text."""
     fields = kind_named(name).model_fields if isinstance(name, str) else {}
-    return [each for each in fields if each not in Task.model_fields]
+    return [field for field in fields if field not in Task.model_fields]
 
 
 def require_funnel(chain: Sequence[Task]) -> None:
-    """`chain` has a funnel's steps, from the first."""
+    """Checks the kinds of a funnel's steps, which `chain` has in order."""
     *earlier, last = chain
     if not all(step.is_event for step in earlier) or not (last.is_event or last.may_end_funnel):
         raise PolytaskError(
@@ -354,7 +354,7 @@ AnyTask = Annotated[SerializeAsAny[Task], BeforeValidator(_of_its_kind)]  # a fi
 
 
 def task_index(tasks: Sequence[Task], name: str, key: str) -> int:
-    """The position of the task that the setting `key` names."""
+    """Finds the position of the task that the setting `key` names."""
     names = [task.name for task in tasks]
     if name not in names:
         raise PolytaskError(f"Unknown task {name!r} in {key}. {suggest(name, names)}")
@@ -362,7 +362,7 @@ def task_index(tasks: Sequence[Task], name: str, key: str) -> int:
 
 
 def require_of_kinds(tasks: Sequence[Task], ability: str, setting: str, fix: str) -> None:
-    """Refuse a `setting` that needs a method or a flag, `ability`, which some task's kind leaves as `Task` has it."""
+    """Refuses a `setting` that needs a method or a flag, `ability`, which some task's kind leaves as `Task` has it."""
     lacking = [task for task in tasks if getattr(type(task), ability) is getattr(Task, ability)]
     if lacking:
         names = listing((f"{task.name!r} ({task.kind})" for task in lacking), 5)

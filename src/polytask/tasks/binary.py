@@ -1,4 +1,4 @@
-"""Two classes, of which one is the positive."""
+"""Predicts one of two classes, of which one is the positive."""
 
 from typing import Any, ClassVar
 
@@ -35,7 +35,7 @@ def _group_auc(rows: Scored) -> float | None:
 
 @KINDS.register("binary")
 class Binary(Classification):
-    """One logit, trained by cross-entropy. `classes` are the negative and the positive."""
+    """Trains one logit by cross-entropy. `classes` are the negative and the positive."""
 
     metrics: ClassVar = {
         **CLASS_METRICS,
@@ -51,7 +51,7 @@ class Binary(Classification):
 
     @classmethod
     def recognises(cls, labels: LabelSummary) -> bool:
-        """It is asked last: what is left has two values, or names its `positive`."""
+        """Takes any column, since it is asked last: what is left has two values, or names its `positive`."""
         return True
 
     @classmethod
@@ -100,7 +100,7 @@ class Binary(Classification):
 
 
 def _positive_index(labels: LabelSummary) -> int:
-    """The positive class is the one named, or else yes, the larger number or the rarer text."""
+    """Picks the positive class: the one named, or else yes, the larger number or the rarer text."""
     names, sizes = labels.classes.names, labels.classes.sizes
     if labels.positive is not None:
         return class_index(names, labels.positive, f"`positive` of task {labels.name!r}")

@@ -1,4 +1,4 @@
-"""The metrics of tasks with classes. Each judges one class against the rest, and takes the mean over the classes.
+"""Defines the metrics of classes. AUC, PR AUC and F1 judge each class against the rest, and take the mean.
 
 A binary task has one such class, the positive one.
 """
@@ -87,7 +87,7 @@ def _of_the_order(value: Callable[..., float], on_value: Callable[..., np.ndarra
 
 
 def _of_decisions(name: str, **options: str) -> Callable[[Scored], Tensor]:
-    """Gives torchmetrics' `binary_<name>` or `multiclass_<name>`, which takes the `options`, the predicted classes."""
+    """Scores the decisions by torchmetrics' `binary_<name>`, or by `multiclass_<name>` with the `options`."""
 
     def unweighted(rows: Scored) -> Tensor:
         decided, labels = torch.tensor(decisions(rows)), torch.tensor(rows.labels)

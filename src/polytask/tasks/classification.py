@@ -1,4 +1,4 @@
-"""What the kinds with classes share."""
+"""Holds what the kinds with classes share."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -28,7 +28,7 @@ CLASS_VALUES: dict[LabelType, Callable[[str], Any]] = {
 
 
 def class_indices(texts: Sequence[str | None], classes: Sequence[str]) -> np.ndarray:
-    """-1 for no class. Classes that mean no and yes match any spelling of those."""
+    """Finds each text's class, or -1. Classes that mean no and yes match any spelling of those."""
     truths = [truth(name) for name in classes]
     if truths in ([False, True], [True, False]):
         return np.array([-1 if truth(text) is None else truths.index(truth(text)) for text in texts], np.int64)
@@ -36,7 +36,7 @@ def class_indices(texts: Sequence[str | None], classes: Sequence[str]) -> np.nda
 
 
 def class_index(classes: Sequence[str], name: str, key: str) -> int:
-    """The position of the class that the setting `key` names."""
+    """Finds the position of the class that the setting `key` names."""
     index = int(class_indices([name], classes)[0])
     if index < 0:
         raise PolytaskError(f"Unknown class {name!r} in {key}. {suggest(name, classes)}")
@@ -44,7 +44,7 @@ def class_index(classes: Sequence[str], name: str, key: str) -> int:
 
 
 class Classification(Task):
-    """A task with C classes. A subclass defines `logits` and `outputs_for_logits`."""
+    """Serves as the base of the kinds with C classes. A subclass defines `logits` and `outputs_for_logits`."""
 
     main_metric: ClassVar = "auc"
     loss_metric: ClassVar = "log_loss"
@@ -57,7 +57,7 @@ class Classification(Task):
         return {"classes": tuple(labels.classes.names), "label_type": labels.classes.label_type}
 
     def log_counts(self, labels: Tensor, weights: Tensor) -> Tensor:
-        """Of each class `[C]`, weighted and smoothed."""
+        """Returns the log of each class's weighted and smoothed count, `[C]`."""
         return labels.long().bincount(weights, len(self.classes)).float().add(1).log()
 
     def sample_labels(self, outputs: Tensor, random: torch.Generator) -> Tensor:
@@ -65,7 +65,7 @@ class Classification(Task):
         return chances.T.multinomial(1, generator=random)[:, 0].to(outputs.dtype)
 
     def combine(self, outputs: Tensor, weights: Tensor, rule: Rule) -> Tensor:
-        """`mean` averages probabilities, `vote` gives each class its share of votes, `boost` sums votes as logits."""
+        """Averages probabilities for `mean` and votes for `vote`, and sums votes as logits for `boost`."""
         logits = self.logits(outputs)
         classes = torch.arange(logits.shape[1], device=logits.device)[:, None]
         opinions = logits.softmax(1) if rule == "mean" else logits.argmax(1, keepdim=True) == classes
@@ -73,14 +73,14 @@ class Classification(Task):
         return self.outputs_for_logits(total if rule == "boost" else (total + ENSEMBLE_FLOOR[rule]).log())
 
     def log_chances(self, predictions: Tensor) -> Tensor:
-        """Only a probability that was rounded to 0 or 1 is moved, by one step of that rounding."""
+        """Takes logs. A probability that was rounded to 0 or 1 is first moved by one step of that rounding."""
         rounding = torch.finfo(predictions.dtype)
         if self.is_event:
             predictions = torch.cat([(1 - predictions).clamp_min(rounding.eps / 4), predictions])
         return predictions.clamp_min(rounding.tiny).log()
 
     def class_values(self, indices: np.ndarray) -> pa.Array:
-        """The classes at these indices, in the type that the labels had. NaN gives null."""
+        """Returns the classes at these indices, in the type that the labels had. NaN gives null."""
         values = list(map(CLASS_VALUES[self.label_type], self.classes))
         is_huge = self.label_type == "integer" and max(values) >= 2**63
         classes = pa.array(values, pa.uint64() if is_huge else None)
@@ -88,7 +88,7 @@ class Classification(Task):
 
 
 def away_from_certainty(shares: Tensor, floor: float) -> Tensor:
-    """Near 1, a float64 cannot hold a smaller gap than `EPSILON`.
+    """Keeps shares `floor` away from 0 and 1. Near 1, a float64 cannot hold a smaller gap than `EPSILON`.
 
     The constants are vectors: an export rounds plain numbers to float32, and drops a scalar that is nearly 0 or 1.
     """

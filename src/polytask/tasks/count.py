@@ -1,4 +1,4 @@
-"""How often something happens: 0, 1, 2, ..."""
+"""Predicts how often something happens: 0, 1, 2, ..."""
 
 import math
 from dataclasses import replace
@@ -30,7 +30,7 @@ def _at_one_rate(rows: Scored) -> Scored:
 
 @KINDS.register("count")
 class Count(Task):
-    """Poisson regression. The one output is the log of the expected count for one unit of `exposure`.
+    """Fits a Poisson regression. The one output is the log of the expected count for one unit of `exposure`.
 
     Labels are divided by their variance over their mean, which makes the loss as large as other kinds' and leaves its
     minimum where it is (a quasi-Poisson model).
@@ -54,7 +54,7 @@ class Count(Task):
 
     @classmethod
     def resembles(cls, labels: LabelSummary) -> bool:
-        """Whole numbers that thin out from 0, or many of them with a long tail."""
+        """Looks for whole numbers that thin out from 0, or many of them with a long tail."""
         numbers, rows = labels.numbers, labels.rows_of_numbers
         if numbers is None or len(numbers) < 3 or numbers[0] not in (0, 1) or (numbers % 1).any():
             return False
@@ -73,7 +73,7 @@ class Count(Task):
         return f"counts per {self.exposure}" if self.exposure else "counts"
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """Half the deviance."""
+        """Computes half the deviance."""
         logs = outputs.squeeze(1)
         return tame_exp(logs) - labels * logs + labels.xlogy(labels) - labels
 
@@ -81,7 +81,7 @@ class Count(Task):
         return tame_exp(outputs) * outputs.new_tensor(self.scale)
 
     def initial_bias(self, bias: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-        """Half a count is added, so that a task without any has a rate."""
+        """Starts at the mean rate. Half a count is added, so that a task without any has a rate."""
         if not weights.any():
             return bias
         return ((labels @ weights + 0.5 / self.scale) / weights.sum()).log().expand_as(bias)
@@ -90,7 +90,7 @@ class Count(Task):
         return torch.poisson(tame_exp(outputs[0]), random)
 
     def combine(self, outputs: Tensor, weights: Tensor, rule: Rule) -> Tensor:
-        """The mean of the expected counts."""
+        """Averages the expected counts."""
         return (weights * tame_exp(outputs)).sum(0).clamp_min(1e-30).log()
 
     def outputs_from(self, other: Self, outputs: Tensor) -> Tensor:

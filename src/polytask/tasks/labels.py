@@ -12,7 +12,7 @@ LabelType = Literal["text", "integer", "float", "boolean", "date"]
 
 @dataclass(frozen=True)
 class Classes:
-    """A column's distinct labels, in sorted order."""
+    """Holds a column's distinct labels, in sorted order."""
 
     names: list[str]
     sizes: np.ndarray  # the rows of each
@@ -21,7 +21,7 @@ class Classes:
 
 @dataclass(frozen=True)
 class LabelSummary:
-    """A label column and its entry in `data.tasks`, from which a kind is recognised and a task is made.
+    """Describes a label column and its entry in `data.tasks`, from which a kind is recognised and a task is made.
 
     Attributes:
         name: The task's name.
@@ -51,5 +51,5 @@ class LabelSummary:
 
     @cached_property
     def classes(self) -> Classes:
-        """The labels taken as classes. It is an error if there are under two, or too many."""
+        """Takes the labels as classes. It is an error if there are under two, or too many."""
         return self.find_classes()

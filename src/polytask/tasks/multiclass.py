@@ -1,4 +1,4 @@
-"""Several classes in no order, of which each row has one."""
+"""Predicts one of several classes that have no order."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -18,7 +18,7 @@ FEW_CLASSES = 10  # whole numbers that count up from 0 or 1 this far are taken f
 
 
 def _likeliest_class(rows: Scored) -> tuple[np.ndarray, np.ndarray]:
-    """Its chance, and whether it was the label."""
+    """Returns the chance of the likeliest class, and whether that was the label."""
     return rows.predicted.max(1), is_right(rows)
 
 
@@ -27,14 +27,14 @@ def _calibration_error(rows: Scored) -> Any:
 
 
 def _squared_error(rows: Scored) -> np.ndarray:
-    """Of the probabilities against 1 for the label and 0 for the other classes, summed over the classes."""
+    """Sums the squared errors of the probabilities, against 1 for the label and 0 for the other classes."""
     sum_of_squares = np.einsum("nc,nc->n", rows.predicted, rows.predicted)
     return np.asarray(sum_of_squares - 2 * chance_of_label(rows) + 1).clip(0)
 
 
 @KINDS.register("multiclass")
 class Multiclass(Classification):
-    """A logit per class, trained by cross-entropy."""
+    """Trains a logit per class by cross-entropy."""
 
     metrics: ClassVar = {
         **CLASS_METRICS,
@@ -111,5 +111,5 @@ class Multiclass(Classification):
         return self.class_values(labels)
 
     def calibration_pairs(self, column: Callable[[str], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """The chance of the likeliest class, and whether that was the label."""
-        return np.max([column(each) for each in self.main_columns], 0), column("") == column(".label")
+        """Returns the chance of the likeliest class, and whether that was the label."""
+        return np.max([column(suffix) for suffix in self.main_columns], 0), column("") == column(".label")

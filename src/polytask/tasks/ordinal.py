@@ -1,4 +1,4 @@
-"""Classes in an order: a rating, a grade, a severity."""
+"""Predicts one of several classes that have an order: a rating, a grade, a severity."""
 
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -30,7 +30,7 @@ SCALES = (
 
 
 def _is_at_most(rows: Scored) -> np.ndarray:
-    """[N, C - 1]: whether the label is at most each class."""
+    """Says whether the label is at most each class, [N, C - 1]."""
     return np.asarray(rows.labels[:, None] <= np.arange(rows.predicted.shape[1] - 1))
 
 
@@ -44,7 +44,7 @@ def _at_the_base_rates(rows: Scored) -> Scored:
 
 
 def _kappa(rows: Scored) -> float | None:
-    """Cohen's, with quadratic weights: 1 less the squared error over that of the same guesses in a random order."""
+    """Computes Cohen's quadratic kappa: 1 less the squared error over that of the same guesses in a random order."""
     guesses, labels = rows.predicted.argmax(1), rows.labels
     by_chance = rows.mean(guesses**2) + rows.mean(labels**2) - 2 * rows.mean(guesses) * rows.mean(labels)
     return 1 - rows.mean((guesses - labels) ** 2) / by_chance if rows.varied else None
@@ -52,7 +52,7 @@ def _kappa(rows: Scored) -> float | None:
 
 @KINDS.register("ordinal")
 class Ordinal(Multiclass):
-    """A cumulative link (McCullagh 1980): P(label <= k) = sigmoid(threshold_k - score).
+    """Fits a cumulative link (McCullagh 1980): P(label <= k) = sigmoid(threshold_k - score).
 
     A network gives the score and the gaps between the thresholds, which are positive, so the thresholds are in order.
     The gaps may depend on the row too, so the odds need not be proportional. `link` turns them into each class's
@@ -83,7 +83,7 @@ class Ordinal(Multiclass):
 
     @classmethod
     def fields_for(cls, labels: LabelSummary) -> dict[str, Any]:
-        """A class that `order` names and no row has is still a class. One that it lacks is refused with its row."""
+        """Orders the classes. One that `order` names needs no row, and a row whose class it lacks is refused."""
         if labels.positive is not None:
             raise PolytaskError(f"{labels.name!r} is an ordinal task: remove `positive`.")
         found, label_type = labels.classes.names, labels.classes.label_type
@@ -98,7 +98,7 @@ class Ordinal(Multiclass):
         return " < ".join(self.classes) if len(self.classes) <= FEW_VALUES else f"in order: {listing(self.classes, 10)}"
 
     def link(self, raw: Tensor) -> Tensor:
-        """`raw` has the score, the middle of the thresholds, and their gaps."""
+        """Turns the score, the middle of the thresholds, and their gaps into each class's log-probability."""
         raw = raw.float() if raw.dtype.itemsize < 4 else raw
         score, middle, gaps = raw[:1], raw[1:2], softplus(raw[2:]) + LEAST_GAP
         zero = torch.zeros_like(score)
@@ -123,7 +123,7 @@ class Ordinal(Multiclass):
 
     @property
     def _grades(self) -> list[float]:
-        """The classes if they are rising numbers, and else their positions."""
+        """Gives the classes if they are rising numbers, and else their positions."""
         numbers = numbers_among(self.classes)
         return numbers if len(numbers) == self.width and numbers == sorted(numbers) else list(range(self.width))
 

@@ -1,4 +1,4 @@
-"""A share from 0 to 1, such as that of a video which was watched."""
+"""Predicts a share from 0 to 1, such as that of a video which was watched."""
 
 from typing import Any, ClassVar
 
@@ -22,7 +22,7 @@ def _cross_entropies(rows: Scored) -> np.ndarray:
 
 @KINDS.register("proportion")
 class Proportion(Task):
-    """One logit, trained by cross-entropy with the share as a soft label (Papke and Wooldridge 1996)."""
+    """Trains one logit by cross-entropy, with the share as a soft label (Papke and Wooldridge 1996)."""
 
     metrics: ClassVar = {**Regression.metrics, "log_loss": mean_error(_cross_entropies)}
     main_metric: ClassVar = "r2"
@@ -49,12 +49,12 @@ class Proportion(Task):
         return ((labels @ weights + 0.5) / (weights.sum() + 1)).logit().expand_as(bias)
 
     def sample_labels(self, outputs: Tensor, random: torch.Generator) -> Tensor:
-        """The loss is the log-likelihood of one trial."""
+        """Draws one trial, of which the loss is the log-likelihood."""
         return torch.bernoulli(outputs[0].sigmoid(), generator=random)
 
     def combine(self, outputs: Tensor, weights: Tensor, rule: Rule) -> Tensor:
-        """The mean of the shares."""
-        share, rest = ((weights * each.sigmoid()).sum(0) + ENSEMBLE_FLOOR["mean"] for each in (outputs, -outputs))
+        """Averages the shares."""
+        share, rest = ((weights * logits.sigmoid()).sum(0) + ENSEMBLE_FLOOR["mean"] for logits in (outputs, -outputs))
         return share.log() - rest.log()
 
     def lightgbm_objective(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Any number, predicted by its median and other quantiles."""
+"""Predicts the median and other quantiles of any number."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -32,7 +32,7 @@ Levels = Annotated[
 
 
 def _quantiles(labels: np.ndarray, weights: np.ndarray, levels: Sequence[float]) -> np.ndarray:
-    """The constants with the least pinball loss."""
+    """Finds the constants with the least pinball loss."""
     order = labels.argsort()
     shares = weights[order].cumsum() / weights.sum()
     return labels[order][np.searchsorted(shares[:-1], levels)]
@@ -58,7 +58,7 @@ def _errors_of_median(rows: Scored) -> np.ndarray:
 
 @KINDS.register("quantile")
 class Quantile(Task):
-    """An output for each level, in standard deviations of the label, trained by the pinball loss.
+    """Trains an output for each level by the pinball loss, in standard deviations of the label.
 
     The predictions are the outputs in rising order, so they never cross. Sorting cannot raise the loss (Chernozhukov,
     Fernandez-Val and Galichon 2010).
@@ -93,7 +93,7 @@ class Quantile(Task):
         return len(self.quantiles)
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """Twice the mean pinball loss: for the median alone, the absolute error."""
+        """Computes twice the mean pinball loss, which for the median alone is the absolute error."""
         errors, levels = labels.unsqueeze(1) - outputs, outputs.new_tensor(self.quantiles)[:, None]
         return 2 * torch.maximum(levels * errors, (levels - 1) * errors).mean(1)
 
@@ -113,7 +113,7 @@ class Quantile(Task):
         return outputs * outputs.new_tensor(other.scale / self.scale) + outputs.new_tensor(shift)
 
     def spread_factors(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """For each level, the factor on its distance from the median with which it has that share of labels below it.
+        """Finds the factor on each level's distance from the median with which it has that share of labels below it.
 
         As in split conformal prediction, the k-th of n rows stands for the share k / (n + 1). Where labels are tied, some
         rows have no distance, and no factor covers them. So one that clearly raises the pinball loss gives way to the

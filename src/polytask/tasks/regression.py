@@ -1,4 +1,4 @@
-"""Any number, predicted by its mean."""
+"""Predicts the mean of any number."""
 
 import math
 from dataclasses import replace
@@ -30,14 +30,14 @@ def _influence_on_rmse(rows: Scored) -> np.ndarray:
 
 
 def _unweighted_r2(rows: Scored) -> Any:
-    """Not `r2_score`, which takes any sum of squares under 1e-4 for zero: a label's unit would change it."""
+    """Avoids `r2_score`, which takes any sum of squares under 1e-4 for zero, and so depends on the label's unit."""
     predicted, labels = rows.tensors()
     return 1 - torchmetrics.mean_squared_error(predicted, labels) / labels.var(correction=0) if rows.varied else None
 
 
 @KINDS.register("regression")
 class Regression(Task):
-    """One output in standard deviations of the label, trained by squared error."""
+    """Trains one output by squared error, in standard deviations of the label."""
 
     metrics: ClassVar = {
         "mse": mean_error(_squared_errors, unweighted=lambda rows: torchmetrics.mean_squared_error(*rows.tensors())),
@@ -85,13 +85,13 @@ class Regression(Task):
         return outputs * outputs.new_tensor(self.scale) + outputs.new_tensor(offsets)
 
     def initial_bias(self, bias: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-        """Scaled labels have a mean of 0, unless they were weighted anew."""
+        """Starts at the mean of the scaled labels, which is 0 unless they were weighted anew."""
         if not weights.any() or (weights == 1).all():
             return bias
         return bias + (labels * weights).sum() / weights.sum()
 
     def sample_labels(self, outputs: Tensor, random: torch.Generator) -> Tensor:
-        """The squared error is the log-likelihood of a Gaussian with variance 1/2."""
+        """Draws from a Gaussian with variance 1/2, whose log-likelihood is the squared error."""
         return torch.normal(outputs[0], 0.5**0.5, generator=random)
 
     def combine(self, outputs: Tensor, weights: Tensor, rule: Rule) -> Tensor:

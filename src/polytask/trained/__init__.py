@@ -1,1 +1,1 @@
-"""A trained model of encoded rows, and the modules that it may hold."""
+"""Defines a trained model of encoded rows, and the modules that it may hold."""

@@ -1,4 +1,4 @@
-"""A trained module with the schema of its tasks, and how it does on encoded rows."""
+"""Defines a trained module with the schema of its tasks, and scores it on encoded rows."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ from polytask.trained.outputs import infer
 
 @dataclass(repr=False, eq=False)
 class Model:
-    """What a strategy returns. It knows nothing of where its inputs come from."""
+    """Holds what a strategy returns. It knows nothing of where its inputs come from."""
 
     schema: Schema
     module: nn.Module
@@ -41,10 +41,14 @@ def predicted_on(model: Model, split: Split) -> Predicted:
 
 
 def class_chances(model: Model, inputs: Inputs) -> dict[int, Tensor]:
-    """[N, classes] for each target that has classes, by its position."""
+    """Returns the probabilities [N, classes] of each target that has classes, by its position."""
     targets = model.schema.targets
     parts = torch.from_numpy(predictions_for(model, inputs)).split([target.width for target in targets], 1)
-    return {at: p if p.shape[1] > 1 else torch.cat([1 - p, p], 1) for at, p in enumerate(parts) if targets[at].classes}
+    return {
+        at: part if part.shape[1] > 1 else torch.cat([1 - part, part], 1)
+        for at, part in enumerate(parts)
+        if targets[at].classes
+    }
 
 
 def scores_on(model: Model, split: Split, only: Collection[str] | None = None) -> Scores:
@@ -52,5 +56,5 @@ def scores_on(model: Model, split: Split, only: Collection[str] | None = None) -
 
 
 def task_scores(model: Model, split: Split) -> dict[str, Any]:
-    """Each task's main metric, or None."""
+    """Returns each task's main metric, or None."""
     return {name: main_value(metrics) for name, metrics in scores_on(model, split, main_metrics()).tasks.items()}

@@ -1,4 +1,4 @@
-"""From a module's raw outputs to probabilities and values."""
+"""Turns a module's raw outputs into probabilities and values."""
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from polytask.schema import Schema
 
 
 def activate(schema: Schema, outputs: Tensor, inputs: Inputs) -> Tensor:
-    """Logits and scaled values [O, B] to probabilities and values in the labels' units, [B, O]."""
+    """Maps logits and scaled values [O, B] to probabilities and values in the labels' units, [B, O]."""
     if schema.scales:
         outputs = schema.on_targets_scales(outputs, inputs.group)
     outputs = with_exposure(schema, outputs, inputs)
@@ -23,7 +23,7 @@ def activate(schema: Schema, outputs: Tensor, inputs: Inputs) -> Tensor:
 
 @torch.no_grad()
 def infer(schema: Schema, module: nn.Module, inputs: Inputs) -> np.ndarray:
-    """Predictions [N, O], made on the module's device. In float64, so that confident probabilities keep their order."""
+    """Predicts [N, O] on the module's device. It returns float64, so that confident probabilities keep their order."""
     device = device_of(module)
     size = _rows_at_once(schema, module)
     predictions = np.empty((inputs.rows, schema.offsets[-1]))
@@ -37,19 +37,20 @@ def infer(schema: Schema, module: nn.Module, inputs: Inputs) -> np.ndarray:
 
 
 def _rows_at_once(schema: Schema, module: nn.Module) -> int:
-    """As many as keep the activations of all tasks, or the weights of each row's own, in the cache."""
+    """Picks as many rows as keep the activations of all tasks, or the weights of each row's own, in the cache."""
     if schema.group_count >= ROUTES_FROM:
-        networks = [each for each in module.modules() if isinstance(each, Network)]
-        if networks and all(each.routes for each in networks):
+        networks = [layer for layer in module.modules() if isinstance(layer, Network)]
+        if networks and all(network.routes for network in networks):
             return max(1024 // len(schema.targets), 16)
     return min(max(65_536 // len(schema.tasks), 16), 4096)
 
 
 def takes_unseen(module: nn.Module) -> bool:
-    """Whether it predicts for a value of the task column that training lacked, as the group after the last."""
+    """Says whether it predicts for a value of the task column that training lacked, as the group after the last."""
     return bool(getattr(module, "takes_unseen_tasks", False))
 
 
 def parameter_count(module: nn.Module) -> int:
-    """A solved module has no parameters in torch's sense, and says how many numbers it `fitted`."""
-    return sum(each.numel() for each in module.parameters()) + sum(getattr(m, "fitted", 0) for m in module.modules())
+    """Counts parameters. A solved module has none in torch's sense, and says how many numbers it `fitted`."""
+    fitted = sum(getattr(layer, "fitted", 0) for layer in module.modules())
+    return sum(weights.numel() for weights in module.parameters()) + fitted

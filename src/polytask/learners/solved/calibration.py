@@ -14,7 +14,7 @@ from polytask.learners.solved.matrix import Labels
 
 
 def calibrated(problem: Problem, labels: Labels, held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The gain [O] and the offset [O, G + 1] that turn each task's score into its output; the last is an unseen task's."""
+    """Fits the gain [O] and offset [O, G + 1] that turn scores into outputs. The last offset is an unseen task's."""
     schema, rows, cells = problem.schema, problem.rows, labels.cells
     gain = labels.gain.copy()
     offset = labels.offset[:, None].repeat(schema.group_count + 1, 1)
@@ -33,7 +33,7 @@ def calibrated(problem: Problem, labels: Labels, held_out: np.ndarray) -> tuple[
 def _platt(
     scores: torch.Tensor, classes: torch.Tensor, group: torch.Tensor, weights: torch.Tensor, groups: int
 ) -> tuple[float, np.ndarray]:
-    """logit = a score + b + u_group, with a > 0 so that no task's order is reversed, and u ~ N(0, 1).
+    """Fits logit = a score + b + u_group, with a > 0 so that no task's order is reversed, and u ~ N(0, 1).
 
     Weak priors on a and b keep them finite where the classes are separated.
     """

@@ -1,4 +1,4 @@
-"""What a row is compared with: a histogram of each encoded column over the training rows.
+"""Builds what a row is compared with: a histogram of each encoded column over the training rows.
 
 The histograms are separate, so a stored model does not show which values went together in a row.
 """
@@ -22,7 +22,7 @@ EXACT_SLOTS = 1000  # a vocabulary's commonest categories, which are counted one
 
 @dataclass(frozen=True)
 class Histogram:
-    """Of one column of an input tensor."""
+    """Counts the values of one column of an input tensor."""
 
     input: str
     position: int
@@ -38,7 +38,7 @@ class Histogram:
 
 
 def background_of(schema: Schema, training: Inputs) -> dict[str, Tensor]:
-    """For `Predictor.background`. An input's histograms lie end to end, and `sizes` has the bins of each."""
+    """Builds `Predictor.background`. An input's histograms lie end to end, and `sizes` has the bins of each."""
     sample = training.take(slice(None, None, -(-training.rows // MOST_ROWS)))
     background = {}
     for name in schema.inputs:
@@ -53,7 +53,7 @@ def background_of(schema: Schema, training: Inputs) -> dict[str, Tensor]:
 
 
 def histograms_in(schema: Schema, background: dict[str, Tensor]) -> list[Histogram]:
-    """Without a background, each has its role's blank value alone: the median, an unknown category, an empty list."""
+    """Unpacks the histograms. Without a background, each has only its role's blank: the median, unknown or empty."""
     histograms = []
     for name, owner in input_owners().items():
         if name not in schema.inputs:
@@ -69,13 +69,13 @@ def histograms_in(schema: Schema, background: dict[str, Tensor]) -> list[Histogr
 
 
 def _of_one_value(blank: float, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A part of a vector, at its mean, or of a text, left empty. Parts that were drawn apart would not go together."""
+    """Gives a part of a vector its mean, and leaves a text empty. Parts that were drawn apart would not go together."""
     known = column[~np.isnan(column)] if column.dtype.kind == "f" else column[:0]
     return np.array([known.mean() if len(known) else blank]), np.array([len(column)])
 
 
 def _of_numbers(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each bin stands for its mean, which keeps the column's mean exact. Missing values have a bin of their own."""
+    """Bins numbers. A bin stands for its mean, which keeps the column's mean exact. Gaps have a bin of their own."""
     missing = np.isnan(column)
     values, counts = np.unique(column[~missing], return_counts=True)
     starts = _bin_starts(counts)
@@ -85,7 +85,7 @@ def _of_numbers(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _of_slots(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rare end of a long vocabulary is binned, and each bin's first slot stands for it."""
+    """Counts categories. The rare end of a long vocabulary is binned, and each bin's first slot stands for it."""
     slots, counts = np.unique(column, return_counts=True)
     exact = int((slots <= EXACT_SLOTS).sum())
     starts = np.concatenate([np.arange(exact), exact + _bin_starts(counts[exact:])])

@@ -1,4 +1,4 @@
-"""The sample from which Shapley values are estimated. It is the same for every row, and in every call.
+"""Draws the sample from which Shapley values are estimated. It is the same for every row, and in every call.
 
 A *path* starts at a row that is drawn from the background, and takes on the explained row's columns one at a time, in a
 random order. Each path has a twin with the same start and the reverse order, which makes the two exact for any model in
@@ -26,7 +26,7 @@ def pairs_for(columns: int) -> int:
 
 
 class Paths:
-    """`starts` has the first row of each path, `order` [P, C] the column of each step."""
+    """Holds the first row of each path in `starts`, and the column of each step in `order` [P, C]."""
 
     def __init__(self, schema: Schema, columns: Sequence[str], histograms: Sequence[Histogram], pairs: int) -> None:
         self.starts = drawn_rows(schema, histograms, pairs).take(torch.arange(pairs).repeat(2))
@@ -44,7 +44,7 @@ class Paths:
         return len(self.order)
 
     def changing_steps(self, rows: Inputs) -> Tensor:
-        """[N, P, C]: which steps change anything. At the others, a path has the row's value already."""
+        """Marks the steps [N, P, C] that change anything. At the others, a path has the row's value already."""
         differences = torch.zeros(rows.rows, *self.order.shape, dtype=torch.int32)
         for name, column in self.column_at.items():
             own, start = rows[name][:, None], self.starts[name]
@@ -53,7 +53,7 @@ class Paths:
         return differences.gather(2, self.order.expand_as(differences)) > 0
 
     def after(self, rows: Inputs, path: Tensor, step: Tensor) -> Inputs:
-        """Where each row's `path` has come to after its `step`."""
+        """Returns the inputs that each row's `path` has reached after its `step`."""
         starts, mixed = self.starts.take(path), {}
         for name, step_at in self._step_at.items():
             is_taken_on = step_at.index_select(0, path) <= step.int()[:, None]
@@ -62,22 +62,22 @@ class Paths:
 
 
 def drawn_rows(schema: Schema, histograms: Sequence[Histogram], count: int) -> Inputs:
-    """A Latin hypercube: each column covers its histogram evenly, in an order of its own.
+    """Draws a Latin hypercube, in which each column covers its histogram evenly, in an order of its own.
 
     The order follows from the feature's name, so the members of a model, which may each have it, see like values.
     """
     names = {
-        name: [(feature.title, item) for feature in features for item in range(feature.width)]
+        name: [(feature.title, position) for feature in features for position in range(feature.width)]
         for name, features in schema.inputs.items()
     }
     rows = schema.blank_inputs(count)
-    for each in histograms:
-        quantiles = _even_quantiles(count, "start", *names[each.input][each.position])
-        rows[each.input][:, each.position] = each.values[each.bins_at(quantiles)]
+    for histogram in histograms:
+        quantiles = _even_quantiles(count, "start", *names[histogram.input][histogram.position])
+        rows[histogram.input][:, histogram.position] = histogram.values[histogram.bins_at(quantiles)]
     return rows
 
 
 def _even_quantiles(count: int, *names: int | str) -> Tensor:
-    """One in each of `count` equal parts of 0 to 1, shuffled."""
+    """Draws a number in each of `count` equal parts of 0 to 1, and shuffles them."""
     random = generator("explain", *names)
     return (torch.randperm(count, generator=random) + torch.rand(count, generator=random, dtype=torch.float64)) / count

@@ -1,4 +1,4 @@
-"""A model's outputs on the scales where contributions add up: log-odds for a class, the label's units for a number."""
+"""Puts a model's outputs on scales where contributions add up: log-odds for a class, the label's units for a number."""
 
 import torch
 from torch import Tensor
@@ -13,12 +13,12 @@ CERTAINTY = 1e-15  # how near to 0 or 1 a probability can be told from it
 
 
 def output_names(schema: Schema) -> list[str]:
-    """The columns of `predict` that are explained: those that are scored."""
+    """Names the columns of `predict` that are explained, which are those that are scored."""
     return [outcome.name + suffix for outcome in outcomes(schema) for suffix in outcome.target.main_columns]
 
 
 def on_additive_scales(schema: Schema, outputs: Tensor) -> Tensor:
-    """From a module's outputs [O, B] to a column for each of `output_names`, [B, names]."""
+    """Maps a module's outputs [O, B] to a column for each of `output_names`, [B, names]."""
     parts = outputs.split([target.width for target in schema.targets])
     scaled = [_scaled(target, part) for target, part in zip(schema.targets, parts, strict=True)]
     columns = []
@@ -43,7 +43,7 @@ def _scaled(target: Task, outputs: Tensor) -> Tensor:
 
 
 def _log_odds(logits: Tensor) -> Tensor:
-    """log(p / (1 - p)) of each class, from the logits [C, B] of a softmax."""
+    """Computes log(p / (1 - p)) of each class, from the logits [C, B] of a softmax."""
     if len(logits) == 2:
         return logits - logits.flip(0)
     log_chances = logits.log_softmax(0)

@@ -1,4 +1,4 @@
-"""Shapley values of the table's columns, by sampling permutations (Strumbelj and Kononenko 2014).
+"""Estimates Shapley values of the table's columns by sampling permutations (Strumbelj and Kononenko 2014).
 
 A set of columns is worth the mean prediction when they have the row's values, and the others are drawn from the
 background. Along each of the `Paths`, a column is credited with the change that its step makes in the prediction.
@@ -27,7 +27,7 @@ CONTEXTS = 4  # drawn rows in which a column's own effect is measured
 
 @dataclass(frozen=True)
 class Reference:
-    """What the rows of one value of the task column are compared with."""
+    """Holds what the rows of one value of the task column are compared with."""
 
     at_starts: Tensor  # [P, O] the predictions where the paths start
     corrections: Tensor  # [C, O] see `Explainer._corrections`
@@ -38,7 +38,7 @@ class Reference:
 
 
 class Explainer:
-    """Needs nothing of a model but its outputs.
+    """Explains rows from a model's outputs alone.
 
     `columns` are the model's, in the order that the result is to have. By default, the `pairs` of paths follow from them.
     """
@@ -56,7 +56,7 @@ class Explainer:
         self._block_rows = max(BLOCK_CELLS // (len(self.paths) * max(width, len(self.columns) * len(self.outputs))), 1)
 
     def __call__(self, rows: Inputs) -> Tensor:
-        """[N, C + 1, O]: each column's contribution, and last the baseline."""
+        """Returns each column's contribution and, last, the baseline, as [N, C + 1, O]."""
         explained = torch.empty(rows.rows, len(self.columns) + 1, len(self.outputs), dtype=torch.float64)
         for group in rows.group.unique().tolist():
             reference = self._reference(group)
@@ -66,11 +66,11 @@ class Explainer:
         return explained
 
     def _sampled(self, rows: Inputs, at_starts: Tensor) -> Tensor:
-        """[N, C, O]: the mean change at each column's step."""
+        """Returns the mean change at each column's step, [N, C, O]."""
         totals = torch.zeros(rows.rows * len(self.columns), len(self.outputs), dtype=torch.float64)
         steps = self.paths.changing_steps(rows).nonzero()  # in order, so a path's steps follow each other
         if len(steps):
-            batches = (each.T for each in steps.split(self._batch_rows))
+            batches = (places.T for places in steps.split(self._batch_rows))
             after = torch.cat([self._predict(self.paths.after(rows.take(row), *place)) for row, *place in batches])
             row, path, step = steps.T
             before = after.roll(1, 0)
@@ -86,7 +86,7 @@ class Explainer:
         return self._references[group]
 
     def _corrections(self, group: int) -> Tensor:
-        """[C, O]: a control variate for the paths' starts, which cover a histogram only roughly.
+        """Computes a control variate [C, O] for the paths' starts, which cover a histogram only roughly.
 
         It is a column's mean effect over the starts, less that over its whole histogram. With it, the result is exact
         wherever the columns' effects add up, as in a linear model, even if no path starts at some rare category.
@@ -104,7 +104,7 @@ class Explainer:
         return corrections
 
     def _at_each_value(self, histogram: Histogram) -> Inputs:
-        """Each context with each of the histogram's values."""
+        """Pairs each context with each of the histogram's values."""
         rows = self._contexts.take(torch.arange(CONTEXTS).repeat_interleave(len(histogram.values)))
         rows[histogram.input][:, histogram.position] = histogram.values.repeat(CONTEXTS)
         return rows

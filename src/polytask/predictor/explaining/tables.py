@@ -1,4 +1,4 @@
-"""Contributions as a user gets them: a frame for each output in Python, and one long table in a file."""
+"""Gives contributions to the user: as a frame for each output in Python, and as one long table in a file."""
 
 import math
 from collections.abc import Collection, Iterator, Sequence
@@ -26,7 +26,7 @@ NO_BACKGROUND = (
 
 
 def explain(model: TableModel, data: Any, reading: dict[str, Any]) -> dict[str, Any]:
-    """What `TableModel.explain` returns."""
+    """Carries out `Predictor.explain`."""
     with opened(data, model.transform, reading, every_row=True) as table:
         explainer = _explainer_for(model, table)
         chunks = [explainer(inputs).numpy() for inputs in _inputs(model, table)]
@@ -39,7 +39,7 @@ def explain(model: TableModel, data: Any, reading: dict[str, Any]) -> dict[str, 
 
 
 def explain_chunks(model: TableModel, data: Any, keep: Sequence[str], reading: dict[str, Any]) -> Iterator[pa.Table]:
-    """A row for each row and output, a chunk at a time: the kept columns, `_row`, `_output`, then as in `explain`."""
+    """Yields chunks with a row for each row and output: the kept columns, `_row`, `_output`, and the contributions."""
     with opened(data, model.transform, reading, every_row=True, keep=maybe_kept(keep)) as table:
         kept, explainer = kept_names(table, keep, []), _explainer_for(model, table)
         columns = [*_unlike(explainer.columns, [ROW, OUTPUT, BASELINE], ".contribution"), BASELINE]
@@ -55,7 +55,7 @@ def explain_chunks(model: TableModel, data: Any, keep: Sequence[str], reading: d
 
 
 def _explainer_for(model: TableModel, table: Table) -> Explainer:
-    """Its columns are in the table's order."""
+    """Makes an explainer whose columns are in the table's order."""
     model.transform.require_columns(table)
     if not model.background:
         warn(NO_BACKGROUND)
@@ -64,7 +64,7 @@ def _explainer_for(model: TableModel, table: Table) -> Explainer:
 
 
 def _inputs(model: TableModel, table: Table) -> Iterator[Inputs]:
-    """An empty table gives one chunk too, so that the result has its columns."""
+    """Yields the encoded chunks. An empty table gives one too, so that the result has its columns."""
     yield from stream_inputs(table, model.schema, model.transform, takes_unseen(model.module))
     if not table.rows:
         yield model.schema.blank_inputs(0)
@@ -76,14 +76,14 @@ def _row_numbers(rows: int, chunk_rows: int) -> Iterator[pa.Table]:
 
 
 def _long_table(identity: pa.Table, outputs: Sequence[str], explained: Tensor, names: Sequence[str]) -> pa.Table:
-    """`identity` has the kept columns and the number of each row of `explained` [N, columns, outputs]."""
+    """Lays out `explained` [N, columns, outputs] beside `identity`, which has each row's kept columns and number."""
     row, output = np.divmod(np.arange(len(identity) * len(outputs)), len(outputs))
     contributions = explained.transpose(0, 1).flatten(1).numpy()
     return pa.table([*identity.take(row).columns, pa.array(outputs).take(output), *contributions], names=names)
 
 
 def _unlike(names: Sequence[str], taken: Collection[str], suffix: str) -> list[str]:
-    """The names, with a suffix on those that are taken."""
+    """Adds a suffix to the names that are taken."""
     used = {*names, *taken}
     distinct = []
     for name in names:

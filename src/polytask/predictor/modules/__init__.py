@@ -1,1 +1,1 @@
-"""The modules of a stored model that read a table's columns. The others are in trained/modules/."""
+"""These modules of a stored model read a table's columns. The others are in trained/modules/."""

@@ -1,4 +1,4 @@
-"""Forests as tensors, so that they predict and export without the library that grew them."""
+"""Holds forests as tensors, so that they predict and export without the library that grew them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from polytask.trained.modules import MODULES
 
 
 class Nodes(nn.Module):
-    """The nodes of many trees in one table. A leaf has the feature -1; `values` are class shares or means.
+    """Holds the nodes of many trees in one table. A leaf has the feature -1; `values` are class shares or means.
 
     `floors` has the least probability or scaled rate of each target.
     """
@@ -39,7 +39,7 @@ class Nodes(nn.Module):
         self.fitted = (nodes + self.roots.numel()) // 2
 
     def leaf_means(self, x: Tensor, trees: Tensor) -> Tensor:
-        """For each row of `x` [B, columns], the mean [B, width] of its leaves in its `trees` [B, K], by their numbers."""
+        """Averages the leaves that each row of `x` [B, columns] reaches in the `trees` [B, K], as [B, width]."""
         roots = self.roots.flatten().long()
         if torch.compiler.is_exporting():
             leaves = (traced_ensemble(self, x, len(roots)).long() + roots).gather(1, trees)
@@ -48,7 +48,7 @@ class Nodes(nn.Module):
         return self.values[leaves].double().mean(1)
 
     def outputs_for(self, means: Sequence[Tensor]) -> Tensor:
-        """[O, B], from each target's means [B, width]."""
+        """Maps each target's means [B, width] to outputs [O, B]."""
         parts = zip(self.schema.targets, means, self.floors, strict=True)
         outputs = [target.outputs_for_mean(target.away_from_limits(part, floor)) for target, part, floor in parts]
         return torch.cat(outputs, 1).T
@@ -65,13 +65,13 @@ class Nodes(nn.Module):
 
     def onnx_attributes(self) -> dict[str, list[Any]]:
         return leaf_finder(
-            *(each.numpy() for each in (self.roots.flatten(), self.features, self.thresholds, self.branches))
+            *(table.numpy() for table in (self.roots.flatten(), self.features, self.thresholds, self.branches))
         )
 
 
 @MODULES.register("forest")
 class Forest(Nodes):
-    """Each task has its own trees: `roots` are [T, trees]."""
+    """Gives each task its own trees, so `roots` are [T, trees]."""
 
     def __init__(self, schema: Schema, *, trees: int, nodes: int, depth: int, floors: list[float]) -> None:
         width = max(task.width for task in schema.targets)
@@ -88,7 +88,7 @@ class Forest(Nodes):
 
 @MODULES.register("shared_forest")
 class SharedForest(Nodes):
-    """One set of trees, whose leaves hold the outputs of all targets."""
+    """Holds one set of trees, whose leaves hold the outputs of all targets."""
 
     def __init__(self, schema: Schema, *, trees: int, nodes: int, depth: int, floors: list[float]) -> None:
         super().__init__(schema, (trees,), nodes, depth, schema.offsets[-1], floors)
@@ -101,6 +101,6 @@ class SharedForest(Nodes):
 
 
 def shared_columns(schema: Schema, inputs: Inputs) -> Tensor:
-    """To trees that all tasks share, the task column is one more input."""
+    """Adds the task column to the inputs, for trees that all tasks share."""
     x = tree_columns(schema, inputs)
     return torch.cat([x, inputs.group[:, None].float()], 1) if schema.groups else x

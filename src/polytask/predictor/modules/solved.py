@@ -1,4 +1,4 @@
-"""The modules of linear and Gaussian-process models. Like a network, each maps `Inputs` to logits and scaled values."""
+"""Holds the modules of linear models and Gaussian processes. Each maps `Inputs` to logits and scaled values."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ def _zeros(module: nn.Module, **shapes: tuple[int, ...]) -> None:
 
 @MODULES.register("linear")
 class Linear(nn.Module):
-    """weight [G, O, d] and bias [G, O]. With `takes_unseen_tasks` there is one more group, for those."""
+    """Applies `weight` [G, O, d] and `bias` [G, O]. With `takes_unseen_tasks` there is one more group, for those."""
 
     weight: Tensor
     bias: Tensor
@@ -48,7 +48,7 @@ def squared_distances(x: Tensor, centres: Tensor) -> Tensor:
 
 @MODULES.register("bumps")
 class Bumps(Linear):
-    """Linear in Gaussian bumps. The scores are probabilities once clipped and normalised."""
+    """Applies a linear model to Gaussian bumps. The scores are probabilities once clipped and normalised."""
 
     centres: Tensor
     deviation: Tensor
@@ -61,15 +61,16 @@ class Bumps(Linear):
     def forward(self, inputs: Inputs) -> Tensor:
         bumps = (squared_distances(self.design(inputs), self.centres) / (-2 * self.deviation * self.deviation)).exp()
         parts = self.scores(bumps, inputs.group).split([target.width for target in self.schema.targets])
-        logs = [part.clamp_min(FLOOR).log() for part in parts]
-        return torch.cat(
-            [log - (1 - p).clamp_min(FLOOR).log() if len(p) == 1 else log for log, p in zip(logs, parts, strict=True)]
-        )
+        logits = []
+        for chances in parts:
+            logs = chances.clamp_min(FLOOR).log()
+            logits.append(logs - (1 - chances).clamp_min(FLOOR).log() if len(chances) == 1 else logs)
+        return torch.cat(logits)
 
 
 @MODULES.register("gaussian_process")
 class GaussianProcess(nn.Module):
-    """A posterior in terms of `points` (row, task) pairs. Its tasks are numbered output by output, then by group.
+    """Holds a posterior over `points` (row, task) pairs. Its tasks are numbered output by output, then by group.
 
     mean = gain (k' alpha) + offset and variance = k(x, x) - k' reduction k + noise, for k the covariances with them.
     """

@@ -1,4 +1,4 @@
-"""What trees see of a row, and the module that holds a LightGBM model per task."""
+"""Defines what trees see of a row, and the module that holds a LightGBM model per task."""
 
 import importlib
 import sys
@@ -20,7 +20,7 @@ ON_MACOS = sys.platform == "darwin"
 
 
 def lightgbm_threads() -> int:
-    """On macOS, LightGBM and PyTorch each load an OpenMP library, and LightGBM's crashes if it starts threads."""
+    """Allows one thread on macOS, where LightGBM's OpenMP library crashes beside PyTorch's if it starts threads."""
     return 1 if ON_MACOS else torch.get_num_threads()
 
 
@@ -39,14 +39,14 @@ def library(name: str) -> Any:
 
 
 def tree_columns(schema: Schema, inputs: Inputs) -> Tensor:
-    """Each input as its role shows it to trees. The numeric features come first, and then the categorical ones."""
+    """Lays out the inputs as their roles show them to trees: first the numeric features, then the categorical ones."""
     owners = input_owners()
     columns = [owners[name].tree_columns(features, inputs[name]) for name, features in schema.covariates.items()]
     return torch.cat([part.float() for part in columns], 1)
 
 
 class BoosterPlace(NamedTuple):
-    """What one of LightGBM's models is for."""
+    """Says what one of LightGBM's models is for."""
 
     task: int
     part: int  # among the task's models
@@ -55,7 +55,7 @@ class BoosterPlace(NamedTuple):
 
 
 def booster_places(schema: Schema) -> list[BoosterPlace]:
-    """A task has one model for all its outputs, or one for each."""
+    """Lists LightGBM's models. A task has one for all its outputs, or one for each."""
     places = []
     for number, task in enumerate(schema.tasks):
         objectives, start = as_list(task.lightgbm_objective()), schema.offsets[number // schema.group_count]
@@ -69,7 +69,7 @@ def booster_places(schema: Schema) -> list[BoosterPlace]:
 
 @MODULES.register("boosted")
 class Boosted(nn.Module):
-    """LightGBM's models in its own text format, as bytes, in the order of `booster_places`.
+    """Holds lightGBM's models in its own text format, as bytes, in the order of `booster_places`.
 
     One that had no training labels is empty, and outputs 0.
     """
@@ -87,7 +87,7 @@ class Boosted(nn.Module):
 
     @cached_property
     def boosters(self) -> list[Any]:
-        texts = (each.numpy().tobytes().decode() for each in self.texts.split(self.sizes))
+        texts = (encoded.numpy().tobytes().decode() for encoded in self.texts.split(self.sizes))
         lightgbm = library("lightgbm")
         with library("threadpoolctl").threadpool_limits(lightgbm_threads(), "openmp"):  # loading has no such setting
             return [lightgbm.Booster(model_str=text) if text else None for text in texts]
@@ -107,7 +107,7 @@ class Boosted(nn.Module):
 
     @cached_property
     def _boosters_by_group(self) -> list[list[tuple[slice, Any]]]:
-        """With the outputs that each gives."""
+        """Lists each group's boosters, with the outputs that they give."""
         by_group: list[list[tuple[slice, Any]]] = [[] for _ in range(self.schema.group_count)]
         for place, booster in zip(booster_places(self.schema), self.boosters, strict=True):
             if booster is not None:

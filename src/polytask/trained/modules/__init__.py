@@ -1,4 +1,4 @@
-"""The kinds of module that a stored model may hold."""
+"""Registers the kinds of module that a stored model may hold."""
 
 from torch import nn
 

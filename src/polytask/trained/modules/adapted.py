@@ -1,4 +1,4 @@
-"""A meta-learned network, with a version of its parameters for each value of the task column."""
+"""Holds a meta-learned network, with a version of its parameters for each value of the task column."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ MODULES.register("adaptable")(Adaptable)
 
 
 class Adapted(nn.Module):
-    """`versions` is [G, P]. An unseen task gets the start that all were adapted from."""
+    """Predicts with a task's row of `versions` [G, P]. An unseen task gets the start that all were adapted from."""
 
     exportable = False
     takes_unseen_tasks = True

@@ -1,4 +1,4 @@
-"""Any model, with its probabilities and quantiles recalibrated. predictor/calibration.py finds the numbers."""
+"""Recalibrates any model's probabilities and quantiles. predictor/calibration.py finds the numbers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ from polytask.trained.outputs import takes_unseen
 
 
 class Scaling(nn.Module):
-    """One target's logits [C, B] become `slope * logits + offsets`, with the numbers of each row's task.
+    """Turns one target's logits [C, B] into `slope * logits + offsets`, with the numbers of each row's task.
 
     There is a column for each value of the task column, and a last one for values that training lacked.
     """
@@ -36,7 +36,7 @@ class Scaling(nn.Module):
 
 
 class Calibrated(nn.Module):
-    """`scalings` and `spreads` are by the position of their target. Other targets stay as `inner` gives them."""
+    """Applies `scalings` and `spreads`, which are by their target's position. Other targets stay as they are."""
 
     def __init__(
         self, schema: Schema, inner: nn.Module, scalings: dict[int, Scaling], spreads: dict[int, Tensor]
@@ -82,7 +82,7 @@ def stored_calibrated(
 
 @dataclass(frozen=True)
 class Calibration:
-    """A fitted calibration, which changes a model and predictions that are already made in the same way."""
+    """Applies a fitted calibration, in the same way to a model and to predictions that are already made."""
 
     schema: Schema
     scalings: dict[int, Scaling]  # of probabilities
@@ -92,7 +92,7 @@ class Calibration:
         if not self.scalings and not self.spreads:
             return model
         device = device_of(model.module)
-        scalings = {at: Scaling(each.slope, each.offsets).to(device) for at, each in self.scalings.items()}
+        scalings = {at: Scaling(scaling.slope, scaling.offsets).to(device) for at, scaling in self.scalings.items()}
         spreads = {at: factors.to(device) for at, factors in self.spreads.items()}
         return replace(model, module=Calibrated(model.schema, model.module, scalings, spreads).eval())
 
@@ -108,5 +108,5 @@ class Calibration:
 
 
 def uncalibrated(model: AnyModel) -> AnyModel:
-    """The model as it was trained, to go on training it."""
+    """Returns the model as it was trained, to go on training it."""
     return replace(model, module=model.module.inner) if isinstance(model.module, Calibrated) else model

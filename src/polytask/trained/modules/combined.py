@@ -1,4 +1,4 @@
-"""Several models as one, and a model that sees only some columns."""
+"""Combines several models into one, and lets a member see only some columns."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ from polytask.trained.outputs import takes_unseen
 
 
 class Combined(nn.Module):
-    """Each task combines its members' outputs by the `rule`.
+    """Combines its members' outputs for each task by the `rule`.
 
     `weights` are [members, S, groups]: one for all groups, or G, or G + 1 with the last for an unseen task.
     """
@@ -31,7 +31,7 @@ class Combined(nn.Module):
         self.rule = rule
         self.settings = {
             "name": "combined",
-            "members": [each.settings for each in members],
+            "members": [member.settings for member in members],
             "rule": rule,
             "groups": groups,
         }
@@ -44,18 +44,18 @@ class Combined(nn.Module):
         outputs = torch.stack([member(inputs).double() for member in self.members])
         targets = self.schema.targets
         weights = self.weights if self.weights.shape[2] == 1 else self.weights[:, :, inputs.group]
-        parts = zip(targets, outputs.split([each.width for each in targets], 1), weights.split(1, 1), strict=True)
+        parts = zip(targets, outputs.split([target.width for target in targets], 1), weights.split(1, 1), strict=True)
         return torch.cat([target.combine(part, shares, self.rule) for target, part, shares in parts])
 
 
 @MODULES.register("combined")
 def stored_combined(schema: Schema, *, members: list[dict[str, Any]], rule: Rule, groups: int) -> Combined:
-    return Combined(schema, [MODULES.build(each, schema) for each in members], rule, groups)
+    return Combined(schema, [MODULES.build(member, schema) for member in members], rule, groups)
 
 
 def combined(members: Sequence[Model], rule: Rule = "mean", weights: Tensor | None = None) -> Model:
     module = Combined(
-        members[0].schema, [each.module for each in members], rule, 1 if weights is None else weights.shape[2]
+        members[0].schema, [member.module for member in members], rule, 1 if weights is None else weights.shape[2]
     )
     module.weights[:] = 1 / len(members) if weights is None else weights
     return replace(members[0], module=module.eval(), learned={})

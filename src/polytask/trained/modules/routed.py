@@ -1,4 +1,4 @@
-"""One network, or several with each task routed to one."""
+"""Routes each task to one of several networks."""
 
 import copy
 from collections.abc import Sequence
@@ -20,21 +20,21 @@ SAMPLE = 4096  # rows on which two networks are compared
 
 
 class Routed(nn.Module):
-    """Task k's outputs are those of member `route[k]`."""
+    """Takes task k's outputs from the network `route[k]`."""
 
-    members_of: Tensor  # [O, G]
+    network_of: Tensor  # [O, G]
 
     def __init__(self, schema: Schema, members: Sequence[nn.Module], route: Sequence[int]) -> None:
         super().__init__()
-        self.members = nn.ModuleList(members)
-        self.settings = {"name": "routed", "members": [each.settings for each in members], "route": list(route)}
-        self.register_buffer("members_of", _by_output(schema, torch.tensor(route)), persistent=False)
+        self.members = nn.ModuleList(members)  # the networks, under the name that stored models have
+        self.settings = {"name": "routed", "members": [network.settings for network in members], "route": list(route)}
+        self.register_buffer("network_of", _by_output(schema, torch.tensor(route)), persistent=False)
 
     def forward(self, inputs: Inputs) -> Tensor:
-        wanted = self.members_of[:, inputs.group]
+        wanted = self.network_of[:, inputs.group]
         outputs = self.members[0](inputs)
-        for index, member in list(enumerate(self.members))[1:]:
-            outputs = torch.where(wanted == index, member(inputs), outputs)
+        for index, network in list(enumerate(self.members))[1:]:
+            outputs = torch.where(wanted == index, network(inputs), outputs)
         return outputs
 
 
@@ -44,21 +44,21 @@ MODULES.register("inheriting")(Inheriting)
 
 @MODULES.register("routed")
 def routed(schema: Schema, *, members: list[dict[str, Any]], route: list[int]) -> Routed:
-    return Routed(schema, [MODULES.build(each, schema) for each in members], route)
+    return Routed(schema, [MODULES.build(network, schema) for network in members], route)
 
 
 def _by_output(schema: Schema, per_task: Tensor) -> Tensor:
-    """From [T] to [O, G]."""
+    """Spreads a value per task [T] over the outputs [O, G]."""
     widths = torch.tensor([target.width for target in schema.targets])
     return per_task.view(len(schema.targets), -1).repeat_interleave(widths, 0)
 
 
 @dataclass(frozen=True)
 class Specialists:
-    """A shared network, and versions of it that were trained on for one task each.
+    """Holds a shared network, and versions of it that were trained on for one task each.
 
-    A version is folded into the first member where that changes no other task's outputs, as with a tower.
-    Otherwise it stays a member of its own, which costs a forward pass.
+    A version is folded into the first network where that changes no other task's outputs, as with a tower.
+    Otherwise it stays a network of its own, which costs a forward pass.
     """
 
     shared: Model
