@@ -11,19 +11,15 @@ from support import assert_export_matches, quick_fit, shop
 import polytask
 
 
-def test_the_exporters_own_notes_are_not_shown(shop_run, caplog, monkeypatch):
+def test_the_command_exports_every_role_and_kind_without_the_exporters_own_notes(cli, shop_run, caplog, monkeypatch):
     """PyTorch logs to the stream that it had when imported, which no redirection reaches."""
     logger = logging.getLogger("torch.onnx")
     monkeypatch.setattr(logger, "handlers", [caplog.handler])
     level = logger.level
-    polytask.load(shop_run).export("model.onnx")
-    assert not [each.message for each in caplog.records if each.name.startswith("torch.onnx")]
-    assert logger.level == level
-
-
-def test_the_command_exports_every_role_and_kind(cli, shop_run):
     status, printed, error = cli("export", shop_run, "-o", "model.onnx")
     assert (status, error) == (0, "") and "model_prepare.py" in printed
+    assert not [record for record in caplog.records if record.name.startswith("torch.onnx")]
+    assert logger.level == level
     frame = shop(40, 1).astype({"visits": float})
     frame.loc[0, ["city", "tags", "member"]] = ["Atlantis", "a|zz", "Y"]
     frame.loc[1, ["city", "tags", "income", "signup", "member"]] = None
