@@ -4,44 +4,41 @@ theme:
   name: readthedocs
   highlightjs: false
 nav:
-  - First steps: index.md
-  - Rows in groups: grouped.md
-  - A ranker from raw logs: ranking.md
+  - index.md
+  - Tutorials:
+      - first-steps.md
+      - grouped.md
+      - ranking.md
   - Guides:
       - data.md
       - kinds.md
       - pretrained.md
-      - auto.md
-      - training.md
-      - configuration.md
-      - metrics.md
-      - folds.md
-      - leakage.md
+      - recommenders.md
       - models.md
       - linear.md
-      - compare.md
+      - training.md
       - strategies.md
-      - resuming.md
+      - configuration.md
+      - sweeps.md
+      - clusters.md
+      - folds.md
+      - leakage.md
+      - compare.md
       - using.md
-      - serving.md
       - uncertainty.md
       - explaining.md
       - sklearn.md
-  - At scale:
-      - sweeps.md
-      - loggers.md
-      - devices.md
-      - clusters.md
-  - Extending:
       - lightning.md
       - extending.md
-      - architecture.md
   - Reference:
-      - reference.md
-      - datasets.md
-      - results.md
       - platforms.md
-      - upgrading.md
+      - formats.md
+      - metrics.md
+      - datasets.md
+      - reference.md
+      - results.md
+      - architecture.md
+      - upgrading.md  # a link to CHANGELOG.md
 validation:
   omitted_files: warn
   anchors: warn

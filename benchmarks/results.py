@@ -25,7 +25,8 @@ def fill(mark: str, content: str) -> None:
 
 def main() -> None:
     marks, missed = re.findall(r"<!-- (\w+\.py.*?) -->", PAGE.read_text("utf-8")), []
-    for mark in (each for each in marks if each.startswith(tuple(sys.argv[1:]) or "")):
+    chosen = [mark for mark in marks if mark.startswith(tuple(sys.argv[1:]) or "")]
+    for mark in chosen:
         print(mark, flush=True)
         done = subprocess.run([sys.executable, *mark.split()], cwd=HERE, capture_output=True, text=True)
         if "Traceback" in done.stderr or done.returncode not in (0, 1) or not done.stdout:

@@ -58,7 +58,7 @@ def main() -> None:
     for rows, (seconds, memory) in zip(SIZES, (small, large), strict=True):
         print(f"| {rows:,} | {seconds:.1f} | {memory:.0f} MB |")
     ratios = [more / less for more, less in zip(large, small, strict=True)]
-    print(f"| ratio, at most {TARGET} | {ratios[0]:.1f} | {ratios[1]:.1f} |")
+    print(f"| ratio | {ratios[0]:.1f} | {ratios[1]:.1f} |")
     sys.exit(max(ratios) > TARGET)
 
 

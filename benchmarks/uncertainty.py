@@ -1,4 +1,4 @@
-"""What `calibrate=true` gains, and what prediction intervals cover. The figures of docs/uncertainty.md.
+"""What `calibrate=true` gains, and what prediction intervals cover. The figures are in docs/results.md.
 
 python benchmarks/uncertainty.py [calibration] [coverage] [refit] [shift]
 

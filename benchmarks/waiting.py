@@ -62,14 +62,14 @@ def numbers(rows: int, columns: int) -> pd.DataFrame:
 
 
 def predicting() -> bool:
-    header("in a running program", "ms", "beside", "ms", "ratio", "target")
+    header("in a running program", "ms", "beside", "ms", "ratio")
     met = []
 
     def compare(title: str, ours: Callable[[], object], other: str, theirs: Callable[[], object], most: float) -> None:
         repeats = max(round(0.5 / seconds(ours)), 3)  # enough that neither runs beside the other's spinning threads
         rounds = [(seconds(ours, repeats), seconds(theirs, repeats)) for _ in range(5)]
         first, second = 1000 * np.median(rounds, 0)
-        row([title, f"{first:.2f}", other, f"{second:.2f}", f"{first / second:.1f}x", f"{most}x"])
+        row([title, f"{first:.2f}", other, f"{second:.2f}", f"{first / second:.1f}x"])
         met.append(first <= most * second)
 
     with tempfile.TemporaryDirectory() as scratch:
