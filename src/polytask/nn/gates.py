@@ -35,7 +35,7 @@ class MLPGate(Gate):
 
 
 @GATES.register("topk")
-class TopKGate(Gate):
+class TopKGate(SoftmaxGate):
     """Renormalises p = softmax(W x + b) over each row's K = 2 largest entries (Shazeer et al. 2017). The rest are 0.
 
     Each gate adds the load-balancing penalty of Fedus, Zoph and Shazeer 2022, BALANCE * E * sum_i f_i P_i with
@@ -48,10 +48,6 @@ class TopKGate(Gate):
 
     K = 2
     BALANCE = 0.01
-
-    def __init__(self, count: int, width: int, experts: int) -> None:
-        super().__init__()
-        self.logits = BatchedLinear(count, width, experts)
 
     def forward(self, x: Tensor) -> Tensor:
         logits = self.logits(x)
