@@ -169,8 +169,8 @@ def compare(
     show_comparison(console, result)
     if is_kept:
         show_folders(console, result, setup.folder)
-    for each in () if is_kept else result["models"].values():
-        each |= {"run_dir": None, "runs": []}
+    for entry in () if is_kept else result["models"].values():
+        entry |= {"run_dir": None, "runs": []}
     for name, error in result["failed"].items():
         warn(f"{name} failed, and was left out: {error}")
     return Comparison(result, model)
@@ -194,7 +194,7 @@ def _refuse_other_data(table: Mapping[str, Any], stored: Settings) -> None:
 
 @contextmanager
 def _passing_on_signals() -> Iterator[None]:
-    """Once the checkpoint is safe, the program's own handler decides."""
+    """Lets the program's own handler have a signal, once the checkpoint is safe."""
     try:
         yield
         return
@@ -205,7 +205,7 @@ def _passing_on_signals() -> Iterator[None]:
 
 
 def _require_one_trainer(settings: Settings, in_this_process: bool) -> None:
-    """Callback objects need a Trainer, in this process."""
+    """Refuses callback objects unless there is a Trainer in this process."""
     if "callbacks" in settings.learner.unread_settings() and not settings.source:
         name = settings.model["name"]
         raise PolytaskError(f"callbacks is for neural models, and model={name} is not one. Remove it.")

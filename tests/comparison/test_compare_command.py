@@ -24,6 +24,12 @@ def table(isolated):
     shop(300).to_csv("shop.csv", index=False)
 
 
+@pytest.fixture
+def no_trees(monkeypatch):
+    """Spares a test the runs of LightGBM, which every comparison adds."""
+    monkeypatch.setattr("polytask.comparison.models.TREES", "not_installed")
+
+
 def result():
     return json.loads(Path("out/compare.json").read_text())
 
@@ -64,7 +70,7 @@ def test_the_figures_are_those_of_the_runs(cli):
     assert (settings["model"]["experts"], settings["weighting"]["name"]) == (3, "dwa")
 
 
-def test_sharing_helps_a_small_task_beside_a_related_rich_one(cli):
+def test_sharing_helps_a_small_task_beside_a_related_rich_one(cli, no_trees):
     words = generated(
         rich=lambda x: np.sin(2 * x.x0 + x.x1), small=lambda x: np.sin(2 * x.x0 + x.x1).where(x.index < 250)
     )
@@ -73,7 +79,7 @@ def test_sharing_helps_a_small_task_beside_a_related_rich_one(cli):
     assert result()["models"]["shared_bottom"]["tasks"]["small"]["verdict"] == "helps"
 
 
-def test_a_narrow_trunk_hurts_unrelated_tasks_and_each_groups_command_trains_that_group(cli):
+def test_a_narrow_trunk_hurts_unrelated_tasks_and_each_groups_command_trains_that_group(cli, no_trees):
     words = generated(a=lambda x: x.x0, b=lambda x: x.x1, c=lambda x: x.x2, d=lambda x: -x.x0)
     words += ["trainer.max_epochs=8", "optimizer.lr=0.01"]
     assert cli("compare", *words, "models=[shared_bottom,mtrl]", "model.hidden=[8,2]", "seeds=4")[0] == 0
@@ -85,7 +91,7 @@ def test_a_narrow_trunk_hurts_unrelated_tasks_and_each_groups_command_trains_tha
     assert list(model.metrics["test"]) == ["a", "d"] and list(model.transform.columns) == [f"x{n}" for n in range(8)]
 
 
-def test_groups_of_a_task_column(cli):
+def test_groups_of_a_task_column(cli, no_trees):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(
         {"p": rng.normal(size=800), "q": rng.normal(size=800), "at": rng.choice(["O'Hare", "B", "c", "北"], 800)}
@@ -155,7 +161,7 @@ def test_on_school_shared_ridge_helps_and_is_recommended(cli):
     )
 
 
-def test_a_groups_command_names_no_task_of_another_group(cli):
+def test_a_groups_command_names_no_task_of_another_group(cli, no_trees):
     frame = pd.read_csv(generated(a=lambda x: x.x0, b=lambda x: x.x1, c=lambda x: -x.x0)[1].split("=")[1])
     settings = {"models": "mtrl", "seeds": 1, "folds": 0, "verbose": False}
     found = polytask.compare(frame, list("abc"), combine={"a": 1, "b": 1}, run_dir="out", **settings)
@@ -177,8 +183,7 @@ def test_a_setting_that_trees_cannot_take_does_not_stop_a_comparison_of_networks
 
 
 @pytest.mark.parametrize("folds", [0, 2])
-def test_a_blend_is_compared_on_the_same_rows_as_the_others(folds, monkeypatch):
-    monkeypatch.setattr("polytask.comparison.models.TREES", "not_installed")
+def test_a_blend_is_compared_on_the_same_rows_as_the_others(folds, no_trees):
     settings = {"models": ["auto", "mtrl"], "model.portfolio": ["ridge"], "seeds": 1, "folds": folds}
     found = polytask.compare("shop.csv", ["clicked", "spend"], run_dir="out", verbose=False, **settings)
     blend, ridge = (found["models"][name] for name in ("auto", "ridge"))

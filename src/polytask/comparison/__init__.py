@@ -1,1 +1,1 @@
-"""`polytask compare`: several models and their baselines, over several seeds, on the same rows."""
+"""`polytask compare` trains several models and their baselines, over several seeds, on the same rows."""

@@ -1,12 +1,12 @@
-"""compare.json: every model against its baseline, a recommendation, and the answer in a sentence."""
+"""Sets every model against its baseline, recommends one, and gives the answer in a sentence."""
 
 import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from polytask.comparison.groups import affinity, suggest_groups
 from polytask.comparison.plan import Plan
+from polytask.comparison.task_sets import affinity, suggest_task_sets
 from polytask.comparison.verdicts import ModelRuns
 from polytask.core.errors import PolytaskError, count
 from polytask.core.files import write_json
@@ -19,7 +19,7 @@ from polytask.tables.dataset import TableDataset
 
 
 def conclude(folder: Path, plan: Plan, data: TableDataset, report: bool) -> dict[str, Any]:
-    """A model that failed is left out, and so is one whose baseline did."""
+    """Writes compare.json and the report. A model that failed is left out, and so is one whose baseline did."""
     runs = {name: [folder / "runs" / run for run in plan.runs_of(name)] for name in plan.models}
     unfinished = ((name, run) for name in runs for run in runs[name] if status_of(run) != "finished")
     failed = {name: job_error(run) or "it did not finish." for name, run in unfinished}
@@ -54,7 +54,7 @@ def conclude(folder: Path, plan: Plan, data: TableDataset, report: bool) -> dict
     }
     if best_sharing and report:
         with warning_on_failure("the groups of tasks"):
-            _add_task_groups(result, folder, plan, data, best_sharing)
+            _add_task_sets(result, folder, plan, data, best_sharing)
     write_json(folder / "compare.json", result)
     if report:
         with warning_on_failure("report.html"):
@@ -66,12 +66,14 @@ def _worst_last(score: float | None) -> float:
     return math.inf if score is None else -score
 
 
-def _add_task_groups(result: dict[str, Any], folder: Path, plan: Plan, data: TableDataset, model: str) -> None:
+def _add_task_sets(result: dict[str, Any], folder: Path, plan: Plan, data: TableDataset, model: str) -> None:
     matrix = affinity(data, Path(result["models"][model]["run_dir"]))
     if matrix is not None:
         tasks = [task.name for task in data.schema.tasks]
         result["affinity"] = {"model": model, "tasks": tasks, "matrix": matrix.round(3).tolist()}
-        result["groups"] = suggest_groups(folder, data, matrix, plan.models[model], plan.models[plan.baseline(model)])
+        result["groups"] = suggest_task_sets(
+            folder, data, matrix, plan.models[model], plan.models[plan.baseline(model)]
+        )
 
 
 def _answer(plan: Plan, models: Mapping[str, Any], best: str, sharing: str | None) -> str:
@@ -88,7 +90,7 @@ def _answer(plan: Plan, models: Mapping[str, Any], best: str, sharing: str | Non
 
 
 def _disagreement(models: Mapping[str, Any], measured: Mapping[str, ModelRuns], best: str) -> str | None:
-    """A sentence, if the test rows would have chosen another model."""
+    """Returns a sentence if the test rows would have chosen another model."""
     other = min(models, key=lambda name: (_worst_last(models[name]["test_score"]), name != best))
     if other == best:
         return None

@@ -1,4 +1,4 @@
-"""What a comparison prints."""
+"""Prints the result of a comparison."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.console import Console
 
-from polytask.report.comparison import basis, gain_lines, group_items, model_table
+from polytask.report.comparison import basis, gain_lines, model_table, task_set_items
 from polytask.run.display import say, show_table, shown_path
 
 
@@ -16,9 +16,9 @@ def show_comparison(console: Console, result: Mapping[str, Any]) -> None:
     table = model_table(result)
     show_table(console, table.header, [list(map(str, row)) for row in table.rows], numbers_from=1)
     console.print()
-    groups = group_items(result)
-    if len(groups) > 1:
-        for text, command in groups:
+    task_sets = task_set_items(result)
+    if len(task_sets) > 1:
+        for text, command in task_sets:
             say(console, f"{text}\n  {command}")
     say(console, basis(result))
     say(console, result["answer"])

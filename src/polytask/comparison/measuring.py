@@ -1,4 +1,4 @@
-"""One model's runs on one set of held-out rows, from their predictions/*.parquet."""
+"""Measures one model's runs on one set of held-out rows, from their predictions/*.parquet."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -30,13 +30,13 @@ class Measured:
 
     @property
     def overall_metric(self) -> str:
-        return WEIGHTED + "score" if any(each.startswith(WEIGHTED) for each in self.metrics.values()) else "score"
+        return WEIGHTED + "score" if any(metric.startswith(WEIGHTED) for metric in self.metrics.values()) else "score"
 
 
 def measure(
     schema: Schema, split: Split, frames: Sequence[pd.DataFrame], ranking_metric: str | None = None
 ) -> Measured:
-    """`frames` have the predictions of each seed. Those with a column `_fold` are judged as out-of-fold rows."""
+    """Scores each seed's frame of predictions. Frames with a column `_fold` are judged as out-of-fold rows."""
     split = _predicted_rows(split, frames[0]["_row"].to_numpy())
     # A fold's labels are left out for a task that it had not learned.
     split = split.with_only_labels(frames[0][[f"{target.name}.label" for target in schema.targets]].notna().to_numpy())
@@ -57,7 +57,7 @@ def measure(
             scales[task] = 1 / (judge.baseline_on(rows) if outcome.target.name in schema.scales else judge.baseline)
             evidence[task] = judge.evidence
             samples[task] = judge.sample(rows, units.take(rows), None if folds is None else folds[rows])
-    if not (defined := {task: each for task, each in samples.items() if each}):
+    if not (defined := {task: sample for task, sample in samples.items() if sample}):
         return Measured(metrics, samples, None)
     says = says_of([evidence[task] for task in defined])
     factors = [scales[task] * say / says.mean() for task, say in zip(defined, says, strict=True)]
@@ -88,26 +88,32 @@ class _Judge:
 
     @cached_property
     def baseline(self) -> float:
-        """That of all the rows, which serves every task that shares its target's scale."""
+        """The best constant's error on all rows serves every task that shares its target's scale."""
         return self.baseline_on(np.flatnonzero(self.counted))
 
     def baseline_on(self, rows: np.ndarray) -> float:
-        """The best constant's error, by which a task's is divided. 1 for AUC."""
+        """Returns the best constant's error, by which a task's is divided. For AUC that is 1."""
         if not is_error(self.metric) or not len(rows):
             return 1.0
         return (self.own_baseline or _variance)(self._scored(self.predictions[0], rows)) or 1.0
 
     def sample(self, rows: np.ndarray, units: Units, folds: np.ndarray | None) -> Sample | None:
         if self.ranking or self.own_baseline:
-            seeds = [self._scored(each, rows) for each in self.predictions]
+            seeds = [self._scored(predicted, rows) for predicted in self.predictions]
             return metric_sample(self.ranking or self.target.metrics[self.metric], seeds, units)
-        own, labels, weights = [each[rows] for each in self.predictions], self.labels[rows], self.weights[rows]
+        own, labels, weights = (
+            [predicted[rows] for predicted in self.predictions],
+            self.labels[rows],
+            self.weights[rows],
+        )
         if is_error(self.metric):
             return mse_sample(own, labels, units, weights)
-        return auc_sample(own if folds is None else [ranks_within(each, folds) for each in own], labels, units, weights)
+        return auc_sample(
+            own if folds is None else [ranks_within(chances, folds) for chances in own], labels, units, weights
+        )
 
     def _scored(self, predicted: np.ndarray, rows: np.ndarray) -> Scored:
-        users, exposures = (None if each is None else each[rows] for each in (self.users, self.exposures))
+        users, exposures = (None if column is None else column[rows] for column in (self.users, self.exposures))
         return scored_rows(self.target, predicted[rows], self.labels[rows], 0.5, users, self.weights[rows], exposures)
 
 
@@ -116,7 +122,7 @@ def own_baseline(target: Task) -> Callable[[Scored], float] | None:
 
 
 def _predicted_rows(split: Split, ids: np.ndarray) -> Split:
-    """Folds predict no row without a label, and none of the first block of time."""
+    """Keeps the rows that have a prediction. Folds predict none without a label, and none of the first block of time."""
     if len(ids) == len(split):
         return split
     is_predicted = np.isin(split.ids, ids)
@@ -126,7 +132,7 @@ def _predicted_rows(split: Split, ids: np.ndarray) -> Split:
 
 
 def ranks_within(chances: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    """Each prediction's place in its fold, from 0 to 1.
+    """Returns each prediction's place in its fold, from 0 to 1.
 
     A fold with many positives leaves few to train on, and so gets low predictions. Pooled as they are, a cautious
     model would have an AUC below 0.5 on noise, and lose to any model that is noisier.

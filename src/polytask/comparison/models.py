@@ -1,6 +1,6 @@
 """Which models a comparison trains, and with what settings.
 
-A model goes by the name of its option in the `model` group. For an option of the user's, that is not `model.name`.
+A model goes by the name of its option in the config group `model`. For an option of the user's, that is not `model.name`.
 """
 
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ NARROW = 300  # columns, past which their cross-validation is slow
 
 
 def suits_solving(data: TableDataset) -> bool:
-    """Whether models that are no networks can train on it."""
+    """Says whether the solved models can train on this data."""
     return not data.shards and BiasTerm.INPUT not in data.schema.inputs
 
 
@@ -46,7 +46,7 @@ def suitable_models(data: TableDataset) -> list[str]:
 
 
 def with_baselines(options: Sequence[str], given: Assignments, location: ConfigLocation, trees: bool) -> list[str]:
-    """Baselines first, then the models, then LightGBM if it is installed."""
+    """Lists the baselines first, then the models, then LightGBM if it is installed."""
     known = LEARNERS.names()
     names = [option if option in known else _values(option, given, location)["model"]["name"] for option in options]
     baselines = [baseline for name in names if (baseline := LEARNERS[name].baseline)] or ["single_task"]

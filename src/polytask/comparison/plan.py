@@ -1,7 +1,7 @@
-"""plan.json: the runs of a comparison."""
+"""Keeps the runs of a comparison in plan.json."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from polytask.config.app import ConfigLocation
 from polytask.config.assignments import Assignments
@@ -18,7 +18,7 @@ from polytask.tables.storage.fingerprint import difference
 
 
 class Plan(Record):
-    models: dict[str, Settings]  # the settings of settings model's first seed, with the baselines first
+    models: dict[str, Settings]  # the settings of each model's first seed, with the baselines first
     seeds: Count
     fingerprint: dict[str, Any]
     metric: str | None = None  # a ranking metric, by which the tasks that have it are judged
@@ -45,19 +45,19 @@ class Plan(Record):
         return self.fullest_settings.folds
 
     def architecture(self, model: str) -> str:
-        """The same name, unless `model` is an option of the user's."""
+        """Returns `model.name`, which differs from `model` only for an option of the user's."""
         return str(self.models[model].model["name"])
 
     def baseline(self, model: str) -> str:
         return LEARNERS[self.architecture(model)].baseline or next(iter(self.models))
 
     def may_be_named_again(self, top_level_key: str) -> bool:
-        """Whether a command that resumes needs that key, to name the plugins and the `_target_`s."""
+        """Says whether a command that resumes needs that key, to name the plugins and the `_target_`s."""
         with_targets = {key[0] for settings in self.models.values() for key in importing_values(settings.model_dump())}
         return top_level_key in ("plugins", *with_targets) or (bool(with_targets) and top_level_key == "experiment")
 
     def save(self, folder: Path) -> None:
-        """Over an earlier plan, which may have had other models or fewer seeds, and must agree in all else."""
+        """Replaces an earlier plan, which may have had other models or fewer seeds, and must agree in all else."""
         path = folder / "plan.json"
         if path.exists():
             earlier = read_stored(path)
@@ -72,15 +72,26 @@ class Plan(Record):
         write_stored(path, self.model_dump(mode="json"))
 
 
-def with_stored_rules(folder: Path, settings: Settings) -> Settings:
-    """A comparison that has begun in the folder goes on under its own rules."""
-    path = folder / "plan.json"
-    earlier = list(read_stored(path)["models"].values()) if path.exists() else []
-    return settings.with_rules(earlier[0]["data"]["rules"]) if earlier else settings
+class Begun(NamedTuple):
+    """What a comparison that has begun in a folder keeps, whatever a later command's defaults are."""
+
+    rules: dict[str, bool]
+    folds: int
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> "Begun | None":
+        path = folder / "plan.json"
+        if not path.exists():
+            return None
+        try:
+            first, *_ = read_stored(path)["models"].values()
+            return cls(first["data"]["rules"], int(first["folds"]))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise damaged(path, error) from None
 
 
 def stored_plan(folder: Path, given: Assignments, location: ConfigLocation) -> Plan:
-    """As with a run, the plugins and `_target_`s that a folder names are imported only if the user names them too."""
+    """Reads plan.json. The plugins and `_target_`s that it names are imported only if the user names them too."""
     path = folder / "plan.json"
     if not path.exists():
         raise PolytaskError(f"There is no comparison in {folder}. Name the folder that `polytask compare` printed.")
@@ -95,20 +106,3 @@ def stored_plan(folder: Path, given: Assignments, location: ConfigLocation) -> P
         return Plan.model_validate({key: value for key, value in content.items() if key != "format"})
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise damaged(path, error) from None
-
-
-def stored_folds(folder: Path) -> int | None:
-    """If a comparison has begun in the folder."""
-    path = folder / "plan.json"
-    if not path.exists():
-        return None
-    try:
-        return max(int(settings.get("folds", 0)) for settings in read_stored(path)["models"].values())
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise damaged(path, error) from None
-
-
-def stored_fingerprint(folder: Path) -> dict[str, Any] | None:
-    """Of the data, if a comparison has begun in the folder."""
-    path = folder / "plan.json"
-    return read_stored(path).get("fingerprint") if path.exists() else None

@@ -1,4 +1,4 @@
-"""Preparing a comparison's data once for all its runs, and whether it is small enough to need folds."""
+"""Prepares a comparison's data once for all its runs, and decides whether it is small enough to need folds."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from polytask.comparison.plan import stored_fingerprint, with_stored_rules
+from polytask.comparison.plan import Begun
 from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError, noted, unshown_warnings
 from polytask.learners.folds import FoldPlan, data_of_all_folds, require_averageable
@@ -20,17 +20,18 @@ from polytask.tables.storage.prepared import save_dataset
 
 PREPARED = ".prepared"  # removed once the comparison has a result
 FEW_TEST_ROWS = 1000
-FEW_TEST_GROUPS = 30
+FEW_TEST_CLUSTERS = 30
 QUICK_ROWS = 50_000  # past which folds cost too much time to be used unasked
 
 
 def prepare_once(folder: Path, models: Sequence[Settings], frames: Mapping[str, Any]) -> TableDataset:
-    """With folds, settings fold's data goes into a subfolder of its name."""
-    first, earlier = with_stored_rules(folder, models[0]), stored_fingerprint(folder)
+    """Prepares the data for all runs. With folds, each fold's data goes into a subfolder of its name."""
+    begun = Begun.in_folder(folder)
+    first = models[0].with_rules(begun.rules) if begun else models[0]
     streaming = {} if all(settings.streams for settings in models) else {"streaming": False}
     device = backbone_device(first)
     data = _prepare_into(folder / PREPARED, data_of_all_folds(first.data, first.folds) | streaming, frames, device)
-    if not earlier:
+    if not begun:
         require_defined(first.monitor, data)
     if first.folds:
         require_averageable(data.schema.targets)
@@ -50,7 +51,7 @@ def _prepare_into(folder: Path, table: Mapping[str, Any], frames: Mapping[str, A
 def with_folds_if_small(
     folder: Path, models: Sequence[Settings], frames: Mapping[str, Any], data: TableDataset
 ) -> tuple[int, TableDataset]:
-    """The number of folds and the data for it. `data` has none, and stays so if the table cannot have them."""
+    """Returns the number of folds and the data for it. `data` has none, and stays so if the table cannot have them."""
     with_folds = [settings.model_copy(update={"folds": DEFAULT_FOLDS}) for settings in models]
     if not _is_small(data) or _has_chosen_test_rows(models[0], frames) or with_folds[0].why_no_folds():
         return 0, data
@@ -64,8 +65,8 @@ def with_folds_if_small(
 
 def _is_small(data: TableDataset) -> bool:
     test = data.test
-    has_few_groups = test.clusters is not None and len(np.unique(test.clusters)) < FEW_TEST_GROUPS
-    return data.training_rows <= QUICK_ROWS and not data.shards and (len(test) < FEW_TEST_ROWS or has_few_groups)
+    has_few_clusters = test.clusters is not None and len(np.unique(test.clusters)) < FEW_TEST_CLUSTERS
+    return data.training_rows <= QUICK_ROWS and not data.shards and (len(test) < FEW_TEST_ROWS or has_few_clusters)
 
 
 def _has_chosen_test_rows(settings: Settings, frames: Mapping[str, Any]) -> bool:

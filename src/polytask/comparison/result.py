@@ -29,7 +29,7 @@ class Comparison(dict[str, Any]):
         self.model = model
 
     def to_frame(self) -> pd.DataFrame:
-        """A pandas frame with a row for each task and model: `metric`, `mean`, `gain`, `low`, `high` and `verdict`.
+        """Returns a pandas frame with a row per task and model: `metric`, `mean`, `gain`, `low`, `high` and `verdict`.
 
         Example:
             ```python

@@ -1,4 +1,4 @@
-"""A comparison that is set up, from its runs to its result."""
+"""Runs a comparison that is set up, and concludes it."""
 
 import os
 import shutil
@@ -42,7 +42,7 @@ def run_comparison(setup: Setup, console: Console, report: bool = True) -> dict[
 
 
 def _in_logger_group(settings: Settings, name: str) -> Settings:
-    """W&B shows the runs of a comparison together."""
+    """Names the group under which W&B shows the runs of a comparison, unless the user has."""
     if settings.logger.get("group", True):
         return settings
     return settings.model_copy(

@@ -1,4 +1,4 @@
-"""From what a user asked for to a comparison that is ready to run: its folder, its plan and its data."""
+"""Turns what a user asked for into a comparison that is ready to run: its folder, its plan and its data."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from polytask.comparison.measuring import own_baseline
 from polytask.comparison.models import settings_for, suitable_models, suits_solving, with_baselines
-from polytask.comparison.plan import Plan, stored_fingerprint, stored_folds, stored_plan, with_stored_rules
+from polytask.comparison.plan import Begun, Plan, stored_plan
 from polytask.comparison.preparing import prepare_once, with_folds_if_small
 from polytask.config.app import ConfigLocation
 from polytask.config.assignments import Assignments, is_hydra_key, path_text, root_of, text_of
@@ -44,7 +44,7 @@ class Setup(NamedTuple):
 
 
 def set_up(assignments: Assignments, location: ConfigLocation, frames: Mapping[str, Any], lock: ExitStack) -> Setup:
-    """A new comparison, or the one that `resume=` names. Its folder is locked until `lock` closes."""
+    """Sets up a new comparison, or the one that `resume=` names. Its folder is locked until `lock` closes."""
     given = with_file(assignments, location)
     request = _take_request(given)
     start = _resumed if "resume" in given else _new
@@ -72,7 +72,7 @@ def _take_request(given: Assignments) -> Request:
 def _new(
     given: Assignments, request: Request, location: ConfigLocation, frames: Mapping[str, Any], lock: ExitStack
 ) -> Setup:
-    """Settings are checked before the data is read, as far as the models are known without it."""
+    """Checks the settings before it reads the data, as far as the models are known without that."""
     common = {key: values for key, values in given.items() if root_of(key) != "model"}
     config = composed([FOLDER, *as_overrides(common, location)], location)
     folder = output_folder(config, "run")
@@ -87,15 +87,17 @@ def _new(
         raise PolytaskError(f"{folder} holds a single run. Choose another folder with hydra.run.dir=DIR.")
     lock.enter_context(locked(folder))
 
-    folds = chosen[0].folds if "folds" in given or chosen[0].folds else stored_folds(folder)
-    data = prepare_once(folder, [each.model_copy(update={"folds": folds or 0}) for each in chosen], frames)
+    begun = Begun.in_folder(folder)
+    folds = chosen[0].folds if "folds" in given or chosen[0].folds else begun.folds if begun else None
+    data = prepare_once(folder, [settings.model_copy(update={"folds": folds or 0}) for settings in chosen], frames)
     if folds is None:
         folds, data = with_folds_if_small(folder, chosen, frames, data)
     names = with_baselines(request.models or suitable_models(data), given, location, trees=suits_solving(data))
     models = settings_for(names, given | {"folds": [folds]}, location)
-    if not stored_fingerprint(folder):  # a comparison that has begun goes on as it began
+    if begun:  # it goes on as it began
+        models = {name: settings.with_rules(begun.rules) for name, settings in models.items()}
+    else:
         refuse_unused(list(models.values()), frames)
-    models = {name: with_stored_rules(folder, settings) for name, settings in models.items()}
     plan = Plan(models=models, seeds=request.seeds, metric=request.metric, fingerprint=data.fingerprint)
     return Setup(folder, plan, data, frames, Launcher(given, location))
 

@@ -1,4 +1,4 @@
-"""From the finished runs to the gains and verdicts of compare.json."""
+"""Works out the gains and verdicts of compare.json from the finished runs."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -46,21 +46,23 @@ class ModelRuns:
         self.judged = self.choosing if has_folds else self.test
 
     def on_test_rows(self, other: "ModelRuns") -> dict[str, Any]:
-        """The overall score's gain over another model."""
+        """Judges the overall score's gain over another model."""
         can_judge = self.has_enough_seeds and other.has_enough_seeds
         return _judge(self.test.overall_metric, other.test.overall, self.test.overall, can_judge)
 
     def against(self, baseline: "ModelRuns") -> dict[str, Any]:
-        """This model's entry in compare.json."""
+        """Returns this model's entry in compare.json."""
         judged, val, test = self.judged, self.choosing.overall, self.test.overall
         can_judge = self.has_enough_seeds and baseline.has_enough_seeds
         tasks = {
             task: _judge(judged.metrics[task], baseline.judged.tasks[task], sample, can_judge)
             for task, sample in judged.tasks.items()
         }
-        verdicts = [each["verdict"] for each in tasks.values()]
+        verdicts = [task["verdict"] for task in tasks.values()]
         counts = {verdict: verdicts.count(verdict) for verdict in ("helps", "hurts", "unclear")}
-        baseline_sizes = {task: abs(float(each.values.mean())) for task, each in baseline.judged.tasks.items() if each}
+        baseline_sizes = {
+            task: abs(float(sample.values.mean())) for task, sample in baseline.judged.tasks.items() if sample
+        }
         training = [read_stored(run / "metrics.json")["train"] for run in self.runs]
         best_seed = int(val.values.argmax()) if val else 0
         return {
@@ -73,8 +75,8 @@ class ModelRuns:
             "mcv": _sum_by_metric(tasks),
             "verdicts": counts,
             "seesaw": min(counts["helps"], counts["hurts"]) > CHANCE * len(tasks),
-            "parameters": round(fmean(each["parameters"] for each in training)),
-            "seconds": round(fmean(each["seconds"] for each in training), 2),
+            "parameters": round(fmean(run["parameters"] for run in training)),
+            "seconds": round(fmean(run["seconds"] for run in training), 2),
             "tasks": tasks,
         }
 

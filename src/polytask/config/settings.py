@@ -40,7 +40,7 @@ class Settings(RunSettings):
     @field_validator("refit", mode="before")
     @classmethod
     def _refits_under_a_time_split(cls, refit: Any, info: ValidationInfo) -> Any:
-        """There the validation rows are the latest, and only a refit or the members of folds train on them."""
+        """Refits by default where the validation rows are the latest, unless the members of folds train on them."""
         if refit is not None or not info.data.keys() >= {"data", "model", "folds"}:  # one of those is being refused
             return False if refit is None else refit
         data, has_folds = info.data["data"], info.data["folds"] or LEARNERS[info.data["model"]["name"]].own_folds
@@ -87,7 +87,7 @@ class Settings(RunSettings):
 
     @model_validator(mode="after")
     def _with_the_backbones_among_the_data_settings(self) -> Self:
-        """Whatever prepares data is given only those."""
+        """Copies them there, since whatever prepares data is given only the settings under `data.`."""
         self.data["backbones"] = self.backbones.model_dump(mode="json") if self.backbones.changed else None
         return self
 
@@ -99,13 +99,13 @@ class Settings(RunSettings):
         return self
 
     def with_rules(self, rules: Mapping[str, bool]) -> Self:
-        """These settings for going on with a run that began under `rules`."""
+        """Returns these settings for going on with a run that began under `rules`."""
         own = checked(Rules, rules)
         calibrate = self.calibrate if own.calibrates else bool(self.calibrate)
         return self.model_copy(update={"data": self.data | {"rules": own.model_dump()}, "calibrate": calibrate})
 
     def why_no_folds(self) -> str | None:
-        """What rules out cross-validation, with its fix."""
+        """Says what rules out cross-validation, if anything does, with its fix."""
         if self.folds == 1:
             return "folds=1 leaves no rows to train on. Use 2 or more, or folds=0 for a single split."
         if Traits.of(self.strategy["name"]).needs_task_column:
@@ -136,5 +136,5 @@ class Settings(RunSettings):
 
     @property
     def streams(self) -> bool:
-        """Whether this run can train from shards on disk."""
+        """Says whether this run can train from shards on disk."""
         return LEARNERS[self.model["name"]].streams and not Traits.of(self.strategy["name"]).needs_rows

@@ -14,10 +14,9 @@ from omegaconf import OmegaConf
 from polytask.config.settings import COMPONENTS, Settings
 from polytask.core.errors import PolytaskError
 from polytask.core.presets import CONF
-from polytask.core.settings import OnlyWith
+from polytask.core.settings import OnlyWith, Record
 from polytask.learners import LEARNERS
 from polytask.learners.source import with_source
-from polytask.objectives import WEIGHTINGS, Weighting
 from polytask.pretrained.settings import Backbones
 from polytask.strategies import STRATEGIES, Traits
 from polytask.tables.io.loading import JSON, PARQUET
@@ -33,6 +32,7 @@ OF_VALIDATION = (
     *("patience", "trainer.val_check_interval"),
     *("trainer.check_val_every_n_epoch", "trainer.limit_val_batches"),
 )
+COMMON_SETTINGS: dict[str, type[Record]] = {"data": TableSpec, "encoder": Backbones}
 OF_FINE_TUNING = ("lr", "warmup", "layers", "augment")
 
 
@@ -45,7 +45,7 @@ class Gap(NamedTuple):
 
 
 def refuse_unused(runs: Sequence[Settings], frames: Collection[str] = (), but: Sequence[str] = ()) -> None:
-    """`runs` are those of one command. `frames` has the `data.` keys that are given as tables in memory."""
+    """Refuses a setting that none of a command's `runs` reads. `frames` has the `data.` keys given in memory."""
     unread = [unused_keys(settings, frames) for settings in runs]
     read = {key for settings, own in zip(runs, unread, strict=True) for key in changed_keys(settings) if key not in own}
     refused = [
@@ -57,7 +57,7 @@ def refuse_unused(runs: Sequence[Settings], frames: Collection[str] = (), but: S
 
 
 def unused_keys(settings: Settings, frames: Collection[str] = ()) -> dict[str, str]:
-    """The settings that were changed in vain, each with the reason."""
+    """Returns the settings that were changed in vain, each with the reason."""
     changed = changed_keys(settings) | {f"data.{key}": None for key in frames}
     gaps = [
         *_of_the_model(settings, changed),
@@ -74,7 +74,7 @@ def unused_keys(settings: Settings, frames: Collection[str] = ()) -> dict[str, s
 
 
 def without_unused(settings: Settings) -> Settings:
-    """Stored settings to start a new run from. One model of a comparison, say, holds those of the others."""
+    """Fits stored settings for a new run. One model of a comparison, say, holds the settings of the others."""
     values = settings.model_dump(mode="json")
     with_frame = unused_keys(settings, ["val_path"])  # stored settings do not say whether the run had one
     for key in (key for key in unused_keys(settings) if key in with_frame):
@@ -97,29 +97,29 @@ def _is_under(key: str, prefixes: Sequence[str]) -> bool:
 
 
 def changed_keys(settings: Settings) -> dict[str, Any]:
-    """By dotted key, the values that are neither the chosen option's default nor the component's own."""
+    """Returns, by dotted key, the values that are neither the chosen option's default nor the component's own."""
     values, top = settings.model_dump(mode="json"), _yaml("config")
     changed = {key: value for key, value in values.items() if key in top and value != top[key]}
     changed |= _differences("trainer", values["trainer"], [_yaml("trainer/default")])
-    for group, registry in COMPONENTS.items():
-        own = dict(values[group])
+    for config_group, registry in COMPONENTS.items():
+        own = dict(values[config_group])
         name = own.pop("name", None)
-        if name != _default_option(group):
-            changed[group] = name
+        if name != _default_option(config_group):
+            changed[config_group] = name
         if name in registry.names():
-            changed |= _differences(group, own, _defaults(group, name))
+            changed |= _differences(config_group, own, _defaults(config_group, name))
     return changed
 
 
-def _default_option(group: str) -> str:
-    return str(next(entry[group] for entry in _yaml("config")["defaults"][1:] if group in entry))
+def _default_option(config_group: str) -> str:
+    return str(next(entry[config_group] for entry in _yaml("config")["defaults"][1:] if config_group in entry))
 
 
-def _defaults(group: str, name: str) -> list[dict[str, Any]]:
-    registry = COMPONENTS[group]
+def _defaults(config_group: str, name: str) -> list[dict[str, Any]]:
+    registry = COMPONENTS[config_group]
     own = {key: default for key, (_, default) in registry.fields(name).items()}
-    common = LEARNERS.common(name) if group == "model" else {"data": TableSpec, "encoder": Backbones}.get(group)
-    return [_yaml(f"{group}/{name}"), own | (common().model_dump(mode="json") if common else {})]
+    common = LEARNERS.common(name) if config_group == "model" else COMMON_SETTINGS.get(config_group, Record)
+    return [_yaml(f"{config_group}/{name}"), own | common().model_dump(mode="json")]
 
 
 def _differences(prefix: str, values: Mapping[str, Any], defaults: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -139,7 +139,7 @@ def _plain(value: Any) -> Any:
 
 @cache
 def _yaml(option: str) -> dict[str, Any]:
-    """One of polytask's own files over the option that it builds on, and nothing for a plugin's option."""
+    """Reads one of polytask's own files over the option that it builds on. A plugin's option has none."""
     path = CONF / f"{option}.yaml"
     values = cast(dict[str, Any], OmegaConf.to_container(OmegaConf.load(path))) if path.exists() else {}
     base = values.get("defaults", ["_self_"])[0]
@@ -178,8 +178,8 @@ def _inherited(settings: Settings, changed: Mapping[str, Any]) -> Iterator[Gap]:
         source = with_source(settings)[1] if keys else None
         stored: Any = source.module.settings if source else {}
         for key in keys:
-            group, _, setting = key.partition(".")
-            value = stored[group].get(setting or "name")
+            config_group, _, setting = key.partition(".")
+            value = stored[config_group].get(setting or "name")
             if _plain(value) != changed[key] and setting != "routing":
                 yield Gap([key], f"the run keeps the network of {settings.source}, which has {key}={value}")
 
@@ -195,8 +195,7 @@ def _of_the_training(settings: Settings, frames: Collection[str]) -> Iterator[Ga
     if not has_validation and not Traits.of(strategy["name"]).needs_task_column:
         yield Gap(OF_VALIDATION, "data.split.val=0 leaves no rows to validate on")
 
-    compares_tasks = cast(type[Weighting], WEIGHTINGS[settings.weighting["name"]]).compares_tasks
-    balancing = ["gradients", "weighting"] if compares_tasks else ["gradients"]
+    balancing = ["gradients", "weighting"] if settings.weighting_class.compares_tasks else ["gradients"]
     shares_stages = any(len(tasks) > 1 for tasks in strategy.get("order", ()))
     if Traits.of(strategy.get("first", strategy["name"])).one_task_a_step and not shares_stages:
         yield Gap(balancing, f"it compares the tasks of a step, and strategy={strategy['name']} has one task a step")
@@ -227,11 +226,13 @@ def _of_the_data(settings: Settings, frames: Collection[str]) -> Iterator[Gap]:
 
 
 def _of_the_components(settings: Settings) -> Iterator[Gap]:
-    """Those that a component marks with `OnlyWith`."""
-    for group, registry in COMPONENTS.items():
-        values = getattr(settings, group)
+    """Finds the settings that a component marks with `OnlyWith`."""
+    for config_group, registry in COMPONENTS.items():
+        values = getattr(settings, config_group)
         fields = registry.fields(values["name"]) if values.get("name") in registry.names() else {}
         for key, (annotation, _) in fields.items():
             for mark in getattr(annotation, "__metadata__", ()):
                 if isinstance(mark, OnlyWith) and values[mark.key] != mark.value:
-                    yield Gap([f"{group}.{key}"], f"it needs {group}.{mark.key}={str(mark.value).lower()}")
+                    yield Gap(
+                        [f"{config_group}.{key}"], f"it needs {config_group}.{mark.key}={str(mark.value).lower()}"
+                    )

@@ -1,4 +1,4 @@
-"""What a run stores and reports about its model's use of the columns."""
+"""Measures how a model uses its columns, for the run to store and report."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -22,17 +22,17 @@ FEWEST_ROWS, MOST_ROWS = 25, 200
 
 
 def with_background(model: Predictor, train: Split) -> Predictor:
-    """`train` is encoded as the model encodes."""
+    """Gives the model the rows that `explain` compares with. `train` is encoded as the model encodes."""
     return replace(model, background=background_of(model.schema, train.rows.inputs))
 
 
 def column_metrics(model: Predictor, val: Split, seed: int, console: Console) -> dict[str, Any]:
-    """What `importance=true` adds to metrics.json. Each entry has a number for each task, or output, and column."""
+    """Returns what `importance=true` adds to metrics.json: a number for each task, or output, and column."""
     progress_bar = partial(track, console=console, transient=True, disable=not console.is_terminal)
     falls = permutation_importance(model, val, SHUFFLES, seed, partial(progress_bar, description="importance"))
     return {
-        "importance": {task: {column: each.mean for column, each in own.items()} for task, own in falls.items()},
-        "importance_std": {task: {column: each.std for column, each in own.items()} for task, own in falls.items()},
+        "importance": {task: {column: fall.mean for column, fall in own.items()} for task, own in falls.items()},
+        "importance_std": {task: {column: fall.std for column, fall in own.items()} for task, own in falls.items()},
         "contributions": _mean_contributions(model, val, seed, partial(progress_bar, description="contributions")),
     }
 
@@ -40,13 +40,13 @@ def column_metrics(model: Predictor, val: Split, seed: int, console: Console) ->
 def _mean_contributions(
     model: Predictor, val: Split, seed: int, track: Callable[[Any], Iterable[Any]]
 ) -> dict[str, dict[str, float]]:
-    """The mean absolute contribution on a sample of the rows, largest first. They stand in for a missing background."""
+    """Averages the absolute contributions on a sample of the rows, and lists the largest first."""
     explainer = Explainer(model if model.background else with_background(model, val))
     size = min(max(EXPLAINED_CELLS // len(explainer.columns), FEWEST_ROWS), MOST_ROWS)
     sample = torch.randperm(len(val), generator=generator(seed, "contributions"))[:size]
     explained = torch.cat([explainer(val.rows.inputs.take(rows)) for rows in track(sample.split(10))])
     means = explained[:, :-1].abs().mean(0).T.tolist()
     return {
-        output: dict(sorted(zip(explainer.columns, own, strict=True), key=lambda item: -item[1]))
+        output: dict(sorted(zip(explainer.columns, own, strict=True), key=lambda pair: -pair[1]))
         for output, own in zip(explainer.outputs, means, strict=True)
     }

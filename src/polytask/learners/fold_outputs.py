@@ -26,7 +26,7 @@ class FoldOutputs:
 
     @classmethod
     def of(cls, held_out: dict[str, Predicted], learned: Schema, data: TableDataset) -> "FoldOutputs":
-        """`data` has all targets. Those that `learned` lacks get predictions of 0, which a blend gives no weight."""
+        """Keeps the predictions for all targets of `data`. Those that `learned` lacks get 0, and no weight in a blend."""
         ids, predictions = {}, {}
         for name, split in (("val", data.val), ("test", data.test)):
             has_label = split.rows.observed.any(1).numpy()

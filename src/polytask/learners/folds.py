@@ -61,7 +61,7 @@ class Folds(Learner):
 
 
 def require_averageable(targets: Sequence[Task]) -> None:
-    """Each fold scales its labels in its own way, so a kind must be able to convert between scales."""
+    """Refuses a kind that cannot convert between scales, since each fold scales its labels in its own way."""
     scaled = [target for target in targets if type(target).scaled_to is not Task.scaled_to]
     if lacking := [target for target in scaled if type(target).outputs_from is Task.outputs_from]:
         names = listing((f"{task.name!r} ({task.kind})" for task in lacking), 5)
@@ -94,7 +94,7 @@ class FoldPlan:
 
 
 def _of_one_fold(settings: RunSettings, number: int, member: bool) -> RunSettings:
-    """Each fold has a seed of its own, which makes their average better."""
+    """Returns a fold's settings. Each has a seed of its own, which makes their average better."""
     fold = Fold(count=settings.folds, number=number, member=member)
     changes = {"data": _with_fold(settings.data, fold), "seed": derive(settings.seed, "fold", number) % 2**31}
     return settings.model_copy(update=LEFT_TO_THE_WHOLE | changes)
@@ -170,7 +170,7 @@ def averaged_folds(
     model = replace(model, device=device_named(job.settings.scoring_device))
 
     def known(split: Split) -> Split:
-        """A value of the task column may have had no training row in any member."""
+        """Drops the values of the task column that had no training row in any member."""
         is_known = split.rows.inputs.group < model.schema.group_count
         return split if is_known.all() else split.take(is_known.nonzero().flatten())
 

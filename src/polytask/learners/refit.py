@@ -1,15 +1,15 @@
-"""`refit=true`: the same strategy once more, on training and validation rows together."""
+"""`refit=true` runs the same strategy once more, on training and validation rows together."""
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 
 from polytask.rows.dataset import Dataset, Split
 from polytask.trained.model import Model
-from polytask.training.stage import Fitter, NetworkFitter, Stage
+from polytask.training.stage import Fitter, Stage
 
 
 class Refitter:
@@ -17,14 +17,9 @@ class Refitter:
 
     def __init__(self, fitter: Fitter, earlier: Fitter) -> None:
         self.fitter, self.earlier, self.decisions = fitter, earlier, earlier.decisions
-        self.data = fitter.data
-        self.seed = fitter.seed
-        self.results = fitter.results
-        self.report = fitter.report
 
-    @property
-    def source(self) -> Model | None:
-        return cast(NetworkFitter, self.fitter).source
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.fitter, name)
 
     def fit(self, stage: Stage, init: Model | None = None) -> Model:
         epochs = self.earlier.results[stage.name].best_epochs
@@ -32,9 +27,6 @@ class Refitter:
 
     def on(self, data: Dataset) -> "Refitter":
         return Refitter(self.fitter.on(data), self.earlier)
-
-    def untrained(self, name: str) -> Model:
-        return cast(NetworkFitter, self.fitter).untrained(name)
 
     def decide(self, name: str, choose: Callable[[], Any]) -> Any:
         return self.decisions[name]

@@ -50,7 +50,7 @@ def with_source(settings: AnySettings) -> tuple[AnySettings, Predictor | None]:
 
 
 def _require_same_folds(settings: RunSettings, source: Predictor, folds: int) -> None:
-    """With other folds, a member would be scored on rows that it has trained on."""
+    """Refuses other folds than the source's, in which a member would be scored on rows that it has trained on."""
     reason = f"The model in {settings.source} has {folds} folds, and each goes on in the same fold"
     by, split = source.transform.split_by, settings.data["split"]
     if settings.folds not in (0, folds):

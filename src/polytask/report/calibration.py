@@ -30,7 +30,7 @@ def calibration_section(schema: Schema, predictions: Path) -> Section:
 
 
 def _panels(lines: Sequence[Line], x: str, caption: str) -> list[Picture]:
-    """Few enough tasks to a panel for each to have a colour and a name. Those of a like range share one."""
+    """Draws few enough tasks to a panel for each to have a colour and a name. Those of a like range share one."""
     if len(lines) <= len(COLOURS):
         return [curves(lines, x, caption, diagonal=True)] if lines else []
     by_range = sorted(lines[:SHOWN_TASKS], key=lambda line: -max(*line.x, *line.y))
@@ -39,7 +39,7 @@ def _panels(lines: Sequence[Line], x: str, caption: str) -> list[Picture]:
 
 
 def calibration_lines(schema: Schema, predictions: Path) -> tuple[list[Line], list[Line]]:
-    """Those of the tasks with classes, and those of the tasks with numbers."""
+    """Returns the lines of the tasks with classes, and those of the tasks with numbers."""
     frame = pd.read_parquet(predictions)
     classes: list[Line] = []
     values: list[Line] = []
@@ -61,6 +61,6 @@ def calibration_lines(schema: Schema, predictions: Path) -> tuple[list[Line], li
 
 
 def _binned_means(pairs: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """From each row's (prediction, label), their means in up to 20 bins of equally many rows, by prediction."""
+    """Averages the rows' (prediction, label) in up to 20 bins of equally many rows, by prediction."""
     bins = np.array_split(np.argsort(pairs[:, 0], kind="stable"), min(max(len(pairs) // 50, 2), 20))
     return np.array([np.average(pairs[rows], 0, None if weights is None else weights[rows]) for rows in bins])

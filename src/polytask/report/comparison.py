@@ -36,7 +36,7 @@ def _judged_rows(result: Mapping[str, Any]) -> str:
 
 
 def basis(result: Mapping[str, Any]) -> str:
-    """How the rows were split, what the gains rest on, and whether that is too little."""
+    """Says how the rows were split, what the gains rest on, and whether that is too little."""
     split, model = result["split"], result["models"][result["recommended"]]
     how = "at random" if split["by"] == "random" else f"by {split['by']} ({split['column']})"
     folds = f", in {split['folds']} folds" if split["folds"] else ""
@@ -44,7 +44,7 @@ def basis(result: Mapping[str, Any]) -> str:
     if counts := model["overall"]["counts"]:
         units = "".join(f" in {counts[name]:,} {name}" for name in ("groups", "blocks") if name in counts)
         sentences.append(f"The gains rest on {counts['rows']:,} {_judged_rows(result)}{units}.")
-    flagged = {task: lacks for task, each in model["tasks"].items() if (lacks := _too_few(each))}
+    flagged = {task: lacks for task, scores in model["tasks"].items() if (lacks := _too_few(scores))}
     if flagged:
         lacking = " or ".join(dict.fromkeys(name for lacks in flagged.values() for name in lacks))
         tasks = (
@@ -61,7 +61,7 @@ def _too_few(scores: Mapping[str, Any]) -> list[str]:
 
 
 def _counts_cell(scores: Mapping[str, Any], is_overall: bool) -> Cell:
-    """The overall score is flagged if any task is."""
+    """Shows what a gain rests on. The overall score is flagged if any task is."""
     sizes = [f"{size:,} {name}" for name, size in (scores["counts"] or {}).items() if name != "too_few"]
     lacks = _too_few(scores)
     detail = [*sizes[1:], *(["some tasks have " * is_overall + f"too few {' or '.join(lacks)}"] if lacks else [])]
@@ -83,7 +83,7 @@ def interval(scores: Mapping[str, Any]) -> str:
 
 
 def by_task(result: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Each model's scores for each task, with those for all tasks together first."""
+    """Returns each model's scores for each task, with those for all tasks together first."""
     models = result["models"]
     scores = {OVERALL: {name: model["overall"] for name, model in models.items()}}
     for task in models[result["recommended"]]["tasks"]:
@@ -92,7 +92,7 @@ def by_task(result: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def gain_lines(result: Mapping[str, Any]) -> Table:
-    """A line for each task and model. With many tasks, only those for all tasks together."""
+    """Makes a line for each task and model. With many tasks, it keeps only those for all tasks together."""
     overall, *tasks = by_task(result).items()
     rows = []
     for task, by_model in [overall, *tasks] if len(tasks) <= MANY_TASKS else [overall]:
@@ -122,16 +122,19 @@ def model_table(result: Mapping[str, Any]) -> Table:
     return Table(["model", *scores, "delta-m", "helps / hurts", "MCV", "parameters", "seconds"], rows)
 
 
-def group_items(result: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """For each suggested group of tasks, a sentence and the command that trains it."""
+def task_set_items(result: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Returns a sentence for each suggested set of tasks, and the command that trains it."""
     return [
-        (f"Train {'together' if group['together'] else 'separately'}: {listing(group['tasks'], 12)}", group["command"])
-        for group in result.get("groups", ())
+        (
+            f"Train {'together' if task_set['together'] else 'separately'}: {listing(task_set['tasks'], 12)}",
+            task_set["command"],
+        )
+        for task_set in result.get("groups", ())
     ]
 
 
 def write_comparison(path: Path, result: Mapping[str, Any], detailed: str) -> None:
-    """`detailed` is the model whose best run is shown in full."""
+    """Writes the page, which shows the best run of the model `detailed` in full."""
     models = result["models"]
     run = RunReport(Path(result["models"][detailed]["run_dir"]))
     folder = Path(models[result["recommended"]]["run_dir"]).relative_to(path.parent.parent)
@@ -141,7 +144,7 @@ def write_comparison(path: Path, result: Mapping[str, Any], detailed: str) -> No
         Section("Gains", f"{basis(result)} {GAINS}", [_gain_table(result)], list(_gain_pictures(result))),
         Section("Models", MODELS + WEIGHTS * _is_weighted(result), [model_table(result)], items=notes),
         _task_relations(result),
-        *(replace(each, title=f"{each.title} ({detailed})") for each in run.details()),
+        *(replace(section, title=f"{section.title} ({detailed})") for section in run.details()),
         run.warnings(),
     ]
     title = f"polytask compare: {count(len(models), 'model')}, {count(result['seeds'], 'seed')}"
@@ -173,7 +176,7 @@ def _gain_cell(scores: Mapping[str, Any], is_baseline: bool, scale: float) -> st
 
 
 def _gain_pictures(result: Mapping[str, Any]) -> Iterator[Picture]:
-    """Where the tasks are too many for the table to show a pattern."""
+    """Draws the gains where the tasks are too many for the table to show a pattern."""
     for name, model in result["models"].items():
         if model["baseline"] == name:
             continue
@@ -193,4 +196,4 @@ def _task_relations(result: Mapping[str, Any]) -> Section:
     names = [affinity["tasks"][index] for index in order]
     picture = Picture(heat_map(matrix[order][:, order], names, names, 1))
     text = f"The tasks' correlation under {affinity['model']}. The groups follow from it, and have not been trained."
-    return Section("Task relations", text, pictures=[picture], items=group_items(result))
+    return Section("Task relations", text, pictures=[picture], items=task_set_items(result))

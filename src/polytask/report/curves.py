@@ -34,7 +34,7 @@ class Histories:
         ]
 
     def weighted_lines(self, *metrics: str) -> list[Line]:
-        """Validation curves, each in its weighted version if it has one."""
+        """Returns validation curves, each in its weighted version if it has one."""
         plain = self.lines(*(f"val/{metric}" for metric in metrics))
         weighted = self.lines(*(f"val/{WEIGHTED}{metric}" for metric in metrics))
         by_name = {line.name: replace(line, name=f"{line.name} (weighted)") for line in weighted}

@@ -25,7 +25,7 @@ CAPTIONS = {
 
 
 def write_learned(folder: Path, fits: Mapping[str, Mapping[str, Any]]) -> None:
-    """`fits` has arrays by label: several where each label was fitted apart, and those get a folder each."""
+    """Writes the arrays and their pictures. Labels that were fitted apart get a folder each."""
     described = []
     for number, (label, given) in enumerate(fits.items(), 1):
         subfolder = "." if len(fits) == 1 else f"{number}-" + re.sub(r"\W+", "_", label)[:40]
@@ -39,12 +39,12 @@ def write_learned(folder: Path, fits: Mapping[str, Mapping[str, Any]]) -> None:
         for name, svg in pictures.items():
             with atomic(folder / subfolder / f"{name}.svg") as scratch:
                 scratch.write_text(svg, "utf-8")
-        groups = task_groups(arrays["task_correlation"]) if "task_correlation" in arrays else []
+        task_sets = task_groups(arrays["task_correlation"]) if "task_correlation" in arrays else []
         found = {
             "label": label,
             "folder": subfolder,
             "pictures": list(pictures),
-            "groups": [tasks[g].tolist() for g in groups],
+            "groups": [tasks[task_set].tolist() for task_set in task_sets],
         }
         if "outliers" in arrays:
             found["outliers"] = tasks[arrays["outliers"]].tolist()

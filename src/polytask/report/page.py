@@ -41,7 +41,7 @@ class Section:
 
 def write_page(path: Path, title: str, answer: str, sections: Sequence[Section]) -> None:
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
-    filled = [each for each in sections if each.tables or each.pictures or each.items]
+    filled = [section for section in sections if section.tables or section.pictures or section.items]
     with atomic(path) as scratch:
         page = templates.get_template("page.html").render(title=title, answer=answer, sections=filled)
         scratch.write_text(page, "utf-8")

@@ -59,7 +59,7 @@ def _drawing() -> Iterator[None]:
 
 
 def _axes(width: float, height: float, left: float = 0.65, bottom: float = 0.45, right: float = 0.15) -> Axes:
-    """Margins are given, in inches: the fonts that will draw the names are not known here."""
+    """Makes axes with fixed margins, in inches, since the fonts that will draw the names are not known here."""
     figure = Figure((left + width + right, bottom + height + 0.15))
     return figure.add_axes(tuple(np.array([left, bottom, width, height]) / np.tile(figure.get_size_inches(), 2)))
 
@@ -74,7 +74,7 @@ def _svg(axes: Axes) -> str:
 def curves(
     lines: Sequence[Line], x: str, caption: str, breaks: Sequence[float] = (), diagonal: bool = False
 ) -> Picture:
-    """Lines beyond the number of colours are all drawn faint, without names."""
+    """Draws lines. If they outnumber the colours, all are faint and have no names."""
     named = len(lines) <= len(COLOURS)
     with _drawing():
         axes = _axes(3.9, 2.2)
@@ -90,11 +90,11 @@ def curves(
         else:
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.set_xlabel(x)
-        return Picture(_svg(axes), caption, list(zip(COLOURS, (each.name for each in lines), strict=False)) * named)
+        return Picture(_svg(axes), caption, list(zip(COLOURS, (line.name for line in lines), strict=False)) * named)
 
 
 def intervals(gains: np.ndarray, caption: str) -> Picture:
-    """Rows of (low, gain, high), in order of gain. A few very wide ones may leave the frame."""
+    """Draws rows of (low, gain, high), in order of gain. A few very wide ones may leave the frame."""
     low, gain, high = gains[np.argsort(gains[:, 1])].T
     colours = np.where(low > 0, COLOURS[2], np.where(high < 0, COLOURS[3], FAINT)).tolist()
     with _drawing():
@@ -108,7 +108,7 @@ def intervals(gains: np.ndarray, caption: str) -> Picture:
 
 
 def bar_charts(charts: Sequence[Bars], x: str) -> list[Picture]:
-    """Each has its first bar at the top. All get the same room for names, so that they line up."""
+    """Draws each chart with its first bar at the top. All get the same room for names, so that they line up."""
     room = max((_room(_ticks(chart.names)[1]) for chart in charts), default=0)
     pictures = []
     for chart in charts:
@@ -127,7 +127,7 @@ def bar_charts(charts: Sequence[Bars], x: str) -> list[Picture]:
 
 
 def heat_map(values: np.ndarray, rows: Sequence[str], columns: Sequence[str], reach: float | None = None) -> str:
-    """Red is above zero and blue below, out to `reach` or to the largest sizes."""
+    """Draws red above zero and blue below, out to `reach` or to the largest sizes."""
     (row_at, row_names) = _ticks(rows)
     (column_at, column_names) = _ticks(columns)
     width, height = (min(max(0.16 * len(names), min(0.5 * len(names), 2.4), 0.3), 6) for names in (columns, rows))
@@ -156,5 +156,8 @@ def _ticks(names: Sequence[str]) -> tuple[range, list[str]]:
 
 
 def _room(names: Sequence[str]) -> float:
-    wide = (sum(1 + (unicodedata.east_asian_width(c) in "WF") * 0.8 + c.isupper() * 0.3 for c in n) for n in names)
+    wide = (
+        sum(1 + (unicodedata.east_asian_width(letter) in "WF") * 0.8 + letter.isupper() * 0.3 for letter in name)
+        for name in names
+    )
     return 0.25 + LETTER * max(wide)

@@ -27,7 +27,7 @@ def rank_score_section(metrics: Mapping[str, Any]) -> Section:
 
 
 def _picture(varied: str, powers: Mapping[str, float], offs: Mapping[str, Any]) -> Picture:
-    """The tasks in the score come first, and as many others as there are colours for."""
+    """Draws the tasks in the score first, and as many others as there are colours for."""
     tried, by_task = offs["by_power"][varied]["powers"], offs["by_power"][varied]["tasks"]
     names = [name for name in dict.fromkeys([*powers, *by_task]) if None not in by_task[name]][: len(COLOURS)]
     now = tried.index(powers[varied])

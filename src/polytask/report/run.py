@@ -68,8 +68,8 @@ class RunReport:
         for fit in read_learned(self.folder / "learned")[:SHOWN_FITS]:
             folder, items = self.folder / "learned" / fit["folder"], []
             if len(fit["groups"]) > 1:
-                items += [f"Alike: {listing(group)}." for group in fit["groups"] if len(group) > 1]
-                if alone := [group[0] for group in fit["groups"] if len(group) == 1]:
+                items += [f"Alike: {listing(task_set)}." for task_set in fit["groups"] if len(task_set) > 1]
+                if alone := [task_set[0] for task_set in fit["groups"] if len(task_set) == 1]:
                     items.append(f"Like no other task: {listing(alone)}.")
             if "outliers" in fit:
                 items.append(f"{count(len(fit['outliers']), 'outlier task')}: {listing(fit['outliers']) or 'none'}.")

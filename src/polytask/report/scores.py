@@ -26,7 +26,7 @@ ADVICE = " One run cannot tell whether sharing helps: polytask compare sets it b
 
 
 def opening(model: str, metrics: Mapping[str, Any], transform: Mapping[str, Any]) -> str:
-    """`transform` is that entry of model.json."""
+    """Sums up the run in a sentence. `transform` is that entry of model.json."""
     split = shown_splits(metrics)[0]
     table = ScoreTable.of_split(metrics, split)
     scored = [row for row in table.tasks if main_value(row.values) is not None]
@@ -34,8 +34,8 @@ def opening(model: str, metrics: Mapping[str, Any], transform: Mapping[str, Any]
         return f"{model} is trained, but no held-out rows can score it."
     where = f"On {SPLIT_TITLES[split]} rows ({_how_split(transform)})"
     if len(scored) <= NAMED_TASKS:
-        each = (f"{_weighted(row)}{row.main_metric.upper()} {_main_value(row, f' on {row.name}')}" for row in scored)
-        return f"{where}, {model} reaches {listing(each)}."
+        phrases = (f"{_weighted(row)}{row.main_metric.upper()} {_main_value(row, f' on {row.name}')}" for row in scored)
+        return f"{where}, {model} reaches {listing(phrases)}."
     main = " or ".join(sorted({row.main_metric.upper() for row in scored}))
     mean = _main_value(table.score, f" on {len(scored)} tasks")
     answer = f"{where}, {model} has a mean {_weighted(table.score)}{main} of {mean}"
@@ -57,7 +57,7 @@ def _weighted(row: ScoreRow) -> str:
 
 
 def _main_value(row: ScoreRow, subject: str) -> str:
-    """Such as `0.647 on relapse (95% interval 0.212 to 0.926; only 3 events)`. It is weighted if the row is."""
+    """Words a row's main metric, as in `0.647 on relapse (95% interval 0.212 to 0.926; only 3 events)`."""
     *_, row = row.versions()
     ends = row.intervals.get(row.main_metric)
     notes = ["95% interval {:.3f} to {:.3f}".format(*ends)] if ends else []
@@ -79,7 +79,7 @@ def score_sections(metrics: Mapping[str, Any]) -> Iterator[Section]:
 
 
 def _tables(table: ScoreTable) -> Iterator[Table]:
-    """The first has the counts and the main metrics. A further one has only the tasks that have its metrics."""
+    """Makes a table of the counts and the main metrics, then further ones with only the tasks that have theirs."""
     rows = with_weighted_rows([*table.totals, *table.tasks])
     of_tasks = filter(is_metric, (name for row in rows for name in row.values))
     wanted = dict.fromkeys([*(row.main_metric for row in rows), *of_tasks])

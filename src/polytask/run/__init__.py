@@ -1,1 +1,1 @@
-"""From a config to a finished run folder."""
+"""Takes checked settings to a finished run folder."""

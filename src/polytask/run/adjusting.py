@@ -1,4 +1,4 @@
-"""What is fitted on held-out rows once training is over: validation rows, or the pooled rows of folds."""
+"""Fits the calibration, the thresholds and the prediction intervals on validation or out-of-fold rows."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -25,7 +25,7 @@ PARTS = 5
 
 
 def check_adjustable(settings: Settings, data: TableDataset) -> None:
-    """Before training. With folds, the training rows are all held out in turn."""
+    """Refuses, before training, too few rows to calibrate on. With folds, all training rows are held out in turn."""
     if settings.calibrate and settings.fold_count:
         require_calibratable(data.schema, data.train, "Add rows, or remove calibrate=true.")
     elif settings.calibrate:
@@ -59,22 +59,22 @@ def adjusted(settings: Settings, trained: Trained, source: Predictor | None) -> 
 
 
 def _cross_calibrated(fit: Callable[[Predicted], Calibration], cv: Predicted, folds: np.ndarray) -> Predicted:
-    """Each fold is calibrated on the others, or the figures would only show that a fit fits."""
+    """Calibrates each fold on the others, or the figures would only show that a fit fits."""
     predictions = cv.predictions.copy()
-    for own, others in _each_and_the_others(folds):
+    for own, others in _held_out_in_turn(folds):
         predictions[own] = fit(cv.take(others)).of_rows(cv.take(own)).predictions
     return replace(cv, predictions=predictions)
 
 
 def _cross_tuned(schema: Schema, rows: Predicted) -> Predicted:
-    """The rows with thresholds to be scored by, which each fold, or each fifth of the rows, gets from the others."""
+    """Gives each fold, or each fifth of the rows, thresholds that were tuned on the others, to be scored by."""
     thresholds = {outcome.name: np.empty(len(rows.split)) for outcome in outcomes(schema) if outcome.target.is_event}
-    for own, others in _each_and_the_others(units_of(rows.split).of_row % PARTS if rows.folds is None else rows.folds):
+    for own, others in _held_out_in_turn(units_of(rows.split).of_row % PARTS if rows.folds is None else rows.folds):
         for name, threshold in tune_thresholds(schema, rows.take(others)).items():
             thresholds[name][own] = threshold
     return replace(rows, thresholds=thresholds)
 
 
-def _each_and_the_others(parts: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _held_out_in_turn(parts: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     for number in np.unique(parts):
         yield np.flatnonzero(parts == number), np.flatnonzero(parts != number)

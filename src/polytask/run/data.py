@@ -51,7 +51,7 @@ class RunData:
     cleanup: ExitStack
 
     def prepare(self, train_on_val: bool = False, base: Base | None = None) -> TableDataset:
-        """With `base`, the rows are encoded for that model, and nothing is said of them again."""
+        """Returns the run's rows. With `base` they are encoded for that model, and nothing is said of them again."""
         table = data_of_all_folds(self.settings.data, self.settings.fold_count)
         if base:
             with warnings.catch_warnings(action="ignore", category=DataWarning):
@@ -76,7 +76,7 @@ class RunData:
         save_dataset(folder, data, messages)
 
     def _once_per_node(self, world: World, name: str, table: dict[str, Any], train_on_val: bool) -> TableDataset:
-        """Each node's first rank does the work, and all its ranks map the result into memory."""
+        """Has each node's first rank do the work. All its ranks map the result into memory."""
         here = world.rank_info
         if here.local_rank == 0:
             scratch = self.cleanup.enter_context(scratch_folder())

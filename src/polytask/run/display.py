@@ -1,4 +1,4 @@
-"""What a run prints. Users' names go in as `Text`, never as markup."""
+"""Prints a run's data and results. Users' names go in as `Text`, never as markup."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -49,7 +49,7 @@ def show_table(console: Console, header: Sequence[str], rows: Iterable[Sequence[
     for index, title in enumerate(header):
         table.add_column(Text(title), justify="right" if index >= numbers_from else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(Text("".join(c if c.isprintable() else " " for c in cell)) for cell in row))
+        table.add_row(*(Text("".join(letter if letter.isprintable() else " " for letter in cell)) for cell in row))
     console.print()
     console.print(table)
 
@@ -109,7 +109,7 @@ def show_start(console: Console, device: str, ranks: int, source: str | None) ->
 
 
 def show_scores(console: Console, title: str, table: ScoreTable) -> None:
-    """A line for each task and metric. A task's counts stand on its first line."""
+    """Prints a line for each task and metric. A task's counts stand on its first line."""
     count_names, caution = table.count_names, table.caution
     lines = []
     for row in with_weighted_rows([*table.tasks[:SHOWN_TASKS], *table.totals]):
@@ -118,7 +118,7 @@ def show_scores(console: Console, title: str, table: ScoreTable) -> None:
             [*SHOWN_METRICS, *(name for name in row.values if name.startswith(SHOWN_RANKING))] if is_detailed else []
         )
         metrics = [row.main_metric, *(name for name in others if row.values.get(name) is not None)]
-        name, counts = row.name, ["*" * row.lacks(each) + row.shown_count(each) for each in count_names]
+        name, counts = row.name, ["*" * row.lacks(counted) + row.shown_count(counted) for counted in count_names]
         for metric in dict.fromkeys(metrics):
             value = "*" * bool(row.too_few) + shown(row.values[metric])
             lines.append((name, metric, value, row.shown_interval(metric), *counts))
@@ -134,7 +134,7 @@ def show_scores(console: Console, title: str, table: ScoreTable) -> None:
 
 
 def show_rank_score(console: Console, powers: Mapping[str, float], found: Mapping[str, Any]) -> None:
-    """`found` is of one split."""
+    """Prints how the score ranks each task's labels in one split."""
     rows = rank_score_rows(found)[:SHOWN_TASKS]
     say(console, rank_score_formula(powers))
     cells = [[row.name, *map(shown, row.values.values())] for row in rows]
@@ -143,7 +143,7 @@ def show_rank_score(console: Console, powers: Mapping[str, float], found: Mappin
 
 
 def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
-    """The scores in metrics.json, then what a strategy or a setting added to it, then one line in sum."""
+    """Prints the scores in metrics.json, then what a strategy or a setting added to it, then one line in sum."""
     summary, train = metrics["summary"], metrics["train"]
     for split in shown_splits(metrics):
         show_scores(console, f"task ({split} rows)", ScoreTable.of_split(metrics, split))
@@ -159,7 +159,7 @@ def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
     effort = count(train["epochs"], "epoch") if train["epochs"] else "Solved"
     say(console, f"Score: {_scores_by_split(summary)}. {effort} in {train['seconds']:.1f} s.")
     if any(map(has_weights, summary.values())):
-        weighted = {split: with_weights(each) for split, each in summary.items()}
+        weighted = {split: with_weights(scores) for split, scores in summary.items()}
         say(console, f"Weighted score: {_scores_by_split(weighted)}.")
 
 
@@ -192,7 +192,7 @@ def _show_penalties(console: Console, stages: Mapping[str, Any]) -> None:
 def _show_rounds(console: Console, tables: Mapping[str, Any]) -> None:
     for name, rounds in tables.items():
         header = (name, *list(rounds[0])[1:])
-        rows = [list(map(shown, each.values())) for each in rounds[-SHOWN_ROUNDS:]]
+        rows = [list(map(shown, figures.values())) for figures in rounds[-SHOWN_ROUNDS:]]
         show_table(console, header, rows, numbers_from=1)
         console.print()
 
@@ -215,7 +215,9 @@ def _show_continual(console: Console, report: Mapping[str, Any]) -> None:
 def _show_importance(console: Console, tasks: Mapping[str, Any], deviations: Mapping[str, Any]) -> None:
     rows = []
     for task, columns in list(tasks.items())[:SHOWN_TASKS]:
-        spreads = {column: f" ± {each:.3f}" for column, each in deviations.get(task, {}).items() if each is not None}
+        spreads = {
+            column: f" ± {spread:.3f}" for column, spread in deviations.get(task, {}).items() if spread is not None
+        }
         top = list(columns.items())[:5]
         rows.append((task, ", ".join(f"{column} {fall:.3f}{spreads.get(column, '')}" for column, fall in top)))
     show_table(console, ("task", "fall in the main metric when a column is shuffled"), rows)

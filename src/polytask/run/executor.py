@@ -93,7 +93,7 @@ class Executor:
             wait_until_at_most(0)
 
     def _queue(self, launch: Launch, runs: Mapping[str, PlannedRun], pace: Pace) -> None:
-        """A launcher gets all runs at once. Its own failure costs only those that did not finish."""
+        """Gives a launcher all runs at once. Its own failure costs only those that did not finish."""
         failure = "It did not finish."
         try:
             launch(self.folder, {name: _within(run, pace.queued_seconds) for name, run in runs.items()})
@@ -109,7 +109,7 @@ def _within(run: PlannedRun, seconds: float | None) -> PlannedRun:
 
 
 def packed(run: PlannedRun) -> tuple[Any, ...]:
-    """Settings travel as JSON, since another process must import their plugins before it can check them."""
+    """Turns the settings into JSON, since another process must import their plugins before it can check them."""
     return run.settings.model_dump(mode="json"), *run[1:]
 
 
@@ -144,7 +144,7 @@ class InThisProcess(futures.Executor):
 
 @contextmanager
 def pool_of(workers: int) -> Iterator[futures.Executor]:
-    """Leaving it ends the runs that are still going. They resume from their checkpoints."""
+    """Opens a pool. Leaving it ends the runs that are still going, which can resume from their checkpoints."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"joblib\.externals\.loky")  # its advice on psutil and on timeouts
         with InThisProcess() if workers == 1 else InOtherProcesses(workers) as pool:

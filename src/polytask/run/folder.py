@@ -36,13 +36,13 @@ def has_trained(path: Path) -> bool:
 
 
 def is_finished(record: Mapping[str, Any], settings: Settings) -> bool:
-    """A higher epoch limit reopens a finished run."""
+    """Says whether a run has nothing left to do. A higher epoch limit reopens a finished run."""
     limit_before = _epoch_limit(record["settings"]["trainer"])
     return record["status"] == "finished" and _epoch_limit(settings.trainer) <= limit_before
 
 
 def has_finished(path: Path, settings: Settings) -> bool:
-    """False also where there is no run yet."""
+    """Says whether the folder holds a run that has nothing left to do."""
     with suppress(PolytaskError):
         return is_finished(read_record(path), settings)
     return False
@@ -58,7 +58,7 @@ def status_of(run: Path) -> str:
 
 
 def job_error(run: Path) -> str | None:
-    """The first line of what a failed job left in its error.txt."""
+    """Returns the first line of what a failed job left in its error.txt."""
     path = run / "error.txt"
     return path.read_text("utf-8").partition("\n")[0] if path.exists() else None
 
@@ -72,7 +72,7 @@ def make_folder(path: Path, key: str = "hydra.run.dir") -> None:
 
 
 def require_free(path: Path) -> None:
-    """A new run may replace one that failed before it trained, and nothing else."""
+    """Refuses a folder with a run in it, unless that failed before it trained."""
     make_folder(path)
     status = read_stored(path / "run.json").get("status") if (path / "run.json").exists() else None
     if status == "finished" or has_trained(path):
@@ -85,7 +85,7 @@ def require_free(path: Path) -> None:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """One process at a time writes to a run. The lock ends with its process; a file system without locks has none."""
+    """Lets one process at a time write to a run. The lock ends with its process, and needs a file system with locks."""
     with ExitStack() as stack:
         try:
             with suppress(NotImplementedError):
@@ -120,7 +120,7 @@ class RunFolder:
 
     @property
     def fingerprint(self) -> dict[str, Any] | None:
-        """Of the data, once the run has read it."""
+        """The data has a fingerprint once the run has read it."""
         return self.record["fingerprint"]
 
     def update(self, **changes: Any) -> None:

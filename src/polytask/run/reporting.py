@@ -1,4 +1,4 @@
-"""What a run writes for people once its model is safe. A failure here costs only itself."""
+"""Writes a run's report once its model is safe. A failure here costs only the report."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""`resume=RUN_DIR`: the stored settings, with the few changes that may be made to them."""
+"""Reads the stored settings for `resume=RUN_DIR`, with the few changes that may be made to them."""
 
 import shlex
 from collections.abc import Mapping
@@ -23,7 +23,10 @@ MAY_CHANGE = ("trainer.max_epochs", *ENVIRONMENT_KEYS)
 
 
 def resumed_settings(folder: Path, assignments: Assignments, location: ConfigLocation = BUILT_IN) -> Settings:
-    """The stored values never pass through Hydra, and what they name is not imported unless the user names it too."""
+    """Returns the stored settings with the user's changes.
+
+    Stored values never pass through Hydra, and what they name is not imported unless the user names it too.
+    """
     stored = read_record(folder)["settings"]
     given = with_file(assignments, location)
     if several := [key for key, values in given.items() if len(values) > 1 and not is_hydra_key(key)]:
@@ -46,19 +49,20 @@ def resumed_settings(folder: Path, assignments: Assignments, location: ConfigLoc
 
 
 def _with_changes(values: dict[str, Any], given: Assignments, location: ConfigLocation) -> dict[str, Any]:
-    """A change is a key that was typed, or one that an experiment or an option's file moves off its default."""
-    options = {group: [values[group]["name"]] for group in COMPONENTS if TARGET not in values[group]}
+    """Applies each key that was typed, or that an experiment or an option's file moves off its default."""
+    components = {config_group: values[config_group] for config_group in COMPONENTS}
+    options = {key: [stored["name"]] for key, stored in components.items() if TARGET not in stored}
     defaults = dict(leaves(named_values(options, BUILT_IN)))
-    unchosen = {group: option for group, option in options.items() if not choice_of(given, group)}
+    unchosen = {config_group: option for config_group, option in options.items() if not choice_of(given, config_group)}
     asked = named_values(unchosen | given, location)
-    others = [group for group in COMPONENTS if _component(asked[group]) != _component(values[group])]
+    others = [key for key, stored in components.items() if _component(asked[key]) != _component(stored)]
 
     for key, value in leaves(asked):
         prefixes = (".".join(key[:end]) for end in range(min(2, len(key)), len(key) + 1))
         is_typed = any(prefix in given for prefix in prefixes)
         if key[0] not in others and (is_typed or value != defaults.get(key)):
             _set(values, key, value)
-    return values | {group: asked[group] for group in others}
+    return values | {config_group: asked[config_group] for config_group in others}
 
 
 def _component(settings: Mapping[str, Any]) -> Any:
@@ -74,7 +78,7 @@ def _set(values: dict[str, Any], key: Key, value: Any) -> None:
 
 
 def differences(stored: Mapping[str, Any], settings: Settings, may_change: tuple[str, ...] = MAY_CHANGE) -> str:
-    """How `settings` differ from stored ones, in words. Empty if they do not."""
+    """Says in words how `settings` differ from stored ones. It is empty if they do not."""
     current = settings.model_dump(mode="json")
     usable = {**stored, "logger": current["logger"]}  # the stored one may be that of a plugin that is not imported
     before = dict(leaves(Settings.checked(usable).model_dump(mode="json")))  # with the defaults of newer settings
@@ -90,7 +94,7 @@ def differences(stored: Mapping[str, Any], settings: Settings, may_change: tuple
 
 
 def resume_command(folder: Path, settings: Settings, command: str = "train") -> str:
-    """It names the plugins and the `_target_`s again."""
+    """Returns the command that goes on with a run, which names its plugins and `_target_`s again."""
     plugins = [f"plugins=[{','.join(settings.plugins)}]"] if settings.plugins else []
     targets = as_words(importing_values(settings.model_dump(mode="json")))
     return shlex.join(["polytask", command, f"resume={folder.as_posix()}", *plugins, *targets])

@@ -174,7 +174,7 @@ def on_all_ranks(world: World | None, settings: Settings, training: ExitStack) -
 
 
 def _run_folds(executor: Executor, rows: RunData, runs: Mapping[str, FoldRun], pace: Pace | None) -> None:
-    """Where several runs have the same fold, its rows are prepared once."""
+    """Hands a learner's runs to the executor. Where several have the same fold, its rows are prepared once."""
     by_fold = {run.fold: run.settings.data for run in runs.values()}
     scratch, prepared = executor.folder / ".prepared", rows.order.prepared
     try:
@@ -199,7 +199,7 @@ def _run_folds(executor: Executor, rows: RunData, runs: Mapping[str, FoldRun], p
 def _finished_model(
     folder: RunFolder, order: Order, frames: Mapping[str, Any], console: Console, check_data: bool
 ) -> Predictor:
-    """It must not pass for a model of other rows that were given. Files that are gone claim no such thing."""
+    """Loads the model, which must not pass for one of other rows that were given. Files that are gone need no check."""
     settings = order.settings
     if check_data and (frames or has_own_files(settings.data)):
         with ExitStack() as cleanup, warnings.catch_warnings(action="ignore", category=DataWarning):

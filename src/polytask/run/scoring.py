@@ -1,4 +1,4 @@
-"""Scoring a run's model on held-out rows: predictions/*.parquet, and what metrics.json holds."""
+"""Scores a run's model on held-out rows, for predictions/*.parquet and metrics.json."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,7 +23,7 @@ from polytask.tables.cells import as_ids
 def score_model(
     model: Predictor, held_out: Mapping[str, Predicted], folder: Path
 ) -> tuple[dict[str, Scores], dict[str, Any]]:
-    """The scores by split, and metrics.json less what it says of the training."""
+    """Returns the scores by split, and metrics.json less what it says of the training."""
     labelled = [name for name in ("test", "cv", "val") if name in held_out and held_out[name].split.rows.observed.any()]
     scores = {name: _score_split(model, rows, name, folder, name in labelled[:1]) for name, rows in held_out.items()}
     metrics = _held_out_metrics(model, held_out, scores)
@@ -35,7 +35,7 @@ def score_model(
 
 
 def _rank_score_metrics(model: Predictor, held_out: Mapping[str, Predicted]) -> dict[str, Any]:
-    """The powers are varied on rows that a choice may be made on."""
+    """Judges the ranking score, and varies its powers on rows that a choice may be made on."""
     choosing = "cv" if "cv" in held_out else "val"
     return {
         "powers": model.combine,
@@ -59,7 +59,7 @@ def _fold_metrics(model: Predictor, fold: Predicted) -> dict[str, Any]:
 
 
 def _score_split(model: Predictor, held_out: Predicted, name: str, folder: Path, warn_if_poor: bool) -> Scores:
-    """Also writes the predictions, beside the labels, to `folder`/predictions/`name`.parquet."""
+    """Scores a split, and writes its predictions beside the labels to predictions/<name>.parquet."""
     schema, split, predictions = model.schema, held_out.split, held_out.predictions
     thresholds = held_out.thresholds or model.thresholds
     columns = {"_row": split.ids} | ({} if held_out.folds is None else {"_fold": held_out.folds})
@@ -84,9 +84,9 @@ def _held_out_metrics(
 ) -> dict[str, Any]:
     metrics: dict[str, Any] = {
         **stamped("metrics.json", {}),
-        **{split: each.tasks for split, each in scores.items()},
-        "summary": {split: each.summary for split, each in scores.items()},
-        "selection_score": {split: each.selection_score for split, each in scores.items()},
+        **{split: scored.tasks for split, scored in scores.items()},
+        "summary": {split: scored.summary for split, scored in scores.items()},
+        "selection_score": {split: scored.selection_score for split, scored in scores.items()},
     }
     for split, rows in held_out.items():
         thresholds = rows.thresholds or model.thresholds

@@ -1,4 +1,4 @@
-"""What every rank but 0 does: prepare the data and train, for each job that rank 0 sends."""
+"""Every rank but 0 runs this: it prepares the data and trains, for each job that rank 0 sends."""
 
 import sys
 import warnings
@@ -23,7 +23,7 @@ class NoMoreJobsError(Exception):
 
 
 def run_next_job(world: World, for_caller: bool = False) -> Predictor:
-    """A failure is left in the store, for rank 0 to report. A model `for_caller` is adjusted as rank 0's is."""
+    """Trains what rank 0 sends, and leaves a failure for it to report. A model `for_caller` is adjusted as rank 0's."""
     world.next_job()
     interrupts = Interrupts()
     try:
@@ -55,7 +55,7 @@ def run_next_job(world: World, for_caller: bool = False) -> Predictor:
 
 
 def run_worker(world: World) -> None:
-    """Until rank 0 has no more jobs or is gone, or a signal ends the run."""
+    """Works until rank 0 has no more jobs or is gone, or a signal ends the run."""
     while True:
         try:
             run_next_job(world)

@@ -62,7 +62,7 @@ class World:
 
     @contextmanager
     def process_group(self, on_gpus: bool) -> Iterator[None]:
-        """Made once every rank is ready, since a rank that failed would leave the others hanging in it."""
+        """Connects the ranks once all are ready, since a rank that failed would leave the others hanging."""
         self.put(f"ready/{self.rank_info.rank}", True)
         for rank in range(self.rank_info.ranks):
             self.get(f"ready/{rank}")
@@ -70,7 +70,7 @@ class World:
             yield
 
     def fail(self, error: BaseException) -> None:
-        """The first failure stands: the later ones are its echoes."""
+        """Records the first failure. The later ones are its echoes."""
         message = str(error) if isinstance(error, PolytaskError) else f"{first_line(error)}."
         with suppress(RuntimeError):  # the store went down with rank 0
             self._job_store.compare_set(FAILED, "", f"Rank {self.rank_info.rank} stopped: {message}")
@@ -99,7 +99,7 @@ class World:
 
 
 def _serve(port: int, ranks: int) -> distributed.TCPStore:
-    """A store that only this machine can reach."""
+    """Opens a store that only this machine can reach."""
     listener = socket.create_server((LOOPBACK, port))
     port, handle = listener.getsockname()[1], listener.detach()
     return distributed.TCPStore(
@@ -113,7 +113,7 @@ def join_local_world(port: int, here: RankInfo) -> World:
 
 @cache
 def launched_world() -> World | None:
-    """The world that a launcher started, if this process is one of several."""
+    """Returns the world that a launcher started, if this process is one of several."""
     env = os.environ
     try:
         if int(env.get("WORLD_SIZE", 1)) > 1 and "RANK" in env:
@@ -129,7 +129,7 @@ def launched_world() -> World | None:
 
 
 def _torch_world() -> World:
-    """Started by torchrun, or by anything else that sets RANK and WORLD_SIZE."""
+    """Joins the ranks that torchrun has started, or anything else that sets RANK and WORLD_SIZE."""
     store, rank, ranks = next(distributed.rendezvous("env://", timeout=JOIN_TIMEOUT))
     store = distributed.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
     if "LOCAL_WORLD_SIZE" in os.environ:
@@ -140,7 +140,7 @@ def _torch_world() -> World:
 
 
 def _port_of_slurm_step() -> int:
-    """The same on every rank of a step, and most likely another for any other step."""
+    """Picks a port that is the same on every rank of a step, and most likely another for any other step."""
     job = int(os.environ["SLURM_JOB_ID"])
     step = int(os.environ["SLURM_STEP_ID"])
     return 15_000 + (job * 7 + step) % 15_000
@@ -157,7 +157,7 @@ def _slurm_world() -> World:
 
 @contextmanager
 def world_for(trainer: Mapping[str, Any]) -> Iterator[World | None]:
-    """For rank 0: the world for one job, which is started here unless a launcher did so. None for one device."""
+    """Gives rank 0 the world for one job, and starts it unless a launcher did. One device has no world."""
     nodes, world = trainer.get("num_nodes", 1), launched_world()
     with ExitStack() as stack:
         if world:
@@ -185,7 +185,7 @@ def world_for(trainer: Mapping[str, Any]) -> Iterator[World | None]:
 
 
 def _require_match(here: RankInfo, devices: int | None, nodes: int) -> None:
-    """The right number in all is enough, since what the settings call two nodes may be containers on one host."""
+    """Refuses another number of ranks in all. What the settings call two nodes may be containers on one host."""
     if devices and devices * nodes == here.ranks:
         return
     if devices not in (None, here.per_node) or nodes not in (1, here.ranks // here.per_node):
@@ -198,7 +198,7 @@ def _require_match(here: RankInfo, devices: int | None, nodes: int) -> None:
 
 @contextmanager
 def _spawned_world(ranks: int) -> Iterator[World]:
-    """The ranks share this process's threads. In sessions of their own, they hear of Ctrl-C only through rank 0."""
+    """Starts ranks that share this process's threads. They hear of Ctrl-C only through rank 0."""
     store, threads = _serve(0, ranks), torch.get_num_threads()
     share, children = max(threads // ranks, 1), []
     try:

@@ -24,7 +24,7 @@ class Member:
 
 
 def blend_of(job: Job, members: Sequence[Member], left_out: Mapping[str, str]) -> Trained:
-    """Out-of-fold rows choose the weights. A single holdout does so too, and then counts as the validation rows."""
+    """Weighs the members on out-of-fold rows, or on a single holdout, which then counts as the validation rows."""
     schema = job.data.schema
     takes = np.array([[target.name in member.targets for target in schema.targets] for member in members])
     scored = [member.folds.out_of_fold(job.data) for member in members]
@@ -62,7 +62,7 @@ def _held_out_blend(schema: Schema, members: Sequence[Predicted], takes: np.ndar
 def _summary(
     schema: Schema, members: Sequence[Member], scored: Sequence[Predicted], takes: np.ndarray, weights: np.ndarray
 ) -> dict[str, Any]:
-    """`without_sharing` is the blend of the members that fit each task on its own, if they have all targets."""
+    """Makes the entry `blend` of metrics.json. `without_sharing` blends the members that fit each task on its own."""
     names = [target.name for target in schema.targets]
     described = {}
     for member, rows, taken, own_weights in zip(members, scored, takes, weights, strict=True):
@@ -83,7 +83,7 @@ def _summary(
 
 
 def _scores(schema: Schema, rows: Predicted) -> dict[str, Any]:
-    """With a task column, a target is scored over all its rows."""
+    """Scores each target, over all its rows where there is a task column."""
     scores = score(schema, rows.predictions, rows.split, only={target.main_metric for target in schema.targets})
     by_target = scores.pooled or scores.tasks
     return {

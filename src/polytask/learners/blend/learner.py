@@ -101,7 +101,7 @@ class Blend(Learner):
         return min(usable_threads(), MOST_WORKERS) if are_known and is_worth_it and not job.callbacks else 1
 
     def check(self, settings: RunSettings) -> None:
-        """Also refuses a setting that none of its members takes."""
+        """Refuses what a blend cannot do, and a setting that none of its members takes."""
         data, strategy = settings.data, settings.strategy["name"]
         given = {
             f"strategy={strategy}": strategy != "joint",
@@ -150,7 +150,7 @@ def _targets_for(learner: Learner, schema: Schema) -> tuple[str, ...]:
 def _require_a_member_for_each_target(
     schema: Schema, targets: Mapping[str, Sequence[str]], left_out: Mapping[str, str]
 ) -> None:
-    """`targets` has those of each member that is left."""
+    """Refuses a target that none of the members in `targets` has."""
     taken = {name for names in targets.values() for name in names}
     if lacking := [repr(target.name) for target in schema.targets if target.name not in taken]:
         reasons = [f"Of {name}: {reason}" for name, reason in left_out.items()]

@@ -1,4 +1,4 @@
-"""A blend's weights: for member target, a share for member member. Shape letters: M members, N rows, S targets.
+"""Gives each member of a blend a share in each target. Shape letters: M members, N rows, S targets.
 
 A target's own weights minimise the blend's squared error on held-out rows. They are then drawn halfway towards the
 weights that are best for all targets together, since a few hundred rows cannot tell the members apart.
@@ -55,7 +55,7 @@ def blended(schema: Schema, predictions: np.ndarray, weights: np.ndarray) -> np.
 def cross_blended(
     schema: Schema, predictions: np.ndarray, rows: Split, folds: np.ndarray, takes: np.ndarray
 ) -> np.ndarray:
-    """Blends member fold with weights from the others, so that no row has a say in its own prediction."""
+    """Blends each fold with weights from the others, so that no row has a say in its own prediction."""
     found = np.empty(predictions.shape[1:])
     for number in np.unique(folds):
         own, others = folds == number, np.flatnonzero(folds != number)
@@ -70,7 +70,7 @@ def _evidence(schema: Schema, outcome: Outcome, rows: Split) -> float:
 
 
 def _error_products(schema: Schema, outcome: Outcome, predictions: np.ndarray, rows: Split) -> np.ndarray:
-    """E [M, M], such that w'Ew is the blend's squared error as a share of the labels' variance. 0 if there is none."""
+    """Returns E [M, M], such that w'Ew is the blend's squared error as a share of the labels' variance, or else 0."""
     target, labels, weights = outcome.target, outcome.labels(schema, rows.values), outcome.weights(rows)
     counted = ~np.isnan(labels) & (weights > 0)
     if not target.predicts_mean or len(np.unique(labels[counted])) < 2:
@@ -84,7 +84,7 @@ def _error_products(schema: Schema, outcome: Outcome, predictions: np.ndarray, r
 def _shares_by_loss(
     schema: Schema, outcome: Outcome, predictions: np.ndarray, rows: Split, start: np.ndarray
 ) -> np.ndarray:
-    """For a target that predicts no mean, such as quantiles: the shares with the least `loss_metric`."""
+    """Finds the shares with the least `loss_metric`, for a target that predicts no mean, such as quantiles."""
     target, labels, weights = outcome.target, outcome.labels(schema, rows.values), outcome.weights(rows)
     counted = ~np.isnan(labels) & (weights > 0)
     members = np.stack([outcome.predicted(schema, member[counted]) for member in predictions], -1)
@@ -101,7 +101,10 @@ def _shares_by_loss(
 
 
 def _best_shares(products: np.ndarray) -> np.ndarray:
-    """The w >= 0 with sum 1 that minimises w'Ew. It is proportional to the v >= 0 that minimises v'Ev + (sum v - 1)^2."""
+    """Finds the w >= 0 with sum 1 that minimises w'Ew.
+
+    It is proportional to the v >= 0 that minimises v'Ev + (sum v - 1)^2.
+    """
     members = len(products)
     scaled = products / (products.diagonal().min() or 1) + EVENNESS * np.eye(members)
     sizes, directions = np.linalg.eigh(scaled)

@@ -62,7 +62,9 @@ def matrix_of(problem: Problem) -> Matrix:
         scale = (filled - filled.mean(0)).square().mean(0).sqrt()
     else:
         center, scale = (
-            torch.tensor([[-f.center / f.scale, 1 / f.scale] for f in numbers], dtype=torch.float64).view(-1, 2).T
+            torch.tensor([[-number.center / number.scale, 1 / number.scale] for number in numbers], dtype=torch.float64)
+            .view(-1, 2)
+            .T
         )
     design.center[: len(numbers)] = center
     design.scale[: len(numbers)] = scale.where(scale > 0, 1)
@@ -98,7 +100,7 @@ def design_for(schema: Schema, settings: dict[str, Any]) -> Design:
 
 
 def _slack(feature: Feature, column: np.ndarray, transform: Transform) -> float:
-    """How far past its training range a number is followed. Not at all with a long tail, where few rows set the slope."""
+    """Says how far past its training range a number is followed: not at all where a long tail sets the slope."""
     key, span = transform.conventions.key, float(np.ptp(column))
     orders_rows = transform.split_by == "time" and key(feature.column) == key(transform.split_column or "")
     if orders_rows or role_named(feature.role).cell_type == "time":

@@ -27,7 +27,7 @@ NO_SAY = 1e-30  # of a model in a task that it has not learned: its prediction s
 
 
 def has_learned(labelled: np.ndarray) -> np.ndarray:
-    """From each model's training rows by task, [models, a, b]: whether it had enough, or a fair share for its size."""
+    """Says whether each model had enough training rows in each task, or a fair share for its size. Both are [M, ., .]."""
     sizes = labelled.sum((1, 2), keepdims=True)
     fair = FAIR_SHARE * labelled.max(0) * sizes / max(sizes.max(), 1)
     return np.asarray((labelled > 0) & (labelled >= np.minimum(ENOUGH_LABELS, fair)))
@@ -75,7 +75,7 @@ class Member(nn.Module):
 
 
 def _columns(schema: Schema, features: Sequence[int]) -> dict[str, list[int]]:
-    """Where those features are in each input."""
+    """Finds where those features are in each input."""
     starts, widths = [], dict.fromkeys(schema.widths, 0)
     for feature in schema.features:
         starts.append(widths[feature.input])
@@ -139,7 +139,7 @@ def members_of(model: Predictor) -> list[Predictor]:
 
 
 def _all_features(models: Sequence[Predictor]) -> tuple[list[Feature], list[list[int]]]:
-    """The distinct features, and the positions of each model's among them."""
+    """Returns the distinct features, and the positions of each model's among them."""
     features: list[Feature] = []
     position_of: dict[str, int] = {}
 
@@ -153,7 +153,7 @@ def _all_features(models: Sequence[Predictor]) -> tuple[list[Feature], list[list
 
 
 def _all_joins(models: Sequence[Predictor]) -> tuple[KeptTable, ...]:
-    """The models keep the same side tables, but for a column that was constant in one fold."""
+    """Merges the models' side tables, which differ only by a column that was constant in one fold."""
     tables: list[KeptTable] = []
     for model in sorted(models, key=lambda model: -sum(len(table.columns) for table in model.transform.joins)):
         known = {name for table in tables for name in table.columns}
@@ -162,7 +162,7 @@ def _all_joins(models: Sequence[Predictor]) -> tuple[KeptTable, ...]:
 
 
 def _labelled(schema: Schema, own: Schema, labelled: Tensor) -> np.ndarray:
-    """A model's training rows, [S, G + 1], or [S, 1] without a task column. -1 is for a group that it lacks."""
+    """Lays out a model's training rows as [S, G + 1], or [S, 1] without a task column. A group that it lacks has -1."""
     by_target = labelled.view(len(schema.targets), -1).numpy()
     if not schema.groups:
         return by_target

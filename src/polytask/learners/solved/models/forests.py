@@ -41,7 +41,7 @@ class RandomForest(Learner):
         schema, trees, values = problem.schema, [], []
         for task, target in enumerate(schema.tasks):
             forest, unit = _grown(self, problem, task)
-            for tree in (each.tree_ for each in forest.estimators_):
+            for tree in (estimator.tree_ for estimator in forest.estimators_):
                 means = unit * tree.value.reshape(tree.node_count, -1)
                 if target.classes:  # a task may lack some
                     means = (means @ np.eye(len(target.classes))[forest.classes_.astype(int)])[:, -target.width :]
@@ -54,7 +54,7 @@ class RandomForest(Learner):
 
 
 def _grown(model: RandomForest, problem: Problem, task: int) -> tuple[Any, float]:
-    """The forest, and the unit of its values. scikit-learn does not split a node whose variance is under 2e-16."""
+    """Returns the forest and the unit of its values. scikit-learn splits no node whose variance is under 2e-16."""
     forests = library("sklearn.ensemble")
     target = problem.schema.tasks[task]
     classes = target.classes
@@ -106,21 +106,21 @@ class ExtraTrees(Learner):
         while len(values) < self.trees:
             forest.set_params(n_estimators=min(len(values) + TREES_AT_ONCE, self.trees))
             forest.fit(x, standard if y.shape[1] > 1 else standard[:, 0], row_weights)
-            values += [_node_values(each.tree_, x, y, weights) for each in forest.estimators_[len(values) :]]
+            values += [_node_values(estimator.tree_, x, y, weights) for estimator in forest.estimators_[len(values) :]]
             problem.tick()
             if self.seconds and time.perf_counter() - start > self.seconds:
                 break
-        trees = [each.tree_ for each in forest.estimators_]
+        trees = [estimator.tree_ for estimator in forest.estimators_]
         module = SharedForest(schema, trees=len(trees), floors=floors_for(schema, problem.rows), **_size(trees))
         _fill(module, trees, values)
         return Solved(module, schema, [{"trees": len(trees)}])
 
 
 def _labels_and_weights(schema: Schema, rows: Batch) -> tuple[np.ndarray, np.ndarray]:
-    """Both [N, O]. A missing label has the weight 0, and an output's other weights have the mean 1."""
+    """Returns both as [N, O]. A missing label has the weight 0, and an output's other weights have the mean 1."""
     labels = rows.labels.double().numpy()
     y = np.hstack([target.label_matrix(labels[:, at]) for at, target in enumerate(schema.targets)]).astype(float)
-    weights = (rows.weights * rows.observed).double().numpy().repeat([each.width for each in schema.targets], 1)
+    weights = (rows.weights * rows.observed).double().numpy().repeat([target.width for target in schema.targets], 1)
     return y, weights * (weights > 0).sum(0) / weights.sum(0).clip(1e-300)
 
 
@@ -132,7 +132,7 @@ def _standardised(y: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def _node_values(tree: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """[nodes, O], a level at a time from the root down."""
+    """Works out the values [nodes, O], a level at a time from the root down."""
     passes = tree.decision_path(x).T
     sums, rows = passes @ (weights * y), passes @ weights
     values = sums / rows.clip(1e-300)

@@ -108,7 +108,7 @@ def _solved(module: Linear, problem: Problem, fits: list[Fit], features: list[st
             for row in fit.cv_results_ or [dict(fit.penalties_, iterations=fit.n_iter_)]
         ]
         summary[name] = {"penalties": fit.penalties_, "iterations": fit.n_iter_, "converged": bool(fit.converged_)}
-        arrays = {key: each for key, each in fit.learned_.items() if isinstance(each, np.ndarray) and key != "parts"}
+        arrays = {key: array for key, array in fit.learned_.items() if isinstance(array, np.ndarray) and key != "parts"}
         arrays |= {"task_covariance": fit.task_covariance_} if len(fit.tasks_) <= RELATED_TASKS else {}
         learned[name] = {
             "tasks": fit.tasks_,

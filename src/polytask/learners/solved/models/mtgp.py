@@ -54,7 +54,9 @@ class MTGP(Learner):
             raise PolytaskError(f"model=mtgp takes {MOST_TASKS:,} tasks, not {cells.tasks:,}. Use model=shared_ridge.")
         output = cells.task // groups
         overall = _mean_per_output(problem, cells, cells.y)
-        sums, counts = (np.bincount(cells.task, each, cells.tasks) for each in (cells.y * cells.weight, cells.weight))
+        sums, counts = (
+            np.bincount(cells.task, values, cells.tasks) for values in (cells.y * cells.weight, cells.weight)
+        )
         means = (sums + overall.repeat(groups)) / (counts + 1)  # a task of one row is not taken at its word
         spread = np.sqrt(_mean_per_output(problem, cells, (cells.y - means[cells.task]) ** 2)).clip(1e-9)
         centred = replace(cells, y=(cells.y - means[cells.task]) / spread[output])
@@ -71,16 +73,16 @@ class MTGP(Learner):
         gain, offset = calibrated(problem, labels, held_out)
         module.gain[:] = torch.tensor((gain * spread).repeat(groups))
         module.offset[:] = torch.tensor(gain.repeat(groups) * means + offset[:, :groups].ravel())
-        names = [
-            f"{g}.{o}" if len(labels.outputs) > 1 else g for o in labels.outputs for g in schema.groups
-        ] or labels.outputs
+        names = list(schema.groups) or labels.outputs
+        if schema.groups and len(labels.outputs) > 1:
+            names = [f"{group}.{output}" for output in labels.outputs for group in schema.groups]
         learned = {name: getattr(module, name).numpy() for name in ("task_covariance", "lengths", "noise")}
         learned |= {"tasks": np.array(names), "features": np.array(matrix.names)}
         return Solved(module, module.schema, history, summary={"iterations": self.steps}, learned={"": learned})
 
 
 def _mean_per_output(problem: Problem, cells: Cells, values: np.ndarray) -> np.ndarray:
-    """Over all groups. Weights count where the table has them; a strategy's resampling alone does not move the prior."""
+    """Averages over all groups. The table's weights count; a strategy's resampling alone does not move the prior."""
     has_weights = any(spec.weight or spec.class_weight for spec in problem.transform.labels)
     output = cells.task // problem.schema.group_count
     weights = cells.weight if has_weights else np.ones(len(values))
@@ -162,4 +164,7 @@ def _condition(cells: Cells, module: GaussianProcess, seed: int) -> Tensor:
     module.reduction[:] = whiten @ (identity - posterior) @ whiten.T
     if all(module.outputs):  # no classes to calibrate
         return torch.zeros(len(cells.y))
-    return torch.cat([y - (y - b @ mean) / (1 - trust * ((b @ posterior) * b).sum(1)) for b, y, trust in blocks()])
+    left_out = (
+        y - (y - basis @ mean) / (1 - trust * ((basis @ posterior) * basis).sum(1)) for basis, y, trust in blocks()
+    )
+    return torch.cat(list(left_out))

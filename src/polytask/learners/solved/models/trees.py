@@ -39,16 +39,16 @@ LEAST_CURVATURE = 1e-3  # of a leaf's loss, for labels as large as 1. It is Ligh
 
 
 def rows_of_task(schema: Schema, rows: Batch, task: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A task's columns, labels and weights. Counts with an exposure are rates."""
+    """Returns a task's columns, labels and weights. Counts with an exposure are rates."""
     own = (rows.observed & rows.cells_of(marked([task], len(schema.tasks))) & (rows.weights > 0)).any(1)
     rows = as_rates(schema, rows.take(own.nonzero().flatten()))
     target = task // schema.group_count
-    labels, weights = (each[:, target].numpy().copy() for each in (rows.labels, rows.weights))
+    labels, weights = (cells[:, target].numpy().copy() for cells in (rows.labels, rows.weights))
     return tree_columns(schema, rows.inputs).numpy(), labels, weights
 
 
 def floors_for(schema: Schema, rows: Batch) -> list[float]:
-    """For each target, a mean that its rows cannot tell from 0: what a tenth of its least event adds to their mean."""
+    """Finds for each target a mean that its rows cannot tell from 0: what a tenth of its least event adds."""
     rows, floors = as_rates(schema, rows), []
     for at, target in enumerate(schema.targets):
         counted = rows.observed[:, at] & (rows.weights[:, at] > 0)
@@ -84,13 +84,9 @@ class LightGBM(Learner):
             left -= len(together)
             boosters = {at: booster for at in together if (booster := _booster(self, problem, places[at], floors))}
             judges = [(booster, _validation_weight(booster)) for booster in boosters.values() if booster.valid_sets]
-            limit = (
-                problem.rounds[together[0] % len(problem.rounds)]
-                if problem.rounds
-                else self.rounds
-                if judges
-                else min(self.rounds, UNVALIDATED_ROUNDS)
-            )
+            limit = self.rounds if judges else min(self.rounds, UNVALIDATED_ROUNDS)
+            if problem.rounds:
+                limit = problem.rounds[together[0] % len(problem.rounds)]
             best = (math.inf, 0)
             for done in range(1, limit + 1):
                 for booster in boosters.values():
@@ -105,12 +101,15 @@ class LightGBM(Learner):
         leaves = sum(map(int, re.findall(r"^num_leaves=(\d+)", "".join(texts), re.MULTILINE)))
         module = Boosted(schema, sizes=[len(text.encode()) for text in texts], leaves=leaves)
         module.texts[:] = torch.tensor(np.frombuffer("".join(texts).encode(), np.uint8))
-        history = [{"task": schema.tasks[each.task].name, "rounds": n} for each, n in zip(places, rounds, strict=True)]
+        history = [
+            {"task": schema.tasks[place.task].name, "rounds": count}
+            for place, count in zip(places, rounds, strict=True)
+        ]
         return Solved(module, schema, history, rounds)
 
 
 def _val_rows(problem: Problem) -> list[float]:
-    """How many validation rows each of LightGBM's models has or, with weights, how many they are worth."""
+    """Counts the validation rows of each of LightGBM's models or, with weights, how many they are worth."""
     schema, val = problem.schema, problem.val
     if not val:
         return [0] * len(booster_places(schema))
@@ -158,12 +157,12 @@ def _booster(model: LightGBM, problem: Problem, place: BoosterPlace, floors: lis
 
 
 def _largest_event(task: Task, y: np.ndarray, weights: np.ndarray) -> float:
-    """At most 1. It is far less if all labels are near 0 or near the top of their range, where the loss is flat."""
+    """Returns 1, or far less if all labels are near 0 or near the top of their range, where the loss is flat."""
     above_zero, below_top = np.abs(y * weights).max(), ((task.label_range[1] - y) * weights).max()
     return float(min(above_zero, below_top, 1)) or 1.0
 
 
 def _validation_weight(booster: Any) -> float:
-    """The sum over its validation rows. LightGBM keeps no weights where all are 1."""
+    """Sums the weights of its validation rows. LightGBM keeps no weights where all are 1."""
     val = booster.valid_sets[0]
     return float(val.num_data() if (weights := val.get_weight()) is None else weights.sum())

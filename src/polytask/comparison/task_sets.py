@@ -1,4 +1,4 @@
-"""Which tasks are alike, and a config for each group that would train it alone."""
+"""Finds which tasks are alike, and writes a config for each set of them that would train it alone."""
 
 import shlex
 from collections.abc import Collection, Sequence
@@ -22,7 +22,7 @@ from polytask.tables.dataset import TableDataset
 
 
 def affinity(data: TableDataset, run: Path) -> np.ndarray | None:
-    """The correlation that a run's model learned or, failing that, that of its predictions."""
+    """Returns the task correlation that a run's model learned or, failing that, that of its predictions."""
     names = [task.name for task in data.schema.tasks]
     if (file := run / "learned" / "arrays.npz").exists():
         with np.load(file, allow_pickle=False) as arrays:
@@ -31,19 +31,22 @@ def affinity(data: TableDataset, run: Path) -> np.ndarray | None:
     return task_correlation(load(run, "cpu"), data.train.rows.inputs) if 1 < len(names) <= RELATED_TASKS else None
 
 
-def suggest_groups(
+def suggest_task_sets(
     folder: Path, data: TableDataset, matrix: np.ndarray, shared: Settings, apart: Settings
 ) -> list[dict[str, Any]]:
-    """A funnel stays whole. The tasks that are like no other make one last group, for the model that shares nothing."""
+    """Writes a config for each set of alike tasks, and returns the commands that train them.
+
+    A funnel stays whole. The tasks that are like no other make one last set, for the model that shares nothing.
+    """
     schema, linked = data.schema, matrix.copy()
     for chain in schema.chains:
         for group in range(schema.group_count):
             steps = [target * schema.group_count + group for target in chain]
             linked[steps] = linked[steps[0]]
             linked[:, steps] = linked[:, steps[:1]]
-    groups = task_groups(linked)
-    chosen = [(group, shared) for group in groups if len(group) > 1]
-    if alone := [group[0] for group in groups if len(group) == 1]:
+    task_sets = task_groups(linked)
+    chosen = [(task_set, shared) for task_set in task_sets if len(task_set) > 1]
+    if alone := [task_set[0] for task_set in task_sets if len(task_set) == 1]:
         chosen.append((alone, apart))
 
     suggestions = []
@@ -66,7 +69,7 @@ def suggest_groups(
 
 
 def _restricted(settings: Settings, data: TableDataset, tasks: Sequence[int]) -> dict[str, Any]:
-    """The settings that train only these tasks. The other tasks' labels are dropped, or they would become inputs."""
+    """Returns the settings that train only these tasks. The other labels are dropped, or they would become inputs."""
     schema, values = data.schema, settings.model_dump(mode="json")
     paths = {task["name"]: list(task["path"]) for task in values["data"]["tasks"]}
     kept = []
