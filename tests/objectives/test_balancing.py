@@ -9,7 +9,7 @@ from torchjd.aggregation import MGDA
 
 from polytask import PolytaskError
 from polytask.objectives import GRADIENTS, WEIGHTINGS, TaskLosses
-from polytask.objectives.gradients import correction
+from polytask.objectives.gradients import correction, jacobian
 from polytask.training.stage import Stage
 
 ALL = torch.ones(3, dtype=torch.bool)
@@ -67,7 +67,7 @@ def test_uncertainty_recovers_the_ratio_of_two_noise_variances():
 def surrogate_gradient(name, rows):
     theta = torch.zeros(len(rows[0]), requires_grad=True)
     terms = list(torch.as_tensor(rows) @ theta)
-    (sum(terms) + correction(GRADIENTS[name](), terms, [theta])).backward()
+    (sum(terms) + correction(GRADIENTS[name](), jacobian(terms, [theta]), [theta])).backward()
     return theta.grad
 
 

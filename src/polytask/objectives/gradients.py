@@ -31,18 +31,12 @@ def jacobian(losses: Sequence[Tensor], parameters: Sequence[nn.Parameter], world
     return matrix
 
 
-def correction(
-    aggregate: Aggregator, terms: Sequence[Tensor], shared: Sequence[nn.Parameter], world_size: int = 1
-) -> Tensor:
-    """Returns a zero which, added to the sum of `terms`, turns its gradient on `shared` into the aggregated one.
+def correction(aggregate: Aggregator, matrix: Tensor, shared: Sequence[nn.Parameter]) -> Tensor:
+    """Returns a zero which, added to some terms' sum, turns its gradient on `shared` into the aggregated one.
 
-    The loss stays an ordinary scalar, so clipping, accumulation and DDP need not know.
+    `matrix` is the terms' Jacobian, whose rows may stem from earlier batches. The loss stays an ordinary scalar, so
+    clipping, accumulation and DDP need not know.
     """
-    return correction_of_rows(aggregate, jacobian(terms, shared, world_size), shared)
-
-
-def correction_of_rows(aggregate: Aggregator, matrix: Tensor, shared: Sequence[nn.Parameter]) -> Tensor:
-    """Returns the same zero from the terms' Jacobian, whose rows may stem from earlier batches."""
     with torch.autocast(matrix.device.type, enabled=False):
         usable = matrix[matrix.any(1)] if matrix.isfinite().all() else matrix[:0]
         change = aggregate(usable) - matrix.sum(0) if len(usable) > 1 else torch.zeros_like(matrix[0])

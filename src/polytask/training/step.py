@@ -9,7 +9,7 @@ from torch import Tensor, distributed, nn
 from polytask.core.batch import Batch
 from polytask.nn.network import Network
 from polytask.objectives import GRADIENTS, WEIGHTINGS, TaskLosses
-from polytask.objectives.gradients import correction, correction_of_rows, jacobian
+from polytask.objectives.gradients import correction, jacobian
 from polytask.objectives.losses import CellLosses
 from polytask.objectives.method_state import ResumableMethod
 from polytask.training.batching.sampler import Step
@@ -69,14 +69,15 @@ class Objective(nn.Module):
         """Yields what makes the gradient method act on this batch's tasks, and on those that were alone in a batch."""
         tasks = _active_tasks(step)
         if len(tasks) > 1:
-            yield correction(method, [terms[task] for task in tasks], self.shared, self.world_size)
+            matrix = jacobian([terms[task] for task in tasks], self.shared, self.world_size)
+            yield correction(method, matrix, self.shared)
         elif tasks and self.pools_lone_tasks:
             gradient = jacobian([terms[tasks[0]]], self.shared, self.world_size)[0]
             self._lone_gradients[tasks[0]] = gradient + self._lone_gradients.get(tasks[0], 0)
         if self.ends_step:
             lone, self._lone_gradients = self._lone_gradients, {}
             if len(lone) > 1:
-                yield correction_of_rows(method, torch.stack([lone[task] for task in sorted(lone)]), self.shared)
+                yield correction(method, torch.stack([lone[task] for task in sorted(lone)]), self.shared)
 
     @torch.no_grad()
     def end_step(self, network: Network, step: Step, before: Tensor) -> None:
