@@ -55,7 +55,7 @@ def find_copies(db: Database, relation: str, inputs: list[str], labels: list[str
         "TABLE", f"SELECT inputs, labels, count(*) AS n, min(rowid) AS first FROM {hashed} GROUP BY ALL"
     )
     copies = Copies()
-    different = db.rows(f"SELECT count(*) FROM {distinct}")[0][0]
+    different = db.value(f"SELECT count(*) FROM {distinct}")
     if min(FEW_ROWS, rows / MANY_TIMES) < different < rows:
         same_labels = _share_of_equal_pairs(db, distinct, "labels")
         same_inputs = max(_share_of_equal_pairs(db, distinct, "inputs"), _chance_of_same(sample))
@@ -67,7 +67,7 @@ def find_copies(db: Database, relation: str, inputs: list[str], labels: list[str
 
 def _listed(db: Database, hashed: str, distinct: str, rows: int, same_labels: float) -> Copies:
     """Inputs that also come with other labels are common ones, so there the labels must be too fine to agree by chance."""
-    frequent = db.rows(f"SELECT count(*) FROM {distinct} WHERE n >= {OFTEN}")[0][0]
+    frequent = db.value(f"SELECT count(*) FROM {distinct} WHERE n >= {OFTEN}")
     most = min(MOST_OF_TABLE * rows, OFTEN - 1) if frequent <= COMMON_CASES else MOST_OF_TABLE * rows
     found = db.arrow(f"""
         WITH counted AS (SELECT *, count(*) OVER (PARTITION BY inputs) - 1 AS others FROM {distinct})
@@ -80,7 +80,7 @@ def _listed(db: Database, hashed: str, distinct: str, rows: int, same_labels: fl
 
 def _share_of_equal_pairs(db: Database, table: str, column: str) -> float:
     sizes = f"SELECT count(*)::DOUBLE AS n FROM {table} GROUP BY {column}"
-    return float(db.rows(f"SELECT sum(n * (n - 1)) / greatest(sum(n) * (sum(n) - 1), 1) FROM ({sizes})")[0][0])
+    return float(db.value(f"SELECT sum(n * (n - 1)) / greatest(sum(n) * (sum(n) - 1), 1) FROM ({sizes})"))
 
 
 def _sample(db: Database, relation: str, columns: list[str], rows: int) -> pa.Table:

@@ -143,7 +143,7 @@ def _lost_in_rounding(table: Table, time: str) -> np.ndarray:
     exact = f"TRY_CAST({table.cell(time)} AS DECIMAL(38, 12))"
     lost = f"({exact} - TRY_CAST({rounded} AS DECIMAL(38, 12)))::DOUBLE"
     query = f"SELECT CASE WHEN abs({lost}) <= 1e-15 * abs({rounded}) THEN {lost} ELSE 0 END FROM {table.extended}"
-    return np.asarray(table.db.arrow(query).column(0).to_numpy())
+    return np.asarray(table.db.column(query).to_numpy())
 
 
 def _nanoseconds(table: Table, time: str) -> np.ndarray:
@@ -153,7 +153,7 @@ def _nanoseconds(table: Table, time: str) -> np.ndarray:
         return np.asarray(cells.cast(pa.int64()).fill_null(0).to_numpy() % 1000)
     digits = rf"regexp_extract({table.read(time, 'text')}, ':\d\d[.,]\d{{6}}(\d+)', 1)"
     query = f"SELECT coalesce(TRY_CAST('0.' || {digits} AS DOUBLE), 0) FROM {table.extended}"
-    return np.asarray(table.db.arrow(query).column(0).to_numpy())
+    return np.asarray(table.db.column(query).to_numpy())
 
 
 def _takeable(items: pa.Array) -> pa.Array:

@@ -65,7 +65,7 @@ class KeptTable(Record):
 
     def side_for(self, table: Table, loading: Loading) -> Side:
         """Only the rows that `table` asks for, so that predicting for a few takes no longer with millions of users."""
-        asked = table.db.arrow(f"SELECT DISTINCT {table.read(self.key, 'text')} FROM {table.relation}").column(0)
+        asked = table.db.column(f"SELECT DISTINCT {table.read(self.key, 'text')} FROM {table.relation}")
         positions = np.unique(self.positions_of(asked.to_pylist()))
         rows = self.rows.take(positions[positions >= 0])
         side = Side.read(loading, rows, self.key, table.conventions, title=KEPT_TITLE)

@@ -134,7 +134,7 @@ def _keys(table: Table, transform: Transform) -> tuple[pa.ChunkedArray | None, p
     """The cells of `data.group` and of the column that split the rows in training, if the table has them."""
 
     def cells(sql: str) -> pa.ChunkedArray:
-        return table.db.arrow(f"SELECT {sql} FROM {table.relation}").column(0)
+        return table.db.column(f"SELECT {sql} FROM {table.relation}")
 
     user = key = None
     if (name := transform.gauc_column) and name in table:
@@ -153,7 +153,7 @@ def _weights(table: Table, spec: TaskSpec, target: Task, values: np.ndarray) -> 
     row_weights, weigher = np.ones(len(values)), Weigher(spec, target)
     if spec.weight and not np.isnan(values).all():
         cell = weight_cell(table, spec, required=False)
-        row_weights = table.db.arrow(f"SELECT {cell} FROM {table.relation}").column(0).to_numpy()
+        row_weights = table.db.column(f"SELECT {cell} FROM {table.relation}").to_numpy()
     row_weights = np.where(row_weights >= 0, row_weights, 0)
     if not row_weights[~np.isnan(values)].any():
         return row_weights

@@ -104,7 +104,7 @@ class Sources:
 
 def _learned(conventions: Conventions, tables: Sequence[Table]) -> Conventions:
     """Where several files have a column, the first says how it is written."""
-    conventions = conventions.model_copy(update=dict(tables[0].formats.of()))
+    conventions = conventions.model_copy(update=dict(tables[0].formats.of_table()))
     if not conventions.rules.reads_as_trained:
         return conventions
     exact_names = tuple(sorted(exact_names_in(table.names for table in tables)))
@@ -115,7 +115,7 @@ def _learned(conventions: Conventions, tables: Sequence[Table]) -> Conventions:
     for table in reversed(tables):
         header_rows |= {conventions.key(name): cells for name, cells in table.raw.header_rows.items()}
         for name in table.names:
-            columns[conventions.key(name)] = table.formats.of(name)
+            columns[conventions.key(name)] = table.formats.of_column(table.profile(name))
             if (profile := table.profile(name)) and profile.words:
                 words[conventions.key(name)] = tuple(profile.words)
     learned = {"columns": columns, "words": words, "header_rows": header_rows, "fields": fields}

@@ -19,7 +19,7 @@ def warn_of_suspects(
     if not columns:
         return
     cells = list(columns.values())
-    rows = db.rows(f"SELECT count(*) FROM {table}")[0][0]
+    rows = db.value(f"SELECT count(*) FROM {table}")
     stride = -(-rows // max(SAMPLE_CELLS // len(cells), 1000))
     query = f"SELECT {', '.join(cells)} FROM {table} WHERE hash(rowid) % {stride} = 0"
     for extreme in ("min", "max") if stride > 1 else ():
@@ -31,7 +31,7 @@ def warn_of_suspects(
             found.setdefault(value, []).append(name)
 
     def describe(value: float, names: list[str]) -> str:
-        first, times = db.rows(f"SELECT min(rowid), count(*) FROM {table} WHERE {columns[names[0]]} = ?", value)[0]
+        first, times = db.row(f"SELECT min(rowid), count(*) FROM {table} WHERE {columns[names[0]]} = ?", value)
         also = f" (and in {listing(map(repr, names[1:]), 3)})" if names[1:] else ""
         return f"{value:.15g} in {noun} {names[0]!r}{also}: {count(times, 'row')}, from {where(first)}"
 

@@ -42,13 +42,13 @@ class TableColumn:
 
     def distinct_numbers(self) -> int:
         number = self.table.read(self.name, "number")
-        return int(self.table.db.rows(f"SELECT count(DISTINCT {number}) FROM {self.table.relation}")[0][0])
+        return int(self.table.db.value(f"SELECT count(DISTINCT {number}) FROM {self.table.relation}"))
 
     def follows_rows(self) -> bool:
         db, number = self.table.db, self.table.read(self.name, "number")
-        if db.rows(f"SELECT count({number}) - count(DISTINCT {number}) FROM {self._joined.relation}")[0][0]:
+        if db.value(f"SELECT count({number}) - count(DISTINCT {number}) FROM {self._joined.relation}"):
             return False
-        numbers = db.arrow(f"SELECT {number} FROM {self.table.relation}").column(0).drop_null().to_numpy()
+        numbers = db.column(f"SELECT {number} FROM {self.table.relation}").drop_null().to_numpy()
         rising = float((numbers[1:] > numbers[:-1]).mean())
         return max(rising, 1 - rising) >= IN_ORDER
 
@@ -88,7 +88,7 @@ class TableColumn:
             is_lone = (span := table.typed_spans.get(table.cell(name))) is not None and span.filled == 1
         else:  # whose values leave out NA and the like
             count = f"SELECT count({table.cell(name)}) FROM {table.relation}"
-            is_lone = len(profile.values) == 1 and table.db.rows(count)[0][0] == 1
+            is_lone = len(profile.values) == 1 and table.db.value(count) == 1
         return is_lone and table.rows >= MANY_ROWS
 
     def _is_index(self) -> bool:
@@ -97,7 +97,7 @@ class TableColumn:
         if not is_unnamed and not RESET_INDEX_NAME.fullmatch(self.name):
             return False
         query = f"SELECT count(DISTINCT {self.table.cell(self.name)}) FROM {self.table.relation}"
-        is_distinct = self.table.db.rows(query)[0][0] == self.table.rows
+        is_distinct = self.table.db.value(query) == self.table.rows
         is_whole = self.table.cell_type(self.name) == "number" and self.span.whole
         return bool(is_whole or is_distinct if is_unnamed else is_whole and is_distinct)
 

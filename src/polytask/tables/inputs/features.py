@@ -28,8 +28,8 @@ VOCABULARY = ("categories", "buckets", "codes", "cased", "verbatim")  # the fiel
 class TrainingTable:
     def __init__(self, db: Database, name: str) -> None:
         self.db, self.name = db, name
-        self.rows: int = db.rows(f"SELECT count(*) FROM {name}")[0][0]
-        self._numeric = [cell for cell, kind, *_ in db.rows(f"DESCRIBE {name}") if kind == "DOUBLE"]
+        self.rows: int = db.value(f"SELECT count(*) FROM {name}")
+        self._numeric = [cell for cell, kind in db.types_in(name).items() if kind == "DOUBLE"]
         self.is_small = self.rows <= SAMPLE and self.rows * len(self._numeric) <= CELLS_AT_ONCE
 
     @cached_property
@@ -78,7 +78,7 @@ class CountedValues:
     @cached_property
     def _totals(self) -> Any:
         totals = "count(*), count(v), coalesce(sum(n) FILTER (v IS NOT NULL), 0)"
-        return self.db.rows(f"SELECT {totals} FROM {self._counts}")[0]
+        return self.db.row(f"SELECT {totals} FROM {self._counts}")
 
     def _counting(self, where: str) -> str:
         """SQL for each value `v` and its rows `n`. A part of a column is worked out from the column's distinct values."""
@@ -160,7 +160,7 @@ def fit_pixels(
             f"data.image={list(spec.image)} has {math.prod(spec.image):,} pixels, and the table has {len(columns):,} "
             "inputs. Put all other columns in data.drop."
         )
-    largest = max(each or 0 for each in db.rows(f"SELECT max(abs(COLUMNS('^x'))) FROM {table}")[0][: len(columns)])
+    largest = max(each or 0 for each in db.row(f"SELECT max(abs(COLUMNS('^x'))) FROM {table}")[: len(columns)])
     pixel = Feature(column="", role="numeric", part="value", input="numeric", scale=largest / 3 or 1.0)
     return [pixel.replace(column=column.name) for column in columns], {}
 

@@ -2,7 +2,6 @@
 
 import errno
 import itertools
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from importlib import resources
@@ -60,7 +59,7 @@ class Database:
             "temp_directory": str(scratch / "spill"),
         }
         self.connection = duckdb.connect(config=config)
-        limit, self._threads = self.rows("SELECT current_setting('memory_limit'), current_setting('threads')")[0]
+        limit, self._threads = self.row("SELECT current_setting('memory_limit'), current_setting('threads')")
         amount, unit = limit.split()
         self.machine_memory = float(amount) * 1024 ** "bKMGTP".index(unit[0]) / 0.8  # as a container or SLURM allows
         self.make_room(1)
@@ -92,6 +91,19 @@ class Database:
 
     def rows(self, sql: str, *parameters: Any) -> list[tuple[Any, ...]]:
         return self.execute(sql, *parameters).fetchall()
+
+    def row(self, sql: str, *parameters: Any) -> tuple[Any, ...]:
+        return self.rows(sql, *parameters)[0]
+
+    def value(self, sql: str, *parameters: Any) -> Any:
+        return self.row(sql, *parameters)[0]
+
+    def column(self, sql: str) -> pa.ChunkedArray:
+        return self.arrow(sql).column(0)
+
+    def types_in(self, relation: str) -> dict[str, str]:
+        """Returns the SQL type of each of a relation's columns, by name."""
+        return {name: sql_type for name, sql_type, *_ in self.rows(f"DESCRIBE {relation}")}
 
     def arrow(self, sql: str) -> pa.Table:
         return self.connection.sql(sql).to_arrow_table()
@@ -134,10 +146,17 @@ def in_chunks(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Recor
         yield pa.concat_batches(waiting)
 
 
-def is_out_of_room(error: BaseException) -> bool:
-    """DuckDB reports a full disk only in words."""
-    full = any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
-    return full or isinstance(error, duckdb.OutOfMemoryException)
+def _is_out_of_room(error: BaseException) -> bool:
+    is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    return is_full or isinstance(error, duckdb.OutOfMemoryException)
+
+
+def unreadable(title: object, error: BaseException) -> PolytaskError:
+    """Makes our error of a reader's. DuckDB has one class for a file that it cannot read and one that it cannot write."""
+    if _is_out_of_room(error):
+        return no_room(error)
+    aside = " If the disk is full, set TMPDIR to a larger one." if isinstance(error, duckdb.IOException) else ""
+    return PolytaskError(f"Cannot read {title}: {first_line(error)}. Check the file, or export it again.{aside}")
 
 
 @contextmanager
@@ -147,10 +166,9 @@ def database(frugal: bool = False) -> Iterator[Database]:
         try:
             yield opened
         except (duckdb.Error, OSError) as error:
-            if is_out_of_room(error):
-                raise no_room(error) from None
-            if isinstance(error, duckdb.IOException):  # a Parquet file is read only when its cells are needed
-                raise PolytaskError(f"Cannot read the table: {first_line(error)}. Check the file.") from None
+            # A Parquet file is read only when its cells are needed.
+            if _is_out_of_room(error) or isinstance(error, duckdb.IOException):
+                raise unreadable("the table", error) from None
             raise
         finally:
             opened.connection.close()

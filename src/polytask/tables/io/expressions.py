@@ -22,7 +22,7 @@ def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
 
 
 def _parsed(db: Database, sql: str) -> Any:
-    return json.loads(db.rows("SELECT json_serialize_sql(?::VARCHAR)", f"SELECT {sql}")[0][0])
+    return json.loads(db.value("SELECT json_serialize_sql(?::VARCHAR)", f"SELECT {sql}"))
 
 
 def columns_in(db: Database, sql: str) -> list[str] | None:
@@ -44,7 +44,7 @@ def _with_aliases(db: Database, sql: str, aliases: Mapping[str, str]) -> str:
     for node in _nodes(parsed):
         if node.get("class") == "COLUMN_REF":
             node["column_names"] = [aliases[".".join(node["column_names"])]]
-    return str(db.rows("SELECT json_deserialize_sql(?::JSON)", json.dumps(parsed))[0][0]).removeprefix("SELECT ")
+    return str(db.value("SELECT json_deserialize_sql(?::JSON)", json.dumps(parsed))).removeprefix("SELECT ")
 
 
 def _typed(table: Table, name: str, sql: str) -> str:
@@ -74,9 +74,9 @@ def evaluate(table: Table, sql: str, what: str, cast: str = "") -> tuple[str, st
         values = db.create("TABLE", f"SELECT ({expression}\n){cast} AS {cell} FROM ({rows})")
     except duckdb.Error as error:
         raise PolytaskError(f"Cannot compute {what}, {sql!r}: {first_line(error)}. Correct the SQL.") from None
-    if db.rows(f"SELECT count(*) FROM {values}")[0][0] != table.rows:
+    if db.value(f"SELECT count(*) FROM {values}") != table.rows:
         raise PolytaskError(f"{what}, {sql!r}, must give one value per row. Remove the aggregate.")
-    kind = db.rows(f"DESCRIBE {values}")[0][1]
+    kind = db.types_in(values)[cell]
     if kind in ("FLOAT", "DOUBLE") and db.rows(f"FROM {values} WHERE isinf({cell}) LIMIT 1"):
         raise PolytaskError(f"Cannot use {what}, {sql!r}: it is infinite in some rows. Give NULL there.")
     table.extended += f" POSITIONAL JOIN {values}"

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from typing import Any
 
 from polytask.core.errors import PolytaskError, warn
-from polytask.tables.io.conventions import Formats
+from polytask.tables.io.conventions import Conventions, Formats
 from polytask.tables.io.profile import Evidence, Profile
-
-if TYPE_CHECKING:
-    from polytask.tables.io.table import Table
+from polytask.tables.spec import ReadOptions
 
 
 def _usual_decimal(profile: Profile, separator: str | None) -> str | None:
@@ -36,8 +35,8 @@ class Choice:
     def sql(self, option: str, cell: str) -> str:
         return f"{self.macro.format(self.readings[self.options.index(option)])}({cell})"
 
-    def other(self, option: str) -> str:
-        return self.options[1 - self.options.index(option)]
+    def starting_with(self, option: str) -> tuple[str, ...]:
+        return self.options if option == self.options[0] else self.options[::-1]
 
     def evidence(self, profile: Profile) -> Evidence:
         return profile.evidence(*self.readings)
@@ -60,60 +59,62 @@ DECIMAL = Choice(
     "decimal", (".", ","), ("point", "comma"), "as_{}_number", "'.' or ',', the decimal mark", _usual_decimal
 )
 DATE_ORDER = Choice("date_order", ("dmy", "mdy"), ("dmy", "mdy"), "as_{}_date", "dmy or mdy", _usual_date_order)
+CHOICES = (DECIMAL, DATE_ORDER)
 
 
 class FormatChooser:
-    """A setting comes first, then what training stored for the column, and only then what the table's cells show."""
+    """Chooses the formats of a table's columns: by a setting, else as in training, else by what the cells show.
 
-    def __init__(self, table: "Table") -> None:
-        self.table = table
-        self._agreed: dict[Choice, Any] = {}
+    `profiles` gives those of all the table's text columns, and `separator` is that of its file.
+    """
 
-    def of(self, name: str | None = None) -> Formats:
-        """How a column is written, as far as the table shows; without a name, how the table as a whole is."""
-        if name is None:
-            return Formats(
-                **{each.setting: self._given(each) or self._agreed_on(each) for each in (DECIMAL, DATE_ORDER)}
-            )
-        profile = self.table.profile(name)
-        if profile is None:  # its own CSV would have a point
-            return Formats(decimal=self.table.options.decimal or ".", date_order=self.of().date_order)
-        chosen = {each.setting: self._given(each) or self._shown(each, profile) for each in (DECIMAL, DATE_ORDER)}
-        return Formats(decimal=chosen["decimal"] or ".", date_order=chosen["date_order"])
+    def __init__(
+        self,
+        options: ReadOptions,
+        conventions: Conventions,
+        separator: str | None,
+        profiles: Callable[[], list[Profile]],
+    ) -> None:
+        self.options, self.conventions, self.separator = options, conventions, separator
+        self._agreed_on: Callable[[Choice], Any] = cache(lambda choice: choice.agreed_by(profiles()))
+
+    def of_table(self) -> Formats:
+        """Returns the formats on which the table's columns agree."""
+        return Formats(**{choice.setting: self._given(choice) or self._agreed_on(choice) for choice in CHOICES})
+
+    def of_column(self, profile: Profile | None) -> Formats:
+        """Returns a column's formats, as far as the table shows them."""
+        if profile is None:  # a typed column, which would have a point if it were saved as CSV
+            return Formats(decimal=self.options.decimal or ".", date_order=self.of_table().date_order)
+        decimal, date_order = (self._given(choice) or self._shown(choice, profile) for choice in CHOICES)
+        return Formats(decimal=decimal or ".", date_order=date_order)
 
     def _given(self, choice: Choice) -> Any:
-        return getattr(self.table.options, choice.setting)
-
-    def _agreed_on(self, choice: Choice) -> Any:
-        if choice not in self._agreed:
-            self._agreed[choice] = choice.agreed_by(
-                [profile for name in self.table.names if (profile := self.table.profile(name))]
-            )
-        return self._agreed[choice]
+        return getattr(self.options, choice.setting)
 
     def _shown(self, choice: Choice, profile: Profile) -> Any:
-        """What the column's own cells show, or else what the other columns or the file's separator suggest."""
-        usual = choice.usual(profile, self.table.raw.separator)
+        """Returns what the column's own cells show, or else what the other columns or the separator suggest."""
+        usual = choice.usual(profile, self.separator)
         if choice is DATE_ORDER:  # dots say more than other columns do
             return choice.shown_by(profile) or usual or self._agreed_on(choice)
         return choice.shown_by(profile) or self._agreed_on(choice) or usual
 
-    def choose(self, choice: Choice, name: str, profile: Profile) -> str:
-        """How to read the cells of a column that could be read in two ways."""
+    def choose(self, choice: Choice, title: str, name: str, profile: Profile) -> str:
+        """Returns the option to read a column with. Warns or raises where a cell could be read in both ways."""
         if given := self._given(choice):
             return str(given)
         evidence = choice.evidence(profile)
-        trained = self.table.conventions.columns.get(self.table.conventions.key(name))
-        stored = trained and (getattr(trained, choice.setting) or choice.usual(profile, self.table.raw.separator))
+        trained = self.conventions.columns.get(self.conventions.key(name))
+        stored = trained and (getattr(trained, choice.setting) or choice.usual(profile, self.separator))
         if choice is DATE_ORDER and evidence.first and evidence.second and not stored:
             raise PolytaskError(
-                f"{self.table.title}: column {name!r} mixes day-first and month-first dates. Write them as 2024-01-31."
+                f"{title}: column {name!r} mixes day-first and month-first dates. Write them as 2024-01-31."
             )
         if evidence.doubtful is None:
             return stored or choice.shown_by(profile) or choice.options[0]
         shown, key = self._shown(choice, profile), f"data.{choice.setting}"
-        chosen = stored or shown or getattr(self.table.conventions, choice.setting)
-        doubt = f"{self.table.title}: {evidence.doubtful!r} in column {name!r} can be read in two ways."
+        chosen = stored or shown or getattr(self.conventions, choice.setting)
+        doubt = f"{title}: {evidence.doubtful!r} in column {name!r} can be read in two ways."
         if chosen is None:
             raise PolytaskError(f"{doubt} Set {key} to {choice.hint}.")
         if chosen != shown:

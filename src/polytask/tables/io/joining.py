@@ -60,7 +60,7 @@ def joined(table: Table, side: Side, names: Sequence[str]) -> Table:
         return table
     db, key = table.db, table.read(find_column([table], side.key, "`key` of data.join"), "text")
     texts, rows = db.arrow(f"SELECT {key}, count(*) FROM {table.relation} GROUP BY 1").columns
-    side_keys = db.arrow(f"SELECT {side.table.read(side.key, 'text')} FROM {side.table.relation}").column(0)
+    side_keys = db.column(f"SELECT {side.table.read(side.key, 'text')} FROM {side.table.relation}")
     has_key = np.flatnonzero(side_keys.is_valid().to_numpy())
     lookup = side.lookup(side_keys.drop_null().to_pylist())
     side_rows = np.append(-1, has_key)[np.array(list(map(lookup.slot, texts.to_pylist())), np.int64)]

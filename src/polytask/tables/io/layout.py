@@ -18,6 +18,7 @@ NEARBY = 3  # rows
 _NUMBER = re.compile(r"[-−+($€£]*\d[\d.,' \xa0]*(e[+-]?\d+)?[-)%€ ]*", re.IGNORECASE)
 
 Row = Sequence[str | None]
+Record = tuple[int, int, list[str]]  # a row that is not blank: its first line, the line after it, and its cells
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,19 @@ def find_layout(
     if not separator and len(present) > 1:
         separator = max(present, key=lambda each: _fit(lines[start:], each, quote))
     separator = separator or present[0]
-    records = _parse(lines, start, separator, quote)
+    return layout_of(_parse(lines, start, separator, quote), separator, start, skip is None, header, expected)
+
+
+def layout_of(
+    records: Sequence[Record], separator: str, start: int, seeks_header: bool, header: bool, expected: Collection[str]
+) -> Layout | None:
+    """Finds the header among the rows from line `start` on. Unless it `seeks_header`, that is the first of them."""
     if not records:
         return None
     rows = [row for _, _, row in records]
     if not header:
         return Layout(separator, [""] * len(rows[0]), start, 0, rows)
-    at = _row_with_names(rows, _header_row(rows), expected) if skip is None else 0
+    at = _row_with_names(rows, _header_row(rows), expected) if seeks_header else 0
     line, next_line, names = records[at]
     is_close = at and records[at - 1][1] == line and len(rows[at - 1]) == len(names)
     if is_close and not names[0] and rows[at + 1 :]:  # pandas leaves a row for the name of an index
@@ -71,8 +78,7 @@ def _row_with_names(rows: Sequence[Row], guess: int, expected: Collection[str]) 
     return max([guess, *alike], key=lambda at: hits(rows[at], expected))
 
 
-def _parse(lines: Sequence[str], start: int, separator: str, quote: str) -> list[tuple[int, int, list[str]]]:
-    """The rows that are not blank, each with the line it starts on and the line after it."""
+def _parse(lines: Sequence[str], start: int, separator: str, quote: str) -> list[Record]:
     reader = csv.reader(lines[start:], delimiter=separator, quotechar=quote or None, skipinitialspace=True)
     records, line = [], start
     try:

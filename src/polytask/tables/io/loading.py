@@ -13,12 +13,13 @@ import pyarrow as pa
 
 from polytask.core.errors import PolytaskError, first_line, listing, suggest, warn
 from polytask.core.text import name_key
-from polytask.tables.io.database import is_out_of_room
+from polytask.tables.io.database import unreadable
 from polytask.tables.io.frames import as_pandas
 from polytask.tables.io.objects import with_fields
 from polytask.tables.io.raw import Loading, Raw, exact_names_in, named
-from polytask.tables.io.text_files import as_utf8, read_csv, read_workbook
+from polytask.tables.io.text_files import as_utf8, read_csv
 from polytask.tables.io.typed import read_frame, read_parquet, read_relation
+from polytask.tables.io.workbooks import read_workbook
 
 PARQUET = (".parquet", ".pq")
 JSON = (".jsonl", ".ndjson", ".json")
@@ -54,13 +55,13 @@ def load(loading: Loading, source: Any) -> Raw:
     return raws[0] if len(raws) == 1 else _stack(loading, raws, [file for file, _ in files])
 
 
-def _suffix(path: Path) -> str:
+def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def files_at(path: Path) -> list[Path]:
     if path.is_dir():
-        inside = (file for file in path.rglob("*") if _suffix(file) in IN_FOLDERS and file.is_file())
+        inside = (file for file in path.rglob("*") if suffix_of(file) in IN_FOLDERS and file.is_file())
         found = [f for f in inside if not any(p.startswith((".", "_", "~$")) for p in f.relative_to(path).parts)]
         if not found:
             raise PolytaskError(f"The folder {path} holds no table ({listing(IN_FOLDERS)}). Name a file.")
@@ -69,13 +70,13 @@ def files_at(path: Path) -> list[Path]:
     else:
         found = [Path(match) for match in glob.glob(str(path), recursive=True) if Path(match).is_file()]  # noqa: PTH207
     if not found:
-        beside = [file.name for file in path.parent.glob("*") if _suffix(file) in IN_FOLDERS]
+        beside = [file.name for file in path.parent.glob("*") if suffix_of(file) in IN_FOLDERS]
         raise PolytaskError(f"No file at {path}. {suggest(path.name, beside) if beside else 'Check the path.'}")
     return sorted(found)
 
 
 def _read_file(loading: Loading, path: Path, partitioned: bool) -> Raw:
-    db, suffix = loading.db, _suffix(path)
+    db, suffix = loading.db, suffix_of(path)
     if suffix in ARCHIVES:
         raise PolytaskError(f"{path} is a {suffix} archive. Unpack it; only .gz files are read as they are.")
     if suffix in OTHER_FORMATS:
@@ -92,9 +93,7 @@ def _read_file(loading: Loading, path: Path, partitioned: bool) -> Raw:
             return read_relation(loading, db.create("TABLE", query, str(as_utf8(db, path, loading.options.encoding))))
         return (read_workbook if suffix in WORKBOOKS else read_csv)(loading, path)
     except (duckdb.Error, pa.ArrowException, OSError, EOFError, zlib.error) as error:
-        if is_out_of_room(error):
-            raise
-        raise PolytaskError(f"Cannot read {path}: {first_line(error)}. Check the file, or export it again.") from None
+        raise unreadable(path, error) from None
 
 
 def _stack(loading: Loading, raws: Sequence[Raw], files: Sequence[Path]) -> Raw:
@@ -115,7 +114,7 @@ def _stack(loading: Loading, raws: Sequence[Raw], files: Sequence[Path]) -> Raw:
     while len(selects) > 1:  # a balanced tree: a chain of a thousand files is too deep for the parser
         selects = [f"({' UNION ALL BY NAME '.join(selects[at : at + 2])})" for at in range(0, len(selects), 2)]
 
-    sizes = [db.rows(f"SELECT count(*) FROM {raw.relation}")[0][0] for raw in raws]
+    sizes = [db.value(f"SELECT count(*) FROM {raw.relation}") for raw in raws]
     starts = np.cumsum([0] + [size + len(raw.empty_rows) for raw, size in zip(raws, sizes, strict=True)])
     separators = [raw.separator for raw in raws]
 

@@ -26,9 +26,11 @@ def with_fields(loading: Loading, raw: Raw, title: str, frame: Any = None) -> Ra
     if not loading.rules.object_fields:
         return raw
     db, whole = loading.db, raw
-    typed = db.rows(f"DESCRIBE {raw.typed}") if raw.typed else []
-    structs = {at: name for at, (name, kind, *_) in enumerate(typed) if kind.startswith("STRUCT") and kind[-1] == ")"}
-    if typed and all(kind.startswith('STRUCT("0" ') for _, kind, *_ in typed):
+    typed = db.types_in(raw.typed) if raw.typed else {}
+    structs = {
+        at: name for at, (name, kind) in enumerate(typed.items()) if kind.startswith("STRUCT") and kind[-1] == ")"
+    }
+    if typed and all(kind.startswith('STRUCT("0" ') for kind in typed.values()):
         raise PolytaskError(f"{title} has an object for each column. Save one for each row: to_json(orient='records').")
     trained = set(map(fold, loading.conventions.fields.values()))
     known = {at for at, name in enumerate(raw.names) if fold(name) in trained}
@@ -51,7 +53,7 @@ def with_fields(loading: Loading, raw: Raw, title: str, frame: Any = None) -> Ra
 
 
 def _starting_with_a_brace(loading: Loading, raw: Raw) -> list[int]:
-    texts = [cell for cell, kind, *_ in loading.db.rows(f"DESCRIBE {raw.relation}") if kind == "VARCHAR"]
+    texts = [cell for cell, kind in loading.db.types_in(raw.relation).items() if kind == "VARCHAR"]
     if not texts:
         return []
     head = loading.db.arrow(
@@ -64,7 +66,7 @@ def _starting_with_a_brace(loading: Loading, raw: Raw) -> list[int]:
 
 def _objects(loading: Loading, raw: Raw, at: int, title: str, frame: Any, required: bool) -> list[Mapping[Any, Any]]:
     """An object for each row, which is empty where the cell is. None at all if a cell holds something else."""
-    texts = loading.db.arrow(f"SELECT c{at}::VARCHAR FROM {raw.relation}").column(0).to_pylist()
+    texts = loading.db.column(f"SELECT c{at}::VARCHAR FROM {raw.relation}").to_pylist()
     cells = frame.iloc[:, at] if library_of(frame) == "pandas" else texts
     objects: list[Mapping[Any, Any]] = []
     for cell, text in zip(cells, texts, strict=True):
@@ -104,7 +106,7 @@ def _with_absent_fields(loading: Loading, raw: Raw, at: int, title: str) -> Raw:
     of_training = [field for field, parent in loading.conventions.fields.items() if fold(parent) == fold(name)]
     if not (absent := [field for field in of_training if fold(field) not in present]):
         return raw
-    rows, filled = loading.db.rows(f"SELECT count(*), count(c{at}) FROM {raw.relation}")[0]
+    rows, filled = loading.db.row(f"SELECT count(*), count(c{at}) FROM {raw.relation}")
     if filled:
         warn(f"{title}: no object in column {name!r} has {listing(map(repr, absent), 5)}. Read as missing.")
     empty = read_frame(loading, pa.table({field: pa.nulls(rows, pa.string()) for field in absent}))

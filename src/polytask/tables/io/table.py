@@ -1,28 +1,39 @@
 """A loaded table: its columns by name, and SQL that reads each as a given type or says why it cannot."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from polytask.columns.base import Span
 from polytask.columns.encoding import CellType
-from polytask.core.errors import PolytaskError, listing, suggest
-from polytask.core.text import EMPTY_ENDING, fold, marker_key, name_key, numbers_among
+from polytask.core.errors import PolytaskError, count, listing, suggest, warn
+from polytask.core.text import EMPTY_ENDING, LIMIT_SIGNS, fold, marker_key, name_key, numbers_among
 from polytask.tables.io.conventions import Conventions
 from polytask.tables.io.database import literal, sql_list
-from polytask.tables.io.formats import FormatChooser
+from polytask.tables.io.formats import DATE_ORDER, DECIMAL, FormatChooser
 from polytask.tables.io.loading import folder_of, load, paths_in
-from polytask.tables.io.parsing import checked_reading
 from polytask.tables.io.profile import Profile
 from polytask.tables.io.raw import Declared, Loading, exact_names_in, named
 
 SPAN = "count({0}), min({0}), max({0}), bool_and({0} = floor({0}))"
 WIDE = 200  # columns; DuckDB plans a query in a time that grows with the square of its aggregates
+NOUNS = {"number": "a number", "flag": "yes or no", "time": "a date"}
+
+
+class Unread(NamedTuple):
+    """Counts the cells of a column that a reading fails on, and has the first of them."""
+
+    good: int
+    bad: int
+    infinite: bool
+    row: int
+    example: str
 
 
 class Table:
@@ -47,11 +58,11 @@ class Table:
         self.extended = self.relation  # with the columns that users' SQL computed
         self._exact_names = exact_names_in([self.names]) | set(conventions.exact_names)
         self._positions = {self._key(name): at for at, name in enumerate(self.names)}
-        self._types = {name: kind for name, kind, *_ in self.db.rows(f"DESCRIBE {self.relation}")}
+        self._types = self.db.types_in(self.relation)
         self._profiles: dict[str, Profile] = {}
         self._readings: dict[tuple[str, CellType], str] = {}
-        self.formats = FormatChooser(self)
-        self.rows: int = self.db.rows(f"SELECT count(*) FROM {self.relation}")[0][0]
+        self.formats = FormatChooser(self.options, conventions, self.raw.separator, self._all_profiles)
+        self.rows: int = self.db.value(f"SELECT count(*) FROM {self.relation}")
         if not self.rows and not loading.every_row:
             raise PolytaskError(f"{self.title} has a header but no rows. Export the table again.")
 
@@ -90,7 +101,7 @@ class Table:
         return f"{self._prefix}{self.position(name)}"
 
     def sql_type(self, name: str) -> str:
-        return str(self._types[self.cell(name)])
+        return self._types[self.cell(name)]
 
     def declared(self, name: str) -> Declared | None:
         return self.raw.declared.get(self.position(name))
@@ -120,6 +131,9 @@ class Table:
             self._profiles[cell] = Profile.of(self.db, self.relation, cell, self.conventions.rules, is_plain)
         return self._profiles.get(cell)
 
+    def _all_profiles(self) -> list[Profile]:
+        return [profile for name in self.names if (profile := self.profile(name))]
+
     def cell_type(self, name: str) -> CellType:
         """What the cells look like."""
         if profile := self.profile(name):
@@ -132,11 +146,85 @@ class Table:
         if cell_type == "text":
             return f"{self.cell(name)}::VARCHAR"
         if (key := (self.cell(name), cell_type)) not in self._readings:
-            reading = checked_reading(self, name, cell_type, refusal)
+            reading = self._checked_reading(name, cell_type, refusal)
             if cell_type == "number" and (markers := numbers_among(self.conventions.missing_in(name))):
                 reading = f"CASE WHEN list_contains({markers}::DOUBLE[], {reading}) THEN NULL ELSE {reading} END"
             self._readings[key] = reading
         return self._readings[key]
+
+    def _checked_reading(self, name: str, cell_type: CellType, refusal: str | None) -> str:
+        """Tries the first reader alone, since it mostly reads every cell and so spares DuckDB the others."""
+        if cell_type == "number" and self._is_plain(name):
+            return f"{self.cell(name)}::DOUBLE"
+        first, *others = self._readers(name, cell_type)
+        span = self.typed_spans.get(self.cell(name)) if cell_type == "number" else None
+        if span and (not span.filled or math.isfinite(span.high - span.low)):
+            return first
+        reading, unread = first, self._unread(name, first)
+        if unread and others and self.rules.reads_as_trained:
+            reading = f"coalesce({', '.join([first, *others])})"
+            unread = self._unread(name, reading)
+        if unread:
+            self._report(name, cell_type, unread, refusal)
+        return reading
+
+    def _is_plain(self, name: str) -> bool:
+        """Tells whether a cast reads every cell, and nothing asks for a decimal comma."""
+        trained = self.conventions.columns.get(self.conventions.key(name))
+        if self.options.decimal == "," or self.sql_type(name) != "VARCHAR":
+            return False
+        may_be_plain = trained.decimal == "." if trained else self.is_wide and self.rules.reads_as_trained
+        return may_be_plain and self.cell(name) in self.plain_numerals
+
+    def _readers(self, name: str, cell_type: CellType) -> list[str]:
+        """Returns SQL for each way to read a cell. The first that can read it counts, whatever other rows hold."""
+        cell, profile = self.cell(name), self.profile(name)
+        if cell_type == "time" and self.sql_type(name) == "TIMESTAMP":
+            return [cell]
+        if cell_type == "number":
+            return self._number_readers(name)
+        if cell_type == "flag":
+            as_numbers = self.rules.reads_as_trained and self.cell_type(name) != "flag"
+            numbers = self._number_readers(name) if as_numbers else [f"as_point_number({cell}::VARCHAR)"]
+            return [f"as_boolean({cell}::VARCHAR)", *(f"number_as_boolean({number})" for number in numbers)]
+        if profile is None or (not self.rules.reads_as_trained and profile.cell_type == "number"):
+            return [f"number_as_date({self._number_readers(name)[0]})"]
+        orders = DATE_ORDER.starting_with(self.formats.choose(DATE_ORDER, self.title, name, profile))
+        worded = [f"as_worded_{order}_date({cell})" for order in orders if self.conventions.rules.dates_in_words]
+        serials = [f"number_as_date({DECIMAL.sql(mark, cell)})" for mark in DECIMAL.options]
+        return [*(DATE_ORDER.sql(order, cell) for order in orders), *worded, *serials]
+
+    def _number_readers(self, name: str) -> list[str]:
+        cell, profile = self.cell(name), self.profile(name)
+        if profile is None:
+            return [f"try_cast({cell} AS DOUBLE)"]
+        marks = DECIMAL.starting_with(self.formats.choose(DECIMAL, self.title, name, profile))
+        texts = [cell, f"ltrim({cell}, {literal(LIMIT_SIGNS)})"] if self.conventions.reads_limits(name) else [cell]
+        return [*(DECIMAL.sql(mark, text) for text in texts for mark in marks), f"as_seconds({cell})"]
+
+    def _unread(self, name: str, reading: str) -> Unread | None:
+        text = f"{self.cell(name)}::VARCHAR"
+        cells = f"(SELECT row_number() OVER () - 1 AS row, {text} AS text, {reading} AS x FROM {self.relation})"
+        is_word = f"list_contains({sql_list(self.conventions.words_in(name))}::VARCHAR[], text)"
+        is_bad = f"CASE WHEN x IS NULL THEN NOT is_missing(text) AND NOT {is_word} ELSE false END"
+        is_infinite = "isinf(try_cast(x AS DOUBLE))"
+        totals = f"count(x), count(*) FILTER ({is_bad}), count(*) FILTER ({is_infinite})"
+        good, bad, infinite = self.db.row(f"SELECT {totals} FROM {cells}")
+        if not bad and not infinite:
+            return None
+        row, example = self.db.row(f"SELECT row, text FROM {cells} WHERE {is_infinite if infinite else is_bad} LIMIT 1")
+        return Unread(good, bad, bool(infinite), row, example)
+
+    def _report(self, name: str, cell_type: CellType, unread: Unread, refusal: str | None) -> None:
+        where = f"{self.title}: column {name!r} has {unread.example[:60]!r} in {self.where(unread.row)}"
+        if unread.infinite:
+            raise PolytaskError(f"{where}, an infinite value. Replace it with a number, or leave the cell empty.")
+        where += f", which is not {NOUNS[cell_type]} ({count(unread.bad, 'such cell')})."
+        profile = self.profile(name)
+        are_stand_ins = cell_type == "number" and profile and profile.words
+        if refusal or (unread.bad > max(unread.good, 1) and not are_stand_ins):
+            raise PolytaskError(f"{where} {refusal or 'Check that this is the right column, and mend its cells.'}")
+        warn(f"{where} Read as missing. If the column holds categories, train with data.categorical=[{name}].")
 
     def span(self, name: str) -> Span:
         return self.typed_spans.get(self.cell(name)) or self._spans([self.read(name, "number")])[0]
@@ -176,7 +264,7 @@ class Table:
 
     def _spans(self, numbers: Sequence[str]) -> list[Span]:
         totals = ", ".join(map(SPAN.format, numbers))
-        row = self.db.rows(f"SELECT {totals} FROM {self.relation}")[0]
+        row = self.db.row(f"SELECT {totals} FROM {self.relation}")
         return [Span(*row[at : at + 4]) for at in range(0, len(row), 4)]
 
 

@@ -70,11 +70,11 @@ def _orders(schema: pa.Schema, original: Callable[[int], pa.RecordBatchReader]) 
 
 def read_relation(loading: Loading, relation: str, arrow_types: Mapping[str, pa.DataType] | None = None) -> Raw:
     db = loading.db
-    described = [(name, kind) for name, kind, *_ in db.rows(f"DESCRIBE {relation}")]
+    described = db.types_in(relation)
     db.make_room(len(described))
     cells: list[str] = []
     declared: dict[int, Declared] = {}
-    for at, (name, kind) in enumerate(described):
+    for at, (name, kind) in enumerate(described.items()):
         arrow_type = (arrow_types or {}).get(name, pa.null())
         cell = _in_seconds(identifier(name), kind, arrow_type) if loading.rules.keeps_types else None
         cells.append(f"{cell or _simplified(identifier(name), kind)} AS c{at}")
@@ -83,7 +83,7 @@ def read_relation(loading: Loading, relation: str, arrow_types: Mapping[str, pa.
         elif pa.types.is_dictionary(arrow_type):
             declared[at] = "categorical"
     view = db.create("VIEW", f"SELECT {', '.join(cells)} FROM {relation}")
-    names = [name for name, _ in described]
+    names = list(described)
 
     def original(at: int) -> pa.RecordBatchReader:
         return db.reader(f"SELECT {identifier(names[at])} FROM {relation}")

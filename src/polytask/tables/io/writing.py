@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from polytask.core.errors import PolytaskError
 from polytask.core.files import atomic
+from polytask.tables.io.loading import suffix_of
 
 FORMULA = r"^[=+\-@\t\r]"
 NUMBER = r"^[+-][\d.,]*([eE][+-]?\d+)?$"
@@ -20,7 +21,7 @@ NUMBER = r"^[+-][\d.,]*([eE][+-]?\d+)?$"
 
 def write_table(chunks: Iterator[pa.Table], path: Path) -> int:
     """Write the chunks in the format that the suffix names, and return how many rows they had."""
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = suffix_of(path)
     packed = path.suffix.lower() == ".gz"
     if suffix not in (".csv", ".tsv", ".jsonl") and (suffix != ".parquet" or packed):
         raise PolytaskError(

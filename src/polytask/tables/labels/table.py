@@ -78,9 +78,7 @@ class LabelTable:
         )
         self.db.make_room(len(columns))
         self.relation = self.db.create("TABLE", " UNION ALL ".join(selects))
-        if spec.split.by == "time" and (
-            lacking := self.db.rows(f"SELECT count(*) - count(key) FROM {self.relation}")[0][0]
-        ):
+        if spec.split.by == "time" and (lacking := self.db.value(f"SELECT count(*) - count(key) FROM {self.relation}")):
             raise PolytaskError(
                 f"Column {spec.split.column!r} has no time in {count(lacking, 'row')}. Fill or remove them."
             )

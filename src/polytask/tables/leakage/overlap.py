@@ -38,7 +38,7 @@ def overlap(sources: Sources, name: str, trains: np.ndarray, held: np.ndarray) -
         f"SELECT bool_or(trains) AS is_shared, sum(held) AS size FROM ({' UNION ALL '.join(counts)}) "
         f"WHERE NOT is_missing(id) GROUP BY {ID_KEY} HAVING size > 0"
     )
-    totals = db.rows(f"SELECT count(*), sum(size), count_if(is_shared), sum(size) FILTER (is_shared) FROM ({by_id})")[0]
+    totals = db.row(f"SELECT count(*), sum(size), count_if(is_shared), sum(size) FILTER (is_shared) FROM ({by_id})")
     return Overlap(*(int(total or 0) for total in totals))
 
 
@@ -46,5 +46,5 @@ def rows_not_later(labels: LabelTable, trains: np.ndarray, held: np.ndarray) -> 
     """Under a time split: how many held-out rows are no later than the latest training row."""
     sides = labels.db.register(pa.table({"trains": trains, "held": held}))
     rows = f"{labels.relation} POSITIONAL JOIN {sides}"
-    latest = labels.db.rows(f"SELECT max(key) FROM {rows} WHERE trains")[0][0]
-    return int(labels.db.rows(f"SELECT count(*) FROM {rows} WHERE held AND key <= ?", latest)[0][0])
+    latest = labels.db.value(f"SELECT max(key) FROM {rows} WHERE trains")
+    return int(labels.db.value(f"SELECT count(*) FROM {rows} WHERE held AND key <= ?", latest))
