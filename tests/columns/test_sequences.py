@@ -8,7 +8,7 @@ from logs import seen_before
 from support import assert_export_matches, encoded_like, exported_inputs, network_for, prepared, quick_fit
 
 from polytask import DataWarning, PolytaskError
-from polytask.columns._pooling import POOLINGS
+from polytask.columns.sequences import POOLINGS
 from polytask.core.embeddings import Embedded
 
 SEEN = {"column": "seen", "like": "item"}

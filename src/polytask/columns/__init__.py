@@ -1,7 +1,9 @@
 """Column roles, one file each. A role is a subclass of `Role` in the registry `ROLES`."""
 
-from polytask.columns.base import ROLES, Column, FitOptions, InputLayer, LayerOptions, Role, TrainingValues
+from polytask.columns.base import ROLES, Role
 from polytask.columns.encoding import FeatureEncoder, Texts
+from polytask.columns.fitting import Column, FitOptions, TrainingValues
+from polytask.columns.layers import InputLayer, LayerOptions
 from polytask.core.features import Feature
 
 __all__ = [

@@ -13,15 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from polytask.columns.base import (
-    FitOptions,
-    InputLayer,
-    LayerOptions,
-    PlainColumns,
-    TrainingValues,
-    UselessFeatureError,
-)
 from polytask.columns.encoding import FeatureEncoder, Texts
+from polytask.columns.fitting import FitOptions, TrainingValues, require_several
+from polytask.columns.layers import InputLayer, LayerOptions, PlainColumns
 from polytask.core.batch import PADDING
 from polytask.core.features import Feature
 
@@ -83,11 +77,9 @@ class NgramEncoder(FeatureEncoder):
 
 def with_ngrams(feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
     """Room for the n-grams of 99 texts in 100, and the commonest words and pairs."""
-    distinct, texts, _ = values.totals()
-    if distinct < 2:
-        raise UselessFeatureError("constant" if texts else "empty")
+    require_several(values)
     cased = feature.verbatim and options.rules.keeps_case
-    stride, sizes = -(-distinct // LOOKED_AT), []
+    stride, sizes = -(-values.totals()[0] // LOOKED_AT), []
     rows_with: Counter[str] = Counter()
     for text, rows in (each for at, each in enumerate(values.each()) if not at % stride):
         sizes.append(len(ngrams_of(text, cased)))

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from polytask.columns.base import InputLayer, LayerOptions
+from polytask.columns.layers import InputLayer, LayerOptions
 from polytask.core.embeddings import look_up
 from polytask.core.features import Feature
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from polytask.columns.base import FitOptions
+from polytask.columns.encoding import FeatureEncoder
+from polytask.columns.fitting import FitOptions
 from polytask.core.features import Feature
 from polytask.core.spellings import case_matters, look_alike_codes, warn_of_spellings
 from polytask.core.text import Lookup, key_for
@@ -67,6 +68,14 @@ def extended(feature: Feature, refitted: Feature) -> Feature:
 def lookup_for(feature: Mapping[str, Any]) -> Lookup:
     key = key_for(feature["verbatim"], feature["codes"], feature["cased"])
     return Lookup(feature["categories"], key, feature["buckets"])
+
+
+class VocabularyEncoder(FeatureEncoder):
+    """The base of the encoders that look categories up in their feature's vocabulary."""
+
+    def __init__(self, feature: Mapping[str, Any]) -> None:
+        super().__init__(feature)
+        self.lookup = lookup_for(feature)
 
 
 def slot_names(features: Sequence[Feature], slots: Sequence[range]) -> list[str]:

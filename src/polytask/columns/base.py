@@ -5,15 +5,15 @@ A role turns a column into features. Each feature goes into one of a model's inp
 how the features there are fitted, encoded and embedded.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from polytask.columns.encoding import CellType, FeatureEncoder, whole_column
+from polytask.columns.fitting import Column, FitOptions, TrainingValues
+from polytask.columns.layers import InputLayer, LayerOptions, PlainColumns, Unchanged
 from polytask.core.errors import PolytaskError
 from polytask.core.features import INPUT_TYPES, Feature, InputType, in_input_order
 from polytask.core.registry import Registry
@@ -21,171 +21,8 @@ from polytask.core.rules import Rules
 from polytask.pretrained.settings import Backbones
 from polytask.pretrained.store import Backbone, Place
 
-ID_ROWS = 20  # with fewer rows, all values may differ by chance
 # What a role does for an input that it owns.
 OF_AN_INPUT = ("encoder", "fit", "further_features", "extend", "layer", "plain_columns", "tree_columns")
-
-
-class Span(NamedTuple):
-    """What a column of numbers holds. All but `filled` are None if it is empty."""
-
-    filled: int
-    low: float
-    high: float
-    whole: bool
-
-
-class Column(Protocol):
-    """A column of the training table, from which a role is recognised.
-
-    Example:
-        ```python
-        def recognises(self, column: Column) -> bool:
-            return bool(column.texts) and all("@" in text for text in column.texts)
-        ```
-    """
-
-    name: str
-    rules: Rules
-
-    @property
-    def cell_type(self) -> CellType:
-        """What its cells are, or look like: `number`, `flag`, `time` or `text`. Numbers that are codes are text."""
-
-    @property
-    def declared(self) -> str | None:
-        """What a typed source says beyond that: `categorical`, `vector`, or None."""
-
-    @property
-    def texts(self) -> list[str]:
-        """Up to 2,000 of its commonest values, if they are text."""
-
-    @property
-    def span(self) -> Span:
-        """Of its numbers."""
-
-    def distinct_numbers(self) -> int:
-        """How many different numbers it has."""
-
-    def follows_rows(self) -> bool:
-        """Whether its numbers rise, or fall, from nearly each row to the next, and no join repeats them."""
-
-
-class TrainingValues(Protocol):
-    """One feature's distinct values in the training rows, and how many rows have each. A missing value is one of them.
-
-    Example:
-        ```python
-        def fit(self, feature, values, options):
-            numbers, rows = values.sample()
-            return feature.replace(center=float(np.nanmin(numbers)))
-        ```
-    """
-
-    def sample(self) -> tuple[np.ndarray, np.ndarray]:
-        """The values and their counts in about 500,000 rows at most. In all rows, if those have under three values."""
-
-    def some(self, count: int) -> list[Any]:
-        """The cells of at most that many rows from all over the table, none of them missing."""
-
-    def totals(self) -> tuple[int, int, int]:
-        """The number of distinct values, of those that are not missing, and of rows that are not missing."""
-
-    def each(self, min_rows: int = 1, most: int | None = None) -> Iterator[tuple[Any, int]]:
-        """Each value that is in `min_rows` rows, with its count. With `most`, only that many of the commonest."""
-
-
-@dataclass(frozen=True)
-class FitOptions:
-    """The settings that bear on fitting a feature: those of the same names under `data.`, and `forced`.
-
-    Example:
-        ```python
-        kept = [value for value, rows in values.each(options.min_count or 1, options.max_categories)]
-        ```
-    """
-
-    forced: bool = False  # the user named the column's role
-    min_count: int | None = None
-    max_categories: int = 1_000_000
-    hash_buckets: int = 250_000
-    rules: Rules = field(default_factory=Rules)
-
-
-@dataclass(frozen=True)
-class LayerOptions:
-    """The settings of `encoder=tabular`. There are `copies` independent encoders in one.
-
-    Example:
-        ```python
-        weights = nn.Parameter(torch.randn(options.copies * options.embedding, len(features)))
-        ```
-    """
-
-    copies: int
-    embedding: int
-    bins: int
-    sparse: bool
-    smooth: bool = False
-    frequencies: int = 0
-    categorical: tuple[str, ...] = ()  # the columns of that input, in order
-
-
-class UselessFeatureError(Exception):
-    """Raised by `Role.fit`. Its message is the reason, such as `constant`."""
-
-
-class InputLayer(nn.Module):
-    """Embeds one input: from its transposed tensor `[columns, B]` to any shape that reshapes to `[copies, width, B]`.
-
-    Every parameter's first axis must split evenly among the copies.
-
-    Attributes:
-        width: How many numbers each copy gives for a row.
-
-    Example:
-        ```python
-        class Squares(InputLayer):
-            def __init__(self, columns: int, copies: int):
-                super().__init__()
-                self.width, self.copies = columns, copies
-
-            def forward(self, x):
-                return x.square().expand(self.copies, -1, -1)
-        ```
-    """
-
-    width: int
-
-    def prepare(self, training: Tensor) -> None:
-        """Fill buffers from the training rows `[N, columns]`, once, before training."""
-
-
-class SharingLayer(InputLayer):
-    """For features that are `like` a categorical column.
-
-    It is called with its own tensor, the categorical input's layer, and what that layer gave for the rows.
-    """
-
-
-class PlainColumns(nn.Module):
-    """One input as linear models see it: from `[B, columns]` to `[B, len(names)]`, without NaN."""
-
-    def __init__(self, names: list[str]) -> None:
-        super().__init__()
-        self.names = names
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x.masked_fill(x.isnan(), 0)
-
-
-class _AsItIs(InputLayer):
-    def __init__(self, columns: int, copies: int) -> None:
-        super().__init__()
-        self.width, self.copies = columns, copies
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x.masked_fill(x.isnan(), 0).expand(self.copies, -1, -1)
 
 
 class Role:
@@ -296,7 +133,7 @@ class Role:
 
     def layer(self, features: Sequence[Feature], options: LayerOptions) -> InputLayer:
         """What embeds the input in `encoder=tabular`."""
-        return _AsItIs(sum(feature.width for feature in features), options.copies)
+        return Unchanged(sum(feature.width for feature in features), options.copies)
 
     def plain_columns(self, features: Sequence[Feature], levels: int, gaps: Sequence[int]) -> PlainColumns:
         """What linear models see. A vocabulary gets `levels` columns; `gaps` are the numeric features seen missing."""

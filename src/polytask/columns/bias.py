@@ -1,26 +1,22 @@
 """Columns that sway a label and are known only in training, such as the position at which an item was shown."""
 
-from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
-from polytask.columns._vocabulary import lookup_for
-from polytask.columns.base import ROLES, Column, FitOptions, Role, TrainingValues
+from polytask.columns._vocabulary import VocabularyEncoder
+from polytask.columns.base import ROLES, Role
 from polytask.columns.categorical import Categorical
-from polytask.columns.encoding import FeatureEncoder, Texts
+from polytask.columns.encoding import Texts
+from polytask.columns.fitting import Column, FitOptions, TrainingValues
 from polytask.core.errors import PolytaskError
 from polytask.core.features import Feature
 
 MOST_VALUES = 2000
 
 
-class BiasEncoder(FeatureEncoder):
-    def __init__(self, feature: Mapping[str, Any]) -> None:
-        super().__init__(feature)
-        self.lookup = lookup_for(feature)
-
+class BiasEncoder(VocabularyEncoder):
     def __call__(self, cells: Texts) -> np.ndarray:
         return np.asarray(np.fromiter(map(self.lookup.slot, cells.values), np.int32)[cells.positions, None])
 

@@ -1,37 +1,32 @@
 """Categories: each has a slot in a vocabulary, and a learned vector."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from polytask.columns._vocabulary import UNSEEN, VERY_MANY, extended, lookup_for, slot_names, tally, with_vocabulary
-from polytask.columns.base import (
-    ID_ROWS,
-    ROLES,
-    Column,
-    FitOptions,
-    InputLayer,
-    LayerOptions,
-    PlainColumns,
-    Role,
-    TrainingValues,
-    UselessFeatureError,
+from polytask.columns._vocabulary import (
+    UNSEEN,
+    VERY_MANY,
+    VocabularyEncoder,
+    extended,
+    slot_names,
+    tally,
+    with_vocabulary,
 )
-from polytask.columns.encoding import FeatureEncoder, Texts
+from polytask.columns.base import ROLES, Role
+from polytask.columns.encoding import Texts
+from polytask.columns.fitting import ID_ROWS, Column, FitOptions, TrainingValues, UselessFeatureError, require_several
+from polytask.columns.layers import InputLayer, LayerOptions, PlainColumns
 from polytask.core.embeddings import Embedded, SparseEmbedded
 from polytask.core.features import Feature
 
 FREE_TEXT = "row id or free text"  # why a column is left out
 
 
-class CategoryEncoder(FeatureEncoder):
-    def __init__(self, feature: Mapping[str, Any]) -> None:
-        super().__init__(feature)
-        self.lookup = lookup_for(feature)
-
+class CategoryEncoder(VocabularyEncoder):
     def __call__(self, cells: Texts) -> np.ndarray:
         slots = list(map(self.lookup.slot, cells.values))
         if 0 in slots and self.feature["part"] == "value":  # an unseen month is no news
@@ -54,9 +49,8 @@ class Categorical(Role):
         return True
 
     def fit(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
-        distinct, texts, filled_rows = values.totals()
-        if distinct < 2:
-            raise UselessFeatureError("constant" if texts else "empty")
+        require_several(values)
+        _, texts, filled_rows = values.totals()
         if feature.part == "value" and not options.forced and filled_rows >= ID_ROWS and texts > 0.9 * filled_rows:
             raise UselessFeatureError(FREE_TEXT)
         return _with_vocabulary(feature, values, options)

@@ -4,8 +4,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from polytask.columns.base import ROLES, Column, Role
+from polytask.columns.base import ROLES, Role
 from polytask.columns.encoding import Texts
+from polytask.columns.fitting import Column
 
 
 def part_of_date(cells: np.ndarray, part: str) -> np.ndarray | Texts:

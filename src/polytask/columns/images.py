@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from polytask.columns._pretrained import BackboneEncoder
-from polytask.columns._tuned import TunedBackbone
-from polytask.columns.base import ROLES, InputLayer, LayerOptions, PlainColumns, Role, TrainingValues
+from polytask.columns._backbones import BackboneEncoder, TunedBackbone, fields_of
+from polytask.columns.base import ROLES, Role
 from polytask.columns.encoding import CellError, FeatureEncoder, Texts
+from polytask.columns.fitting import TrainingValues
+from polytask.columns.layers import InputLayer, LayerOptions, PlainColumns
 from polytask.core.features import Feature
 from polytask.core.rules import Rules
 from polytask.pretrained.cache import KEY_BYTES, Cache, key_of
@@ -39,9 +40,7 @@ class Image(Role):
     is_one_value = True
 
     def backbone_fields(self, backbones: Backbones, rules: Rules) -> dict[str, Any]:
-        backbone = image_backbone(backbones.image, rules)
-        name, items = ("images", KEY_NUMBERS) if backbone.tuning else ("vectors", backbone.width)
-        return {"input": name, "items": items, "fitted": {"backbone": backbone.model_dump(mode="json")}}
+        return fields_of(image_backbone(backbones.image, rules), "images", KEY_NUMBERS)
 
     def backbone_encoder(self, feature: Mapping[str, Any], backbone: Backbone, place: Place) -> FeatureEncoder:
         return ImageEncoder(feature, backbone, place)

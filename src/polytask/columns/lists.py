@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain
 from typing import Any, ClassVar
@@ -11,19 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from polytask.columns._vocabulary import UNSEEN, extended, lookup_for, slot_names, tally, with_vocabulary
-from polytask.columns.base import (
-    ROLES,
-    Column,
-    FitOptions,
-    InputLayer,
-    LayerOptions,
-    PlainColumns,
-    Role,
-    TrainingValues,
-    UselessFeatureError,
+from polytask.columns._vocabulary import (
+    UNSEEN,
+    VocabularyEncoder,
+    extended,
+    slot_names,
+    tally,
+    with_vocabulary,
 )
-from polytask.columns.encoding import FeatureEncoder, Texts
+from polytask.columns.base import ROLES, Role
+from polytask.columns.encoding import Texts
+from polytask.columns.fitting import Column, FitOptions, TrainingValues, require_several
+from polytask.columns.layers import InputLayer, LayerOptions, PlainColumns
 from polytask.core.batch import PADDING
 from polytask.core.embeddings import Embedded, SparseEmbedded
 from polytask.core.errors import count, warn
@@ -60,11 +59,7 @@ def _printed_items(text: str) -> list[str]:
     return [(single or double or bare).strip() for single, double, bare in found if bare not in ("None", "null", "nan")]
 
 
-class ListEncoder(FeatureEncoder):
-    def __init__(self, feature: Mapping[str, Any]) -> None:
-        super().__init__(feature)
-        self.lookup = lookup_for(feature)
-
+class ListEncoder(VocabularyEncoder):
     def __call__(self, cells: Texts) -> np.ndarray:
         feature, most = self.feature, self.feature["items"]
         key_of, slot_of = cache(self.lookup.key), cache(self.lookup.slot_of_key)
@@ -98,12 +93,10 @@ class List(Role):
         return column.cell_type == "text" and column.declared != "categorical" and _holds_lists(column)
 
     def fields_for(self, column: Column) -> dict[str, Any]:
-        return {"separator": _separator(column.texts), "printed": column.rules.keeps_types}
+        return {"separator": separator_in(column.texts), "printed": column.rules.keeps_types}
 
     def fit(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
-        distinct, texts, _ = values.totals()
-        if distinct < 2:
-            raise UselessFeatureError("constant" if texts else "empty")
+        require_several(values)
         return _with_vocabulary(feature, values, options)
 
     def extend(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
@@ -119,12 +112,12 @@ class List(Role):
         return ItemCounts(features, TREE_ITEMS)(x) > 0
 
 
-def _separator(texts: Sequence[str]) -> str:
-    return next((mark for mark in "|;," if any(mark in text for text in texts)), "|")
+def separator_in(texts: Sequence[str], marks: str = "|;,") -> str:
+    return next((mark for mark in marks if any(mark in text for text in texts)), "|")
 
 
 def _holds_lists(column: Column) -> bool:
-    texts, separator = column.texts, _separator(column.texts)
+    texts, separator = column.texts, separator_in(column.texts)
     if texts and all(ITEM_SEPARATOR in text or text[0] + text[-1] == "[]" for text in texts):
         return True
     key = code_key if column.rules.keeps_spellings else category_key

@@ -10,23 +10,21 @@ import torch
 from torch import Tensor
 
 from polytask.columns._numeric_layers import Binned, Plain, Smooth
-from polytask.columns.base import (
-    ID_ROWS,
-    ROLES,
-    Column,
-    FitOptions,
-    InputLayer,
-    LayerOptions,
-    PlainColumns,
-    Role,
-    TrainingValues,
-    UselessFeatureError,
-)
+from polytask.columns.base import ROLES, Role
 from polytask.columns.encoding import FeatureEncoder
+from polytask.columns.fitting import ID_ROWS, Column, FitOptions, TrainingValues, UselessFeatureError
+from polytask.columns.layers import InputLayer, LayerOptions, PlainColumns
+from polytask.columns.outliers import (
+    GAP,
+    Distribution,
+    fence,
+    outlier_edges,
+    placeholder_edges,
+    range_without_outliers,
+    without_rounding,
+)
 from polytask.core.errors import PolytaskError, warn
 from polytask.core.features import Feature
-from polytask.core.outliers import GAP, Distribution, fence, outlier_edges, placeholder_edges, range_without_outliers
-from polytask.core.rounding import without_rounding
 
 RECENT_SERIAL_DATES = (36526, 51136)  # 2000 to 2040, as a spreadsheet counts days
 LARGEST = 1e300  # stands for no limit, since JSON has no infinity

@@ -1,6 +1,7 @@
-"""From Python's values to the typed columns of `encoding.py`, as DuckDB makes them from a file.
+"""Reads Python's values into the typed columns of `encoding.py`, as `tables/io/cells.sql` reads a file's cells.
 
-An export's script has this code, so it may use only NumPy and the standard library.
+This twin exists because an export needs Python source, and because starting DuckDB takes far longer than predicting a
+row. It reads only what needs no convention, and may use only NumPy and the standard library.
 """
 
 import math
@@ -15,21 +16,17 @@ from polytask.core.text import ITEM_SEPARATOR, LIMIT_SIGNS, MISSING, fold, marke
 
 
 def typed_cells(cells: Sequence[Any], feature: Mapping[str, Any]) -> Any:
-    """A column in the form that its cell type has in `TableEncoder`."""
-    cell_type = feature["cell_type"]
-    markers = set(map(marker_key, feature["missing"]))
-    if cell_type == "number":
-        if not markers and all(type(cell) in (int, float) and abs(cell) < 1e300 for cell in cells):
-            return np.array(cells, float)
-        cells = list(map(_as_number, cells))
-    texts = [cell_text(cell, markers) for cell in cells]
+    """Returns a column in the form that its cell type has in `TableEncoder`."""
+    cell_type, markers = feature["cell_type"], set(map(marker_key, feature["missing"]))
     if cell_type == "text":
-        return Texts.of(texts)
+        return Texts.of([cell_text(cell, markers) for cell in cells])
     if cell_type == "flag":
-        return np.array(list(map(truth, texts)), float)
+        return np.array([truth(cell_text(cell, markers)) for cell in cells], float)
     if cell_type == "time":
-        return np.array(list(map(_time, texts)), "datetime64[us]")
-    return np.array([_number(text, feature) for text in texts], float)
+        return np.array([None if _is_missing(cell, markers) else _time(cell) for cell in cells], "datetime64[us]")
+    if not markers and all(type(cell) in (int, float) and abs(cell) < 1e300 for cell in cells):
+        return np.array(cells, float)
+    return np.array([None if _is_missing(cell, markers) else _number(cell, feature) for cell in cells], float)
 
 
 def cell_text(value: Any, markers: Collection[str] = ()) -> str | None:
@@ -55,28 +52,22 @@ def _is_null(value: Any) -> bool:
     return value is None or type(value).__name__ == "NAType" or bool(value != value)  # pandas' NA has no truth value
 
 
-def _as_number(value: Any) -> Any:
-    """A duration or a time of day counts in seconds."""
-    if _is_null(value):
-        return None
-    if isinstance(value, time):
-        return 3600 * value.hour + 60 * value.minute + value.second + value.microsecond / 1e6
-    if isinstance(value, timedelta | np.timedelta64):
-        return value.total_seconds() if isinstance(value, timedelta) else value / np.timedelta64(1, "s")
-    return int(value) if isinstance(value, bool | np.bool_) else value
+def _is_missing(cell: Any, markers: Collection[str]) -> bool:
+    return cell_text(cell, markers) is None or (isinstance(cell, str) and fold(cell) in MISSING)
 
 
-def _time(text: str | None) -> datetime | None:
-    if text is None or fold(text) in MISSING:
-        return None
-    when = datetime.fromisoformat(text)
+def _time(cell: Any) -> datetime:
+    when = cell if type(cell) is datetime else datetime.fromisoformat(str(cell).strip())
     return when.astimezone(UTC).replace(tzinfo=None) if when.tzinfo else when
 
 
-def _number(text: str | None, feature: Mapping[str, Any]) -> float:
-    if text is None or (not text[-1].isdigit() and fold(text) in MISSING):
-        return math.nan
-    number = float(text.lstrip(LIMIT_SIGNS) if feature["reads_limits"] else text)
+def _number(cell: Any, feature: Mapping[str, Any]) -> float:
+    """Counts a duration or a time of day in seconds."""
+    if isinstance(cell, time):
+        cell = 3600 * cell.hour + 60 * cell.minute + cell.second + cell.microsecond / 1e6
+    elif isinstance(cell, timedelta | np.timedelta64):
+        cell = cell.total_seconds() if isinstance(cell, timedelta) else cell / np.timedelta64(1, "s")
+    number = float(cell.lstrip(LIMIT_SIGNS) if isinstance(cell, str) and feature["reads_limits"] else cell)
     if math.isinf(number):
         raise ValueError(f"Column {feature['column']!r} has an infinite value. Replace it with a number, or None.")
     return math.nan if number in numbers_among(feature["missing"]) else number

@@ -1,7 +1,7 @@
 """Behaviour sequences: the items that came before a row's own, oldest first. They share that column's vectors."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, ClassVar
 
@@ -9,22 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from polytask.columns._pooling import POOLINGS
-from polytask.columns._vocabulary import MANY, UNSEEN, lookup_for
-from polytask.columns.base import (
-    ROLES,
-    Column,
-    FitOptions,
-    InputLayer,
-    LayerOptions,
-    PlainColumns,
-    Role,
-    SharingLayer,
-    TrainingValues,
-    UselessFeatureError,
-)
-from polytask.columns.encoding import FeatureEncoder, Texts
-from polytask.columns.lists import TREE_ITEMS, ItemCounts, list_items
+from polytask.columns._vocabulary import MANY, UNSEEN, VocabularyEncoder
+from polytask.columns.base import ROLES, Role
+from polytask.columns.encoding import Texts
+from polytask.columns.fitting import Column, FitOptions, TrainingValues, UselessFeatureError
+from polytask.columns.layers import InputLayer, LayerOptions, PlainColumns, SharingLayer
+from polytask.columns.lists import TREE_ITEMS, ItemCounts, list_items, separator_in
 from polytask.core.batch import PADDING
 from polytask.core.embeddings import Embedded
 from polytask.core.errors import PolytaskError, listing, warn
@@ -32,6 +22,9 @@ from polytask.core.features import Feature
 from polytask.core.text import ITEM_SEPARATOR, key_for
 
 PRODUCT_SCALE = 4.0  # the product of two small vectors would be too faint to learn from
+HIDDEN = 16
+NO_ATTENTION = -1e4  # a score that is finite in float16
+SHARPNESS = 4.0
 
 
 def newest_items(text: str | None, separator: str, most: int) -> list[str]:
@@ -40,11 +33,7 @@ def newest_items(text: str | None, separator: str, most: int) -> list[str]:
     return list(filter(None, items))[: -most - 1 : -1]
 
 
-class SequenceEncoder(FeatureEncoder):
-    def __init__(self, feature: Mapping[str, Any]) -> None:
-        super().__init__(feature)
-        self.lookup = lookup_for(feature)
-
+class SequenceEncoder(VocabularyEncoder):
     def __call__(self, cells: Texts) -> np.ndarray:
         separator, most = self.feature["separator"], self.feature["items"]
         table = np.full((len(cells.values), most), PADDING, np.int32)
@@ -69,7 +58,7 @@ class History(Role):
     blank = PADDING
 
     def fields_for(self, column: Column) -> dict[str, Any]:
-        return {"separator": next((mark for mark in "|;, " if any(mark in text for text in column.texts)), "|")}
+        return {"separator": separator_in(column.texts, "|;, ")}
 
     def fit(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
         if not feature.like:
@@ -123,6 +112,49 @@ def _with_items(feature: Feature, counts: Counter[str], options: FitOptions) -> 
     )
     room = 0 if feature.buckets else max(options.max_categories - len(known), 0)
     return feature.replace(categories=(*feature.categories, *new[:room]))
+
+
+class Mean(nn.Module):
+    """Like every pooling, it maps a sequence to one vector [copies, D, B], which is zero for an empty sequence.
+
+    It takes the items' vectors [copies, D, L, B], that of the row's own item [copies, D, B], and the filled places [L, B].
+    """
+
+    def __init__(self, copies: int, width: int, length: int) -> None:
+        super().__init__()
+
+    def forward(self, earlier: Tensor, own: Tensor, is_filled: Tensor) -> Tensor:
+        return (earlier * (is_filled / is_filled.sum(0).clamp_min(1))).sum(2)
+
+
+class Attention(nn.Module):
+    """As in DIN (Zhou et al. 2018), a small network scores each earlier item against the row's own.
+
+    It reads the two vectors, their product and the item's place. Departures: the vectors' dot product and a number for
+    the place are added to the score, and a softmax makes weights of the scores.
+    """
+
+    def __init__(self, copies: int, width: int, length: int) -> None:
+        super().__init__()
+        bound = width**-0.5
+        self.of_earlier, self.of_own, self.of_product = (
+            nn.Parameter(torch.empty(copies, HIDDEN, width).uniform_(-bound, bound)) for _ in range(3)
+        )
+        self.of_place = nn.Parameter(torch.zeros(copies, HIDDEN, length, 1))
+        self.score = nn.Parameter(torch.zeros(copies, 1, HIDDEN))
+        self.recency = nn.Parameter(torch.zeros(copies, length, 1))
+
+    def forward(self, earlier: Tensor, own: Tensor, is_filled: Tensor) -> Tensor:
+        products = SHARPNESS * earlier * own.unsqueeze(2)
+        hidden = torch.baddbmm(self.of_earlier @ earlier.flatten(2), self.of_product, products.flatten(2))
+        hidden = hidden.unflatten(2, (len(is_filled), -1)) + (self.of_own @ own).unsqueeze(2) + self.of_place
+        scores = (self.score @ hidden.relu().flatten(2))[:, 0].unflatten(1, (len(is_filled), -1))
+        scores = scores + products.sum(1) + SHARPNESS * self.recency
+        weights = scores.masked_fill(~is_filled, NO_ATTENTION).softmax(1) * is_filled
+        return (earlier * weights.unsqueeze(1)).sum(2)
+
+
+POOLINGS: dict[str, type[Mean | Attention]] = {"mean": Mean, "attention": Attention}
 
 
 class PooledSequences(SharingLayer):

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from polytask.columns._backbones import BackboneEncoder, TunedBackbone, fields_of
 from polytask.columns._ngrams import BagOfNgrams, CommonWords, NgramEncoder, with_ngrams
-from polytask.columns._pretrained import BackboneEncoder
-from polytask.columns._tuned import TunedBackbone
-from polytask.columns.base import ROLES, FitOptions, InputLayer, LayerOptions, PlainColumns, Role, TrainingValues
+from polytask.columns.base import ROLES, Role
 from polytask.columns.encoding import FeatureEncoder, Texts
+from polytask.columns.fitting import FitOptions, TrainingValues
+from polytask.columns.layers import InputLayer, LayerOptions, PlainColumns
 from polytask.core.batch import PADDING
 from polytask.core.features import Feature
 from polytask.core.rules import Rules
@@ -46,8 +47,7 @@ class Text(Role):
         if not backbones.text.model:
             return {}
         backbone = text_backbone(backbones.text, rules)
-        name, items = ("tokens", backbone.reading["length"]) if backbone.tuning else ("vectors", backbone.width)
-        return {"input": name, "items": items, "fitted": {"backbone": backbone.model_dump(mode="json")}}
+        return fields_of(backbone, "tokens", backbone.reading["length"])
 
     def backbone_encoder(self, feature: Mapping[str, Any], backbone: Backbone, place: Place) -> FeatureEncoder:
         return PretrainedTextEncoder(feature, backbone, place)

@@ -9,17 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from polytask.columns.base import (
-    ROLES,
-    Column,
-    FitOptions,
-    InputLayer,
-    LayerOptions,
-    Role,
-    TrainingValues,
-    UselessFeatureError,
-)
+from polytask.columns.base import ROLES, Role
 from polytask.columns.encoding import CellError, FeatureEncoder, Texts
+from polytask.columns.fitting import Column, FitOptions, TrainingValues, UselessFeatureError
+from polytask.columns.layers import InputLayer, LayerOptions
 from polytask.core.errors import PolytaskError
 from polytask.core.features import Feature
 from polytask.core.text import ITEM_SEPARATOR, MISSING, fold

@@ -21,15 +21,6 @@ MOST_BYTES = 100_000_000
 MOST_PIXELS = 80_000_000
 MOST_ASPECT = 50  # the long side over the short one; resizing by the short side would blow it up
 ORIENTATION = 0x0112  # the EXIF tag
-TURNS = {  # that undo each of its values
-    2: "FLIP_LEFT_RIGHT",
-    3: "ROTATE_180",
-    4: "FLIP_TOP_BOTTOM",
-    5: "TRANSPOSE",
-    6: "ROTATE_270",
-    7: "TRANSVERSE",
-    8: "ROTATE_90",
-}
 ALL_LEVELS = (0, 2**16 - 1)
 # Pillow keeps only the high byte of 16-bit colour. Told that a PNG has the layout on the right, it gives the low byte.
 LOW_BYTES = {"RGB;16B": "RGB;16L", "RGBA;16B": "RGBA;16L", "LA;16B": "RGBA"}
@@ -40,9 +31,14 @@ class PictureError(Exception):
     """Its message goes on from "the image ..."."""
 
 
+def _folder_and_text(cell: str) -> tuple[str, str]:
+    """Splits a cell, which is a path or a data URI. Its table's folder and `ITEM_SEPARATOR` may come before that."""
+    folder, _, text = cell.rpartition(ITEM_SEPARATOR)
+    return folder or str(Path.cwd()), text
+
+
 def content_of(cell: str) -> bytes:
-    """A cell is the table's folder and `ITEM_SEPARATOR`, then a path or a data URI."""
-    folder, _, text = cell.partition(ITEM_SEPARATOR)
+    folder, text = _folder_and_text(cell)
     if text.startswith(DATA_URI):
         try:
             return base64.b64decode(text.partition(",")[2], validate=True)
@@ -64,7 +60,7 @@ def content_of(cell: str) -> bytes:
 
 
 def title_of(cell: str) -> str:
-    text = cell.partition(ITEM_SEPARATOR)[2]
+    text = _folder_and_text(cell)[1]
     return "the image" if text.startswith(DATA_URI) else f"the image {text[:200]!r}"
 
 
@@ -134,11 +130,11 @@ def _opened(content: bytes) -> Iterator[Any]:
 
 def _upright(picture: Any, opened: Any) -> Any:
     """Turned as the EXIF of its file says. Only the orientation is read, and one that is damaged turns nothing."""
-    try:
-        turn = TURNS.get(opened.getexif().get(ORIENTATION))
-    except Exception:
-        return picture
-    return picture.transpose(library("PIL.Image", "images").Transpose[turn]) if turn else picture
+    picture.info.clear()
+    with suppress(Exception):  # damage shows as nearly any kind
+        picture.getexif()[ORIENTATION] = opened.getexif().get(ORIENTATION)
+        return library("PIL.ImageOps", "images").exif_transpose(picture)
+    return picture
 
 
 def _has_16_bits(opened: Any) -> bool:

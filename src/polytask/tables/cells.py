@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from polytask.columns.encoding import CellType, Texts
 from polytask.core.spellings import key_that_suits
 from polytask.core.text import Key
 
@@ -52,3 +53,15 @@ def _numbers_first(key: str) -> tuple[float, str]:
 def _plain(spelling: str, key: str) -> str:
     """A whole number is called 3, whichever type the reader gave its column."""
     return key if spelling == f"{key}.0" else spelling
+
+
+def from_arrow(cells: pa.Array | pa.ChunkedArray, cell_type: CellType) -> Any:
+    if cell_type == "text":
+        return Texts(*distinct(cells))
+    return cells.cast(pa.timestamp("us") if cell_type == "time" else pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def to_arrow(cells: Texts | np.ndarray) -> pa.Array:
+    if isinstance(cells, Texts):
+        return pa.array(cells.values, pa.string()).take(cells.positions)
+    return pa.array(cells, from_pandas=True)

@@ -4,10 +4,59 @@ A fold with more of a class leaves less of it to train on. Its predictions for t
 folds', which lowers the AUC of all folds together. `classes` is [N, tasks], with NaN for a missing label.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
+import pyarrow as pa
 from scipy.optimize import linear_sum_assignment
 
+from polytask.core.seeds import derive
+from polytask.core.text import Key
+from polytask.tables.cells import distinct
+from polytask.tasks.base import Task
+
 BALANCED_CLASSES = 64  # the rarest
+
+
+def strata(targets: Sequence[Task], values: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Rows of one stratum share a group and their rarest label, so that no split misses a class or a task."""
+    rarest = np.full(len(values), np.inf)
+    stratum = np.full(len(values), -1)
+    first = 0
+    for target, column in zip(targets, values.T, strict=True):
+        rows = np.flatnonzero(~np.isnan(column))
+        labels = column[rows].astype(int) if target.classes else np.zeros(len(rows), int)
+        sizes = np.bincount(labels)[labels]
+        rarer = sizes < rarest[rows]
+        rarest[rows[rarer]] = sizes[rarer]
+        stratum[rows[rarer]] = first + labels[rarer]
+        first += max(len(target.classes), 1)
+    return np.where((stratum < 0) | (group < 0), -1, group * first + stratum)
+
+
+def cluster_ranks(cells: pa.Array, seed: int, first_row: int, key_of: Key) -> np.ndarray:
+    """A random number per group, the same in every block. A row with no group is a group of its own."""
+    texts, positions = distinct(cells)
+    ranks = np.array([-1 if (key := key_of(text)) is None else derive(seed, key) for text in texts])[positions]
+    return np.where(ranks < 0, np.random.default_rng([seed, first_row]).integers(1 << 56, size=len(ranks)), ranks)
+
+
+def stratified(share: float, rng: np.random.Generator, keys: np.ndarray) -> np.ndarray:
+    """Each stratum gives its share: at least one row if it has three, and never its last."""
+    rows = rng.permutation(np.flatnonzero(keys >= 0))
+    rows = rows[np.argsort(keys[rows], kind="stable")]
+    _, starts, sizes = np.unique(keys[rows], return_index=True, return_counts=True)
+    quota = np.diff(np.round(sizes.cumsum() * share), prepend=0).clip(sizes >= 3, sizes - 1)
+    chosen = np.zeros(len(keys), bool)
+    chosen[rows] = np.arange(len(rows)) - starts.repeat(sizes) < quota.repeat(sizes)
+    return chosen
+
+
+def last_kept(keys: np.ndarray, share: float) -> float:
+    """The key past which about `share` of the rows lie. Rows of one key stay together."""
+    values, sizes = np.unique(keys, return_counts=True)
+    later = len(keys) - sizes.cumsum()[:-1]
+    return values[np.abs(later - share * len(keys)).argmin()] if len(later) else np.inf
 
 
 def deal_rows(strata: np.ndarray, classes: np.ndarray, folds: int, seed: int) -> np.ndarray:

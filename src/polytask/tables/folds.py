@@ -15,9 +15,8 @@ from functools import cached_property
 import numpy as np
 
 from polytask.core.errors import PolytaskError, count
-from polytask.tables.dealing import deal_groups, deal_rows
-from polytask.tables.spec import Fold, SplitSpec
-from polytask.tables.splits import TEST, TRAIN, UNUSED, VAL, last_kept, stratified
+from polytask.tables.dealing import deal_groups, deal_rows, last_kept, stratified
+from polytask.tables.spec import TEST, TRAIN, UNUSED, VAL, Fold, SplitSpec
 
 DEFAULT_FOLDS = 5  # of `model=auto` and of a comparison, unless `folds` is set
 

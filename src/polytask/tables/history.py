@@ -14,12 +14,11 @@ from polytask.core.text import id_key
 from polytask.tables.cells import categories
 from polytask.tables.io.conventions import Conventions
 from polytask.tables.io.database import database, in_chunks
-from polytask.tables.io.expressions import evaluate
-from polytask.tables.io.frames import library_of
+from polytask.tables.io.expressions import condition
+from polytask.tables.io.frames import library_of, takeable
 from polytask.tables.io.raw import EVERY_COLUMN, Loading
 from polytask.tables.io.table import Table, find_column
-from polytask.tables.labels.reading import columns_of
-from polytask.tables.labels.table import split_key
+from polytask.tables.labels.reading import split_key
 from polytask.tables.spec import LONGEST_SEQUENCE, ReadOptions
 
 CHUNK_ITEMS = 4_000_000
@@ -105,10 +104,12 @@ class _Sequences:
             raise PolytaskError(f"{table.title} has a column {spec.name!r} already. Choose another `name`.")
         of, by, time = (find_column([table], getattr(spec, key), f"`{key}`") for key in ("of", "by", "time"))
         is_date = table.cell_type(time) == "time"
+        refusal = "Write `where` as SQL that is true or false."
+        holds = "true" if spec.where is None else condition(table, spec.where, "`where`", refusal)
         cells = [
             table.read(by, "text"),
             split_key(table, time, "time", is_date),
-            f"{table.cell(of)} IS NOT NULL AND coalesce({_condition(table, spec.where)}, false)",
+            f"{table.cell(of)} IS NOT NULL AND coalesce({holds}, false)",
         ]
         user_cells, time_cells, is_event = table.db.arrow(f"SELECT {', '.join(cells)} FROM {table.extended}").columns
         users, times = categories(user_cells, id_key)[1], time_cells.to_numpy()
@@ -126,7 +127,7 @@ class _Sequences:
         first, end = (np.maximum.accumulate(before * starts) for starts in (starts_user, starts_time))
         self.ends, self.lengths = np.empty((2, table.rows), np.int64)
         self.ends[order], self.lengths[order] = end, np.minimum(end - first, spec.length)
-        self.items = _plain(_takeable(table.original(of).read_all().column(0).combine_chunks()).take(order[counts]))
+        self.items = _plain(takeable(table.original(of).read_all().column(0).combine_chunks()).take(order[counts]))
         self.chunk_rows = CHUNK_ITEMS // max(spec.length, 16)
 
     def chunks(self) -> Iterator[pa.Array]:
@@ -156,23 +157,7 @@ def _nanoseconds(table: Table, time: str) -> np.ndarray:
     return np.asarray(table.db.column(query).to_numpy())
 
 
-def _takeable(items: pa.Array) -> pa.Array:
-    """Arrow cannot take rows of string views, which is how Polars holds text."""
-    if pa.types.is_dictionary(items.type):
-        return _takeable(items.dictionary).take(items.indices)
-    return items.cast(pa.large_string()) if pa.types.is_string_view(items.type) else items
-
-
 def _plain(items: pa.Array) -> pa.Array:
     """Ids that pandas made floats of, for a gap in their column, are whole numbers again."""
     is_whole = pa.types.is_floating(items.type) and not (items.to_numpy() % 1).any()
     return items.cast(pa.int64()) if is_whole and np.abs(items.to_numpy()).max(initial=0) < 2**53 else items
-
-
-def _condition(table: Table, where: str | None) -> str:
-    if where is None:
-        return "true"
-    if where in table:
-        return table.read(where, "flag", refusal="Write `where` as SQL that is true or false.")
-    columns_of([table], where, "`where`")
-    return evaluate(table, where, "`where`", "::BOOLEAN")[0]

@@ -6,16 +6,16 @@ Whatever is not plain, such as "1.200,5" in a column of numbers, is left to `sco
 import math
 import re
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from datetime import date, datetime
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from polytask.columns.base import role_named
-from polytask.columns.encoding import CellType, Texts
+from polytask.columns.encoding import CellType
 from polytask.columns.python_cells import typed_cells
 from polytask.core.batch import Inputs
 from polytask.core.nesting import with_fields
@@ -28,49 +28,29 @@ from polytask.tables.joins import KEPT_TITLE
 
 MOST_CELLS = 50_000  # past this, the database is faster
 NUMBERS = {int, float, np.int64, np.float64}
-ITEMS = {str, *NUMBERS}
 ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)?|[ T]\d\d:\d\d)?", re.ASCII)
 
 Columns = dict[str, Sequence[Any]]
 
 
-def _is_number(cell: Any) -> bool:
-    return type(cell) in NUMBERS and not abs(cell) > 1e300
-
-
-def _is_flag(cell: Any) -> bool:
-    if type(cell) is str:
-        return cell.lower() in TRUE or cell.lower() in FALSE
-    return type(cell) is bool or (type(cell) in NUMBERS and cell in (0, 1))
-
-
-def _is_time(cell: Any) -> bool:
-    if type(cell) is str and ISO_TIME.fullmatch(cell):
-        try:
-            cell = datetime.fromisoformat(cell)
-        except ValueError:  # such as 30 February
-            return False
-    return type(cell) in (date, datetime) and 1 < cell.year < 9999
-
-
-def _is_text(cell: Any) -> bool:
-    """The database would strip only spaces."""
-    if type(cell) is str:
+def _is_plain(cell: Any, cell_type: CellType) -> bool:
+    """Tells whether `typed_cells` reads a cell as the database would, and the database would have nothing to say of it."""
+    python_type = type(cell)
+    if cell is None or (python_type is float and math.isnan(cell)):
+        return True
+    if cell_type == "number":
+        return python_type in NUMBERS and not abs(cell) > 1e300
+    if cell_type == "flag":
+        return (
+            cell.lower() in TRUE + FALSE if python_type is str else python_type in (bool, *NUMBERS) and cell in (0, 1)
+        )
+    if cell_type == "time":
+        with suppress(ValueError):  # such as 30 February
+            cell = datetime.fromisoformat(cell) if python_type is str and ISO_TIME.fullmatch(cell) else cell
+        return type(cell) in (date, datetime) and 1 < cell.year < 9999
+    if python_type is str:  # the database would strip only spaces
         return cell.strip() == cell.strip(" ") or cell.endswith(ITEM_SEPARATOR)
-    return set(map(type, cell)) <= ITEMS if type(cell) is list else type(cell) in NUMBERS
-
-
-IS_PLAIN: dict[CellType, Callable[[Any], bool]] = {
-    "number": _is_number,
-    "flag": _is_flag,
-    "time": _is_time,
-    "text": _is_text,
-}
-
-
-def _all_plain(cells: Sequence[Any], cell_type: CellType) -> bool:
-    is_plain = IS_PLAIN[cell_type]
-    return all(cell is None or is_plain(cell) or (type(cell) is float and math.isnan(cell)) for cell in cells)
+    return set(map(type, cell)) <= {str, *NUMBERS} if python_type is list else python_type in NUMBERS
 
 
 def _is_plain_type(kind: pa.DataType) -> bool:
@@ -87,7 +67,6 @@ class PlainReader:
         self.groups, self.transform = schema.groups, transform
         conventions = transform.conventions
         roles = {name: role_named(role) for name, role in transform.columns.items()}
-        self._files = {name for name, role in roles.items() if role.takes_files}
         self._optional = {feature.column for feature in transform.features if feature.optional}
         keys = dict.fromkeys(transform.key_columns, "text")
         self._cell_types: dict[str, Any] = keys | {name: role.cell_type for name, role in roles.items()}
@@ -118,7 +97,8 @@ class PlainReader:
         ):
             return None
         own = {name: cells for name, cells in columns.items() if name in self._cell_types}
-        return own if own and all(_all_plain(cells, self._cell_types[name]) for name, cells in own.items()) else None
+        are_plain = all(_is_plain(cell, self._cell_types[name]) for name, cells in own.items() for cell in cells)
+        return own if own and are_plain else None
 
     def _as_columns(self, data: Any) -> Columns | None:
         most_rows = min(MOST_CELLS // len(self._cell_types), self.encoder.chunk_rows)
@@ -182,8 +162,4 @@ class PlainReader:
         return columns
 
     def _typed(self, columns: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
-        typed = {name: typed_cells(cells, self._readings[name]) for name, cells in columns.items()}
-        for name in self._files & typed.keys():
-            cells = [text and f"{Path.cwd()}{ITEM_SEPARATOR}{text}" for text in typed[name].values]
-            typed[name] = Texts(cells, typed[name].positions)
-        return typed
+        return {name: typed_cells(cells, self._readings[name]) for name, cells in columns.items()}

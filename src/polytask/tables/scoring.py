@@ -14,17 +14,23 @@ from polytask.core.errors import PolytaskError
 from polytask.core.settings import checked
 from polytask.rows.dataset import Split
 from polytask.schema import Schema
+from polytask.tables.cells import from_arrow
 from polytask.tables.dataset import with_keys
 from polytask.tables.inputs.transform import RowEncoder, Transform, select_columns
-from polytask.tables.inputs.typed_cells import from_arrow
 from polytask.tables.io.database import Database, database
 from polytask.tables.io.frames import library_of
 from polytask.tables.io.raw import EVERY_COLUMN, Loading
 from polytask.tables.io.table import Table
 from polytask.tables.joins import given_sides, require_replacing, with_kept
-from polytask.tables.labels.exposures import check_exposures
-from polytask.tables.labels.reading import NO_LABEL, follow_funnels, label_cell, label_values, warn_of_broken_funnels
-from polytask.tables.labels.table import split_key
+from polytask.tables.labels.reading import (
+    NO_LABEL,
+    check_exposures,
+    follow_funnels,
+    label_cell,
+    label_values,
+    split_key,
+    warn_of_broken_funnels,
+)
 from polytask.tables.labels.weights import Weigher, weight_cell
 from polytask.tables.sources import labelled_tasks
 from polytask.tables.spec import ReadOptions, TaskSpec

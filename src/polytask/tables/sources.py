@@ -1,4 +1,4 @@
-"""All the files of a run, seen as one run of rows."""
+"""The first step of `prepare`: loads all the files of a run, whose rows then count on from one another."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 
 from polytask.core.errors import PolytaskError, listing, warn
+from polytask.tables.continuing import Base
 from polytask.tables.io.conventions import Conventions
 from polytask.tables.io.database import Database
-from polytask.tables.io.expressions import columns_in
+from polytask.tables.io.expressions import columns_in, columns_of
 from polytask.tables.io.joining import Side
 from polytask.tables.io.raw import Loading, exact_names_in
 from polytask.tables.io.table import Table, find_column
-from polytask.tables.joins import KeptTable, read_sides, warn_of_shared_names, with_kept, with_sides
-from polytask.tables.labels.reading import columns_of, has_label, label_cell
-from polytask.tables.spec import TableSpec, TaskSpec
-from polytask.tables.splits import TARGET, TEST, TRAIN, UNLABELLED, VAL
+from polytask.tables.joins import read_sides, warn_of_shared_names, with_kept, with_sides
+from polytask.tables.spec import TARGET, TEST, TRAIN, UNLABELLED, VAL, TableSpec, TaskSpec
 
 HELD_APART = {"val_path": VAL, "test_path": TEST, "unlabelled_path": UNLABELLED, "target_path": TARGET}
 
@@ -29,21 +28,15 @@ class Source:
 
 
 class Sources:
-    """`frames` stand in for the files of `path`, `val_path` and the like.
+    """Holds a run's loaded tables with their settings. `frames` stand in for `path`, `val_path` and the like.
 
-    The training files settle the `conventions`, unless those of a model that exists are `inherited`. Its side tables
-    are `kept`, and those of `data.join` are then fresher ones.
+    The training files settle the `conventions`, unless there is a `base`, whose conventions and side tables are then
+    used. The side tables of `data.join` are fresher ones in that case.
     """
 
-    def __init__(
-        self,
-        db: Database,
-        spec: TableSpec,
-        frames: Mapping[str, Any],
-        inherited: Conventions | None = None,
-        kept: Sequence[KeptTable] = (),
-    ) -> None:
-        self.db = db
+    def __init__(self, db: Database, spec: TableSpec, frames: Mapping[str, Any], base: Base | None = None) -> None:
+        self.db, self.spec, self.base = db, spec, base
+        inherited, kept = (base.transform.conventions, base.transform.joins) if base else (None, ())
         main = frames.get("path", spec.path or None)
         if main is None and not (spec.all_tasks and all(task.path for task in spec.all_tasks)):
             raise PolytaskError("There is no table to read. Set data.path=my.csv, or a `path` for every task.")
@@ -82,7 +75,7 @@ class Sources:
                 table = joined(Table(loading, given, self.conventions))
                 tasks = labelled_tasks(table, spec.all_tasks) if split <= TEST else ()
                 self.all.append(Source(table, split, tasks))
-        self.origin = np.concatenate([np.full(s.table.rows, s.split, np.int8) for s in self.all])
+        self.origin = np.concatenate([np.full(source.table.rows, source.split, np.int8) for source in self.all])
         self._starts = np.cumsum([0] + [source.table.rows for source in self.all])
 
     def ids(self, rows: slice) -> np.ndarray:
@@ -143,10 +136,14 @@ def _refuse_unrelated_files(source: Source, spec: TableSpec) -> None:
 
 def labelled_tasks(table: Table, tasks: tuple[TaskSpec, ...]) -> tuple[TaskSpec, ...]:
     """The tasks that a file to score on has labels for. It must have some."""
-    found = tuple(task for task in tasks if has_label(table, task))
+    found = tuple(task for task in tasks if _has_label(table, task))
     if not found:
-        label_cell(table, tasks[0])  # raises, and names the column
+        columns_of([table], tasks[0].label, f"the label of task {tasks[0].name!r}")  # raises, and names the column
     for task in tasks:
         if task not in found:
             warn(f"{table.title} has no labels for {task.name!r} ({task.label}), so that task is not scored on it.")
     return found
+
+
+def _has_label(table: Table, task: TaskSpec) -> bool:
+    return task.label in table or all(name in table for name in columns_in(table.db, task.label) or [task.label])

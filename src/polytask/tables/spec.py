@@ -18,6 +18,8 @@ SplitBy = Literal["random", "group", "time"]
 DateOrder = Literal["dmy", "mdy"]
 Missing = dict[str, Names] | Names | None  # values that stand for a missing one: by column, or in all
 LONGEST_SEQUENCE = 1000
+TRAIN, VAL, TEST, UNLABELLED, TARGET = range(5)  # the parts of a split
+UNUSED = -1  # the part of a row in a gap, outside a fold, or of no task
 
 
 class ReadOptions(Record):

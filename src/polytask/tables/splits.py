@@ -1,37 +1,109 @@
-"""Which rows train, validate and test."""
+"""The fourth step of `prepare`: decides which rows train, validate and test. It keeps one byte for each row."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
+import pandas as pd
 
-from polytask.core.errors import PolytaskError
-from polytask.core.seeds import derive
-from polytask.core.text import Key
-from polytask.tables.cells import distinct
-from polytask.tables.spec import SplitSpec
+from polytask.core.errors import PolytaskError, count, listing, warn
+from polytask.core.spellings import case_matters, find_all
+from polytask.core.text import cased_key, category_key
+from polytask.tables.copies import Copies, find_copies
+from polytask.tables.dealing import cluster_ranks, last_kept, strata, stratified
+from polytask.tables.folds import FoldRows
+from polytask.tables.inputs.roles import TypedInputs
+from polytask.tables.labels.inference import Labels
+from polytask.tables.labels.table import Block
+from polytask.tables.sources import Sources
+from polytask.tables.spec import TEST, TRAIN, UNLABELLED, UNUSED, VAL, SplitSpec, TableSpec
 from polytask.tables.times import Times
-from polytask.tasks.base import Task
 
-TRAIN, VAL, TEST, UNLABELLED, TARGET = range(5)
-UNUSED = -1  # a row in a gap, outside a fold, or of no task
 LARGE = 100_000  # rows, past which a tenth is enough to score on
 ENOUGH = 200_000  # rows to score on
-KEY_SAMPLE = 1_000_000  # rows on which the time or group to cut at is found
+KEY_SAMPLE = 1_000_000  # rows on which the time or cluster to cut at is found
 
+# A pass over the rows in blocks, with their strata (-1 for no label), cluster ranks or times, as `data.split.by` asks.
 Keys = Callable[[], Iterable[tuple[slice, np.ndarray]]]
 Cut = Callable[[np.ndarray], np.ndarray]  # from some rows' keys, which of them are held out
 
 
-def split_rows(times: Times, origin: np.ndarray, blocks: Keys, train_on_val: bool = False) -> np.ndarray:
-    """Each row's split. `origin` is the split that its file was given for; missing splits are cut from those.
+class RowSplit(NamedTuple):
+    parts: np.ndarray  # [N] int8: TRAIN, VAL, TEST, TARGET or UNUSED
+    groups: list[str]  # the values of the task column that the model gets tasks for
+    copies: Copies
 
-    `blocks` passes over the rows, with their strata (-1 for no label), group ranks or times, as `data.split.by` asks.
+
+def split_rows(sources: Sources, labels: Labels, inputs: TypedInputs, train_on_val: bool) -> RowSplit:
+    spec, origin, groups = sources.spec, sources.origin, labels.groups
+    blocks = partial(labels.table.blocks, labels.targets, groups)
+    copies, times = _copies(sources, labels, inputs), Times(spec.split, labels.table.key_is_date)
+    keys = _keys(spec, labels, copies)
+    split = _cut(times, origin, keys, train_on_val)
+    copies.follow(split)
+    if fold := spec.split.fold:
+        free, has_classes = split == TRAIN, [target.has_classes for target in labels.targets]
+        all_keys = np.concatenate([block_keys for _, block_keys in keys()])
+        classes = np.concatenate([block.values[:, has_classes] for block in blocks()])
+        val_share = _held_out_shares(spec.split, origin)[0] if spec.split.val_from == "train" else 0
+        split = FoldRows(spec.split, fold, all_keys[free], classes[free], val_share, times.gap, train_on_val).split(
+            split
+        )
+        copies.follow(split)
+    split[split == UNLABELLED] = TRAIN
+    if spec.split.by == "time" and spec.rules.late_tasks_train and VAL not in origin and not fold:
+        _let_late_tasks_train(blocks, max(len(groups), 1), split)
+    if groups:
+        groups = _trained_groups(blocks(), spec, groups, split, labels.known.groups)
+        for block in labels.table.blocks(labels.targets, groups):
+            split[block.rows][block.group < 0] = UNUSED
+    if train_on_val:
+        split[split == VAL] = TRAIN
+    return RowSplit(split, groups, copies)
+
+
+def _copies(sources: Sources, labels: Labels, inputs: TypedInputs) -> Copies:
+    """Finds the copies in the training files. A split by cluster or time keeps them together by itself."""
+    spec, split = sources.spec, sources.spec.split
+    cuts_at_random = split.by == "random" and (split.fold or any(_held_out_shares(split, sources.origin)))
+    is_all_training = split.val_from == "test" and not split.fold
+    if not (spec.rules.copies_stay_together and cuts_at_random and inputs.roles) or is_all_training:
+        return Copies()
+    return find_copies(
+        sources.db,
+        f"{inputs.relation} POSITIONAL JOIN {labels.table.relation}",
+        inputs=[*inputs.cells.values(), *["task"] * bool(spec.task_column)],
+        labels=[f"y{at}" for at in range(len(labels.targets))],
+        rows=sum(table.rows for table in sources.training),
+    )
+
+
+def _keys(spec: TableSpec, labels: Labels, copies: Copies) -> Keys:
+    """In doubt, as of P1 and p1, two spellings are one cluster, since to part them could leak."""
+    split = spec.split
+    may_be_cased = split.by == "group" and spec.rules.keeps_case
+    is_cased = may_be_cased and case_matters(labels.table.counted("key", str(split.column)).values.to_pylist())
+
+    def keys_of(block: Block) -> np.ndarray:
+        if split.by == "random":
+            return copies.hidden_in(strata(labels.targets, block.values, block.group), block.rows)
+        if split.by == "group":
+            return cluster_ranks(
+                block.cells["key"], split.seed, block.rows.start, cased_key if is_cased else category_key
+            )
+        return np.asarray(block.cells["key"].to_numpy())
+
+    return lambda: ((block.rows, keys_of(block)) for block in labels.table.blocks(labels.targets, labels.groups))
+
+
+def _cut(times: Times, origin: np.ndarray, blocks: Keys, train_on_val: bool) -> np.ndarray:
+    """Returns each row's part. `origin` has the part that its file was given for, and missing parts are cut from those.
+
     Rows that will `train_on_val` need no gap before the validation rows.
     """
     spec = times.spec
-    val, test = held_out_shares(spec, origin)
+    val, test = _held_out_shares(spec, origin)
     source = TEST if spec.val_from == "test" else TRAIN
     if spec.fold and source == TRAIN:  # each fold cuts its own
         val = 0
@@ -49,13 +121,16 @@ def split_rows(times: Times, origin: np.ndarray, blocks: Keys, train_on_val: boo
                 cut = partial(np.less, last_kept(_sample(split, blocks, source), share))
             _move(split, blocks, source, part, cut)
             if part not in split or source not in split:
-                raise too_few_to_hold_out(spec)
+                what = (
+                    f"Column {spec.column!r} has too few values" if spec.column else "There are too few labelled rows"
+                )
+                raise PolytaskError(f"{what} to hold some out. Add rows, or set data.split.val=0 data.split.test=0.")
         if times.gap and part in split and not (part == VAL and train_on_val):
             _leave_gap(times, split, blocks, part)
     return split
 
 
-def held_out_shares(spec: SplitSpec, origin: np.ndarray) -> tuple[float, float]:
+def _held_out_shares(spec: SplitSpec, origin: np.ndarray) -> tuple[float, float]:
     """Of the validation and the test rows. A part that has its own file gets none."""
     usual = 0.15 if (size := np.count_nonzero(origin <= TEST)) < LARGE else min(0.1, ENOUGH / size)
     val = 0 if VAL in origin else usual if spec.val is None else spec.val
@@ -65,11 +140,6 @@ def held_out_shares(spec: SplitSpec, origin: np.ndarray) -> tuple[float, float]:
     if val + test >= 1:
         raise PolytaskError("data.split.val and data.split.test leave no rows to train on. Lower them.")
     return val, test
-
-
-def too_few_to_hold_out(spec: SplitSpec) -> PolytaskError:
-    what = f"Column {spec.column!r} has too few values" if spec.column else "There are too few labelled rows"
-    return PolytaskError(f"{what} to hold some out. Add rows, or set data.split.val=0 data.split.test=0.")
 
 
 def _sample(split: np.ndarray, blocks: Keys, source: int) -> np.ndarray:
@@ -107,42 +177,44 @@ def _leave_gap(times: Times, split: np.ndarray, blocks: Keys, later: int) -> Non
         raise PolytaskError(f"data.split.gap={times.spec.gap} leaves no rows to train on. Shorten it.")
 
 
-def strata(targets: Sequence[Task], values: np.ndarray, group: np.ndarray) -> np.ndarray:
-    """Rows of one stratum share a group and their rarest label, so that no split misses a class or a task."""
-    rarest = np.full(len(values), np.inf)
-    stratum = np.full(len(values), -1)
-    first = 0
-    for target, column in zip(targets, values.T, strict=True):
-        rows = np.flatnonzero(~np.isnan(column))
-        labels = column[rows].astype(int) if target.classes else np.zeros(len(rows), int)
-        sizes = np.bincount(labels)[labels]
-        rarer = sizes < rarest[rows]
-        rarest[rows[rarer]] = sizes[rarer]
-        stratum[rows[rarer]] = first + labels[rarer]
-        first += max(len(target.classes), 1)
-    return np.where((stratum < 0) | (group < 0), -1, group * first + stratum)
+def _let_late_tasks_train(blocks: Callable[[], Iterator[Block]], groups: int, split: np.ndarray) -> None:
+    """A task whose first labels are in the validation period trains on the earlier half of them.
+
+    So the model has the task, and a refit learns it from all its rows.
+    """
+    trained: np.ndarray | bool = False  # [S, G]
+    for block in blocks():
+        trains = (split[block.rows] == TRAIN) & (block.group >= 0)
+        trained |= np.stack(
+            [np.bincount(block.group[trains], seen, groups) > 0 for seen in ~np.isnan(block.values[trains].T)]
+        )
+    if np.all(trained):
+        return
+    late = []
+    for block in blocks():
+        is_late = ~np.asarray(trained).T[block.group] & ~np.isnan(block.values)
+        rows, target = np.nonzero(is_late & ((split[block.rows] == VAL) & (block.group >= 0))[:, None])
+        times = block.cells["key"].to_numpy()[rows]
+        late.append(
+            pd.DataFrame({"row": block.rows.start + rows, "task": target * groups + block.group[rows], "time": times})
+        )
+    cells = pd.concat(late)
+    split[cells["row"][cells["time"] <= cells.groupby("task")["time"].transform("median")].to_numpy()] = TRAIN
 
 
-def group_ranks(cells: pa.Array, seed: int, first_row: int, key_of: Key) -> np.ndarray:
-    """A random number per group, the same in every block. A row with no group is a group of its own."""
-    texts, positions = distinct(cells)
-    ranks = np.array([-1 if (key := key_of(text)) is None else derive(seed, key) for text in texts])[positions]
-    return np.where(ranks < 0, np.random.default_rng([seed, first_row]).integers(1 << 56, size=len(ranks)), ranks)
-
-
-def stratified(share: float, rng: np.random.Generator, keys: np.ndarray) -> np.ndarray:
-    """Each stratum gives its share: at least one row if it has three, and never its last."""
-    rows = rng.permutation(np.flatnonzero(keys >= 0))
-    rows = rows[np.argsort(keys[rows], kind="stable")]
-    _, starts, sizes = np.unique(keys[rows], return_index=True, return_counts=True)
-    quota = np.diff(np.round(sizes.cumsum() * share), prepend=0).clip(sizes >= 3, sizes - 1)
-    chosen = np.zeros(len(keys), bool)
-    chosen[rows] = np.arange(len(rows)) - starts.repeat(sizes) < quota.repeat(sizes)
-    return chosen
-
-
-def last_kept(keys: np.ndarray, share: float) -> float:
-    """The key past which about `share` of the rows lie. Rows of one key stay together."""
-    values, sizes = np.unique(keys, return_counts=True)
-    later = len(keys) - sizes.cumsum()[:-1]
-    return values[np.abs(later - share * len(keys)).argmin()] if len(later) else np.inf
+def _trained_groups(
+    blocks: Iterator[Block], spec: TableSpec, groups: list[str], split: np.ndarray, known: Sequence[str]
+) -> list[str]:
+    """The `known` groups, and after them those that have a labelled training row."""
+    rows, training = np.zeros((2, len(groups) + 1), int)  # the last entry is for an empty cell
+    for block in blocks:
+        np.add.at(rows, block.group, 1)
+        np.add.at(training, block.group, (split[block.rows] == TRAIN) & ~np.isnan(block.values).all(1))
+    new = find_all([*groups, None], known) < 0
+    kept = new & (training > 0) & (np.arange(len(new)) < len(groups))
+    if lost := int(rows[new & ~kept].sum()):
+        names = [[*groups, "(empty)"][at] for at in np.flatnonzero(new & ~kept & (rows > 0))]
+        warn(f"Left out {count(lost, 'row')} whose {spec.task_column!r} has no training labels: {listing(names, 8)}.")
+    if not known and not kept.any():
+        raise PolytaskError(f"No value of {spec.task_column!r} has a labelled training row. Check the labels.")
+    return [*known, *(groups[at] for at in np.flatnonzero(kept))]

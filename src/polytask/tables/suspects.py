@@ -4,9 +4,8 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from polytask.columns.outliers import Distribution, suspect, without_rounding
 from polytask.core.errors import count, listing, warn
-from polytask.core.outliers import Distribution, suspect
-from polytask.core.rounding import without_rounding
 from polytask.tables.io.database import Database
 
 SAMPLE_CELLS = 5_000_000

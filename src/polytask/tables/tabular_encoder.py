@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from polytask.columns._numeric_layers import Smooth
-from polytask.columns.base import InputLayer, LayerOptions, SharingLayer, input_owners
+from polytask.columns.base import input_owners
+from polytask.columns.layers import InputLayer, LayerOptions, SharingLayer
 from polytask.core.batch import Batch, Inputs
 from polytask.core.settings import Count, Natural
 from polytask.nn.base import ENCODERS, Encoder

@@ -4,8 +4,8 @@ import re
 from collections.abc import Container
 from functools import cached_property
 
-from polytask.columns.base import Span
 from polytask.columns.encoding import CellType
+from polytask.columns.fitting import Span
 from polytask.core.errors import PolytaskError, warn
 from polytask.core.spellings import spellings
 from polytask.core.text import category_key

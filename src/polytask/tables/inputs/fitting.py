@@ -1,73 +1,63 @@
-"""A run's transform: fitted on its training rows, or taken over from a model that exists."""
+"""The fifth step of `prepare`, for inputs: fits the transform on the training rows, or takes over a model's."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from polytask.columns.base import role_named
+from polytask.columns.base import input_owners, role_named
+from polytask.columns.fitting import FitOptions, UselessFeatureError
 from polytask.core.errors import PolytaskError, listing
 from polytask.core.features import Feature
 from polytask.tables.continuing import Base
-from polytask.tables.inputs.features import extend_features, fit_features, fit_pixels
-from polytask.tables.inputs.roles import InputColumn, assign_roles, columns_of_tasks
-from polytask.tables.inputs.transform import Transform, select_columns
-from polytask.tables.io.database import Database
+from polytask.tables.inputs.roles import TypedInputs, columns_of_tasks, select_all
+from polytask.tables.inputs.training_values import CountedValues, TrainingTable
+from polytask.tables.inputs.transform import Transform
+from polytask.tables.io.expressions import columns_in
+from polytask.tables.joins import KeptTable
+from polytask.tables.labels.inference import Labels
 from polytask.tables.sources import Sources
 from polytask.tables.spec import TableSpec
-from polytask.tables.splits import TRAIN
 from polytask.tables.suspects import warn_of_suspects
+
+VOCABULARY = ("categories", "buckets", "codes", "cased", "verbatim")  # the fields that give each category its slot
 
 
 class FittedInputs(NamedTuple):
     transform: Transform
-    left_out: dict[str, str]  # column: why it is not an input
-    query: str  # for the transform's typed columns, in all rows
+    left_out: dict[str, str]  # by column, why it is no input
+    query: str  # selects the transform's typed columns, in all rows
 
 
-class TypedInputs(NamedTuple):
-    relation: str  # has the columns of `roles` as x0, x1, ..., in all rows
-    roles: dict[str, str]
-    columns: Sequence[InputColumn] = ()  # those that are yet to be fitted
-    left_out: Mapping[str, str] = {}
-
-    @property
-    def cells(self) -> list[str]:
-        return [f"x{index}" for index in range(len(self.roles))]
-
-
-def type_inputs(sources: Sources, spec: TableSpec, exposures: Sequence[Feature], base: Base | None) -> TypedInputs:
-    """Gives each column its role, or the one that it has in `base`, and parses its cells."""
-    exposure_roles = {feature.column: feature.role for feature in exposures}
-    if base:
-        roles = base.transform.idle_columns | base.transform.columns | exposure_roles
-        return TypedInputs(f"({_select_all(sources, roles)})", roles)
-    columns, left_out = assign_roles(sources.training, spec, exposure_roles)
-    roles = {column.name: column.role for column in columns} | exposure_roles
-    left_out = {name: reason for name, reason in left_out.items() if name not in exposure_roles}
-    return TypedInputs(sources.db.create("TABLE", _select_all(sources, roles)), roles, columns, left_out)
+def fit_inputs(sources: Sources, labels: Labels, inputs: TypedInputs, parts: np.ndarray) -> FittedInputs:
+    spec = sources.spec
+    if sources.base:
+        fitted = _inherited(sources, sources.base, labels.exposures, parts)
+    else:
+        fitted = _fitted_anew(sources, inputs, labels.exposures, parts)
+    for_scoring = {
+        "labels": tuple(task.model_copy(update={"path": ()}) for task in labels.table.specs),
+        "gauc_column": spec.group,
+        "split_by": spec.split.by,
+        "split_column": spec.split.column,
+    }
+    transform = fitted.transform.model_copy(update=for_scoring)
+    return fitted._replace(transform=transform.model_copy(update={"joins": _tables_to_keep(sources, transform)}))
 
 
-def _select_all(sources: Sources, roles: Mapping[str, str]) -> str:
-    tables = [source.table for source in sources.all]
-    return " UNION ALL ".join(f"SELECT {select_columns(table, roles) or 1} FROM {table.relation}" for table in tables)
-
-
-def fit_inputs(
-    sources: Sources, spec: TableSpec, split: np.ndarray, exposures: Sequence[Feature], inputs: TypedInputs
+def _fitted_anew(
+    sources: Sources, inputs: TypedInputs, exposures: Sequence[Feature], parts: np.ndarray
 ) -> FittedInputs:
-    """Fits each column's features on the rows that `split` marks for training."""
-    db = sources.db
-    typed, roles, columns, _ = inputs
-    with _training_rows(db, typed, split) as training:
-        features, useless = (fit_pixels if spec.image else fit_features)(db, training, columns, spec)
+    spec, roles = sources.spec, inputs.roles
+    with closing(TrainingTable(sources.db, inputs.relation, parts)) as training:
+        features, useless = (_fit_pixels if spec.image else _fit_features)(training, inputs, spec)
     left_out = {**inputs.left_out, **useless}
-    cells = {name: f"x{index}" for index, name in enumerate(roles) if name not in useless}
-    numbers = {name: cell for name, cell in cells.items() if role_named(roles[name]).cell_type == "number"}
+    cells = {name: cell for name, cell in inputs.cells.items() if name not in useless}
     if not spec.image:
-        warn_of_suspects(db, typed, numbers, "column", sources.where)
+        numbers = {name: cell for name, cell in cells.items() if role_named(roles[name]).cell_type == "number"}
+        warn_of_suspects(sources.db, inputs.relation, numbers, "column", sources.where)
     if not any(role_named(feature.role).is_covariate for feature in features):
         reasons = listing(f"{name} ({reason})" for name, reason in left_out.items())
         raise PolytaskError(
@@ -83,43 +73,141 @@ def fit_inputs(
     )
     for source in sources.all:
         transform.require_columns(source.table)
-    return FittedInputs(transform, left_out, f"SELECT {', '.join(cells.values())} FROM {typed}")
+    return FittedInputs(transform, left_out, f"SELECT {', '.join(cells.values())} FROM {inputs.relation}")
 
 
-def inherit_inputs(
-    sources: Sources, spec: TableSpec, split: np.ndarray, exposures: Sequence[Feature], base: Base
-) -> FittedInputs:
-    """The inputs of `base`. Where it `grows`, its vocabularies gain the new categories."""
-    changes = {"task_column": spec.task_column, "conventions": sources.conventions}
-    transform = base.transform.model_copy(update=changes | {"features": _with_exposures(base, exposures)})
+def _fit_features(
+    training: TrainingTable, inputs: TypedInputs, spec: TableSpec
+) -> tuple[list[Feature], dict[str, str]]:
+    """Returns the fitted features, and for each column that gives none the reason."""
+    owners, cells = input_owners(), inputs.cells
+    forced = {column.name: column.forced for column in inputs.columns}
+    reasons, further = {}, {}
+
+    def fit(feature: Feature) -> Feature | None:
+        options = _options(spec, forced[feature.column])
+        with closing(CountedValues(training, cells[feature.column], feature)) as values:
+            feature = role_named(feature.role).fit_for_backbone(feature, values, spec.rules)
+            try:
+                fitted = owners[feature.input].fit(feature, values, options)
+            except UselessFeatureError as reason:
+                reasons[feature.column] = str(reason)
+                return None
+            further[fitted.column, fitted.part] = owners[feature.input].further_features(fitted, values, options)
+            return fitted
+
+    features = _fit_in_turn([feature for column in inputs.columns for feature in column.unfitted_features()], fit)
+    features = [feature for first in features for feature in (first, *further.get((first.column, first.part), ()))]
+    used = {feature.column for feature in features}
+    return features, {name: reason for name, reason in reasons.items() if name not in used}
+
+
+def _options(spec: TableSpec, forced: bool = False) -> FitOptions:
+    return FitOptions(forced, spec.min_count, spec.max_categories, spec.hash_buckets, spec.rules)
+
+
+def _fit_in_turn(features: Sequence[Feature], fit: Callable[[Feature], Feature | None]) -> list[Feature]:
+    """A feature that is `like` a column goes on from that one's vocabulary, and both end with the same."""
+    fitted = [None if feature.like else fit(feature) for feature in features]
+    liked = {feature.like for feature in features}
+    fullest = {feature.column: feature for feature in fitted if feature and feature.column in liked}
+    for at, feature in enumerate(features):
+        if feature.like and feature.like not in fullest:
+            raise PolytaskError(
+                f"The sequence {feature.column!r} is like {feature.like!r}, which has only one value in the training "
+                "rows. Name the column of the items in `like`."
+            )
+        if feature.like and (found := fit(_with_vocabulary(feature, fullest[feature.like]))):
+            fitted[at] = fullest[feature.like] = found
+    return [_with_vocabulary(each, fullest.get(each.like or each.column)) for each in fitted if each]
+
+
+def _with_vocabulary(feature: Feature, source: Feature | None) -> Feature:
+    return feature.replace(**{name: getattr(source, name) for name in VOCABULARY}) if source else feature
+
+
+def _fit_pixels(training: TrainingTable, inputs: TypedInputs, spec: TableSpec) -> tuple[list[Feature], dict[str, str]]:
+    """Keeps every pixel, constant ones too, and gives all one scale."""
+    pixels = len(inputs.columns)
+    if pixels != math.prod(spec.image):
+        raise PolytaskError(
+            f"data.image={list(spec.image)} has {math.prod(spec.image):,} pixels, and the table has {pixels:,} "
+            "inputs. Put all other columns in data.drop."
+        )
+    peaks = training.db.row(f"SELECT max(abs(COLUMNS('^x'))) FROM {training.name}")[:pixels]
+    scale = max(peak or 0 for peak in peaks) / 3 or 1.0
+    return [Feature(column=column.name, role="numeric", input="numeric", scale=scale) for column in inputs.columns], {}
+
+
+def _inherited(sources: Sources, base: Base, exposures: Sequence[Feature], parts: np.ndarray) -> FittedInputs:
+    """Takes the inputs of `base`, with the exposures of new tasks and without those of tasks that go."""
+    spec, old, key = sources.spec, base.transform, sources.conventions.key
+    covariates = set(map(key, old.covariates))
+    if clash := next((exposure for exposure in exposures if key(exposure.column) in covariates), None):
+        raise PolytaskError(
+            f"The source model reads {clash.column!r} as an input, so it cannot be the exposure of {clash.part!r}. "
+            "Train the source with that column in data.drop."
+        )
+    kept = [feature for feature in old.features if base.keeps_tasks or role_named(feature.role).is_covariate]
+    changes = {"task_column": spec.task_column, "conventions": sources.conventions, "features": (*kept, *exposures)}
+    transform = old.model_copy(update=changes)
     for source in sources.all:
         transform.require_columns(source.table)
-    query = _select_all(sources, transform.columns)
+    query = select_all(sources, transform.columns)
     if base.grows:
-        with _training_rows(sources.db, f"({query})", split) as training:
-            features = extend_features(sources.db, training, transform.features, spec)
-        transform = transform.model_copy(update={"features": tuple(features)})
-    used = set(map(sources.conventions.key, transform.columns))
-    others = [name for table in sources.training for name in table.names if sources.conventions.key(name) not in used]
-    of_tasks = columns_of_tasks(sources.training, spec)
+        with closing(TrainingTable(sources.db, f"({query})", parts)) as training:
+            transform = _extended(transform, training, spec)
+    used, of_tasks = set(map(key, transform.columns)), columns_of_tasks(sources.training, spec)
+    others = [name for table in sources.training for name in table.names if key(name) not in used]
     return FittedInputs(transform, {name: of_tasks.get(name, "no input of the source model") for name in others}, query)
 
 
-def _with_exposures(base: Base, exposures: Sequence[Feature]) -> tuple[Feature, ...]:
-    """The features of `base`, with the exposures of the tasks that are new, and without those of tasks that go."""
-    covariates = set(map(base.transform.conventions.key, base.transform.covariates))
-    for feature in (each for each in exposures if base.transform.conventions.key(each.column) in covariates):
-        raise PolytaskError(
-            f"The source model reads {feature.column!r} as an input, so it cannot be the exposure of {feature.part!r}. "
-            "Train the source with that column in data.drop."
-        )
-    kept = [each for each in base.transform.features if base.keeps_tasks or role_named(each.role).is_covariate]
-    return (*kept, *exposures)
+def _extended(transform: Transform, training: TrainingTable, spec: TableSpec) -> Transform:
+    """Adds the new categories of `training`, whose x0, x1, ... are the transform's columns."""
+    owners, cells = input_owners(), {name: f"x{at}" for at, name in enumerate(transform.columns)}
+
+    def extend(feature: Feature) -> Feature:
+        with closing(CountedValues(training, cells[feature.column], feature)) as values:
+            return owners[feature.input].extend(feature, values, _options(spec))
+
+    return transform.model_copy(update={"features": tuple(_fit_in_turn(transform.features, extend))})
 
 
-@contextmanager
-def _training_rows(db: Database, relation: str, split: np.ndarray) -> Iterator[str]:
-    trains = db.register(pa.table({"trains": split == TRAIN}))
-    table = db.create("TABLE", f"FROM {relation} POSITIONAL JOIN {trains} WHERE trains")
-    yield table
-    db.execute(f"DROP TABLE {table}")
+def _tables_to_keep(sources: Sources, transform: Transform) -> tuple[KeptTable, ...]:
+    """With the columns that the model reads to predict or to score.
+
+    A model that continues another has that one's tables in `transform`. Fresher ones take their place.
+    """
+    key = sources.conventions.key
+    wanted = set(map(key, _used_columns(sources, transform)))
+    for side in reversed(sources.sides):  # a key may come from an earlier table
+        if wanted.intersection(map(key, side.columns)):
+            wanted.add(key(side.key))
+    if transform.joins:
+        return tuple(table for old in transform.joins for table in _refreshed(old, sources, transform))
+    wanted -= sources.own_columns
+    tables = []
+    for side in sources.sides:
+        if names := [name for name in side.columns if key(name) in wanted]:
+            tables.append(KeptTable.of(side, names, transform.columns))
+            wanted -= set(map(key, names))
+    return tuple(tables)
+
+
+def _used_columns(sources: Sources, transform: Transform) -> Iterator[str]:
+    yield from transform.columns
+    yield from filter(None, [transform.task_column, transform.gauc_column, transform.split_column])
+    for task in transform.labels:
+        for text in filter(None, [task.label, task.where, task.weight]):
+            yield text
+            yield from columns_in(sources.db, text) or ()
+
+
+def _refreshed(old: KeptTable, sources: Sources, transform: Transform) -> Iterator[KeptTable]:
+    left = list(old.columns)
+    for side in sources.sides:
+        if names := [name for name in left if name in side.table]:
+            yield KeptTable.of(side, names, transform.columns)
+            left = [name for name in left if name not in names]
+    if left:
+        yield old.model_copy(update={"columns": tuple(left)})

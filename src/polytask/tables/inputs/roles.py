@@ -1,8 +1,8 @@
-"""Which columns are inputs, and in which role."""
+"""The third step of `prepare`: finds which columns are inputs, gives each its role, and parses its cells."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from polytask.columns.base import Role, role_named, roles_by_precedence
 from polytask.core.errors import PolytaskError
@@ -10,9 +10,11 @@ from polytask.core.features import Feature
 from polytask.core.text import fold, name_key
 from polytask.pretrained.settings import Backbones
 from polytask.tables.inputs.column import TableColumn
+from polytask.tables.inputs.transform import select_columns
+from polytask.tables.io.expressions import columns_of
 from polytask.tables.io.raw import exact_names_in
 from polytask.tables.io.table import Table, find_column
-from polytask.tables.labels.reading import columns_of
+from polytask.tables.sources import Sources
 from polytask.tables.spec import TableSpec
 
 
@@ -30,7 +32,37 @@ class InputColumn:
         ]
 
 
-def assign_roles(
+class TypedInputs(NamedTuple):
+    relation: str  # has the columns of `roles` as x0, x1, ..., in all rows
+    roles: dict[str, str]
+    columns: Sequence[InputColumn] = ()  # those that are yet to be fitted
+    left_out: Mapping[str, str] = {}  # by column, why it is no input
+
+    @property
+    def cells(self) -> dict[str, str]:
+        """Maps each column to its name in `relation`."""
+        return {name: f"x{at}" for at, name in enumerate(self.roles)}
+
+
+def parse_inputs(sources: Sources, exposures: Sequence[Feature]) -> TypedInputs:
+    """Gives each column its role, or the one that it has in the model that exists, and parses its cells."""
+    exposure_roles = {feature.column: feature.role for feature in exposures}
+    if base := sources.base:
+        roles = base.transform.idle_columns | base.transform.columns | exposure_roles
+        return TypedInputs(f"({select_all(sources, roles)})", roles)
+    columns, left_out = _assign_roles(sources.training, sources.spec, exposure_roles)
+    roles = {column.name: column.role for column in columns} | exposure_roles
+    left_out = {name: reason for name, reason in left_out.items() if name not in exposure_roles}
+    return TypedInputs(sources.db.create("TABLE", select_all(sources, roles)), roles, columns, left_out)
+
+
+def select_all(sources: Sources, roles: Mapping[str, str]) -> str:
+    """Returns SQL for those columns in the rows of all files, each typed for its role."""
+    tables = [source.table for source in sources.all]
+    return " UNION ALL ".join(f"SELECT {select_columns(table, roles) or 1} FROM {table.relation}" for table in tables)
+
+
+def _assign_roles(
     tables: Sequence[Table], spec: TableSpec, exposures: Collection[str]
 ) -> tuple[list[InputColumn], dict[str, str]]:
     """The input columns, and why each other column is left out.
@@ -62,7 +94,7 @@ def assign_roles(
     if spec.split.by == "time" and spec.split.column and spec.rules.keeps_ranks:
         time_column = find_column(tables, spec.split.column, "data.split.column")
     backbones = spec.backbones or Backbones()
-    for unused in (each for each in backbones.changed if each not in forced.values()):
+    if unused := next((role for role in backbones.changed if role not in forced.values()), None):
         raise PolytaskError(
             f"encoder.{unused} is set, and no column has that role. Name one: data.{roles[unused].key}=[column]."
         )

@@ -10,9 +10,9 @@ import pyarrow as pa
 import torch
 from pydantic import Field
 
-from polytask.columns._pretrained import BackboneEncoder
+from polytask.columns._backbones import BackboneEncoder
 from polytask.columns.base import input_owners, role_named
-from polytask.columns.encoding import CellError, FeatureEncoder, TableEncoder, Texts
+from polytask.columns.encoding import CellError, CellType, FeatureEncoder, TableEncoder, Texts
 from polytask.core.batch import ALWAYS_PRESENT, Inputs
 from polytask.core.devices import device_named
 from polytask.core.errors import PolytaskError, count, listing, suggest, warn
@@ -22,7 +22,7 @@ from polytask.core.spellings import are_cased_ids, find_all
 from polytask.core.text import ITEM_SEPARATOR
 from polytask.pretrained.store import Backbone, Place
 from polytask.schema import Schema
-from polytask.tables.inputs.typed_cells import SQL_TYPES, from_arrow
+from polytask.tables.cells import from_arrow
 from polytask.tables.io.conventions import Conventions
 from polytask.tables.io.database import literal
 from polytask.tables.io.table import Table
@@ -30,6 +30,7 @@ from polytask.tables.joins import KeptTable
 from polytask.tables.spec import SplitBy, TaskSpec
 from polytask.tasks.base import Task
 
+SQL_TYPES: dict[CellType, str] = {"number": "DOUBLE", "flag": "BOOLEAN", "time": "TIMESTAMP", "text": "VARCHAR"}
 CHUNK_CELLS = 4_000_000
 CHUNK_FILES = 512  # rows, where a cell may hold a whole file
 UNSEEN_TASKS = "Unseen tasks: {rows} ({columns}), predicted from the part that all tasks share."

@@ -1,14 +1,14 @@
 """The SQL that users write for `label` and `where`: one expression over one row, and nothing more."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import duckdb
 
 from polytask.core.errors import PolytaskError, first_line
 from polytask.tables.io.database import Database, identifier, literal
-from polytask.tables.io.table import Table
+from polytask.tables.io.table import Table, find_column
 
 # A stored model holds these expressions, so they must not be able to read files or other rows.
 FORBIDDEN = {"SUBQUERY", "WINDOW", "STAR", "POSITIONAL_REFERENCE", "PARAMETER"}
@@ -37,6 +37,26 @@ def columns_in(db: Database, sql: str) -> list[str] | None:
     if select["from_table"]["type"] != "EMPTY" or any(node.get("class") in FORBIDDEN for node in nodes):
         return None
     return [".".join(node["column_names"]) for node in nodes if node.get("class") == "COLUMN_REF"]
+
+
+def columns_of(tables: Sequence[Table], text: str, key: str) -> list[str]:
+    """Returns the columns behind the setting `key`, whose `text` is a column's name or SQL."""
+    is_a_name = any(text in table for table in tables)
+    names = None if is_a_name else columns_in(tables[0].db, text)
+    if names is None and not is_a_name and any(mark in text for mark in "<>=("):
+        raise PolytaskError(
+            f"{text!r} ({key}) is neither a column nor one SQL expression over a row. "
+            "Put column names in double quotes and text in single quotes."
+        )
+    return [find_column(tables, name, key) for name in names or [text]]
+
+
+def condition(table: Table, text: str, key: str, refusal: str | None = None) -> str:
+    """Returns SQL over `table.extended` for a `where`, which is a column of yes and no, or SQL."""
+    if text in table:
+        return table.read(text, "flag", refusal)
+    columns_of([table], text, key)
+    return evaluate(table, text, key, "::BOOLEAN")[0]
 
 
 def _with_aliases(db: Database, sql: str, aliases: Mapping[str, str]) -> str:

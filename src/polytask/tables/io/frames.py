@@ -98,3 +98,10 @@ def _without_own_types(frame: Any) -> Any:
     return frame.with_columns(
         pl.Series(column.name, [None if cell is None else str(cell) for cell in column], pl.String) for column in own
     )
+
+
+def takeable(cells: pa.Array) -> pa.Array:
+    """Decodes a dictionary, and casts string views, in which Polars holds text and of which Arrow takes no rows."""
+    if pa.types.is_dictionary(cells.type):
+        return takeable(cells.dictionary).take(cells.indices)
+    return cells.cast(pa.large_string()) if pa.types.is_string_view(cells.type) else cells

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from polytask.columns.base import Span
 from polytask.columns.encoding import CellType
+from polytask.columns.fitting import Span
 from polytask.core.errors import PolytaskError, count, listing, warn
 from polytask.core.spellings import are_cased_ids
 from polytask.core.text import Key, Lookup
@@ -33,7 +33,8 @@ class Side(NamedTuple):
         repeated = (
             f"SELECT {cell}, count(*) FROM {table.relation} WHERE {cell} IS NOT NULL GROUP BY 1 HAVING count(*) > 1"
         )
-        for text, rows in table.db.rows(f"{repeated} ORDER BY 1 LIMIT 1"):
+        if found := table.db.rows(f"{repeated} ORDER BY 1 LIMIT 1"):
+            text, rows = found[0]
             raise PolytaskError(
                 f"{table.title} has {rows:,} rows for {side.key} {text!r}, and a join takes one. "
                 "Keep one row for each key, such as the latest."

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from polytask.columns.base import Span
 from polytask.columns.encoding import CellType
+from polytask.columns.fitting import Span
 from polytask.core.errors import PolytaskError, count, listing, suggest, warn
 from polytask.core.text import EMPTY_ENDING, LIMIT_SIGNS, fold, marker_key, name_key, numbers_among
 from polytask.tables.io.conventions import Conventions

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from polytask.core.text import DATA_URI, ITEM_SEPARATOR
 from polytask.tables.io.database import identifier, literal
-from polytask.tables.io.frames import IMAGE_STARTS, as_arrow, as_text
+from polytask.tables.io.frames import IMAGE_STARTS, as_arrow, as_text, takeable
 from polytask.tables.io.raw import Declared, Loading, Raw, named
 
 PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
@@ -132,7 +132,7 @@ def _for_duckdb(column: pa.ChunkedArray, keeps_types: bool = True) -> pa.Chunked
     if not keeps_types:
         return column
     if pa.types.is_dictionary(kind):
-        return _each_chunk(column, lambda chunk: _levels(chunk.dictionary).take(chunk.indices))
+        return _map_chunks(column, _decoded)
     if pa.types.is_run_end_encoded(kind):
         return _for_duckdb(pc.run_end_decode(column))
     if pa.types.is_decimal256(kind):
@@ -142,17 +142,16 @@ def _for_duckdb(column: pa.ChunkedArray, keeps_types: bool = True) -> pa.Chunked
     if getattr(kind, "extension_name", "").startswith("pandas."):
         return pa.chunked_array([as_text(column.to_pandas())])
     if isinstance(kind, pa.FixedShapeTensorType):
-        return _for_duckdb(_each_chunk(column, lambda chunk: chunk.storage))
+        return _for_duckdb(_map_chunks(column, lambda chunk: chunk.storage))
     if pa.types.is_float16(getattr(kind, "value_type", kind)):
         return column.cast(pa.list_(pa.float32()))
     return column
 
 
-def _levels(values: pa.Array) -> pa.ChunkedArray:
-    values = values.cast(pa.large_string()) if pa.types.is_string_view(values.type) else values
-    return _for_duckdb(pa.chunked_array([values])).combine_chunks()
+def _decoded(chunk: pa.DictionaryArray) -> pa.Array:
+    return _for_duckdb(pa.chunked_array([takeable(chunk.dictionary)])).combine_chunks().take(chunk.indices)
 
 
-def _each_chunk(column: pa.ChunkedArray, convert: Callable[[Any], pa.Array]) -> pa.ChunkedArray:
+def _map_chunks(column: pa.ChunkedArray, convert: Callable[[Any], pa.Array]) -> pa.ChunkedArray:
     chunks: Sequence[pa.Array] = column.chunks or [column.combine_chunks()]
     return pa.chunked_array(map(convert, chunks))

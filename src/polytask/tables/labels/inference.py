@@ -1,24 +1,112 @@
-"""Which task a column of labels makes: its classes, if it has any, and its kind."""
+"""The second step of `prepare`: reads the labels, and finds each target's kind and classes."""
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from polytask.core.errors import PolytaskError, count, listing, warn
+from polytask.core.features import Feature
 from polytask.core.settings import as_list, checked
 from polytask.core.spellings import means_yes_and_no, warn_of_spellings
 from polytask.core.text import fold, numbers_among, truth, verbatim_key
+from polytask.schema import Schema
 from polytask.tables.cells import Counted, categories
+from polytask.tables.continuing import Base
+from polytask.tables.io.expressions import columns_of
+from polytask.tables.io.table import Table, find_column
 from polytask.tables.labels.reading import LabelCell, is_missing_label
-from polytask.tables.spec import TaskSpec
+from polytask.tables.labels.table import LabelTable
+from polytask.tables.sources import Sources
+from polytask.tables.spec import TableSpec, TaskSpec
 from polytask.tasks.base import Classes, LabelSummary, LabelType, Task, kind_named, kinds_by_precedence
 
 MAX_CLASSES = 1_000
+MAX_TASKS = 10_000
 
 
-def infer_task(spec: TaskSpec, cells: Counted, source: LabelCell, keeps_type: bool) -> tuple[Task, list[str]]:
+class Labels(NamedTuple):
+    table: LabelTable
+    targets: list[Task]  # the new ones still lack their scales
+    groups: list[str]  # every value of the task column, also those that no training row has
+    exposures: list[Feature]  # of the new targets
+    resembled: dict[str, list[str]]  # by target, the other kinds that its labels look like
+    known: Schema  # the targets, groups and scales of a model that exists, which stay as they are
+
+
+def infer_labels(sources: Sources) -> Labels:
+    spec, base = sources.spec, sources.base
+    known = base.schema if base and base.keeps_tasks else Schema(targets=())
+    table = LabelTable(sources, _after_tasks_of(base, sources) if base else spec.all_tasks)
+    old = {target.name: target for target in known.targets}
+    targets, resembled, numbers_as_classes = [], {}, []
+    for at, (task, source) in enumerate(zip(table.specs, table.labels, strict=True)):
+        if (target := old.get(task.name)) is None:
+            target, kinds = _infer_task(task, table.counted(f"y{at}", task.label), source, spec.rules.keeps_label_types)
+            if kinds:
+                resembled[task.name] = kinds
+            if task.kind is None and source.is_number and len(target.classes) > 2:
+                numbers_as_classes.append(task.name)
+        targets.append(target)
+    if names := numbers_as_classes:
+        warn(
+            f"The whole numbers of {listing(map(repr, names), 5)} are taken as classes. If they are not, set the kind "
+            f"to count, ordinal or regression: data.tasks=[{{name: {names[0]}, kind: regression}}] in place of data.targets."
+        )
+    exposures = _exposures(sources.training, targets[len(known.targets) :])
+    return Labels(table, targets, _groups(table, spec), exposures, resembled, known)
+
+
+def _after_tasks_of(base: Base, sources: Sources) -> list[TaskSpec]:
+    """Returns the model's targets, labelled where this run names them too, and then the new ones."""
+    spec, old, key = sources.spec, base.transform, base.transform.conventions.key
+    given = {task.name: task for task in spec.all_tasks}
+    if base.keeps_tasks and key(spec.task_column or "") != key(old.task_column or ""):
+        raise PolytaskError(f"The source model has data.task_column={old.task_column or 'null'}. Set the same.")
+    tasks = [given.pop(task.name, task) for task in old.labels if base.keeps_tasks]
+    inputs = {key(name) for name in old.columns}
+    for task in given.values():
+        columns = columns_of(sources.training, task.label, f"the label of task {task.name!r}")
+        if leaked := [name for name in columns if key(name) in inputs]:
+            raise PolytaskError(
+                f"The source model reads {listing(map(repr, leaked))} as an input, so it cannot be the label of "
+                f"{task.name!r}. Train the source with that column in data.drop."
+            )
+    if given and old.task_column and base.keeps_tasks:
+        names = listing(task.name for task in old.labels)
+        raise PolytaskError(f"With a task column, new tasks are its new values. Keep the source's targets: {names}.")
+    return [*tasks, *given.values()]
+
+
+def _exposures(tables: Sequence[Table], targets: Sequence[Task]) -> list[Feature]:
+    features = []
+    for target in targets:
+        if target.exposure_column is not None:
+            name = find_column(tables, target.exposure_column, f"`exposure` of task {target.name!r}")
+            optional = not all(name in table for table in tables)
+            features.append(
+                Feature(column=name, role="exposure", part=target.name, input="exposure", optional=optional)
+            )
+    return features
+
+
+def _groups(table: LabelTable, spec: TableSpec) -> list[str]:
+    groups: list[str] = []
+    if spec.task_column:
+        counted = table.counted("task", spec.task_column)
+        warn_of_spellings(spec.task_column, counted.values.to_pylist(), counted.key)
+        if not (groups := categories(counted.values, counted.key, counted.counts)[0]):
+            raise PolytaskError(f"The task column {spec.task_column!r} is empty. Name another in data.task_column.")
+    if (tasks := max(len(groups), 1) * len(spec.all_tasks)) > MAX_TASKS:
+        raise PolytaskError(
+            f"That makes at least {tasks:,} tasks; the limit is {MAX_TASKS:,}. Use a coarser data.task_column."
+        )
+    return groups
+
+
+def _infer_task(spec: TaskSpec, cells: Counted, source: LabelCell, keeps_type: bool) -> tuple[Task, list[str]]:
     """The task that these cells make, which still lacks its scale. If no kind is set, also the others that they resemble."""
     own_settings = spec.model_extra or {}
     numbers, rows = _distinct_numbers(cells)

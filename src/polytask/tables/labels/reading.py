@@ -9,10 +9,12 @@ import pyarrow as pa
 
 from polytask.core.errors import PolytaskError, count, listing, warn
 from polytask.core.text import MISSING, fold
+from polytask.rows.dataset import Split
+from polytask.schema import Schema
 from polytask.tables.cells import distinct
-from polytask.tables.io.expressions import columns_in, evaluate
+from polytask.tables.io.expressions import columns_of, condition, evaluate
 from polytask.tables.io.layout import DASHES
-from polytask.tables.io.table import Table, find_column
+from polytask.tables.io.table import Table
 from polytask.tables.spec import TaskSpec
 from polytask.tasks.base import LabelType, Task, kind_named, require_funnel
 from polytask.tasks.classification import class_indices
@@ -32,21 +34,6 @@ NO_LABEL = LabelCell("NULL::DOUBLE", True, None)
 
 def is_missing_label(text: str | None) -> bool:
     return text is None or fold(text) in MISSING or (text.startswith("#") and text.endswith(("!", "N/A")))
-
-
-def columns_of(tables: Sequence[Table], text: str, key: str) -> list[str]:
-    """The columns behind a `label` or `where`, which is a column's name or SQL."""
-    names = None if any(text in table for table in tables) else columns_in(tables[0].db, text)
-    if names is None and any(mark in text for mark in "<>=(") and not any(text in table for table in tables):
-        raise PolytaskError(
-            f"{text!r} ({key}) is neither a column nor one SQL expression over a row. "
-            "Put column names in double quotes and text in single quotes."
-        )
-    return [find_column(tables, name, key) for name in names or [text]]
-
-
-def has_label(table: Table, spec: TaskSpec) -> bool:
-    return spec.label in table or all(name in table for name in columns_in(table.db, spec.label) or [spec.label])
 
 
 def label_cell(table: Table, spec: TaskSpec, trained_on_numbers: bool = False) -> LabelCell:
@@ -74,11 +61,7 @@ def label_cell(table: Table, spec: TaskSpec, trained_on_numbers: bool = False) -
             cell = table.read(spec.label, "number" if numeric else "text", fix if is_inferred else None)
         signs = _signs(table, spec.label)
     if spec.where is not None:
-        columns_of([table], spec.where, f"`where` of task {spec.name!r}")
-        if spec.where in table:
-            holds = table.read(spec.where, "flag")
-        else:
-            holds = evaluate(table, spec.where, f"`where` of {spec.name!r}", "::BOOLEAN")[0]
+        holds = condition(table, spec.where, f"`where` of task {spec.name!r}")
         cell = f"CASE WHEN {holds} THEN {cell} END"
     sql = f"({cell})::{'DOUBLE' if numeric else 'VARCHAR'}"
     return LabelCell(sql, numeric, label_type, is_categorical, order, signs)
@@ -133,4 +116,25 @@ def warn_of_broken_funnels(targets: Sequence[Task], broken: np.ndarray) -> None:
             warn(
                 f"The funnel breaks in {count(rows, 'row')}: {target.name!r} is positive without "
                 f"{target.given!r}. They count as not having reached it."
+            )
+
+
+def split_key(table: Table, name: str, by: str, is_date: bool) -> str:
+    """Returns SQL for the column that splits the rows: a cluster as text, or a time as a number of seconds."""
+    if by == "group":
+        return table.read(name, "text")
+    return f"epoch({table.read(name, 'time')})" if is_date else table.read(name, "number")
+
+
+def check_exposures(schema: Schema, rows: Split, where: Callable[[int], str]) -> None:
+    """Raises unless each labelled row has an exposure above 0, or one of 0 and no count. `where` names a row."""
+    for target, column in schema.exposures.items():
+        exposures, counts = rows.rows.inputs["exposure"][:, column].numpy(), rows.values[:, target]
+        is_sound = np.isnan(counts) | (exposures > 0) | ((exposures == 0) & (counts == 0))
+        if not is_sound.all():
+            row, name = int(is_sound.argmin()), schema.inputs["exposure"][column].column
+            found = "no exposure" if np.isnan(exposures[row]) else f"the exposure {exposures[row]:g}"
+            raise PolytaskError(
+                f"Task {schema.targets[target].name!r} has the count {counts[row]:g} and {found} in {where(row)}. "
+                f"Mend column {name!r}, or leave such rows out: where: {name} > 0."
             )

@@ -13,11 +13,10 @@ from polytask.core.text import category_key, verbatim_key
 from polytask.schema import Schema
 from polytask.tables.cells import Counted, distinct
 from polytask.tables.io.table import Table, find_column
-from polytask.tables.labels.reading import NO_LABEL, LabelCell, follow_funnels, label_cell, label_values
+from polytask.tables.labels.reading import NO_LABEL, LabelCell, follow_funnels, label_cell, label_values, split_key
 from polytask.tables.labels.weights import weight_cell
 from polytask.tables.sources import Sources
-from polytask.tables.spec import TableSpec, TaskSpec
-from polytask.tables.splits import TEST, TRAIN
+from polytask.tables.spec import TEST, TRAIN, TaskSpec
 from polytask.tasks.base import Task
 
 MOST_VALUES = 100_000  # of a column, counted; more than any limit on classes or tasks
@@ -40,11 +39,12 @@ class Block:
 class LabelTable:
     """Its columns are y0, y1, ... and, where the settings ask, w0, w1, ..., `task`, `user` and `key` (to split on)."""
 
-    def __init__(self, sources: Sources, spec: TableSpec, tasks: Sequence[TaskSpec]) -> None:
+    def __init__(self, sources: Sources, tasks: Sequence[TaskSpec]) -> None:
+        spec, self.specs = sources.spec, tasks
         self.db, self.rows = sources.db, len(sources.origin)
         self._where = sources.where
         self.block_rows = min(max(4_000_000 // len(tasks), 4096), 500_000)
-        self.rules = spec.rules
+        self._rules = spec.rules
         self._training_rows = sum(table.rows for table in sources.training)
         self._verbatim = set(map(sources.conventions.key, spec.verbatim))
         self._name_key = sources.conventions.key
@@ -57,8 +57,8 @@ class LabelTable:
             columns[f"y{index}"] = [f"({cell.sql})::{kind}" for cell in cells]
             if task.weight:
                 columns[f"w{index}"] = [
-                    weight_cell(s.table, task, required=s.split == TRAIN) if task in s.tasks else "1::DOUBLE"
-                    for s in sources.all
+                    weight_cell(file.table, task, required=file.split == TRAIN) if task in file.tasks else "1::DOUBLE"
+                    for file in sources.all
                 ]
         tables = [source.table for source in sources.all]
         labelled = [source.table for source in sources.all if source.split <= TEST]  # the others come after these
@@ -78,27 +78,26 @@ class LabelTable:
         )
         self.db.make_room(len(columns))
         self.relation = self.db.create("TABLE", " UNION ALL ".join(selects))
-        if spec.split.by == "time" and (lacking := self.db.value(f"SELECT count(*) - count(key) FROM {self.relation}")):
-            raise PolytaskError(
-                f"Column {spec.split.column!r} has no time in {count(lacking, 'row')}. Fill or remove them."
-            )
+        lacking = spec.split.by == "time" and self.db.value(f"SELECT count(*) - count(key) FROM {self.relation}")
+        if lacking:
+            raise PolytaskError(f"Column {key!r} has no time in {count(lacking, 'row')}. Fill or remove them.")
 
     def counted(self, column: str, name: str) -> Counted:
         """`name` is the user's. Only the training files show whether 7 and 07 differ: a test file may spell otherwise."""
         totals = f"count(*), min(rowid) < {self._training_rows}"
         query = f"SELECT {column}, {totals} FROM {self.relation} GROUP BY 1 LIMIT {MOST_VALUES}"
         values, counts, in_training = self.db.arrow(f"FROM ({query}) ORDER BY 1").columns
-        if not self.rules.keeps_spellings or pa.types.is_floating(values.type):
+        if not self._rules.keeps_spellings or pa.types.is_floating(values.type):
             return Counted(values, counts.to_numpy(), category_key)
         if self._name_key(name) in self._verbatim:
             return Counted(values, counts.to_numpy(), verbatim_key)
         rows = dict(zip(values.filter(in_training).to_pylist(), counts.filter(in_training).to_pylist(), strict=True))
-        return Counted(values, counts.to_numpy(), key_that_suits(rows.keys(), rows, self.rules.keeps_case))
+        return Counted(values, counts.to_numpy(), key_that_suits(rows.keys(), rows, self._rules.keeps_case))
 
     def blocks(self, targets: Sequence[Task], groups: Sequence[str], size: int | None = None) -> Iterator[Block]:
         chains, start = Schema(targets=tuple(targets)).chains, 0
         for cells in self.db.chunks(f"FROM {self.relation}", size or self.block_rows, aside=True):
-            where = partial(self._where_from, start)
+            where = partial(lambda first, row: self._where(first + row), start)
             values = np.stack([label_values(task, cells[f"y{at}"], where) for at, task in enumerate(targets)], 1)
             broken = follow_funnels(targets, chains, values)
             group = np.zeros(len(cells), np.int64)
@@ -106,9 +105,6 @@ class LabelTable:
                 texts, positions = distinct(cells["task"])
                 group = find_all(texts, groups)[positions]
             yield Block(slice(start, start := start + len(cells)), values, group, broken, cells, where)
-
-    def _where_from(self, start: int, row: int) -> str:
-        return self._where(start + row)
 
 
 def _label_cells(sources: Sources, task: TaskSpec) -> list[LabelCell]:
@@ -123,10 +119,3 @@ def _label_cells(sources: Sources, task: TaskSpec) -> list[LabelCell]:
 
 def _categories(tables: Sequence[Table], name: str, key: str) -> list[str]:
     return [table.read(find_column([table], name, key), "text") for table in tables]
-
-
-def split_key(table: Table, name: str, by: str, is_date: bool) -> str:
-    """SQL for a group as text, or for a time as a number. A date counts in seconds."""
-    if by == "group":
-        return table.read(name, "text")
-    return f"epoch({table.read(name, 'time')})" if is_date else table.read(name, "number")

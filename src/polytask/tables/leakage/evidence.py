@@ -7,7 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from polytask.tables.leakage.candidates import holds_codes
+from polytask.tables.io.profile import CLEAN_SHARE
+from polytask.tables.io.table import Table
 from polytask.tables.leakage.names import names_an_id, names_ordinary_values
 from polytask.tables.leakage.pairs import Likeness, likeness, pair_up, value_sizes
 from polytask.tables.leakage.sample import Sample
@@ -47,7 +48,9 @@ class Evidence:
     def signs(self) -> int:
         is_named = names_an_id(self.name)
         has_many_values = len(self.sizes) >= MANY_VALUES
-        signs = is_named + (has_many_values and (is_named or self._has_small_groups)) + (self.correlation >= VERY_ALIKE)
+        signs = (
+            is_named + (has_many_values and (is_named or self._has_small_clusters)) + (self.correlation >= VERY_ALIKE)
+        )
         if names_ordinary_values(self.name):
             signs -= ENOUGH_SIGNS
         if signs < 0:  # the two signs that are left could not make up for it, and they cost a query
@@ -57,11 +60,11 @@ class Evidence:
         if self._is_ordered:
             return signs + has_traits if is_named or has_traits else 0
         could_show_order = bool(self._of_labels.is_significant.any() or len(self._traits_follow_order))
-        has_arbitrary_codes = (could_show_order or is_named) and holds_codes(self.sample.table, self.name)
+        has_arbitrary_codes = (could_show_order or is_named) and _holds_codes(self.sample.table, self.name)
         return signs + has_traits + has_arbitrary_codes
 
     @property
-    def _has_small_groups(self) -> bool:
+    def _has_small_clusters(self) -> bool:
         """Most values must repeat: in amounts and free text, most do not."""
         rows_per_value = self.sizes.mean() / self.sample.share_of_a_value
         return bool(np.median(self.sizes) >= 2 and rows_per_value <= FEW_ROWS)
@@ -97,3 +100,13 @@ class Evidence:
     @cached_property
     def _of_labels(self) -> Likeness:
         return likeness(self.sample.labels.ranks, self.same)
+
+
+def _holds_codes(table: Table, name: str) -> bool:
+    """Whether a candidate holds numbers or codes such as P017, and not words."""
+    profile = table.profile(name)
+    if profile is None:
+        return True
+    texts = profile.texts[:100]
+    with_digits = sum(any(map(str.isdigit, text)) for text in texts)
+    return with_digits >= CLEAN_SHARE * len(texts)

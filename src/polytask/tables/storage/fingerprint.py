@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from polytask.columns._pretrained import BackboneEncoder
+from polytask.columns._backbones import BackboneEncoder
 from polytask.core.errors import listing
 from polytask.rows.dataset import Split
 from polytask.schema import Schema
 from polytask.tables.inputs.transform import Transform
-from polytask.tables.splits import TARGET
+from polytask.tables.spec import TARGET
 
 SPLITS = ("train", "val", "test")
 

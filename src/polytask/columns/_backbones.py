@@ -1,17 +1,48 @@
-"""What the layers that fine-tune a backbone share."""
+"""The base classes that texts and images share: an encoder that calls a backbone, and a layer that fine-tunes one."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from polytask.columns.base import InputLayer, LayerOptions
+from polytask.columns.encoding import FeatureEncoder, Texts
+from polytask.columns.layers import InputLayer, LayerOptions
 from polytask.core.errors import PolytaskError
 from polytask.core.features import Feature
 from polytask.nn.tuned import Tuned, Weights
+from polytask.pretrained.cache import KEY_BYTES
 from polytask.pretrained.store import Backbone
 from polytask.pretrained.weight_names import internal, published
+
+
+def fields_of(backbone: Backbone, tuned_input: str, tuned_items: int) -> dict[str, Any]:
+    """Returns the fields of a feature: a frozen backbone fills the input `vectors`, and a fine-tuned one its own."""
+    name, items = (tuned_input, tuned_items) if backbone.tuning else ("vectors", backbone.width)
+    return {"input": name, "items": items, "fitted": {"backbone": backbone.model_dump(mode="json")}}
+
+
+class BackboneEncoder(FeatureEncoder):
+    """`seen` is a digest of the backbone and of every row's cell so far.
+
+    It stands for the vectors in a run's fingerprint, since their last bits depend on the device and on which cells
+    shared a batch, and so on what the cache held.
+    """
+
+    reader: Any
+
+    def __init__(self, feature: Mapping[str, Any], backbone: Backbone) -> None:
+        super().__init__(feature)
+        self.is_tuned = bool(backbone.tuning)
+        self.seen = hashlib.sha256(backbone.identity.encode())
+
+    def note(self, cells: Texts, filled: Sequence[int], keys: Sequence[bytes]) -> None:
+        """`keys` are those of the distinct cells at the positions `filled`."""
+        table = np.zeros((len(cells.values), KEY_BYTES), np.uint8)
+        table[filled] = np.frombuffer(b"".join(keys), np.uint8).reshape(-1, KEY_BYTES)
+        self.seen.update(table[cells.positions].tobytes())
 
 
 class TunedBackbone(InputLayer, Tuned):

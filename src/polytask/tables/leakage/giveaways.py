@@ -12,7 +12,7 @@ BINS = 64
 EXPLAINED = 0.95
 
 
-def warn_of_leaks(schema: Schema, train: Batch, id_column: str | None) -> None:
+def warn_of_giveaways(schema: Schema, train: Batch, id_column: str | None) -> None:
     """Warn where a look-up table on one column, fitted on half the rows, all but settles the other half.
 
     The `id_column` has had a warning with its own fix, which is a group split and not `data.drop`.
