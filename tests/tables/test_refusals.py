@@ -5,6 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +14,7 @@ from support import prepared, quick_fit, shop, with_label, written
 import polytask
 from polytask import DataWarning, PolytaskError
 from polytask.config.composing import as_overrides, composed, typed, values_of
+from polytask.tables.io.database import database
 
 
 def test_unrelated_files_are_not_stacked():
@@ -139,3 +141,8 @@ def test_no_command_overwrites_its_input(words, cli, shop_run):
 def test_a_plugin_given_as_a_path(name, cause):
     with pytest.raises(PolytaskError, match=cause):
         quick_fit(shop(50), "spend", plugins=[name])
+
+
+def test_an_input_output_error_of_the_database_names_both_causes_whatever_its_words():
+    with pytest.raises(PolytaskError, match="Cannot read the table: kein Platz. Check the file.*TMPDIR"), database():
+        raise duckdb.IOException("kein Platz")

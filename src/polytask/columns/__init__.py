@@ -1,4 +1,4 @@
-"""Column roles, one file each. A role is a subclass of `Role` in the registry `ROLES`."""
+"""Holds column roles, one file each. A role is a subclass of `Role` in the registry `ROLES`."""
 
 from polytask.columns.base import ROLES, Role
 from polytask.columns.encoding import FeatureEncoder, Texts

@@ -1,4 +1,4 @@
-"""The base classes that texts and images share: an encoder that calls a backbone, and a layer that fine-tunes one."""
+"""Holds what texts and images share: an encoder that calls a backbone, and a layer that fine-tunes one."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ def fields_of(backbone: Backbone, tuned_input: str, tuned_items: int) -> dict[st
 
 
 class BackboneEncoder(FeatureEncoder):
-    """`seen` is a digest of the backbone and of every row's cell so far.
+    """Hands cells to a backbone. `seen` is a digest of the backbone and of every row's cell so far.
 
     It stands for the vectors in a run's fingerprint, since their last bits depend on the device and on which cells
     shared a batch, and so on what the cache held.
@@ -39,14 +39,14 @@ class BackboneEncoder(FeatureEncoder):
         self.seen = hashlib.sha256(backbone.identity.encode())
 
     def note(self, cells: Texts, filled: Sequence[int], keys: Sequence[bytes]) -> None:
-        """`keys` are those of the distinct cells at the positions `filled`."""
+        """Adds the cells to `seen`. `keys` are those of the distinct cells at the positions `filled`."""
         table = np.zeros((len(cells.values), KEY_BYTES), np.uint8)
         table[filled] = np.frombuffer(b"".join(keys), np.uint8).reshape(-1, KEY_BYTES)
         self.seen.update(table[cells.positions].tobytes())
 
 
 class TunedBackbone(InputLayer, Tuned):
-    """One backbone for all the columns of a role. A missing cell is a learned vector."""
+    """Fine-tunes one backbone for all the columns of a role. A missing cell is a learned vector."""
 
     def __init__(self, features: Sequence[Feature], options: LayerOptions) -> None:
         super().__init__()
@@ -63,7 +63,7 @@ class TunedBackbone(InputLayer, Tuned):
         self.missing = nn.Parameter(torch.zeros(len(features), backbone.width))
 
     def vectors(self, cells: Tensor) -> tuple[Tensor, Tensor]:
-        """From one column's cells [B, size] to vectors [B, width], and which of the cells are missing."""
+        """Maps one column's cells [B, size] to vectors [B, width], and tells which of the cells are missing."""
         raise NotImplementedError
 
     def load_pretrained(self) -> None:
@@ -87,7 +87,7 @@ class TunedBackbone(InputLayer, Tuned):
         return torch.cat(columns, 1).T
 
     def train(self, mode: bool = True) -> Self:
-        """Batch normalisation keeps its pretrained statistics, which a few small batches would only spoil."""
+        """Keeps the pretrained statistics of batch normalisation, which a few small batches would only spoil."""
         super().train(mode)
         for module in self.model.modules():
             if isinstance(module, nn.modules.batchnorm._BatchNorm):
@@ -95,7 +95,7 @@ class TunedBackbone(InputLayer, Tuned):
         return self
 
     def freeze_lower_layers(self) -> None:
-        """All below the top `layers` stay still, and so do parameters that pooling never reaches, which DDP would wait for."""
+        """Freezes all below the top `layers`, and what pooling never reaches, which DDP would wait for."""
         blocks: Any = max(
             (part for part in self.model.modules() if isinstance(part, nn.ModuleList)), key=len, default=[self.model]
         )

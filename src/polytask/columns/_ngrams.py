@@ -1,4 +1,4 @@
-"""Text without a backbone: its words, pairs of words and pieces of words, hashed (Joulin et al. 2017)."""
+"""Encodes text without a backbone, as hashed words, pairs of words and pieces of words (Joulin et al. 2017)."""
 
 import re
 import unicodedata
@@ -6,7 +6,7 @@ import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -53,7 +53,7 @@ def words_and_pairs(words: list[str]) -> list[str]:
 
 
 def ngrams_of(text: str | None, cased: bool) -> list[int]:
-    """Each bucket once. Words come first, so a text that is cut short loses its pieces."""
+    """Returns a text's buckets, each once. Words come first, so a text that is cut short loses its pieces."""
     words = words_of(text, cased)
     pieces = chain.from_iterable(pieces_of(word) for word in words if len(word) > 2)
     return list(dict.fromkeys(chain(map(hashed, words_and_pairs(words)), pieces)))
@@ -76,12 +76,12 @@ class NgramEncoder(FeatureEncoder):
 
 
 def with_ngrams(feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
-    """Room for the n-grams of 99 texts in 100, and the commonest words and pairs."""
+    """Makes room for the n-grams of 99 texts in 100, and notes the commonest words and pairs."""
     require_several(values)
     cased = feature.verbatim and options.rules.keeps_case
     stride, sizes = -(-values.totals()[0] // LOOKED_AT), []
     rows_with: Counter[str] = Counter()
-    for text, rows in (each for at, each in enumerate(values.each()) if not at % stride):
+    for text, rows in islice(values.each(), 0, None, stride):
         sizes.append(len(ngrams_of(text, cased)))
         rows_with.update(dict.fromkeys(words_and_pairs(words_of(text, cased)), rows))
     commonest = {hashed(word): word for word, rows in reversed(rows_with.most_common(PLAIN_COLUMNS)) if rows > 1}
@@ -91,7 +91,7 @@ def with_ngrams(feature: Feature, values: TrainingValues, options: FitOptions) -
 
 
 class BagOfNgrams(InputLayer):
-    """The sum of the n-grams' vectors, with TF-IDF weights. The vectors start at 0.
+    """Sums the n-grams' vectors, with TF-IDF weights. The vectors start at 0.
 
     Adam moves a rare n-gram's vector as fast as a common one's, and would so learn the texts by heart. Each vector is
     therefore multiplied by the share of the texts that have it.
@@ -125,14 +125,14 @@ class BagOfNgrams(InputLayer):
 
 
 class CommonWords(PlainColumns):
-    """A 0 or 1 for each of a feature's commonest words and pairs."""
+    """Gives a 0 or 1 for each of a feature's commonest words and pairs."""
 
     places: Tensor  # [columns, BUCKETS + 1]: each bucket's column, from 1; 0 for none
 
     def __init__(self, features: Sequence[Feature]) -> None:
         words = [feature.fitted["commonest"] for feature in features]
         super().__init__(
-            [f"{each.title} has {word}" for each, own in zip(features, words, strict=True) for word in own]
+            [f"{feature.title} has {word}" for feature, own in zip(features, words, strict=True) for word in own]
         )
         self.sizes, self.widths = [feature.items for feature in features], list(map(len, words))
         self.register_buffer("places", torch.zeros(len(features), BUCKETS + 1, dtype=torch.int64), persistent=False)

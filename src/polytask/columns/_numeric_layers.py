@@ -1,4 +1,4 @@
-"""The three ways in which a network takes numbers: plain, smooth, or in bins."""
+"""Holds the three ways in which a network takes numbers: plain, smooth, or in bins."""
 
 import math
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ WAVE_MIXES = 3
 
 
 class Plain(InputLayer):
-    """The scaled number itself. A missing one is a learned value, which starts at the median."""
+    """Passes the scaled number on. A missing one is a learned value, which starts at the median."""
 
     def __init__(self, columns: int, copies: int) -> None:
         super().__init__()
@@ -37,7 +37,7 @@ class Plain(InputLayer):
 
 
 class Smooth(InputLayer):
-    """The number in units of its quartile range, softly clipped, times a learned scale (Holzmüller et al. 2024).
+    """Clips a number softly, in units of its quartile range, and learns its scale (Holzmüller et al. 2024).
 
     The clip is x / sqrt(1 + (x / 3)^2), and a missing number is a learned value. With `frequencies`, each number also
     gives three learned mixes of cos(2 pi f x + phase), which let a small network bend sharply (Gorishniy et al. 2022).
@@ -72,7 +72,7 @@ class Smooth(InputLayer):
 
     @torch.no_grad()
     def prepare(self, training: Tensor) -> None:
-        """Where the quartiles are equal, as in a column of few ones, half of the whole range takes their place."""
+        """Measures each column's quartile range. Where the quartiles are equal, half of the whole range stands in."""
         ordered = training[:: max(len(training) // QUARTILE_SAMPLE, 1)].sort(0).values  # NaN comes last
         last = ((~ordered.isnan()).sum(0) - 1).clamp_min(0)
         low, first, third, high = ordered.gather(0, (last * torch.tensor([[0], [0.25], [0.75], [1]])).round().long())
@@ -103,7 +103,7 @@ def _softly_clipped(x: Tensor) -> Tensor:
 
 
 class Binned(InputLayer):
-    """Piecewise-linear embeddings (Gorishniy, Rubachev and Babenko 2022), at a cost that no bin adds to.
+    """Embeds piecewise linearly (Gorishniy, Rubachev and Babenko 2022), at a cost that no bin adds to.
 
     With n bins, a value at fraction f of bin i maps to (sum_(j<i) w_j + f w_i - sum_j w_j / 2) / sqrt(n),
     and is constant beyond the outer knots. Two departures: each bin also has a free vector, so that one

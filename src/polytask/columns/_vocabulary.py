@@ -1,4 +1,4 @@
-"""Which categories get a slot of their own: for a column of categories, and for the items of lists."""
+"""Decides which categories get a slot of their own, for a column of categories and for the items of lists."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -27,7 +27,7 @@ class Tally:
 
 
 def tally(feature: Feature, cells: Cells, options: FitOptions, counts_empty: bool) -> Tally:
-    """How spellings are matched follows from the cells, unless the feature has a vocabulary already."""
+    """Counts each category's rows. The cells decide how spellings match, unless the feature has a vocabulary."""
     rows_of: Counter[str | None] = Counter()
     for texts, rows in cells():
         for text in texts:
@@ -43,13 +43,13 @@ def tally(feature: Feature, cells: Cells, options: FitOptions, counts_empty: boo
     for texts, rows in cells():
         keys = {key_of[text] for text in texts if key_of[text] or counts_empty}
         found.lengths[len(keys)] += rows
-        for each in keys:
-            found.rows[each] += rows
+        for category in keys:
+            found.rows[category] += rows
     return found
 
 
 def with_vocabulary(feature: Feature, found: Tally, size: int, options: FitOptions) -> Feature:
-    """The commonest categories first. `size` counts all of the column's, also those too rare to have been tallied."""
+    """Gives a feature its categories, the commonest first. `size` also counts those too rare to have been tallied."""
     min_rows = options.min_count or (5 if size > VERY_MANY else 2 if size > MANY else 1)
     kept = [key for key, rows in found.rows.items() if rows >= min_rows]
     kept.sort(key=lambda key: (-found.rows[key], key or ""))
@@ -60,7 +60,7 @@ def with_vocabulary(feature: Feature, found: Tally, size: int, options: FitOptio
 
 
 def extended(feature: Feature, refitted: Feature) -> Feature:
-    """New categories follow the known ones."""
+    """Adds the new categories after the known ones."""
     categories = tuple(dict.fromkeys([*feature.categories, *refitted.categories]))
     return feature.replace(categories=categories, codes=refitted.codes, cased=refitted.cased)
 
@@ -71,7 +71,7 @@ def lookup_for(feature: Mapping[str, Any]) -> Lookup:
 
 
 class VocabularyEncoder(FeatureEncoder):
-    """The base of the encoders that look categories up in their feature's vocabulary."""
+    """Looks categories up in its feature's vocabulary."""
 
     def __init__(self, feature: Mapping[str, Any]) -> None:
         super().__init__(feature)
@@ -79,7 +79,7 @@ class VocabularyEncoder(FeatureEncoder):
 
 
 def slot_names(features: Sequence[Feature], slots: Sequence[range]) -> list[str]:
-    """For each of the features' slots that gets a column of its own, such as `city = oslo`."""
+    """Names each of the slots that get a column of their own, such as `city = oslo`."""
     names = []
     for feature, own in zip(features, slots, strict=True):
         for slot in own:

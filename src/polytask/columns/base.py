@@ -1,4 +1,4 @@
-"""What every column role provides.
+"""Defines what every column role provides.
 
 A role turns a column into features. Each feature goes into one of a model's inputs, a tensor `[B, width]`. A role such as
 `date` only splits its column into features of other roles' inputs. A role such as `numeric` also owns an input: it says
@@ -26,7 +26,7 @@ OF_AN_INPUT = ("encoder", "fit", "further_features", "extend", "layer", "plain_c
 
 
 class Role:
-    """How a column becomes inputs of a model. Each role is a subclass, and all other code asks the role what to do.
+    """Says how a column becomes inputs of a model. Each role is a subclass, and all other code asks it what to do.
 
     A role that feeds existing inputs sets `parts` and `split`. A role with an input of its own names it in `input` and
     `parts`, and sets `encoder`; the methods from `fit` on have defaults that treat that input as plain numbers.
@@ -77,7 +77,7 @@ class Role:
     blank: ClassVar[float] = 0
 
     def __init_subclass__(cls) -> None:
-        """A role that derives from another takes over neither its columns nor its input."""
+        """Checks a new role. One that derives from another takes over neither its columns nor its input."""
         own = vars(cls)
         for name in ("recognises", "precedence", "key", "input"):
             if name not in own:
@@ -92,55 +92,55 @@ class Role:
             INPUT_TYPES[cls.input] = InputType(cls.dtype, cls.is_covariate, cls.blank)
 
     def recognises(self, column: Column) -> bool:
-        """Whether a column for which no role is set has this one."""
+        """Tells whether a column for which no role is set has this one."""
         return False
 
     def why_useless(self, column: Column) -> str | None:
-        """Of a column that it has recognised: the reason to leave it out, if there is one."""
+        """Returns the reason to leave out a column that it has recognised, if there is one."""
         return None
 
     def fields_for(self, column: Column) -> dict[str, Any]:
-        """The fields of its features that the look of the column decides, before any fitting."""
+        """Returns the fields of its features that the look of the column decides, before any fitting."""
         return {}
 
     # For a role that has settings under `encoder.`
 
     def backbone_fields(self, backbones: Backbones, rules: Rules) -> dict[str, Any]:
-        """The fields of its features that its backbone decides, if it has one."""
+        """Returns the fields of its features that its backbone decides, if it has one."""
         return {}
 
     def fit_for_backbone(self, feature: Feature, values: TrainingValues, rules: Rules) -> Feature:
-        """One of those features, with what its preprocessing learns from the training rows."""
+        """Returns one of those features with what its preprocessing learns from the training rows."""
         return feature
 
     def backbone_encoder(self, feature: Mapping[str, Any], backbone: Backbone, place: Place) -> FeatureEncoder:
-        """What fills those features, in place of the `encoder` of their input."""
+        """Returns the encoder that fills those features, in place of the `encoder` of their input."""
         raise NotImplementedError
 
     # For the input that it owns
 
     def fit(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
-        """The feature with what it learns from the training rows."""
+        """Returns the feature with what it learns from the training rows."""
         return feature
 
     def further_features(self, feature: Feature, values: TrainingValues, options: FitOptions) -> list[Feature]:
-        """Fitted features of the same cells that follow a fitted one, to hold what it leaves out."""
+        """Returns fitted features of the same cells that follow a fitted one, to hold what it leaves out."""
         return []
 
     def extend(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
-        """A fitted feature, ready for the further rows of `strategy=transfer`."""
+        """Makes a fitted feature ready for the further rows of `strategy=transfer`."""
         return feature
 
     def layer(self, features: Sequence[Feature], options: LayerOptions) -> InputLayer:
-        """What embeds the input in `encoder=tabular`."""
+        """Returns the layer that embeds the input in `encoder=tabular`."""
         return Unchanged(sum(feature.width for feature in features), options.copies)
 
     def plain_columns(self, features: Sequence[Feature], levels: int, gaps: Sequence[int]) -> PlainColumns:
-        """What linear models see. A vocabulary gets `levels` columns; `gaps` are the numeric features seen missing."""
-        return PlainColumns([f"{each.title} [{at}]" for each in features for at in range(each.width)])
+        """Returns what linear models see. A vocabulary gets `levels` columns, and each feature in `gaps` a mark."""
+        return PlainColumns([f"{feature.title} [{at}]" for feature in features for at in range(feature.width)])
 
     def tree_columns(self, features: Sequence[Feature], x: Tensor) -> Tensor:
-        """What trees see of the input `[B, columns]`. NaN is a missing value."""
+        """Returns what trees see of the input `[B, columns]`. NaN is a missing value."""
         return x
 
 
@@ -154,11 +154,11 @@ def role_named(name: str) -> Role:
 
 def roles_by_precedence() -> dict[str, Role]:
     roles = {name: role_named(name) for name in ROLES.names()}
-    return dict(sorted(roles.items(), key=lambda item: -item[1].precedence))
+    return dict(sorted(roles.items(), key=lambda pair: -pair[1].precedence))
 
 
 def input_owners() -> dict[str, Role]:
-    """The role that owns each input, by the input's name, in the order in which models take them."""
+    """Returns the role that owns each input, by the input's name, in the order in which models take them."""
     owners: dict[str, Role] = {}
     for role in map(role_named, ROLES.names()):
         if role.input and owners.setdefault(role.input, role) is not role:

@@ -1,4 +1,4 @@
-"""Columns that sway a label and are known only in training, such as the position at which an item was shown."""
+"""Defines the role of columns that sway a label and are known only in training, such as an item's position."""
 
 from typing import Any, ClassVar
 
@@ -23,7 +23,7 @@ class BiasEncoder(VocabularyEncoder):
 
 @ROLES.register("bias")
 class Bias(Role):
-    """Each value is a category. Only the shallow term in `nn/bias.py` reads them."""
+    """Takes each value as a category. Only the shallow term in `nn/bias.py` reads them."""
 
     parts: ClassVar = {"value": "bias"}
     key = input = "bias"

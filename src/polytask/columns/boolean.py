@@ -1,4 +1,4 @@
-"""Yes or no, in any spelling: a category with two values."""
+"""Defines the role of yes and no in any spelling, which become a category with two values."""
 
 from typing import ClassVar
 

@@ -1,4 +1,4 @@
-"""Categories: each has a slot in a vocabulary, and a learned vector."""
+"""Defines the role of categories, each of which has a slot in a vocabulary and a learned vector."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -45,7 +45,7 @@ class Categorical(Role):
     encoder = CategoryEncoder
 
     def recognises(self, column: Column) -> bool:
-        """It is asked last, and any value can be a category."""
+        """Takes any column, since it is asked last and any value can be a category."""
         return True
 
     def fit(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
@@ -56,7 +56,7 @@ class Categorical(Role):
         return _with_vocabulary(feature, values, options)
 
     def extend(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
-        """A column that is hashed has a slot for any category already."""
+        """Adds the new categories, unless the column is hashed and so has a slot for any."""
         return feature if feature.buckets else extended(feature, _with_vocabulary(feature, values, options))
 
     def layer(self, features: Sequence[Feature], options: LayerOptions) -> InputLayer:
@@ -70,7 +70,7 @@ class Categorical(Role):
 
 
 def _with_vocabulary(feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
-    """Of a column with very many values, only those that may be kept are fetched."""
+    """Fits the vocabulary. Of a column with very many values, only those that may be kept are fetched."""
     distinct = values.totals()[0]
     limits = (options.min_count or 5, options.max_categories + VERY_MANY) if distinct > VERY_MANY else ()
     found = tally(feature, lambda: (([text], rows) for text, rows in values.each(*limits)), options, counts_empty=True)
@@ -86,7 +86,7 @@ class SparseVectors(SparseEmbedded, InputLayer):
 
 
 class Indicators(PlainColumns):
-    """A 0 or 1 for each of a feature's `levels` commonest categories. Of two categories, only the rarer gets one."""
+    """Gives a 0 or 1 for each of a feature's `levels` commonest categories, and of two only for the rarer."""
 
     columns: Tensor
     slots: Tensor

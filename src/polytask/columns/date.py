@@ -1,4 +1,4 @@
-"""Dates and times: a trend, and their place in the month, the year, the week and the day."""
+"""Defines the role of dates and times, which give a trend and their place in the month, year, week and day."""
 
 from typing import ClassVar
 

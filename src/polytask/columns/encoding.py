@@ -1,4 +1,4 @@
-"""From typed columns to a model's input arrays. Training, `predict` and an export's script all run this code.
+"""Turns typed columns into a model's input arrays. Training, `predict` and an export's script all run this code.
 
 So it, and each role's `split` and `encoder`, may use only NumPy and the standard library. By its cell type, a column is:
 
@@ -18,7 +18,7 @@ CellType = Literal["number", "flag", "time", "text"]
 
 
 class Texts(NamedTuple):
-    """A column of text as its distinct values, so that each is looked at once.
+    """Holds a column of text as its distinct values, so that each is looked at once.
 
     Attributes:
         values: The distinct cells. None is a missing one.
@@ -35,19 +35,19 @@ class Texts(NamedTuple):
 
     @classmethod
     def of(cls, cells: Sequence[str | None]) -> "Texts":
-        """From a cell per row."""
+        """Makes them from a cell for each row."""
         position: dict[str | None, int] = {}
         positions = np.array([position.setdefault(cell, len(position)) for cell in cells], np.int64)
         return cls(list(position), positions)
 
     @property
     def counts(self) -> np.ndarray:
-        """How many rows have each value."""
+        """Returns how many rows have each value."""
         return np.bincount(self.positions, minlength=len(self.values))
 
 
 class CellError(ValueError):
-    """An encoder cannot use the `at`-th of the distinct `cells`. The message gives the cause and the fix."""
+    """Says that an encoder cannot use the `at`-th of the distinct `cells`, with the cause and the fix."""
 
     def __init__(self, cells: Texts, at: int, message: str) -> None:
         super().__init__(message)
@@ -76,21 +76,20 @@ class FeatureEncoder:
 
     def __init__(self, feature: Mapping[str, Any]) -> None:
         self.feature = feature
-        self.problems: Counter[str] = (
-            Counter()
-        )  # by the sentence that reports them, with {rows} or {values}, and {columns}
+        # Counted by the sentence that reports them, which has {rows} or {values}, and {columns}.
+        self.problems: Counter[str] = Counter()
 
     def __call__(self, cells: Any) -> np.ndarray:
         raise NotImplementedError
 
 
 def whole_column(cells: Any, part: str) -> Any:
-    """The `split` of a role whose column is one feature."""
+    """Serves as the `split` of a role whose column is one feature."""
     return cells
 
 
 class TableEncoder:
-    """`splits` has each role's `split` by its name, and `encoders` its `encoder` by the name of its input."""
+    """Encodes all features. `splits` has each role's `split` by its name, and `encoders` each input's encoder."""
 
     def __init__(
         self,
@@ -102,7 +101,7 @@ class TableEncoder:
         self.encoders = [encoders[feature["input"]](feature) for feature in features]
 
     def __call__(self, columns: Mapping[str, Any], dtypes: Mapping[str, Any], rows: int = 1) -> dict[str, np.ndarray]:
-        """Typed columns by name, to an array [N, width] for each input. A column of one cell stands for all `rows`."""
+        """Turns typed columns into an array [N, width] for each input. A column of one cell stands for all `rows`."""
         arrays: dict[str, list[np.ndarray]] = {}
         for encoder in self.encoders:
             feature = encoder.feature

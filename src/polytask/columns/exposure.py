@@ -1,4 +1,4 @@
-"""A count's exposure, such as years insured. It multiplies the predicted rate, and no model reads it."""
+"""Defines the role of a count's exposure, such as years insured. It multiplies the rate, and no model reads it."""
 
 from typing import ClassVar
 
@@ -17,7 +17,7 @@ class ExposureEncoder(FeatureEncoder):
 
 @ROLES.register("exposure")
 class Exposure(Role):
-    """A task that names a column in `exposure` gets a feature of it, whose `part` is the task's name."""
+    """Gives each task that names a column in `exposure` a feature of it, whose `part` is the task's name."""
 
     parts: ClassVar = {}
     cell_type = "number"

@@ -1,4 +1,4 @@
-"""What a role is shown of a column: to recognise it, and to fit its features on the training rows."""
+"""Defines what a role is shown of a column, to recognise it, and to fit its features on the training rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ ID_ROWS = 20  # with fewer rows, all values may differ by chance
 
 
 class Span(NamedTuple):
-    """What a column of numbers holds. All but `filled` are None if it is empty."""
+    """Describes what a column of numbers holds. All but `filled` are None if it is empty."""
 
     filled: int
     low: float
@@ -22,7 +22,7 @@ class Span(NamedTuple):
 
 
 class Column(Protocol):
-    """A column of the training table, from which a role is recognised.
+    """Shows a role a column of the training table, so that it can recognise it.
 
     Example:
         ```python
@@ -36,29 +36,29 @@ class Column(Protocol):
 
     @property
     def cell_type(self) -> CellType:
-        """What its cells are, or look like: `number`, `flag`, `time` or `text`. Numbers that are codes are text."""
+        """Tells what its cells are, or look like: `number`, `flag`, `time` or `text`. Numeric codes are text."""
 
     @property
     def declared(self) -> str | None:
-        """What a typed source says beyond that: `categorical`, `vector`, or None."""
+        """Returns what a typed source says beyond that: `categorical`, `vector`, or None."""
 
     @property
     def texts(self) -> list[str]:
-        """Up to 2,000 of its commonest values, if they are text."""
+        """Returns up to 2,000 of its commonest values, if they are text."""
 
     @property
     def span(self) -> Span:
-        """Of its numbers."""
+        """Returns the count and the range of its numbers."""
 
     def distinct_numbers(self) -> int:
-        """How many different numbers it has."""
+        """Returns how many different numbers it has."""
 
     def follows_rows(self) -> bool:
-        """Whether its numbers rise, or fall, from nearly each row to the next, and no join repeats them."""
+        """Tells whether its numbers rise, or fall, from nearly each row to the next, and no join repeats them."""
 
 
 class TrainingValues(Protocol):
-    """One feature's distinct values in the training rows, and how many rows have each. A missing value is one of them.
+    """Shows a role one feature's distinct values in the training rows, a missing one too, and their counts.
 
     Example:
         ```python
@@ -69,21 +69,21 @@ class TrainingValues(Protocol):
     """
 
     def sample(self) -> tuple[np.ndarray, np.ndarray]:
-        """The values and their counts in about 500,000 rows at most. In all rows, if those have under three values."""
+        """Returns the values and their counts in up to about 500,000 rows, or in all if those have under three."""
 
     def some(self, count: int) -> list[Any]:
-        """The cells of at most that many rows from all over the table, none of them missing."""
+        """Returns the cells of at most that many rows from all over the table, none of them missing."""
 
     def totals(self) -> tuple[int, int, int]:
-        """The number of distinct values, of those that are not missing, and of rows that are not missing."""
+        """Returns the number of distinct values, of those that are not missing, and of rows that are not missing."""
 
     def each(self, min_rows: int = 1, most: int | None = None) -> Iterator[tuple[Any, int]]:
-        """Each value that is in `min_rows` rows, with its count. With `most`, only that many of the commonest."""
+        """Yields each value that is in `min_rows` rows, with its count. With `most`, only the commonest so many."""
 
 
 @dataclass(frozen=True)
 class FitOptions:
-    """The settings that bear on fitting a feature: those of the same names under `data.`, and `forced`.
+    """Holds the settings that bear on fitting a feature: those of the same names under `data.`, and `forced`.
 
     Example:
         ```python
@@ -99,7 +99,7 @@ class FitOptions:
 
 
 class UselessFeatureError(Exception):
-    """Raised by `Role.fit`. Its message is the reason, such as `constant`."""
+    """`Role.fit` raises this for a feature that carries nothing. Its message is the reason, such as `constant`."""
 
 
 def require_several(values: TrainingValues) -> None:

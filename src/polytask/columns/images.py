@@ -1,4 +1,4 @@
-"""Images, as paths or bytes: a frozen backbone's vector, or pixels for a backbone that is fine-tuned.
+"""Defines the role of images, which become a frozen backbone's vector, or pixels for one that is fine-tuned.
 
 Pixels wait in the cache on disk, and a row holds only their key. So memory does not grow with the number of images.
 """
@@ -31,7 +31,7 @@ LOOKED_AT = 300  # training pictures, for the range of those that have 16 bits
 
 @ROLES.register("image")
 class Image(Role):
-    """It is never inferred. Its own input is that of the keys, all 0 for a missing image."""
+    """Takes the columns in `data.image_columns`. Its own input holds the pixels' keys, all 0 for a missing image."""
 
     parts: ClassVar = {"value": "images"}
     key, input = "image_columns", "images"
@@ -123,7 +123,7 @@ class TunedImages(TunedBackbone):
 
 
 def _augmented(pictures: Tensor, mirrors: bool) -> Tensor:
-    """Each is shifted a little, with its edge repeated. With `mirrors`, half are mirrored too."""
+    """Shifts each picture a little, with its edge repeated. With `mirrors`, it also mirrors half of them."""
     size = pictures.shape[2]
     most = round(MOST_SHIFT * size)
     rows, columns = (torch.arange(size) + torch.randint(-most, most + 1, (2, len(pictures), 1))).clamp(0, size - 1)

@@ -1,4 +1,4 @@
-"""The base classes of the modules through which networks and linear models read one input."""
+"""Defines the base classes of the modules through which networks and linear models read one input."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 @dataclass(frozen=True)
 class LayerOptions:
-    """The settings of `encoder=tabular`. There are `copies` independent encoders in one.
+    """Holds the settings of `encoder=tabular`. There are `copies` independent encoders in one.
 
     Example:
         ```python
@@ -47,18 +47,18 @@ class InputLayer(nn.Module):
     width: int
 
     def prepare(self, training: Tensor) -> None:
-        """Fill buffers from the training rows `[N, columns]`, once, before training."""
+        """Fills buffers from the training rows `[N, columns]`, once, before training."""
 
 
 class SharingLayer(InputLayer):
-    """For features that are `like` a categorical column.
+    """Embeds features that are `like` a categorical column.
 
     It is called with its own tensor, the categorical input's layer, and what that layer gave for the rows.
     """
 
 
 class PlainColumns(nn.Module):
-    """One input as linear models see it: from `[B, columns]` to `[B, len(names)]`, without NaN."""
+    """Shows one input to linear models. It maps `[B, columns]` to `[B, len(names)]`, without NaN."""
 
     def __init__(self, names: list[str]) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Lists of categories, such as tags: the mean of their items' vectors."""
+"""Defines the role of lists of categories, such as tags, which become the mean of their items' vectors."""
 
 import math
 import re
@@ -37,7 +37,7 @@ _PRINTED_ITEM = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^,\s][^
 
 
 def list_items(text: str | None, separator: str, printed: bool = True) -> list[str]:
-    """The items of "a|b", '["a", "b"]' or a real list. With `printed`, of any list as Python or NumPy prints it."""
+    """Splits "a|b", '["a", "b"]' or a real list. With `printed`, also any list that Python or NumPy prints."""
     text = text or ""
     if ITEM_SEPARATOR in text:
         separator = ITEM_SEPARATOR
@@ -124,12 +124,12 @@ def _holds_lists(column: Column) -> bool:
     lists = [set(map(key, list_items(text, separator, printed=False))) - {None} for text in texts]
     items = set().union(*lists)
     if separator == ",":  # "Portland, OR" always has two parts; a list does not
-        return len(items) < len(texts) / 2 and len({len(each) for each in lists}) > 2
-    return len(items) <= len(texts) and any(len(each) > 1 for each in lists)
+        return len(items) < len(texts) / 2 and len({len(cell_items) for cell_items in lists}) > 2
+    return len(items) <= len(texts) and any(len(cell_items) > 1 for cell_items in lists)
 
 
 def _with_vocabulary(feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
-    """A row gets room for the whole of a small vocabulary, and otherwise for twice the longest list."""
+    """Fits the vocabulary. A row gets room for the whole of a small one, and otherwise for twice the longest list."""
 
     def cells() -> Iterator[tuple[list[str], int]]:
         return ((list_items(text, feature.separator, feature.printed), rows) for text, rows in values.each())
@@ -148,14 +148,14 @@ def _with_vocabulary(feature: Feature, values: TrainingValues, options: FitOptio
 
 
 class MeanOfItems(InputLayer):
-    """The mean of a list's vectors; zero for an empty list."""
+    """Gives the mean of a list's vectors, which is zero for an empty list."""
 
     def __init__(self, features: Sequence[Feature], options: LayerOptions) -> None:
         super().__init__()
         table = SparseEmbedded if options.sparse else Embedded
         self.width = len(features) * options.embedding
         self.lengths = [feature.items for feature in features]
-        self.columns = nn.ModuleList(table([each.slots], options.copies, options.embedding) for each in features)
+        self.columns = nn.ModuleList(table([feature.slots], options.copies, options.embedding) for feature in features)
 
     def forward(self, slots: Tensor) -> Tensor:
         means = []
@@ -166,7 +166,7 @@ class MeanOfItems(InputLayer):
 
 
 class ItemCounts(PlainColumns):
-    """How often a list has each of its feature's `levels` commonest items."""
+    """Counts how often a list has each of its feature's `levels` commonest items."""
 
     def __init__(self, features: Sequence[Feature], levels: int) -> None:
         shown = [range(1, min(feature.slots, levels + 1)) for feature in features]

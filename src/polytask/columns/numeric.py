@@ -1,4 +1,4 @@
-"""Numbers: centred and scaled. Values far from the rest go into features of their own, so they squeeze no others."""
+"""Defines the role of numbers, which are centred and scaled. Far values get features of their own."""
 
 import re
 from collections.abc import Sequence
@@ -97,7 +97,7 @@ class Numeric(Role):
         )
 
     def further_features(self, feature: Feature, values: TrainingValues, options: FitOptions) -> list[Feature]:
-        """One for each stretch that `clip` cuts off. The labels then show whether its values are real, or mistakes."""
+        """Gives a feature to each stretch that `clip` cuts off. The labels then show whether its values are real."""
         if not feature.clip or feature.clip[0] == feature.clip[1] or not options.rules.keeps_far_values:
             return []
         numbers = _training_numbers(feature, values, options)
@@ -117,7 +117,7 @@ class Numeric(Role):
 
 
 def _counts_rows(column: Column) -> bool:
-    """Of whole numbers that all differ. A counter may tell how a file was sorted, which new rows will not follow."""
+    """Tells whether whole numbers that all differ only count the rows, in an order that new rows will not follow."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W\d_]+", " ", column.name).lower().strip()
     return not MEASURE.search(spaced) and (bool(COUNTER.search(spaced)) or column.follows_rows())
 
@@ -139,7 +139,7 @@ def _training_numbers(feature: Feature, values: TrainingValues, options: FitOpti
 
 
 class _Bulk(NamedTuple):
-    """A column's numbers without its placeholders, and where each stretch of far values starts, the nearest first."""
+    """Holds a column's numbers without its placeholders, and where each stretch of far values starts, nearest first."""
 
     numbers: Distribution
     lower_edges: list[float]
@@ -159,7 +159,7 @@ class _Bulk(NamedTuple):
 
 
 def _stretches(feature: Feature, numbers: Distribution, edges: list[float], name: str) -> list[Feature]:
-    """Each says how far a value goes from its edge towards the next. With the column's own, they add up to the value."""
+    """Makes features that say how far a value goes from one edge to the next. With the column's own, they sum to it."""
     if not edges:
         return []
     beyond = numbers.within(edges[-1], np.inf) if edges[0] > feature.center else numbers.within(-np.inf, edges[-1])
@@ -175,7 +175,7 @@ def _stretches(feature: Feature, numbers: Distribution, edges: list[float], name
 
 
 def _tail(numbers: Distribution, center: float) -> float:
-    """How far from the centre the values reach, if several lie so far out that a soft clip would make them alike."""
+    """Returns how far the values reach, if several lie so far out that a soft clip would make them alike."""
     spread = numbers.quantile(0.75) - numbers.quantile(0.25)
     distances = np.abs(numbers.values - center)
     far = distances[distances > LONG_TAIL * spread]
@@ -183,7 +183,7 @@ def _tail(numbers: Distribution, center: float) -> float:
 
 
 def _deviation(numbers: Distribution) -> float:
-    """The standard deviation, with the outermost thousandth on each side drawn in."""
+    """Returns the standard deviation, with the outermost thousandth on each side drawn in."""
     low = numbers.quantile(0.001)
     high = numbers.quantile(0.999)
     shares = numbers.counts / numbers.counts.sum()
@@ -192,12 +192,12 @@ def _deviation(numbers: Distribution) -> float:
 
 
 class NumbersAndGaps(PlainColumns):
-    """The numbers, where a missing one is the median, and then a mark for each of those that training saw missing."""
+    """Gives the numbers, with the median for a missing one, and a mark for each that training saw missing."""
 
     gaps: Tensor
 
     def __init__(self, features: Sequence[Feature], gaps: Sequence[int]) -> None:
-        super().__init__([each.title for each in features] + [f"{features[at].title} is missing" for at in gaps])
+        super().__init__([feature.title for feature in features] + [f"{features[at].title} is missing" for at in gaps])
         self.register_buffer("gaps", torch.tensor(gaps).long(), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:

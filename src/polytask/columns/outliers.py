@@ -1,4 +1,4 @@
-"""Numbers that lie far from the rest of their column: typing errors, and codes such as -999 for "not measured"."""
+"""Finds numbers that lie far from the rest of their column, such as -999, and those that differ only by rounding."""
 
 from dataclasses import dataclass
 
@@ -22,7 +22,7 @@ RESIDUE_BITS = 12
 
 @dataclass(frozen=True)
 class Distribution:
-    """A column's distinct numbers in order, and how many rows have each."""
+    """Holds a column's distinct numbers in order, and how many rows have each."""
 
     values: np.ndarray
     counts: np.ndarray
@@ -44,19 +44,19 @@ class Distribution:
 
     @property
     def distances(self) -> "Distribution":
-        """From the median, without the rows that lie on it: in a column of mostly zeros, the others set the scale."""
+        """Returns the distances from the median, without the zeros, so that a sparse column has a scale too."""
         distances = np.abs(self.values - self.quantile(0.5))
         return Distribution.of(distances[distances > 0], self.counts[distances > 0])
 
 
 def fence(column: Distribution) -> float:
-    """How far from the median the bulk of a column reaches, however heavy its tails."""
+    """Returns how far from the median the bulk of a column reaches, however heavy its tails."""
     distances = column.distances
     return max(FENCE * distances.quantile(0.5), distances.quantile(1 - FEW))
 
 
 def outlier_edges(column: Distribution, sign: int) -> list[float]:
-    """For each gap with outliers past it, on one side: twice as far from the median as the values before it reach."""
+    """Returns an edge for each gap with outliers past it, twice as far from the median as those before it reach."""
     outward, reach = _one_side(column, sign)
     rows_beyond = outward.counts[::-1].cumsum()[::-1]
     is_last = np.arange(len(reach)) == len(reach) - 1
@@ -65,7 +65,7 @@ def outlier_edges(column: Distribution, sign: int) -> list[float]:
 
 
 def placeholder_edges(column: Distribution, sign: int) -> list[float]:
-    """Likewise for each gap with only a few values past it, of which one is common, such as 999999 for "never".
+    """Does the same for each gap with only a few values past it, of which one is common, such as 999999 for "never".
 
     The outermost values count as one row each, since a placeholder may fill most of the rows.
     """
@@ -83,7 +83,7 @@ def placeholder_edges(column: Distribution, sign: int) -> list[float]:
 
 
 def _one_side(column: Distribution, sign: int) -> tuple[Distribution, np.ndarray]:
-    """The distances from the median of the values below (-1) or above it (1), and how far those before each reach."""
+    """Returns the distances from the median below (-1) or above it (1), and how far the values before each reach."""
     median, typical = column.quantile(0.5), column.distances.quantile(0.5)
     side = column.where(sign * (column.values - median) > 0)
     outward = Distribution.of(np.abs(side.values - median), side.counts)
@@ -95,13 +95,13 @@ def _rows_of_a_code(column: Distribution) -> float:
 
 
 def range_without_outliers(column: Distribution) -> tuple[float, float]:
-    """On a side without outliers, it is infinite."""
+    """Returns the range of the ordinary values, which is infinite on a side without outliers."""
     low, high = max(outlier_edges(column, -1), default=-np.inf), min(outlier_edges(column, 1), default=np.inf)
     return float(low), float(high)
 
 
 def suspect(column: Distribution) -> float | None:
-    """The value that is most likely a code for missing, or else the farthest outlier."""
+    """Returns the value that is most likely a code for missing, or else the farthest outlier."""
     if len(column.values) < 3:
         return None
     if codes := [end for end in (0, -1) if _is_code(column, end)]:
@@ -112,7 +112,7 @@ def suspect(column: Distribution) -> float | None:
 
 
 def _is_code(column: Distribution, end: int) -> bool:
-    """Whether the lowest or highest value is common, and yet stands well apart from a dense range of others."""
+    """Tells whether the lowest or highest value is common, and yet stands well apart from a dense range of others."""
     value, rows = column.values[end], column.counts[end]
     rest = column.where(column.values != value)
     if value == 0 or value % 1 or len(rest.values) < 10 or rows < _rows_of_a_code(column):
@@ -124,7 +124,7 @@ def _is_code(column: Distribution, end: int) -> bool:
 
 
 def without_rounding(column: Distribution) -> Distribution:
-    """The column in which each common value and its rounded variants count as one."""
+    """Returns the column in which each common value and its rounded variants count as one."""
     column = _without_residues(column)
     values, counts = column.values, column.counts
     error = np.minimum(LAST_PLACES * np.finfo(np.float32).eps * np.abs(values), LARGEST_ERROR)
@@ -137,7 +137,7 @@ def without_rounding(column: Distribution) -> Distribution:
 
 
 def _without_residues(column: Distribution) -> Distribution:
-    """What is left of a + b - b - a is zero, or a tiny number with only a few bits. A measurement has all its bits."""
+    """Sets to zero what is left of a + b - b - a: a tiny number with only a few bits, where a measurement has all."""
     if 0 not in column.values:
         return column
     bits = np.frexp(column.values)[0] * 2**RESIDUE_BITS

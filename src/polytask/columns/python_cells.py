@@ -30,7 +30,7 @@ def typed_cells(cells: Sequence[Any], feature: Mapping[str, Any]) -> Any:
 
 
 def cell_text(value: Any, markers: Collection[str] = ()) -> str | None:
-    """A cell as text, or None if it is missing."""
+    """Returns a cell as text, or None if it is missing."""
     if isinstance(value, list | tuple | set | np.ndarray):
         return _list_text(value)
     if _is_null(value):

@@ -1,4 +1,4 @@
-"""Behaviour sequences: the items that came before a row's own, oldest first. They share that column's vectors."""
+"""Defines the role of sequences: the items that came before a row's own, which share that column's vectors."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ SHARPNESS = 4.0
 
 
 def newest_items(text: str | None, separator: str, most: int) -> list[str]:
-    """The newest first."""
+    """Returns the last `most` items of a sequence, the newest first."""
     items = text.split(ITEM_SEPARATOR) if text and ITEM_SEPARATOR in text else list_items(text, separator)
     return list(filter(None, items))[: -most - 1 : -1]
 
@@ -47,7 +47,7 @@ class SequenceEncoder(VocabularyEncoder):
 
 @ROLES.register("sequence")
 class History(Role):
-    """Its input has a row's newest item first. A feature comes to `fit` with the vocabulary of the column that it is `like`."""
+    """Puts a row's newest item first. A feature comes to `fit` with the vocabulary of the column that it is `like`."""
 
     parts: ClassVar = {"value": "sequences"}
     key = input = "sequences"
@@ -89,7 +89,7 @@ class History(Role):
 
 
 def _counted(feature: Feature, values: TrainingValues) -> tuple[Counter[str], int]:
-    """How often each item is in the distinct sequences, by its key; and the length of the longest."""
+    """Counts each item in the distinct sequences, by its key, and returns the length of the longest too."""
     spellings: Counter[str] = Counter()
     longest = 0
     for text, _ in values.each():
@@ -104,7 +104,7 @@ def _counted(feature: Feature, values: TrainingValues) -> tuple[Counter[str], in
 
 
 def _with_items(feature: Feature, counts: Counter[str], options: FitOptions) -> Feature:
-    """Items that only sequences hold follow the known ones. A column that is hashed has a slot for any already."""
+    """Adds the items that only sequences hold, unless the column is hashed and so has a slot for any."""
     known, fewest = set(feature.categories), options.min_count or (5 if len(counts) > MANY else 1)
     new = sorted(
         (key for key, times in counts.items() if times >= fewest and key not in known),
@@ -115,7 +115,7 @@ def _with_items(feature: Feature, counts: Counter[str], options: FitOptions) -> 
 
 
 class Mean(nn.Module):
-    """Like every pooling, it maps a sequence to one vector [copies, D, B], which is zero for an empty sequence.
+    """Averages a sequence into one vector [copies, D, B], which is zero for an empty sequence.
 
     It takes the items' vectors [copies, D, L, B], that of the row's own item [copies, D, B], and the filled places [L, B].
     """
@@ -158,7 +158,7 @@ POOLINGS: dict[str, type[Mean | Attention]] = {"mean": Mean, "attention": Attent
 
 
 class PooledSequences(SharingLayer):
-    """For each sequence: its pooled vectors, and their product with the vector of the row's own item."""
+    """Gives each sequence's pooled vectors, and their product with the vector of the row's own item."""
 
     def __init__(self, features: Sequence[Feature], options: LayerOptions) -> None:
         super().__init__()
@@ -166,7 +166,8 @@ class PooledSequences(SharingLayer):
         self.lengths = [feature.items for feature in features]
         self.columns = [options.categorical.index(str(feature.like)) for feature in features]
         self.poolings = nn.ModuleList(
-            POOLINGS[each.fitted["pooling"]](options.copies, options.embedding, each.items) for each in features
+            POOLINGS[feature.fitted["pooling"]](options.copies, options.embedding, feature.items)
+            for feature in features
         )
 
     def forward(self, slots: Tensor, table: Embedded, categorical: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Free text: hashed n-grams, a frozen backbone's vector, or tokens for a backbone that is fine-tuned."""
+"""Defines the role of free text: hashed n-grams, a frozen backbone's vector, or tokens for a fine-tuned one."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -33,7 +33,7 @@ TRAINING_ROWS = 16  # of a batch go through the backbone at a time, each with ot
 
 @ROLES.register("text")
 class Text(Role):
-    """It is never inferred. Its own input is that of the n-grams."""
+    """Takes the columns in `data.text`. Its own input holds the n-grams."""
 
     parts: ClassVar = {"value": "ngrams"}
     example = ("The parcel never came.", "It came late, and dented", "Fine, as described", "很好，非常满意")
@@ -67,7 +67,7 @@ class Text(Role):
 
 @ROLES.register("tokens")
 class Tokens(Role):
-    """No column has this role. It owns the input that a text fills when its backbone is fine-tuned."""
+    """Owns the input that a text fills when its backbone is fine-tuned. No column has this role."""
 
     parts: ClassVar = {}
     input = "tokens"

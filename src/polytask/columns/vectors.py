@@ -1,4 +1,4 @@
-"""Equally long lists of numbers, such as embeddings or fingerprints. A frozen backbone's vectors go here too."""
+"""Defines the role of equally long lists of numbers, such as embeddings. A frozen backbone's vectors go here too."""
 
 import re
 from collections import Counter
@@ -27,7 +27,7 @@ SAMPLE = 20_000  # rows
 
 
 def numbers_in(text: str | None) -> np.ndarray:
-    """Of a real list, JSON, or numbers between commas, spaces, bars or semicolons. Beside a semicolon, a comma is decimal."""
+    """Reads a real list, JSON, or numbers between commas, spaces, bars or semicolons (where a comma is decimal)."""
     if text and (text.startswith(ITEM_SEPARATOR) or 2 * ITEM_SEPARATOR in text):  # a real list with gaps
         text = " ".join(item or "nan" for item in text.split(ITEM_SEPARATOR)[:-1])
     if text is None or fold(text[:10]) in MISSING:
@@ -46,15 +46,11 @@ class VectorEncoder(FeatureEncoder):
             try:
                 numbers = numbers_in(text)
             except ValueError:
-                raise CellError(
-                    cells, at, f"{str(text)[:40]!r} is not a list of numbers. Write it as [0.1, 0.2]"
-                ) from None
+                problem = f"{str(text)[:40]!r} is not a list of numbers. Write it as [0.1, 0.2]"
+                raise CellError(cells, at, problem) from None
             if len(numbers) not in (0, size):
-                raise CellError(
-                    cells,
-                    at,
-                    f"it has {len(numbers):,} numbers, where the others have {size:,}. Mend it, or leave it empty",
-                )
+                problem = f"it has {len(numbers):,} numbers, where the others have {size:,}. Mend it, or leave it empty"
+                raise CellError(cells, at, problem)
             if (np.abs(numbers) > LARGEST).any():
                 raise CellError(cells, at, "a number is infinite, or past 1e18. Mend it")
             table[at, : len(numbers)] = numbers
@@ -73,7 +69,7 @@ class Vector(Role):
     is_one_value = True
 
     def recognises(self, column: Column) -> bool:
-        """Fractions in brackets, or equally long rows of bits. Other whole numbers are a list of categories."""
+        """Takes fractions in brackets, or equally long rows of bits. Other whole numbers are a list of categories."""
         if not column.rules.keeps_types or column.cell_type != "text" or column.declared:
             return column.declared == "vector"
         texts = column.texts[:LOOKED_AT]
@@ -87,7 +83,7 @@ class Vector(Role):
         return len(sizes) == 1 and sizes.pop() > 2 and bool(np.isin(lists, (0, 1)).all())
 
     def fields_for(self, column: Column) -> dict[str, Any]:
-        """The commonest length is the right one. A cell that is no list is refused later, with its row."""
+        """Takes the commonest length for the right one. A cell that is no list is refused later, with its row."""
         sizes: Counter[int] = Counter()
         for text in column.texts[:LOOKED_AT]:
             try:
@@ -131,7 +127,7 @@ class Projections(InputLayer):
 
 
 class Projection(nn.Module):
-    """One linear map of a centred vector. Its numbers share one scale, or a rare bit would become a huge number."""
+    """Maps a centred vector linearly. Its numbers share one scale, or a rare bit would become a huge number."""
 
     center: Tensor
     scale: Tensor
@@ -144,9 +140,7 @@ class Projection(nn.Module):
         self.missing = nn.Parameter(torch.zeros(copies, width, 1))
         self.register_buffer("center", torch.zeros(size, 1))
         self.register_buffer("scale", torch.ones(()))
-        self.pace = (
-            4 / size**0.5
-        )  # so that a step of the optimiser moves a long vector's projection no further than a short one's
+        self.pace = 4 / size**0.5  # so that a step moves a long vector's projection no further than a short one's
 
     @torch.no_grad()
     def prepare(self, vectors: Tensor) -> None:

@@ -1,4 +1,4 @@
-"""Embedding tables. Both kinds map slots [C, B] to vectors [copies * D, C, B].
+"""Defines two embedding tables, which both map slots [C, B] to vectors [copies * D, C, B].
 
 The C rows of slots are those of the table's columns or, with `column`, all of that one.
 """
@@ -16,12 +16,12 @@ SPARSE_SCALE = 0.01  # most rows of a large table are seen too seldom to unlearn
 
 
 def look_up(table: Tensor, slots: Tensor) -> Tensor:
-    """table [D, V] at slots [C, B]: [D, C, B]. A gather lands in our layout, and its gradient is fast."""
+    """Looks slots [C, B] up in a table [D, V]. A gather lands in our layout [D, C, B], and its gradient is fast."""
     return table.gather(1, slots.flatten().expand(len(table), -1)).view(len(table), slots.shape[0], -1)
 
 
 class Embedded(nn.Module):
-    """All columns' vectors in one table, which the optimiser updates whole."""
+    """Holds all columns' vectors in one table, which the optimiser updates whole."""
 
     starts: Tensor
 
@@ -35,13 +35,13 @@ class Embedded(nn.Module):
         return INITIAL_SCALE * torch.randn(copies * width, total)
 
     def grown(self, slots: Sequence[int]) -> Tensor:
-        """The table for columns that have more slots. A new category starts as an unknown one."""
+        """Returns the table for columns that have more slots. A new category starts as an unknown one."""
         own = (
             torch.arange(new).where(torch.arange(new) < old, UNKNOWN)
             for old, new in zip(self.slots, slots, strict=True)
         )
         return self.table.index_select(
-            1, torch.cat([start + each for start, each in zip(self.starts, own, strict=True)])
+            1, torch.cat([start + places for start, places in zip(self.starts, own, strict=True)])
         )
 
     def _places(self, slots: Tensor, column: int | None) -> Tensor:
@@ -52,7 +52,7 @@ class Embedded(nn.Module):
 
 
 class SparseEmbedded(Embedded):
-    """A table [copies, V, D] that is too large to update whole.
+    """Holds a table [copies, V, D] that is too large to update whole.
 
     While `taken` is a list, a training pass adds its slots and their rows to it, and the gradient stops there.
     """

@@ -1,4 +1,4 @@
-"""What describes a model's inputs: the type of each tensor, and the features that fill it."""
+"""Describes a model's inputs: the type of each tensor, and the features that fill it."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
@@ -30,7 +30,7 @@ def in_input_order(names: Iterable[str]) -> list[str]:
 
 
 class Feature(Record):
-    """A column, or one part of it, with what was fitted on the training rows. It is stored with a model.
+    """Describes a column, or one part of it, with what was fitted on the training rows. It is stored with a model.
 
     Attributes:
         column: The column's name.
@@ -75,22 +75,22 @@ class Feature(Record):
 
     @property
     def title(self) -> str:
-        """Its name for people, such as `signup (month)`."""
+        """Returns its name for people, such as `signup (month)`."""
         details = ", ".join(detail for detail in (self.part, self.stretch) if detail not in ("value", ""))
         return f"{self.column} ({details})" if details else self.column
 
     @property
     def width(self) -> int:
-        """How many columns of its input it fills."""
+        """Returns how many columns of its input it fills."""
         return self.items or 1
 
     @property
     def slots(self) -> int:
-        """The size of its embedding table."""
+        """Returns the size of its embedding table."""
         return 1 + len(self.categories) + self.buckets
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with other values for some fields."""
+        """Returns a copy with other values for some fields."""
         return self.model_copy(update=changes)
 
     def __deepcopy__(self, memo: Any = None) -> Self:

@@ -1,11 +1,11 @@
-"""Rows whose cells are objects. The field `x` of the cell `user` is the column `user.x`. An export's script has this too."""
+"""Flattens objects in a row: the field `x` of the cell `user` is the column `user.x`. An export has this code too."""
 
 from collections.abc import Mapping
 from typing import Any
 
 
 def with_fields(row: Mapping[Any, Any]) -> dict[Any, Any]:
-    """The row with a further cell for each field of its objects, at any depth. A cell that it has already stays."""
+    """Adds a cell to a row for each field of its objects, at any depth. A cell that it has already stays."""
     fields: dict[Any, Any] = {}
     for name, cell in row.items():
         if isinstance(cell, Mapping):

@@ -1,4 +1,4 @@
-"""The rules that a run or a model was made under, which it carries so that later defaults cannot change it."""
+"""Defines the rules that a run or a model carries, so that later defaults cannot change it."""
 
 from polytask.core.settings import Record
 

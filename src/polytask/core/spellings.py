@@ -1,4 +1,4 @@
-"""Finding the spellings in a column that count as one category, and saying so."""
+"""Finds the spellings in a column that count as one category, and warns of them."""
 
 import re
 from collections import defaultdict
@@ -28,20 +28,20 @@ INITIALS = set("mfynt")  # of male, female, yes, no, true and false
 
 
 def spellings(texts: Iterable[str | None], key: Key) -> list[list[str]]:
-    """The sets of texts that differ, and that `key` takes for one."""
+    """Returns the sets of texts that differ, and that `key` takes for one."""
     by_key = defaultdict(set)
     for text in filter(None, texts):
         by_key[key(text)].add(text)
-    return sorted(sorted(same) for each, same in by_key.items() if each is not None and len(same) > 1)
+    return sorted(sorted(same) for shared, same in by_key.items() if shared is not None and len(same) > 1)
 
 
 def look_alike_codes(texts: Iterable[str | None]) -> list[str]:
-    """Different spellings of one number, such as 007 and 7, if there are any. They are different categories."""
+    """Returns different spellings of one number, such as 007 and 7, if there are any. They are different categories."""
     return next((same for same in spellings(texts, category_key) if len(set(map(code_key, same))) > 1), [])
 
 
 def case_matters(texts: Collection[str | None], rows: Mapping[str | None, int] | None = None) -> bool:
-    """Whether a column holds codes that differ by case, and not only words whose case is a matter of style.
+    """Tells whether a column holds codes that differ by case, and not only words whose case is a matter of style.
 
     `rows` has those of each text. Without them, a pair such as A and a is taken for a slip.
     """
@@ -57,7 +57,7 @@ def case_matters(texts: Collection[str | None], rows: Mapping[str | None, int] |
 
 
 def are_cased_ids(texts: Collection[str | None]) -> bool:
-    """Whether so many mix their case, as aB3 and xKqPz do, that another case would be another id."""
+    """Tells whether so many mix their case, as aB3 and xKqPz do, that another case would be another id."""
     mixed = [text for text in texts if text and _is_mixed(text)]
     if len(mixed) < MANY_IDS:  # a few names, such as eBay and PhD, show nothing
         mixed = list(filter(_is_mixed_code, mixed))
@@ -65,7 +65,7 @@ def are_cased_ids(texts: Collection[str | None]) -> bool:
 
 
 def _is_mixed(text: str) -> bool:
-    """As aB3 and Ab3 are, but not a name such as McDonald or Shop3."""
+    """Tells whether a text mixes its case as aB3 and Ab3 do, and not as a name such as McDonald or Shop3 does."""
     if text.islower() or text.isupper() or re.search(r"\s|[a-z]{3}", text):
         return False
     return not has_usual_case(text) or bool(re.search(r"[a-z]\d+[A-Z]|[A-Z]\d+[a-z]|^[A-Z][a-z]\d", text))
@@ -76,13 +76,13 @@ def _is_mixed_code(text: str) -> bool:
 
 
 def _are_codes(same: Sequence[str]) -> bool:
-    """Whether nobody would write one word in these ways."""
+    """Tells whether nobody would write one word in these ways."""
     is_genotype = any(DOUBLED.fullmatch(text) and not (text.islower() or text.isupper()) for text in same)
     return is_genotype or any(map(_is_mixed_code, same)) or sum(map(_is_mixed, same)) > 1
 
 
 def _may_be_codes(same: Sequence[str], rows: Mapping[str | None, int]) -> bool:
-    """Whether they are two short spellings that are both common: A and a, or Co and CO, but not US and us."""
+    """Tells whether they are two short spellings that are both common: A and a, or Co and CO, but not US and us."""
     letters = "".join(filter(str.isalpha, same[0])).lower()
     if len(same) != 2 or same[0].lower() in INITIALS or truth(same[0]) is not None:
         return False
@@ -112,12 +112,12 @@ def warn_of_spellings(column: str, texts: Sequence[str | None], key: Key) -> Non
 
 
 def means_yes_and_no(texts: Sequence[str]) -> bool:
-    """Y, yes and true may stand side by side. Y and T, or N and F, are the letters of some other code."""
+    """Tells whether all are truth values. Y beside T, or N beside F, are the letters of some other code."""
     letters = {text.lower() for text in texts}
     return all(truth(text) is not None for text in texts) and not ({"y", "t"} <= letters or {"n", "f"} <= letters)
 
 
 def find_all(texts: Iterable[str | None], known: Sequence[str], cased: bool = False) -> np.ndarray:
-    """Each text's index among the `known` classes or tasks. A missing or unknown one gets -1."""
+    """Returns each text's index among the `known` classes or tasks. A missing or unknown one gets -1."""
     lookup = Lookup.of_names(known, cased)
     return np.array([lookup.slot(text) - 1 for text in texts], np.int64)

@@ -1,4 +1,4 @@
-"""When two spellings of a name, a category or a truth value are the same. An export's script has these functions too."""
+"""Decides when two spellings of a name, a category or a truth value are the same. An export has this code too."""
 
 import re
 import unicodedata
@@ -22,17 +22,17 @@ Key = Callable[[str | None], str | None]
 
 
 def fold(text: str) -> str:
-    """One spelling for text that differs only in letter case, spacing or Unicode form."""
+    """Returns one spelling for text that differs only in letter case, spacing or Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("\0", "").split())
 
 
 def name_key(name: str, exact_names: Collection[str]) -> str:
-    """What a column is matched by. `exact_names` has the folded names that two columns share, as b and B do."""
+    """Returns what a column is matched by. `exact_names` has the folded names that two columns share, as b and B do."""
     return name if fold(name) in exact_names else fold(name)
 
 
 def category_key(text: str | None) -> str | None:
-    """What a category is matched by: 7, "7.0" and "007" are one, as are "Oslo" and " OSLO"."""
+    """Returns what a category is matched by: 7, "7.0" and "007" are one, as are "Oslo" and " OSLO"."""
     if text is None:
         return None
     if text.isascii() and text.isalnum() and (text[0] != "0" if text.isdigit() else text[0].isalpha()):
@@ -45,19 +45,19 @@ def category_key(text: str | None) -> str | None:
 
 
 def code_key(text: str | None) -> str | None:
-    """As `category_key`, but a number keeps its spelling: for a column that has both 007 and 7."""
+    """Matches as `category_key` does, but a number keeps its spelling, for a column that has both 007 and 7."""
     if text is not None and NUMBER.fullmatch(folded := fold(text)):
         return folded
     return category_key(text)
 
 
 def cased_key(text: str | None) -> str | None:
-    """As `category_key`, but only a word loses its case: for a column with codes such as AA, Aa and aa."""
+    """Matches as `category_key` does, but only a word loses its case, for a column with codes such as AA and Aa."""
     return _in_its_case(category_key(text), text)
 
 
 def id_key(text: str | None) -> str | None:
-    """As `cased_key`, and a number keeps its spelling."""
+    """Matches as `cased_key` does, and a number keeps its spelling."""
     return _in_its_case(code_key(text), text)
 
 
@@ -68,13 +68,13 @@ def _in_its_case(key: str | None, text: str | None) -> str | None:
 
 
 def is_word(text: str) -> bool:
-    """Whether its case is only a matter of style, as in Oslo, OSLO or New york. That of AABB, Co or ab12 may not be."""
+    """Tells whether its case is only a matter of style, as in Oslo or OSLO. That of AABB, Co or ab12 may not be."""
     is_long = sum(map(str.isalpha, text)) >= SHORTEST_WORD and not any(map(str.isdigit, text))
     return is_long and has_usual_case(text) and not DOUBLED.fullmatch(text.strip())
 
 
 def has_usual_case(text: str) -> bool:
-    """Whether each run of letters is in capitals, or has none but its first."""
+    """Tells whether each run of letters is in capitals, or has none but its first."""
     return all(run.isupper() or run[1:] == run[1:].lower() for run in re.findall(r"[^\W\d_]+", text))
 
 
@@ -97,12 +97,12 @@ class Lookup:
     """Numbers the categories that training kept, from 1. Others get one of the `buckets` after those, or else 0."""
 
     def __init__(self, keys: Sequence[str | None], key: Key = category_key, buckets: int = 0) -> None:
-        self.slots = {each: slot for slot, each in enumerate(keys, 1)}
+        self.slots = {category: slot for slot, category in enumerate(keys, 1)}
         self.key, self.buckets = key, buckets
 
     @classmethod
     def of_names(cls, names: Sequence[str], cased: bool = False) -> "Lookup":
-        """For classes, tasks or ids: matches as loosely as keeps the names apart. If `cased`, codes match by case."""
+        """Matches classes, tasks or ids as loosely as keeps the names apart. If `cased`, codes match by case."""
         for key in (cased_key, id_key) if cased else (category_key, code_key, cased_key, id_key):
             if len(set(map(key, names))) == len(names):
                 return cls([key(name) for name in names], key)
@@ -124,5 +124,5 @@ def numbers_among(texts: Sequence[str]) -> list[float]:
 
 
 def marker_key(text: str) -> str:
-    """What a value of `data.missing` is matched by."""
+    """Returns what a value of `data.missing` is matched by."""
     return re.sub(EMPTY_ENDING, "", text.lower())

@@ -1,4 +1,4 @@
-"""The class in an export's script. It reads Python values, as DuckDB reads a file, and encodes them as `predict` does.
+"""Defines the class in an export's script, which reads Python values and encodes them as `predict` does.
 
 `script.py` copies it with all that it names, so only NumPy and the standard library may be used here.
 """
@@ -45,7 +45,7 @@ class Preparer:
         return [row[name] if name in row else self._found_otherwise(row, name, optional) for row in rows]
 
     def _found_otherwise(self, row: Mapping[str, Any], name: str, optional: bool) -> Any:
-        """Under another spelling, in an object, or else in a side table."""
+        """Looks for a cell under another spelling, in an object, or else in a side table."""
         cells = {self._name_key(str(column)): cell for column, cell in with_fields(row).items()}
         if self._name_key(name) in cells:
             return cells[self._name_key(name)]
@@ -64,7 +64,7 @@ class Preparer:
         raise KeyError(name)
 
     def _group(self, task: str | None) -> int:
-        """An unseen task comes after the known ones."""
+        """Returns a task's position. An unseen task comes after the known ones."""
         slot = self.groups.slot(task)
         if not slot and (task is None or not self.spec["takes_unseen_tasks"]):
             raise KeyError(task)

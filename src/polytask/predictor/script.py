@@ -1,4 +1,4 @@
-"""An export's `*_prepare.py`: the source of `Preparer`, of the encoders of a model's roles, and of all that those name.
+"""Writes an export's `*_prepare.py` from the source of `Preparer`, of a model's encoders, and of all that they name.
 
 It is put together from the code that `predict` runs, so the two cannot disagree.
 """
@@ -43,7 +43,7 @@ def preparing_script(features: Sequence[Feature]) -> str:
 
 
 class Script:
-    """Top-level definitions from several modules, each after those that it names."""
+    """Collects top-level definitions from several modules, each after those that it names."""
 
     def __init__(self) -> None:
         self.imports: set[str] = set()
@@ -58,7 +58,7 @@ class Script:
         return str(definition.__name__)
 
     def checked_source(self) -> str:
-        """A constant that its module goes on to fill or replace would be copied without that, so each is compared."""
+        """Returns the source, after checking that no constant was filled or replaced after its definition."""
         source = "\n\n\n".join(["\n".join(sorted(self.imports)), *self.definitions])
         copies: dict[str, Any] = {"__name__": __name__}
         exec(source, copies)  # code that is imported already
@@ -83,18 +83,18 @@ class Script:
             source = inspect.getsource(module)
         except (OSError, TypeError):
             raise PolytaskError(f"Cannot export {name}: it has no source file. Define it in a module.") from None
-        statement = next((each for each in ast.parse(source).body if name in _names_bound_by(each)), None)
+        statement = next((node for node in ast.parse(source).body if name in _names_bound_by(node)), None)
         if isinstance(statement, ast.Import | ast.ImportFrom):
             self._copy_import(module, statement, name)
         elif statement is not None:
-            first = min(each.lineno for each in (statement, *getattr(statement, "decorator_list", ())))
+            first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
             text = "\n".join(source.split("\n")[first - 1 : statement.end_lineno])
             for used in sorted(set(_globals_in(symtable.symtable(text, name, "exec")))):
                 self._add(module.__name__, used)
             self.definitions.append(text)
 
     def _copy_import(self, module: Any, statement: ast.Import | ast.ImportFrom, name: str) -> None:
-        alias = next(each for each in statement.names if _bound_name(each) == name)
+        alias = next(imported for imported in statement.names if _bound_name(imported) == name)
         is_from = isinstance(statement, ast.ImportFrom)
         origin = "." * getattr(statement, "level", 0) + (getattr(statement, "module", None) or "") or alias.name
         package = origin.partition(".")[0]
@@ -126,11 +126,11 @@ def _names_bound_by(statement: ast.stmt) -> list[str]:
         return list(map(_bound_name, statement.names))
     if isinstance(statement, ast.FunctionDef | ast.ClassDef):
         return [statement.name]
-    stored = (each for each in ast.walk(statement) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store))
-    return [each.id for each in stored] if isinstance(statement, ast.Assign | ast.AnnAssign) else []
+    stored = (node for node in ast.walk(statement) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+    return [node.id for node in stored] if isinstance(statement, ast.Assign | ast.AnnAssign) else []
 
 
 def _globals_in(scope: symtable.SymbolTable) -> Iterator[str]:
-    yield from (each.get_name() for each in scope.get_symbols() if each.is_global() and each.is_referenced())
+    yield from (symbol.get_name() for symbol in scope.get_symbols() if symbol.is_global() and symbol.is_referenced())
     for inner in scope.get_children():
         yield from _globals_in(inner)

@@ -1,1 +1,1 @@
-"""Pretrained text and image models from Hugging Face, called backbones here."""
+"""Loads and runs pretrained text and image models from Hugging Face, which are called backbones here."""

@@ -1,4 +1,4 @@
-"""What has been worked out for a text or an image, kept on disk under a hash of its content."""
+"""Keeps what has been worked out for a text or an image on disk, under a hash of its content."""
 
 import hashlib
 import json
@@ -26,7 +26,7 @@ def key_of(content: bytes) -> bytes:
 
 
 class Cache:
-    """One SQLite file for each `recipe`, which is everything but the content that decides a value."""
+    """Uses one SQLite file for each `recipe`, which is everything but the content that decides a value."""
 
     def __init__(self, recipe: Any) -> None:
         self.name = key_of(json.dumps(recipe, sort_keys=True).encode()).hex()
@@ -52,7 +52,7 @@ class Cache:
         return found
 
     def read(self, keys: Sequence[bytes], dtype: Any) -> np.ndarray:
-        """[keys, values]"""
+        """Returns an array [keys, values]."""
         found = self._select("value", keys)
         if len(found) < len(set(keys)):
             raise PolytaskError(f"The cache in {cache_folder()} was emptied while it was in use. Run or resume again.")
@@ -61,7 +61,7 @@ class Cache:
     def fill(
         self, keys: Sequence[bytes], work: Callable[[list[int]], Iterator[tuple[int, np.ndarray]]], title: str
     ) -> None:
-        """`work` gets the positions of the keys that are new, and yields each with its value, in any order."""
+        """Stores what is new. `work` gets the new keys' positions, and yields each with its value, in any order."""
         known = self._select("1", keys)
         new = list({key: at for at, key in enumerate(keys) if key not in known}.values())
         if not new:

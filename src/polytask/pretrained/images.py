@@ -1,4 +1,4 @@
-"""An image backbone: from a picture to its pixels, and from pixels to one vector."""
+"""Runs an image backbone, from a picture to its pixels and from pixels to one vector."""
 
 import inspect
 import re
@@ -53,7 +53,7 @@ def _plain_picture(colour: str) -> Any:
 
 
 def _resizing_processor(transformers: Any, source: str, side: int | None) -> Any:
-    """The backbone's processor, with all its sizes scaled so that it gives pictures of that `side`."""
+    """Returns the backbone's processor, with all its sizes scaled so that it gives pictures of that `side`."""
     processor = _processor(transformers, source)
     if not side:
         return processor
@@ -71,7 +71,7 @@ def _side(processor: Any) -> int:
 
 
 def _measured_scaling(processor: Any) -> dict[str, Any]:
-    """How the processor turns bytes into a model's input, found from what it makes of black and of white."""
+    """Finds how the processor turns bytes into a model's input, from what it makes of black and of white."""
     middle = _side(processor) // 2
     black, white = (
         processor(_plain_picture(colour), return_tensors="np")["pixel_values"][0, :, middle, middle].astype(float)
@@ -93,7 +93,7 @@ def _stated_scaling(processor: Any) -> dict[str, Any]:
 
 
 def _without_masking(model: Any, side: int) -> dict[str, Any]:
-    """A masked autoencoder hides most patches and shuffles the rest, even in evaluation mode. This one no longer will."""
+    """Stops a masked autoencoder from hiding most patches and shuffling the rest, which it does even in evaluation."""
     if not hasattr(model.config, "mask_ratio"):
         return {}
     model.config.mask_ratio = 0.0
@@ -102,18 +102,18 @@ def _without_masking(model: Any, side: int) -> dict[str, Any]:
 
 
 def _processor(transformers: Any, source: str, **options: Any) -> Any:
-    """Pillow's version, which needs no torchvision and so is the same everywhere."""
+    """Loads the processor's Pillow version, which needs no torchvision and so is the same everywhere."""
     return transformers.AutoImageProcessor.from_pretrained(source, backend="pil", **NO_CODE, **options)
 
 
 def _pixels(processor: Any, picture: Any) -> np.ndarray:
-    """[3, size, size] bytes: resized and cropped, but not yet scaled."""
+    """Returns bytes [3, size, size], resized and cropped but not yet scaled."""
     found = processor(picture, do_rescale=False, do_normalize=False, return_tensors="np")["pixel_values"][0]
     return np.ascontiguousarray(found.round(), np.uint8)
 
 
 def pooled(model: Any, reading: Mapping[str, Any], pixels: Tensor) -> Tensor:
-    """From bytes [B, 3, size, size] to vectors [B, width].
+    """Maps bytes [B, 3, size, size] to vectors [B, width].
 
     That is the backbone's own pooling, or else its class token, or else the mean over all places of the picture.
     """
@@ -149,7 +149,7 @@ class ImageReader:
         return self.backbone.model(self.place.model_folder).to(self.place.device)
 
     def load(self) -> None:
-        """Now, and not for the first image. A fine-tuned backbone's weights are the network's."""
+        """Loads now what the first image would load. A fine-tuned backbone's weights are the network's."""
         _ = self._processor, self.backbone.tuning or self._model
 
     def pixels(self, picture: Any) -> np.ndarray:

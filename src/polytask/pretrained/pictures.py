@@ -1,4 +1,4 @@
-"""From an image cell, which is a path or the file's bytes, to a picture in RGB."""
+"""Turns an image cell, which is a path or the file's bytes, into a picture in RGB."""
 
 import base64
 import binascii
@@ -65,7 +65,7 @@ def title_of(cell: str) -> str:
 
 
 def decoded(content: bytes, levels: Sequence[int] | None = ALL_LEVELS) -> Any:
-    """The picture in RGB, turned as its EXIF says, and on a plain background where it is transparent.
+    """Returns the picture in RGB, turned as its EXIF says, and on a plain background where it is transparent.
 
     `levels` are the values of a 16-bit picture that become black and white. None is for a model without
     `Rules.reads_backbones_whole`, which keeps the high byte, and whose background is always white.
@@ -86,7 +86,7 @@ def decoded(content: bytes, levels: Sequence[int] | None = ALL_LEVELS) -> Any:
 
 
 def levels_in(cells: Iterable[str]) -> list[int] | None:
-    """The `levels` that suit the 16-bit pictures of a column, if it has any.
+    """Returns the `levels` that suit the 16-bit pictures of a column, if it has any.
 
     Cameras and scanners fill only some of the 16 bits. All pictures share one range, so a darker one stays darker.
     """
@@ -111,7 +111,7 @@ def levels_in(cells: Iterable[str]) -> list[int] | None:
 
 @contextmanager
 def _opened(content: bytes) -> Iterator[Any]:
-    """The picture, whose size is checked before it is decoded. Whatever goes wrong within is a `PictureError`."""
+    """Opens a picture, and checks its size before it is decoded. Whatever goes wrong within is a `PictureError`."""
     image = library("PIL.Image", "images")
     too_large = PictureError(
         f"has over {MOST_PIXELS // 10**6} million pixels, or one side {MOST_ASPECT} times the other. Scale or crop it"
@@ -129,7 +129,7 @@ def _opened(content: bytes) -> Iterator[Any]:
 
 
 def _upright(picture: Any, opened: Any) -> Any:
-    """Turned as the EXIF of its file says. Only the orientation is read, and one that is damaged turns nothing."""
+    """Turns a picture as its file's EXIF says. Only the orientation is read, and a damaged one turns nothing."""
     picture.info.clear()
     with suppress(Exception):  # damage shows as nearly any kind
         picture.getexif()[ORIENTATION] = opened.getexif().get(ORIENTATION)
@@ -142,7 +142,7 @@ def _has_16_bits(opened: Any) -> bool:
 
 
 def _values_and_alpha(opened: Any, content: bytes) -> tuple[np.ndarray, np.ndarray]:
-    """Of a 16-bit PNG: its values [height, width, 1 or 3], and its opacity in bytes [height, width]."""
+    """Returns a 16-bit PNG's values [height, width, 1 or 3], and its opacity in bytes [height, width]."""
     layout = opened.tile[0].args
     pixels = np.atleast_3d(np.asarray(opened))
     values = pixels[..., :3].astype(np.uint16)
@@ -158,13 +158,13 @@ def _values_and_alpha(opened: Any, content: bytes) -> tuple[np.ndarray, np.ndarr
 
 
 def _in_8_bits(values: np.ndarray, alpha: np.ndarray, levels: Sequence[int]) -> np.ndarray:
-    """[height, width, RGBA]"""
+    """Returns bytes [height, width, RGBA]."""
     byte_of = np.interp(np.arange(2**16), levels, (0, 255)).round().astype(np.uint8)
     return np.dstack([np.broadcast_to(byte_of[values], (*alpha.shape, 3)), alpha])
 
 
 def _range_of(values: np.ndarray) -> tuple[int, int] | None:
-    """The lowest and the highest value that two neighbouring pixels reach, so that a dead or hot one does not count.
+    """Returns the lowest and highest value that two neighbouring pixels reach, so that a dead or hot one is ignored.
 
     Nor do the two ends of the scale, which are a border or a caption. None if it has nothing else.
     """
@@ -178,7 +178,7 @@ def _range_of(values: np.ndarray) -> tuple[int, int] | None:
 
 
 def _is_white_on_nothing(picture: Any) -> bool:
-    """Whether all that shows of it would vanish on white, as a white icon does."""
+    """Tells whether all that shows of it would vanish on white, as a white icon does."""
     pixels = np.asarray(picture)
     visible = pixels[pixels[..., 3] > 0, :3]
     return bool(visible.size and visible.min() >= NEARLY_WHITE)

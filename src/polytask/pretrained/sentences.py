@@ -1,4 +1,4 @@
-"""Text backbones as sentence-transformers loads and saves them: a transformer, then steps such as pooling."""
+"""Loads and saves text backbones with sentence-transformers, as a transformer and then steps such as pooling."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -22,7 +22,7 @@ CIRCUMSTANCES = {
 
 
 def sentence_model(location: str, **options: Any) -> Any:
-    """The `SentenceTransformer` at a name on the hub or in a folder, on the CPU. It runs no code from there."""
+    """Loads the `SentenceTransformer` at a name on the hub or in a folder, on the CPU. It runs no code from there."""
     model = library("sentence_transformers", "text").SentenceTransformer(
         location, device="cpu", model_kwargs=dict(LOADING), **NO_CODE, **options
     )
@@ -32,7 +32,7 @@ def sentence_model(location: str, **options: Any) -> Any:
 
 
 def checked_sentence_model(source: str) -> Any:
-    """The same from a user's source, refused wherever the library would put a default in place of what it lacks."""
+    """Loads one from a user's source, and refuses it wherever the library would put a default in for what it lacks."""
     modules = settings_file(source, MODULES) or []
     if not modules and Path(source, "1_Pooling").is_dir():
         raise ValueError(f"it has a pooling, but no {MODULES} that lists it")
@@ -62,7 +62,7 @@ def save_sentence_model(model: Any, folder: Path) -> None:
 
 
 def settings_file(source: str, name: str) -> Any:
-    """The content of a backbone's JSON file, or None if it is known to have no such file."""
+    """Returns the content of a backbone's JSON file, or None if it is known to have no such file."""
     hub, path = library("huggingface_hub", "text"), Path(source, name)
     if Path(source).is_dir():
         return json.loads(path.read_text("utf-8")) if path.is_file() else None
@@ -80,7 +80,7 @@ def settings_file(source: str, name: str) -> Any:
 
 
 def _is_known_to_lack(hub: Any, source: str, name: str, error: Exception) -> bool:
-    """By the cache's note or list of files, or by the answer of a mirror, which the hub's client does not note."""
+    """Asks the cache's note or list of files, or else a mirror's answer, which the hub's client does not note."""
     if hub.try_to_load_from_cache(source, name) is not None:
         return True
     with suppress(OSError, hub.errors.CachedRepoTreeNotFoundError):
@@ -94,13 +94,13 @@ def is_transformer(module: nn.Module) -> bool:
 
 
 def described_steps(model: Any) -> list[dict[str, Any]]:
-    """The modules after the first, as JSON."""
+    """Returns the modules after the first, as JSON."""
     steps = [{"name": type(step).__name__, "settings": step.get_config_dict()} for step in list(model)[1:]]
     return list(json.loads(json.dumps(steps)))
 
 
 def built_steps(steps: Sequence[Mapping[str, Any]]) -> nn.Sequential:
-    """Those modules again, untrained. A description can name only the library's steps and PyTorch's activations."""
+    """Builds those modules untrained. A description can name only the library's steps and PyTorch's activations."""
     modules, built = _modules(), nn.Sequential()
     for step in steps:
         step_class, settings = _class_in(modules, step["name"]), dict(step["settings"])

@@ -1,4 +1,4 @@
-"""`encoder.text` and `encoder.image`."""
+"""Defines the settings `encoder.text` and `encoder.image`."""
 
 from typing import Annotated, Literal, Self
 
@@ -38,14 +38,14 @@ class ImageSettings(BackboneSettings):
 
 
 class Backbones(Record):
-    """By column role. Every encoder takes these settings, and the data is prepared with them."""
+    """Holds the backbones' settings by column role. Every encoder takes them, and the data is prepared with them."""
 
     text: TextSettings = TextSettings()
     image: ImageSettings = ImageSettings()
 
     @property
     def changed(self) -> list[str]:
-        """The roles whose settings are not the defaults."""
+        """Returns the roles whose settings are not the defaults."""
         return [role for role, settings in self if settings != Backbones.model_fields[role].default]
 
     @property

@@ -1,4 +1,4 @@
-"""A backbone's files, as safetensors and JSON.
+"""Keeps a backbone's files as safetensors and JSON.
 
 Training copies them from the hub or the user's folder into the cache, under a digest of their content. A saved model
 has a copy under the same name. Nothing else ever asks the hub, and no code comes from it.
@@ -31,14 +31,14 @@ LOADING: dict[str, Any] = {"use_safetensors": True, "weights_only": True, "dtype
 
 
 class Place(NamedTuple):
-    """Where a backbone's files are, and where it computes."""
+    """Says where a backbone's files are, and where it computes."""
 
     model_folder: Path | None = None  # of a saved model; None for the cache
     device: torch.device = CPU
 
 
 class Backbone(Record):
-    """All that a feature stores of its backbone."""
+    """Holds all that a feature stores of its backbone."""
 
     source: str  # what the user named
     extra: str  # that has the libraries for it
@@ -50,7 +50,7 @@ class Backbone(Record):
 
     @classmethod
     def of(cls, fitted: Mapping[str, Any]) -> "Backbone | None":
-        """From a feature's `fitted`."""
+        """Reads it from a feature's `fitted`."""
         return cls.model_validate(fitted["backbone"]) if "backbone" in fitted else None
 
     @property
@@ -59,17 +59,17 @@ class Backbone(Record):
 
     @property
     def needed_files(self) -> list[str]:
-        """To predict. Fine-tuned weights are among the network's."""
+        """Returns the files that predicting needs. Fine-tuned weights are among the network's."""
         return [name for name in self.files if not (self.tuning and name.endswith(".safetensors"))]
 
     @property
     def identity(self) -> str:
-        """What decides its vectors. Unlike the digest, it does not depend on the versions of the libraries."""
+        """Returns a hash of what decides its vectors. Unlike the digest, it ignores the libraries' versions."""
         weights = {name: checksum for name, checksum in self.files.items() if name.endswith(".safetensors")}
         return _digest({"weights": weights, "reading": self.reading})
 
     def folder(self, model_folder: Path | None, names: list[str] | None = None) -> Path:
-        """Where the named files are, checked: in a saved model, in that of the run whose fold it is, or in the cache."""
+        """Finds and checks the named files: in a saved model, in that of the run whose fold it is, or in the cache."""
         homes = [model_folder, model_folder.parent.parent.parent / "model"] if model_folder else []
         places = [home / "backbones" / self.digest for home in (*homes, cache_folder())]
         folder = next(filter(Path.is_dir, places), places[0])
@@ -88,7 +88,7 @@ class Backbone(Record):
                 shutil.copyfile(folder / name, scratch)
 
     def model(self, model_folder: Path | None) -> Any:
-        """Its transformers model with the pretrained weights, in evaluation mode."""
+        """Loads its transformers model with the pretrained weights, in evaluation mode."""
         folder = self.folder(model_folder, [CONFIG, WEIGHTS])
         with quiet_transformers(self.extra) as transformers:
             return load_checked(transformers.AutoModel, str(folder), local_files_only=True)[0]
@@ -114,7 +114,7 @@ def library(name: str, extra: str) -> Any:
 
 @contextmanager
 def quiet_transformers(extra: str) -> Iterator[Any]:
-    """The library, without its progress bars and its notes on heads that we do not use. What it draws is seeded."""
+    """Yields the library without its progress bars and its notes on unused heads. What it draws is seeded."""
     transformers = library("transformers", extra)
     logging = transformers.logging
     level, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -171,7 +171,7 @@ def fetch(settings: BackboneSettings, key: str, extra: str, save: Save) -> Backb
 
 
 def load_checked(model_class: Any, location: str, **options: Any) -> tuple[Any, bool]:
-    """A transformers model that has all its weights, and whether it has a trained pooler, which many checkpoints lack."""
+    """Loads a transformers model that has all its weights, and tells whether it has a trained pooler."""
     model, found = model_class.from_pretrained(location, output_loading_info=True, **LOADING, **NO_CODE, **options)
     if lacking := sorted(name for name in found["missing_keys"] if not name.startswith("pooler.")):
         raise ValueError(f"it has no weights for {lacking[0]}")

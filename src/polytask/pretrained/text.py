@@ -1,4 +1,4 @@
-"""A text backbone: from texts to tokens, and from tokens to one vector.
+"""Runs a text backbone, from texts to tokens and from tokens to one vector.
 
 sentence-transformers encodes the texts of a frozen backbone. A fine-tuned one is a layer of a network, whose input is a
 tensor of tokens, so there the library's steps are run on those.
@@ -71,7 +71,7 @@ def _save_whole(settings: TextSettings, _: Any, source: str, folder: Path) -> tu
 def _save_transformer(
     settings: TextSettings, transformers: Any, source: str, folder: Path
 ) -> tuple[dict[str, Any], int]:
-    """For a run that began without `Rules.reads_backbones_whole`, and must find the same files again."""
+    """Saves the files that a run without `Rules.reads_backbones_whole` began with, and must find again."""
     model, _ = load_checked(transformers.AutoModel, source)
     model.save_pretrained(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(source, **NO_CODE)
@@ -98,7 +98,7 @@ def _save_transformer(
 
 
 def untrained_steps(backbone: Backbone) -> nn.Sequential:
-    """What turns the transformer's outputs into one vector."""
+    """Returns what turns the transformer's outputs into one vector."""
     reading = backbone.reading
     if "steps" in reading:
         return built_steps(reading["steps"])
@@ -108,7 +108,7 @@ def untrained_steps(backbone: Backbone) -> nn.Sequential:
 
 
 def pretrained_parts(backbone: Backbone, model_folder: Path | None) -> tuple[nn.Module, nn.Sequential]:
-    """The transformer and the steps after it, with their pretrained weights."""
+    """Returns the transformer and the steps after it, with their pretrained weights."""
     if MODULES not in backbone.files:
         return backbone.model(model_folder), untrained_steps(backbone)
     first, *steps = _saved_model(backbone, model_folder)
@@ -125,7 +125,7 @@ def _saved_model(backbone: Backbone, model_folder: Path | None) -> Any:
 
 
 def pooled(model: Any, steps: nn.Module, reading: Mapping[str, Any], tokens: Tensor) -> Tensor:
-    """From tokens [B, L], filled up with `PADDING`, to vectors [B, width]. A row without any is read as padding."""
+    """Maps tokens [B, L], filled up with `PADDING`, to vectors [B, width]. A row without any is read as padding."""
     prompt_length = reading.get("prompt_length", 0)
     lengths = (tokens != PADDING).sum(1).clamp_min(prompt_length + 1)
     tokens = tokens[:, : int(lengths.max())].long()
@@ -141,7 +141,7 @@ def pooled(model: Any, steps: nn.Module, reading: Mapping[str, Any], tokens: Ten
 
 
 def batches_by_length(tokens: Tensor, rows: int = BATCH_ROWS) -> tuple[Tensor, ...]:
-    """The positions of the rows, in batches that need little padding."""
+    """Returns the positions of the rows, in batches that need little padding."""
     return (tokens != PADDING).sum(1).argsort(stable=True).split(rows)
 
 
@@ -176,21 +176,21 @@ class TextReader:
 
     @cached_property
     def _model(self) -> Any:
-        """The library's whole model, or else the two `pretrained_parts`."""
+        """Loads the library's whole model, or else the two `pretrained_parts`."""
         if MODULES in self.backbone.files:
             return _saved_model(self.backbone, self.place.model_folder).to(self.place.device)
         return nn.ModuleList(pretrained_parts(self.backbone, self.place.model_folder)).to(self.place.device)
 
     def load(self) -> None:
-        """Now, and not for the first text. A fine-tuned backbone's weights are the network's."""
+        """Loads now what the first text would load. A fine-tuned backbone's weights are the network's."""
         _ = self._tokenizer if self.backbone.tuning else self._model
 
     def tokens(self, texts: Sequence[str]) -> np.ndarray:
-        """[texts, length]"""
+        """Returns an array [texts, length]."""
         return _tokens(self._tokenizer, self.reading, texts)
 
     def vectors(self, texts: Sequence[str]) -> Iterator[tuple[int, np.ndarray]]:
-        """Each with its text's position."""
+        """Yields each text's position and its vector."""
         if TOKENIZER in self.backbone.files:
             batches = batches_by_length(torch.from_numpy(self.tokens(texts)))
         else:

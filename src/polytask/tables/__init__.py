@@ -1,1 +1,1 @@
-"""From a user's table to encoded, labelled and split rows."""
+"""Turns a user's table into encoded, labelled and split rows. `prepare.py` has the steps in order."""

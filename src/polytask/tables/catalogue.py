@@ -1,4 +1,4 @@
-"""Data sets by name. Each one only finds or makes a table, which then takes the pipeline of a user's file."""
+"""Opens data sets by name. Each only finds or makes a table, which is then prepared as a user's file is."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,7 +17,7 @@ DATASETS: Registry[dict[str, Any]] = Registry("data", "polytask.tables.datasets"
 
 
 def open_dataset(settings: Mapping[str, Any], frames: Mapping[str, Any]) -> tuple[TableSpec, dict[str, Any]]:
-    """The table settings and the frames for checked `data.` settings. What the user set wins."""
+    """Returns the table settings and the frames for checked `data.` settings. What the user set wins."""
     chosen = {key: value for key, value in settings.items() if key in TableSpec.model_fields}
     own = {key: value for key, value in DATASETS.build(settings).items() if not chosen.get(key)}
     if chosen.get("targets"):
@@ -29,7 +29,7 @@ def open_dataset(settings: Mapping[str, Any], frames: Mapping[str, Any]) -> tupl
 
 
 def has_own_files(settings: Mapping[str, Any]) -> bool:
-    """Whether checked `data.` settings name training files, and all the files that they name are there."""
+    """Tells whether checked `data.` settings name training files, and all the files that they name are there."""
     training = [*settings["path"], *(path for task in settings["tasks"] for path in task["path"])]
     sides = [path for side in settings["join"] for path in side["path"]]
     try:

@@ -1,4 +1,4 @@
-"""Text cells as categories."""
+"""Turns the database's Arrow columns into categories, and into the typed columns that encoders take."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from polytask.core.text import Key
 
 
 class Counted(NamedTuple):
-    """A column as its distinct values, the rows that have each, and what makes two of them the same."""
+    """Holds a column's distinct values, the rows that have each, and what makes two of them the same."""
 
     values: pa.ChunkedArray
     counts: np.ndarray
@@ -21,7 +21,7 @@ class Counted(NamedTuple):
 
 
 def distinct(cells: pa.Array | pa.ChunkedArray) -> tuple[list[Any], np.ndarray]:
-    """The distinct values, None among them, and each cell's position in that list."""
+    """Returns the distinct values, None among them, and each cell's position in that list."""
     whole = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
     encoded = whole.dictionary_encode(null_encoding="encode")
     return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
@@ -30,14 +30,14 @@ def distinct(cells: pa.Array | pa.ChunkedArray) -> tuple[list[Any], np.ndarray]:
 def categories(
     cells: pa.Array | pa.ChunkedArray, key: Key | None = None, counts: np.ndarray | None = None
 ) -> tuple[list[str], np.ndarray]:
-    """The categories in sorted order, each in its commonest spelling, and each cell's index (-1 if missing)."""
+    """Returns the sorted categories, each in its commonest spelling, and each cell's index (-1 if missing)."""
     texts, positions = distinct(cells)
     keys = list(map(key or key_that_suits(texts), texts))
     spelling = {keys[at]: texts[at] for at in np.argsort(np.bincount(positions, counts), kind="stable")}
-    ordered = sorted((each for each in spelling if each is not None), key=_numbers_first)
-    index: dict[str | None, int] = {each: at for at, each in enumerate(ordered)}
-    names = [_plain(spelling[each], each) for each in ordered]
-    return names, np.array([index.get(each, -1) for each in keys], np.int64)[positions]
+    ordered = sorted((category for category in spelling if category is not None), key=_numbers_first)
+    index: dict[str | None, int] = {category: at for at, category in enumerate(ordered)}
+    names = [_plain(spelling[category], category) for category in ordered]
+    return names, np.array([index.get(category, -1) for category in keys], np.int64)[positions]
 
 
 def as_ids(names: Sequence[str]) -> pa.Array:
@@ -51,7 +51,7 @@ def _numbers_first(key: str) -> tuple[float, str]:
 
 
 def _plain(spelling: str, key: str) -> str:
-    """A whole number is called 3, whichever type the reader gave its column."""
+    """Calls a whole number 3, whichever type the reader gave its column."""
     return key if spelling == f"{key}.0" else spelling
 
 

@@ -7,7 +7,7 @@ from polytask.tables.inputs.transform import Transform
 
 
 class Base(NamedTuple):
-    """The model's inputs stay as they are. So do its tasks, unless others replace them."""
+    """Holds a model whose inputs stay as they are, as its tasks do unless others replace them."""
 
     schema: Schema
     transform: Transform

@@ -1,4 +1,4 @@
-"""Finding the rows that are copies of an earlier one, so that a random split keeps them on one side.
+"""Finds the rows that are copies of an earlier one, so that a random split keeps them on one side.
 
 A copy has the same inputs, task and labels. Where all of those are coarse, independent rows are also equal now and then.
 New rows will meet their like in the training rows just as often, so such rows are not copies.
@@ -30,21 +30,21 @@ class Copies(NamedTuple):
         split[self.rows] = split[self.originals]
 
     def originals_of(self, block: slice) -> np.ndarray:
-        """For each row of a block, the number of its original, or its own."""
+        """Returns for each row of a block the number of its original, or its own."""
         numbers = np.arange(block.start, block.stop)
         start, stop = np.searchsorted(self.rows, [block.start, block.stop])
         numbers[self.rows[start:stop] - block.start] = self.originals[start:stop]
         return numbers
 
     def hidden_in(self, strata: np.ndarray, block: slice) -> np.ndarray:
-        """The strata of a block, in which copies count as unlabelled, so that only their originals are dealt."""
+        """Marks the copies among a block's strata as unlabelled, so that only their originals are dealt."""
         if not len(self.rows):
             return strata
         return np.where(self.originals_of(block) == np.arange(block.start, block.stop), strata, -1)
 
 
 def find_copies(db: Database, relation: str, inputs: list[str], labels: list[str], rows: int) -> Copies:
-    """Among the first `rows` of a relation that has those columns."""
+    """Finds the copies among the first `rows` of a relation that has those columns."""
     sample = _sample(db, relation, inputs, rows)
     sample = sample.drop_columns(_row_ids(db, relation, sample, rows))
     if not (inputs := sample.column_names):
@@ -66,7 +66,7 @@ def find_copies(db: Database, relation: str, inputs: list[str], labels: list[str
 
 
 def _listed(db: Database, hashed: str, distinct: str, rows: int, same_labels: float) -> Copies:
-    """Inputs that also come with other labels are common ones, so there the labels must be too fine to agree by chance."""
+    """Lists the copies. Where inputs also come with other labels, the labels must be too fine to agree by chance."""
     frequent = db.value(f"SELECT count(*) FROM {distinct} WHERE n >= {OFTEN}")
     most = min(MOST_OF_TABLE * rows, OFTEN - 1) if frequent <= COMMON_CASES else MOST_OF_TABLE * rows
     found = db.arrow(f"""
@@ -91,7 +91,7 @@ def _sample(db: Database, relation: str, columns: list[str], rows: int) -> pa.Ta
 
 
 def _row_ids(db: Database, relation: str, sample: pa.Table, rows: int) -> list[str]:
-    """The codes and whole numbers that differ in every row. A copy may have an id of its own."""
+    """Returns the codes and whole numbers that differ in every row. A copy may have an id of its own."""
     coarse = [name for name in sample.column_names if not _is_fine(sample[name])]
     if not (names := [name for name in coarse if pc.count_distinct(sample[name]).as_py() == len(sample)]):
         return []
@@ -101,7 +101,7 @@ def _row_ids(db: Database, relation: str, sample: pa.Table, rows: int) -> list[s
 
 
 def _chance_of_same(sample: pa.Table) -> float:
-    """The chance that two independent rows agree in all columns.
+    """Estimates the chance that two independent rows agree in all columns.
 
     It is at least the product of the columns' own chances. Columns may go together, so it is also at least the finest
     column's chance times the share of pairs that agree in all the others.
@@ -122,7 +122,7 @@ def _codes(column: pa.ChunkedArray) -> np.ndarray:
 
 
 def _is_fine(column: pa.ChunkedArray) -> bool:
-    """Whether it holds measurements or prose. Its values then recur only as often as they do in rows that differ."""
+    """Tells whether a column holds measurements or prose, whose values recur only as often as in rows that differ."""
     if pa.types.is_floating(column.type):
         return bool(pc.any(pc.not_equal(column, pc.floor(column))).as_py())
     is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
@@ -130,6 +130,6 @@ def _is_fine(column: pa.ChunkedArray) -> bool:
 
 
 def _equal_pairs(values: np.ndarray) -> float:
-    """The share of all pairs of these values, or rows, that are equal."""
+    """Returns the share of all pairs of these values, or rows, that are equal."""
     sizes = np.unique(values, axis=0 if values.ndim > 1 else None, return_counts=True)[1]
     return float((sizes * (sizes - 1)).sum() / max(len(values) * (len(values) - 1), 1))

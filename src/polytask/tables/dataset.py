@@ -1,4 +1,4 @@
-"""A prepared table: its encoded rows, with the transform that made them and what was noted on the way."""
+"""Defines a prepared table: its encoded rows, with the transform that made them and what was noted on the way."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -27,7 +27,7 @@ class TableDataset(Dataset):
 
 
 def with_keys(split: Split, split_by: str, user: pa.ChunkedArray | None, key: pa.ChunkedArray | None) -> Split:
-    """Adds each row's cell of `data.group`, and of the column that splits the rows by group or time."""
+    """Adds each row's cell of `data.group`, and of the column that splits the rows by cluster or time."""
     found: dict[str, Any] = {}
     if user is not None:
         found["user_names"], found["users"] = categories(user)

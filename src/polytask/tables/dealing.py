@@ -1,4 +1,4 @@
-"""Dealing rows or groups out to folds, so that all folds get about the same share of every class.
+"""Draws rows or clusters to hold out, and deals them to folds so that all get about the same share of every class.
 
 A fold with more of a class leaves less of it to train on. Its predictions for that class are then lower than the other
 folds', which lowers the AUC of all folds together. `classes` is [N, tasks], with NaN for a missing label.
@@ -19,7 +19,7 @@ BALANCED_CLASSES = 64  # the rarest
 
 
 def strata(targets: Sequence[Task], values: np.ndarray, group: np.ndarray) -> np.ndarray:
-    """Rows of one stratum share a group and their rarest label, so that no split misses a class or a task."""
+    """Gives rows with one group and one rarest label one stratum, so that no split misses a class or a task."""
     rarest = np.full(len(values), np.inf)
     stratum = np.full(len(values), -1)
     first = 0
@@ -35,14 +35,14 @@ def strata(targets: Sequence[Task], values: np.ndarray, group: np.ndarray) -> np
 
 
 def cluster_ranks(cells: pa.Array, seed: int, first_row: int, key_of: Key) -> np.ndarray:
-    """A random number per group, the same in every block. A row with no group is a group of its own."""
+    """Gives each cluster a random number, the same in every block. A row without a cluster is one of its own."""
     texts, positions = distinct(cells)
     ranks = np.array([-1 if (key := key_of(text)) is None else derive(seed, key) for text in texts])[positions]
     return np.where(ranks < 0, np.random.default_rng([seed, first_row]).integers(1 << 56, size=len(ranks)), ranks)
 
 
 def stratified(share: float, rng: np.random.Generator, keys: np.ndarray) -> np.ndarray:
-    """Each stratum gives its share: at least one row if it has three, and never its last."""
+    """Chooses each stratum's share: at least one row if it has three, and never its last."""
     rows = rng.permutation(np.flatnonzero(keys >= 0))
     rows = rows[np.argsort(keys[rows], kind="stable")]
     _, starts, sizes = np.unique(keys[rows], return_index=True, return_counts=True)
@@ -53,14 +53,14 @@ def stratified(share: float, rng: np.random.Generator, keys: np.ndarray) -> np.n
 
 
 def last_kept(keys: np.ndarray, share: float) -> float:
-    """The key past which about `share` of the rows lie. Rows of one key stay together."""
+    """Returns the key past which about `share` of the rows lie. Rows of one key stay together."""
     values, sizes = np.unique(keys, return_counts=True)
     later = len(keys) - sizes.cumsum()[:-1]
     return values[np.abs(later - share * len(keys)).argmin()] if len(later) else np.inf
 
 
 def deal_rows(strata: np.ndarray, classes: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """Each row's fold, from 1. A row whose stratum is -1 gets 0."""
+    """Returns each row's fold, from 1. A row whose stratum is -1 gets 0."""
     rows = np.random.default_rng([seed, 0]).permutation(np.flatnonzero(strata >= 0))
     rows = rows[np.argsort(strata[rows], kind="stable")]
     numbers = np.zeros(len(strata), int)
@@ -69,10 +69,10 @@ def deal_rows(strata: np.ndarray, classes: np.ndarray, folds: int, seed: int) ->
     return numbers
 
 
-def deal_groups(groups: np.ndarray, classes: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """Each group's fold, from 1. `groups` has each row's, as numbers from 0."""
-    sizes = np.bincount(groups)
-    loads = np.column_stack([sizes - sizes.mean(), *(np.bincount(groups, mark) for mark in _marks(classes).T)])
+def deal_groups(clusters: np.ndarray, classes: np.ndarray, folds: int, seed: int) -> np.ndarray:
+    """Returns each cluster's fold, from 1. `clusters` has each row's, as numbers from 0."""
+    sizes = np.bincount(clusters)
+    loads = np.column_stack([sizes - sizes.mean(), *(np.bincount(clusters, mark) for mark in _marks(classes).T)])
     loads = _equally_long(loads)
     # The most unusual go first, so that the others can make up for them. The jitter lets seeds differ.
     jitter = np.random.default_rng([seed, 0]).random((2, len(loads)))
@@ -83,7 +83,7 @@ def deal_groups(groups: np.ndarray, classes: np.ndarray, folds: int, seed: int) 
 
 
 def _marks(classes: np.ndarray) -> np.ndarray:
-    """[N, marks]: whether a row has a class, less the share of rows that do."""
+    """Returns [N, marks]: whether a row has a class, less the share of rows that do."""
     counted = []
     for task, column in enumerate(classes.T):
         values, sizes = np.unique(column[~np.isnan(column)], return_counts=True)
@@ -100,11 +100,11 @@ def _equally_long(columns: np.ndarray) -> np.ndarray:
 
 
 def _deal(loads: np.ndarray, folds: int) -> np.ndarray:
-    """The folds take an item each at a time, in the way that keeps the sums of their `loads` nearest to 0."""
+    """Deals each fold one row of `loads` at a time, in the way that keeps the folds' sums nearest to 0."""
     numbers, held = np.empty(len(loads), int), np.zeros((folds, loads.shape[1]))
     for start in range(0, len(loads), folds):
         hand = loads[start : start + folds]
-        takers, items = linear_sum_assignment(held @ hand.T)
-        numbers[start + items] = 1 + takers
-        held[takers] += hand[items]
+        takers, cards = linear_sum_assignment(held @ hand.T)
+        numbers[start + cards] = 1 + takers
+        held[takers] += hand[cards]
     return numbers

@@ -1,4 +1,4 @@
-"""A denoising autoencoder's loss (Vincent et al. 2008), with noise that suits a table."""
+"""Pretrains a network as a denoising autoencoder (Vincent et al. 2008), with noise that suits a table."""
 
 from dataclasses import replace
 from typing import cast

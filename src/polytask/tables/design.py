@@ -1,4 +1,4 @@
-"""Encoded rows as a plain matrix, for the models that have no embeddings."""
+"""Turns encoded rows into a plain matrix, for the models that have no embeddings."""
 
 from typing import Literal
 

@@ -1,10 +1,10 @@
-"""The rows of one fold. The test rows are cut first, and take no part in any fold.
+"""Chooses the rows of one fold. The test rows are cut first, and take no part in any fold.
 
 A fold is an ordinary split: it is scored on its test rows, stops on its validation rows, and trains on the others.
 
     by       scored on                         stops on                  trains on
     random   a stratified K-th of the rows     a share of the others     the rest
-    group    a balanced K-th of the groups     the groups that follow    the rest
+    group    a balanced K-th of the clusters   the clusters that follow  the rest
     time     block k + 1 of K + 1              the latest rows before    all before those
     time, as a member of the saved model       block k                   all other blocks, so the latest too
 """
@@ -23,18 +23,18 @@ DEFAULT_FOLDS = 5  # of `model=auto` and of a comparison, unless `folds` is set
 
 @dataclass(frozen=True)
 class FoldRows:
-    """The N rows that folds are made of."""
+    """Holds the N rows that folds are made of."""
 
     spec: SplitSpec
     fold: Fold
-    keys: np.ndarray  # [N] strata (-1 for no label), group ranks or times
+    keys: np.ndarray  # [N] strata (-1 for no label), cluster ranks or times
     classes: np.ndarray  # [N, tasks with classes], NaN where missing
     val_share: float
     gap: float
     train_on_val: bool  # so there is no gap before the validation rows
 
     def split(self, without_folds: np.ndarray) -> np.ndarray:
-        """The split of `fold`, from one whose training rows are these."""
+        """Returns the split of `fold`, from one whose training rows are these."""
         _require_enough(self.spec, self.fold, self.keys)
         if not self.fold.number:
             for number in range(1, self.fold.count + 1):  # so that none fails after others have trained
@@ -46,7 +46,7 @@ class FoldRows:
 
     def _parts(self, number: int) -> np.ndarray:
         by_time = self._member if self.fold.member else self._forward
-        parts = {"random": self._at_random, "group": self._by_group, "time": by_time}[self.spec.by](number)
+        parts = {"random": self._at_random, "group": self._by_cluster, "time": by_time}[self.spec.by](number)
         if TRAIN not in parts or (self.val_share and VAL not in parts):
             fix = "Use fewer folds" + (", or a shorter data.split.gap" if self.gap else "")
             raise PolytaskError(f"Fold {number} of {self.fold.count} has too few rows to train and to stop on. {fix}.")
@@ -54,11 +54,11 @@ class FoldRows:
 
     @cached_property
     def _dealt(self) -> np.ndarray:
-        """Each row's fold, from 1. In a random split, rows without a label have none, and always train."""
+        """Returns each row's fold, from 1. In a random split, rows without a label have none, and always train."""
         if self.spec.by == "random":
             return deal_rows(self.keys, self.classes, self.fold.count, self.spec.seed)
-        groups = np.unique(self.keys, return_inverse=True)[1]
-        return deal_groups(groups, self.classes, self.fold.count, self.spec.seed)[groups]
+        clusters = np.unique(self.keys, return_inverse=True)[1]
+        return deal_groups(clusters, self.classes, self.fold.count, self.spec.seed)[clusters]
 
     def _at_random(self, number: int) -> np.ndarray:
         scored = self._dealt == number
@@ -68,13 +68,13 @@ class FoldRows:
             parts[stratified(self.val_share, rng, np.where(scored, -1, self.keys))] = VAL
         return parts
 
-    def _by_group(self, number: int) -> np.ndarray:
-        """The folds stand in a ring. Each stops on groups from those that follow it, so all groups get to train."""
+    def _by_cluster(self, number: int) -> np.ndarray:
+        """Sets the folds in a ring. Each stops on clusters from those that follow it, so that all get to train."""
         scored = self._dealt == number
         parts = np.where(scored, TEST, TRAIN)
         if self.val_share:
-            groups = np.unique(self.keys, return_inverse=True)[1]
-            nearness = (number - self._dealt) % self.fold.count * len(groups) + groups
+            clusters = np.unique(self.keys, return_inverse=True)[1]
+            nearness = (number - self._dealt) % self.fold.count * len(clusters) + clusters
             parts[~scored & (nearness > last_kept(nearness[~scored], self.val_share))] = VAL
         return parts
 
@@ -110,7 +110,7 @@ def _require_enough(spec: SplitSpec, fold: Fold, keys: np.ndarray) -> None:
 
 
 def _blocks(times: np.ndarray, blocks: int) -> np.ndarray:
-    """Each row's block, from 0 in the order of time. They have about equally many rows, and none is empty."""
+    """Returns each row's block, from 0 in the order of time. They have about equally many rows, and none is empty."""
     values, places, sizes = np.unique(times, return_inverse=True, return_counts=True)
     middles = sizes.cumsum() - sizes / 2
     starts = [0]

@@ -1,4 +1,4 @@
-"""A sequence for each row of a log: the items of its user's earlier rows."""
+"""Gives each row of a log a sequence: the items of its user's earlier rows."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -73,7 +73,7 @@ def history(
 
 
 def history_chunks(log: Any, spec: HistorySpec, reading: Mapping[str, Any]) -> Iterator[pa.Table]:
-    """What `history` gives, a chunk at a time."""
+    """Yields what `history` gives, a chunk at a time."""
     with _opened(log, reading) as table:
         yield from _with_sequences(table, spec)
 
@@ -97,7 +97,7 @@ def _with_sequences(table: Table, spec: HistorySpec) -> Iterator[pa.Table]:
 
 
 class _Sequences:
-    """With the events sorted by user and time, a row's sequence is a slice of them."""
+    """Sorts the events by user and time, so that a row's sequence is a slice of them."""
 
     def __init__(self, table: Table, spec: HistorySpec) -> None:
         if spec.name in table:
@@ -132,14 +132,14 @@ class _Sequences:
 
     def chunks(self) -> Iterator[pa.Array]:
         for start in range(0, len(self.ends), self.chunk_rows):
-            ends, lengths = (each[start : start + self.chunk_rows] for each in (self.ends, self.lengths))
+            ends, lengths = (numbers[start : start + self.chunk_rows] for numbers in (self.ends, self.lengths))
             offsets = np.append(0, lengths.cumsum())
             events = np.arange(offsets[-1]) + np.repeat(ends - offsets[1:], lengths)
             yield pa.ListArray.from_arrays(offsets.astype(np.int32), self.items.take(events))
 
 
 def _lost_in_rounding(table: Table, time: str) -> np.ndarray:
-    """What each number has beyond the 53 bits of a float, as a count of nanoseconds since 1970 does."""
+    """Returns what each number has beyond the 53 bits of a float, as a count of nanoseconds since 1970 does."""
     rounded = table.read(time, "number")
     exact = f"TRY_CAST({table.cell(time)} AS DECIMAL(38, 12))"
     lost = f"({exact} - TRY_CAST({rounded} AS DECIMAL(38, 12)))::DOUBLE"
@@ -148,7 +148,7 @@ def _lost_in_rounding(table: Table, time: str) -> np.ndarray:
 
 
 def _nanoseconds(table: Table, time: str) -> np.ndarray:
-    """What each date has beyond its microsecond, where the database ends."""
+    """Returns what each date has beyond its microsecond, where the database ends."""
     cells = table.original(time).read_all().column(0)
     if pa.types.is_timestamp(cells.type) and cells.type.unit == "ns":
         return np.asarray(cells.cast(pa.int64()).fill_null(0).to_numpy() % 1000)
@@ -158,6 +158,6 @@ def _nanoseconds(table: Table, time: str) -> np.ndarray:
 
 
 def _plain(items: pa.Array) -> pa.Array:
-    """Ids that pandas made floats of, for a gap in their column, are whole numbers again."""
+    """Restores the whole numbers that pandas made floats of for a gap in their column."""
     is_whole = pa.types.is_floating(items.type) and not (items.to_numpy() % 1).any()
     return items.cast(pa.int64()) if is_whole and np.abs(items.to_numpy()).max(initial=0) < 2**53 else items

@@ -1,4 +1,4 @@
-"""The side tables that a model keeps, and joining them, or fresher ones, to new rows."""
+"""Stores the side tables that a model keeps, and joins them, or fresher ones, to new rows."""
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,7 +28,7 @@ KEPT_TITLE = "The model's side table"
 
 
 class KeptTable(Record):
-    """The columns of a side table that a model uses. Its cells are parsed already, and stored as a Parquet file."""
+    """Holds the columns of a side table that a model uses, already parsed, as a Parquet file."""
 
     key: str
     columns: tuple[str, ...]
@@ -38,7 +38,7 @@ class KeptTable(Record):
 
     @classmethod
     def of(cls, side: Side, names: Sequence[str], roles: Mapping[str, str]) -> "KeptTable":
-        """`roles` has those of the model's inputs."""
+        """Keeps the columns `names`. `roles` has those of the model's inputs."""
         table, key = side.table, side.table.read(side.key, "text")
         own = {name: role_named(roles[name]) for name in names if name in roles}
         cells = [table.read(name, own[name].cell_type if name in own else table.cell_type(name)) for name in names]
@@ -60,11 +60,11 @@ class KeptTable(Record):
         return Lookup.of_names(self.rows.column(0).to_pylist(), self.cased)
 
     def positions_of(self, keys: Sequence[str | None]) -> np.ndarray:
-        """Each key's row, or -1."""
+        """Returns each key's row, or -1."""
         return np.array([self._lookup.slot(key) - 1 for key in keys], np.int64)
 
     def side_for(self, table: Table, loading: Loading) -> Side:
-        """Only the rows that `table` asks for, so that predicting for a few takes no longer with millions of users."""
+        """Loads only the rows that `table` asks for, so that millions of users do not slow a prediction down."""
         asked = table.db.column(f"SELECT DISTINCT {table.read(self.key, 'text')} FROM {table.relation}")
         positions = np.unique(self.positions_of(asked.to_pylist()))
         rows = self.rows.take(positions[positions >= 0])
@@ -79,7 +79,7 @@ class KeptTable(Record):
             scratch.write_bytes(self.parquet)
 
     def read(self, folder: Path) -> "KeptTable":
-        """With its rows, which the JSON that describes it lacks."""
+        """Returns a copy with its rows, which the JSON that describes it lacks."""
         try:
             parquet = self._path(folder).read_bytes()
             if hashlib.sha256(parquet).hexdigest() != self.sha256:
@@ -97,12 +97,12 @@ def _absolute_paths(cells: pa.ChunkedArray, folder: Path) -> pa.Array:
 
 
 def frame_key(position: int) -> str:
-    """Under which a side table that is a frame travels among a run's frames."""
+    """Returns the key under which a side table that is a frame travels among a run's frames."""
     return f"join.{position}"
 
 
 def without_frames(entries: Any) -> tuple[list[Any], dict[str, Any]]:
-    """`join=` of a Python call as a setting, and the frames that stood in it for paths."""
+    """Splits `join=` of a Python call into a setting and the frames that stood in it for paths."""
     settings, frames = [], {}
     for position, entry in enumerate(as_list(entries)):
         if isinstance(entry, Mapping) and entry.get("path") is not None and paths_in(entry["path"]) is None:
@@ -124,9 +124,9 @@ def read_sides(
 
 
 def given_sides(loading: Loading, entries: Any, conventions: Conventions) -> list[Side]:
-    """Those of `join=`, as a model's methods take it."""
+    """Loads the side tables of `join=`, as a model's methods take it."""
     settings, frames = without_frames(entries)
-    return read_sides(loading, [checked(JoinSpec, each, "data.join") for each in settings], frames, conventions)
+    return read_sides(loading, [checked(JoinSpec, entry, "data.join") for entry in settings], frames, conventions)
 
 
 def warn_of_shared_names(tables: Iterable[Table], sides: Sequence[Side]) -> None:
@@ -141,33 +141,35 @@ def warn_of_shared_names(tables: Iterable[Table], sides: Sequence[Side]) -> None
 
 
 def with_sides(table: Table, sides: Sequence[Side]) -> Table:
-    """In their order, so that a key may come from an earlier one."""
+    """Joins the side tables in their order, so that a key may come from an earlier one."""
     for side in sides:
         table = joined(table, side, side.columns)
     return table
 
 
 def with_kept(table: Table, loading: Loading, kept: Sequence[KeptTable], fresh: Sequence[Side] = ()) -> Table:
-    """A column of a `kept` table comes from `table` if that has it, or else from a `fresh` one, or else from the model.
+    """Joins the `kept` tables. A column comes from `table`, else from a `fresh` one, else from the model.
 
     It stays away where `table` lacks the key.
     """
-    for each in kept:
+    for stored in kept:
         for side in fresh:
             table = joined(table, side, side.columns) if side.key in table else table
-        if each.key in table and not all(name in table for name in each.columns):
-            table = joined(table, each.side_for(table, loading), each.columns)
+        if stored.key in table and not all(name in table for name in stored.columns):
+            table = joined(table, stored.side_for(table, loading), stored.columns)
     return table
 
 
 def require_replacing(fresh: Sequence[Side], kept: Sequence[KeptTable]) -> None:
-    """A table that would change nothing is a mistake."""
+    """Raises for a fresh side table that would change nothing."""
     for side in fresh:
         if not kept:
             raise PolytaskError("This model was trained without data.join. Remove `join`, and join the tables first.")
-        same_key = [each for each in kept if each.key in side.table and side.table.spelling(each.key) == side.key]
-        if not any(name in side.table for each in same_key for name in each.columns):
-            known = "; ".join(f"by {each.key!r}, {listing(map(repr, each.columns), 3)}" for each in kept)
+        same_key = [
+            stored for stored in kept if stored.key in side.table and side.table.spelling(stored.key) == side.key
+        ]
+        if not any(name in side.table for stored in same_key for name in stored.columns):
+            known = "; ".join(f"by {stored.key!r}, {listing(map(repr, stored.columns), 3)}" for stored in kept)
             raise PolytaskError(
                 f"{side.table.title} has no column that the model looks up by {side.key!r}. It looks up: {known}."
             )

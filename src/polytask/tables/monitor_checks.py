@@ -1,4 +1,4 @@
-"""Before training: whether the monitor can ever have a value on this data, and if not, why."""
+"""Checks before training whether the monitor can ever have a value on this data, and if not, says why."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from polytask.tables.dataset import TableDataset
 
 
 def check_monitor(name: str, data: TableDataset, meta_learning: bool = False) -> None:
-    """An error if the settings rule the monitor out, and a warning if the validation rows do."""
+    """Raises if the settings rule the monitor out, and warns if the validation rows do."""
     require_defined(name, data)
     if meta_learning:
         _require_suited_to_held_out_tasks(name, data)
@@ -20,12 +20,12 @@ def check_monitor(name: str, data: TableDataset, meta_learning: bool = False) ->
 
 
 def require_defined(name: str, data: TableDataset, setting: str = "monitor") -> None:
-    """Refuse a monitor that the tasks' kinds, or a missing setting, leave without a value."""
+    """Refuses a monitor that the tasks' kinds, or a missing setting, leave without a value."""
     monitored = Monitored.named(name, data.schema)
     metric = monitored.metric
-    specs = [data.transform.labels[each.index] for each in monitored.measured]
+    specs = [data.transform.labels[outcome.index] for outcome in monitored.measured]
     top_k = data.schema.targets[0].top_k
-    if is_ranking_metric(metric) and not top_k and any(each.target.can_rank for each in monitored.outcomes):
+    if is_ranking_metric(metric) and not top_k and any(outcome.target.can_rank for outcome in monitored.outcomes):
         raise PolytaskError(
             f"{setting}={name} ranks the rows within each group, and data.group is not set. "
             f"Name the column that groups the rows, such as data.group=user, or remove {setting}."
@@ -33,7 +33,7 @@ def require_defined(name: str, data: TableDataset, setting: str = "monitor") -> 
     if top_k and is_ranking_metric(metric) and metric not in ranking_metrics(top_k):
         raise PolytaskError(f"{setting}={name} needs data.top_k={metric.partition('@')[2]}, which is {top_k}. Set it.")
     if not specs:
-        kinds = dict.fromkeys(f"{each.target.name!r} is {each.target.kind}" for each in monitored.outcomes)
+        kinds = dict.fromkeys(f"{outcome.target.name!r} is {outcome.target.kind}" for outcome in monitored.outcomes)
         raise PolytaskError(
             f"{setting}={name} needs a task that has {metric}, and {listing(kinds, 5)}. "
             f"Monitor one of: {listing(metrics_of(monitored.outcomes))}."
@@ -65,7 +65,7 @@ def _require_suited_to_held_out_tasks(name: str, data: TableDataset) -> None:
 
 
 def _lack_of_rows(name: str, data: TableDataset) -> str | None:
-    """Whether a metric is defined depends on the labels alone, so any predictions will do to find out."""
+    """Says why the validation rows leave the monitor undefined. Only the labels decide that, so any predictions do."""
     if not len(data.val):
         return "there are no validation rows: the last weights are kept. Raise data.split.val above 0."
     monitor = Monitor(name, data.schema)

@@ -1,4 +1,4 @@
-"""A few rows whose cells need no parsing. They skip the database, which takes a tenth of a second to start.
+"""Encodes a few rows whose cells need no parsing without the database, which takes far longer to start than they do.
 
 Whatever is not plain, such as "1.200,5" in a column of numbers, is left to `scoring.py`, which gives the same inputs.
 """
@@ -34,7 +34,7 @@ Columns = dict[str, Sequence[Any]]
 
 
 def _is_plain(cell: Any, cell_type: CellType) -> bool:
-    """Tells whether `typed_cells` reads a cell as the database would, and the database would have nothing to say of it."""
+    """Tells whether `typed_cells` reads a cell as the database would, and the database would not warn of it."""
     python_type = type(cell)
     if cell is None or (python_type is float and math.isnan(cell)):
         return True
@@ -54,14 +54,14 @@ def _is_plain(cell: Any, cell_type: CellType) -> bool:
 
 
 def _is_plain_type(kind: pa.DataType) -> bool:
-    """Whether Python's value spells as Arrow's does, which float32 does not."""
+    """Tells whether Python's value spells as Arrow's does, which float32 does not."""
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
         return _is_plain_type(kind.value_type)
     return pa.types.is_integer(kind) or str(kind) in ("double", "string", "large_string", "bool", "null")
 
 
 class PlainReader:
-    """Made once for a model, since its vocabularies take long to index."""
+    """Reads plain rows for one model. It is made once, since the vocabularies take long to index."""
 
     def __init__(self, schema: Schema, transform: Transform) -> None:
         self.groups, self.transform = schema.groups, transform
@@ -86,7 +86,7 @@ class PlainReader:
         self._lock = threading.Lock()
 
     def _columns(self, data: Any) -> Columns | None:
-        """The model's columns of a list of rows, a dict of lists or a frame. None unless they are few and plain."""
+        """Returns the model's columns of a list of rows, a dict of lists or a frame, if they are few and plain."""
         columns = self._as_columns(data)
         if not columns or not all(type(name) is str for name in columns):
             return None
@@ -117,17 +117,18 @@ class PlainReader:
             return None
         table = as_arrow(data, self.transform.conventions.rules.keeps_types)
         used = [name for name in table.column_names if name in self._cell_types]
-        if len(set(table.column_names)) < table.num_columns or not all(_is_plain_type(table[n].type) for n in used):
+        has_twins = len(set(table.column_names)) < table.num_columns
+        if has_twins or not all(map(_is_plain_type, table.select(used).schema.types)):
             return None
         return dict.fromkeys(table.column_names, ()) | {name: table[name].to_pylist() for name in used}
 
     def _flat(self, row: dict[str, Any]) -> dict[str, Any]:
-        """With its objects' fields in place of them."""
+        """Replaces a row's objects by their fields."""
         cells = with_fields(row).items()
         return {name: cell for name, cell in cells if name in self._cell_types or not isinstance(cell, dict)}
 
     def inputs(self, data: Any, context: Any = None, *, takes_unseen: bool) -> Inputs | None:
-        """`context` is one row whose cells all rows share. None for what the database must read, or explain."""
+        """Encodes rows that all share the cells of one row, `context`. Returns None for what the database must read."""
         columns, context = self._columns(data), {} if context is None else self._columns(context)
         if columns is None or context is None or not self._is_complete(context, columns):
             return None

@@ -85,7 +85,7 @@ def prepare(
 
 
 class _EncodedRows:
-    """The last step: encodes a block of rows at a time, and collects each part's pieces in memory or in shards."""
+    """Does the last step: encodes a block of rows at a time, and collects each part in memory or in shards."""
 
     def __init__(
         self, sources: Sources, schema: Schema, inputs: FittedInputs, split: RowSplit, folder: Path | None, device: str

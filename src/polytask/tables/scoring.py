@@ -1,4 +1,4 @@
-"""A new table, read with a model's own transform: to predict on, or to score against its labels."""
+"""Reads a new table with a model's own transform, to predict on, or to score against its labels."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -43,7 +43,7 @@ LISTS = (list, tuple, set, np.ndarray)
 def opened(
     data: Any, transform: Transform, reading: Mapping[str, Any], every_row: bool = False, keep: Sequence[str] = ()
 ) -> Iterator[Table]:
-    """With the model's side tables joined.
+    """Opens a table with the model's side tables joined.
 
     `reading` has the user's `ReadOptions`, and `join` for fresher side tables. For `every_row` and `keep`, see `Loading`.
     """
@@ -67,7 +67,7 @@ class Reader:
         return Table(loading, as_rows(data, self.transform, keep), self.conventions, title=title)
 
     def whole_table(self, data: Any) -> Table:
-        """With the originals of all its columns."""
+        """Loads a table with the originals of all its columns."""
         return Table(replace(self.loading, keep=EVERY_COLUMN), as_rows(data, self.transform), self.conventions)
 
     def with_joins(self, table: Table) -> Table:
@@ -75,9 +75,9 @@ class Reader:
 
 
 def as_rows(data: Any, transform: Transform, keep: Sequence[str] = ()) -> Any:
-    """A dict is one row if all its lists belong to list columns. A table with nothing in it has the model's columns.
+    """Makes a table of `data`. A dict is one row if all its lists belong to list columns.
 
-    A frame's index counts as a column where the model needs one of its name, as it had in the frame's own files.
+    An empty table gets the model's columns. A frame's index is a column where the model needs one of its name.
     """
     if (isinstance(data, list | dict) and not data) or getattr(data, "shape", None) == (0, 0):
         names = dict.fromkeys([*transform.columns, *filter(None, [transform.task_column]), *keep])
@@ -92,7 +92,9 @@ def as_rows(data: Any, transform: Transform, keep: Sequence[str] = ()) -> Any:
         return data
 
     def takes_lists(name: str) -> bool:
-        return any(role_named(each.role).takes_lists and key(each.column) == key(name) for each in transform.features)
+        return any(
+            role_named(feature.role).takes_lists and key(feature.column) == key(name) for feature in transform.features
+        )
 
     def is_one_cell(name: Any, value: Any) -> bool:
         if isinstance(value, LISTS) and takes_lists(str(name)):
@@ -101,11 +103,11 @@ def as_rows(data: Any, transform: Transform, keep: Sequence[str] = ()) -> Any:
             return any(key(column).startswith(f"{key(str(name))}.") for column in transform.columns)
         return isinstance(value, str | bytes) or not hasattr(value, "__len__")
 
-    return [data] if all(is_one_cell(*each) for each in data.items()) else data
+    return [data] if all(is_one_cell(*pair) for pair in data.items()) else data
 
 
 def stream_inputs(table: Table, schema: Schema, transform: Transform, takes_unseen: bool = False) -> Iterator[Inputs]:
-    """The rows in order, `transform.chunk_rows` at a time."""
+    """Encodes the rows in order, `transform.chunk_rows` at a time."""
     transform.require_columns(table)
     task_cell = transform.task_column and table.read(transform.task_column, "text")
     select = ", ".join(filter(None, [select_columns(table, transform.columns), task_cell]))
@@ -119,7 +121,7 @@ def stream_inputs(table: Table, schema: Schema, transform: Transform, takes_unse
 def read_split(
     table: Table, schema: Schema, transform: Transform, tasks: Sequence[str] = (), takes_unseen: bool = False
 ) -> Split:
-    """The whole table with its labels, for the named targets or for all that it has labels for."""
+    """Encodes the whole table with its labels, for the named targets or for all that it has labels for."""
     asked = [transform.labels[task_index(schema.targets, name, "tasks")] for name in tasks]
     present = labelled_tasks(table, tuple(asked) or transform.labels)
     pairs = list(zip(transform.labels, schema.targets, strict=True))
@@ -137,7 +139,7 @@ def read_split(
 
 
 def _keys(table: Table, transform: Transform) -> tuple[pa.ChunkedArray | None, pa.ChunkedArray | None]:
-    """The cells of `data.group` and of the column that split the rows in training, if the table has them."""
+    """Returns the cells of `data.group` and of the column that split the rows in training, if the table has them."""
 
     def cells(sql: str) -> pa.ChunkedArray:
         return table.db.column(f"SELECT {sql} FROM {table.relation}")
@@ -151,7 +153,7 @@ def _keys(table: Table, transform: Transform) -> tuple[pa.ChunkedArray | None, p
 
 
 def _as_trained(spec: TaskSpec, target: Task) -> TaskSpec:
-    """Classes that were found among numbers are read as numbers again, so that 1,0 is the class 1."""
+    """Sets the task's kind, unless its classes were numbers. Those stay numbers, so that 1,0 is the class 1."""
     return spec if target.label_type in ("integer", "float") else spec.model_copy(update={"kind": target.kind})
 
 

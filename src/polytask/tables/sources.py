@@ -79,7 +79,7 @@ class Sources:
         self._starts = np.cumsum([0] + [source.table.rows for source in self.all])
 
     def ids(self, rows: slice) -> np.ndarray:
-        """Each row's position in its file; the tasks' own training files count on from one another."""
+        """Returns each row's position in its file. The tasks' own training files count on from one another."""
         ids, before = [], 0
         for source, start in zip(self.all, self._starts, strict=False):
             table = source.table
@@ -89,14 +89,14 @@ class Sources:
         return np.concatenate(ids)
 
     def where(self, row: int) -> str:
-        """A row, as a message names it."""
+        """Names a row for a message."""
         at = int(np.searchsorted(self._starts, row, side="right")) - 1
         table = self.all[at].table
         return table.where(row - self._starts[at]) + (f" of {table.title}" if len(self.all) > 1 else "")
 
 
 def _learned(conventions: Conventions, tables: Sequence[Table]) -> Conventions:
-    """Where several files have a column, the first says how it is written."""
+    """Adds how each column is written. Where several files have a column, the first decides."""
     conventions = conventions.model_copy(update=dict(tables[0].formats.of_table()))
     if not conventions.rules.reads_as_trained:
         return conventions
@@ -116,7 +116,7 @@ def _learned(conventions: Conventions, tables: Sequence[Table]) -> Conventions:
 
 
 def _refuse_unrelated_files(source: Source, spec: TableSpec) -> None:
-    """A stacked file without labels may add rows, but not inputs that no labelled row has."""
+    """Raises for a stacked file without labels that brings inputs which no labelled row has."""
     table = source.table
     if not table.raw.headers:
         return
@@ -135,7 +135,7 @@ def _refuse_unrelated_files(source: Source, spec: TableSpec) -> None:
 
 
 def labelled_tasks(table: Table, tasks: tuple[TaskSpec, ...]) -> tuple[TaskSpec, ...]:
-    """The tasks that a file to score on has labels for. It must have some."""
+    """Returns the tasks that a file to score on has labels for. It must have some."""
     found = tuple(task for task in tasks if _has_label(table, task))
     if not found:
         columns_of([table], tasks[0].label, f"the label of task {tasks[0].name!r}")  # raises, and names the column

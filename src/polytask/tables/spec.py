@@ -1,4 +1,4 @@
-"""The `data.` settings of a table."""
+"""Defines the `data.` settings of a table."""
 
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
@@ -23,7 +23,7 @@ UNUSED = -1  # the part of a row in a gap, outside a fold, or of no task
 
 
 class ReadOptions(Record):
-    """How to read a file, where the file alone does not settle it."""
+    """Says how to read a file, where the file alone does not settle it."""
 
     encoding: str = "utf-8"
     decimal: Decimal | None = None
@@ -34,7 +34,7 @@ class ReadOptions(Record):
 
 
 class TaskSpec(Record):
-    """An entry of `data.tasks`. Any other key is a setting of its `kind`, and ends in `model_extra`."""
+    """Holds an entry of `data.tasks`. Any other key is a setting of its `kind`, and ends in `model_extra`."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -63,7 +63,7 @@ class TaskSpec(Record):
 
 
 class Fold(Record):
-    """`data.split.fold`, which `folds=K` sets for each of its runs."""
+    """Holds `data.split.fold`, which `folds=K` sets for each of its runs."""
 
     count: Annotated[int, Field(ge=2)]
     number: Natural = 0  # from 1. With 0, the rows of all folds are the training rows
@@ -106,14 +106,14 @@ class SplitSpec(Record):
 
 
 class JoinSpec(Record):
-    """An entry of `data.join`."""
+    """Holds an entry of `data.join`."""
 
     path: Paths = ()  # empty where a frame is given
     key: str
 
 
 class SequenceSpec(Record):
-    """An entry of `data.sequences`."""
+    """Holds an entry of `data.sequences`."""
 
     column: str
     like: str
@@ -166,11 +166,11 @@ class TableSpec(ReadOptions):
 
     @property
     def all_tasks(self) -> tuple[TaskSpec, ...]:
-        """`targets` is the short form of `tasks`."""
+        """Returns the tasks of both `targets`, which is the short form, and `tasks`."""
         return (*(TaskSpec(name=name, label=name) for name in self.targets), *self.tasks)
 
     def columns_under(self, key: str) -> list[str]:
-        """Those that a role's key lists, by their names or as entries with settings."""
+        """Returns the columns that a role's key lists, by their names or as entries with settings."""
         return [getattr(entry, "column", entry) for entry in getattr(self, key)]
 
     @model_validator(mode="after")
@@ -195,7 +195,7 @@ class TableSpec(ReadOptions):
 
 
 def refuse_collisions(names: Iterable[str]) -> None:
-    """Names become the columns of a file."""
+    """Raises if two outputs have one name, since the names become the columns of a file."""
     seen = {"_row"}
     for name in names:
         if name in seen:

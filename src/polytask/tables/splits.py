@@ -80,7 +80,7 @@ def _copies(sources: Sources, labels: Labels, inputs: TypedInputs) -> Copies:
 
 
 def _keys(spec: TableSpec, labels: Labels, copies: Copies) -> Keys:
-    """In doubt, as of P1 and p1, two spellings are one cluster, since to part them could leak."""
+    """Returns the pass over the keys. In doubt, P1 and p1 are one cluster, since to part them could leak."""
     split = spec.split
     may_be_cased = split.by == "group" and spec.rules.keeps_case
     is_cased = may_be_cased and case_matters(labels.table.counted("key", str(split.column)).values.to_pylist())
@@ -131,7 +131,7 @@ def _cut(times: Times, origin: np.ndarray, blocks: Keys, train_on_val: bool) -> 
 
 
 def _held_out_shares(spec: SplitSpec, origin: np.ndarray) -> tuple[float, float]:
-    """Of the validation and the test rows. A part that has its own file gets none."""
+    """Returns the shares of the validation and the test rows. A part that has its own file gets none."""
     usual = 0.15 if (size := np.count_nonzero(origin <= TEST)) < LARGE else min(0.1, ENOUGH / size)
     val = 0 if VAL in origin else usual if spec.val is None else spec.val
     test = 0 if TEST in origin else usual if spec.test is None else spec.test
@@ -154,7 +154,7 @@ def _move(split: np.ndarray, blocks: Keys, source: int, part: int, cut: Cut) -> 
 
 
 def _span(split: np.ndarray, blocks: Keys, part: int) -> tuple[float, float]:
-    """The first and the last time of a part."""
+    """Returns the first and the last time of a part."""
     pieces = (keys[split[rows] == part] for rows, keys in blocks())
     ends = [end for piece in pieces if len(piece) for end in (piece.min(), piece.max())]
     return min(ends), max(ends)
@@ -178,7 +178,7 @@ def _leave_gap(times: Times, split: np.ndarray, blocks: Keys, later: int) -> Non
 
 
 def _let_late_tasks_train(blocks: Callable[[], Iterator[Block]], groups: int, split: np.ndarray) -> None:
-    """A task whose first labels are in the validation period trains on the earlier half of them.
+    """Lets a task whose first labels are in the validation period train on the earlier half of them.
 
     So the model has the task, and a refit learns it from all its rows.
     """
@@ -205,7 +205,7 @@ def _let_late_tasks_train(blocks: Callable[[], Iterator[Block]], groups: int, sp
 def _trained_groups(
     blocks: Iterator[Block], spec: TableSpec, groups: list[str], split: np.ndarray, known: Sequence[str]
 ) -> list[str]:
-    """The `known` groups, and after them those that have a labelled training row."""
+    """Returns the `known` groups, and after them those that have a labelled training row."""
     rows, training = np.zeros((2, len(groups) + 1), int)  # the last entry is for an empty cell
     for block in blocks:
         np.add.at(rows, block.group, 1)

@@ -1,4 +1,4 @@
-"""The warning about wild values and codes for "not measured", in inputs and labels."""
+"""Warns of wild values and codes for "not measured", in inputs and labels."""
 
 from collections.abc import Callable, Mapping
 
@@ -14,7 +14,7 @@ SAMPLE_CELLS = 5_000_000
 def warn_of_suspects(
     db: Database, table: str, columns: Mapping[str, str], noun: str, where: Callable[[int], str]
 ) -> None:
-    """`columns` has the name in `table` of each of the user's. A sample and the extremes stand for a long table."""
+    """Checks a sample and the extremes of `columns`, which maps the user's names to those in `table`."""
     if not columns:
         return
     cells = list(columns.values())
@@ -34,8 +34,8 @@ def warn_of_suspects(
         also = f" (and in {listing(map(repr, names[1:]), 3)})" if names[1:] else ""
         return f"{value:.15g} in {noun} {names[0]!r}{also}: {count(times, 'row')}, from {where(first)}"
 
-    if ranked := sorted(found.items(), key=lambda item: -len(item[1])):
-        shown = "; ".join(describe(*each) for each in ranked[:3])
+    if ranked := sorted(found.items(), key=lambda pair: -len(pair[1])):
+        shown = "; ".join(describe(*pair) for pair in ranked[:3])
         more = f"; and {count(len(ranked) - 3, 'more such value')}" if len(ranked) > 3 else ""
         values = ",".join(f"{value:.15g}" for value, _ in ranked[:3])
         warn(

@@ -1,4 +1,4 @@
-"""Every input through the layer that its role gives it, side by side."""
+"""Defines the encoder that puts every input through the layer that its role gives it, side by side."""
 
 from typing import Any, cast
 
@@ -19,7 +19,7 @@ SPARSE_FROM = 20_000  # slots in all, past which updating every one costs more t
 
 @ENCODERS.register("tabular")
 class TabularEncoder(Encoder):
-    """Every column becomes `embedding` numbers. With `bins=0` a numeric column stays one number, plain or `smooth`."""
+    """Gives every column `embedding` numbers. With `bins=0` a numeric column stays one number, plain or `smooth`."""
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class TabularEncoder(Encoder):
 
     @staticmethod
     def sized_for(schema: Schema, rows: int) -> dict[str, Any]:
-        """A bin wants a thousand rows. Past 64 numeric columns, bins cost more than they find."""
+        """Returns the default sizes. A bin wants a thousand rows, and past 64 numeric columns bins do not pay."""
         bins = min(rows // 1000, 256)
         columns = sum(map(len, schema.covariates.values()))
         has_sequences = any(feature.like for feature in schema.features)
@@ -59,7 +59,7 @@ class TabularEncoder(Encoder):
             cast(InputLayer, layer).prepare(inputs[name])
 
     def screen(self, schema: Schema, rows: Batch) -> None:
-        """On a wide table, numbers that show no link to any label start quietly. A tail that shows none stays clipped."""
+        """Turns down the numbers of a wide table that show no link to a label. Such a tail stays clipped."""
         for name, layer in self.parts.items():
             if isinstance(layer, Smooth):
                 layer.emphasis[:, :, 0] = column_emphasis(schema, rows, rows.inputs[name], self.copies)

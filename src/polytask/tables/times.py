@@ -1,4 +1,4 @@
-"""The cut dates and the gap of a time split, as numbers on the axis of its column. A date counts in seconds."""
+"""Reads the cut dates and the gap of a time split as numbers on its column's axis. A date counts in seconds."""
 
 import math
 import re
@@ -21,7 +21,7 @@ class Times:
     are_dates: bool  # the column's values; otherwise they are plain numbers
 
     def start(self, key: str) -> float | None:
-        """`val_start` or `test_start`. A date without a time zone is in UTC, as it is in the column."""
+        """Reads `val_start` or `test_start`. A date without a time zone is in UTC, as it is in the column."""
         text = getattr(self.spec, key)
         if text is None:
             return None

@@ -1,1 +1,1 @@
-"""One file per data set that `data=` can name."""
+"""Holds one file per data set that `data=` can name."""

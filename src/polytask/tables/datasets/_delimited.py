@@ -1,4 +1,4 @@
-"""Reading a published text file whose shape is known, so that a damaged copy is noticed."""
+"""Reads a published text file whose shape is known, so that a damaged copy is noticed."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The files of data sets that do not ship with polytask: found under $POLYTASK_DATA, or downloaded to there."""
+"""Finds the files of data sets that do not ship with polytask under $POLYTASK_DATA, or downloads them to there."""
 
 import os
 import tempfile
@@ -17,7 +17,7 @@ TIMEOUT = 30  # seconds of silence from the server
 
 
 def data_home() -> Path:
-    """$POLYTASK_DATA, or else the user's cache folder."""
+    """Returns $POLYTASK_DATA, or else the user's cache folder."""
     if chosen := os.environ.get("POLYTASK_DATA"):
         return Path(chosen).expanduser().absolute()
     import pooch
@@ -27,9 +27,9 @@ def data_home() -> Path:
 
 @dataclass(frozen=True)
 class Download:
-    """What one address provides: a single file, or with `zipped` the members of an archive.
+    """Describes what one address provides: a single file, or with `zipped` the files of an archive.
 
-    `files` are paths under the data folder, and an archive has its members under the same paths.
+    `files` are paths under the data folder, and an archive has them under the same paths.
     `sha256` is that of the download. A file that is present is never hashed or replaced.
     """
 
@@ -39,7 +39,7 @@ class Download:
     zipped: bool = False
 
     def read(self, file: str, parse: Callable[[Path], T]) -> T:
-        """`parse` one of the files, downloading it if it is missing. `parse` raises ValueError for wrong contents."""
+        """Parses one of the files, and downloads it if it is missing. `parse` raises ValueError for bad content."""
         home = data_home()
         try:
             if not (home / file).exists():
@@ -89,7 +89,7 @@ def _place(received: Path, target: Path) -> None:
 
 
 def _reason(error: BaseException) -> str:
-    """The system's own words where there are any: requests wraps "Connection refused" in three errors."""
+    """Returns the system's own words where there are any, since requests wraps "Connection refused" in three errors."""
     cause: BaseException | None = error
     while cause is not None and not getattr(cause, "strerror", None):
         cause = cause.__context__

@@ -1,4 +1,4 @@
-"""Tables from MATLAB files."""
+"""Reads tables from MATLAB files."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,9 +24,9 @@ def numbered(prefix: str, matrix: np.ndarray, shape: tuple[int, int]) -> dict[st
 
 
 def task_table(path: Path, cells: Sequence[str], task: str, label: str, shape: tuple[int, int]) -> pa.Table:
-    """From two cell arrays, with each task's inputs and its labels."""
-    inputs, labels = (each.ravel() for each in read_matrices(path, *cells))
-    tasks = np.arange(1, len(inputs) + 1).repeat([len(each) for each in inputs])
+    """Makes a table of two cell arrays, which have each task's inputs and its labels."""
+    inputs, labels = (matrices.ravel() for matrices in read_matrices(path, *cells))
+    tasks = np.arange(1, len(inputs) + 1).repeat([len(matrix) for matrix in inputs])
     return pa.table(
         {task: tasks, **numbered("x", np.vstack(list(inputs)), shape), label: np.vstack(list(labels)).ravel()}
     )

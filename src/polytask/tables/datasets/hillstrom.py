@@ -1,4 +1,4 @@
-"""Kevin Hillstrom's MineThatData e-mail challenge (2008): a real funnel from visit to purchase."""
+"""Provides Kevin Hillstrom's MineThatData e-mail challenge (2008): a real funnel from visit to purchase."""
 
 from typing import Any
 
@@ -33,5 +33,5 @@ COLUMNS = {
 
 @DATASETS.register("hillstrom")
 def hillstrom() -> dict[str, Any]:
-    """One row per customer, as published."""
+    """Gives one row per customer, as published."""
     return {"path": SOURCE.read(FILE, lambda path: read_delimited(path, COLUMNS, ROWS, header=True))}

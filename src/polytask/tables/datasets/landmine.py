@@ -15,7 +15,7 @@ SOURCE = Download(
 
 @DATASETS.register("landmine")
 def landmine() -> dict[str, Any]:
-    """Radar features of 14,820 spots in 29 fields, and whether a mine lies there (Xue et al. 2007)."""
+    """Gives radar features of 14,820 spots in 29 fields, and whether a mine lies there (Xue et al. 2007)."""
     return {
         "path": SOURCE.read(FILE, lambda path: task_table(path, ("feature", "label"), "field", "mine", (14_820, 9)))
     }

@@ -1,4 +1,4 @@
-"""MNIST (LeCun et al. 1998), with a column per pixel."""
+"""Provides MNIST (LeCun et al. 1998), with a column per pixel."""
 
 import gzip
 import math
@@ -31,7 +31,7 @@ PIXELS = tuple(f"pixel_{index:03}" for index in range(SIDE * SIDE))  # padded, a
 def permuted_mnist(
     *, task_count: Count = 5, train_rows: Annotated[int, Field(ge=1, le=IMAGES["train"])] = 20_000
 ) -> dict[str, Any]:
-    """Every task has the same images, with the pixels in an order of its own. Task 1 keeps MNIST's order.
+    """Gives every task the same images, with the pixels in an order of its own. Task 1 keeps MNIST's order.
 
     A task has MNIST's first `train_rows` training images, validation rows included, and all its test images.
     """
@@ -48,7 +48,7 @@ def permuted_mnist(
 def rotated_mnist(
     *, degrees: float = 30.0, train_rows: Annotated[int, Field(ge=10, le=IMAGES["train"] // 2)] = 10_000
 ) -> dict[str, Any]:
-    """The source is MNIST's first `train_rows` images. The target is as many others, turned and without labels.
+    """Takes MNIST's first `train_rows` images as the source, and as many others, turned and unlabelled, as the target.
 
     The test rows are the target's: MNIST's test images, turned.
     """
@@ -66,12 +66,12 @@ def turned(images: np.ndarray, digits: np.ndarray, degrees: float) -> pa.Table:
 
 
 def pixel_order(task: int) -> np.ndarray:
-    """For each column of a task, the pixel that it holds. RandomState's stream is the same in every NumPy."""
+    """Returns the pixel that each column of a task holds. RandomState's stream is the same in every NumPy."""
     return np.arange(len(PIXELS)) if task == 1 else np.random.RandomState(task).permutation(len(PIXELS))
 
 
 def read_mnist(part: str) -> tuple[np.ndarray, np.ndarray]:
-    """The images [N, 784] and digits [N] of `train` or `t10k`, as uint8."""
+    """Returns the images [N, 784] and digits [N] of `train` or `t10k`, as uint8."""
     images = _array(f"{part}-images-idx3-ubyte.gz", (IMAGES[part], SIDE, SIDE))
     return images.reshape(len(images), -1), _array(f"{part}-labels-idx1-ubyte.gz", (IMAGES[part],))
 
@@ -89,7 +89,7 @@ def _array(name: str, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _permuted(images: np.ndarray, digits: np.ndarray, orders: np.ndarray) -> pa.Table:
-    """The rows of task 1, then those of task 2, and so on."""
+    """Returns the rows of task 1, then those of task 2, and so on."""
     by_pixel = np.ascontiguousarray(images.T)
     columns = {name: by_pixel[pixels].ravel() for name, pixels in zip(PIXELS, orders.T, strict=True)}
     tasks = np.arange(1, len(orders) + 1).repeat(len(images))

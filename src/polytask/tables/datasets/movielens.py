@@ -1,4 +1,4 @@
-"""MovieLens 100K (Harper and Konstan 2015)."""
+"""Provides MovieLens 100K (Harper and Konstan 2015)."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,7 +23,7 @@ WHOLE, TEXT = pa.int64(), pa.string()
 
 @DATASETS.register("movielens")
 def movielens() -> dict[str, Any]:
-    """One row per rating, in the published order, with what is known of the user and the film."""
+    """Gives one row per rating, in the published order, with what is known of the user and the film."""
     ratings = SOURCE.read("ml-100k/u.data", _ratings)
     users = SOURCE.read("ml-100k/u.user", _users)
     genres = SOURCE.read("ml-100k/u.genre", _genres)
@@ -65,7 +65,7 @@ def _items(path: Path, genres: list[str]) -> pa.Table:
 
 
 def _numbered(path: Path, columns: Mapping[str, pa.DataType], rows: int) -> pa.Table:
-    """A file whose first column counts from 1, without that column."""
+    """Reads a file whose first column counts from 1, without that column."""
     table = read_delimited(path, {"id": WHOLE, **columns}, rows, "|")
     if not np.array_equal(table["id"].to_numpy(), np.arange(1, rows + 1)):
         raise ValueError(f"its ids do not count from 1 to {rows:,}")

@@ -18,7 +18,7 @@ ROWS = 4449
 
 @DATASETS.register("sarcos")
 def sarcos() -> dict[str, Any]:
-    """A robot arm's seven torques, from its joints' positions, speeds and accelerations (Vijayakumar and Schaal 2000)."""
+    """Gives a robot arm's seven torques by joint positions, speeds and accelerations (Vijayakumar and Schaal 2000)."""
     table = SOURCE.read(FILE, _table)
     return {"path": table, "targets": table.column_names[21:], "drop": table.column_names[21:]}
 

@@ -14,6 +14,6 @@ SOURCE = Download(
 
 @DATASETS.register("school")
 def school() -> dict[str, Any]:
-    """Exam scores of 15,362 pupils in 139 schools of the Inner London Education Authority. The constant column goes."""
+    """Gives the exam scores of 15,362 pupils in 139 Inner London Education Authority schools."""
     table = SOURCE.read(FILE, lambda path: task_table(path, ("X", "Y"), "school", "score", (15_362, 28)))
     return {"path": table.drop_columns("x28")}

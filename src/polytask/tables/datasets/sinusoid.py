@@ -12,7 +12,7 @@ from polytask.tables.catalogue import DATASETS
 def sinusoid(
     *, task_count: Count = 500, task_rows: Annotated[int, Field(ge=3, le=10_000)] = 40, seed: Natural = 0
 ) -> dict[str, Any]:
-    """The MAML paper's family (Finn et al. 2017): y = A sin(x - phase), with A in [0.1, 5], phase in [0, pi] and x in [-5, 5]."""
+    """Draws y = A sin(x - phase), with A in [0.1, 5], phase in [0, pi] and x in [-5, 5], as Finn et al. (2017) do."""
     rng = np.random.default_rng(seed)
     task = np.arange(task_count).repeat(task_rows)
     amplitude = rng.uniform(0.1, 5, task_count)

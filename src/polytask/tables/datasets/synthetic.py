@@ -1,4 +1,4 @@
-"""Regression tasks whose relatedness is a setting, after the MMoE paper (Ma et al. 2018)."""
+"""Generates regression tasks whose relatedness is a setting, after the MMoE paper (Ma et al. 2018)."""
 
 import math
 from typing import Annotated, Any
@@ -26,7 +26,7 @@ def synthetic(
     sine_scale: Strength = 1.0,
     seed: Natural = 0,
 ) -> dict[str, Any]:
-    """y_k = w_k.x + sum_(i=1..m) sin(alpha_i w_k.x + beta_i) + N(0, 0.1^2), for x ~ N(0, I) in 100 dimensions.
+    """Draws y_k = w_k.x + sum_(i=1..m) sin(alpha_i w_k.x + beta_i) + N(0, 0.1^2), for x ~ N(0, I) in 100 dimensions.
 
     Every w_k has length c = 1, and any two have the cosine `correlation`. The m = 10 pairs alpha_i, beta_i
     are drawn from N(0, sine_scale^2) and shared by all tasks. One seed gives the same x, alpha, beta and
@@ -50,7 +50,7 @@ def synthetic(
 def parameters(
     correlation: float, task_count: int, sine_scale: float, seed: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The weights [T, 100], alpha [m] and beta [m]."""
+    """Returns the weights [T, 100], alpha [m] and beta [m]."""
     rng = np.random.default_rng([seed, 0])
     basis = np.linalg.qr(rng.standard_normal((WIDTH, WIDTH)))[0].T
     alpha, beta = rng.normal(0, sine_scale, (2, SINES))
@@ -58,7 +58,7 @@ def parameters(
 
 
 def _unit_vectors(cosine: float, count: int) -> np.ndarray:
-    """Rows with this pairwise cosine p: (1, 0, ...), (p, sqrt(1 - p^2), 0, ...) and so on.
+    """Returns rows with this pairwise cosine p: (1, 0, ...), (p, sqrt(1 - p^2), 0, ...) and so on.
 
     They are the Cholesky factor of (1 - p) I + p 11', written out because both ends of p's range are singular.
     """

@@ -5,5 +5,5 @@ from polytask.tables.catalogue import DATASETS
 
 @DATASETS.register("table")
 def table() -> dict[str, Any]:
-    """The user's own table: the settings say everything."""
+    """Stands for the user's own table, of which the settings say everything."""
     return {}

@@ -1,1 +1,1 @@
-"""From input columns to their roles, their fitted features, and encoded rows."""
+"""Gives input columns their roles, fits their features, and encodes rows."""

@@ -1,4 +1,4 @@
-"""A column of the training table, as the roles see it when they are asked whether they recognise it."""
+"""Shows the roles a column of the training table, when they are asked whether they recognise it."""
 
 import re
 from collections.abc import Container
@@ -21,7 +21,7 @@ IN_ORDER = 0.8  # of the steps from row to row, which go one way; half do in shu
 
 
 class TableColumn:
-    """A `polytask.columns.Column`."""
+    """Implements `polytask.columns.Column`."""
 
     def __init__(self, table: Table, name: str) -> None:
         self.table, self.name = table.holder(name), name
@@ -69,7 +69,7 @@ class TableColumn:
         return "text" if CODE_NAME.search(self.name) else "number"
 
     def why_no_input(self, spoken_for: Container[str]) -> str | None:
-        """Why the file itself says that it is none. `spoken_for` has the columns to which the settings give a use."""
+        """Returns why the file itself shows that it is no input. `spoken_for` has the columns that the settings use."""
         fields = self.table.raw.fields
         if self.name in fields.values():
             return "its fields are columns"
@@ -92,7 +92,7 @@ class TableColumn:
         return is_lone and table.rows >= MANY_ROWS
 
     def _is_index(self) -> bool:
-        """Text that repeats is an input, though its name be lacking."""
+        """Tells whether it is a frame's index. Text that repeats is an input, even without a name."""
         is_unnamed = self.name in self.table.raw.unnamed or bool(INDEX_NAME.fullmatch(self.name))
         if not is_unnamed and not RESET_INDEX_NAME.fullmatch(self.name):
             return False
@@ -102,14 +102,14 @@ class TableColumn:
         return bool(is_whole or is_distinct if is_unnamed else is_whole and is_distinct)
 
     def warn_if_partly_numbers(self) -> None:
-        """Of a column that is read as categories, though nobody asked for that."""
+        """Warns of a column that is read as categories, though nobody asked for that and most of it is numbers."""
         profile = None if self.declared else self.table.profile(self.name)
         if profile and profile.cell_type == "text":
             _warn_if_partly_numbers(self.name, profile)
 
 
 def _holds_codes(name: str, profile: Profile) -> bool:
-    """Whether text that reads as numbers is a code, going by the column's name."""
+    """Tells whether text that reads as numbers is a code, going by the column's name."""
     if CODE_NAME.search(name) and all(text.isalnum() for text in profile.texts):
         return True
     fractions = [text for text in profile.texts if re.fullmatch(r"\d+\.\d+", text)]

@@ -107,7 +107,7 @@ def _options(spec: TableSpec, forced: bool = False) -> FitOptions:
 
 
 def _fit_in_turn(features: Sequence[Feature], fit: Callable[[Feature], Feature | None]) -> list[Feature]:
-    """A feature that is `like` a column goes on from that one's vocabulary, and both end with the same."""
+    """Fits each feature. One that is `like` a column goes on from that one's vocabulary, and both end with the same."""
     fitted = [None if feature.like else fit(feature) for feature in features]
     liked = {feature.like for feature in features}
     fullest = {feature.column: feature for feature in fitted if feature and feature.column in liked}
@@ -119,7 +119,7 @@ def _fit_in_turn(features: Sequence[Feature], fit: Callable[[Feature], Feature |
             )
         if feature.like and (found := fit(_with_vocabulary(feature, fullest[feature.like]))):
             fitted[at] = fullest[feature.like] = found
-    return [_with_vocabulary(each, fullest.get(each.like or each.column)) for each in fitted if each]
+    return [_with_vocabulary(feature, fullest.get(feature.like or feature.column)) for feature in fitted if feature]
 
 
 def _with_vocabulary(feature: Feature, source: Feature | None) -> Feature:
@@ -174,7 +174,7 @@ def _extended(transform: Transform, training: TrainingTable, spec: TableSpec) ->
 
 
 def _tables_to_keep(sources: Sources, transform: Transform) -> tuple[KeptTable, ...]:
-    """With the columns that the model reads to predict or to score.
+    """Returns the side tables with the columns that the model reads to predict or to score.
 
     A model that continues another has that one's tables in `transform`. Fresher ones take their place.
     """

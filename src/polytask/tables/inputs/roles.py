@@ -65,7 +65,7 @@ def select_all(sources: Sources, roles: Mapping[str, str]) -> str:
 def _assign_roles(
     tables: Sequence[Table], spec: TableSpec, exposures: Collection[str]
 ) -> tuple[list[InputColumn], dict[str, str]]:
-    """The input columns, and why each other column is left out.
+    """Returns the input columns, and why each other column is left out.
 
     They are in the order of their names, and pixels in that of the file.
     """
@@ -110,7 +110,7 @@ def _assign_roles(
         if name not in forced and (reason := column.why_no_input(spoken_for)):
             left_out[name] = reason
             continue
-        role_name = forced.get(name) or next(each for each, role in roles.items() if role.recognises(column))
+        role_name = forced.get(name) or next(candidate for candidate, role in roles.items() if role.recognises(column))
         role = roles[role_name]
         if name not in forced:
             if name != time_column and (reason := role.why_useless(column)):
@@ -130,19 +130,19 @@ def _columns_in_where(tables: Sequence[Table], spec: TableSpec) -> set[str]:
 
 
 def _sequence_fields(tables: Sequence[Table], spec: TableSpec) -> dict[str, dict[str, Any]]:
-    """By column, the fields of its feature that an entry of `data.sequences` sets."""
+    """Returns by column the fields of its feature that an entry of `data.sequences` sets."""
     return {
-        find_column(tables, each.column, "data.sequences"): {
-            "like": find_column(tables, each.like, "`like` of data.sequences"),
-            "items": each.length,
-            "fitted": {"pooling": each.pooling},
+        find_column(tables, sequence.column, "data.sequences"): {
+            "like": find_column(tables, sequence.like, "`like` of data.sequences"),
+            "items": sequence.length,
+            "fitted": {"pooling": sequence.pooling},
         }
-        for each in spec.sequences
+        for sequence in spec.sequences
     }
 
 
 def columns_of_tasks(tables: Sequence[Table], spec: TableSpec) -> dict[str, str]:
-    """The labels, the weights and the task column, each with what it is."""
+    """Returns the labels, the weights and the task column, each with what it is."""
     left_out = {}
     for task in spec.all_tasks:
         if task.weight:
@@ -160,7 +160,7 @@ def _forced_roles(
     left_out: Mapping[str, str],
     exposures: Collection[str],
 ) -> dict[str, str]:
-    """Each column's role, where `data.roles` or a role's own key such as `data.dates` gives it."""
+    """Returns each column's role, where `data.roles` or a role's own key such as `data.dates` gives it."""
     named = [("roles", column, role) for column, role in (spec.roles or {}).items()]
     for role in sorted(roles):
         if key := roles[role].key:

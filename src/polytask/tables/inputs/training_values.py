@@ -32,7 +32,7 @@ class TrainingTable:
 
     @cached_property
     def numbers(self) -> pa.Table:
-        """All its columns of numbers: a query for each takes as long as the table is wide."""
+        """Fetches all its columns of numbers at once, since a query for each takes as long as the table is wide."""
         return self.db.arrow(f"SELECT {', '.join(self._numeric)} FROM {self.name}")
 
     def close(self) -> None:
@@ -40,7 +40,7 @@ class TrainingTable:
 
 
 class CountedValues:
-    """A `polytask.columns.TrainingValues`, for the feature whose column is `cell` in `training`."""
+    """Implements `polytask.columns.TrainingValues` for the feature whose column is `cell` in `training`."""
 
     def __init__(self, training: TrainingTable, cell: str, feature: Feature) -> None:
         self.db, self.table, self.rows, self.cell = training.db, training.name, training.rows, cell
@@ -82,7 +82,7 @@ class CountedValues:
         return self.db.row(f"SELECT {totals} FROM {self._counts}")
 
     def _counting(self, where: str) -> str:
-        """SQL for each value `v` and its rows `n`. A part of a column is worked out from the column's distinct values."""
+        """Returns SQL for each value `v` and its rows `n`. A column's part is worked out from its distinct values."""
         of_column = f"SELECT {self.cell} AS v, count(*) AS n FROM {self.table} WHERE {where} GROUP BY v"
         if self.role.split is whole_column:
             return of_column

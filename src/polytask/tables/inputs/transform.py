@@ -1,4 +1,4 @@
-"""Everything fitted or chosen about a table that travels with the model, and encoding rows with it."""
+"""Holds all that was fitted or chosen about a table and travels with the model, and encodes rows with it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
@@ -55,29 +55,29 @@ class Transform(Record):
 
     @property
     def columns(self) -> dict[str, str]:
-        """Each input column's role."""
+        """Returns each input column's role."""
         return {feature.column: feature.role for feature in self.features}
 
     @property
     def covariates(self) -> list[str]:
-        """The columns that a model reads: all but the exposures."""
+        """Returns the columns that a model reads: all but the exposures."""
         return [name for name, role in self.columns.items() if role_named(role).is_covariate]
 
     @property
     def chunk_rows(self) -> int:
-        """How many rows are encoded at a time."""
+        """Returns how many rows are encoded at a time."""
         if any(role_named(role).takes_files for role in set(self.columns.values())):
             return CHUNK_FILES
         return min(max(CHUNK_CELLS // max(sum(feature.width for feature in self.features), 1), 2048), 131_072)
 
     @property
     def backbones(self) -> list[Backbone]:
-        """Each once, however many features use it."""
+        """Lists each backbone once, however many features use it."""
         found = filter(None, (Backbone.of(feature.fitted) for feature in self.features))
-        return list({(each.digest, bool(each.tuning)): each for each in found}.values())
+        return list({(backbone.digest, bool(backbone.tuning)): backbone for backbone in found}.values())
 
     def on(self, device: str | torch.device) -> "Transform":
-        """The same, with its frozen backbones computing on that device."""
+        """Returns a copy whose frozen backbones compute on that device."""
         return self.model_copy(update={"device": str(device)}) if self.backbones else self
 
     def schema_for(self, targets: Sequence[Task], groups: Sequence[str]) -> Schema:
@@ -98,11 +98,11 @@ class Transform(Record):
 
     @property
     def key_columns(self) -> list[str]:
-        """Those that choose a row's task, and its rows in the side tables."""
+        """Returns the columns that choose a row's task, and its rows in the side tables."""
         return [*filter(None, [self.task_column]), *(kept.key for kept in self.joins)]
 
     def lacking_columns(self, *tables: Table | Container[str]) -> list[str]:
-        """In place of a column that a join would bring, its key."""
+        """Returns the columns that no table has. For one that a join would bring, it returns the join's key."""
         needed = [*(feature.column for feature in self.features if not feature.optional), self.task_column]
         lacking = [name for name in needed if name and not any(name in table for table in tables)]
         for kept in reversed(self.joins):
@@ -125,7 +125,7 @@ class Transform(Record):
 
 
 def select_columns(table: Table, roles: Mapping[str, str]) -> str:
-    """SQL for the named columns as x0, x1, ..., each typed for its role. One that the table lacks is all missing."""
+    """Returns SQL for the named columns as x0, x1, ..., each typed for its role. One that is lacking is empty."""
     cells = []
     for name, role in roles.items():
         cell_type = role_named(role).cell_type
@@ -171,13 +171,13 @@ class RowEncoder:
             encoder.reader.load()
 
     def forget_rows(self) -> None:
-        """The next chunk is the first of another table."""
+        """Starts afresh, so that the next chunk is the first of another table."""
         self._rows_before = 0
         for counts in (self._new_tasks, *(encoder.problems for encoder in self._encoder.encoders)):
             counts.clear()
 
     def groups(self, cells: Texts, known: Sequence[str], takes_unseen: bool) -> np.ndarray:
-        """Each row's position among the tasks that a model knows. An unseen task comes after them."""
+        """Returns each row's position among the tasks that a model knows. An unseen task comes after them."""
         texts, positions = cells
         indices = find_all(texts, known, self._keeps_case and are_cased_ids(known))
         for text, index, rows in zip(texts, indices, np.bincount(positions).tolist(), strict=True):
@@ -201,7 +201,7 @@ class RowEncoder:
         return self.encode(columns, len(chunk), group)
 
     def encode(self, columns: Mapping[str, Any], rows: int, group: np.ndarray | None) -> Inputs:
-        """`columns` are typed as `TableEncoder` takes them."""
+        """Encodes columns that are typed as `TableEncoder` takes them."""
         try:
             arrays = self._encoder(columns, self._dtypes, rows)
         except CellError as error:
@@ -216,7 +216,7 @@ class RowEncoder:
         return Inputs(**tensors, group=groups)
 
     def report(self) -> None:
-        """One warning for each kind of problem, over all the rows so far."""
+        """Warns once of each kind of problem, over all the rows so far."""
         if not self._new_tasks and not any(encoder.problems for encoder in self._encoder.encoders):
             return
         problems: defaultdict[str, Counter[str]] = defaultdict(Counter, {UNSEEN_TASKS: self._new_tasks})

@@ -1,1 +1,1 @@
-"""Files and frames, as people really save them, into columns of a known type."""
+"""Reads files and frames, as people really save them, into columns of a known type."""

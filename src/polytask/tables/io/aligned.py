@@ -1,4 +1,4 @@
-"""Text whose columns are set apart by spaces, as `DataFrame.to_string`, R and many instruments write it."""
+"""Reads text whose columns are set apart by spaces, as `DataFrame.to_string`, R and many instruments write it."""
 
 import csv
 import re
@@ -18,7 +18,7 @@ Splitter = Callable[[str], list[str]]
 
 
 def aligned_header(lines: Sequence[str], layout: Layout, skip: int, expected: Collection[str]) -> int | None:
-    """The line of the header, if separators gave nothing of use and spaces seem to set the columns apart."""
+    """Returns the header's line, if separators gave nothing of use and spaces seem to set the columns apart."""
     known = hits(layout.names, expected)
     if known and not layout.titles:
         return None
@@ -38,7 +38,7 @@ def aligned_header(lines: Sequence[str], layout: Layout, skip: int, expected: Co
 
 
 def write_as_csv(source: Path, target: Path, start: int, expected: Collection[str], title: Path) -> None:
-    """Line for line, so that messages name the right ones. The header is the line at `start`.
+    """Rewrites the file line for line, so that messages name the right lines. The header is the line at `start`.
 
     Of the ways to split that fit every line, the first that finds the most `expected` names is taken.
     """
@@ -80,7 +80,7 @@ def _is_row(line: str) -> bool:
 
 
 def _names(split: Splitter, header: str, first_row: str) -> list[str]:
-    """pandas and R number the rows in a first column that has no name."""
+    """Splits the header. pandas and R number the rows in a first column that has no name."""
     names, first = split(header), split(first_row)
     has_room = header.startswith((" ", '"'))
     return ["", *names] if has_room and len(first) == len(names) + 1 and first[0].isdigit() else names
@@ -91,18 +91,18 @@ def _at_gaps(line: str) -> list[str]:
 
 
 def _at_spaces(line: str) -> list[str]:
-    """Quotes hold a cell together."""
+    """Splits a line at any space outside quotes."""
     return [quoted or plain for quoted, plain in re.findall(r'"([^"]*)"|(\S+)', line)]
 
 
 def _at_positions(starts: Sequence[int], line: str) -> list[str]:
-    """Nothing for a line with a gap inside a cell, where two columns have run together."""
+    """Cuts a line at `starts`. One with a gap inside a cell, where two columns have run together, gives nothing."""
     cells = [line[start:end].strip() for start, end in pairwise([*starts, None])]
     return [] if any("  " in cell for cell in cells) else cells
 
 
 def _positions(header: str, lines: Iterator[str]) -> list[list[int]]:
-    """Where each column starts: after a place at which every line has a space. There may be two answers, or none."""
+    """Finds where columns start, after places at which every line has a space. There may be two answers, or none."""
     in_body = np.zeros(len(header), bool)
     for line in lines:
         in_body = np.pad(in_body, (0, len(line) - len(in_body))) if len(line) > len(in_body) else in_body

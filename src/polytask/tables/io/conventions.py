@@ -1,4 +1,4 @@
-"""How the training table spelt things. It is stored with the model, and every later table is read the same way."""
+"""Records how the training table spelt things, so that every later table is read in the same way."""
 
 from collections.abc import Iterable
 from typing import Self
@@ -17,7 +17,7 @@ class Formats(Record):
 
 
 class Conventions(Formats):
-    """`decimal` and `date_order` are the table's as a whole: for a column that neither `columns` nor its file settles."""
+    """Its own `decimal` and `date_order` serve a column that neither `columns` nor its file settles."""
 
     rules: Rules = Rules()
     columns: dict[str, Formats] = Field(default_factory=dict)
@@ -52,7 +52,7 @@ class Conventions(Formats):
         return sum(own, self.missing)
 
     def with_missing(self, missing: Missing) -> Self:
-        """With the values of `data.missing` added."""
+        """Returns a copy with the values of `data.missing` added."""
         if not isinstance(missing, dict):
             return self.model_copy(update={"missing": self.missing + (missing or ())})
         added = {name: self.missing_by_column.get(name, ()) + values for name, values in missing.items()}

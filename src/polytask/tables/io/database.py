@@ -1,4 +1,4 @@
-"""A private DuckDB that reaches no network, spills to a scratch folder and knows how cells are spelt."""
+"""Opens a private DuckDB that reaches no network, spills to a scratch folder and knows how cells are spelt."""
 
 import errno
 import itertools
@@ -47,7 +47,7 @@ def _formats(*days: str) -> str:
 
 
 class Database:
-    """It spills past half of the machine's memory or, if `frugal`, past what its threads need."""
+    """Spills to disk past half of the machine's memory or, if `frugal`, past what its threads need."""
 
     def __init__(self, scratch: Path, frugal: bool) -> None:
         self.scratch, self.frugal, self._columns = scratch, frugal, 0
@@ -79,7 +79,7 @@ class Database:
         self.execute(macros)
 
     def make_room(self, columns: int) -> None:
-        """Each thread holds a block of every column of a table that it fills."""
+        """Raises the memory limit, since each thread holds a block of every column of a table that it fills."""
         if columns > self._columns:
             self._columns = columns
             needed = (128 + self._threads * (128 + 2 * columns)) * 2**20
@@ -109,7 +109,7 @@ class Database:
         return self.connection.sql(sql).to_arrow_table()
 
     def chunks(self, sql: str, rows: int, aside: bool = False) -> Iterator[pa.RecordBatch]:
-        """Stream a result in order, exactly `rows` at a time until the last chunk.
+        """Streams a result in order, exactly `rows` at a time until the last chunk.
 
         No other query may run until it ends, unless it is `aside`, which sees only tables.
         """
@@ -117,7 +117,7 @@ class Database:
             yield from in_chunks(connection.sql(sql).to_arrow_reader(rows), rows)
 
     def reader(self, sql: str) -> pa.RecordBatchReader:
-        """Stream a result in order while other queries run. It sees only tables and views of files."""
+        """Streams a result in order while other queries run. It sees only tables and views of files."""
         return self.connection.cursor().sql(sql).to_arrow_reader(100_000)
 
     def fresh_name(self) -> str:
@@ -128,7 +128,7 @@ class Database:
         return name
 
     def create(self, kind: str, sql: str, *parameters: Any) -> str:
-        """Make a TABLE or a VIEW, and return its name."""
+        """Makes a TABLE or a VIEW, and returns its name."""
         self.execute(f"CREATE {kind} {(name := self.fresh_name())} AS {sql}", *parameters)
         return name
 
@@ -152,7 +152,7 @@ def _is_out_of_room(error: BaseException) -> bool:
 
 
 def unreadable(title: object, error: BaseException) -> PolytaskError:
-    """Makes our error of a reader's. DuckDB has one class for a file that it cannot read and one that it cannot write."""
+    """Turns a reader's error into ours. DuckDB raises the same class for a bad file as for a full disk."""
     if _is_out_of_room(error):
         return no_room(error)
     aside = " If the disk is full, set TMPDIR to a larger one." if isinstance(error, duckdb.IOException) else ""

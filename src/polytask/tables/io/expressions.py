@@ -1,4 +1,4 @@
-"""The SQL that users write for `label` and `where`: one expression over one row, and nothing more."""
+"""Runs the SQL that users write for `label` and `where`: one expression over one row, and nothing more."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,7 +26,7 @@ def _parsed(db: Database, sql: str) -> Any:
 
 
 def columns_in(db: Database, sql: str) -> list[str] | None:
-    """The columns that an expression reads, or None if it is not one plain expression."""
+    """Returns the columns that an expression reads, or None if it is not one plain expression."""
     parsed = _parsed(db, sql)
     if parsed["error"] or len(parsed["statements"]) != 1:
         return None
@@ -68,7 +68,7 @@ def _with_aliases(db: Database, sql: str, aliases: Mapping[str, str]) -> str:
 
 
 def _typed(table: Table, name: str, sql: str) -> str:
-    """SQL for a column as what its cells look like. One without values fits anywhere, unless `sql` asks for its NA."""
+    """Returns SQL for a column as what its cells look like. An empty one is NULL, unless `sql` asks for its NA."""
     if (profile := table.profile(name)) and not profile.values:
         markers = table.db.rows(f"SELECT DISTINCT {table.cell(name)} FROM {table.relation}")
         if not any(text and literal(text) in sql for (text,) in markers):
@@ -77,7 +77,7 @@ def _typed(table: Table, name: str, sql: str) -> str:
 
 
 def evaluate(table: Table, sql: str, what: str, cast: str = "") -> tuple[str, str]:
-    """Add an expression to `table.extended`, each column typed by what its cells look like.
+    """Adds an expression to `table.extended`, each column typed by what its cells look like.
 
     Gives the new column and its SQL type.
     """

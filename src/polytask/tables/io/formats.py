@@ -1,4 +1,4 @@
-"""Which decimal mark and which date order a column is read with."""
+"""Decides which decimal mark and which date order a column is read with."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,18 +12,18 @@ from polytask.tables.spec import ReadOptions
 
 
 def _usual_decimal(profile: Profile, separator: str | None) -> str | None:
-    """1.200 is a plain number, unless commas or a semicolon-separated file make that doubtful."""
+    """Takes 1.200 for a plain number, unless commas or a semicolon-separated file make that doubtful."""
     return "." if separator != ";" and not any("," in value.text for value in profile.values) else None
 
 
 def _usual_date_order(profile: Profile, separator: str | None) -> str | None:
-    """Nobody writes the month first with dots."""
+    """Takes dates with dots for day-first, since nobody writes the month first with dots."""
     return "dmy" if "." in str(profile.evidence("dmy", "mdy").doubtful)[:3] else None
 
 
 @dataclass(frozen=True)
 class Choice:
-    """Two ways to read a cell. `setting` picks one, and `readings` are their names in a `Profile` and in SQL."""
+    """Describes two ways to read a cell. `setting` picks one, and `readings` name them in a `Profile` and in SQL."""
 
     setting: str
     options: tuple[str, str]
@@ -42,16 +42,20 @@ class Choice:
         return profile.evidence(*self.readings)
 
     def shown_by(self, profile: Profile) -> str | None:
-        """The option that more of a column's cells need."""
+        """Returns the option that more of a column's cells need."""
         evidence = self.evidence(profile)
         if not evidence.first and not evidence.second:
             return None
         return self.options[evidence.second > evidence.first]
 
     def agreed_by(self, profiles: Sequence[Profile]) -> str | None:
-        """The option that all columns with evidence show, if there is one."""
-        readable = [each for each in profiles if each.cell_type in ("number", "time")]
-        shown = {self.shown_by(each) for each in readable if self.evidence(each).first != self.evidence(each).second}
+        """Returns the option that all columns with evidence show, if there is one."""
+        readable = [profile for profile in profiles if profile.cell_type in ("number", "time")]
+        shown = {
+            self.shown_by(profile)
+            for profile in readable
+            if self.evidence(profile).first != self.evidence(profile).second
+        }
         return shown.pop() if len(shown) == 1 else None
 
 

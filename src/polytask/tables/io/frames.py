@@ -1,4 +1,4 @@
-"""pandas, Polars and Arrow frames, and Python's dicts and lists, as one Arrow table."""
+"""Turns pandas, Polars and Arrow frames, and Python's dicts and lists, into an Arrow table."""
 
 from typing import Any
 
@@ -11,8 +11,8 @@ IMAGE_STARTS = (b"\x89PNG", b"\xff\xd8\xff", b"RIFF")  # bytes that start so bec
 
 
 def library_of(frame: Any) -> str:
-    """The package that defines a frame's type, or the type that it derives from."""
-    packages = [each.__module__.partition(".")[0] for each in type(frame).__mro__]
+    """Returns the package that defines a frame's type, or the type that it derives from."""
+    packages = [ancestor.__module__.partition(".")[0] for ancestor in type(frame).__mro__]
     return next((name for name in packages if name in ("pandas", "polars", "pyarrow")), packages[0])
 
 
@@ -36,13 +36,13 @@ def as_arrow(frame: Any, keeps_types: bool = True) -> pa.Table:
 
 
 def as_pandas(rows: list[Any] | dict[Any, Any]) -> Any:
-    """Python's values stay objects, or pandas would turn whole numbers with a gap into floats."""
+    """Makes a frame of Python's objects, since pandas would turn whole numbers with a gap into floats."""
     import pandas as pd
 
     try:
         if isinstance(rows, list):
             return pd.DataFrame(rows, dtype=object)
-        lists = {name: pd.array(each, object) for name, each in rows.items() if _is_flat_list(each)}
+        lists = {name: pd.array(cells, object) for name, cells in rows.items() if _is_flat_list(cells)}
         return pd.DataFrame(rows | lists)
     except ValueError as error:
         raise PolytaskError(
@@ -52,11 +52,11 @@ def as_pandas(rows: list[Any] | dict[Any, Any]) -> Any:
 
 
 def _is_flat_list(values: Any) -> bool:
-    return isinstance(values, list) and all(each is None or isinstance(each, int) for each in values)
+    return isinstance(values, list) and all(cell is None or isinstance(cell, int) for cell in values)
 
 
 def _from_pandas(column: Any) -> pa.Array:
-    """A type that is no number, time, text or list becomes the text that pandas would write to a CSV file."""
+    """Converts a column. A type that is no number, time, text or list becomes the text that pandas would write."""
     import pandas as pd
 
     if isinstance(column.dtype, pd.SparseDtype):
@@ -94,7 +94,7 @@ def _without_own_types(frame: Any) -> Any:
     """Polars has two that Arrow lacks: Python objects, and integers of 128 bits. Both become text."""
     import polars as pl
 
-    own = [each for each in frame.get_columns() if str(each.dtype) in ("Object", "Int128", "UInt128")]
+    own = [column for column in frame.get_columns() if str(column.dtype) in ("Object", "Int128", "UInt128")]
     return frame.with_columns(
         pl.Series(column.name, [None if cell is None else str(cell) for cell in column], pl.String) for column in own
     )

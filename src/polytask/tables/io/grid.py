@@ -69,7 +69,7 @@ def _drop_empty_rows(db: Database, table: str, width: int) -> np.ndarray:
 
 
 def _drop_header_rows(db: Database, table: str, path: Path, header: Row, under_it: Sequence[Row]) -> None:
-    """Those right under the header, and all of them again where files were pasted together."""
+    """Drops the rows of units under the header, and the whole header again where files were pasted together."""
     if under_it:
         warn(f"{path}: skipped {count(len(under_it), 'row')} under the header, with units or notes and no values.")
         first = f"SELECT rowid FROM {table} WHERE coalesce({_cells(len(header))}) IS NOT NULL LIMIT {len(under_it)}"
@@ -81,13 +81,13 @@ def _drop_header_rows(db: Database, table: str, path: Path, header: Row, under_i
 
 
 def _drop_copies(db: Database, table: str, row: Row) -> int:
-    """A row is known by its first cells."""
+    """Drops the rows that start with the same cells as `row`, and counts them."""
     same = " AND ".join(f"coalesce(c{index}, '') = ?" for index in range(len(row[:8])))
     return int(db.value(f"DELETE FROM {table} WHERE {same}", *row[:8])) if any(row[:8]) else 0
 
 
 def _drop_totals(db: Database, table: str, path: Path, width: int, every_row: bool) -> None:
-    """A row of totals starts with a word such as Total that no other row has there.
+    """Drops a last row that starts with a word such as Total that no other row has there.
 
     To train without it costs little, so a gap or one column's sum will do. Where `every_row` is to be predicted, it must
     have nothing else but sums, and a gap.
@@ -108,7 +108,7 @@ def _drop_totals(db: Database, table: str, path: Path, width: int, every_row: bo
 
 
 def _is_sum(db: Database, table: str, position: int, index: int) -> bool:
-    """Whether a cell is the sum of those above it, with either decimal mark."""
+    """Tells whether a cell is the sum of those above it, with either decimal mark."""
     sums = [f"sum(as_{mark}_number(c{index}))" for mark in ("point", "comma")]
     halves = ", ".join(f"{total} FILTER (rowid <= {position}) / {total} FILTER (rowid = {position})" for total in sums)
     return any(ratio and math.isclose(ratio, 2, rel_tol=1e-3) for ratio in db.row(f"SELECT {halves} FROM {table}"))

@@ -1,4 +1,4 @@
-"""A header of several rows: which rows under it describe the columns, and what the columns are then called."""
+"""Reads a header of several rows: finds which rows under it describe the columns, and names the columns."""
 
 import re
 from collections import Counter
@@ -20,7 +20,7 @@ Row = Sequence[str]
 
 
 def read_header(loading: Loading, layout: Layout, nulls: Sequence[str], comment: str | None) -> tuple[Row, list[Row]]:
-    """The names of the columns, and the rows under the header that hold no data."""
+    """Returns the names of the columns, and the rows under the header that hold no data."""
     names: Row = layout.names
     rows: list[Row] = [row for row in layout.below if len(row) == len(names)]
     rows = [row for row in rows if not (comment and row[0].startswith(comment))]
@@ -42,7 +42,7 @@ def read_header(loading: Loading, layout: Layout, nulls: Sequence[str], comment:
 
 
 def _describing_rows(loading: Loading, names: Row, rows: Sequence[Row], nulls: Sequence[str]) -> int:
-    """How many of the rows under a header hold units, questions or the like."""
+    """Counts how many of the rows under a header hold units, questions or the like."""
     conventions = loading.conventions
     of_training = [conventions.header_rows.get(conventions.key(name)) for name in names]
     markers = chain(nulls, conventions.missing, *conventions.missing_by_column.values(), *conventions.words.values())
@@ -63,7 +63,7 @@ def _is_as_in_training(row: Row, of_training: Sequence[Row | None]) -> bool:
 
 
 def _describes(row: Row, below: Sequence[Row], blanks: Collection[str], every_row: bool) -> bool:
-    """Whether no cell is like those below it, and enough are what those could not be.
+    """Tells whether no cell is like those below it, and enough are what those could not be.
 
     Where `every_row` is to be predicted, a new category is no sign of that.
     """
@@ -98,17 +98,17 @@ def _is_filled(cell: str, blanks: Collection[str]) -> bool:
 
 
 def _is_value(cell: str) -> bool:
-    """Whether it is a number or a date."""
+    """Tells whether it is a number or a date."""
     return is_number(cell.lstrip(LIMIT_SIGNS).removeprefix(".")) or (len(cell) < 50 and bool(DATE.fullmatch(cell)))
 
 
 def _is_closed(column: Sequence[str]) -> bool:
-    """Whether its categories are so common that a new one would be a surprise."""
+    """Tells whether its categories are so common that a new one would be a surprise."""
     return len(column) >= 20 and min(Counter(column).values()) >= 3
 
 
 def _is_units_row(first: Row, below: Sequence[Row]) -> bool:
-    """What stands for `_describing_rows` without the rule `whole_headers`."""
+    """Stands in for `_describing_rows` without the rule `whole_headers`."""
     if len(below) < 3:
         return False
     over_numbers, others = [], []
@@ -126,7 +126,7 @@ def _is_units_row(first: Row, below: Sequence[Row]) -> bool:
 
 
 def _is_complete(header: Row) -> bool:
-    """Whether it names each column once. Those at its start may lack a name, as an index does."""
+    """Tells whether a header names each column once. Those at its start may lack a name, as an index does."""
     names = list(header[unnamed_at_start(header) :])
     return all(names) and len(set(names)) == len(names)
 
@@ -136,19 +136,19 @@ def unnamed_at_start(header: Row) -> int:
 
 
 def _joined_names(upper: Row, lower: Row, expected: Collection[str]) -> list[str]:
-    """One name for each column. A cell of the upper row also stands over the empty ones to its right."""
-    groups: list[str] = []
+    """Makes one name for each column. A cell of the upper row also stands over the empty ones to its right."""
+    headings: list[str] = []
     for cell in upper:
-        groups.append(groups[-1] if groups and not cell else cell)
-    spans = Counter(group for group, own, name in zip(groups, upper, lower, strict=True) if own or name)
+        headings.append(headings[-1] if headings and not cell else cell)
+    spans = Counter(heading for heading, own, name in zip(headings, upper, lower, strict=True) if own or name)
     repeats, lower_is_complete = Counter(lower), _is_complete(lower)
     names = []
-    for group, own, name in zip(groups, upper, lower, strict=True):
+    for heading, own, name in zip(headings, upper, lower, strict=True):
         prefers_upper = fold(own) in expected or not (lower_is_complete or fold(name) in expected)
-        if not name or (own and spans[group] == 1 and prefers_upper):
+        if not name or (own and spans[heading] == 1 and prefers_upper):
             names.append(own)
-        elif not group or (repeats[name] == 1 and name not in upper):
+        elif not heading or (repeats[name] == 1 and name not in upper):
             names.append(name)
         else:
-            names.append(f"{group}.{name}")
+            names.append(f"{heading}.{name}")
     return names

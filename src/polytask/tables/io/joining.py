@@ -1,4 +1,4 @@
-"""Joining side tables, such as those of users and items, to a table. No row is added, dropped or moved."""
+"""Joins side tables, such as those of users and items, to a table. No row is added, dropped or moved."""
 
 from collections.abc import Sequence
 from itertools import compress
@@ -19,7 +19,7 @@ from polytask.tables.io.table import Table, find_column
 
 
 class Side(NamedTuple):
-    """A table with at most one row for each value of its `key` column."""
+    """Holds a table with at most one row for each value of its `key` column."""
 
     table: Table
     key: str
@@ -46,7 +46,7 @@ class Side(NamedTuple):
         return [name for name in self.table.names if name != self.key]
 
     def lookup(self, keys: Sequence[str]) -> Lookup:
-        """For its `keys`. Only they decide how loosely a key is matched, and never the rows that ask for them."""
+        """Indexes its `keys`. Only they decide how loosely a key is matched, and never the rows that ask for them."""
         if self.matching:
             return Lookup(list(map(self.matching, keys)), self.matching)
         return Lookup.of_names(keys, self.is_cased(keys))
@@ -56,7 +56,7 @@ class Side(NamedTuple):
 
 
 def joined(table: Table, side: Side, names: Sequence[str]) -> Table:
-    """`table` with those of the side's columns `names` that it lacks. They are empty where a key finds no row."""
+    """Adds those of the side's columns `names` that `table` lacks. They are empty where a key finds no row."""
     if not (names := [name for name in names if name not in table]):
         return table
     db, key = table.db, table.read(find_column([table], side.key, "`key` of data.join"), "text")
@@ -81,7 +81,7 @@ def joined(table: Table, side: Side, names: Sequence[str]) -> Table:
 
 
 def warn_of_unmatched(title: str, key: str, texts: Sequence[str | None], rows: np.ndarray, found: np.ndarray) -> None:
-    """For each of a table's distinct keys, its text, its number of rows, and its row in the side table or -1."""
+    """Takes a table's distinct keys: their `texts`, their numbers of `rows`, and their rows in the side table or -1."""
     if unmatched := int(rows[found < 0].sum()):
         examples = sorted(filter(None, compress(texts, found < 0))) or ["an empty cell"]
         warn(
@@ -91,7 +91,7 @@ def warn_of_unmatched(title: str, key: str, texts: Sequence[str | None], rows: n
 
 
 class JoinedTable(Table):
-    """The rows of `main`, with further columns. The table that a column comes from reads it, in its own spelling."""
+    """Adds columns to the rows of `main`. The table that a column comes from reads it, in its own spelling."""
 
     def __init__(self, main: Table, side: Table, names: Sequence[str], looked_up: str) -> None:
         """`looked_up` is the relation with the side's cells for each row."""

@@ -1,4 +1,4 @@
-"""Where the table lies in a text file: its separator and its header.
+"""Finds where the table lies in a text file: its separator and its header.
 
 DuckDB's own sniffer is not used: on a title, a blank line or a comment it drops or merges rows in silence.
 """
@@ -36,20 +36,20 @@ def is_number(cell: str | None) -> bool:
 
 
 def hits(row: Row, expected: Collection[str]) -> int:
-    """How many of the `expected` names, which are folded, a row has."""
+    """Returns how many of the `expected` names, which are folded, a row has."""
     return len({fold(cell) for cell in row if cell}.intersection(expected))
 
 
 def find_layout(
     lines: Sequence[str], separator: str | None, quote: str, skip: int | None, header: bool, expected: Collection[str]
 ) -> Layout | None:
-    """Read the layout off a file's first lines. None if they hold nothing."""
+    """Reads the layout off a file's first lines. Returns None if they hold nothing."""
     start = skip or 0
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE)):
         separator, start = separator or declared[1], max(start, 1)
-    present = [each for each in SEPARATORS if each == SEPARATORS[0] or any(each in line for line in lines)]
+    present = [mark for mark in SEPARATORS if mark == SEPARATORS[0] or any(mark in line for line in lines)]
     if not separator and len(present) > 1:
-        separator = max(present, key=lambda each: _fit(lines[start:], each, quote))
+        separator = max(present, key=lambda mark: _fit(lines[start:], mark, quote))
     separator = separator or present[0]
     return layout_of(_parse(lines, start, separator, quote), separator, start, skip is None, header, expected)
 
@@ -72,7 +72,7 @@ def layout_of(
 
 
 def _row_with_names(rows: Sequence[Row], guess: int, expected: Collection[str]) -> int:
-    """The row that looks like the header, unless an equally wide one nearby has more of the `expected` names."""
+    """Returns the row that looks like the header, or an equally wide one nearby with more of the `expected` names."""
     near = range(max(guess - NEARBY, 0), min(guess + NEARBY + 1, len(rows)))
     alike = [at for at in near if len(rows[at]) == len(rows[guess])]
     return max([guess, *alike], key=lambda at: hits(rows[at], expected))
@@ -92,19 +92,19 @@ def _parse(lines: Sequence[str], start: int, separator: str, quote: str) -> list
 
 
 def _fit(lines: Sequence[str], separator: str, quote: str) -> tuple[int, int]:
-    """How regular a table the separator makes. Lines are also tried alone, as one stray quote swallows the rest."""
+    """Scores how regular a table the separator makes. Lines are also tried alone, as a stray quote hides the rest."""
     alone = [record for line in lines for record in _parse([line], 0, separator, quote)]
     return max(_regularity([row for *_, row in records]) for records in (_parse(lines, 0, separator, quote), alone))
 
 
 def _regularity(rows: Sequence[Row]) -> tuple[int, int]:
-    """How many rows share the commonest width above 1, and that width."""
+    """Returns how many rows share the commonest width above 1, and that width."""
     widths = Counter(len(row) for row in rows if len(row) > 1)
     return max(((times, width) for width, times in widths.items()), default=(0, 0))
 
 
 def _header_row(rows: Sequence[Row]) -> int:
-    """The first row that names most of the columns in use, or a fuller row of words right below it."""
+    """Returns the first row that names most of the columns in use, or a fuller row of words right below it."""
     width = _regularity(rows)[1] or 1
     body = [row for row in rows if len(row) == width]
     used = sum(any(row[index] for row in body) for index in range(width))

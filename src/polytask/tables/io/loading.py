@@ -1,4 +1,4 @@
-"""Paths, globs, folders and frames into one `Raw` relation."""
+"""Loads paths, globs, folders and frames into one `Raw` relation."""
 
 import glob
 import os
@@ -30,23 +30,24 @@ OTHER_FORMATS = (
     *(".arff", ".feather", ".arrow", ".orc", ".avro", ".pkl", ".pickle", ".npy", ".npz", ".h5", ".hdf5", ".mat"),
     *(".sav", ".dta", ".sas7bdat", ".rds", ".rdata", ".sqlite", ".db", ".duckdb", ".xml", ".html", ".pdf"),
 )
+HIDDEN = (".", "_", "~$")  # what the names start with that a folder's listing skips
 ARCHIVES = (".zip", ".tar", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".zst")
 
 
 def paths_in(source: Any) -> list[str] | None:
-    """The paths that a source consists of, or None if it is a frame."""
+    """Returns the paths that a source consists of, or None if it is a frame."""
     parts = source if isinstance(source, list | tuple) else [source]
     return [str(part) for part in parts] if all(isinstance(part, str | os.PathLike) for part in parts) else None
 
 
 def folder_of(source: Any) -> Path:
-    """What paths in its cells are relative to: the folder of its first file, or for a frame the working folder."""
+    """Returns the folder that paths in its cells start from: its first file's, or for a frame the working one."""
     paths = paths_in(source)
     return files_at(Path(paths[0]).expanduser())[0].absolute().parent if paths else Path.cwd()
 
 
 def load(loading: Loading, source: Any) -> Raw:
-    """`source` is a path, a glob, a folder, a list of those, or a pandas, Polars or Arrow frame."""
+    """Loads a path, a glob, a folder, a list of those, or a pandas, Polars or Arrow frame."""
     if not (paths := paths_in(source)):
         frame = as_pandas(source) if isinstance(source, list | dict) else source
         return with_fields(loading, read_frame(loading, frame), "The frame", frame)
@@ -62,7 +63,7 @@ def suffix_of(path: Path) -> str:
 def files_at(path: Path) -> list[Path]:
     if path.is_dir():
         inside = (file for file in path.rglob("*") if suffix_of(file) in IN_FOLDERS and file.is_file())
-        found = [f for f in inside if not any(p.startswith((".", "_", "~$")) for p in f.relative_to(path).parts)]
+        found = [file for file in inside if not any(part.startswith(HIDDEN) for part in file.relative_to(path).parts)]
         if not found:
             raise PolytaskError(f"The folder {path} holds no table ({listing(IN_FOLDERS)}). Name a file.")
     elif path.exists():
@@ -97,7 +98,7 @@ def _read_file(loading: Loading, path: Path, partitioned: bool) -> Raw:
 
 
 def _stack(loading: Loading, raws: Sequence[Raw], files: Sequence[Path]) -> Raw:
-    """One file below the other, their columns matched by name."""
+    """Puts one file below the other, and matches their columns by name."""
     db = loading.db
     headers = [named(raw.names, str(file)) for raw, file in zip(raws, files, strict=True)]
     exact_names = exact_names_in(headers)
@@ -134,9 +135,9 @@ def _stack(loading: Loading, raws: Sequence[Raw], files: Sequence[Path]) -> Raw:
         original,
         separator=";" if ";" in separators else separators[0],
         declared={
-            place[own]: each for raw, place in zip(raws, places, strict=True) for own, each in raw.declared.items()
+            place[own]: holds for raw, place in zip(raws, places, strict=True) for own, holds in raw.declared.items()
         },
-        orders={places[0][own]: each for own, each in raws[0].orders.items()},
+        orders={places[0][own]: order for own, order in raws[0].orders.items()},
         empty_rows=np.concatenate([raw.empty_rows + start for raw, start in zip(raws, starts, strict=False)]),
         headers=dict(zip(map(str, files), headers, strict=True)),
         fields={name: parent for raw in raws for name, parent in raw.fields.items()},
@@ -150,7 +151,7 @@ def _nulls(rows: int) -> pa.RecordBatchReader:
 
 
 def _chained(readers: Sequence[pa.RecordBatchReader]) -> pa.RecordBatchReader:
-    """One column from several files. Where their types differ, it is text."""
+    """Reads one column from several files. Where their types differ, it is text."""
     types = {reader.schema.types[0] for reader in readers} - {pa.null()}
     schema = pa.schema({"cells": types.pop() if len(types) == 1 else pa.string()})
     batches = (batch.rename_columns(["cells"]).cast(schema) for reader in readers for batch in reader)

@@ -1,4 +1,4 @@
-"""A column of objects gives a further column for each field: `user.age` from `user`."""
+"""Gives a column of objects a further column for each field, such as `user.age` for `user`."""
 
 import ast
 import json
@@ -22,7 +22,7 @@ MOST_FIELDS = 1_000  # an object with more has ids for keys, and stays one colum
 
 
 def with_fields(loading: Loading, raw: Raw, title: str, frame: Any = None) -> Raw:
-    """The fields come after the source's own columns. `frame` is the source, if that is a frame."""
+    """Adds the fields after the source's own columns. `frame` is the source, if that is a frame."""
     if not loading.rules.object_fields:
         return raw
     db, whole = loading.db, raw
@@ -65,7 +65,7 @@ def _starting_with_a_brace(loading: Loading, raw: Raw) -> list[int]:
 
 
 def _objects(loading: Loading, raw: Raw, at: int, title: str, frame: Any, required: bool) -> list[Mapping[Any, Any]]:
-    """An object for each row, which is empty where the cell is. None at all if a cell holds something else."""
+    """Returns an object for each row, empty where the cell is. Returns none at all if a cell holds something else."""
     texts = loading.db.column(f"SELECT c{at}::VARCHAR FROM {raw.relation}").to_pylist()
     cells = frame.iloc[:, at] if library_of(frame) == "pandas" else texts
     objects: list[Mapping[Any, Any]] = []
@@ -83,7 +83,7 @@ def _objects(loading: Loading, raw: Raw, at: int, title: str, frame: Any, requir
 
 
 def _parsed(text: str | None) -> Mapping[Any, Any] | None:
-    """JSON, or a dict as pandas writes it to a CSV file."""
+    """Reads JSON, or a dict as pandas writes it to a CSV file."""
     if text is None or (not text.startswith("{") and fold(text) in (*MISSING, "none")):
         return {}
     for parse in (json.loads, ast.literal_eval) if text.startswith("{") else ():
@@ -93,7 +93,7 @@ def _parsed(text: str | None) -> Mapping[Any, Any] | None:
 
 
 def _fields_of(objects: Sequence[Mapping[Any, Any]]) -> Any:
-    """A frame of Python's values, or None if there are no fields or too many."""
+    """Returns a frame of Python's values, or None if there are no fields or too many."""
     import pandas as pd
 
     fields = {key for found in objects for key in found}
@@ -101,7 +101,7 @@ def _fields_of(objects: Sequence[Mapping[Any, Any]]) -> Any:
 
 
 def _with_absent_fields(loading: Loading, raw: Raw, at: int, title: str) -> Raw:
-    """A field that training had is missing where no object has it, as it is where only some do."""
+    """Adds an empty column for each field that training had and no object here has."""
     name, present = raw.names[at], set(map(fold, raw.names))
     of_training = [field for field, parent in loading.conventions.fields.items() if fold(parent) == fold(name)]
     if not (absent := [field for field in of_training if fold(field) not in present]):
@@ -114,7 +114,7 @@ def _with_absent_fields(loading: Loading, raw: Raw, at: int, title: str) -> Raw:
 
 
 def _beside(loading: Loading, raw: Raw, name: str, inner: Raw) -> Raw:
-    """`raw` with the fields of its column `name`, but for those that it has as columns already."""
+    """Adds the fields of the column `name` to `raw`, but for those that it has as columns already."""
     width, present = len(raw.names), set(raw.names)
     new = [at for at, field in enumerate(inner.names) if field not in present]
     if not new:

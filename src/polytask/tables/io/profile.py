@@ -1,4 +1,4 @@
-"""What the text in a column looks like, judged on its commonest values."""
+"""Judges what the text in a column looks like, by its commonest values."""
 
 import re
 from dataclasses import dataclass, field
@@ -33,7 +33,7 @@ class Value(NamedTuple):
 
 @dataclass(frozen=True)
 class Evidence:
-    """Rows that only one of two conventions can read, and a value that they read differently."""
+    """Counts the rows that only one of two conventions can read, and has a value that they read differently."""
 
     first: int
     second: int
@@ -48,7 +48,7 @@ class Profile:
 
     @classmethod
     def of(cls, db: Database, relation: str, cell: str, rules: Rules, plain: bool) -> "Profile":
-        """Cells that are all `plain` numerals are not tried as times, which takes most of the query."""
+        """Profiles a column. One of `plain` numerals is not tried as times, which takes most of the query."""
         text = f"CASE WHEN starts_with({cell}, '{DATA_URI}') THEN left({cell}, 1000) ELSE {cell} END"  # not whole files
         common = (
             f"SELECT {text} AS v, count(*) AS n FROM {relation} WHERE {cell} IS NOT NULL "
@@ -65,8 +65,9 @@ class Profile:
         return [value.text for value in self.values]
 
     def share(self, *readings: str) -> float:
-        """The share of rows that any of the named readings understands."""
-        return self._share_of([v for v in self.values if any(getattr(v, name) is not None for name in readings)])
+        """Returns the share of rows that any of the named readings understands."""
+        read = [value for value in self.values if any(getattr(value, name) is not None for name in readings)]
+        return self._share_of(read)
 
     def _share_of(self, values: list[Value]) -> float:
         return sum(value.rows for value in values) / max(sum(value.rows for value in self.values), 1)
@@ -77,12 +78,16 @@ class Profile:
         return self._evidence[first, second]
 
     def _compared(self, first: str, second: str) -> Evidence:
-        pairs = [(getattr(value, first), getattr(value, second), value) for value in self.values]
-        return Evidence(
-            sum(value.rows for one, other, value in pairs if one is not None and other is None),
-            sum(value.rows for one, other, value in pairs if one is None and other is not None),
-            next((value.text for one, other, value in pairs if None not in (one, other) and one != other), None),
-        )
+        only_first, only_second, doubtful = 0, 0, None
+        for value in self.values:
+            as_first, as_second = getattr(value, first), getattr(value, second)
+            if as_second is None:
+                only_first += value.rows * (as_first is not None)
+            elif as_first is None:
+                only_second += value.rows
+            elif as_first != as_second:
+                doubtful = doubtful or value.text
+        return Evidence(only_first, only_second, doubtful)
 
     @cached_property
     def cell_type(self) -> CellType:
@@ -104,16 +109,17 @@ class Profile:
 
     @cached_property
     def words(self) -> list[str]:
-        """The few texts, such as ND or 100+, that stand in for a number in a column of many different ones."""
+        """Returns the few texts, such as ND or 100+, that stand in for a number in a column of many different ones."""
         limits = set(self.limits)
-        words = [v.text for v in self.values if v.point is None and v.comma is None and v not in limits]
+        unread = (value for value in self.values if value.point is None and value.comma is None)
+        words = [value.text for value in unread if value not in limits]
         are_few = len(words) <= FEW_WORDS and len(self.values) > NUMBERS_PER_WORD * len(words)
         are_words = all(re.fullmatch(r"\D+|\d+\+", word) for word in words)
         return words if self.rules.numbers_among_text and are_few and are_words else []
 
     @cached_property
     def limits(self) -> list[Value]:
-        """The values such as <0.5, which say only that a number lies past a limit."""
+        """Returns the values such as <0.5, which say only that a number lies past a limit."""
         signed = (value for value in self.values if value.text[0] in LIMIT_SIGNS)
         return [value for value in signed if is_number(value.text.lstrip(LIMIT_SIGNS))]
 
@@ -126,9 +132,9 @@ class Profile:
 
 
 def _with_worded_dates(db: Database, values: list[Value]) -> list[Value]:
-    """A second query, since it is slow to plan and few columns need it."""
-    unread = [v.text for v in values if v.dmy is None and v.mdy is None and v.point is None and len(v.text) < 100]
-    if not (texts := list(filter(MAY_BE_A_DATE.match, unread))):
+    """Tries the unread values as dates in words. That query is slow to plan, and few columns need it."""
+    unread = (value.text for value in values if value.dmy is None and value.mdy is None and value.point is None)
+    if not (texts := [text for text in unread if len(text) < 100 and MAY_BE_A_DATE.match(text)]):
         return values
     times = "epoch(as_worded_dmy_date(v)), epoch(as_worded_mdy_date(v))"
     rows = db.rows(f"SELECT v, {times} FROM (SELECT unnest(?) AS v)", texts)

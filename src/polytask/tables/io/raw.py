@@ -1,4 +1,4 @@
-"""A file or frame as loaded, before anything is known about what its cells mean."""
+"""Describes a file or frame as loaded, before anything is known about what its cells mean."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,7 +23,7 @@ Declared = Literal["categorical", "vector"]
 
 @dataclass(frozen=True)
 class Loading:
-    """How to load a source."""
+    """Says how to load a source."""
 
     db: Database
     options: ReadOptions
@@ -35,7 +35,7 @@ class Loading:
 
     @property
     def expected(self) -> set[str]:
-        """The folded names by which the header is known."""
+        """Returns the folded names by which the header is known."""
         return set(map(fold, [*self.asked_for, *self.conventions.columns]))
 
     def keeps(self, name: str) -> bool:
@@ -44,7 +44,7 @@ class Loading:
 
 @dataclass(frozen=True)
 class Raw:
-    """The SQL relation has the columns c0, c1, ...: users' names never become SQL."""
+    """Holds a loaded source, whose SQL relation has the columns c0, c1, ..., so that users' names never become SQL."""
 
     relation: str
     names: Sequence[str]
@@ -61,7 +61,7 @@ class Raw:
 
 
 def named(header: Sequence[str], source: str) -> list[str]:
-    """The header with a name for every column, none of them twice."""
+    """Returns the header with a name for every column, none of them twice."""
     if len(header) > MAX_COLUMNS:
         raise PolytaskError(f"{source} has {len(header):,} columns; the limit is {MAX_COLUMNS:,}. Keep fewer.")
     stripped = Counter(name.strip() for name in header)
@@ -76,5 +76,5 @@ def named(header: Sequence[str], source: str) -> list[str]:
 
 
 def exact_names_in(headers: Iterable[Sequence[str]]) -> set[str]:
-    """The folded names that two columns of one header share, as b and B do."""
+    """Returns the folded names that two columns of one header share, as b and B do."""
     return {name for header in headers for name, times in Counter(map(fold, header)).items() if times > 1}

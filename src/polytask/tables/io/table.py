@@ -1,4 +1,4 @@
-"""A loaded table: its columns by name, and SQL that reads each as a given type or says why it cannot."""
+"""Finds a loaded table's columns by name, and gives SQL that reads each as a type, or says why it cannot."""
 
 import math
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ class Unread(NamedTuple):
 
 
 class Table:
-    """A column that `conventions` knows is read as in training. Any other is read as its own cells show."""
+    """Reads a column that `conventions` knows as in training, and any other as its own cells show."""
 
     def __init__(
         self, loading: Loading, source: Any, conventions: Conventions, prefix: str = "c", title: str = ""
@@ -72,12 +72,12 @@ class Table:
 
     @property
     def is_wide(self) -> bool:
-        """Whether a pass over all columns is quicker than a query for each."""
+        """Tells whether a pass over all columns is quicker than a query for each."""
         return len(self.names) > WIDE
 
     @property
     def own_names(self) -> list[str]:
-        """Those that the source has, without the fields of its objects."""
+        """Returns the names that the source has, without the fields of its objects."""
         return [name for name in self.names if name not in self.raw.fields]
 
     def _key(self, name: str) -> str:
@@ -90,14 +90,14 @@ class Table:
         return self._positions[self._key(name)]
 
     def holder(self, name: str) -> "Table":
-        """The table that a column comes from: itself, unless the column was joined to it."""
+        """Returns the table that a column comes from: itself, unless the column was joined to it."""
         return self
 
     def spelling(self, name: str) -> str:
         return self.names[self.position(name)]
 
     def cell(self, name: str) -> str:
-        """SQL for a column as it was loaded."""
+        """Returns SQL for a column as it was loaded."""
         return f"{self._prefix}{self.position(name)}"
 
     def sql_type(self, name: str) -> str:
@@ -107,11 +107,11 @@ class Table:
         return self.raw.declared.get(self.position(name))
 
     def order(self, name: str) -> Sequence[str]:
-        """An ordered Categorical's values, from the lowest."""
+        """Returns an ordered Categorical's values, from the lowest."""
         return self.raw.orders.get(self.position(name), ())
 
     def original(self, name: str) -> pa.RecordBatchReader:
-        """A column as the source has it. It must be among `Loading.keep`."""
+        """Returns a column as the source has it. It must be among `Loading.keep`."""
         return self.raw.original(self.position(name))
 
     def positions_in_file(self, rows: np.ndarray) -> np.ndarray:
@@ -120,11 +120,11 @@ class Table:
         return rows + np.searchsorted(empty - np.arange(len(empty)), rows, side="right")
 
     def where(self, row: int) -> str:
-        """A row, as a message names it."""
+        """Names a row for a message."""
         return f"data row {int(self.positions_in_file(np.array(row))) + 1:,}"
 
     def profile(self, name: str) -> Profile | None:
-        """None for a column that came with a type of its own."""
+        """Returns what a column's text looks like, or None if it came with a type of its own."""
         cell = self.cell(name)
         if self._types[cell] == "VARCHAR" and cell not in self._profiles:
             is_plain = self.is_wide and cell in self.plain_numerals
@@ -135,14 +135,14 @@ class Table:
         return [profile for name in self.names if (profile := self.profile(name))]
 
     def cell_type(self, name: str) -> CellType:
-        """What the cells look like."""
+        """Returns what the cells look like."""
         if profile := self.profile(name):
             return profile.cell_type
         typed: dict[str, CellType] = {"BOOLEAN": "flag", "TIMESTAMP": "time"}
         return typed.get(self.sql_type(name), "number")
 
     def read(self, name: str, cell_type: CellType, refusal: str | None = None) -> str:
-        """SQL for a column as a type. Unreadable cells become missing with a warning, or raise `refusal`."""
+        """Returns SQL for a column as a type. Unreadable cells become missing with a warning, or raise `refusal`."""
         if cell_type == "text":
             return f"{self.cell(name)}::VARCHAR"
         if (key := (self.cell(name), cell_type)) not in self._readings:
@@ -230,7 +230,7 @@ class Table:
         return self.typed_spans.get(self.cell(name)) or self._spans([self.read(name, "number")])[0]
 
     def _without_markers(self, relation: str) -> str:
-        """The values of `data.missing` are gone before anything is inferred from the cells."""
+        """Empties the cells that `data.missing` names, before anything is inferred from them."""
         cells = []
         for at, name in enumerate(self.names):
             if markers := self.conventions.missing_in(name):
@@ -241,7 +241,7 @@ class Table:
 
     @cached_property
     def typed_spans(self) -> dict[str, Span]:
-        """One pass for all the columns that came as numbers: a query each is slow on a wide table."""
+        """Measures all the columns that came as numbers in one pass, since a query for each is slow on a wide table."""
         cells = [cell for cell, kind in self._types.items() if kind not in ("VARCHAR", "TIMESTAMP", "BOOLEAN")]
         if len(cells) <= WIDE:
             return dict(zip(cells, self._spans([f"{cell}::DOUBLE" for cell in cells]), strict=True)) if cells else {}
@@ -250,7 +250,7 @@ class Table:
 
     @cached_property
     def plain_numerals(self) -> set[str]:
-        """The text columns whose cells are all like -12.5, and not all like 1.200. One pass, for a wide table's sake."""
+        """Finds in one pass the text columns whose cells are all like -12.5, and not all like 1.200."""
         stacked = self._stacked([cell for cell, kind in self._types.items() if kind == "VARCHAR"], "VARCHAR")
         plain = r"bool_and(regexp_full_match(x, '-?\d{1,100}(\.\d+)?(e[+-]?\d\d?)?'))"
         doubtful = r"bool_and(regexp_matches(x, '\.\d{3}($|e)')) FILTER (contains(x, '.'))"
@@ -258,7 +258,7 @@ class Table:
         return {cell for (cell,) in self.db.rows(query)}
 
     def _stacked(self, cells: Sequence[str], kind: str) -> str:
-        """SQL for those columns, one under the other: the `cell` that each value `x` comes from."""
+        """Returns SQL for those columns, one under the other: the `cell` that each value `x` comes from."""
         typed = f"SELECT {', '.join(f'{cell}::{kind} AS {cell}' for cell in cells)} FROM {self.relation}"
         return f"({typed}) UNPIVOT INCLUDE NULLS (x FOR cell IN ({', '.join(cells)}))"
 
@@ -269,14 +269,14 @@ class Table:
 
 
 def find_column(tables: Sequence[Table], name: str, key: str) -> str:
-    """The spelling that the first of `tables` to have it uses for the column that the setting `key` names."""
+    """Returns how the first of `tables` to have it spells the column that the setting `key` names."""
     for table in tables:
         if name in table:
             return table.spelling(name)
-    names = list(dict.fromkeys(each for table in tables for each in table.names))
+    names = list(dict.fromkeys(known for table in tables for known in table.names))
     hint = suggest(name, names)
-    if len(alike := [repr(each) for each in names if fold(each) == fold(name)]) > 1:
+    if len(alike := [repr(known) for known in names if fold(known) == fold(name)]) > 1:
         hint = f"Write it exactly: there are {' and '.join(alike)}."
-    elif tables[0].raw.separator and (len(names) == 1 or any(each.replace(".", "").isdigit() for each in names)):
+    elif tables[0].raw.separator and (len(names) == 1 or any(known.replace(".", "").isdigit() for known in names)):
         hint += " If that is not the header, set data.csv.delim, data.csv.skip or data.csv.header."
     raise PolytaskError(f"{tables[0].title} has no column {name!r} ({key}). {hint}")

@@ -37,7 +37,7 @@ CAUSES = {
 
 
 def as_utf8(db: Database, path: Path, encoding: str) -> Path:
-    """A scratch copy of a text file: unpacked, in UTF-8, with one kind of line end."""
+    """Makes a scratch copy of a text file: unpacked, in UTF-8, with one kind of line end."""
     copy = db.scratch / f"{db.fresh_name()}.txt"
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
@@ -102,13 +102,13 @@ def _read_delimited(loading: Loading, copy: Path, path: Path, options: dict[str,
 
 
 def _is_padded(lines: Sequence[str]) -> bool:
-    """Whether several spaces stand for one separator, and not for empty cells."""
+    """Tells whether several spaces stand for one separator, and not for empty cells."""
     widths = {len(row) for row in csv.reader(lines, delimiter=" ") if any(row)}
     return len(widths) > 1 and sum("  " in line for line in lines) > len(lines) / 2
 
 
 def _load(loading: Loading, copy: Path, path: Path, layout: Layout, options: dict[str, Any], names: list[str]) -> str:
-    """A table of every line but the blank ones."""
+    """Makes a table of every line but the blank ones."""
     db, columns = loading.db, [f"c{index}" for index in range(len(names))]
     rejects, lenient = db.fresh_name(), options.get("ignore_errors", False)
     options = {key: value for key, value in options.items() if key not in ("header", "names", "ignore_errors")}
@@ -124,7 +124,9 @@ def _load(loading: Loading, copy: Path, path: Path, layout: Layout, options: dic
         settings.setdefault("nullstr", "\x01")
     is_blank = "false"
     if len(columns) == 1 or options.get("null_padding"):  # a line of spaces then fills the first cell
-        is_blank = " AND ".join(["coalesce(c0 <> '' AND trim(c0) = '', false)", *(f"{c} IS NULL" for c in columns[1:])])
+        is_blank = " AND ".join(
+            ["coalesce(c0 <> '' AND trim(c0) = '', false)", *(f"{cell} IS NULL" for cell in columns[1:])]
+        )
     cells = [f"nullif(trim({column}), '') AS {column}" for column in columns]
     cells += [f"nullif(line.c{at}, '') AS kept{at}" for at, name in enumerate(names) if loading.keeps(name)]
     arguments = ", ".join(f"{key} = ?" for key in settings)
@@ -136,7 +138,7 @@ def _load(loading: Loading, copy: Path, path: Path, layout: Layout, options: dic
 
 
 def _report_broken_lines(loading: Loading, rejects: str, path: Path, separator: str, width: int, lenient: bool) -> None:
-    """A line of text without a separator is a note. Any other that does not fit the table is an error."""
+    """Warns of a line of text without a separator, which is a note. Raises for any other that does not fit."""
     broken = loading.db.rows(
         f"SELECT DISTINCT line, trim(csv_line, chr(10) || ' '), error_type FROM {rejects} "
         "WHERE trim(csv_line, chr(10) || ' ' || ?) <> '' ORDER BY line",

@@ -1,4 +1,4 @@
-"""Sources whose columns have types, brought down to numbers, booleans, timestamps and tidy text."""
+"""Loads sources whose columns have types, as numbers, booleans, timestamps and tidy text."""
 
 import glob
 import re
@@ -35,7 +35,7 @@ def read_frame(loading: Loading, frame: Any) -> Raw:
 
 
 def read_parquet(loading: Loading, path: Path, partitioned: bool) -> Raw:
-    """DuckDB reads the cells. What pandas or Polars knew of their types is in the file's Arrow schema."""
+    """Has DuckDB read the cells. What pandas or Polars knew of their types is in the file's Arrow schema."""
     file = literal(glob.escape(str(path)))
     relation = loading.db.create("VIEW", f"FROM read_parquet({file}, hive_partitioning = {partitioned})")
     schema = pq.read_schema(path)
@@ -92,7 +92,7 @@ def read_relation(loading: Loading, relation: str, arrow_types: Mapping[str, pa.
 
 
 def _in_seconds(cell: str, kind: str, arrow_type: pa.DataType) -> str | None:
-    """SQL for a duration or a time of day as a number. None for any other type."""
+    """Returns SQL for a duration or a time of day as a number, and None for any other type."""
     if kind == "INTERVAL":
         return f"epoch({cell})"
     if kind.startswith("TIME") and not kind.startswith("TIMESTAMP"):
@@ -119,13 +119,13 @@ def _simplified(cell: str, kind: str) -> str:
 
 
 def _has_pandas_type(field: pa.Field) -> bool:
-    """Such as a period or an interval, which only pandas can spell."""
+    """Tells whether a type is one that only pandas can spell, such as a period or an interval."""
     stored = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
     return getattr(field.type, "extension_name", stored).startswith("pandas.")
 
 
 def _for_duckdb(column: pa.ChunkedArray, keeps_types: bool = True) -> pa.ChunkedArray:
-    """The same cells, in a type that DuckDB reads."""
+    """Returns the same cells, in a type that DuckDB reads."""
     kind = column.type
     if pa.types.is_float16(kind):
         return column.cast(pa.float32())

@@ -1,4 +1,4 @@
-"""Writing a stream of predictions to a file."""
+"""Writes a stream of predictions to a file."""
 
 import json
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ NUMBER = r"^[+-][\d.,]*([eE][+-]?\d+)?$"
 
 
 def write_table(chunks: Iterator[pa.Table], path: Path) -> int:
-    """Write the chunks in the format that the suffix names, and return how many rows they had."""
+    """Writes the chunks in the format that the suffix names, and returns how many rows they had."""
     suffix = suffix_of(path)
     packed = path.suffix.lower() == ".gz"
     if suffix not in (".csv", ".tsv", ".jsonl") and (suffix != ".parquet" or packed):
@@ -49,7 +49,7 @@ def write_table(chunks: Iterator[pa.Table], path: Path) -> int:
 
 
 def _flat(cells: pa.ChunkedArray) -> Any:
-    """A CSV file has numbers, truth values, dates and text. Lists and records become JSON, and the rest is printed."""
+    """Fits a column into a CSV file. Lists and records become JSON, and other types that CSV lacks are printed."""
     kind = cells.type
     if pa.types.is_dictionary(kind):
         return _flat(pa.chunked_array([pa.array(cells.to_pylist())])) if len(cells) else cells.cast(pa.string())
@@ -64,7 +64,7 @@ def _flat(cells: pa.ChunkedArray) -> Any:
 
 
 def _inert(cells: Any) -> Any:
-    """Text that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
+    """Puts an apostrophe before text that a spreadsheet would run as a formula."""
     if cells.type != pa.string():
         return cells
     risky = pc.and_not(pc.match_substring_regex(cells, FORMULA), pc.match_substring_regex(cells, NUMBER))

@@ -1,1 +1,1 @@
-"""From label columns to tasks, their values and their weights."""
+"""Turns label columns into tasks, their values and their weights."""

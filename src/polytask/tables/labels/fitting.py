@@ -49,7 +49,7 @@ def fit_labels(sources: Sources, labels: Labels, parts: np.ndarray, groups: Sequ
 
 
 def _task_scales(targets: Sequence[Task], found: Sequence[LabelScales], known: Schema) -> dict[str, dict[str, Scale]]:
-    """For the targets whose tasks differ in size. A task that is `known` keeps the scale that it has."""
+    """Returns scales for the targets whose tasks differ in size. A task that is `known` keeps the scale that it has."""
     scales = {}
     for target, labels in zip(targets, found, strict=True):
         kept = known.scales.get(target.name, {})

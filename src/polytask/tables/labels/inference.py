@@ -107,7 +107,7 @@ def _groups(table: LabelTable, spec: TableSpec) -> list[str]:
 
 
 def _infer_task(spec: TaskSpec, cells: Counted, source: LabelCell, keeps_type: bool) -> tuple[Task, list[str]]:
-    """The task that these cells make, which still lacks its scale. If no kind is set, also the others that they resemble."""
+    """Returns the cells' task, without its scale, and if no kind is set the other kinds that they resemble."""
     own_settings = spec.model_extra or {}
     numbers, rows = _distinct_numbers(cells)
     order = tuple(map(str, as_list(own_settings.get("order")) or source.order))
@@ -122,14 +122,16 @@ def _infer_task(spec: TaskSpec, cells: Counted, source: LabelCell, keeps_type: b
         has_class_weight=spec.class_weight is not None,
     )
     kinds = kinds_by_precedence()
-    kind = spec.kind or next(name for name, each in kinds.items() if each.recognises(labels))
+    kind = spec.kind or next(name for name, candidate in kinds.items() if candidate.recognises(labels))
     settings = {"name": spec.name, "kind": kind, "given": spec.given, **own_settings}
     task = checked(kinds[kind], settings | kinds[kind].fields_for(labels), f"data.tasks.{spec.name}")
-    return task, [] if spec.kind else [name for name, each in kinds.items() if name != kind and each.resembles(labels)]
+    return task, [] if spec.kind else [
+        name for name, candidate in kinds.items() if name != kind and candidate.resembles(labels)
+    ]
 
 
 def _is_plus_or_minus(spec: TaskSpec, cells: Counted, source: LabelCell) -> bool:
-    """Whether a task without a kind, or of a kind that has a positive class, has just those two labels."""
+    """Tells whether a task without a kind, or of a kind that has a positive class, has just those two labels."""
     if not source.signs or not (spec.kind is None or kind_named(spec.kind).is_event):
         return False
     labels = {text for text in cells.values.to_pylist() if text in source.signs or not is_missing_label(text)}
@@ -137,7 +139,7 @@ def _is_plus_or_minus(spec: TaskSpec, cells: Counted, source: LabelCell) -> bool
 
 
 def _distinct_numbers(cells: Counted) -> tuple[np.ndarray | None, np.ndarray]:
-    """And the rows of each."""
+    """Returns the distinct labels, if they are numbers, and how many rows have each."""
     if cells.values.type != pa.float64():
         return None, np.empty(0, int)
     values = cells.values.to_numpy()
@@ -164,7 +166,7 @@ def _checked_classes(spec: TaskSpec, cells: Counted, source: LabelCell, keeps_ty
 
 
 def _type_of_texts(classes: Sequence[str]) -> LabelType:
-    """The type that pandas gives such a column of a text file, unless that would change or merge its values."""
+    """Returns the type that pandas gives such a column of a text file, unless that would change or merge its values."""
     if all(re.fullmatch(r"0|-?[1-9]\d{0,17}", name) for name in classes):
         return "integer"
     if all(re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+)?", name) for name in classes):
@@ -173,7 +175,7 @@ def _type_of_texts(classes: Sequence[str]) -> LabelType:
 
 
 def _markers_that_are_classes(spec: TaskSpec, cells: Counted, source: LabelCell) -> set[str]:
-    """NA means missing, but not beside codes such as EU and APAC. Among words that is never sure, so it is said."""
+    """Finds the markers of a missing value that are classes, as NA is beside EU and APAC. Warns where unsure."""
     rows = dict(zip(cells.values.to_pylist(), cells.counts.tolist(), strict=True))
     markers = sorted(text for text in rows if text is not None and is_missing_label(text) and text not in source.signs)
     words = [text for text in rows if not is_missing_label(text)]
@@ -200,7 +202,7 @@ def _markers_that_are_classes(spec: TaskSpec, cells: Counted, source: LabelCell)
 
 
 def _classes(spec: TaskSpec, cells: Counted, source: LabelCell, keeps_type: bool) -> tuple[list[str], np.ndarray]:
-    """The classes, and how many rows each has."""
+    """Returns the classes, and how many rows each has."""
     cells = cells._replace(values=cells.values.cast(pa.string()))
     kept = {*source.signs, *_markers_that_are_classes(spec, cells, source)} if keeps_type else set()
 
@@ -219,7 +221,7 @@ def _classes(spec: TaskSpec, cells: Counted, source: LabelCell, keeps_type: bool
 
 
 def _is_spelt_loosely(names: Sequence[str], cells: Counted) -> bool:
-    """Not the codes 1 and 01, nor Yes and yes under `data.verbatim`. But 1 and 1.0 are both yes."""
+    """Tells whether the names are spellings of yes and no, as 1 and 1.0 are. Codes such as 1 and 01 are not."""
     if cells.key is verbatim_key:
         return len(names) == 2
     return not any(re.fullmatch(r"0\d+", name) for name in names) or len(names) == 2

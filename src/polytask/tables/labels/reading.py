@@ -1,4 +1,4 @@
-"""Reading each target's labels."""
+"""Reads and checks the labels of one table, for training and for scoring."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -37,7 +37,7 @@ def is_missing_label(text: str | None) -> bool:
 
 
 def label_cell(table: Table, spec: TaskSpec, trained_on_numbers: bool = False) -> LabelCell:
-    """With `trained_on_numbers`, the training file has shown what the label is, which few or empty cells may not."""
+    """Returns how to read a task's label. With `trained_on_numbers`, the training file has shown it to be a number."""
     columns_of([table], spec.label, f"the label of task {spec.name!r}")
     is_categorical, order = False, table.order(spec.label) if spec.label in table else ()
     takes_numbers = trained_on_numbers or (spec.kind is not None and not kind_named(spec.kind).has_classes)
@@ -68,7 +68,7 @@ def label_cell(table: Table, spec: TaskSpec, trained_on_numbers: bool = False) -
 
 
 def _signs(table: Table, name: str) -> Sequence[str]:
-    """A dash stands for a missing label, but not beside +, ++ or 1+."""
+    """Returns the dashes that are classes. A dash stands for a missing label, but not beside +, ++ or 1+."""
     profile = table.profile(name) if table.conventions.rules.signs_are_classes else None
     return DASHES if profile and any(re.fullmatch(r"1?\++", text) for text in profile.texts) else ()
 
@@ -100,7 +100,7 @@ def label_values(task: Task, cells: pa.Array | pa.ChunkedArray, where: Callable[
 
 
 def follow_funnels(targets: Sequence[Task], chains: Sequence[Sequence[int]], values: np.ndarray) -> np.ndarray:
-    """Leave each later step of a funnel labelled only where the step before it is 1. Counts the positives lost."""
+    """Leaves each later step of a funnel labelled only where the step before it is 1. Counts the positives lost."""
     broken = np.zeros(len(targets), int)
     for chain in sorted((chain for chain in chains if len(chain) > 1), key=len):
         *_, parent, step = chain

@@ -1,4 +1,4 @@
-"""The mean and deviation by which labels are scaled for training: one for a target, or one for each of its tasks."""
+"""Measures the mean and deviation that scale labels for training: one for a target, or one for each of its tasks."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ UNLIKE_SHARE = 0.05  # of the tasks, from which all are scaled apart
 
 
 class Moments:
-    """Weighted means and deviations by group, merged block by block (Chan, Golub and LeVeque 1983)."""
+    """Keeps weighted means and deviations by group, merged block by block (Chan, Golub and LeVeque 1983)."""
 
     def __init__(self, groups: int) -> None:
         self.rows, self.weight, self.mean, self.squares = np.zeros((4, groups))
@@ -38,7 +38,7 @@ class Moments:
 
 
 class LabelScales:
-    """Takes one target's training labels a block at a time. It keeps every `stride`-th of them, to compare its tasks."""
+    """Takes one target's training labels a block at a time. It keeps every `stride`-th, to compare its tasks."""
 
     def __init__(self, target: Task, groups: Sequence[str], stride: int) -> None:
         self.target, self.groups, self.stride = target, groups, stride
@@ -60,7 +60,7 @@ class LabelScales:
             self.sample.append(np.stack([labels[:: self.stride], group[:: self.stride]]))
 
     def scaled_target(self, may_be_constant: bool) -> Task:
-        """One fold may lack a rare label that the table has."""
+        """Returns the target with its scale. It `may_be_constant` in one fold, which can lack a rare label."""
         mean, deviation = float(self.together.mean[0]), float(self.together.deviation[0])
         if self.low < self.high:
             return self.target.scaled_to(mean, deviation)
@@ -72,7 +72,7 @@ class LabelScales:
         )
 
     def own_scales(self) -> dict[str, Scale]:
-        """By value of the task column. One with few labels, or constant ones, has at least the typical deviation."""
+        """Returns a scale for each group. One with few labels, or constant ones, has at least the typical deviation."""
         rows, means, deviations = self.by_task.rows, self.by_task.mean, self.by_task.deviation
         is_sure = (rows >= FEWEST_ROWS) & (deviations > 1e-9 * np.abs(means))
         typical = np.median(deviations[is_sure]) if is_sure.any() else self.target.scale
@@ -83,7 +83,7 @@ class LabelScales:
         return {group: Scale(float(task.mean), float(task.scale)) for group, task in tasks.items()}
 
     def tasks_differ(self, target: Task, among: range) -> bool:
-        """Whether some of those tasks would drown on the scale of `target`, or drown the others.
+        """Tells whether some of those tasks would drown on the scale of `target`, or drown the others.
 
         Tasks in the same units do better on one scale, where they can share their level and their slopes.
         """
@@ -103,5 +103,5 @@ class LabelScales:
 
 
 def _spread(labels: np.ndarray) -> float:
-    """From the first to the last decile, which a long tail hardly moves."""
+    """Measures from the first to the last decile, which a long tail hardly moves."""
     return float(np.ptp(np.quantile(labels, [0.1, 0.9])))

@@ -1,4 +1,4 @@
-"""All that a run reads besides its inputs, for all its files, a block of rows at a time."""
+"""Holds all that a run reads besides its inputs, for all its files, and gives it a block of rows at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Block:
 
 
 class LabelTable:
-    """Its columns are y0, y1, ... and, where the settings ask, w0, w1, ..., `task`, `user` and `key` (to split on)."""
+    """Has the columns y0, y1, ... and, where the settings ask, w0, w1, ..., `task`, `user` and `key` (to split on)."""
 
     def __init__(self, sources: Sources, tasks: Sequence[TaskSpec]) -> None:
         spec, self.specs = sources.spec, tasks
@@ -83,7 +83,7 @@ class LabelTable:
             raise PolytaskError(f"Column {key!r} has no time in {count(lacking, 'row')}. Fill or remove them.")
 
     def counted(self, column: str, name: str) -> Counted:
-        """`name` is the user's. Only the training files show whether 7 and 07 differ: a test file may spell otherwise."""
+        """Counts a column's values. Only the training files decide whether 7 and 07 differ, and no test file."""
         totals = f"count(*), min(rowid) < {self._training_rows}"
         query = f"SELECT {column}, {totals} FROM {self.relation} GROUP BY 1 LIMIT {MOST_VALUES}"
         values, counts, in_training = self.db.arrow(f"FROM ({query}) ORDER BY 1").columns
@@ -108,7 +108,7 @@ class LabelTable:
 
 
 def _label_cells(sources: Sources, task: TaskSpec) -> list[LabelCell]:
-    """The task's label in each file. The training file comes first, and says whether the others hold numbers."""
+    """Reads the task's label in each file. The training file comes first, and says whether the others hold numbers."""
     cells, trained_on_numbers = [], False
     for source in sources.all:
         cells.append(label_cell(source.table, task, trained_on_numbers) if task in source.tasks else NO_LABEL)

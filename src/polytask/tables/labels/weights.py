@@ -1,4 +1,4 @@
-"""How much each label counts in its task's loss."""
+"""Works out how much each label counts in its task's loss."""
 
 from functools import cached_property
 
@@ -12,7 +12,7 @@ from polytask.tasks.classification import class_index
 
 
 def weight_cell(table: Table, spec: TaskSpec, required: bool) -> str:
-    """A file to score on may lack the column. There, a row without a weight has weight 0."""
+    """Returns SQL for a task's weights. A file to score on may lack the column, and there an empty cell is weight 0."""
     if not required and str(spec.weight) not in table:
         warn(f"{table.title} has no column {spec.weight!r}, so its rows count alike for {spec.name!r}.")
         return "1::DOUBLE"
@@ -21,7 +21,7 @@ def weight_cell(table: Table, spec: TaskSpec, required: bool) -> str:
 
 
 class Weigher:
-    """Row weight times class weight, scaled to a mean of 1 over the labelled rows that `add` was shown.
+    """Multiplies row and class weights, scaled to a mean of 1 over the labelled rows that `add` was shown.
 
     An unlabelled row is weighted as a negative, which it becomes if a funnel trains over the entire space.
     """

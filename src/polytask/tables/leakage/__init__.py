@@ -1,1 +1,1 @@
-"""Finding held-out rows that are not new to the model, because they share an id with training rows."""
+"""Finds held-out rows that share an id with training rows, and columns that give a label away."""

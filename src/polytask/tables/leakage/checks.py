@@ -1,4 +1,4 @@
-"""Which checks each kind of split gets. Nothing here changes a split."""
+"""Runs the checks that suit each kind of split. Nothing here changes a split."""
 
 import re
 import shlex
@@ -44,13 +44,13 @@ def check_leakage(sources: Sources, labels: Labels, split: np.ndarray) -> Leakag
     unseen_ids = {}
     if spec.split.by == "time":
         leak = _files_not_later(sources, labels.table, split)
-        names = _names(users, (each for each in possible if each.is_id))
+        names = _names(users, (column for column in possible if column.is_id))
         unseen_ids = _unseen_ids(sources, names, split)
     elif spec.split.by == "group":
         leak = _shared_with_files(sources, [str(spec.split.column)])
     else:
-        ids = [each for each in possible if each.target and each.is_id]
-        ids.sort(key=lambda each: (not each.declared, -each.signs, -each.correlation))
+        ids = [column for column in possible if column.target and column.is_id]
+        ids.sort(key=lambda column: (not column.declared, -column.signs, -column.correlation))
         leak = _shared_with_files(sources, _names(users, ids))
         leak = leak or _shared_by_chance(sources, ids, split)
     if leak:
@@ -64,7 +64,7 @@ def check_leakage(sources: Sources, labels: Labels, split: np.ndarray) -> Leakag
 
 
 def _shared_by_chance(sources: Sources, ids: Sequence[Evidence], split: np.ndarray) -> Leak | None:
-    """Of the test rows that were cut from the training files, or else of such validation rows."""
+    """Looks for ids in the test rows that were cut from the training files, or else in such validation rows."""
     is_cut = sources.origin == TRAIN
     part = TEST if np.any(is_cut & (split == TEST)) else VAL
     held, noun = is_cut & (split == part), f"{PARTS[part]} rows"
@@ -85,7 +85,7 @@ def _shared_by_chance(sources: Sources, ids: Sequence[Evidence], split: np.ndarr
 
 
 def _shared_with_files(sources: Sources, names: Iterable[str]) -> Leak | None:
-    """Of the first of these columns that has a value in both a training file and the user's own held-out file."""
+    """Finds the first of these columns that has a value in both a training file and the user's own held-out file."""
     for name in names:
         counts = []
         for noun, held in _own_files(sources).items():
@@ -121,13 +121,13 @@ def _unseen_ids(sources: Sources, names: Iterable[str], split: np.ndarray) -> di
 
 
 def _own_files(sources: Sources) -> dict[str, np.ndarray]:
-    """The rows of the user's test and validation files."""
+    """Returns the rows of the user's test and validation files."""
     given = {source.split for source in sources.all}
     return {noun: sources.origin == part for part, noun in PARTS.items() if part in given}
 
 
 def _names(users: str | None, ids: Iterable[Evidence]) -> list[str]:
-    found = [each.name for each in ids if not each.declared]
+    found = [column.name for column in ids if not column.declared]
     return list(dict.fromkeys([users, *found] if users else found))
 
 
@@ -151,7 +151,7 @@ def _joined(*sentences: str | None) -> str:
 
 
 def _split_settings(name: str) -> str:
-    """The settings, quoted for our command line and then for a shell.
+    """Returns the settings of a split by this column, quoted for our command line and then for a shell.
 
     A warning ends on them, so that no full stop is copied with them.
     """

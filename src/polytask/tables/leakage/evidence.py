@@ -1,4 +1,4 @@
-"""Whether a column is an id: its values stand for individuals, such as patients, that have several rows each.
+"""Judges whether a column is an id, whose values stand for individuals, such as patients, with several rows each.
 
 No one sign tells an id from a category or a count, so signs are added up. docs/leakage.md lists them.
 """
@@ -23,7 +23,7 @@ TRAIT_PAIRS = 500  # are enough to see that a column is constant
 
 
 class Evidence:
-    """On the column `name`, whose ranks in the sample are `values`. It is `declared` if it is `data.group`."""
+    """Weighs the signs for the column `name`, whose ranks in the sample are `values`. `data.group` is `declared`."""
 
     def __init__(self, sample: Sample, name: str, values: np.ndarray, declared: bool) -> None:
         self.sample, self.name, self.declared = sample, name, declared
@@ -32,7 +32,7 @@ class Evidence:
 
     @property
     def target(self) -> str | None:
-        """The one whose labels go together most within a value. None if no target's do."""
+        """Returns the target whose labels go together most within a value, or None if no target's do."""
         strongest = int(self._correlations.argmax())
         return self.sample.labels.names[strongest] if self.correlation >= ALIKE else None
 
@@ -65,13 +65,13 @@ class Evidence:
 
     @property
     def _has_small_clusters(self) -> bool:
-        """Most values must repeat: in amounts and free text, most do not."""
+        """Tells whether most values repeat, but seldom. In amounts and free text, most do not repeat."""
         rows_per_value = self.sizes.mean() / self.sample.share_of_a_value
         return bool(np.median(self.sizes) >= 2 and rows_per_value <= FEW_ROWS)
 
     @cached_property
     def _is_ordered(self) -> bool:
-        """Whether neighbouring values mean nearly the same, as 41 and 42 do in an age and do not in an id."""
+        """Tells whether neighbouring values mean nearly the same, as 41 and 42 do in an age and do not in an id."""
         traits = self._traits_follow_order
         if len(traits) and traits.all():
             return True
@@ -81,7 +81,7 @@ class Evidence:
 
     @cached_property
     def _traits_follow_order(self) -> np.ndarray:
-        """For each trait, a column that is constant within a value: whether it is alike in neighbouring values too."""
+        """Tells for each trait, a column that is constant within a value, whether neighbouring values share it."""
         names, ranks = self.sample.others
         within = likeness(ranks, self.same.at_most(TRAIT_PAIRS))
         is_trait = within.is_significant & (within.correlation >= CONSTANT) & (np.array(names) != self.name)
@@ -89,7 +89,7 @@ class Evidence:
 
     @property
     def _chance(self) -> float:
-        """How alike neighbouring ids may be by chance, as a share of how alike the rows of one id are."""
+        """Returns how alike neighbouring ids may be by chance, as a share of how alike the rows of one id are."""
         standard_error = len(self.sizes) ** -0.5
         return float(max(2.5 * standard_error, 0.25))
 
@@ -103,7 +103,7 @@ class Evidence:
 
 
 def _holds_codes(table: Table, name: str) -> bool:
-    """Whether a candidate holds numbers or codes such as P017, and not words."""
+    """Tells whether a candidate holds numbers or codes such as P017, and not words."""
     profile = table.profile(name)
     if profile is None:
         return True

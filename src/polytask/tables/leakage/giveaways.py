@@ -1,4 +1,4 @@
-"""Finding a column that gives a label away."""
+"""Finds a column that gives a label away."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ EXPLAINED = 0.95
 
 
 def warn_of_giveaways(schema: Schema, train: Batch, id_column: str | None) -> None:
-    """Warn where a look-up table on one column, fitted on half the rows, all but settles the other half.
+    """Warns where a look-up table on one column, fitted on half the rows, all but settles the other half.
 
     The `id_column` has had a warning with its own fix, which is a group split and not `data.drop`.
     """
@@ -49,7 +49,7 @@ def _sample(target: Task, labels: np.ndarray, rows: np.ndarray, size: int) -> np
 
 
 def _bins(column: np.ndarray) -> np.ndarray:
-    """Missing numbers, and a value that many rows share, each get a bin of their own."""
+    """Bins a column. Missing numbers, and a value that many rows share, each get a bin of their own."""
     values, positions, sizes = np.unique(column, return_inverse=True, return_counts=True)
     if column.dtype.kind != "f":
         return positions
@@ -60,7 +60,7 @@ def _bins(column: np.ndarray) -> np.ndarray:
 
 
 def _explained(target: Task, bins: np.ndarray, labels: np.ndarray) -> float:
-    """The share of the squared error (regression) or of the mistakes (classes) that the bins remove."""
+    """Returns the share of the squared error (regression) or of the mistakes (classes) that the bins remove."""
     fit, held = slice(0, None, 2), slice(1, None, 2)
     size = bins.max() + 1
     if not target.classes:

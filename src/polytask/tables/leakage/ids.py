@@ -1,4 +1,4 @@
-"""Going through the training files for columns that may be ids."""
+"""Goes through the training files for columns that may be ids."""
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
@@ -25,7 +25,7 @@ FEWEST_REPEATS = 0.05  # of the rows; with fewer, nearly every row has a value o
 
 
 def possible_ids(sources: Sources, labels: LabelTable, targets: Sequence[Task]) -> Iterator[Evidence]:
-    """The columns that have enough values, and whose values repeat. Each training file is judged by itself."""
+    """Yields the columns that have enough values, and whose values repeat. Each training file is judged by itself."""
     spec = sources.spec
     no_ids = [spec.task_column, spec.split.column]
     for task in spec.all_tasks:
@@ -64,7 +64,7 @@ def _in_sample(sample: Sample, spec: TableSpec) -> Iterator[Evidence]:
 
 
 def _candidates(table: Table, names: Sequence[str], dropped: Collection[str], declared: str | None) -> list[str]:
-    """The likeliest of `names`: the `declared` one, those named like ids, and then those nearest the table's edges."""
+    """Picks the likeliest `names`: the `declared` one, those named like ids, then those nearest the table's edges."""
     from_edge = {name: min(at, len(names) - at) for at, name in enumerate(names)}
 
     def priority(name: str) -> tuple[bool, bool, bool, int]:
@@ -78,7 +78,7 @@ def _candidates(table: Table, names: Sequence[str], dropped: Collection[str], de
 
 
 def _has_enough_values(name: str, sizes: np.ndarray, declared: bool = False) -> bool:
-    """`sizes` has the rows of each value."""
+    """Tells whether a column has enough values to be an id. `sizes` has the rows of each value."""
     if declared or names_individuals(name):
         return len(sizes) >= FEWEST_VALUES
     if names_an_id(name):
@@ -89,7 +89,7 @@ def _has_enough_values(name: str, sizes: np.ndarray, declared: bool = False) -> 
 
 
 def _could_be_id(table: Table, name: str) -> bool:
-    """Whole numbers or short texts, of several values. Not fractions, dates or flags."""
+    """Tells whether a column holds several whole numbers or short texts, and not fractions, dates or flags."""
     cell_type, profile = table.cell_type(name), table.profile(name)
     if cell_type not in ("number", "text") or table.declared(name) == "vector":
         return False

@@ -1,4 +1,4 @@
-"""What a column's name hints at. It is never enough alone, and a name in another language is simply no hint."""
+"""Reads hints from a column's name. They are never enough alone, and a name in another language gives none."""
 
 import re
 
@@ -17,12 +17,12 @@ ORDINARY = {
 
 
 def names_individuals(name: str) -> bool:
-    """Such as `subject#`, `userid` or `PatientNo`."""
+    """Matches names such as `subject#`, `userid` or `PatientNo`."""
     return _last_noun(name) in INDIVIDUALS
 
 
 def names_ordinary_values(name: str) -> bool:
-    """Such as `patient_age` or `city_id`."""
+    """Matches names such as `patient_age` or `city_id`."""
     return _last_noun(name) in ORDINARY
 
 

@@ -1,4 +1,4 @@
-"""Exact counts of what held-out rows share with training rows. `trains` and `held` mark rows among those of all files."""
+"""Counts what held-out rows share with training rows. `trains` and `held` mark rows among those of all files."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ ID_KEY = f"regexp_replace(regexp_replace(lower(id), {literal(EMPTY_ENDING)}, '')
 
 
 class Overlap(NamedTuple):
-    """Of the held-out rows that have an id: how many ids and rows, and how many of each have an id that trains."""
+    """Counts the held-out ids and their rows, and how many of each have an id that also trains."""
 
     ids: int
     rows: int
@@ -24,7 +24,7 @@ class Overlap(NamedTuple):
 
 
 def overlap(sources: Sources, name: str, trains: np.ndarray, held: np.ndarray) -> Overlap:
-    """A file that lacks the column `name` has no ids. Some file must have it."""
+    """Counts the shared ids. A file that lacks the column `name` has no ids. Some file must have it."""
     db, start, counts = sources.db, 0, []
     for table in (source.table for source in sources.all):
         rows = slice(start, start := start + table.rows)
@@ -43,7 +43,7 @@ def overlap(sources: Sources, name: str, trains: np.ndarray, held: np.ndarray) -
 
 
 def rows_not_later(labels: LabelTable, trains: np.ndarray, held: np.ndarray) -> int:
-    """Under a time split: how many held-out rows are no later than the latest training row."""
+    """Counts the held-out rows of a time split that are no later than the latest training row."""
     sides = labels.db.register(pa.table({"trains": trains, "held": held}))
     rows = f"{labels.relation} POSITIONAL JOIN {sides}"
     latest = labels.db.value(f"SELECT max(key) FROM {rows} WHERE trains")

@@ -1,4 +1,4 @@
-"""How alike two rows are when they share a column's value, and when their values are neighbours."""
+"""Measures how alike two rows are when they share a column's value, and when their values are neighbours."""
 
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ def pair_up(values: np.ndarray) -> tuple[Pairs, Pairs]:
 
 
 def value_sizes(values: np.ndarray) -> np.ndarray:
-    """How many rows each value has."""
+    """Returns how many rows each value has."""
     return np.unique(values[~np.isnan(values)], return_counts=True)[1]
 
 
@@ -42,7 +42,7 @@ class Likeness(NamedTuple):
 
 
 def likeness(columns: np.ndarray, pairs: Pairs) -> Likeness:
-    """Fisher's intraclass correlation of each of `columns` [N, C] over the pairs: 2 sum(ab) / sum(a^2 + b^2).
+    """Returns Fisher's intraclass correlation of each of `columns` [N, C] over the pairs: 2 sum(ab) / sum(a^2 + b^2).
 
     Here a and b are a pair's cells less the mean of all paired cells, and a pair with a NaN does not count. The standard
     error of sum(ab) is taken as sqrt(sum((ab)^2)), so that a few pairs that share a rare class are not significant.

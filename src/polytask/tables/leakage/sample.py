@@ -1,4 +1,4 @@
-"""Some rows of a training file, with their cells and labels as ranks, which outliers do not sway."""
+"""Samples rows of a training file, with their cells and labels as ranks, which outliers do not sway."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -41,11 +41,11 @@ class Sample:
 
     @property
     def share_of_a_value(self) -> float:
-        """Of the rows of a value that is in the sample, how many are."""
+        """Returns the share of a sampled value's rows that are in the sample."""
         return 1.0 if self.is_by_value else len(self.rows) / self.table.rows
 
     def by_value(self, name: str) -> "Sample":
-        """The rows of some of a column's values. A sample of rows would part nearly all rows of a rare value."""
+        """Samples the rows of some of a column's values. A sample of rows would part a rare value's rows."""
         numbered = (
             f"SELECT row_number() OVER () - 1 AS row, {self.table.cell(name)} AS value FROM {self.table.relation}"
         )
@@ -57,7 +57,7 @@ class Sample:
         return replace(self, rows=chosen["row"].to_numpy(), is_by_value=True)
 
     def ranks(self, names: Sequence[str]) -> np.ndarray:
-        """[N, C], NaN where a cell is empty."""
+        """Returns the columns' ranks [N, C], with NaN where a cell is empty."""
         db, is_chosen = self.table.db, np.zeros(self.table.rows, bool)
         is_chosen[self.rows] = True
         cells = ", ".join(f"{_sortable(self.table, name)} AS x{at}" for at, name in enumerate(names))
@@ -68,13 +68,13 @@ class Sample:
 
     @cached_property
     def others(self) -> Columns:
-        """The columns that may describe what an id stands for."""
+        """Returns the columns that may describe what an id stands for."""
         names = self.columns[:MOST_OTHERS]
         return Columns(names, self.ranks(names))
 
     @cached_property
     def labels(self) -> Columns:
-        """The labels less the mean of their task, under their targets' names. A class is a column of 0 and 1."""
+        """Returns the labels less their task's mean, under their targets' names. A class is a column of 0 and 1."""
         db, targets = self.table.db, self.targets[:MOST_TARGETS]
         wanted = db.register(pa.table({"row": self.start + self.rows}))
         kept = f"COLUMNS('^(task|{'|'.join(f'y{at}' for at in range(len(targets)))})$')"
@@ -98,7 +98,7 @@ def some_rows(total: int) -> np.ndarray:
 
 
 def _sortable(table: Table, name: str) -> str:
-    """SQL for a cell that sorts as a person would sort it: 9 before 10, and P9 before P10."""
+    """Returns SQL for a cell that sorts as a person would sort it: 9 before 10, and P9 before P10."""
     cell, profile = table.cell(name), table.profile(name)
     if profile is None:
         return cell
@@ -108,7 +108,7 @@ def _sortable(table: Table, name: str) -> str:
 
 
 def _ranked(cells: np.ndarray) -> np.ndarray:
-    """Each cell's place among the distinct values, from 0 to 1."""
+    """Returns each cell's place among the distinct values, from 0 to 1."""
     places, values = pd.factorize(cells, sort=True)
     return np.where(places < 0, np.nan, places / max(len(values), 1))
 
@@ -117,4 +117,4 @@ def _indicators(classes: np.ndarray, class_count: int) -> list[np.ndarray]:
     is_missing = np.isnan(classes)
     sizes = np.bincount(classes[~is_missing].astype(int), minlength=class_count)
     commonest = np.argsort(-sizes, kind="stable")[: min(MOST_CLASSES, class_count - 1)]
-    return [np.where(is_missing, np.nan, classes == each) for each in commonest]
+    return [np.where(is_missing, np.nan, classes == common) for common in commonest]

@@ -1,1 +1,1 @@
-"""Prepared data on disk."""
+"""Keeps prepared data on disk."""

@@ -1,4 +1,4 @@
-"""Keeping a streamed data set on disk, under a key made of its files and settings, so that it is prepared once."""
+"""Keeps a streamed data set on disk, under a key made of its files and settings, so that it is prepared once."""
 
 import hashlib
 import inspect
@@ -42,7 +42,7 @@ def prepare_or_reuse(
     base: Base | None = None,
     device: str = "auto",
 ) -> TableDataset:
-    """The shards of a frame, which has no name to be found by again, go to `scratch`."""
+    """Prepares a table, or loads it from the cache. The shards of a frame, which has no name, go to `scratch`."""
 
     def into(folder: Path) -> TableDataset:
         return prepare(spec, frames, train_on_val=train_on_val, base=base, shard_folder=folder, device=device)
@@ -83,10 +83,10 @@ def prepare_or_reuse(
 
 
 def _plugin_sources() -> list[str]:
-    """Of the user's own roles and kinds, since an edit to one changes the prepared rows."""
+    """Returns the source of the user's own roles and kinds, since an edit to one changes the prepared rows."""
     modules = {registry[name].__module__ for registry in (ROLES, KINDS) for name in registry.names()}
     sources = []
-    for name in sorted(each for each in modules if not each.startswith("polytask.")):
+    for name in sorted(module for module in modules if not module.startswith("polytask.")):
         try:
             sources.append(inspect.getsource(sys.modules[name]))
         except (OSError, TypeError, KeyError):  # as in a notebook: nothing is reused
@@ -95,17 +95,17 @@ def _plugin_sources() -> list[str]:
 
 
 def _has_backbones(spec: TableSpec, base: Base | None) -> bool:
-    """Then the table's files do not show whether the data has changed. What backbones encode has its own cache."""
+    """Tells whether a backbone reads the data, so that the table's files do not show whether it has changed."""
     takes_files = any(role_named(role).takes_files for role in (spec.roles or {}).values())
     return bool(spec.backbones or spec.image_columns or takes_files or (base and base.transform.backbones))
 
 
 def _files(spec: TableSpec, frames: Mapping[str, Any]) -> list[tuple[str, int, int]]:
-    """Each source file's path, size and time. Empty if a source is a frame."""
+    """Returns each source file's path, size and time, or nothing if a source is a frame."""
     sources = [*(frames.get(key, getattr(spec, key)) for key in SOURCES), *(task.path for task in spec.all_tasks)]
-    sources += [frames.get(frame_key(at), each.path) for at, each in enumerate(spec.join)]
+    sources += [frames.get(frame_key(at), join.path) for at, join in enumerate(spec.join)]
     paths = list(map(paths_in, sources))
     if None in paths:
         return []
-    files = [file for each in paths for path in each or () for file in files_at(Path(path).expanduser())]
+    files = [file for of_source in paths for path in of_source or () for file in files_at(Path(path).expanduser())]
     return [(str(file.absolute()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]

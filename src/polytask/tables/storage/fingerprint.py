@@ -1,4 +1,4 @@
-"""A digest of everything that training and scoring would see, in parts, so that a change can be named."""
+"""Digests everything that training and scoring would see, in parts, so that a change can be named."""
 
 import hashlib
 from collections import defaultdict
@@ -18,7 +18,7 @@ SPLITS = ("train", "val", "test")
 
 
 class Fingerprint:
-    """Takes the rows in pieces, whose sizes do not matter. For the columns of `encoders`, what those have seen counts."""
+    """Takes the rows in pieces of any size. For the columns of `encoders`, what those have seen counts."""
 
     def __init__(
         self, schema: Schema, transform: Transform, with_scales: bool, encoders: Sequence[BackboneEncoder] = ()
@@ -59,7 +59,9 @@ class Fingerprint:
     def digest(self, streamed: bool) -> dict[str, Any]:
         parts: dict[str, Any] = {"rows": self.rows, "streamed": streamed, "columns": {}, "labels": {}}
         for (part, name), digests in self._digests.items():
-            parts[part][name] = hashlib.sha256(b"".join(each.digest() for each in digests.values())).hexdigest()[:16]
+            parts[part][name] = hashlib.sha256(b"".join(digest.digest() for digest in digests.values())).hexdigest()[
+                :16
+            ]
         return parts
 
 

@@ -1,4 +1,4 @@
-"""A prepared data set as a folder, for the cache and for the other ranks of a node. Its tensors are mapped, not read."""
+"""Saves a prepared data set as a folder, for the cache and for a node's other ranks, which map its tensors."""
 
 import sys
 from collections.abc import Sequence
@@ -24,18 +24,18 @@ MAPS_FILES = sys.platform != "win32"  # Windows cannot delete a mapped file, and
 
 
 def save_dataset(folder: Path, data: TableDataset, warnings: Sequence[str] = ()) -> None:
-    """Shards stay where they are."""
+    """Saves all but the shards, which stay where they are."""
     tensors: dict[str, torch.Tensor] = {}
     for name in SPLITS:
         split: Split = getattr(data, name)
         parts = {**split.rows.inputs.as_dict(), **vars(split.rows), **vars(split)}
         tensors |= {
-            f"{name}.{key}": torch.as_tensor(each).contiguous()
-            for key, each in parts.items()
-            if key not in ("inputs", "rows", "user_names") and each is not None
+            f"{name}.{key}": torch.as_tensor(tensor).contiguous()
+            for key, tensor in parts.items()
+            if key not in ("inputs", "rows", "user_names") and tensor is not None
         }
     tensors |= (
-        {f"target.{key}": each.contiguous() for key, each in data.target.as_dict().items()} if data.target else {}
+        {f"target.{key}": tensor.contiguous() for key, tensor in data.target.as_dict().items()} if data.target else {}
     )
     with atomic(folder / "splits.safetensors") as scratch:
         try:
@@ -63,7 +63,7 @@ def save_dataset(folder: Path, data: TableDataset, warnings: Sequence[str] = ())
 
 
 def load_dataset(folder: Path) -> tuple[TableDataset, list[str]]:
-    """Also gives the warnings that preparing it raised."""
+    """Returns the data set, and the warnings that preparing it raised."""
     try:
         content = read_stored(folder / "dataset.json")
         path = folder / "splits.safetensors"
@@ -78,9 +78,9 @@ def load_dataset(folder: Path) -> tuple[TableDataset, list[str]]:
         return Inputs(**{key: tensors[f"{name}.{key}"] for key in (*schema.widths, "group")})
 
     def split(name: str) -> Split:
-        part = {key.partition(".")[2]: each for key, each in tensors.items() if key.startswith(f"{name}.")}
+        part = {key.partition(".")[2]: tensor for key, tensor in tensors.items() if key.startswith(f"{name}.")}
         rows = Batch(inputs(name), part["labels"], part["observed"], part["weights"])
-        arrays = {each.name: part[each.name].numpy() for each in fields(Split) if each.name in part}
+        arrays = {field.name: part[field.name].numpy() for field in fields(Split) if field.name in part}
         return Split(rows, **arrays, user_names=content["users"][name])
 
     found = content["shards"]
