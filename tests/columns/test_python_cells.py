@@ -52,7 +52,7 @@ def data():
     rows = with_label(
         number=[0.5, 2.25, -3.0], flag=["yes", "no"], time=times, category=CITIES, tags=["a|b", "c|7", "a"]
     )
-    return prepared(rows, targets="y", categorical="category", missing=["-999", "unknown"])
+    return prepared(rows, targets="y", categorical="category", lists="tags", missing=["-999", "unknown"])
 
 
 def drawn_rows(seed, count):

@@ -33,7 +33,7 @@ ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\
 Columns = dict[str, Sequence[Any]]
 
 
-def _is_plain(cell: Any, cell_type: CellType) -> bool:
+def _is_plain(cell: Any, cell_type: CellType, takes_lists: bool) -> bool:
     """Tells whether `typed_cells` reads a cell as the database would, and the database would not warn of it."""
     python_type = type(cell)
     if cell is None or (python_type is float and math.isnan(cell)):
@@ -50,7 +50,7 @@ def _is_plain(cell: Any, cell_type: CellType) -> bool:
         return type(cell) in (date, datetime) and 1 < cell.year < 9999
     if python_type is str:  # the database would strip only spaces
         return cell.strip() == cell.strip(" ") or cell.endswith(ITEM_SEPARATOR)
-    return set(map(type, cell)) <= {str, *NUMBERS} if python_type is list else python_type in NUMBERS
+    return set(map(type, cell)) <= {str, *NUMBERS} if python_type is list and takes_lists else python_type in NUMBERS
 
 
 def _is_plain_type(kind: pa.DataType) -> bool:
@@ -67,6 +67,7 @@ class PlainReader:
         self.groups, self.transform = schema.groups, transform
         conventions = transform.conventions
         roles = {name: role_named(role) for name, role in transform.columns.items()}
+        self._lists = {name for name, role in roles.items() if role.takes_lists}
         self._optional = {feature.column for feature in transform.features if feature.optional}
         keys = dict.fromkeys(transform.key_columns, "text")
         self._cell_types: dict[str, Any] = keys | {name: role.cell_type for name, role in roles.items()}
@@ -97,8 +98,10 @@ class PlainReader:
         ):
             return None
         own = {name: cells for name, cells in columns.items() if name in self._cell_types}
-        are_plain = all(_is_plain(cell, self._cell_types[name]) for name, cells in own.items() for cell in cells)
-        return own if own and are_plain else None
+        for name, cells in own.items():
+            if not all(_is_plain(cell, self._cell_types[name], name in self._lists) for cell in cells):
+                return None
+        return own or None
 
     def _as_columns(self, data: Any) -> Columns | None:
         most_rows = min(MOST_CELLS // len(self._cell_types), self.encoder.chunk_rows)

@@ -1,6 +1,7 @@
 """Loads a sheet of a workbook. Like a CSV file, it may have titles, totals, and numbers that were typed as text."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,8 @@ def read_workbook(loading: Loading, path: Path) -> Raw:
     def load(names: list[str]) -> str:
         if len(names) < width or (len(names) > width and not options.get("null_padding")):
             raise PolytaskError(f"{path} has {width} columns, and data.csv.names has {len(names)}. Name each once.")
-        cells = {f"c{at}": column(at, _unambiguous) for at in range(len(names))}
+        spell = partial(_unambiguous, pads=loading.rules.numbers_among_text)
+        cells = {f"c{at}": column(at, spell) for at in range(len(names))}
         kept = {f"kept{at}": column(at, _as_text) for at, name in enumerate(names) if loading.keeps(name)}
         trimmed = ", ".join(f"nullif(trim({cell}), '') AS {cell}" for cell in cells)
         return db.create("TABLE", f"SELECT * REPLACE ({trimmed}) FROM {db.register(pa.table(cells | kept))}")
@@ -69,7 +71,9 @@ def _as_text(cell: Any) -> str:
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).replace("\r", "")
 
 
-def _unambiguous(cell: Any) -> str:
-    """Gives a fraction an exponent, so that 1.234 never passes for a thousand among numbers typed as text."""
+def _unambiguous(cell: Any, pads: bool = False) -> str:
+    """Gives a fraction an exponent and, with `pads`, a fourth decimal, so that 1.234 never passes for a thousand."""
     text = _as_text(cell)
-    return f"{text}e0" if isinstance(cell, float) and "." in text and "e" not in text else text
+    if not isinstance(cell, float) or "." not in text or "e" in text:
+        return text
+    return f"{text}0e0" if pads and text[-4:-3] == "." else f"{text}e0"
