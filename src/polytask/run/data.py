@@ -117,7 +117,7 @@ class RunData:
     def _as_stored(
         self, file: Path, spec: TableSpec, frames: Mapping[str, Any], train_on_val: bool
     ) -> TableDataset | None:
-        """Returns None if the table has changed or a backbone is gone. Inferring then names the change, or fetches it."""
+        """Returns None if the table has changed. Inferring then names the change."""
         stored = read_stored(file, "dataset.json")
         kept = self.source.transform if self.source else None
         of_source = {"joins": kept.joins, "model_folder": kept.model_folder} if kept else {}
@@ -127,6 +127,8 @@ class RunData:
             notes = {key: stored[key] for key in NOTES}
         except (ValueError, KeyError, TypeError) as error:
             raise damaged(file, error) from None
+        if transform.backbones and not self.source:  # inferring fetches their files, and shows if those have changed
+            return None
         with suppress(PolytaskError), warnings.catch_warnings(action="ignore", category=DataWarning):
             data = prepare(spec, frames, train_on_val=train_on_val, base=base, device=backbone_device(self.settings))
             has_new_columns = data.left_out.keys() - notes["left_out"].keys()
