@@ -84,7 +84,8 @@ def test_rare_ids_share_a_slot_those_past_the_limit_are_hashed_and_all_of_it_exp
     user = np.concatenate([rng.integers(300, size=6000), np.arange(1000, 1100)])
     frame = pd.DataFrame({"user_id": user, "tags": "a|b", "y": (user % 2).astype(int)})
     frame.loc[::2, "tags"] = "b|c"
-    model = quick_fit(frame, ["y"], epochs=4, lists="tags", max_categories=100, min_count=3, encoder={"sparse": True})
+    limits = {"max_categories": 100, "min_count": 3}
+    model = quick_fit(frame, ["y"], epochs=4, model="shared_bottom", lists="tags", encoder={"sparse": True}, **limits)
     (feature,) = model.transform.of("categorical")
     assert len(feature.categories) == 100 and feature.buckets > 200 and model.metrics["test"]["y"]["auc"] > 0.95
     assert_export_matches(model, frame.iloc[::200])
@@ -112,7 +113,8 @@ def test_size_chooses_sparse_updates_and_they_work_with_surgery_clipping_and_ewc
     model = quick_fit(frame, ["y"], epochs=1, categorical=["user_id"], min_count=1, split={"val": 0.01, "test": 0})
     assert model.module.settings["encoder"]["sparse"] and model.metrics["val"]["y"]["auc"] > 0.9
     for settings in ({"gradients": "pcgrad", "trainer": {"gradient_clip_val": 1}}, {"strategy": "ewc"}):
-        val = quick_fit(shop(), ["clicked", "spend"], epochs=10, encoder={"sparse": True}, **settings).metrics["val"]
+        small = {"model": "shared_bottom", "encoder": {"sparse": True}}
+        val = quick_fit(shop(), ["clicked", "spend"], epochs=10, **small, **settings).metrics["val"]
         assert val["spend"]["r2"] > 0.4
 
 
