@@ -22,8 +22,8 @@ def signalled(words, number, step=None, write=None, command="train"):
 def _child(folder, words, number, step, write):
     import torch
 
+    from polytask import MultiTaskModule
     from polytask.cli import main
-    from polytask.training.module import MultiTaskModule
 
     os.chdir(folder)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored

@@ -153,7 +153,7 @@ def test_from_python_with_a_frame():
 
 @pytest.mark.parametrize("step", [7, 9], ids=["within an epoch", "in its last step"])
 def test_a_nan_stops_the_run_and_the_last_good_checkpoint_stays(cli, monkeypatch, step):
-    from polytask.training.module import MultiTaskModule
+    from polytask import MultiTaskModule
 
     def spoil(module, *_):
         if module.global_step == step + 1:

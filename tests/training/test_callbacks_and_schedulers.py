@@ -122,7 +122,6 @@ def test_callback_objects_see_the_metrics_and_can_stop_each_stage():
     assert not json.loads((stages[0] / "result.json").read_text())["result"]["cut_short"]
 
 
-@pytest.mark.xfail(strict=True, reason="a run does not give its fitter a `module_class` yet")
 def test_a_callback_gets_the_public_module_whose_predictor_reads_raw_rows():
     class Keep(Callback):
         def on_validation_end(self, trainer, module):

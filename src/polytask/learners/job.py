@@ -15,6 +15,7 @@ from polytask.rows.dataset import Predicted
 from polytask.tables.dataset import TableDataset
 from polytask.training.callbacks.given import CallbackObjects
 from polytask.training.loggers import Tracker
+from polytask.training.module import TrainingModule
 
 
 class FoldRun(NamedTuple):
@@ -61,6 +62,7 @@ class Job:
     prepare: Callable[..., TableDataset]
     on_all_ranks: Callable[[], AbstractContextManager[None]]  # after it, rank 0 goes on alone
     interrupts: Interrupts
+    module_class: Callable[..., TrainingModule]  # the public LightningModule, which takes the table's `transform`
 
     # Only rank 0 is given the rest.
     # Gets runs done, each in folds/<its name>. Without a pace, the first failure is raised.

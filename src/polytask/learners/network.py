@@ -1,6 +1,7 @@
 """The learner of every architecture in `MODELS`."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -43,6 +44,7 @@ class NetworkLearner(WrappingLearner):
             job.callbacks,
             start=grown(source, data, settings.seed) if source and settings.init else None,
             source=source,
+            module_class=partial(job.module_class, transform=data.transform),
         )
 
     def device(self, settings: RunSettings, rank: RankInfo) -> torch.device:

@@ -22,6 +22,7 @@ from polytask.learners.fold_outputs import FoldOutputs
 from polytask.learners.folds import Folds
 from polytask.learners.job import FoldRun, Job, Pace
 from polytask.learners.source import with_source
+from polytask.lightning_api.module import MultiTaskModule
 from polytask.predictor import Predictor, load
 from polytask.predictor.columns import check_names
 from polytask.predictor.storage import write_model
@@ -125,6 +126,7 @@ def run(
                 console=console,
                 tracker=tracker,
                 interrupts=interrupts,
+                module_class=MultiTaskModule,
                 callbacks=callbacks,
             )
             trained = learner.learn(job)

@@ -10,6 +10,7 @@ from polytask.core.ranks import RankInfo
 from polytask.core.registry import import_plugins
 from polytask.learners.job import Job
 from polytask.learners.source import with_source
+from polytask.lightning_api.module import MultiTaskModule
 from polytask.predictor import Predictor
 from polytask.run.adjusting import adjusted
 from polytask.run.data import RunData
@@ -46,6 +47,7 @@ def run_next_job(world: World, for_caller: bool = False) -> Predictor:
                 prepare=rows.prepare,
                 on_all_ranks=partial(on_all_ranks, world, settings, cleanup),
                 interrupts=interrupts,
+                module_class=MultiTaskModule,
             )
             trained = settings.learner.learn(job)
             return adjusted(settings, trained, source)[0] if for_caller else trained.model

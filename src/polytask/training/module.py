@@ -351,6 +351,3 @@ class TrainingModule(LightningModule):
             for layer, mode in modes:  # from the top down, so that a layer that the user keeps in evaluation stays so
                 if layer.training != mode:
                     layer.train(mode)
-
-
-MultiTaskModule = TrainingModule
