@@ -20,7 +20,7 @@ from polytask.metrics.uncertainty import intervals_and_counts
 from polytask.metrics.units import units_of
 from polytask.rows.dataset import Predicted, Split
 from polytask.schema import Schema
-from polytask.tables.dealing import deal_groups
+from polytask.tables.dealing import deal_clusters
 from polytask.tasks import Task
 
 TASKS = (Task(name="number", kind="regression"), Task(name="event", kind="binary", classes=("0", "1")))
@@ -143,7 +143,7 @@ def false_verdicts_over_folds(design: Design, simulations: int, usefulness: floa
     for _ in range(simulations):
         rows = Draw(design, rng)
         (numbers, events), units = rows.labels.T, units_of(rows.split, out_of_fold=True)
-        fold = deal_groups(rows.clusters, events[:, None], folds, seed=0)[rows.clusters]
+        fold = deal_clusters(rows.clusters, events[:, None], folds, seed=0)[rows.clusters]
         pairs = defaultdict(list)
         for _ in range(2):
             x = np.column_stack([np.ones(rows.rows), *(rows.normal() for _ in range(4))])

@@ -143,7 +143,6 @@ def main() -> None:
         "DeepCTR-Torch",
         "torch-rechub",
         "against the faster peer (range of rounds)",
-        "target",
         "against the faster peer on ready-made batches",
         "`compile=true` against our own",
     )
@@ -160,7 +159,6 @@ def main() -> None:
                 f"`{name}`",
                 *rates,
                 ratio,
-                f"{WORKLOADS[name][0]}x",
                 f"{ours / max(ready):.1f}x",
                 f"{with_compile / ours:.2f}x",
             ]

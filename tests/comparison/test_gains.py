@@ -5,8 +5,8 @@ from sklearn.metrics import mean_squared_error, roc_auc_score
 
 from benchmarks.simulated import Design, false_verdicts, false_verdicts_over_folds
 from polytask.metrics.gains import auc_sample, gain_over, mean_sample, mse_sample
-from polytask.metrics.relations import block_correlation, task_groups
-from polytask.metrics.units import Units, numbered_groups
+from polytask.metrics.relations import block_correlation, related_task_sets
+from polytask.metrics.units import Units, numbered_clusters
 
 ROWS = Units("rows", np.arange(200))
 
@@ -91,7 +91,7 @@ def test_too_few_rows_give_no_verdict():
 
 def test_with_equal_groups_the_mse_interval_is_the_paired_t_tests_on_their_means():
     y, a, b = np.random.default_rng(0).normal(size=(3, 200))
-    groups = numbered_groups(np.arange(8).repeat(25))
+    groups = numbered_clusters(np.arange(8).repeat(25))
     expected = stats.ttest_rel(*(((each - y) ** 2).reshape(8, 25).mean(1) for each in (a, b))).confidence_interval()
     gain = gain_over(mse_sample([a], y, groups), mse_sample([b], y, groups))
     assert gain.ci == pytest.approx(tuple(expected))
@@ -110,7 +110,7 @@ def test_opposite_tasks_are_one_group_and_unrelated_ones_are_not():
     a, b, c, noise = np.random.default_rng(0).normal(size=(4, 500))
     outputs = np.column_stack([a, b, -a + noise / 3, c, b + noise / 3])
     np.testing.assert_allclose(found := block_correlation(outputs, [1] * 5), np.corrcoef(outputs.T), atol=1e-9)
-    assert task_groups(found) == [[0, 2], [1, 4], [3]]
+    assert related_task_sets(found) == [[0, 2], [1, 4], [3]]
 
 
 def test_over_folds_of_noise_few_verdicts_are_false():

@@ -15,10 +15,7 @@ def written(option):
     return yaml.safe_load((CONF / f"{option}.yaml").read_text("utf-8"))
 
 
-ENCODER = pytest.param("encoder", marks=pytest.mark.xfail(reason="TabularEncoder has other defaults", strict=True))
-
-
-@pytest.mark.parametrize("config_group", [ENCODER, *(name for name in COMPONENTS if name not in ("data", "encoder"))])
+@pytest.mark.parametrize("config_group", [name for name in COMPONENTS if name != "data"])
 def test_an_option_states_the_defaults_of_its_component(config_group):
     for path in (CONF / config_group).glob("*.yaml"):
         stated = written(f"{config_group}/{path.stem}")

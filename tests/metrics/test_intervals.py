@@ -15,7 +15,7 @@ from polytask.metrics.counts import counts_of
 from polytask.metrics.scores import score
 from polytask.metrics.spread import Jackknife
 from polytask.metrics.uncertainty import intervals_and_counts
-from polytask.metrics.units import Units, numbered_groups, time_blocks, units_of
+from polytask.metrics.units import Units, numbered_clusters, time_blocks, units_of
 from polytask.rows.dataset import Predicted
 from polytask.schema import Schema
 
@@ -186,10 +186,10 @@ def test_blocks_are_consecutive_and_keep_a_time_together():
 
 
 def test_groups_are_too_few_if_one_holds_most_rows_or_the_events():
-    even = numbered_groups(np.arange(400) // 10)
+    even = numbered_clusters(np.arange(400) // 10)
     assert counts_of(even, classes=np.arange(400) % 2).as_json()["too_few"] == []
     assert counts_of(even, classes=np.arange(400) < 30).as_json()["too_few"] == ["events"]
-    assert counts_of(numbered_groups(np.arange(400).clip(max=39))).as_json()["too_few"] == ["groups"]
+    assert counts_of(numbered_clusters(np.arange(400).clip(max=39))).as_json()["too_few"] == ["groups"]
     assert counts_of(Units("rows", np.arange(400)), np.append(1000, np.ones(399))).as_json()["too_few"] == ["rows"]
 
 

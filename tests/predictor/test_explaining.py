@@ -21,7 +21,7 @@ import polytask
 from examples import angle_kind, location_role
 from polytask import DataWarning, PolytaskError
 from polytask.predictor.explaining import background, shapley, tables
-from polytask.tables.inputs.transform import Transform
+from polytask.tables.transform import Transform
 
 COLUMNS = ["city", "signup", "income", "visits", "member", "tags", "bought"]
 OUTPUTS = ["clicked", "spend", "tier.low", "tier.mid", "tier.top"]

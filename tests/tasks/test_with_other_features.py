@@ -85,7 +85,7 @@ def test_auto_blends_the_members_that_fit_the_kinds():
     model = fit(model={"name": "auto", "portfolio": ["ridge", "lightgbm", "shared_bottom"], "seconds": 50}, folds=2)
     assert_is_sound(model)
     blend = model.metrics["blend"]
-    assert "cannot fit this kind" in blend["left_out"]["ridge"]
+    assert "days" in blend["members"]["ridge"]["tasks_left_out"]
     assert blend["members"]["lightgbm"]["weights"]["days"] > 0.3  # the network has had two epochs
 
 

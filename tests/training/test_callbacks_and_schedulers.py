@@ -16,7 +16,6 @@ import polytask
 from polytask import PolytaskError
 from polytask.config.composing import composed, values_of
 from polytask.config.settings import Settings
-from polytask.launch.sweep import job_key
 from polytask.training.fitter import LightningFitter
 from polytask.training.schedulers import SCHEDULERS, after_validation
 from polytask.training.stage import Stage
@@ -191,13 +190,6 @@ def test_checking_a_target_imports_nothing_and_building_it_names_the_mistake(dat
 def test_what_cannot_work_is_refused(settings, message):
     with pytest.raises(PolytaskError, match=message):
         quick_fit(shop(200), TARGETS, **settings)
-
-
-def test_the_new_groups_at_their_defaults_leave_a_sweeps_job_names_alone():
-    values = values_of(composed([]))
-    released = {key: value for key, value in values.items() if key not in ("scheduler", "callbacks")}
-    assert job_key(values) == job_key(released) != job_key(values_of(composed(["scheduler=cosine"])))
-    assert Settings.checked(released) == Settings.checked(values)
 
 
 def test_a_schedule_on_two_ranks_is_that_of_one():

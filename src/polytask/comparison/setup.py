@@ -10,16 +10,16 @@ from polytask.comparison.models import settings_for, suitable_models, suits_solv
 from polytask.comparison.plan import Begun, Plan, stored_plan
 from polytask.comparison.preparing import prepare_once, with_folds_if_small
 from polytask.config.app import ConfigLocation
-from polytask.config.assignments import Assignments, is_hydra_key, path_text, root_of, text_of
+from polytask.config.assignments import Assignments, is_hydra_key, path_text, root_of
 from polytask.config.composing import as_overrides, composed, settings_of, with_file
 from polytask.config.stored import as_assignments
 from polytask.config.unused import refuse_unused
+from polytask.config.values import output_folder
 from polytask.core.errors import PolytaskError, warn
 from polytask.core.ranking_metrics import is_ranking_metric
 from polytask.core.settings import Count, Names, Record, as_list, checked
 from polytask.launch.batch import Launcher
 from polytask.launch.cluster import require_launcher
-from polytask.launch.single import output_folder
 from polytask.run.folder import locked, make_folder
 from polytask.tables.dataset import TableDataset
 from polytask.tables.monitor_checks import require_defined
@@ -58,10 +58,10 @@ def _take_request(given: Assignments) -> Request:
     """Takes its own keys out of `given`. `model=a,b` means `models=[a,b]`."""
     asked: dict[str, Any] = {}
     if values := [*given.pop("models", []), *given.pop("model", [])]:
-        asked["models"] = [text_of(name) for value in values for name in as_list(value)]
+        asked["models"] = [str(name) for value in values for name in as_list(value)]
     for key in ("seeds", "metric"):
         if key in given:
-            asked[key] = ",".join(map(text_of, given.pop(key)))
+            asked[key] = ",".join(map(str, given.pop(key)))
     if several := [key for key, values in given.items() if key == "search" or (len(values) > 1 and key != "resume")]:
         raise PolytaskError(f"A comparison varies only models= and seeds=, not {several[0]}. Sweep with `train -m`.")
     if "hydra.sweep.dir" in given:

@@ -12,7 +12,7 @@ from polytask.config.settings import Settings
 from polytask.config.unused import without_unused
 from polytask.core.errors import PolytaskError
 from polytask.core.files import atomic
-from polytask.metrics.relations import task_groups
+from polytask.metrics.relations import related_task_sets
 from polytask.predictor import load
 from polytask.predictor.analysis import task_correlation
 from polytask.run.display import shown_path
@@ -44,7 +44,7 @@ def suggest_task_sets(
             steps = [target * schema.group_count + group for target in chain]
             linked[steps] = linked[steps[0]]
             linked[:, steps] = linked[:, steps[:1]]
-    task_sets = task_groups(linked)
+    task_sets = related_task_sets(linked)
     chosen = [(task_set, shared) for task_set in task_sets if len(task_set) > 1]
     if alone := [task_set[0] for task_set in task_sets if len(task_set) == 1]:
         chosen.append((alone, apart))

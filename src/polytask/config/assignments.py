@@ -80,10 +80,6 @@ def is_hydra_key(key: str) -> bool:
     return root_of(key) == "hydra"
 
 
-def text_of(value: Any) -> str:
-    return str(value)
-
-
 def path_text(values: Sequence[Any]) -> str:
     """Joins a path again, whose commas were taken for those of a sweep."""
     return ",".join(map(str, values))

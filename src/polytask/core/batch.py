@@ -1,7 +1,7 @@
 """Holds encoded rows. The same types serve a whole split and one batch of it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import torch
@@ -100,22 +100,32 @@ class Batch:
     labels: Tensor  # [B, S] float32, 0 where not observed
     observed: Tensor  # [B, S] bool
     weights: Tensor  # [B, S] float32
+    # By a target's position, labels [B, *label_shape] that are more than one number. Its column of `labels` is 0.
+    shaped_labels: Mapping[int, Tensor] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return self.inputs.rows
 
+    def with_labels_mapped(self, inputs: Inputs, function: Callable[[Tensor], Tensor]) -> Self:
+        """Returns a batch of `inputs`, with `function` applied to each tensor that describes the labels."""
+        shaped = {target: function(labels) for target, labels in self.shaped_labels.items()}
+        return type(self)(inputs, function(self.labels), function(self.observed), function(self.weights), shaped)
+
     def take(self, rows: Tensor | slice) -> Self:
-        parts = (self.labels, self.observed, self.weights)
-        return type(self)(self.inputs.take(rows), *(_take(part, rows) for part in parts))
+        return self.with_labels_mapped(self.inputs.take(rows), lambda tensor: _take(tensor, rows))
 
     def to(self, device: torch.device) -> Self:
-        parts = (self.labels, self.observed, self.weights)
-        return type(self)(self.inputs.to(device), *(part.to(device) for part in parts))
+        return self.with_labels_mapped(self.inputs.to(device), lambda tensor: tensor.to(device))
 
     @staticmethod
     def concatenate(parts: Sequence["Batch"]) -> "Batch":
-        labels = (torch.cat([getattr(part, name) for part in parts]) for name in ("labels", "observed", "weights"))
-        return Batch(Inputs.concatenate([part.inputs for part in parts]), *labels)
+        labels, observed, weights = (
+            torch.cat([getattr(part, name) for part in parts]) for name in ("labels", "observed", "weights")
+        )
+        shaped = {
+            target: torch.cat([part.shaped_labels[target] for part in parts]) for target in parts[0].shaped_labels
+        }
+        return Batch(Inputs.concatenate([part.inputs for part in parts]), labels, observed, weights, shaped)
 
     def per_task(self, values: Tensor, groups: int) -> Tensor:
         """Sums `values` [S, B] over each task's rows, which gives [T]."""

@@ -28,7 +28,7 @@ class Scored:
     Attributes:
         task: The `Task` whose rows they are.
         predicted: `[N]`, or `[N, columns]` where the task has several main columns, such as class probabilities.
-        labels: `[N]` class indices, or values in the label's own units.
+        labels: `[N]` class indices, or values in the label's own units. A task's `label_shape` adds its axes.
         weights: `[N]` positive numbers. They are all 1 for the plain version of a metric.
         threshold: The probability from which a binary task decides for the positive class, or `[N]` one for each row.
         users: `[N]` the values of `data.group` as numbers, -1 where it is empty. None without that setting.

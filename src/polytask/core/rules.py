@@ -42,5 +42,6 @@ class Rules(Record):
     monitor_weighs_tasks: bool = True
 
     # What a model gives.
+    members_take_defaults: bool = True  # a network that is named in `model.portfolio` has its `default_settings`
     calibrates: bool = True  # with `calibrate=null`
     ranks_negatives: bool = True  # as the field of a Task

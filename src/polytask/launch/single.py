@@ -14,8 +14,6 @@ from polytask.core.errors import PolytaskError
 from polytask.launch.cluster import require_launcher
 from polytask.run.folder import RunFolder, make_folder
 
-__all__ = ["launch_run", "output_folder"]
-
 
 def launch_run(overrides: Sequence[str], location: ConfigLocation, job: Callable[[Settings, Path], None]) -> None:
     """Checks the settings, makes the run folder, and calls `job` with both as Hydra's job."""

@@ -13,7 +13,7 @@ from polytask.training.module import TrainingModule
 if TYPE_CHECKING:
     from polytask.lightning_api.table import TableDataModule
     from polytask.predictor import Predictor
-    from polytask.tables.inputs.transform import Transform
+    from polytask.tables.transform import Transform
 
 
 class MultiTaskModule(TrainingModule):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin, clone
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
@@ -78,10 +78,6 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
-
-    def fresh(self) -> Self:
-        """Returns an unfitted copy."""
-        return clone(self)
 
     def solve(self, grams: Grams, penalties: Penalties, start: Solution | None, rough: bool) -> Solution:
         raise NotImplementedError

@@ -15,7 +15,7 @@ def evidence_in(labels: np.ndarray, weights: np.ndarray | None = None) -> float:
     """Counts how many evenly spread labels these are worth. Each case of a rare event counts as four rows."""
     if not len(labels) or (weights is not None and not weights.any()):
         return 0.0
-    sizes = np.bincount(np.unique(labels, return_inverse=True)[1], weights)
+    sizes = np.bincount(np.unique(labels, return_inverse=True, axis=0 if labels.ndim > 1 else None)[1], weights)
     differing_pairs = 1 - np.square(sizes / sizes.sum()).sum()
     rows = (len(labels) if weights is None else effective_rows(weights)) * min(2 * differing_pairs, 1)
     return float(rows**3 / (rows**2 + HANDFUL**2))

@@ -115,7 +115,7 @@ def validation_rows(schema: Schema, val: Split) -> list[float]:
     return counts
 
 
-def stopping_groups(tasks: Sequence[int], val_rows: Sequence[float]) -> list[list[int]]:
+def task_sets_to_stop(tasks: Sequence[int], val_rows: Sequence[float]) -> list[list[int]]:
     """Lets each independent task stop at its own best point. Those with few validation rows stop together: alone they
     would stop by chance, and their validation scores would flatter them.
     """

@@ -33,7 +33,7 @@ def _tree(affinity: np.ndarray) -> np.ndarray:
     return np.asarray(linkage(squareform(1 - affinity, checks=False).clip(0), "average"))
 
 
-def task_groups(correlations: np.ndarray) -> list[list[int]]:
+def related_task_sets(correlations: np.ndarray) -> list[list[int]]:
     """Finds sets of related tasks, largest first, by average linkage. A task also learns from its opposite.
 
     The tree is cut where tasks become unrelated, or above that at the widest gap between merges, if it is a clear one.

@@ -195,6 +195,8 @@ def task_rows(
         parts = [(name, False, rows) for name, rows in rows_by_task(schema, split, outcome)]
         if schema.groups:
             parts.append((outcome.name, True, np.flatnonzero(~np.isnan(labels))))
+        if outcome.target.label_shape:
+            labels = split.rows.shaped_labels[outcome.index].numpy()
         for name, is_pooled, rows in parts:
             extras = (None if values is None else values[rows] for values in (split.users, weights, exposures))
             own = threshold_of(threshold, rows)

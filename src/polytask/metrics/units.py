@@ -35,11 +35,11 @@ def units_of(split: Split, out_of_fold: bool = False) -> Units:
     factor = OUT_OF_FOLD_VARIANCE if out_of_fold else 1.0
     for clusters in (split.clusters, split.users):
         if clusters is not None and (clusters >= 0).any():
-            return replace(numbered_groups(clusters), variance_factor=factor)
+            return replace(numbered_clusters(clusters), variance_factor=factor)
     return Units("rows", np.arange(len(split)), factor)
 
 
-def numbered_groups(clusters: np.ndarray) -> Units:
+def numbered_clusters(clusters: np.ndarray) -> Units:
     """Numbers the clusters from 0. A row whose cluster is -1 is a cluster of its own."""
     alone = clusters.max() + 1 + np.arange(len(clusters))
     return Units("groups", np.unique(np.where(clusters < 0, alone, clusters), return_inverse=True)[1])

@@ -62,7 +62,7 @@ def scored_rows(
 ) -> Scored:
     """Builds the rows as a metric gets them, without those whose weight is 0."""
     kept = slice(None) if weights.all() else weights > 0
-    labels = labels[kept].astype(np.int64 if task.has_classes else np.float64)
+    labels = labels[kept] if task.label_shape else labels[kept].astype(np.int64 if task.has_classes else np.float64)
     users, exposures = (None if values is None else values[kept] for values in (users, exposures))
     return Scored(task, predicted[kept], labels, weights[kept], threshold_of(threshold, kept), users, exposures)
 

@@ -31,7 +31,8 @@ class Tasks:
     def _cells(self, vector: Tensor, encoded: Tensor, group: Tensor, exposure: Tensor, *labels: Tensor) -> Tensor:
         inputs = Inputs(group, group, group, group, exposure=exposure)  # the rows are encoded, so no column is read
         outputs = functional_call(self.network, self.network.unpacked(vector), (inputs, encoded), tie_weights=False)
-        return self.losses(outputs, Batch(inputs, *labels))
+        values, observed, weights = labels
+        return self.losses(outputs, Batch(inputs, values, observed, weights))
 
     def _loss(self, vector: Tensor, *parts: Tensor) -> Tensor:
         *_, observed, _ = parts

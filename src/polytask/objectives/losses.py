@@ -28,8 +28,10 @@ class CellLosses(nn.Module):
         # Targets whose loss is the same function are put side by side, and get it in one call.
         alike: dict[object, list[int]] = {}
         for index, target in enumerate(schema.targets):
-            alike.setdefault((target.kind, target.width) if target.shares_loss else index, []).append(index)
-        self.examples = [schema.targets[indices[0]] for indices in alike.values()]
+            is_packed = target.shares_loss and not target.label_shape
+            alike.setdefault((target.kind, target.width) if is_packed else index, []).append(index)
+        self.firsts = [indices[0] for indices in alike.values()]
+        self.examples = [schema.targets[index] for index in self.firsts]
         self.label_sizes = [len(indices) for indices in alike.values()]
         self.output_sizes = [size * task.width for size, task in zip(self.label_sizes, self.examples, strict=True)]
         order = [index for indices in alike.values() for index in indices]
@@ -51,13 +53,17 @@ class CellLosses(nn.Module):
         if self.reorders:
             outputs = outputs.index_select(0, self.output_order)
             labels = labels.index_select(0, self.label_order)
-            losses = self._losses(outputs, labels).index_select(0, self.target_order)
+            losses = self._losses(outputs, labels, batch).index_select(0, self.target_order)
         else:
-            losses = self._losses(outputs, labels)
+            losses = self._losses(outputs, labels, batch)
         return losses * (batch.weights * batch.observed).T
 
-    def _losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+    def _losses(self, outputs: Tensor, packed: Tensor, batch: Batch) -> Tensor:
         if len(self.examples) == 1:
-            return self.examples[0].loss(outputs.unflatten(0, (len(labels), -1)), labels)
-        parts = zip(self.examples, outputs.split(self.output_sizes), labels.split(self.label_sizes), strict=True)
-        return torch.cat([task.loss(raw.unflatten(0, (len(own), -1)), own) for task, raw, own in parts])
+            return self._loss(self.firsts[0], outputs, packed, batch)
+        parts = zip(self.firsts, outputs.split(self.output_sizes), packed.split(self.label_sizes), strict=True)
+        return torch.cat([self._loss(target, raw, labels, batch) for target, raw, labels in parts])
+
+    def _loss(self, target: int, outputs: Tensor, packed: Tensor, batch: Batch) -> Tensor:
+        labels = batch.shaped_labels[target][None] if target in batch.shaped_labels else packed
+        return self.schema.targets[target].loss(outputs.unflatten(0, (len(labels), -1)), labels)

@@ -8,9 +8,9 @@ from polytask.core.errors import PolytaskError, listing
 from polytask.nn.adapters import Adaptable
 from polytask.objectives.adaptation import adapt
 from polytask.tables.cells import categories
-from polytask.tables.inputs.transform import Transform
 from polytask.tables.io.table import Table
 from polytask.tables.scoring import read_split
+from polytask.tables.transform import Transform
 
 MOST_ROWS = 100_000
 

@@ -15,7 +15,7 @@ from polytask.core.embeddings import Embedded
 from polytask.core.errors import PolytaskError, count, suggest, warn
 from polytask.nn.network import Network
 from polytask.tables.cells import as_ids
-from polytask.tables.inputs.transform import Transform
+from polytask.tables.transform import Transform
 
 BATCH_ROWS = 1024
 

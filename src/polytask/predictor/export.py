@@ -27,8 +27,8 @@ from polytask.predictor.script import preparing_script
 from polytask.predictor.table_model import TableModel
 from polytask.schema import Schema
 from polytask.store.files import stamped
-from polytask.tables.inputs.transform import Transform
 from polytask.tables.joins import KeptTable
+from polytask.tables.transform import Transform
 from polytask.tasks.base import Task
 from polytask.trained.outputs import activate, takes_unseen
 

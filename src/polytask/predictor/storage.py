@@ -18,7 +18,7 @@ from polytask.nn.tuned import with_stored_names
 from polytask.predictor.table_model import TableModel
 from polytask.schema import Schema
 from polytask.store.files import read_stored, write_stored
-from polytask.tables.inputs.transform import Transform
+from polytask.tables.transform import Transform
 from polytask.trained.modules import MODULES
 
 # The fields of a TableModel that hold tensors by name. Each is stored as `field:name`, beside the module's own.

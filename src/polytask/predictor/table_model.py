@@ -6,7 +6,7 @@ from typing import Any, Self
 from torch import Tensor
 
 from polytask.predictor.unseen import taking_unseen
-from polytask.tables.inputs.transform import Transform
+from polytask.tables.transform import Transform
 from polytask.trained.model import AnyModel, Model
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from polytask.core.files import atomic
-from polytask.metrics.relations import alike_together, correlation, task_groups
+from polytask.metrics.relations import alike_together, correlation, related_task_sets
 from polytask.report.pictures import heat_map
 from polytask.store.files import read_stored, write_stored
 
@@ -39,7 +39,7 @@ def write_learned(folder: Path, fits: Mapping[str, Mapping[str, Any]]) -> None:
         for name, svg in pictures.items():
             with atomic(folder / subfolder / f"{name}.svg") as scratch:
                 scratch.write_text(svg, "utf-8")
-        task_sets = task_groups(arrays["task_correlation"]) if "task_correlation" in arrays else []
+        task_sets = related_task_sets(arrays["task_correlation"]) if "task_correlation" in arrays else []
         found = {
             "label": label,
             "folder": subfolder,

@@ -27,12 +27,12 @@ from polytask.strategies import Traits
 from polytask.tables.catalogue import open_dataset
 from polytask.tables.continuing import Base
 from polytask.tables.dataset import TableDataset
-from polytask.tables.inputs.transform import Transform
 from polytask.tables.prepare import prepare
 from polytask.tables.spec import TableSpec
 from polytask.tables.storage.cache import prepare_or_reuse
 from polytask.tables.storage.fingerprint import difference
 from polytask.tables.storage.prepared import load_dataset, save_dataset
+from polytask.tables.transform import Transform
 from polytask.training.distributed.devices import device_for, on_gpus
 
 FIRST_FIT = "train"

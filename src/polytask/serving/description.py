@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from polytask.columns.base import Role, role_named
 from polytask.serving.bodies import Body
-from polytask.tables.inputs.transform import Transform
+from polytask.tables.transform import Transform
 
 JSON_TYPES = {"number": ["number"], "flag": ["boolean"], "time": ["string"], "text": ["string", "number"]}
 EXAMPLES = {"number": 0, "flag": False, "time": "2024-01-31", "text": "text"}

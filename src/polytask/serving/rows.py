@@ -9,8 +9,8 @@ from polytask.core.errors import PolytaskError, suggest
 from polytask.core.nesting import with_fields
 from polytask.core.text import DATA_URI
 from polytask.serving.bodies import Row
-from polytask.tables.inputs.transform import Transform
 from polytask.tables.io.table import Table
+from polytask.tables.transform import Transform
 
 SCALARS = {type(None), bool, int, float, str}
 

@@ -15,7 +15,7 @@ from polytask.objectives.anchors import Anchors, Elastic
 from polytask.objectives.fisher import fisher_diagonal, with_sampled_labels
 from polytask.rows.schedules import marked
 from polytask.strategies import STRATEGIES, Traits
-from polytask.tasks.base import require_of_kinds, task_index
+from polytask.tasks.checks import require_of_kinds, task_index
 from polytask.trained.model import Model, scores_on
 from polytask.training.stage import Fitter, NetworkFitter, Stage, stage_name
 

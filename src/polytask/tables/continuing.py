@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from polytask.schema import Schema
-from polytask.tables.inputs.transform import Transform
+from polytask.tables.transform import Transform
 
 
 class Base(NamedTuple):

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from polytask.rows.dataset import Dataset, Split
 from polytask.tables.cells import categories
-from polytask.tables.inputs.transform import Transform
+from polytask.tables.transform import Transform
 
 
 @dataclass(frozen=True, kw_only=True)

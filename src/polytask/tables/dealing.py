@@ -69,7 +69,7 @@ def deal_rows(strata: np.ndarray, classes: np.ndarray, folds: int, seed: int) ->
     return numbers
 
 
-def deal_groups(clusters: np.ndarray, classes: np.ndarray, folds: int, seed: int) -> np.ndarray:
+def deal_clusters(clusters: np.ndarray, classes: np.ndarray, folds: int, seed: int) -> np.ndarray:
     """Returns each cluster's fold, from 1. `clusters` has each row's, as numbers from 0."""
     sizes = np.bincount(clusters)
     loads = np.column_stack([sizes - sizes.mean(), *(np.bincount(clusters, mark) for mark in _marks(classes).T)])

@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 
 from polytask.core.errors import PolytaskError, count
-from polytask.tables.dealing import deal_groups, deal_rows, last_kept, stratified
+from polytask.tables.dealing import deal_clusters, deal_rows, last_kept, stratified
 from polytask.tables.spec import TEST, TRAIN, UNUSED, VAL, Fold, SplitSpec
 
 DEFAULT_FOLDS = 5  # of `model=auto` and of a comparison, unless `folds` is set
@@ -58,7 +58,7 @@ class FoldRows:
         if self.spec.by == "random":
             return deal_rows(self.keys, self.classes, self.fold.count, self.spec.seed)
         clusters = np.unique(self.keys, return_inverse=True)[1]
-        return deal_groups(clusters, self.classes, self.fold.count, self.spec.seed)[clusters]
+        return deal_clusters(clusters, self.classes, self.fold.count, self.spec.seed)[clusters]
 
     def _at_random(self, number: int) -> np.ndarray:
         scored = self._dealt == number

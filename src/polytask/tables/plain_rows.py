@@ -21,10 +21,10 @@ from polytask.core.batch import Inputs
 from polytask.core.nesting import with_fields
 from polytask.core.text import FALSE, ITEM_SEPARATOR, TRUE
 from polytask.schema import Schema
-from polytask.tables.inputs.transform import RowEncoder, Transform
 from polytask.tables.io.frames import as_arrow, library_of
 from polytask.tables.io.joining import warn_of_unmatched
 from polytask.tables.joins import KEPT_TITLE
+from polytask.tables.transform import RowEncoder, Transform
 
 MOST_CELLS = 50_000  # past this, the database is faster
 NUMBERS = {int, float, np.int64, np.float64}

@@ -16,7 +16,6 @@ from polytask.tables.continuing import Base
 from polytask.tables.dataset import TableDataset, with_keys
 from polytask.tables.inputs.fitting import FittedInputs, fit_inputs
 from polytask.tables.inputs.roles import parse_inputs
-from polytask.tables.inputs.transform import RowEncoder
 from polytask.tables.io.database import database
 from polytask.tables.labels.fitting import fit_labels
 from polytask.tables.labels.inference import infer_labels
@@ -29,6 +28,7 @@ from polytask.tables.sources import Sources
 from polytask.tables.spec import TARGET, TEST, TRAIN, VAL, TableSpec
 from polytask.tables.splits import RowSplit, split_rows
 from polytask.tables.storage.fingerprint import Fingerprint
+from polytask.tables.transform import RowEncoder
 
 MEMORY_SHARE = 0.2  # training rows that would take more of the machine's memory are streamed
 MANY_COPIES = 0.05  # of the rows, from which intervals count a row and its copies as one draw

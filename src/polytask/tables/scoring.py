@@ -16,7 +16,6 @@ from polytask.rows.dataset import Split
 from polytask.schema import Schema
 from polytask.tables.cells import from_arrow
 from polytask.tables.dataset import with_keys
-from polytask.tables.inputs.transform import RowEncoder, Transform, select_columns
 from polytask.tables.io.database import Database, database
 from polytask.tables.io.frames import library_of
 from polytask.tables.io.raw import EVERY_COLUMN, Loading
@@ -34,7 +33,9 @@ from polytask.tables.labels.reading import (
 from polytask.tables.labels.weights import Weigher, weight_cell
 from polytask.tables.sources import labelled_tasks
 from polytask.tables.spec import ReadOptions, TaskSpec
-from polytask.tasks.base import Task, task_index
+from polytask.tables.transform import RowEncoder, Transform, select_columns
+from polytask.tasks.base import Task
+from polytask.tasks.checks import task_index
 
 LISTS = (list, tuple, set, np.ndarray)
 

@@ -29,8 +29,8 @@ class TabularEncoder(Encoder):
         embedding: Count | None = None,
         bins: Natural | None = None,
         sparse: bool | None = None,
-        smooth: bool = False,
-        frequencies: Natural | None = 0,
+        smooth: bool = True,
+        frequencies: Natural | None = None,
     ) -> None:
         super().__init__()
         assert embedding is not None and bins is not None, "sized_for fills these in"

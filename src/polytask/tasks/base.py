@@ -9,12 +9,11 @@ import torch
 from pydantic import BeforeValidator, SerializeAsAny
 from torch import Tensor
 
-from polytask.core.errors import PolytaskError, listing, suggest
+from polytask.core.errors import PolytaskError
 from polytask.core.metric import Metric
 from polytask.core.ranking_metrics import ranking_metrics
 from polytask.core.registry import Registry
 from polytask.core.settings import Record
-from polytask.tasks.labels import Classes as Classes
 from polytask.tasks.labels import LabelSummary, LabelType
 
 Rule = Literal["mean", "vote", "boost"]
@@ -48,6 +47,7 @@ class Task(Record):
         likelihood_factor: The loss times this is a negative log-likelihood, for `weighting=uncertainty`.
         predicts_mean: Whether the main columns are the expectation of `label_matrix`.
         label_range: The lowest and the highest label. Any other is refused with its row, and prediction intervals end there.
+        label_dtype: The type in which a label with a `label_shape` reaches `loss` and the metrics.
         least_squares: Whether its outputs are the means of the scaled labels, which linear models and `mtgp` fit.
 
     Example:
@@ -75,6 +75,7 @@ class Task(Record):
     predicts_mean: ClassVar[bool] = True
     least_squares: ClassVar[bool] = False
     label_range: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+    label_dtype: ClassVar[torch.dtype] = torch.float32
     takes_fractions: ClassVar[bool] = True
     has_classes: ClassVar[bool] = False  # its labels are read as text, and become indices into `classes`
     class_count: ClassVar[int | None] = None  # where the kind fixes it
@@ -118,6 +119,25 @@ class Task(Record):
                 f"The main_metric of {cls.__name__} is {cls.main_metric}, an error, and `score` is maximised. "
                 "Choose one on which higher is better."
             )
+
+    # The shape of a label
+
+    @property
+    def label_shape(self) -> tuple[int, ...]:
+        """Gives the shape of one row's label: `()` for a number or a class, `(2,)` for a pair, `(H, W)` for a mask.
+
+        A label with a shape comes from a user's loader. It is not scaled, and adds its axes to those that `loss` and
+        the metrics get.
+        """
+        return ()
+
+    def has_label(self, labels: Tensor) -> Tensor:
+        """Marks the rows `[B]` that count, among labels `[B, *label_shape]`. The others reach `loss` as zeros.
+
+        By default a row counts unless all of its numbers are NaN or, in a whole-number `label_dtype`, negative.
+        """
+        is_missing = labels.isnan() if labels.is_floating_point() else labels < 0
+        return ~is_missing.flatten(1).all(1)
 
     # From labels to a task
 
@@ -331,16 +351,6 @@ def settings_of_kind(name: object) -> list[str]:
     return [field for field in fields if field not in Task.model_fields]
 
 
-def require_funnel(chain: Sequence[Task]) -> None:
-    """Checks the kinds of a funnel's steps, which `chain` has in order."""
-    *earlier, last = chain
-    if not all(step.is_event for step in earlier) or not (last.is_event or last.may_end_funnel):
-        raise PolytaskError(
-            f"{last.name!r} is `given` {last.given!r}, but a funnel's steps must be binary, and only its last may be an "
-            "amount. To train on some rows only, use `where`."
-        )
-
-
 def kinds_by_precedence() -> dict[str, type[Task]]:
     names = sorted(KINDS.names(), key=lambda name: -kind_named(name).precedence)
     return {name: kind_named(name) for name in names}
@@ -351,19 +361,3 @@ def _of_its_kind(task: Any) -> Any:
 
 
 AnyTask = Annotated[SerializeAsAny[Task], BeforeValidator(_of_its_kind)]  # a field that keeps its task's own fields
-
-
-def task_index(tasks: Sequence[Task], name: str, key: str) -> int:
-    """Finds the position of the task that the setting `key` names."""
-    names = [task.name for task in tasks]
-    if name not in names:
-        raise PolytaskError(f"Unknown task {name!r} in {key}. {suggest(name, names)}")
-    return names.index(name)
-
-
-def require_of_kinds(tasks: Sequence[Task], ability: str, setting: str, fix: str) -> None:
-    """Refuses a `setting` that needs a method or a flag, `ability`, which some task's kind leaves as `Task` has it."""
-    lacking = [task for task in tasks if getattr(type(task), ability) is getattr(Task, ability)]
-    if lacking:
-        names = listing((f"{task.name!r} ({task.kind})" for task in lacking), 5)
-        raise PolytaskError(f"{setting} cannot fit this kind of task: {names}. {fix}")

@@ -15,7 +15,7 @@ from polytask.core.errors import PolytaskError, warn
 from polytask.core.interrupts import Interrupts
 from polytask.core.ranks import broadcast, rank_info
 from polytask.core.seeds import derive, seeded
-from polytask.metrics.monitor import Monitor, stopping_groups, validation_rows
+from polytask.metrics.monitor import Monitor, task_sets_to_stop, validation_rows
 from polytask.nn.funnels import over_entire_space
 from polytask.nn.network import Network
 from polytask.rows.dataset import Dataset, Split
@@ -156,7 +156,7 @@ class LightningFitter:
             return [[task] for task in sorted(tasks)]
         if not network.independent:
             return [tasks]
-        return stopping_groups(tasks, validation_rows(schema, self.data.val if val is None else val))
+        return task_sets_to_stop(tasks, validation_rows(schema, self.data.val if val is None else val))
 
     def _train(self, parts: StageParts, folder: Path) -> StageResult:
         module, best, last = parts.module, parts.best, folder / "last.ckpt"

@@ -1,7 +1,7 @@
 """Computes a training step's loss: forward pass, masked losses, weighting, gradient method and penalties."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, distributed, nn
@@ -100,11 +100,10 @@ class Objective(nn.Module):
         """Averages the members' own losses, since the loss of their mean would let them rely on each other."""
         if network.members == 1:
             return self.cell_losses(network(batch.inputs), batch)
-        repeated = {name: getattr(batch, name).repeat(network.members, 1) for name in ("labels", "observed", "weights")}
-        member_rows = replace(batch, **repeated)
+        inputs = batch.inputs
         if network.schema.exposures:
-            exposures = batch.inputs["exposure"].repeat(network.members, 1)
-            member_rows = replace(member_rows, inputs=batch.inputs.replace(exposure=exposures))
+            inputs = inputs.replace(exposure=inputs["exposure"].repeat(network.members, 1))
+        member_rows = batch.with_labels_mapped(inputs, lambda tensor: torch.cat([tensor] * network.members))
         cells = self.cell_losses(network.of_members(batch.inputs), member_rows)
         return cells.unflatten(1, (network.members, -1)).mean(1)
 

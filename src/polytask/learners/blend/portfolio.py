@@ -8,13 +8,15 @@ from polytask.core.errors import PolytaskError, suggest
 from polytask.core.rules import Rules
 from polytask.learners.registry import LEARNERS
 from polytask.learners.solved.base import DesignOptions
+from polytask.nn import MODELS
+from polytask.nn.network import ModelOptions
 from polytask.nn.sizing import SIZED, SMALL_TABLE
 from polytask.tables.dataset import TableDataset
 from polytask.tables.design import Design
 
 MOST_LINEAR_WORK = 2e10  # rows, or ten times the coefficients if they are more, times the squared columns
 MOST_OWN_EXPERTS = 200
-BY_SHAPE = dict.fromkeys(SIZED)
+BY_SHAPE = dict.fromkeys(SIZED) | {"routing": False}
 
 
 def _has_task_column(data: TableDataset) -> bool:
@@ -62,11 +64,17 @@ def portfolio_for(data: TableDataset) -> tuple[list[str], dict[str, str]]:
 
 
 def named_models(names: Sequence[str], rules: Rules | None = None) -> dict[str, dict[str, Any]]:
-    """Returns their checked settings. A model from outside the portfolio has its class's defaults."""
+    """Returns their checked settings. A model from outside the portfolio has its usual defaults."""
     known = [name for name in LEARNERS.names() if not LEARNERS[name].own_folds]  # a member runs on one fold
     if unknown := [name for name in names if name not in known]:
         raise PolytaskError(f"Unknown model {unknown[0]!r} in model.portfolio. {suggest(unknown[0], known)}")
     models = {name: PORTFOLIO[name].model if name in PORTFOLIO else {"name": name} for name in names}
+    if rules and not rules.members_take_defaults:
+        models |= {
+            name: MODELS.check(models[name], ModelOptions)
+            for name in MODELS.names()
+            if name in models.keys() - PORTFOLIO
+        }
     if rules and not rules.keeps_far_values:
         models = {name: model | {"clip": True} if "clip" in model else model for name, model in models.items()}
     return {name: LEARNERS.check(model) for name, model in models.items()}

@@ -11,7 +11,7 @@ from polytask.core.settings import Count, Record
 from polytask.rows.dataset import Split
 from polytask.schema import Schema
 from polytask.tables.design import Clip
-from polytask.tables.inputs.transform import Transform
+from polytask.tables.transform import Transform
 
 # For a kind of task that a model cannot fit.
 USE_OTHER_MODELS = "model={model} cannot fit this kind of task: {tasks}. Use a neural model, or model=lightgbm."

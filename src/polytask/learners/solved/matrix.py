@@ -13,7 +13,7 @@ from polytask.learners.solved.base import Problem
 from polytask.linear.grams import Cells
 from polytask.schema import Schema
 from polytask.tables.design import Design
-from polytask.tables.inputs.transform import Transform
+from polytask.tables.transform import Transform
 
 MOST_CELLS = 2_000_000_000
 BLOCK = 8192

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from polytask.core.errors import PolytaskError, count
 from polytask.core.settings import Count, Layers, Rate
 from polytask.nn import MODELS, Architecture, BatchedMLP
-from polytask.tasks.base import Task, task_index
+from polytask.tasks.base import Task
+from polytask.tasks.checks import task_index
 
 
 def _stated(tasks: Sequence[Task], layers: int, depths: Mapping[str, int]) -> list[int]:

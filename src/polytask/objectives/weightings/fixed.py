@@ -6,7 +6,8 @@ from torch import Tensor
 from polytask.core.errors import PolytaskError
 from polytask.core.settings import Strength
 from polytask.objectives import WEIGHTINGS, TaskLosses, Weighting
-from polytask.tasks.base import Task, task_index
+from polytask.tasks.base import Task
+from polytask.tasks.checks import task_index
 
 
 @WEIGHTINGS.register("fixed")

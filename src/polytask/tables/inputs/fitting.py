@@ -14,13 +14,13 @@ from polytask.core.features import Feature
 from polytask.tables.continuing import Base
 from polytask.tables.inputs.roles import TypedInputs, columns_of_tasks, select_all
 from polytask.tables.inputs.training_values import CountedValues, TrainingTable
-from polytask.tables.inputs.transform import Transform
 from polytask.tables.io.expressions import columns_in
 from polytask.tables.joins import KeptTable
 from polytask.tables.labels.inference import Labels
 from polytask.tables.sources import Sources
 from polytask.tables.spec import TableSpec
 from polytask.tables.suspects import warn_of_suspects
+from polytask.tables.transform import Transform
 
 VOCABULARY = ("categories", "buckets", "codes", "cased", "verbatim")  # the fields that give each category its slot
 

@@ -10,12 +10,12 @@ from polytask.core.features import Feature
 from polytask.core.text import fold, name_key
 from polytask.pretrained.settings import Backbones
 from polytask.tables.inputs.column import TableColumn
-from polytask.tables.inputs.transform import select_columns
 from polytask.tables.io.expressions import columns_of
 from polytask.tables.io.raw import exact_names_in
 from polytask.tables.io.table import Table, find_column
 from polytask.tables.sources import Sources
 from polytask.tables.spec import TableSpec
+from polytask.tables.transform import select_columns
 
 
 @dataclass(frozen=True)

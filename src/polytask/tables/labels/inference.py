@@ -21,7 +21,8 @@ from polytask.tables.labels.reading import LabelCell, is_missing_label
 from polytask.tables.labels.table import LabelTable
 from polytask.tables.sources import Sources
 from polytask.tables.spec import TableSpec, TaskSpec
-from polytask.tasks.base import Classes, LabelSummary, LabelType, Task, kind_named, kinds_by_precedence
+from polytask.tasks.base import Task, kind_named, kinds_by_precedence
+from polytask.tasks.labels import Classes, LabelSummary, LabelType
 
 MAX_CLASSES = 1_000
 MAX_TASKS = 10_000
@@ -125,6 +126,11 @@ def _infer_task(spec: TaskSpec, cells: Counted, source: LabelCell, keeps_type: b
     kind = spec.kind or next(name for name, candidate in kinds.items() if candidate.recognises(labels))
     settings = {"name": spec.name, "kind": kind, "given": spec.given, **own_settings}
     task = checked(kinds[kind], settings | kinds[kind].fields_for(labels), f"data.tasks.{spec.name}")
+    if task.label_shape:
+        raise PolytaskError(
+            f"A label of the kind {kind} has the shape {list(task.label_shape)}, and a table's has one number. "
+            f"Give {spec.name!r} another kind, or train it on a loader with MultiTaskModule.from_backbone."
+        )
     return task, [] if spec.kind else [
         name for name, candidate in kinds.items() if name != kind and candidate.resembles(labels)
     ]

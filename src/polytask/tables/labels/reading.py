@@ -16,8 +16,10 @@ from polytask.tables.io.expressions import columns_of, condition, evaluate
 from polytask.tables.io.layout import DASHES
 from polytask.tables.io.table import Table
 from polytask.tables.spec import TaskSpec
-from polytask.tasks.base import LabelType, Task, kind_named, require_funnel
+from polytask.tasks.base import Task, kind_named
+from polytask.tasks.checks import require_funnel
 from polytask.tasks.classification import class_indices
+from polytask.tasks.labels import LabelType
 
 
 class LabelCell(NamedTuple):

@@ -11,8 +11,8 @@ from polytask.columns._backbones import BackboneEncoder
 from polytask.core.errors import listing
 from polytask.rows.dataset import Split
 from polytask.schema import Schema
-from polytask.tables.inputs.transform import Transform
 from polytask.tables.spec import TARGET
+from polytask.tables.transform import Transform
 
 SPLITS = ("train", "val", "test")
 

@@ -17,8 +17,8 @@ from polytask.rows.shards import Shards
 from polytask.schema import Schema
 from polytask.store.files import read_stored, write_stored
 from polytask.tables.dataset import TableDataset
-from polytask.tables.inputs.transform import Transform
 from polytask.tables.storage.fingerprint import SPLITS
+from polytask.tables.transform import Transform
 
 MAPS_FILES = sys.platform != "win32"  # Windows cannot delete a mapped file, and the tensors outlive their folder
 

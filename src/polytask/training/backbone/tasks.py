@@ -8,7 +8,8 @@ from pydantic import ConfigDict
 from polytask.core.errors import PolytaskError
 from polytask.core.settings import Positive, Record, checked
 from polytask.schema import Schema
-from polytask.tasks.base import Task, kind_named, require_funnel, settings_of_kind, task_index
+from polytask.tasks.base import Task, kind_named, settings_of_kind
+from polytask.tasks.checks import require_funnel, task_index
 
 
 class StatedTask(Record):

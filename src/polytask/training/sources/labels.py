@@ -1,7 +1,7 @@
-"""Checks a user's batches of `(x, {task: labels})`, and packs their labels into one tensor."""
+"""Checks a user's batches of `(x, {task: labels})`, and packs the labels that are one number into one tensor."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +11,19 @@ from polytask.schema import Schema
 from polytask.tasks.base import Task
 
 MISSING_CLASS = -1
+
+
+class Labels(NamedTuple):
+    values: Tensor  # [B, S], NaN where missing. A target with a `label_shape` has 0 in its labelled rows
+    shaped: dict[int, Tensor]  # by a target's position, [B, *label_shape]
+
+    @staticmethod
+    def concatenate(parts: Sequence["Labels"]) -> "Labels":
+        shaped = {target: torch.cat([part.shaped[target] for part in parts]) for target in parts[0].shaped}
+        return Labels(torch.cat([part.values for part in parts]), shaped)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Labels":
+        return Labels(function(self.values), {target: function(labels) for target, labels in self.shaped.items()})
 
 
 def batches_in(batch: Any) -> list[Any]:
@@ -29,8 +42,8 @@ def is_labelled(batch: Any) -> bool:
     return isinstance(batch, Sequence) and len(batch) == 2 and isinstance(batch[1], Mapping)
 
 
-def inputs_and_labels(batch: Any, schema: Schema, device: torch.device) -> tuple[Any, Tensor]:
-    """Returns the backbone's input, and the checked labels [B, S], NaN where missing."""
+def inputs_and_labels(batch: Any, schema: Schema, device: torch.device) -> tuple[Any, Labels]:
+    """Returns the backbone's input, and the checked labels."""
     names = [task.name for task in schema.targets]
     if not is_labelled(batch):
         raise PolytaskError(
@@ -42,23 +55,46 @@ def inputs_and_labels(batch: Any, schema: Schema, device: torch.device) -> tuple
     unknown = [str(name) for name in given if name not in names]
     if absent and (unknown or not given):
         raise PolytaskError(f"The batch has no labels for the task {absent[0]!r}. {suggest(absent[0], unknown)}")
-    columns = {task.name: _column(task, given[task.name], device) for task in schema.targets if task.name in given}
+    columns = {task.name: _checked(task, given[task.name], device) for task in schema.targets if task.name in given}
     sizes = {f"{name!r} has": len(column) for name, column in columns.items()}
     if isinstance(x, Tensor):
         sizes["x has"] = len(x)
     if len(set(sizes.values())) > 1:
         found = listing(f"{name} {size}" for name, size in sizes.items())
         raise PolytaskError(f"The rows of a batch differ in number: {found}. Give every row a label, NaN if missing.")
-    missing = torch.full_like(next(iter(columns.values())), torch.nan)
+    missing = torch.full((next(iter(sizes.values())),), torch.nan, device=device)
+    shaped = {}
+    for index, task in enumerate(schema.targets):
+        if task.label_shape:
+            shaped[index] = torch.zeros(len(missing), *task.label_shape, dtype=task.label_dtype, device=device)
+            if task.name in columns:
+                counts = task.has_label(columns[task.name])
+                shaped[index][counts] = columns[task.name][counts]
+                columns[task.name] = missing.masked_fill(counts, 0)
     values = torch.stack([columns.get(name, missing) for name in names], 1)
-    return x, _within_funnels(schema, values)
+    return x, Labels(_within_funnels(schema, values), shaped)
 
 
-def _column(task: Task, labels: Any, device: torch.device) -> Tensor:
+def _checked(task: Task, labels: Any, device: torch.device) -> Tensor:
     try:
-        column = torch.as_tensor(labels, dtype=torch.float32, device=device)
-    except (TypeError, ValueError):
+        tensor = torch.as_tensor(labels, device=device)
+    except (TypeError, ValueError, RuntimeError):
         raise PolytaskError(f"The labels of {task.name!r} are not numbers. Give classes as 0, 1, 2, ...") from None
+    return _shaped(task, tensor) if task.label_shape else _column(task, tensor.float())
+
+
+def _shaped(task: Task, labels: Tensor) -> Tensor:
+    if labels.shape[1:] != task.label_shape:
+        expected = ", ".join(["rows", *map(str, task.label_shape)])
+        raise PolytaskError(f"The labels of {task.name!r} have shape {list(labels.shape)}. Give [{expected}].")
+    if not torch.can_cast(labels.dtype, task.label_dtype):
+        raise PolytaskError(f"The labels of {task.name!r} are {labels.dtype}. Give {task.label_dtype}.")
+    labels = labels.to(task.label_dtype)
+    task.check_labels(labels.cpu().numpy())
+    return labels
+
+
+def _column(task: Task, column: Tensor) -> Tensor:
     if column.ndim == 0 or column.numel() != len(column):
         raise PolytaskError(
             f"The labels of {task.name!r} have shape {list(column.shape)}. "

@@ -1,5 +1,6 @@
 """Reads the batches `(x, {task: labels})` of a user's own loaders."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,13 +23,13 @@ from polytask.training.batching.loader import WholeSplit
 from polytask.training.batching.sampler import Step
 from polytask.training.settings import TrainingSettings
 from polytask.training.sources.base import Source
-from polytask.training.sources.labels import batches_in, inputs_and_labels, is_labelled
+from polytask.training.sources.labels import Labels, batches_in, inputs_and_labels, is_labelled
 from polytask.training.sources.meetings import Meetings, meetings_for
 from polytask.training.step import Objective
 
 BATCH_SIZE = 16  # the loader's is unknown; at this one Adam's default rate is 0.001
 
-Predicted = tuple[np.ndarray, np.ndarray]  # a batch's predictions [B, O] and labels [B, S]
+Predicted = tuple[np.ndarray, Labels]  # a batch's predictions [B, O], and its labels on the CPU
 
 
 class LoaderSource(Source):
@@ -52,11 +53,11 @@ class LoaderSource(Source):
     def step(self, batch: Any, device: torch.device) -> Step:
         """Joins a batch of each loader into one step, and counts each task's labelled rows over all ranks."""
         parts, labelled = zip(*(self._unpacked(part, device) for part in batches_in(batch)), strict=True)
-        values = torch.cat(labelled)
+        values, shaped = Labels.concatenate(labelled)
         means = values.new_tensor([task.mean for task in self.schema.targets])
         scales = values.new_tensor([task.scale for task in self.schema.targets])
         labels = ((values - means) / scales).nan_to_num()
-        rows = Batch(as_inputs(parts, len(labels), device), labels, ~values.isnan(), torch.ones_like(labels))
+        rows = Batch(as_inputs(parts, len(labels), device), labels, ~values.isnan(), torch.ones_like(labels), shaped)
         if self.settings.model["entire_space"]:
             rows = over_entire_space(self.schema, rows)
         counts = rows.observed.sum(0).float()
@@ -81,9 +82,9 @@ class LoaderSource(Source):
     def collect(self, network: Network, batch: Any, device: torch.device) -> Predicted:
         inputs, labels = self._unpacked(batch, device)
         predictions = activate(self.schema, network(inputs).cpu().double(), inputs)
-        return predictions.numpy(), labels.cpu().double().numpy()
+        return predictions.numpy(), labels.map(Tensor.cpu)
 
-    def _unpacked(self, batch: Any, device: torch.device) -> tuple[Any, Tensor]:
+    def _unpacked(self, batch: Any, device: torch.device) -> tuple[Any, Labels]:
         _refuse_rows(batch)
         return inputs_and_labels(batch, self.schema, device)
 
@@ -105,9 +106,10 @@ class LoaderSource(Source):
 
         return broadcast(measure, self.here)
 
-    def _score(self, predictions: np.ndarray, labels: np.ndarray) -> Scores:
-        split = Split.of(self.schema, as_inputs((), len(labels), CPU), labels, np.arange(len(labels)))
-        return score(self.schema, predictions, split)
+    def _score(self, predictions: np.ndarray, labels: Labels) -> Scores:
+        values = labels.values.double().numpy()
+        split = Split.of(self.schema, as_inputs((), len(values), CPU), values, np.arange(len(values)))
+        return score(self.schema, predictions, replace(split, rows=replace(split.rows, shaped_labels=labels.shaped)))
 
 
 def _refuse_rows(batch: Any) -> None:
@@ -116,15 +118,15 @@ def _refuse_rows(batch: Any) -> None:
 
 
 def _joined(batches: list[Predicted]) -> Predicted:
-    return np.concatenate([batch[0] for batch in batches]), np.concatenate([batch[1] for batch in batches])
+    return np.concatenate([batch[0] for batch in batches]), Labels.concatenate([batch[1] for batch in batches])
 
 
 def _first_labels(loaders: dict[int, Predicted]) -> Predicted:
     """Joins the rows of all loaders, in which each task keeps the labels of the first that has any."""
-    kept, is_taken = [], np.zeros(1, bool)
+    kept, is_taken = [], torch.tensor(False)
     for predictions, labels in loaders.values():
-        kept.append((predictions, np.where(is_taken, np.nan, labels)))
-        is_taken = is_taken | ~np.isnan(labels).all(0)
+        kept.append((predictions, labels._replace(values=labels.values.masked_fill(is_taken, torch.nan))))
+        is_taken = is_taken | ~labels.values.isnan().all(0)
     return _joined(kept)
 
 
@@ -138,7 +140,8 @@ def _unpadded(batches: list[Predicted], loader: Any) -> list[Predicted]:
     if batch_sampler is None:  # an item is a whole batch
         return batches[:real_items]
     predictions, labels = _joined(batches)
-    rows_per_item, rest = divmod(len(labels), len(sampler))
+    rows_per_item, rest = divmod(len(predictions), len(sampler))
     if rest or real_items >= len(sampler):  # the loader was cut short before its padding, or has none
         return batches
-    return [(predictions[: real_items * rows_per_item], labels[: real_items * rows_per_item])]
+    real_rows = real_items * rows_per_item
+    return [(predictions[:real_rows], labels.map(lambda tensor: tensor[:real_rows]))]

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from sklearn.base import clone
 
 from polytask import linear
 from polytask.learners.base import WrappingLearner
@@ -76,12 +77,12 @@ Fit = tuple[str, LinearModel, Cells]
 def _fits(model: LinearModel, problem: Problem, labels: Labels) -> Iterator[Fit]:
     groups, cells = problem.schema.groups, labels.cells
     if not groups:
-        yield "", model.fresh().fit_cells(cells, np.array(labels.outputs), problem.seed, problem.tick), cells
+        yield "", clone(model).fit_cells(cells, np.array(labels.outputs), problem.seed, problem.tick), cells
         return
     for output, name in enumerate(labels.outputs):
         own = cells.take(cells.task // len(groups) == output)
         own = replace(own, task=own.task % len(groups), tasks=len(groups))
-        fitted = model.fresh().fit_cells(own, np.array(groups), problem.seed, problem.tick)
+        fitted = clone(model).fit_cells(own, np.array(groups), problem.seed, problem.tick)
         yield name if len(labels.outputs) > 1 else "", fitted, own
 
 

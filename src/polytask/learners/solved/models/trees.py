@@ -16,7 +16,7 @@ from polytask.core.weighted_metrics import effective_rows
 from polytask.learners.base import Learner
 from polytask.learners.registry import LEARNERS
 from polytask.learners.solved.base import Problem, Solved
-from polytask.metrics.monitor import stopping_groups
+from polytask.metrics.monitor import task_sets_to_stop
 from polytask.metrics.scores import rows_by_task, target_outcomes
 from polytask.nn.exposure import as_rates
 from polytask.predictor.modules.trees import (
@@ -79,7 +79,7 @@ class LightGBM(Learner):
         places, floors = booster_places(schema), floors_for(schema, problem.rows)
         numbers, texts, rounds = range(len(places)), [""] * len(places), [1] * len(places)
         end, left = time.perf_counter() + (self.seconds or math.inf), len(places)
-        for together in [[at] for at in numbers] if problem.rounds else stopping_groups(numbers, _val_rows(problem)):
+        for together in [[at] for at in numbers] if problem.rounds else task_sets_to_stop(numbers, _val_rows(problem)):
             own_end = time.perf_counter() + (end - time.perf_counter()) * len(together) / left
             left -= len(together)
             boosters = {at: booster for at in together if (booster := _booster(self, problem, places[at], floors))}
