@@ -1,4 +1,5 @@
 from dataclasses import replace
+from typing import ClassVar
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from torch.nn import functional
 from polytask import PolytaskError
 from polytask.objectives import WEIGHTINGS, TaskLosses
 from polytask.objectives.losses import CellLosses
+from polytask.tasks import Task
 
 
 def test_losses_are_torchs_own_over_the_observed_rows():
@@ -52,3 +54,25 @@ def test_uncertainty_is_the_gaussian_likelihood_and_may_be_negative():
     gaussian = functional.gaussian_nll_loss(torch.tensor(0.002).sqrt(), torch.tensor(0.0), s[2].exp())
     torch.testing.assert_close(terms[2], gaussian)
     assert terms.sum() < 0
+
+
+class LogNormal(Task):
+    example: ClassVar = (2.0, 30.0)
+
+    def loss(self, outputs, labels):
+        return (outputs[:, 0] - labels.log()).square()
+
+
+def test_a_missing_label_costs_nothing_where_the_loss_is_infinite_at_zero():
+    schema, rows = random_rows((LogNormal(name="cost", kind="regression"),), rows=2)
+    rows = replace(rows, labels=torch.tensor([[1.0], [0.0]]), observed=torch.tensor([[True], [False]]))
+    outputs = torch.full((1, 2), 3.0, requires_grad=True)
+    losses = CellLosses(schema)(outputs, rows)
+    losses.sum().backward()
+    assert losses.tolist() == [[9, 0]] and outputs.grad.tolist() == [[6, 0]]
+
+
+def test_a_loss_of_the_wrong_shape_is_named(monkeypatch):
+    monkeypatch.setattr(LogNormal, "loss", lambda self, outputs, labels: (outputs[:, 0] - labels).mean())
+    with pytest.raises(PolytaskError, match=r"LogNormal.loss must return a loss for each task and row"):
+        CellLosses(random_rows((LogNormal(name="cost", kind="regression"),))[0])

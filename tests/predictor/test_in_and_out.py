@@ -14,7 +14,7 @@ from support import quick_fit, shop, with_label, written
 
 import polytask
 from polytask import PolytaskError
-from polytask.tables.inputs import transform
+from polytask.tables import transform
 
 
 @pytest.fixture(scope="module")

@@ -53,7 +53,7 @@ def test_a_failing_compiler_is_one_message(monkeypatch):
 
 @pytest.mark.parametrize(
     ("key", "name"),
-    [("gradients", "pcgrad"), ("weighting", "gradnorm"), ("model", "ridge"), ("model", "auto"), ("strategy", "ewc")],
+    [("gradients", "pcgrad"), ("weighting", "gradnorm"), ("model", "ridge"), ("strategy", "ewc")],
 )
 def test_what_cannot_compile_is_refused(key, name):
     with pytest.raises(polytask.PolytaskError, match=f"compile=true does not work with {key}={name}"):

@@ -4,9 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from polytask.core.batch import Batch
+from polytask.core.errors import PolytaskError
 from polytask.nn.exposure import with_exposure
 from polytask.nn.funnels import joint_logit
 from polytask.schema import Schema
+from polytask.tasks.base import Task
 
 
 class CellLosses(nn.Module):
@@ -19,6 +21,7 @@ class CellLosses(nn.Module):
     label_order: Tensor
     target_order: Tensor
     funnel_ends: Tensor
+    stand_ins: Tensor | None  # [S], in place of missing labels, if some task's loss is not finite at 0
 
     def __init__(self, schema: Schema, entire_space: bool = False) -> None:
         super().__init__()
@@ -43,10 +46,15 @@ class CellLosses(nn.Module):
             "funnel_ends": [steps[-1] for steps in self.funnels],
         }.items():
             self.register_buffer(name, torch.tensor(indices), persistent=False)
+        by_example = zip(alike.values(), map(_stand_in, self.examples), strict=True)
+        stand_ins = {index: label for indices, label in by_example for index in indices}
+        in_order = torch.tensor([stand_ins[index] for index in range(len(order))])
+        self.register_buffer("stand_ins", in_order if any(stand_ins.values()) else None, persistent=False)
 
     def forward(self, outputs: Tensor, batch: Batch) -> Tensor:
         outputs = with_exposure(self.schema, outputs.to(batch.labels.dtype), batch.inputs)
-        labels = batch.labels.T.contiguous()
+        labels = batch.labels if self.stand_ins is None else batch.labels.where(batch.observed, self.stand_ins)
+        labels = labels.T.contiguous()
         if self.funnels:
             joint = [joint_logit(torch.stack([outputs[step] for step in steps])) for steps in self.funnels]
             outputs = outputs.index_copy(0, self.funnel_ends, torch.stack(joint))
@@ -67,3 +75,19 @@ class CellLosses(nn.Module):
     def _loss(self, target: int, outputs: Tensor, packed: Tensor, batch: Batch) -> Tensor:
         labels = batch.shaped_labels[target][None] if target in batch.shaped_labels else packed
         return self.schema.targets[target].loss(outputs.unflatten(0, (len(labels), -1)), labels)
+
+
+def _stand_in(task: Task) -> float:
+    """Tries a task's loss, and returns a scaled label at which it is finite. No mask can undo an infinite loss."""
+    rows = 3
+    labels = torch.zeros(1, rows, *task.label_shape, dtype=task.label_dtype if task.label_shape else None)
+    with torch.random.fork_rng(devices=[]):
+        losses = task.loss(torch.zeros(1, task.width, rows), labels)
+    if losses.shape != (1, rows):
+        raise PolytaskError(
+            f"{type(task).__name__}.loss must return a loss for each task and row, [1, {rows}] for outputs "
+            f"[1, {task.width}, {rows}], and returned {list(losses.shape)}. Take outputs[:, 0], and no mean over rows."
+        )
+    if task.label_shape or task.has_classes or losses.isfinite().all():
+        return 0.0
+    return float(task.example[0] - task.mean) / task.scale

@@ -202,7 +202,7 @@ class Task(Record):
         return raw
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """Maps outputs `[tasks, W, B]` and scaled labels `[tasks, B]` to losses `[tasks, B]`. A missing label is 0."""
+        """Maps outputs `[tasks, W, B]` and scaled labels `[tasks, B]` to losses `[tasks, B]`. Missing labels are masked."""
         raise NotImplementedError
 
     def activate(self, outputs: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from polytask.core.files import write_rows
 from polytask.core.seeds import derive, seeded
 from polytask.learners.solved.base import DesignOptions, Problem, Solved
+from polytask.learners.solved.checks import require_sound
 from polytask.rows.dataset import Dataset
 from polytask.tables.dataset import TableDataset
 from polytask.trained.model import Model
@@ -56,6 +57,7 @@ class SolvingFitter:
             rounds = None if stage.epochs is None else list(stage.epochs)
             problem = Problem(data.schema, data.transform, rows, val, options, seed, lambda: bar.advance(task), rounds)
             solved = self.solve(problem)
+        require_sound(solved, rows.inputs)
         if solved.history:
             write_rows(self.folder / stage.name / "history.csv", solved.history)
         self.results[stage.name] = StageResult(0, solved.rounds, time.perf_counter() - start, len(rows))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 
+import numpy as np
 import safetensors.torch
 import torch
 
@@ -32,7 +33,7 @@ def save_dataset(folder: Path, data: TableDataset, warnings: Sequence[str] = ())
         tensors |= {
             f"{name}.{key}": torch.as_tensor(tensor).contiguous()
             for key, tensor in parts.items()
-            if key not in ("inputs", "rows", "user_names") and tensor is not None
+            if isinstance(tensor, torch.Tensor | np.ndarray)
         }
     tensors |= (
         {f"target.{key}": tensor.contiguous() for key, tensor in data.target.as_dict().items()} if data.target else {}
