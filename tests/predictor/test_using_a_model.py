@@ -13,7 +13,7 @@ from support import quick_fit, shop
 
 import polytask
 from polytask import DataWarning, PolytaskError
-from polytask.tables.inputs import transform
+from polytask.tables import transform
 
 
 @pytest.fixture(scope="module")

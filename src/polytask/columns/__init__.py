@@ -18,3 +18,5 @@ __all__ = [
     "Texts",
     "TrainingValues",
 ]
+
+ROLES.names()  # imports the built-in roles, which add their inputs to INPUT_TYPES
