@@ -9,7 +9,7 @@ ARGS =
 PIP = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 PYTEST = -m pytest -n 2 --dist loadgroup
 
-.PHONY: train train-pythons test test-all test-oldest test-gpu install lint docs
+.PHONY: train train-pythons test test-slow test-all test-oldest test-gpu install lint docs
 
 train: $(VENV)/.train
 	$(VENV)/bin/python train.py model=ple data=census $(ARGS)
@@ -18,7 +18,10 @@ train-pythons:
 	set -e; for version in $(PYTHONS); do $(MAKE) train PYTHON=python$$version VENV=$(VENVS)/$$version; done
 
 test: install
-	$(VENV)/bin/python $(PYTEST) $(ARGS)
+	$(VENV)/bin/python $(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: install
+	$(VENV)/bin/python $(PYTEST) -m slow $(ARGS)
 
 test-all: install
 	$(VENV)/bin/python $(PYTEST) --slow $(ARGS)

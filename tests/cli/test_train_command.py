@@ -104,6 +104,7 @@ def test_a_finished_run_is_never_overwritten_and_a_failed_start_is(cli):
     assert status == 2 and "never overwritten" in error and Path("run/.hydra/config.yaml").read_text() == before
 
 
+@pytest.mark.slow
 def test_a_sweep_runs_each_combination(cli):
     assert cli(*TABLE, "-m", "model=ridge,shared_bottom", "seed=0,1", "hydra.sweep.dir=sweep")[0] == 0
     settings = [read(f"sweep/{job}/run.json")["settings"] for job in range(4)]

@@ -30,6 +30,7 @@ def test_a_typo_does_not_squeeze_real_large_values():
 
 
 @pytest.mark.parametrize("share", [0.015, 0.1])
+@pytest.mark.slow
 def test_a_network_tells_large_values_apart(share):
     model = quick_fit(orders(share), "tax", model="shared_bottom", epochs=30, split=WHOLE)
     np.testing.assert_allclose(model.predict({"amount": [5e4, 1.5e5], "noise": [0, 0]}).tax, [5e3, 1.5e4], rtol=0.3)

@@ -47,6 +47,7 @@ def generated(**labels):
     return ["data=table", "data.path=rows.csv", f"data.targets=[{','.join(labels)}]", *COMMON]
 
 
+@pytest.mark.slow
 def test_the_figures_are_those_of_the_runs(cli):
     status, output, error = cli("compare", *SHOP, "models=[mmoe,mtrl]", "seeds=2", "model.experts=3", "weighting=dwa")
     found = result()
@@ -70,6 +71,7 @@ def test_the_figures_are_those_of_the_runs(cli):
     assert (settings["model"]["experts"], settings["weighting"]["name"]) == (3, "dwa")
 
 
+@pytest.mark.slow
 def test_sharing_helps_a_small_task_beside_a_related_rich_one(cli, no_trees):
     words = generated(
         rich=lambda x: np.sin(2 * x.x0 + x.x1), small=lambda x: np.sin(2 * x.x0 + x.x1).where(x.index < 250)
@@ -79,6 +81,7 @@ def test_sharing_helps_a_small_task_beside_a_related_rich_one(cli, no_trees):
     assert result()["models"]["shared_bottom"]["tasks"]["small"]["verdict"] == "helps"
 
 
+@pytest.mark.slow
 def test_a_narrow_trunk_hurts_unrelated_tasks_and_each_groups_command_trains_that_group(cli, no_trees):
     words = generated(a=lambda x: x.x0, b=lambda x: x.x1, c=lambda x: x.x2, d=lambda x: -x.x0)
     words += ["trainer.max_epochs=8", "optimizer.lr=0.01"]
@@ -91,6 +94,7 @@ def test_a_narrow_trunk_hurts_unrelated_tasks_and_each_groups_command_trains_tha
     assert list(model.metrics["test"]) == ["a", "d"] and list(model.transform.columns) == [f"x{n}" for n in range(8)]
 
 
+@pytest.mark.slow
 def test_groups_of_a_task_column(cli, no_trees):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(
@@ -117,6 +121,7 @@ def test_groups_of_a_task_column(cli, no_trees):
         assert list(polytask.load(f"group{number}").schema.groups) == group["tasks"]
 
 
+@pytest.mark.slow
 def test_it_resumes_takes_more_seeds_and_refuses_other_settings(cli):
     words = [*SHOP, "models=[ple]", "seeds=1"]
     status, output = signalled(words, signal.SIGTERM, step=20, command="compare")
@@ -130,6 +135,7 @@ def test_it_resumes_takes_more_seeds_and_refuses_other_settings(cli):
     assert status == 2 and "optimizer.lr was None, not 0.5" in error
 
 
+@pytest.mark.slow
 def test_a_model_that_fails_loses_no_other(cli):
     status, _, error = cli("compare", *SHOP, "models=[lspc,mtrl]", "seeds=1")
     assert status == 2 and "lspc predicts classes" in error
@@ -153,6 +159,7 @@ def test_refused(cli, word, message):
 
 
 @real_data("school")
+@pytest.mark.slow
 def test_on_school_shared_ridge_helps_and_is_recommended(cli):
     assert cli("compare", "data=school", "models=[shared_ridge]", "seeds=1", *COMMON)[0] == 0
     assert (
@@ -161,6 +168,7 @@ def test_on_school_shared_ridge_helps_and_is_recommended(cli):
     )
 
 
+@pytest.mark.slow
 def test_a_groups_command_names_no_task_of_another_group(cli, no_trees):
     frame = pd.read_csv(generated(a=lambda x: x.x0, b=lambda x: x.x1, c=lambda x: -x.x0)[1].split("=")[1])
     settings = {"models": "mtrl", "seeds": 1, "folds": 0, "verbose": False}
@@ -175,6 +183,7 @@ def test_a_groups_command_names_no_task_of_another_group(cli, no_trees):
         polytask.compare(frame, list("abc"), resume="out", run_dir="other", verbose=False)
 
 
+@pytest.mark.slow
 def test_a_setting_that_trees_cannot_take_does_not_stop_a_comparison_of_networks(cli):
     assert cli("compare", *SHOP, "models=[ple]", "seeds=1", "data.bias=[member]")[0] == 0
     assert list(result()["models"]) == ["single_task", "ple"]
@@ -183,6 +192,7 @@ def test_a_setting_that_trees_cannot_take_does_not_stop_a_comparison_of_networks
 
 
 @pytest.mark.parametrize("folds", [0, 2])
+@pytest.mark.slow
 def test_a_blend_is_compared_on_the_same_rows_as_the_others(folds, no_trees):
     settings = {"models": ["auto", "mtrl"], "model.portfolio": ["ridge"], "seeds": 1, "folds": folds}
     found = polytask.compare("shop.csv", ["clicked", "spend"], run_dir="out", verbose=False, **settings)

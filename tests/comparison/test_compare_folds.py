@@ -16,6 +16,7 @@ LINEAR = {"models": ["mtrl"], "seeds": 1, "verbose": False}
 BY_PATIENT = {"by": "group", "column": "patient"}
 
 
+@pytest.mark.slow
 def test_a_small_grouped_table_is_compared_over_folds_of_whole_groups():
     visits = pd.read_csv(ROOT / "examples" / "visits.csv")
     result = polytask.compare(visits, ["motor", "fell"], split=BY_PATIENT, run_dir="out", **LINEAR)
@@ -42,6 +43,7 @@ def test_a_small_grouped_table_is_compared_over_folds_of_whole_groups():
     assert again.to_frame().equals(result.to_frame()) and len(result.to_frame()) == 3 * len(result["models"])
 
 
+@pytest.mark.slow
 def test_without_a_folder_nothing_is_left_and_the_model_predicts():
     frame = shop(200).rename(columns={"spend": "<b>spend"})
     result = polytask.compare(frame, ["<b>spend", "clicked"], folds=2, split={"test": 0}, **LINEAR)
@@ -62,6 +64,7 @@ def test_where_folds_are_not_the_default(settings):
     assert ("too few groups" in result._repr_html_()) == ("split" in settings)
 
 
+@pytest.mark.slow
 def test_a_comparison_keeps_its_folds_when_its_command_is_repeated():
     first = polytask.compare(shop(200), ["spend", "clicked"], folds=0, run_dir="out", **LINEAR)
     assert polytask.compare(shop(200), ["spend", "clicked"], run_dir="out", **LINEAR) == first
@@ -69,6 +72,7 @@ def test_a_comparison_keeps_its_folds_when_its_command_is_repeated():
         polytask.compare(shop(200), ["spend", "clicked"], folds=2, run_dir="out", **LINEAR)
 
 
+@pytest.mark.slow
 def test_on_noise_in_groups_no_model_wins():
     """Groups differ in their rates, so folds do. Pooled as they are, a cautious model's AUC is far below 0.5."""
     rng = np.random.default_rng(0)

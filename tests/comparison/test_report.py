@@ -46,6 +46,7 @@ class Page(HTMLParser):
 
 
 @pytest.mark.skipif(not BROWSER, reason="needs Chromium")
+@pytest.mark.slow
 def test_both_pages_stand_alone_and_show_names_as_text(cli):
     shop(400).rename(columns=dict(zip(["clicked", "spend", "tier"], NAMES, strict=True))).to_csv(
         "shop.csv", index=False

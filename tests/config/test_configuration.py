@@ -140,6 +140,7 @@ def test_a_mistake_gets_one_line(cli, words, message):
     assert status == 2 and error.count("\n") == 1 and re.search(message, error), error
 
 
+@pytest.mark.slow
 def test_a_sweep_over_own_experiments_whose_jobs_know_their_folders(cli):
     saver = "{_target_: lightning.pytorch.callbacks.ModelCheckpoint, dirpath: '${hydra:runtime.output_dir}/kept'}"
     words = ["-m", "-cd", "mine", *TABLE, "experiment=mine,inline", f"callbacks.save={saver}", "hydra.sweep.dir=sweep"]
@@ -149,11 +150,13 @@ def test_a_sweep_over_own_experiments_whose_jobs_know_their_folders(cli):
     assert cli("train", *words)[1].count("This run has finished") == 2
 
 
+@pytest.mark.slow
 def test_an_experiment_can_ask_for_a_sweep(cli):
     assert cli("train", "-cd", "mine", *TABLE, "model=ridge", "experiment=swept", "hydra.sweep.dir=sweep")[0] == 0
     assert [stored(f"sweep/{job}")["seed"] for job in range(2)] == [3, 4]
 
 
+@pytest.mark.slow
 def test_a_comparison_takes_own_options_and_resumes_only_with_its_targets(cli, monkeypatch):
     monkeypatch.setattr("polytask.comparison.models.TREES", "not_installed")
     words = ["-cd", "mine", *TABLE, "models=[wide,ridge]", "seeds=1", "optimizer=rms", "hydra.run.dir=both"]
@@ -177,6 +180,7 @@ def test_fit_takes_a_config_dir_and_targets_and_repeats_a_run():
     assert again.metrics["test"] == first.metrics["test"]
 
 
+@pytest.mark.slow
 def test_a_run_of_format_1_is_repeated(cli):
     shutil.copy(ROOT / "tests/stored/1-run/shop.csv", ".")
     run_that_holds()
@@ -239,6 +243,7 @@ def test_stored_text_is_never_interpolated_and_stored_plugins_are_not_imported(u
         use()
 
 
+@pytest.mark.slow
 def test_the_example_of_an_own_experiment(cli):
     example = ROOT / "examples/own_experiment"
     shutil.copytree(example / "conf", "conf")

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 WITHOUT_TABLES = """
 import sys
 from polytask.config.values import values_for
@@ -12,6 +14,7 @@ print([name for name in sys.modules if name.startswith(of_tables)])
 """
 
 
+@pytest.mark.slow
 def test_python_settings_compose_without_the_code_for_tables():
     ended = subprocess.run([sys.executable, "-c", WITHOUT_TABLES], capture_output=True, text=True)
     assert ended.stdout == "[]\n", ended.stderr

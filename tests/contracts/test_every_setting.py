@@ -242,6 +242,7 @@ def test_a_setting_that_needs_another_is_refused_without_it(settings, key):
         quick_fit(ROWS, **{"targets": ["clicked", "spend"]} | settings)
 
 
+@pytest.mark.slow
 def test_every_way_in_refuses_what_none_of_its_runs_reads(cli):
     ROWS.to_csv("rows.csv", index=False)
     words = ["data=table", "data.path=rows.csv", "data.targets=[clicked,spend]", "logger=csv", "trainer.max_epochs=1"]
@@ -259,6 +260,7 @@ def test_every_way_in_refuses_what_none_of_its_runs_reads(cli):
         MultiTaskModule.from_data(TableDataModule(ROWS, "spend"), weighting="famo")
 
 
+@pytest.mark.slow
 def test_a_sweep_takes_what_one_of_its_jobs_reads_and_each_job_repeats_and_resumes(cli):
     ROWS.to_csv("rows.csv", index=False)
     words = ["data=table", "data.path=rows.csv", "data.targets=[clicked,spend]", "logger=csv", "trainer.max_epochs=1"]

@@ -162,6 +162,7 @@ def test_the_parts_of_a_date_equal_those_of_pandas():
 
 
 @pytest.mark.parametrize(("example", "name"), [(angle_kind, "bedtime"), (location_role, "climate")])
+@pytest.mark.slow
 def test_the_examples_run_and_their_models_name_the_missing_plugin(example, name, cli, monkeypatch):
     example.main()
     assert json.loads(Path(name, "metrics.json").read_text())["summary"]["test"]["score"] > 0.9

@@ -60,6 +60,7 @@ def refused(monkeypatch):
     [("shop.csv", {"logger": "tensorboard"}), ("shop.parquet", {"streaming": True}), ("shop.xlsx", {"refit": True})],
     ids=["csv", "streamed", "excel"],
 )
+@pytest.mark.slow
 def test_no_file_in_use_is_replaced_or_deleted(refused, cli, source, settings):
     write = {".csv": "to_csv", ".parquet": "to_parquet", ".xlsx": "to_excel"}[Path(source).suffix]
     getattr(shop(200), write)(source, index=False)
@@ -80,6 +81,7 @@ def test_on_windows_prepared_data_is_read_so_that_its_folder_can_go(refused, mon
     assert refused == [] and loaded.train.rows.labels.equal(data.train.rows.labels)
 
 
+@pytest.mark.slow
 def test_a_scratch_file_that_stays_in_use_does_not_end_a_run(refused, monkeypatch, tmp_path):
     """The ranks map the prepared data. NFS, too, keeps a file until it is closed."""
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
@@ -102,6 +104,7 @@ def test_a_file_that_stays_open_is_named_and_kept(refused):
     assert list(Path().iterdir()) == [path] and path.read_text("utf-8") == '"old"\n'
 
 
+@pytest.mark.slow
 def test_history_open_in_a_spreadsheet_does_not_end_the_run(refused):
     quick_fit(shop(200), ["clicked"], epochs=1, run_dir="run")
     with Path("run/stages/joint/history.csv").open("rb"), pytest.warns(DataWarning, match="history.csv") as caught:
@@ -124,6 +127,7 @@ def test_the_cache_folder_may_start_with_a_tilde(monkeypatch, tmp_path):
     assert list(Path("home/shards").glob("*/dataset.json")) and not Path("~").exists()
 
 
+@pytest.mark.slow
 def test_on_macos_lightgbm_starts_no_threads(monkeypatch):
     """Its OpenMP library crashes there beside PyTorch's, in the threads that it starts."""
     import lightgbm

@@ -55,6 +55,7 @@ def assert_same_predictions(*models, rows):
     pd.testing.assert_frame_equal(found / expected.abs().max(), expected / expected.abs().max(), atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 def test_the_default_run_takes_the_gpu_says_so_and_equals_one_on_the_cpu(gpu, capsys):
     def fit(**trainer):
         trainer = {"max_epochs": 1, **trainer}
@@ -158,6 +159,7 @@ def test_a_run_goes_on_on_another_device(gpu, first, second):
     assert_same_predictions(resumed, quick_fit(shop(200), epochs=2, **settings), rows=POOL)
 
 
+@pytest.mark.slow
 def test_cuda_graphs_train_the_model_of_plain_steps(gpu):
     settings = {"model": {"name": "ple", "dropout": 0}, "optimizer": "sgd", "batch_size": 64}
     graphed, plain = (

@@ -48,6 +48,7 @@ def launched(monkeypatch, variables):
     return world.launched_world.__wrapped__()
 
 
+@pytest.mark.slow
 def test_ranks_find_out_which_of_them_share_a_node():
     def cases(rank):
         """The variables, and the ranks per node that they mean."""

@@ -42,6 +42,7 @@ def trainings(monkeypatch):
 
 
 @pytest.mark.parametrize("storage", [STORAGE, "null"])
+@pytest.mark.slow
 def test_a_search_that_is_cut_goes_on_as_if_it_had_not_been(cli, trainings, storage):
     def stop(folder):
         if folder == "2":

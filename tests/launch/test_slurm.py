@@ -15,7 +15,7 @@ from polytask.launch import cluster
 
 WORDS = ["-m", "hydra/launcher=slurm", "trainer=ddp", "hydra.sweep.dir=sweep", "logger=csv"]
 WORDS += ["data=table", "data.path=shop.csv", "data.targets=[clicked,spend]"]
-pytestmark = pytest.mark.xdist_group("slurm")
+pytestmark = [pytest.mark.xdist_group("slurm"), pytest.mark.slow]
 private_slurm = pytest.mark.skipif("POLYTASK_TEST_SLURM" not in os.environ, reason="needs scripts/with_slurm.sh")
 
 

@@ -22,6 +22,7 @@ def written():
     return {path.parts[1]: path.stat().st_mtime_ns for path in Path("sweep").glob("*/model/model.json")}
 
 
+@pytest.mark.slow
 def test_a_failed_job_loses_no_other_and_the_table_has_the_best_first(cli):
     status, output, error = cli("train", *BASE, "model=esmm,mmoe,ple")
     assert status == 2 and "1 of 3 jobs failed" in error and "needs a funnel" in error and "Traceback" not in error
@@ -35,6 +36,7 @@ def test_a_failed_job_loses_no_other_and_the_table_has_the_best_first(cli):
     assert f"Best on validation rows: sweep/{results.run[0]}" in output
 
 
+@pytest.mark.slow
 def test_a_restart_skips_what_finished_resumes_what_was_cut_and_adds_what_is_new(cli):
     status, output = signalled([*BASE, "seed=1,2"], signal.SIGTERM, step=24)
     assert status == 128 + signal.SIGTERM and "hydra.sweep.dir=sweep" in output
@@ -45,6 +47,7 @@ def test_a_restart_skips_what_finished_resumes_what_was_cut_and_adds_what_is_new
     assert (results.run["1"], results.run["2"], results.run["0"][:2]) == ("0", "1", "0_")
 
 
+@pytest.mark.slow
 def test_a_sweep_that_a_released_version_began_finds_its_jobs(cli):
     """Its job with seed=2 is in the folder 1."""
     shutil.copytree(ROOT / "tests/stored/2-sweep", "sweep")
@@ -58,6 +61,7 @@ def test_a_sweep_that_a_released_version_began_finds_its_jobs(cli):
     assert written()["1"] == before["1"]
 
 
+@pytest.mark.slow
 def test_other_defaults_keep_a_job_with_a_target_and_a_path_in_its_own_folder(cli):
     words = [*BASE, "optimizer._target_=torch.optim.RMSprop", "data.cache_dir=${hydra:runtime.output_dir}/cache"]
     assert cli("train", *words)[0] == 0
@@ -67,11 +71,13 @@ def test_other_defaults_keep_a_job_with_a_target_and_a_path_in_its_own_folder(cl
     assert "This run has finished" in cli("train", *words)[1] and list(Path("sweep/.jobs").iterdir()) == [record]
 
 
+@pytest.mark.slow
 def test_settings_that_may_change_on_resuming_still_tell_swept_jobs_apart(cli):
     assert cli("train", *BASE, "trainer.max_epochs=1,2")[0] == 0
     assert sorted(pd.read_csv("sweep/sweep.csv").epochs) == [1, 2]
 
 
+@pytest.mark.slow
 def test_in_parallel_with_a_plugin(cli):
     Path("halved.py").write_text(
         "from polytask.objectives import WEIGHTINGS, Weighting\n@WEIGHTINGS.register('halved')\n"

@@ -24,6 +24,7 @@ def auto(frame, targets=(), portfolio=QUICK, seconds=600, **settings):
     return quick_fit(frame, targets, model={"name": "auto", "portfolio": portfolio, "seconds": seconds}, **settings)
 
 
+@pytest.mark.slow
 def test_the_model_is_the_weighted_mean_of_its_members_and_does_what_any_model_does():
     frame, new = shop(400).assign(w=lambda rows: 1 + rows.visits % 3), shop(20, 1)
     frame.loc[::5, "spend"], new.loc[::3, "income"] = np.nan, np.nan
@@ -53,6 +54,7 @@ def test_the_model_is_the_weighted_mean_of_its_members_and_does_what_any_model_d
     assert not Path("run/folds/.prepared").exists()
 
 
+@pytest.mark.slow
 def test_on_noise_it_reports_chance():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(200, 30))).add_prefix("c")
@@ -86,6 +88,7 @@ def test_a_large_table_has_one_holdout(monkeypatch, split, runs):
     assert not set(stopped_on) & set(pd.read_parquet("run/predictions/val.parquet")._row)
 
 
+@pytest.mark.slow
 def test_a_member_that_cannot_train_is_left_out_with_a_note(cli, monkeypatch):
     shop(200).to_csv("shop.csv", index=False)
     monkeypatch.setitem(sys.modules, "lightgbm", None)
@@ -100,6 +103,7 @@ def test_without_any_time_there_is_still_a_model():
     assert len(blend["members"]) == 1 and "model.seconds" in blend["left_out"]["lightgbm"]
 
 
+@pytest.mark.slow
 def test_it_resumes_and_keeps_what_has_finished(cli):
     shop(200).to_csv("shop.csv", index=False)
     words = [*WORDS, "model.portfolio=[ridge,ple]", "trainer.max_epochs=3", "data.batch_size=16"]
@@ -153,6 +157,7 @@ def test_a_task_that_no_member_takes_is_refused_before_training():
     assert not Path("run/folds").exists()
 
 
+@pytest.mark.slow
 def test_a_member_goes_without_the_one_task_that_it_cannot_fit():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(300, 8))).add_prefix("x")
@@ -173,6 +178,7 @@ def test_a_member_goes_without_the_one_task_that_it_cannot_fit():
     assert_export_matches(model, new)
 
 
+@pytest.mark.slow
 def test_its_networks_take_the_settings_of_networks_and_the_others_go_without():
     chosen = {"weighting": "uncertainty", "gradients": "pcgrad", "scheduler": "cosine"}
     portfolio = ("ridge", "shared_bottom")

@@ -114,6 +114,7 @@ def test_a_worker_dies_alone_and_the_pool_ends_at_once_without_pgrep(monkeypatch
     assert time.monotonic() - start < 10 and going.done()
 
 
+@pytest.mark.slow
 def test_a_member_whose_library_fails_is_left_out(monkeypatch):
     def failing(*_, **__):
         raise lightgbm.basic.LightGBMError("Check failed: (best_split) > (0)\nat line 12")

@@ -28,6 +28,7 @@ def assert_is_mean_of(members, model, rows, columns):
     np.testing.assert_allclose(model.predict(rows)[columns], expected, rtol=1e-5, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_each_row_is_predicted_by_its_fold_and_the_model_is_their_mean():
     frame = shop(300)
     model = quick_fit(frame, tasks=EVERY_KIND, folds=3, run_dir="run", model={"name": "shared_bottom"})
@@ -58,6 +59,7 @@ def test_each_row_is_predicted_by_its_fold_and_the_model_is_their_mean():
     assert "Learning curves" in Path("run/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_test_rows_are_those_of_a_run_without_folds():
     for folds in (0, 2):
         quick_fit(shop(200), ["spend"], model="ridge", folds=folds, run_dir=f"run{folds}")
@@ -65,6 +67,7 @@ def test_the_test_rows_are_those_of_a_run_without_folds():
     assert plain.tolist() == folded.tolist()
 
 
+@pytest.mark.slow
 def test_a_folds_labels_do_not_reach_its_own_predictions():
     frame = shop(200)
     quick_fit(frame, ["spend"], drop=["clicked", "bought"], folds=2, run_dir="run")
@@ -74,6 +77,7 @@ def test_a_folds_labels_do_not_reach_its_own_predictions():
     assert pd.read_parquet("other/predictions/cv.parquet").query("_fold == 1").spend.tolist() == before.spend.tolist()
 
 
+@pytest.mark.slow
 def test_on_noise_the_folds_report_chance():
     rng = np.random.default_rng(0)
     labels = {f"y{n}": rng.integers(2, size=300) for n in range(12)}
@@ -105,6 +109,7 @@ def test_a_label_that_a_fold_lacks_is_null_there(name):
     assert found == [None] * 3 and np.isfinite(model.predict(frame)[["rare", "scarce"]]).all(axis=None)
 
 
+@pytest.mark.slow
 def test_a_task_is_the_mean_of_the_folds_that_know_it():
     frame = shop(240).assign(at=lambda rows: rows.index // 20)
     frame.loc[frame["at"] == 3, "city"] = "Lagos"
@@ -145,6 +150,7 @@ def test_with_other_features(settings):
     assert ("importance" in model.metrics) == ("importance" in settings)
 
 
+@pytest.mark.slow
 def test_folds_of_a_transfer_start_from_its_source(shop_run):
     strategy = {"name": "transfer", "source": str(shop_run)}
     frame = shop(200, 3).assign(big=lambda rows: rows.spend > 400)
@@ -152,6 +158,7 @@ def test_folds_of_a_transfer_start_from_its_source(shop_run):
     assert_is_mean_of(fold_models(), model, frame[:9], ["big"])
 
 
+@pytest.mark.slow
 def test_it_resumes_where_it_stopped_and_trains_on(cli):
     shop(200).to_csv("shop.csv", index=False)
     words = [*WORDS, "trainer.max_epochs=3", "data.batch_size=16"]
@@ -166,6 +173,7 @@ def test_it_resumes_where_it_stopped_and_trains_on(cli):
     assert polytask.load("run").metrics["train"]["epochs"] == 8
 
 
+@pytest.mark.slow
 def test_side_by_side_gives_the_same_model(cli):
     shop(200).to_csv("shop.csv", index=False)
     side_by_side = ["hydra/launcher=parallel", "hydra.launcher.n_jobs=2"]
@@ -179,6 +187,7 @@ def test_side_by_side_gives_the_same_model(cli):
     assert status == 2 and "lspc predicts classes" in error
 
 
+@pytest.mark.slow
 def test_a_sweep_ranks_by_the_folds(cli):
     shop(200).to_csv("shop.csv", index=False)
     assert cli("train", "-m", *WORDS, "model=ridge,lightgbm", "hydra.sweep.dir=sweep")[0] == 0
@@ -216,12 +225,14 @@ def test_ids_on_both_sides_of_a_fold_get_the_warning_without_test_rows():
         quick_fit(ROOT / "examples" / "visits.csv", ["motor"], model="ridge", folds=2, split={"test": 0})
 
 
+@pytest.mark.slow
 def test_under_a_time_split_the_share_of_new_ids_is_reported():
     frame = shop(200).assign(day=range(200), user=lambda rows: rows.day.where(rows.day >= 185, rows.day % 20))
     model = quick_fit(frame, ["clicked"], model="ridge", folds=2, group="user", split={"by": "time", "column": "day"})
     assert model.metrics["unseen_ids"] == {"user": 0.5}
 
 
+@pytest.mark.slow
 def test_intervals_contributions_and_calibration_of_the_average():
     frame = shop(600)
     model = quick_fit(frame, ["clicked", "spend"], model="ridge", drop=["bought"], folds=3, calibrate=True)

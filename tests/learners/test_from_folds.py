@@ -26,6 +26,7 @@ def source(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", ["run", "saved"])
+@pytest.mark.slow
 def test_each_fold_goes_on_from_the_member_that_has_not_seen_its_rows(source, name):
     model = quick_fit(shop(200), init=source / name, run_dir="next", **STILL)
     pd.testing.assert_frame_equal(out_of_fold("next"), out_of_fold(source / "run"), rtol=1e-4)
@@ -45,6 +46,7 @@ def test_its_folds_are_transferred_to_another_task(source):
         assert [target.name for target in after.schema.targets] == ["big"]
 
 
+@pytest.mark.slow
 def test_under_a_time_split_no_scored_fold_starts_from_a_member_that_saw_its_future():
     first = quick_fit(shop(200), ["clicked", "spend"], model=SMALL, folds=2, split=BY_TIME, run_dir="run", **STILL)
     model = quick_fit(shop(200), init="run", split=BY_TIME, run_dir="next", **STILL)

@@ -41,6 +41,7 @@ def test_it_predicts_as_scikit_learn_does():
     np.testing.assert_allclose(model.predict(new).y, expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_its_folds_are_saved_and_load_only_with_the_plugin():
     model = quick_fit(shop(300), tasks=EVERY_KIND, plugins=PLUGINS, model="knn", folds=2, run_dir="run")
     assert model.metrics["cv"]["clicked"]["auc"] > 0.7
@@ -65,6 +66,7 @@ def test_it_is_a_member_of_a_blend():
     assert members["knn"]["weights"]["ring"] > 0.5
 
 
+@pytest.mark.slow
 def test_it_is_compared_without_the_settings_of_networks():
     settings = {"seeds": 2, "folds": 0, "scheduler": "cosine", "trainer": {"max_epochs": 1}, "verbose": False}
     result = polytask.compare(shop(200), ["clicked", "spend"], plugins=PLUGINS, models="knn", **settings)

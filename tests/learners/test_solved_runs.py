@@ -71,6 +71,7 @@ def test_clip_holds_a_prediction_at_the_edge_of_the_training_rows():
     np.testing.assert_allclose(held.predict(far.assign(a=0)), free.predict(far.assign(a=0)))
 
 
+@pytest.mark.slow
 def test_linear_models_export():
     frame = shop()
     frame.loc[::7, "income"] = np.nan
@@ -114,6 +115,7 @@ def test_what_only_networks_have_is_refused(cli, word):
 
 
 @real_data("school")
+@pytest.mark.slow
 def test_sharing_beats_ridge_on_school(cli):
     def r2(name):
         assert cli("train", "data=school", f"model={name}", "logger=csv", f"hydra.run.dir={name}")[0] == 0

@@ -3,6 +3,7 @@
 import runpy
 
 import pandas as pd
+import pytest
 from support import ROOT
 
 import polytask
@@ -17,6 +18,7 @@ def test_own_trainer():
     assert {"step/loss", "train/loss/spend", "val/score", "lr-AdamW/pg1", "test/score"} <= set(logged)
 
 
+@pytest.mark.slow
 def test_own_backbone():
     metrics = runpy.run_path(str(ROOT / "examples" / "own_backbone.py"))["trainer"].callback_metrics
     assert metrics["val/accuracy/digit"] > 0.75 and metrics["val/auc/odd"] > 0.9 and metrics["val/r2/ink"] > 0.7

@@ -44,6 +44,7 @@ def run(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_the_score_is_stored_predicted_exported_and_judged_against_every_task(run):
     model, stored = polytask.load(run), pd.read_parquet(run / "predictions/test.parquet")
     np.testing.assert_allclose(stored.rank_score, stored.click**2 * stored.spend**0.5)

@@ -106,6 +106,7 @@ def test_a_monitor_needs_its_group_and_its_k():
         quick_fit(LOG, "click", monitor="click.ndcg@5", group="user")
 
 
+@pytest.mark.slow
 def test_a_comparison_judges_by_a_ranking_metric():
     settings = {"models": "ridge", "seeds": 1, "folds": 0, "group": "user", "verbose": False}
     result = polytask.compare(LOG, ["click", "spend"], metric="ndcg@10", run_dir="all", **settings)

@@ -17,6 +17,7 @@ def positioned(rows=5000):
     return pd.DataFrame({"quality": quality, "promoted": promoted, "position": position, "click": click})
 
 
+@pytest.mark.slow
 def test_the_model_ranks_by_relevance_and_never_reads_the_position():
     log = positioned()
     aware, unaware = (quick_fit(log, "click", epochs=8, **{key: "position"}) for key in ("bias", "drop"))

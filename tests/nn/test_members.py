@@ -54,6 +54,7 @@ def test_each_member_is_trained_on_its_own_loss():
     torch.testing.assert_close(parts.module.objective(network, step).per_task, torch.stack(own).mean((0, 2)))
 
 
+@pytest.mark.slow
 def test_members_train_with_a_task_column_and_a_funnel_and_export():
     settings = {"model": {"name": "ple", "members": 3, "entire_space": True}, "task_column": "member"}
     model = quick_fit(shop(), tasks=EVERY_KIND, epochs=12, run_dir="run", **settings)

@@ -96,6 +96,7 @@ def test_stepping_on_the_active_slices_equals_undoing_the_step_on_the_others():
     torch.testing.assert_close(*ends)
 
 
+@pytest.mark.slow
 def test_a_routing_model_learns_its_tasks_and_is_a_model_like_any_other():
     frame, settings = shops(), {"task_column": "shop", "optimizer": {"lr": 0.02}}
     quick_fit(frame, ["y", "up"], 8, run_dir="run", **settings)
@@ -111,6 +112,7 @@ def test_a_routing_model_learns_its_tasks_and_is_a_model_like_any_other():
     assert transferred.metrics["val"]["up"]["auc"] > 0.9
 
 
+@pytest.mark.slow
 def test_a_routing_run_resumes_exactly():
     frame, settings = shops(), {"task_column": "shop"}
     whole = quick_fit(frame, ["y", "up"], 2, **settings)

@@ -66,5 +66,6 @@ def test_the_emphasis_of_a_column_follows_its_correlations():
     assert (column_emphasis(data.schema, rows, x[:, :5], 1) == 1).all()
 
 
+@pytest.mark.slow
 def test_the_default_network_finds_a_few_columns_among_many():
     assert quick_fit(wide_table(400, 300), ["a", "b"], epochs=25).metrics["summary"]["test"]["score"] > 0.75

@@ -51,6 +51,7 @@ def test_gradnorm_settles_where_pulls_follow_the_rates_of_learning():
     torch.testing.assert_close(terms.detach(), 3 * expected / expected.sum(), atol=0.02, rtol=0)
 
 
+@pytest.mark.slow
 def test_uncertainty_recovers_the_ratio_of_two_noise_variances():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(4000, 2))
@@ -101,6 +102,7 @@ def test_the_step_gives_shared_parameters_the_aggregate_and_the_others_their_own
         torch.testing.assert_close(network.get_parameter(name).grad, sum(task[name] for task in each))
 
 
+@pytest.mark.slow
 def test_surgery_with_clipping_accumulation_bf16_and_absent_tasks():
     frame = shop()
     frame.loc[frame.id % 20 > 0, "spend"] = np.nan

@@ -1,6 +1,7 @@
 """FAMO, against Algorithm 1 of its paper, worked with autograd and torch's Adam."""
 
 import pandas as pd
+import pytest
 import torch
 from support import binary_tasks, quick_fit, shop
 
@@ -29,6 +30,7 @@ def test_the_gradient_and_the_logits_follow_the_paper():
     assert (famo.logits != before).tolist() == present.tolist()
 
 
+@pytest.mark.slow
 def test_it_sees_only_what_the_step_changed_and_resumes_exactly(monkeypatch):
     famo, seen = WEIGHTINGS["famo"], []
     end_step = famo.end_step

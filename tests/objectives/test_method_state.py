@@ -41,6 +41,7 @@ def test_under_a_users_trainer(method):
     torch.testing.assert_close(resumed(X), whole(X), atol=0, rtol=0)
 
 
+@pytest.mark.slow
 def test_in_a_run(method):
     whole = quick_fit(shop(), ["clicked", "spend"], epochs=3, gradients=method)
     quick_fit(shop(), ["clicked", "spend"], epochs=1, gradients=method, run_dir="cut")

@@ -153,6 +153,7 @@ def test_a_calibrated_network_is_a_source_like_the_plain_one(strategy):
     assert one.equals(other)
 
 
+@pytest.mark.slow
 def test_a_calibrated_meta_learner_adapts():
     frame = shop().assign(store=np.arange(600) % 6)
     model = quick_fit(frame, "clicked", task_column="store", strategy="maml", calibrate=True, epochs=1)
@@ -208,6 +209,7 @@ def test_unasked_it_leaves_a_model_alone_that_is_calibrated_or_has_too_few_rows(
 
 
 @pytest.mark.parametrize("settings", [{}, {"folds": 2}, {"task_column": "shop"}], ids=str)
+@pytest.mark.slow
 def test_quantiles_have_their_share_of_labels_below_them(settings):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(4000, 6))).add_prefix("x").assign(shop=rng.choice(["a", "b"], 4000))

@@ -11,6 +11,7 @@ from support import assert_export_matches, quick_fit, shop
 import polytask
 
 
+@pytest.mark.slow
 def test_the_command_exports_every_role_and_kind_without_the_exporters_own_notes(cli, shop_run, caplog, monkeypatch):
     """PyTorch logs to the stream that it had when imported, which no redirection reaches."""
     logger = logging.getLogger("torch.onnx")
@@ -29,6 +30,7 @@ def test_the_command_exports_every_role_and_kind_without_the_exporters_own_notes
     subprocess.run([sys.executable, "-c", alone], check=True)
 
 
+@pytest.mark.slow
 def test_large_weights_get_a_file_that_moves_with_the_graph(monkeypatch):
     frame = shop()[["income", "spend"]]
     model = quick_fit(frame, ["spend"], model="shared_bottom")

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 PREDICTING = """
 import sys
 import polytask.cli.predict
@@ -15,6 +17,7 @@ print(*sorted({"hydra", "lightning", "scipy", "sklearn", "torchmetrics"} & set(s
 """
 
 
+@pytest.mark.slow
 def test_loading_a_model_imports_no_library_that_only_training_needs():
     done = subprocess.run([sys.executable, "-c", PREDICTING], capture_output=True, text=True, check=True)
     assert done.stdout == ""

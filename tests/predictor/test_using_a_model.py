@@ -167,6 +167,7 @@ def test_thresholds_are_the_best_on_validation_rows():
     assert ((out["bought.decision"] == 1) == (out.bought >= model.metrics["thresholds"]["bought"])).all()
 
 
+@pytest.mark.slow
 def test_importance_finds_each_tasks_own_columns():
     found = quick_fit(shop(1500), ["spend", "tier"], epochs=10, importance=True).metrics["importance"]
     assert list(found["spend"])[:2] == ["visits", "city"] and next(iter(found["tier"])) == "income"
@@ -203,6 +204,7 @@ def test_a_refit_that_would_add_a_task_keeps_the_first_model():
     assert model.schema.groups == ("old",)
 
 
+@pytest.mark.slow
 def test_refit_trains_on_validation_rows_too_and_keeps_their_honest_scores():
     frame = shop()
     plain = quick_fit(frame, "spend", epochs=5, run_dir="plain")

@@ -27,6 +27,7 @@ def test_the_top_layers_move_at_their_own_rate_after_a_warm_up(bert):
 
 
 @pytest.mark.parametrize("role", ["text", "image"])
+@pytest.mark.slow
 def test_fine_tuning_learns_resumes_exactly_and_predicts_alone(role, bert, vit):
     fit, backbone, rows = (fit_text, bert, reviews(30, 1)) if role == "text" else (fit_images, vit, photos(30, 1))
     settings = {

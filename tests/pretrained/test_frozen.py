@@ -17,6 +17,7 @@ from polytask import PolytaskError
 from polytask.pretrained import cache, images
 
 
+@pytest.mark.slow
 def test_each_text_is_encoded_once_and_a_kill_keeps_what_was_done(bert, monkeypatch):
     seen, encode = [], SentenceTransformer.encode
 
@@ -38,6 +39,7 @@ def test_each_text_is_encoded_once_and_a_kill_keeps_what_was_done(bert, monkeypa
     assert len(list(Path("cache/encoded").iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_folds_share_one_backbone_and_the_saved_model_needs_nothing_else(bert):
     shutil.copytree(bert, "source")
     expected = fit_text("source", folds=2, run_dir="run").predict(reviews(20, 1))

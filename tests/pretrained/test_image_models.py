@@ -62,6 +62,7 @@ def test_a_fine_tuned_masked_autoencoder_predicts_the_same_each_time():
     assert model.predict(photos(9)).equals(model.predict(photos(9)))
 
 
+@pytest.mark.slow
 def test_fine_tuning_tells_left_from_right_unless_it_is_asked_to_mirror():
     torch.manual_seed(0)
     config = transformers.ViTConfig(**PATCHES | {"patch_size": 16})

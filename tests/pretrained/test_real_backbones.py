@@ -21,6 +21,7 @@ def isolated(tmp_path, monkeypatch):
     Path("examples").symlink_to(ROOT / "examples")
 
 
+@pytest.mark.slow
 def test_a_text_backbone_knows_words_that_the_table_lacks():
     exec(TEXT, names := {})
     good, bad = names["model"].predict(names["new"]).to_dict("records")
@@ -29,6 +30,7 @@ def test_a_text_backbone_knows_words_that_the_table_lacks():
     np.testing.assert_allclose(vectors_of(names["model"], names["new"]), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_an_image_backbone_tells_shapes_and_sizes():
     exec(IMAGES, names := {})
     found = names["model"].metrics["test"]

@@ -57,6 +57,7 @@ def test_a_run_resumes_after_the_cache_is_deleted(role, settings, bert, vit, mon
         assert len(polytask.load(next(Path("run/folds").glob("*/"))).predict(frame)) == len(frame)
 
 
+@pytest.mark.slow
 def test_a_run_does_not_resume_on_other_cells_or_another_backbone(bert, monkeypatch):
     stopped_before_saving(monkeypatch, fit_text, shutil.copytree(bert, "own"), epochs=1)
     other = reviews()
@@ -86,6 +87,7 @@ def test_a_saved_model_trains_on_with_a_new_task_and_neither_cache_nor_source(be
     assert quick_fit(shops("a", "b", "c"), epochs=1, init="run").schema.groups == ("a", "b", "c")
 
 
+@pytest.mark.slow
 def test_two_ranks_train_a_saved_model_on_without_the_cache(bert):
     fit_text(bert, epochs=1, run_dir="run")
     shutil.rmtree("cache")
@@ -114,6 +116,7 @@ def last_step(model):
     return model._modules.get("last_step") or model._modules["layernorm"]
 
 
+@pytest.mark.slow
 def test_fine_tuned_weights_have_their_published_names_and_outlast_a_renaming(vit, monkeypatch):
     settings = {"image": {"mode": "finetune", "lr": 0.003}, "batch_size": 16}
     expected = fit_images(vit, epochs=1, run_dir="run", **settings).predict(photos())

@@ -52,6 +52,7 @@ def test_a_wrong_vector_is_refused_with_its_row(cell, message):
         prepared(frame, targets="y", vectors="v")
 
 
+@pytest.mark.slow
 def test_a_linear_model_of_vectors_is_explained_exactly_and_exported():
     frame = with_vectors()
     model = quick_fit(frame, "y", model="ridge")
@@ -60,6 +61,7 @@ def test_a_linear_model_of_vectors_is_explained_exactly_and_exported():
     assert_export_matches(model, frame[:9])
 
 
+@pytest.mark.slow
 def test_a_gap_in_a_vector_keeps_its_place():
     frame = with_vectors()[1:].reset_index(drop=True)
     frame["v"] = [np.where(np.arange(5) == row % 5, np.nan, v).tolist() for row, v in enumerate(frame.v)]

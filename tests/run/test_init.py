@@ -18,6 +18,7 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.slow
 def test_the_next_day_starts_from_the_model_and_adds_its_new_items(sparse, tmp_path):
     log, _, items = three_tables(2000)
     log = polytask.history(log, of="item", by="user", time="at", name="seen", length=3).drop(columns="at")

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pytest
 from support import assert_export_matches, shop
 
 import polytask
@@ -31,6 +32,7 @@ class Sharp(Gate):
 """
 
 
+@pytest.mark.slow
 def test_a_plugins_parts_train_save_load_and_export(cli):
     Path("my_parts.py").write_text(PLUGIN)
     shop().to_csv("shop.csv", index=False)

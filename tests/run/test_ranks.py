@@ -129,6 +129,7 @@ torch.float32, torch.Tensor.float = torch.float64, torch.Tensor.double
 """
 
 
+@pytest.mark.slow
 def test_domain_adaptation_on_two_ranks_differs_from_one_process_only_by_rounding():
     """Its penalty magnifies rounding past 1e-5 in float32. A fault would not shrink with the precision."""
     case = {
@@ -151,6 +152,7 @@ def test_a_failed_job_is_told_to_all_ranks_and_the_next_one_runs_in_bf16(togethe
     assert json.loads((together / "bf16/metrics.json").read_text())["val"]["clicked"]["auc"] > 0.6
 
 
+@pytest.mark.slow
 def test_a_sweep_starts_ranks_in_each_job_with_one_folder_and_one_wandb_run_each(cli):
     shop().to_csv("shop.csv", index=False)
     words = [*WORDS, "trainer.max_epochs=1", "strategy=finetune", "logger.log_model=true", "hydra.sweep.dir=sweep"]
@@ -173,6 +175,7 @@ def test_a_sweep_starts_ranks_in_each_job_with_one_folder_and_one_wandb_run_each
     assert sorted(path.name for path in Path().iterdir()) == ["shop.csv", "sweep"]
 
 
+@pytest.mark.slow
 def test_a_run_stopped_on_two_ranks_goes_on_with_one(cli):
     shop().to_csv("shop.csv", index=False)
     words = [*WORDS, "logger=csv", "optimizer=sgd", "model.dropout=0", "trainer.max_epochs=2"]
@@ -186,6 +189,7 @@ def test_a_run_stopped_on_two_ranks_goes_on_with_one(cli):
     assert_same_saved_tensors("cut", "whole", atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_rank_that_dies_ends_the_run_with_one_line(cli):
     shop().to_csv("shop.csv", index=False)
     Path("dying.py").write_text(
@@ -197,6 +201,7 @@ def test_a_rank_that_dies_ends_the_run_with_one_line(cli):
     assert status == 2 and error == "error: Rank 1 ended with status 9. If memory ran out, use fewer devices.\n"
 
 
+@pytest.mark.slow
 def test_two_nodes_under_torchrun_run_the_command():
     shop().to_csv("shop.csv", index=False)
     with socket.create_server(("127.0.0.1", 0)) as free:

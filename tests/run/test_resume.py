@@ -92,6 +92,7 @@ def test_a_higher_epoch_limit_trains_a_finished_run_on(cli, strategy):
     assert (Path("cut/.hydra/config.yaml").read_text(), record()["id"]) == (config, identity)
 
 
+@pytest.mark.slow
 def test_finished_stages_are_skipped(cli):
     signalled([*BASE, "strategy=ewc", "hydra.run.dir=cut"], signal.SIGTERM, step=17)
     first = Path("cut/stages/ewc-1-clicked/last.ckpt").stat().st_mtime_ns
@@ -100,6 +101,7 @@ def test_finished_stages_are_skipped(cli):
     assert Path("cut/stages/ewc-1-clicked/last.ckpt").stat().st_mtime_ns == first
 
 
+@pytest.mark.slow
 def test_changes_are_refused_with_what_differs_and_nothing_is_touched(cli):
     cli("train", *BASE, "trainer.max_epochs=1", "hydra.run.dir=cut")
     before = record()
@@ -125,6 +127,7 @@ def test_changes_are_refused_with_what_differs_and_nothing_is_touched(cli):
         assert "still going" in cli("train", "resume=cut")[2]
 
 
+@pytest.mark.slow
 def test_resuming_imports_nothing_that_the_folder_names(cli):
     signalled([*BASE, "hydra.run.dir=cut"], signal.SIGTERM, step=2)
     assert f"resume={Path('cut').absolute()}" in cli("train", *BASE, "hydra.run.dir=cut")[2]
@@ -137,6 +140,7 @@ def test_resuming_imports_nothing_that_the_folder_names(cli):
     assert cli("train", "resume=cut")[0] == 0 and not Path("imported").exists()
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_is_named(cli):
     signalled([*BASE, "hydra.run.dir=cut"], signal.SIGTERM, step=2)
     Path("cut/stages/joint/last.ckpt").write_bytes(b"half")
@@ -144,6 +148,7 @@ def test_a_damaged_checkpoint_is_named(cli):
     assert status == 2 and "last.ckpt is missing, cut short or damaged" in error
 
 
+@pytest.mark.slow
 def test_from_python_with_a_frame():
     whole = quick_fit(shop(), ["clicked"], epochs=3)
     quick_fit(shop(), ["clicked"], epochs=1, run_dir="cut")

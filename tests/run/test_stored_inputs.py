@@ -38,6 +38,7 @@ def stopped_before_saving(monkeypatch, frame, **settings):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_resuming_infers_nothing(monkeypatch, case):
     frame, settings = CASES[case]
     ITEMS[["item", "price"]].to_parquet("items.parquet")
@@ -49,6 +50,7 @@ def test_resuming_infers_nothing(monkeypatch, case):
 
 
 @pytest.mark.parametrize("is_stored", [True, False])
+@pytest.mark.slow
 def test_changed_data_is_refused(monkeypatch, is_stored):
     frame = shop(100)
     stopped_before_saving(monkeypatch, frame, targets="spend")

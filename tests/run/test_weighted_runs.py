@@ -103,6 +103,7 @@ def test_the_terminal_and_the_report_show_both_figures(cli):
     assert f"Weighted score: {shown(metrics['summary']['val']['weighted_score'])} validation" in printed
 
 
+@pytest.mark.slow
 def test_a_sweep_ranks_by_the_weighted_score(cli):
     """Without an intercept the prediction stays at the plain mean, which the plain score prefers."""
     coin().assign(y=lambda rows: rows.y - 5).to_csv("coin.csv", index=False)

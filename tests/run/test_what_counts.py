@@ -39,6 +39,7 @@ def test_a_fold_is_not_scored_on_a_task_that_it_could_not_learn(model, start):
     assert 0.7 < (bounds["late.high"] - bounds["late.low"]).median() < 1.6  # the noise alone makes 0.99
 
 
+@pytest.mark.slow
 def test_a_comparison_leaves_those_folds_out_too():
     frame = with_a_late_task(300)
     found = polytask.compare(frame, ["y", "late"], models=["ridge"], split=BY_TIME, folds=5, verbose=False)
@@ -59,6 +60,7 @@ def test_tasks_with_enough_or_with_as_many_labels_count_alike():
 
 
 @pytest.mark.parametrize("few", ["numbers", "events"])
+@pytest.mark.slow
 def test_a_tiny_task_does_not_pick_the_checkpoint(few):
     frame, rng = days(1200), np.random.default_rng(3)
     frame["y"] = np.sin(2 * frame.x) + rng.normal(0, 0.1, 1200)

@@ -141,6 +141,7 @@ def test_set_params_reaches_into_model_and_settings_and_changes_no_dict_of_the_c
     assert model.settings == {"optimizer": {"name": "sgd", "lr": 0.1}, "refit": True} and settings["optimizer"] == "sgd"
 
 
+@pytest.mark.slow
 def test_a_pipeline_is_searched_and_cross_validated_by_auc():
     pipeline = make_pipeline(StandardScaler(), MultiTaskClassifier("ridge"))
     grid = {"multitaskclassifier__model__lam": np.array([1.0, 1e4])}

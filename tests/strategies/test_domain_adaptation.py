@@ -75,6 +75,7 @@ def test_every_distance_weans_a_model_off_a_shifted_column(distance):
     assert plain["accuracy"] < 0.6 and adapted["accuracy"] > 0.75
 
 
+@pytest.mark.slow
 def test_target_rows_fit_nothing_and_their_labels_are_not_read():
     target = domain(1, 8)
     first, second = (
@@ -87,6 +88,7 @@ def test_target_rows_fit_nothing_and_their_labels_are_not_read():
         quick_fit(shop(), ["clicked"], strategy="domain_adaptation")
 
 
+@pytest.mark.slow
 def test_the_conv_encoder_finds_a_stroke_anywhere_and_exports():
     rng, images = np.random.default_rng(0), np.zeros((600, 6, 7))
     for image, row, column in zip(images, *rng.integers(0, 4, (2, 600)), strict=True):
@@ -103,6 +105,7 @@ def test_the_conv_encoder_finds_a_stroke_anywhere_and_exports():
 
 
 @real_data("mnist")
+@pytest.mark.slow
 def test_rotated_mnist_tests_on_the_target():
     data = prepare(*open_dataset(settings_of(composed(["data=rotated_mnist", "data.train_rows=500"])).data, {}))
     source, target, test = (

@@ -31,6 +31,7 @@ def test_the_squared_error_is_the_members_mean_less_their_spread(strategy, model
         assert error == pytest.approx(np.square(each - labels.to_numpy()).mean() - each.var(0).mean(), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_weights_follow_the_validation_loss_and_votes_are_counted():
     rows, val = shop(99, 1), shop(150, 2)
     weighted, voted = (
@@ -51,6 +52,7 @@ def test_weights_follow_the_validation_loss_and_votes_are_counted():
     np.testing.assert_allclose(voted.predict(rows).clicked, shares, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_a_member_on_some_columns_ignores_the_others_when_saved_refitted_and_exported():
     strategy = {"name": "bagging", "members": 2, "feature_fraction": 0.5}
     quick_fit(shop(), tasks=EVERY_KIND, strategy=strategy, refit=True, run_dir="run")

@@ -83,6 +83,7 @@ def learn(frame, run_dir=None, **strategy):
     return quick_fit(frame, ["y"], 12, task_column="task", model=model, strategy=strategy, run_dir=run_dir)
 
 
+@pytest.mark.slow
 def test_the_penalty_curbs_forgetting_and_earlier_heads_do_not_move():
     plain = learn(rivals(), strength=0).metrics["continual"]
     model = learn(rivals(), "run", order=["b"])
@@ -94,6 +95,7 @@ def test_the_penalty_curbs_forgetting_and_earlier_heads_do_not_move():
         assert torch.equal(model.module.get_parameter(name)[:2], second[name][:2])
 
 
+@pytest.mark.slow
 def test_a_finished_model_learns_a_new_group_without_the_old_rows():
     old = learn(rivals("cd"), "first")
     old.save("saved")
@@ -104,6 +106,7 @@ def test_a_finished_model_learns_a_new_group_without_the_old_rows():
     assert falls[0] < falls[1] / 2
 
 
+@pytest.mark.slow
 def test_a_finished_model_learns_a_new_label_column(cli):
     quick_fit(
         shop(),

@@ -101,6 +101,7 @@ def test_held_out_tasks_are_whole_and_the_same_for_every_seed():
     assert not set(family.val.queries.ids) & set(data.train.ids[torch.cat(family.val.supports)])
 
 
+@pytest.mark.slow
 def test_a_new_task_is_fitted_from_ten_rows(cli):
     words = "data=sinusoid data.task_count=100 strategy=maml model=shared_bottom trainer.max_epochs=8 logger=csv"
     status, output, _ = cli("train", *words.split(), "hydra.run.dir=run")
@@ -129,6 +130,7 @@ def test_a_new_task_is_fitted_from_ten_rows(cli):
         assert status == 2 and message in error
 
 
+@pytest.mark.slow
 def test_a_learned_optimiser_trains_unseen_tasks():
     strategy = {"name": "learned_optimizer", "steps": 30, "epochs": 3}
     settings = {"model": {"name": "shared_bottom", "hidden": [16], "tower": [16]}, "task_column": "task", "refit": True}

@@ -26,6 +26,7 @@ def test_features_stay_as_they_were_under_new_heads_and_a_grown_vocabulary(setti
     assert torch.equal(old(slots), new(slots))
 
 
+@pytest.mark.slow
 def test_fine_tuning_moves_everything_and_gives_a_model_like_any_other():
     source = quick_fit(OLD, ["clicked", "spend"], run_dir="old")
     model = quick_fit(
@@ -46,6 +47,7 @@ def test_a_missing_or_unfit_source_is_refused():
             quick_fit(NEW, ["tier"], strategy={"name": "transfer", "source": source})
 
 
+@pytest.mark.slow
 def test_pretraining_reads_unlabelled_rows_and_no_label():
     def denoised(frame, folder):
         strategy = {"name": "pretrain", "epochs": 6}

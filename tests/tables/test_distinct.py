@@ -134,6 +134,7 @@ def test_a_frames_column_may_be_called_anything(name):
     assert model.predict(frame, keep=name)[name].tolist() == frame[name].tolist()
 
 
+@pytest.mark.slow
 def test_names_on_the_command_line_and_in_a_file(cli):
     names = ["price ${usd}", "1.10", "true", "null", "???"]
     with_label(x=[1.5, 2.5, 9.5], **dict.fromkeys(names, (3.5, 4, 8, 1))).to_csv("t.csv", index=False)

@@ -68,6 +68,7 @@ def test_a_key_may_come_from_an_earlier_table_and_a_label_from_any():
     assert_export_matches(model, LOG[:9])
 
 
+@pytest.mark.slow
 def test_a_saved_model_keeps_the_columns_it_uses_and_needs_only_the_log(model):
     model.save("saved")
     kept = sorted(list(pd.read_parquet(path)) for path in Path("saved/model/joins").iterdir())
@@ -120,6 +121,7 @@ def test_what_cannot_be_joined_is_named(model):
         model.predict(LOG, keep="price")
 
 
+@pytest.mark.slow
 def test_the_average_of_folds_keeps_each_table_once():
     model = quick_fit(LOG, TARGETS, join=files(), folds=2, model="ridge", group="user", combine={"click": 1})
     assert [each.key for each in model.transform.joins] == ["user", "item"]

@@ -68,6 +68,7 @@ def test_tasks_in_different_units_are_all_learned(kind, settings):
     assert (1 - by_shop.error.mean() / by_shop.y.var()).min() > 0.85
 
 
+@pytest.mark.slow
 def test_own_scales_reach_the_export_explanations_unseen_tasks_and_init():
     frame, new = shops(), shops(30, 1)
     model = quick_fit(frame, ["y"], task_column="shop", epochs=10, run_dir="run")

@@ -51,6 +51,7 @@ def test_every_strategy_learns_from_a_stream(strategy):
     assert val["clicked"]["auc"] > 0.7 and val["spend"]["r2"] > 0.3
 
 
+@pytest.mark.slow
 def test_size_chooses_streaming_and_the_cache_follows_the_file_and_the_settings(monkeypatch):
     monkeypatch.setattr(prepare, "MEMORY_SHARE", 1e-9)
     monkeypatch.setattr(cache, "SMALL_FILES", 0)
@@ -68,6 +69,7 @@ def test_size_chooses_streaming_and_the_cache_follows_the_file_and_the_settings(
     assert len(entries()) == 3
 
 
+@pytest.mark.slow
 def test_a_streamed_sparse_run_resumes_within_an_epoch(cli, monkeypatch):
     monkeypatch.setattr(cache, "_plugin_sources", list)  # other tests import plugins, and the child process does not
     shop().to_csv("shop.csv", index=False)
@@ -79,6 +81,7 @@ def test_a_streamed_sparse_run_resumes_within_an_epoch(cli, monkeypatch):
     assert len({Path(run, "model/weights.safetensors").read_bytes() for run in ("whole", "cut")}) == 1
 
 
+@pytest.mark.slow
 def test_rare_ids_share_a_slot_those_past_the_limit_are_hashed_and_all_of_it_exports():
     rng = np.random.default_rng(0)
     user = np.concatenate([rng.integers(300, size=6000), np.arange(1000, 1100)])
@@ -107,6 +110,7 @@ def test_row_updates_are_adagrad_on_the_touched_rows_alone():
     assert table.table[0, [0, 3, 5]].equal(expected[[0, 3, 5]])
 
 
+@pytest.mark.slow
 def test_size_chooses_sparse_updates_and_they_work_with_surgery_clipping_and_ewc():
     user = np.arange(44_000) % 22_000
     frame = pd.DataFrame({"user_id": user, "x": user % 5, "y": user % 5 > 2})

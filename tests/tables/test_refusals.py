@@ -65,6 +65,7 @@ def test_a_full_temporary_folder_is_blamed(monkeypatch, writer):
         quick_fit("t.csv", "spend", model="ridge")
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_not_handed_back_for_other_rows():
     frame = shop(200)
     model = quick_fit(frame, "spend", model="ridge", run_dir="run")

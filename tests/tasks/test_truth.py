@@ -39,6 +39,7 @@ def test_trees_recover_the_truth_and_export(model):
     assert_export_matches(trees, table(30))
 
 
+@pytest.mark.slow
 def test_the_columns_of_a_prediction(trained):
     model, folder = trained
     assert list(model.predict(table(3))) == [

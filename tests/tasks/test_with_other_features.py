@@ -81,6 +81,7 @@ def test_a_transfer_takes_the_new_tasks_exposure_and_drops_the_old_one():
         fit([TASKS["count"] | {"exposure": "z"}], frame, **transfer)
 
 
+@pytest.mark.slow
 def test_auto_blends_the_members_that_fit_the_kinds():
     model = fit(model={"name": "auto", "portfolio": ["ridge", "lightgbm", "shared_bottom"], "seconds": 50}, folds=2)
     assert_is_sound(model)
@@ -89,6 +90,7 @@ def test_auto_blends_the_members_that_fit_the_kinds():
     assert blend["members"]["lightgbm"]["weights"]["days"] > 0.3  # the network has had two epochs
 
 
+@pytest.mark.slow
 def test_a_comparison_judges_each_kind_by_its_own_error():
     trainer = {"max_epochs": 1, "accelerator": "cpu"}
     polytask.compare(

@@ -183,6 +183,7 @@ print("loaded", [name for name in sys.modules if name.startswith(of_tables)])
 """
 
 
+@pytest.mark.slow
 def test_training_and_scoring_a_backbone_load_no_code_for_tables():
     ended = subprocess.run([sys.executable, "-c", WITHOUT_TABLES], capture_output=True, text=True)
     assert ended.stdout.endswith("loaded []\n"), ended.stderr

@@ -91,6 +91,7 @@ class Stop(Callback):
     [({"name": "plateau", "patience": 1, "warmup": 2}, 19), ("one_cycle", 7)],
     ids=["plateau", "cycle"],
 )
+@pytest.mark.slow
 def test_a_schedule_resumes_exactly(scheduler, step):
     settings = {"epochs": 6, "scheduler": scheduler, "optimizer": {"lr": 0.1}, "encoder": {"sparse": True}}
     whole = quick_fit(shop(200), TARGETS, run_dir="whole", **settings)
@@ -192,6 +193,7 @@ def test_what_cannot_work_is_refused(settings, message):
         quick_fit(shop(200), TARGETS, **settings)
 
 
+@pytest.mark.slow
 def test_a_schedule_on_two_ranks_is_that_of_one():
     scheduler = {"name": "plateau", "patience": 1, "warmup": 0.2}
     shop(200).to_csv("shop.csv", index=False)

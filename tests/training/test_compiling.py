@@ -30,6 +30,7 @@ def test_one_graph_trains_the_same_model(graphs, settings):
     torch.testing.assert_close(compiled.module.state_dict(), plain.module.state_dict())
 
 
+@pytest.mark.slow
 def test_sparse_tables_are_updated_as_without_compiling(graphs):
     settings = PLAIN | {"encoder": {"sparse": True}}
     compiled, plain = (quick_fit(shop(), ["clicked"], compile=each, **settings) for each in (True, False))
@@ -38,6 +39,7 @@ def test_sparse_tables_are_updated_as_without_compiling(graphs):
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+@pytest.mark.slow
 def test_generated_code_trains_the_same_model():
     frame, settings = shop()[["visits", "spend"]], PLAIN | {"model": {"name": "shared_bottom", "dropout": 0}}
     compiled, plain = (quick_fit(frame, ["spend"], compile=each, **settings) for each in (True, False))

@@ -48,6 +48,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_two_ranks_train_as_one_and_a_row_that_pads_a_share_counts_once(tmp_path):
     """It is one test, since starting the ranks takes most of its time."""
     shop(200).to_csv(tmp_path / "shop.csv", index=False)

@@ -18,6 +18,7 @@ from polytask import DataWarning
 from polytask.training import loggers
 
 
+@pytest.mark.slow
 def test_by_default_wandb_runs_offline_with_one_hint_and_nothing_else(tmp_path):
     shop().to_csv("shop.csv", index=False)
     command = [sys.executable, ROOT / "train.py", "data=table", "data.path=shop.csv", "data.targets=clicked"]
@@ -87,6 +88,7 @@ def test_a_server_that_starts_no_run_leaves_an_offline_one(server, monkeypatch):
     assert records["run"][0].run_id == "ours" and "val/score" in keys_of(records)
 
 
+@pytest.mark.slow
 def test_finishing_gives_up_on_a_server_that_went_down(server, monkeypatch):
     tracker, _ = started("patient", "patient")
     assert 0 < tracker.logger.run.settings.finish_timeout <= 60
@@ -166,6 +168,7 @@ def test_the_environment_is_honoured_and_the_settings_win_over_it(new_session, m
     assert (run.display_name, run.tags, run.project, run.run_group) == ("mine", ["c"], "own", "set")
 
 
+@pytest.mark.slow
 def test_a_sweeps_jobs_do_not_share_the_environments_id(cli, new_session, monkeypatch):
     monkeypatch.setenv("WANDB_RUN_ID", "given")
     monkeypatch.setenv("WANDB_RUN_GROUP", "grouped")
@@ -196,6 +199,7 @@ def test_a_folder_without_our_note_resumes_too_and_a_new_run_in_it_does_not(new_
     assert found == [("new", False), ("ours", False), ("ours", True)]
 
 
+@pytest.mark.slow
 def test_the_keys_do_not_grow_with_the_tasks_and_the_files_keep_them_all(new_session):
     keys, rng = {}, np.random.default_rng(0)
     for tasks in (40, 300):
@@ -214,6 +218,7 @@ def test_a_failing_logger_does_not_end_the_run(monkeypatch):
         assert quick_fit(shop(), ["clicked"]).metrics["train"]["epochs"] == 2
 
 
+@pytest.mark.slow
 def test_a_resumed_run_is_the_same_wandb_run_and_goes_on_counting():
     quick_fit(shop(), ["clicked"], epochs=1, logger="wandb", run_dir="run")
     time.sleep(1)  # W&B names a folder by the second
