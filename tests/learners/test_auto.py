@@ -15,6 +15,7 @@ from support import EVERY_KIND, assert_export_matches, quick_fit, shop
 
 import polytask
 from polytask import PolytaskError
+from polytask.report.blend import member_rows
 
 WORDS = ["data=table", "data.path=shop.csv", "data.targets=[clicked,spend]", "logger=csv", "model=auto", "folds=2"]
 QUICK = ("extra_trees", "ridge")
@@ -169,6 +170,7 @@ def test_a_member_goes_without_the_one_task_that_it_cannot_fit():
     assert (
         ridge["tasks_left_out"] == ["claims"] and ridge["weights"]["claims"] == 0 and ridge["scores"]["claims"] is None
     )
+    assert next(row for row in member_rows(model.metrics["blend"]) if row[0] == "ridge")[2] == "-"
     assert model.metrics["test"]["total"]["r2"] > 0.98 > blend["members"]["extra_trees"]["scores"]["total"]
     assert model.metrics["cv"]["claims"]["rows"] == 255 and "predicts classes" in blend["left_out"]["lspc"]
     trees = [polytask.load(f"run/folds/extra_trees-{fold}").predict(new).claims for fold in (1, 2)]

@@ -16,7 +16,7 @@ def member_rows(blend: Mapping[str, Any]) -> list[list[str]]:
         [
             name,
             "yes" if member["shares"] else "no",
-            shown(member["score"]),
+            shown(None if member.get("tasks_left_out") else member["score"]),
             f"{fmean(member['weights'].values()):.2f}",
             f"{member['seconds']:.1f}",
         ]
@@ -27,7 +27,7 @@ def member_rows(blend: Mapping[str, Any]) -> list[list[str]]:
 
 def blend_notes(blend: Mapping[str, Any]) -> list[str]:
     without_tasks = [
-        f"{name} cannot fit {listing(map(repr, tasks), 5)}, and is scored on the other tasks."
+        f"{name} cannot fit {listing(map(repr, tasks), 5)}, so it has no mean score."
         for name, member in blend["members"].items()
         if (tasks := member.get("tasks_left_out"))
     ]
