@@ -207,7 +207,7 @@ class Schema(Record):
 def can_rescale(target: Task) -> bool:
     """Whether its labels are scaled, and its outputs go from one scale to another by a slope and a shift."""
     other = target.scaled_to(3.0, 5.0)
-    if other is target or type(target).outputs_from is Task.outputs_from:
+    if other is target or not target.defines("outputs_from"):
         return False
     points = torch.tensor([-1.0, 0.0, 1.0, 2.0], dtype=torch.float64).expand(target.width, 4)
     steps = target.scaled_to(2.0, 3.0).outputs_from(other, points).diff()

@@ -1,6 +1,5 @@
 """Runs a comparison that is set up, and concludes it."""
 
-import os
 import shutil
 from typing import Any
 
@@ -9,7 +8,6 @@ from rich.console import Console
 from polytask.comparison.conclusion import conclude
 from polytask.comparison.preparing import PREPARED
 from polytask.comparison.setup import Setup
-from polytask.config.settings import Settings
 from polytask.core.errors import count, listing
 from polytask.core.process import environment
 from polytask.run.display import say, show_data, shown_path
@@ -27,7 +25,7 @@ def run_comparison(setup: Setup, console: Console, report: bool = True) -> dict[
     say(console, f"Comparing {listing(plan.models)} over {count(plan.seeds, 'seed')}{folds}{place}")
     runs = {
         name: PlannedRun(
-            _in_logger_group(settings, folder.name),
+            settings.in_logger_group(folder.name),
             frames,
             folder / PREPARED if settings.folds == plan.folds else None,  # a blend may have folds of its own
             report,
@@ -39,12 +37,3 @@ def run_comparison(setup: Setup, console: Console, report: bool = True) -> dict[
     result = conclude(folder, plan, data, report)
     shutil.rmtree(folder / PREPARED, ignore_errors=True)
     return result
-
-
-def _in_logger_group(settings: Settings, name: str) -> Settings:
-    """Names the group under which W&B shows the runs of a comparison, unless the user has."""
-    if settings.logger.get("group", True):
-        return settings
-    return settings.model_copy(
-        update={"logger": settings.logger | {"group": os.environ.get("WANDB_RUN_GROUP") or name}}
-    )

@@ -1,5 +1,6 @@
 """A run's settings, checked as a whole before any data is read."""
 
+import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
@@ -97,6 +98,12 @@ class Settings(RunSettings):
         if Traits.of(self.strategy["name"]).needs_task_column or self.model.get("scale") is False:
             self.data["rules"]["tasks_scale_apart"] = False
         return self
+
+    def in_logger_group(self, name: str) -> Self:
+        """Names the group under which W&B shows the runs of a sweep or a comparison, unless the user has."""
+        if self.logger.get("group", True):
+            return self
+        return self.model_copy(update={"logger": self.logger | {"group": os.environ.get("WANDB_RUN_GROUP") or name}})
 
     def with_rules(self, rules: Mapping[str, bool]) -> Self:
         """Returns these settings for going on with a run that began under `rules`."""

@@ -14,7 +14,7 @@ from omegaconf import OmegaConf
 from polytask.config.settings import COMPONENTS, Settings
 from polytask.core.errors import PolytaskError
 from polytask.core.presets import CONF
-from polytask.core.settings import OnlyWith, Record
+from polytask.core.settings import Record
 from polytask.learners import LEARNERS
 from polytask.learners.source import with_source
 from polytask.pretrained.settings import Backbones
@@ -228,11 +228,5 @@ def _of_the_data(settings: Settings, frames: Collection[str]) -> Iterator[Gap]:
 def _of_the_components(settings: Settings) -> Iterator[Gap]:
     """Finds the settings that a component marks with `OnlyWith`."""
     for config_group, registry in COMPONENTS.items():
-        values = getattr(settings, config_group)
-        fields = registry.fields(values["name"]) if values.get("name") in registry.names() else {}
-        for key, (annotation, _) in fields.items():
-            for mark in getattr(annotation, "__metadata__", ()):
-                if isinstance(mark, OnlyWith) and values[mark.key] != mark.value:
-                    yield Gap(
-                        [f"{config_group}.{key}"], f"it needs {config_group}.{mark.key}={str(mark.value).lower()}"
-                    )
+        for key, reason in registry.unread(getattr(settings, config_group)).items():
+            yield Gap([f"{config_group}.{key}"], reason)

@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import create_model
 
 from polytask.core.errors import PolytaskError, first_line, suggest
-from polytask.core.settings import Record, checked
+from polytask.core.settings import OnlyWith, Record, checked
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -85,6 +85,16 @@ class Registry(Generic[T]):
         name = values.pop("name", "")
         record = create_model(str(name), __base__=common, **self.fields(name))
         return {"name": name, **checked(record, values, self.kind).model_dump(mode="json")}
+
+    def unread(self, settings: Mapping[str, Any]) -> dict[str, str]:
+        """Returns the keys of checked settings whose `OnlyWith` does not hold, each with the reason."""
+        fields = self.fields(settings["name"]) if settings.get("name") in self.names() else {}
+        return {
+            key: f"it needs {self.kind}.{mark.key}={str(mark.value).lower()}"
+            for key, (annotation, _) in fields.items()
+            for mark in reversed(getattr(annotation, "__metadata__", ()))  # so that the first mark gives the reason
+            if isinstance(mark, OnlyWith) and settings[mark.key] != mark.value
+        }
 
     def build(self, settings: Mapping[str, Any], *args: Any) -> T:
         """Calls the component that `settings` names with `args` and its own settings."""

@@ -1,7 +1,6 @@
 """Does one job of a sweep, under any launcher."""
 
 import math
-import os
 import re
 import signal
 import sys
@@ -101,14 +100,11 @@ def run_or_resume(planned: PlannedRun, path: Path, console: Console, sweep_name:
 def _for_this_job(settings: Settings, sweep_name: str) -> Settings:
     """Files a job's W&B run under its sweep, and gives jobs that run side by side the machine's GPUs in turn."""
     hydra = HydraConfig.get()
-    logger = dict(settings.logger)
     trainer = dict(settings.trainer)
-    if "group" in logger:
-        logger["group"] = logger["group"] or os.environ.get("WANDB_RUN_GROUP") or sweep_name
     side_by_side = hydra.runtime.choices["hydra/launcher"] == "parallel" and trainer["accelerator"] != "cpu"
     if side_by_side and trainer["devices"] == 1 and torch.cuda.device_count() > 1:
         trainer["devices"] = [hydra.job.num % torch.cuda.device_count()]
-    return settings.model_copy(update={"logger": logger, "trainer": trainer})
+    return settings.in_logger_group(sweep_name).model_copy(update={"trainer": trainer})
 
 
 def _recomposed(hydra: Any) -> DictConfig:

@@ -119,7 +119,7 @@ class Learner:
 
     def takes(self, task: Task) -> bool:
         """Says whether it can fit this task."""
-        return self.needs is None or getattr(type(task), self.needs) is not getattr(Task, self.needs)
+        return self.needs is None or task.defines(self.needs)
 
     def why_not(self, name: str, tasks: Sequence[Task]) -> str | None:
         """Returns the message for those of the tasks that it cannot fit, if there are any."""

@@ -62,8 +62,8 @@ class Folds(Learner):
 
 def require_averageable(targets: Sequence[Task]) -> None:
     """Refuses a kind that cannot convert between scales, since each fold scales its labels in its own way."""
-    scaled = [target for target in targets if type(target).scaled_to is not Task.scaled_to]
-    if lacking := [target for target in scaled if type(target).outputs_from is Task.outputs_from]:
+    scaled = [target for target in targets if target.defines("scaled_to")]
+    if lacking := [target for target in scaled if not target.defines("outputs_from")]:
         names = listing((f"{task.name!r} ({task.kind})" for task in lacking), 5)
         raise PolytaskError(f"folds cannot average this kind of task: {names}. Give the kind an `outputs_from`.")
 

@@ -9,7 +9,7 @@ from polytask.config.assignments import nested
 from polytask.config.values import values_for
 from polytask.core.errors import PolytaskError
 from polytask.core.seeds import seeded
-from polytask.core.settings import OnlyWith, checked
+from polytask.core.settings import checked
 from polytask.lightning_api.keys import BACKBONE_KEYS, JOINT, Module, require_keys, require_network
 from polytask.metrics.monitor import Monitor
 from polytask.nn import MODELS
@@ -70,10 +70,8 @@ def _unused(settings: TrainingSettings, given: Mapping[str, Any], schema: Schema
     if len(schema.tasks) == 1 and settings.weighting_class.compares_tasks:
         yield "weighting", "it compares tasks, and there is only one"
     for registry in (MODELS, WEIGHTINGS, GRADIENTS, OPTIMIZERS, SCHEDULERS):
-        kind, values = registry.kind, getattr(settings, registry.kind)
-        fields = registry.fields(values["name"]) if values.get("name") in registry.names() else {}
-        for key, (annotation, default) in fields.items():
-            is_changed = values[key] not in (None, list(default) if isinstance(default, tuple) else default)
-            for mark in getattr(annotation, "__metadata__", ()):
-                if is_changed and isinstance(mark, OnlyWith) and values[mark.key] != mark.value:
-                    yield f"{kind}.{key}", f"it needs {kind}.{mark.key}={str(mark.value).lower()}"
+        values = getattr(settings, registry.kind)
+        for key, reason in registry.unread(values).items():
+            _, default = registry.fields(values["name"])[key]
+            if values[key] not in (None, list(default) if isinstance(default, tuple) else default):
+                yield f"{registry.kind}.{key}", reason

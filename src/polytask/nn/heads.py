@@ -13,7 +13,6 @@ from polytask.nn.layers import BatchedLinear, BatchedMLP
 from polytask.nn.members import own_outputs
 from polytask.nn.ownership import per_task
 from polytask.schema import Schema
-from polytask.tasks.base import Task
 
 
 class Heads(nn.Module):
@@ -25,7 +24,7 @@ class Heads(nn.Module):
     def __init__(self, schema: Schema, width: int, tower: Sequence[int], members: int = 1) -> None:
         super().__init__()
         self.schema, self.members = schema, members
-        self.has_links = any(type(target).link is not Task.link for target in schema.targets)
+        self.has_links = any(target.defines("link") for target in schema.targets)
         self.towers = per_task(BatchedMLP(len(schema.tasks), width, tower))
         self.outputs = nn.ModuleList()
         self.runs: list[int] = []  # neighbouring tasks of one width share a batched layer

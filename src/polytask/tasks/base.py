@@ -120,6 +120,10 @@ class Task(Record):
                 "Choose one on which higher is better."
             )
 
+    def defines(self, ability: str) -> bool:
+        """Says whether its kind has a method or a flag of this name other than that of `Task`."""
+        return getattr(type(self), ability) is not getattr(Task, ability)
+
     # The shape of a label
 
     @property
@@ -272,12 +276,12 @@ class Task(Record):
     @property
     def has_probabilities(self) -> bool:
         """Says whether calibration applies to the chances of its classes."""
-        return type(self).log_chances is not Task.log_chances
+        return self.defines("log_chances")
 
     @property
     def has_spread(self) -> bool:
         """Says whether calibration applies to the spread of its predictions, as it does to quantiles."""
-        return type(self).with_spread is not Task.with_spread
+        return self.defines("with_spread")
 
     @property
     def predicts_number(self) -> bool:

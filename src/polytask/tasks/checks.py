@@ -26,7 +26,7 @@ def task_index(tasks: Sequence[Task], name: str, key: str) -> int:
 
 def require_of_kinds(tasks: Sequence[Task], ability: str, setting: str, fix: str) -> None:
     """Refuses a `setting` that needs a method or a flag, `ability`, which some task's kind leaves as `Task` has it."""
-    lacking = [task for task in tasks if getattr(type(task), ability) is getattr(Task, ability)]
+    lacking = [task for task in tasks if not task.defines(ability)]
     if lacking:
         names = listing((f"{task.name!r} ({task.kind})" for task in lacking), 5)
         raise PolytaskError(f"{setting} cannot fit this kind of task: {names}. {fix}")
