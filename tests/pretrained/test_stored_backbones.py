@@ -60,12 +60,17 @@ def test_a_run_resumes_after_the_cache_is_deleted(role, settings, bert, vit, mon
 @pytest.mark.slow
 def test_a_run_does_not_resume_on_other_cells_or_another_backbone(bert, monkeypatch):
     stopped_before_saving(monkeypatch, fit_text, shutil.copytree(bert, "own"), epochs=1)
+    (began_with,) = (folder.name for folder in Path("cache/backbones").iterdir())
     other = reviews()
     other.loc[7, "review"] += " food"
     with pytest.raises(PolytaskError, match="the cells of 'review' differ"):
         polytask.fit(other, resume="run", verbose=False)
     weights = safetensors.torch.load_file(f"{bert}/model.safetensors")
     safetensors.torch.save_file({name: 2 * value for name, value in weights.items()}, "own/model.safetensors")
+    shutil.copytree("run", "copy")
+    resumed = polytask.fit(reviews(), resume="copy", verbose=False)  # the cache still has the one that it began with
+    assert resumed.transform.backbones[0].digest == began_with
+    shutil.rmtree("cache")
     with pytest.raises(PolytaskError, match="'review'"):
         polytask.fit(reviews(), resume="run", verbose=False)
 

@@ -4,9 +4,10 @@ A run stores the schema and the transform that it has inferred under inputs/, an
 """
 
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,14 +30,13 @@ from polytask.tables.continuing import Base
 from polytask.tables.dataset import TableDataset
 from polytask.tables.prepare import prepare
 from polytask.tables.spec import TableSpec
-from polytask.tables.storage.cache import prepare_or_reuse
+from polytask.tables.storage.cache import is_cached, prepare_or_reuse
 from polytask.tables.storage.fingerprint import difference
-from polytask.tables.storage.prepared import load_dataset, save_dataset
+from polytask.tables.storage.prepared import NOTES, load_dataset, save_dataset
 from polytask.tables.transform import Transform
 from polytask.training.distributed.devices import device_for, on_gpus
 
 FIRST_FIT = "train"
-NOTES = ("left_out", "resembled", "fingerprint")  # the fields of a TableDataset that are stored with its schema
 
 
 @dataclass(frozen=True)
@@ -95,18 +95,19 @@ class RunData:
         """Infers the schema and the transform, unless the stored ones of this name still give the same rows."""
         file, has_begun = self.order.path / "inputs" / f"{name}.json", self.order.has_begun
         spec, frames = self._opened(table)
-        # Streamed rows are found again in the cache, with their transform.
-        is_stored = has_begun and file.exists() and not spec.streaming
-        if is_stored and (data := self._as_stored(file, spec, frames, train_on_val)):
-            return data
-
         base = None
         if self.source:
             new_heads = Traits.of(self.settings.strategy["name"]).new_heads
             grows = new_heads or bool(self.settings.init)
             base = Base(self.source.schema, self.source.transform, keeps_tasks=not new_heads, grows=grows)
         device = backbone_device(self.settings)
-        data = prepare_or_reuse(spec, frames, scratch, train_on_val=train_on_val, base=base, device=device)
+        encode = partial(prepare_or_reuse, spec, frames, train_on_val=train_on_val, device=device)
+        # Cached shards have their transform with them, and save encoding the rows again.
+        is_stored = has_begun and file.exists() and not is_cached(spec, frames, train_on_val, base)
+        if is_stored and (data := self._as_stored(file, partial(encode, scratch / "as-stored"))):
+            return data
+
+        data = encode(scratch, base=base)
         may_be_refused = has_begun and name == FIRST_FIT
         if not may_be_refused and not (self.world and self.world.rank_info.rank):
             inferred = {"schema": data.schema, "transform": data.transform.model_copy(update={"joins": ()})}
@@ -114,10 +115,8 @@ class RunData:
             write_stored(file, content | {key: getattr(data, key) for key in NOTES}, "dataset.json")
         return data
 
-    def _as_stored(
-        self, file: Path, spec: TableSpec, frames: Mapping[str, Any], train_on_val: bool
-    ) -> TableDataset | None:
-        """Returns None if the table has changed. Inferring then names the change."""
+    def _as_stored(self, file: Path, encode: Callable[..., TableDataset]) -> TableDataset | None:
+        """Returns None if the table has changed, or a backbone has left the cache. Inferring names or mends that."""
         stored = read_stored(file, "dataset.json")
         kept = self.source.transform if self.source else None
         of_source = {"joins": kept.joins, "model_folder": kept.model_folder} if kept else {}
@@ -127,10 +126,10 @@ class RunData:
             notes = {key: stored[key] for key in NOTES}
         except (ValueError, KeyError, TypeError) as error:
             raise damaged(file, error) from None
-        if transform.backbones and not self.source:  # inferring fetches their files, and shows if those have changed
-            return None
         with suppress(PolytaskError), warnings.catch_warnings(action="ignore", category=DataWarning):
-            data = prepare(spec, frames, train_on_val=train_on_val, base=base, device=backbone_device(self.settings))
+            for backbone in () if kept else transform.backbones:
+                backbone.folder(None, list(backbone.files))
+            data = encode(base=base)
             has_new_columns = data.left_out.keys() - notes["left_out"].keys()
             if not has_new_columns and not difference(notes["fingerprint"], data.fingerprint):
                 return replace(data, **notes)

@@ -47,14 +47,9 @@ def prepare_or_reuse(
     def into(folder: Path) -> TableDataset:
         return prepare(spec, frames, train_on_val=train_on_val, base=base, shard_folder=folder, device=device)
 
-    files = [] if _has_backbones(spec, base) else _files(spec, frames)
-    if not files or not (sum(size for _, size, _ in files) > SMALL_FILES if spec.streaming is None else spec.streaming):
+    if not (folder := _entry(spec, frames, train_on_val, base)):
         return into(scratch)
-    settings = spec.model_dump_json(exclude={"streaming", "cache_dir", "batch_size", "unknown_rate"})
-    key = (FORMATS["dataset.json"], version("polytask"), files, settings, train_on_val, repr(base), _plugin_sources())
-    chosen = spec.cache_dir or os.environ.get("POLYTASK_CACHE") or pooch.os_cache("polytask") / "shards"
-    root = Path(chosen).expanduser().absolute()
-    folder = root / hashlib.sha256(repr(key).encode()).hexdigest()[:20]
+    root = folder.parent
     with ExitStack() as stack:
         try:
             root.mkdir(parents=True, exist_ok=True)
@@ -80,6 +75,22 @@ def prepare_or_reuse(
         with suppress(OSError, FileInUseError):  # another job was quicker
             replace(partial, folder)
         return load_dataset(folder)[0]
+
+
+def is_cached(spec: TableSpec, frames: Mapping[str, Any], train_on_val: bool, base: Base | None) -> bool:
+    folder = _entry(spec, frames, train_on_val, base)
+    return bool(folder and folder.exists())
+
+
+def _entry(spec: TableSpec, frames: Mapping[str, Any], train_on_val: bool, base: Base | None) -> Path | None:
+    """Returns the data set's folder in the cache, unless it is one that is not kept there."""
+    files = [] if _has_backbones(spec, base) else _files(spec, frames)
+    if not files or not (sum(size for _, size, _ in files) > SMALL_FILES if spec.streaming is None else spec.streaming):
+        return None
+    settings = spec.model_dump_json(exclude={"streaming", "cache_dir", "batch_size", "unknown_rate"})
+    key = (FORMATS["dataset.json"], version("polytask"), files, settings, train_on_val, repr(base), _plugin_sources())
+    root = spec.cache_dir or os.environ.get("POLYTASK_CACHE") or pooch.os_cache("polytask") / "shards"
+    return Path(root).expanduser().absolute() / hashlib.sha256(repr(key).encode()).hexdigest()[:20]
 
 
 def _plugin_sources() -> list[str]:

@@ -57,11 +57,11 @@ class Fingerprint:
                 self._digests["labels", target.name][part, at].update(np.ascontiguousarray(column))
 
     def digest(self, streamed: bool) -> dict[str, Any]:
+        """Adds whether the rows are `streamed`, which decides their order, for a run that resumes to keep."""
         parts: dict[str, Any] = {"rows": self.rows, "streamed": streamed, "columns": {}, "labels": {}}
         for (part, name), digests in self._digests.items():
-            parts[part][name] = hashlib.sha256(b"".join(digest.digest() for digest in digests.values())).hexdigest()[
-                :16
-            ]
+            joined = b"".join(digest.digest() for digest in digests.values())
+            parts[part][name] = hashlib.sha256(joined).hexdigest()[:16]
         return parts
 
 

@@ -21,6 +21,7 @@ from polytask.tables.dataset import TableDataset
 from polytask.tables.storage.fingerprint import SPLITS
 from polytask.tables.transform import Transform
 
+NOTES = ("fingerprint", "left_out", "unseen_ids", "resembled")  # the fields that are stored beside the schema
 MAPS_FILES = sys.platform != "win32"  # Windows cannot delete a mapped file, and the tensors outlive their folder
 
 
@@ -49,11 +50,7 @@ def save_dataset(folder: Path, data: TableDataset, warnings: Sequence[str] = ())
         "labelled": data.shards.labelled,
     }
     content = {"schema": data.schema.model_dump(mode="json"), "transform": data.transform.model_dump(mode="json")}
-    notes = {
-        "left_out": data.left_out,
-        "fingerprint": data.fingerprint,
-        "unseen_ids": data.unseen_ids,
-        "resembled": data.resembled,
+    notes = {key: getattr(data, key) for key in NOTES} | {
         "rules": data.rules.model_dump(),
         "warnings": warnings,
         "model_folder": data.transform.model_folder and str(data.transform.model_folder),
@@ -72,7 +69,7 @@ def load_dataset(folder: Path) -> tuple[TableDataset, list[str]]:
     except (PolytaskError, OSError, safetensors.SafetensorError):
         raise PolytaskError(f"The prepared data in {folder} is damaged. Delete that folder, and run again.") from None
 
-    transform = Transform(**content["transform"], model_folder=content.get("model_folder")).with_joins_from(folder)
+    transform = Transform(**content["transform"], model_folder=content["model_folder"]).with_joins_from(folder)
     schema = Schema.model_validate(content["schema"]).with_features(transform.features)
 
     def inputs(name: str) -> Inputs:
@@ -88,16 +85,6 @@ def load_dataset(folder: Path) -> tuple[TableDataset, list[str]]:
     shards = found and Shards(folder / found["folder"], schema, found["sizes"], found["labelled"])
     train, val, test = map(split, SPLITS)
     target = inputs("target") if "target.group" in tensors else None
-    notes = {key: content[key] for key in ("fingerprint", "left_out", "unseen_ids", "resembled")}
-    data = TableDataset(
-        schema,
-        train,
-        val,
-        test,
-        shards=shards,
-        target=target,
-        rules=Rules(**content["rules"]),
-        transform=transform,
-        **notes,
-    )
+    notes = {key: content[key] for key in NOTES} | {"rules": Rules(**content["rules"])}
+    data = TableDataset(schema, train, val, test, shards=shards, target=target, transform=transform, **notes)
     return data, content["warnings"]
