@@ -16,6 +16,7 @@ from support import quick_fit, shop
 from polytask import PolytaskError
 from polytask.learners.blend import budget
 from polytask.learners.blend.weights import blend_weights, blended, cross_blended
+from polytask.learners.folds import FoldPlan
 from polytask.learners.job import Ended
 from polytask.rows.dataset import Split
 from polytask.run import executor
@@ -73,7 +74,7 @@ def test_a_member_has_no_weight_in_a_target_that_it_left_out():
 
 def test_without_time_the_first_member_for_each_target_still_trains():
     targets = {"a": "y", "b": "y", "c": "yz", "d": "yz"}
-    members = {name: budget.Work([name], own) for name, own in targets.items()}
+    members = {name: FoldPlan({name: None}, {}, own) for name, own in targets.items()}
     pace = budget.Budget(members, 1e-9, 1, budget.Clock(Path(), time.monotonic()), Console(quiet=True))
     assert [run for run, _ in pace.schedule("abcd")] == ["a", "c"]
 
@@ -93,7 +94,7 @@ def test_members_that_would_train_for_ever_share_the_budget(monkeypatch, seconds
     now = [0.0]
 
     monkeypatch.setattr(budget.time, "monotonic", lambda: now[0])
-    members = {name: budget.Work([f"{name}-{fold}" for fold in range(5)], ["y"]) for name in "abc"}
+    members = {name: FoldPlan({f"{name}-{fold}": None for fold in range(5)}, {}, ("y",)) for name in "abc"}
     pace = budget.Budget(members, seconds, 1, budget.Clock(Path(), 0), Console(quiet=True))
     for run, training in pace.schedule([run for work in members.values() for run in work.runs]):
         now[0] += 1 + training

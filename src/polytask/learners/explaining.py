@@ -41,7 +41,7 @@ def _mean_contributions(
     model: Predictor, val: Split, seed: int, track: Callable[[Any], Iterable[Any]]
 ) -> dict[str, dict[str, float]]:
     """Averages the absolute contributions on a sample of the rows, and lists the largest first."""
-    explainer = Explainer(model if model.background else with_background(model, val))
+    explainer = Explainer(model)
     size = min(max(EXPLAINED_CELLS // len(explainer.columns), FEWEST_ROWS), MOST_ROWS)
     sample = torch.randperm(len(val), generator=generator(seed, "contributions"))[:size]
     explained = torch.cat([explainer(val.rows.inputs.take(rows)) for rows in track(sample.split(10))])

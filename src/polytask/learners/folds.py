@@ -74,6 +74,7 @@ class FoldPlan:
 
     scored: dict[str, FoldRun]  # their test rows give the `cv` metrics
     members: dict[str, FoldRun]  # the saved model averages them
+    targets: tuple[str, ...]  # those that its runs learn, if not all
 
     @classmethod
     def of(cls, settings: RunSettings, prefix: str = "", first: int = 1, targets: tuple[str, ...] = ()) -> "FoldPlan":
@@ -86,7 +87,7 @@ class FoldPlan:
                 for fold, number in numbers.items()
             }
 
-        return cls(runs(member=False), runs(member=settings.data["split"]["by"] == "time"))
+        return cls(runs(member=False), runs(member=settings.data["split"]["by"] == "time"), targets)
 
     @property
     def runs(self) -> dict[str, FoldRun]:

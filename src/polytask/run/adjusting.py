@@ -1,10 +1,11 @@
 """Fits the calibration, the thresholds and the prediction intervals on validation or out-of-fold rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from sklearn.model_selection import PredefinedSplit
 
 from polytask.config.settings import Settings
 from polytask.learners.explaining import with_background
@@ -61,7 +62,7 @@ def adjusted(settings: Settings, trained: Trained, source: Predictor | None) -> 
 def _cross_calibrated(fit: Callable[[Predicted], Calibration], cv: Predicted, folds: np.ndarray) -> Predicted:
     """Calibrates each fold on the others, or the figures would only show that a fit fits."""
     predictions = cv.predictions.copy()
-    for own, others in _held_out_in_turn(folds):
+    for others, own in PredefinedSplit(folds).split():
         predictions[own] = fit(cv.take(others)).of_rows(cv.take(own)).predictions
     return replace(cv, predictions=predictions)
 
@@ -69,12 +70,8 @@ def _cross_calibrated(fit: Callable[[Predicted], Calibration], cv: Predicted, fo
 def _cross_tuned(schema: Schema, rows: Predicted) -> Predicted:
     """Gives each fold, or each fifth of the rows, thresholds that were tuned on the others, to be scored by."""
     thresholds = {outcome.name: np.empty(len(rows.split)) for outcome in outcomes(schema) if outcome.target.is_event}
-    for own, others in _held_out_in_turn(units_of(rows.split).of_row % PARTS if rows.folds is None else rows.folds):
+    parts = units_of(rows.split).of_row % PARTS if rows.folds is None else rows.folds
+    for others, own in PredefinedSplit(parts).split():
         for name, threshold in tune_thresholds(schema, rows.take(others)).items():
             thresholds[name][own] = threshold
     return replace(rows, thresholds=thresholds)
-
-
-def _held_out_in_turn(parts: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    for number in np.unique(parts):
-        yield np.flatnonzero(parts == number), np.flatnonzero(parts != number)

@@ -1,7 +1,7 @@
 """Makes one model of a blend's trained members, and says in metrics.json what each of them adds."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,31 +16,24 @@ from polytask.rows.dataset import Predicted
 from polytask.schema import Schema
 
 
-@dataclass(frozen=True)
-class Member:
-    name: str
-    folds: FinishedFolds
-    targets: Sequence[str]  # those that it has learned
-
-
-def blend_of(job: Job, members: Sequence[Member], left_out: Mapping[str, str]) -> Trained:
+def blend_of(job: Job, members: Mapping[str, FinishedFolds], left_out: Mapping[str, str]) -> Trained:
     """Weighs the members on out-of-fold rows, or on a single holdout, which then counts as the validation rows."""
-    schema = job.data.schema
-    takes = np.array([[target.name in member.targets for target in schema.targets] for member in members])
-    scored = [member.folds.out_of_fold(job.data) for member in members]
+    schema, finished = job.data.schema, list(members.values())
+    takes = np.array([[target.name in folds.plan.targets for target in schema.targets] for folds in finished])
+    scored = [folds.out_of_fold(job.data) for folds in finished]
     weights = blend_weights(schema, _stacked(scored), scored[0].split, takes)
     summary = _summary(schema, members, scored, takes, weights)
 
     kept = np.flatnonzero(weights.any(1)).tolist()
-    model, data = averaged_folds(job, [members[at].folds for at in kept], weights[kept])
-    cv = _held_out_blend(data.schema, [member.folds.out_of_fold(data) for member in members], takes)
+    model, data = averaged_folds(job, [finished[at] for at in kept], weights[kept])
+    cv = _held_out_blend(data.schema, [folds.out_of_fold(data) for folds in finished], takes)
     if cv.folds is None:
         held_out = {"val": cv}
     else:
-        val = [member.folds.validated(data) for member in members]
+        val = [folds.validated(data) for folds in finished]
         held_out = {"val": replace(val[0], predictions=blended(data.schema, _stacked(val), weights)), "cv": cv}
     metrics = {
-        "train": training_metrics([member.folds for member in members], model),
+        "train": training_metrics(finished, model),
         "blend": summary | {"left_out": dict(left_out)},
     }
     return Trained(model, data, held_out, metrics)
@@ -60,21 +53,25 @@ def _held_out_blend(schema: Schema, members: Sequence[Predicted], takes: np.ndar
 
 
 def _summary(
-    schema: Schema, members: Sequence[Member], scored: Sequence[Predicted], takes: np.ndarray, weights: np.ndarray
+    schema: Schema,
+    members: Mapping[str, FinishedFolds],
+    scored: Sequence[Predicted],
+    takes: np.ndarray,
+    weights: np.ndarray,
 ) -> dict[str, Any]:
     """Makes the entry `blend` of metrics.json. `without_sharing` blends the members that fit each task on its own."""
     names = [target.name for target in schema.targets]
     described = {}
-    for member, rows, taken, own_weights in zip(members, scored, takes, weights, strict=True):
+    for (model, folds), rows, taken, own_weights in zip(members.items(), scored, takes, weights, strict=True):
         own_labels = rows.split.with_only_labels(np.tile(taken, (len(rows.split), 1)))
-        described[member.name] = {
+        described[model] = {
             **_scores(schema, replace(rows, split=own_labels)),
             "weights": dict(zip(names, own_weights.tolist(), strict=True)),
-            "tasks_left_out": [name for name in names if name not in member.targets],
-            "shares": shares(member.name),
-            "seconds": round(sum(training["seconds"] for training in member.folds.trainings.values()), 1),
+            "tasks_left_out": [name for name in names if name not in folds.plan.targets],
+            "shares": shares(model),
+            "seconds": round(sum(training["seconds"] for training in folds.trainings.values()), 1),
         }
-    apart = [at for at, member in enumerate(members) if not shares(member.name)]
+    apart = [at for at, model in enumerate(members) if not shares(model)]
     without_sharing = None
     if takes[apart].any(0).all():
         without_sharing = _scores(schema, _held_out_blend(schema, [scored[at] for at in apart], takes[apart]))

@@ -10,10 +10,10 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from statistics import median_high
-from typing import NamedTuple
 
 from rich.console import Console
 
+from polytask.learners.folds import FoldPlan
 from polytask.learners.job import Ended, Pace
 from polytask.store.files import read_stored, write_stored
 
@@ -39,16 +39,9 @@ class Clock:
         write_stored(self.file, {"seconds": self.seconds})
 
 
-class Work(NamedTuple):
-    """What one member is to do."""
-
-    runs: Collection[str]
-    targets: Collection[str]
-
-
 class Budget(Pace):
     def __init__(
-        self, members: Mapping[str, Work], seconds: float, workers: int, clock: Clock, console: Console
+        self, members: Mapping[str, FoldPlan], seconds: float, workers: int, clock: Clock, console: Console
     ) -> None:
         self.members, self.seconds, self.workers, self.clock, self.console = members, seconds, workers, clock, console
         self.queued_seconds = TRAINING_SHARE * seconds
@@ -57,16 +50,16 @@ class Budget(Pace):
 
     def schedule(self, runs: Collection[str]) -> Iterator[tuple[str, float]]:
         names = list(self.members)
-        for at, (name, work) in enumerate(self.members.items()):
-            if to_do := [run for run in work.runs if run in runs]:
+        for at, (name, plan) in enumerate(self.members.items()):
+            if to_do := [run for run in plan.runs if run in runs]:
                 line = f"Model {at + 1} of {len(names)}: {name}, after {self.clock.seconds:.0f} s"
                 self.console.out(line, highlight=False)
                 earlier = [self.members[other] for other in names[:at] if other not in self.left_out]
-                must_finish = not {target for other in earlier for target in other.targets}.issuperset(work.targets)
+                must_finish = not {target for other in earlier for target in other.targets}.issuperset(plan.targets)
                 yield from self._runs_of(name, to_do, 1 if name == names[-1] else MEMBER_SHARE, must_finish)
 
     def record(self, run: str, ended: Ended) -> None:
-        name = next(name for name, work in self.members.items() if run in work.runs)
+        name = next(name for name, plan in self.members.items() if run in plan.runs)
         if ended.error:
             self.left_out.setdefault(name, ended.error)
         else:

@@ -9,8 +9,8 @@ from polytask.core.errors import PolytaskError, listing
 from polytask.core.process import usable_threads
 from polytask.core.settings import Names, Positive
 from polytask.learners.base import Learner, first_given, refuse_tuning
-from polytask.learners.blend.blending import Member, blend_of
-from polytask.learners.blend.budget import Budget, Clock, Work
+from polytask.learners.blend.blending import blend_of
+from polytask.learners.blend.budget import Budget, Clock
 from polytask.learners.blend.portfolio import PORTFOLIO, named_models, portfolio_for
 from polytask.learners.folds import FinishedFolds, FoldPlan, require_averageable
 from polytask.learners.job import Job, Trained
@@ -54,26 +54,24 @@ class Blend(Learner):
         schema = job.data.schema
         require_averageable(schema.targets)
         names, left_out = (self.portfolio, {}) if self.portfolio else portfolio_for(job.data)
-        plans, targets = {}, {}
+        plans = {}
         for name, model in named_models(names, job.data.transform.conventions.rules).items():
             learner = LEARNERS.build(model)
             if taken := _targets_for(learner, schema):
-                plans[name], targets[name] = self._plan(job, learner, model, taken), taken
+                plans[name] = self._plan(job, learner, model, taken)
             else:
                 left_out[name] = str(learner.why_not(name, schema.targets))
-        _require_a_member_for_each_target(schema, targets, left_out)
+        _require_a_member_for_each_target(schema, plans, left_out)
 
         clock = Clock(job.folder, job.started)
-        work = {name: Work(plan.runs, targets[name]) for name, plan in plans.items()}
-        budget = Budget(work, self.seconds, self._workers(job, list(plans)), clock, job.console)
+        budget = Budget(plans, self.seconds, self._workers(job, list(plans)), clock, job.console)
         job.execute({name: run for plan in plans.values() for name, run in plan.runs.items()}, budget)
         clock.file.unlink(missing_ok=True)  # a finished run that is trained on gets the whole budget again
 
         left_out |= budget.left_out
-        targets = {name: taken for name, taken in targets.items() if name not in left_out}
-        _require_a_member_for_each_target(schema, targets, budget.left_out)
-        folder = job.folder / "folds"
-        members = [Member(name, FinishedFolds(folder, plans[name]), taken) for name, taken in targets.items()]
+        plans = {name: plan for name, plan in plans.items() if name not in left_out}
+        _require_a_member_for_each_target(schema, plans, budget.left_out)
+        members = {name: FinishedFolds(job.folder / "folds", plan) for name, plan in plans.items()}
         return blend_of(job, members, left_out)
 
     def folds_on(self, settings: RunSettings, data: TableDataset) -> int:
@@ -148,10 +146,9 @@ def _targets_for(learner: Learner, schema: Schema) -> tuple[str, ...]:
 
 
 def _require_a_member_for_each_target(
-    schema: Schema, targets: Mapping[str, Sequence[str]], left_out: Mapping[str, str]
+    schema: Schema, plans: Mapping[str, FoldPlan], left_out: Mapping[str, str]
 ) -> None:
-    """Refuses a target that none of the members in `targets` has."""
-    taken = {name for names in targets.values() for name in names}
+    taken = {name for plan in plans.values() for name in plan.targets}
     if lacking := [repr(target.name) for target in schema.targets if target.name not in taken]:
         reasons = [f"Of {name}: {reason}" for name, reason in left_out.items()]
         fix = reasons[0] if reasons else "Add a network, such as ple, to model.portfolio."

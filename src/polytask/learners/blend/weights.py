@@ -7,6 +7,7 @@ weights that are best for all targets together, since a few hundred rows cannot 
 import numpy as np
 import torch
 from scipy.optimize import LinearConstraint, minimize, nnls
+from sklearn.model_selection import PredefinedSplit
 
 from polytask.metrics.evidence import evidence_in, says_of
 from polytask.metrics.scores import Outcome, target_outcomes
@@ -22,7 +23,7 @@ EVENNESS = 1e-6  # breaks ties between members that are alike
 def blend_weights(schema: Schema, predictions: np.ndarray, rows: Split, takes: np.ndarray) -> np.ndarray:
     """Returns [M, S] from the members' predictions [M, N, O]. Each column sums to 1 over the members that take it.
 
-    `takes` [M, S] says which targets member member has learned. Members are compared on the targets that they all have.
+    `takes` [M, S] says which targets each member has learned. Members are compared on the targets that they all have.
     """
     weights = np.zeros(takes.shape)
     for members in np.unique(takes, axis=1).T:
@@ -57,8 +58,7 @@ def cross_blended(
 ) -> np.ndarray:
     """Blends each fold with weights from the others, so that no row has a say in its own prediction."""
     found = np.empty(predictions.shape[1:])
-    for number in np.unique(folds):
-        own, others = folds == number, np.flatnonzero(folds != number)
+    for others, own in PredefinedSplit(folds).split():
         weights = blend_weights(schema, predictions[:, others], rows.take(torch.from_numpy(others)), takes)
         found[own] = blended(schema, predictions[:, own], weights)
     return found
