@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -85,6 +86,6 @@ def load_dataset(folder: Path) -> tuple[TableDataset, list[str]]:
     shards = found and Shards(folder / found["folder"], schema, found["sizes"], found["labelled"])
     train, val, test = map(split, SPLITS)
     target = inputs("target") if "target.group" in tensors else None
-    notes = {key: content[key] for key in NOTES} | {"rules": Rules(**content["rules"])}
+    notes: dict[str, Any] = {key: content[key] for key in NOTES} | {"rules": Rules(**content["rules"])}
     data = TableDataset(schema, train, val, test, shards=shards, target=target, transform=transform, **notes)
     return data, content["warnings"]
