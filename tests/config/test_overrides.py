@@ -32,3 +32,8 @@ def test_a_name_survives_as_a_value_and_as_a_key(text):
     override = OverridesParser.create().parse_override(f"key={render([name, {'a b': name}, {text + ' ': 1}])}")
     resolved = OmegaConf.to_container(OmegaConf.create(override.value()), resolve=True)
     assert map_leaves(unpacked, resolved) == [text, {"a b": text}, {text + " ": 1}]
+
+
+def test_a_key_that_looks_like_an_interpolation_leaves_the_values_theirs():
+    override = OverridesParser.create().parse_override("key=" + render({"price ${usd}": "${seed}"}))
+    assert unpacked(OmegaConf.create({"seed": 3, "eta": override.value()}).eta) == {"price ${usd}": "3"}

@@ -96,11 +96,11 @@ def render(value: Any) -> str:
     if isinstance(value, Typed):
         return str(value)
     if isinstance(value, Name) and ("${" in value or value.lstrip("\\") == "???" or value.startswith(JSON)):
-        return _packed(value)
+        return _quote(JSON + _json(value))
     if isinstance(value, Mapping):
         if all(isinstance(key, str) and re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII) for key in value):
             return "{" + ",".join(f"{key}:{render(inner)}" for key, inner in value.items()) + "}"
-        return _packed({str(key): inner for key, inner in value.items()})
+        return _quote(JSON + _json(value))
     if isinstance(value, str | os.PathLike):
         return _quote(os.fspath(value))
     if isinstance(value, date | timedelta):
@@ -114,18 +114,14 @@ def render(value: Any) -> str:
     raise PolytaskError(f"A setting cannot be a {type(value).__name__}. Use numbers, text, lists and dicts.")
 
 
-def _packed(value: Any) -> str:
-    text = json.dumps(value, ensure_ascii=False, default=float)
-    return _quote(JSON + (text.replace("${", "\\u0024{") if _has_literal_interpolation(value) else text))
-
-
-def _has_literal_interpolation(value: Any) -> bool:
-    """Whether a key or a `Name` holds ${, which OmegaConf must not see."""
+def _json(value: Any) -> str:
+    """Writes JSON in which OmegaConf sees no ${ of a key or a `Name`, and still resolves any other."""
     if isinstance(value, Mapping):
-        return any("${" in str(key) or _has_literal_interpolation(inner) for key, inner in value.items())
+        return "{" + ", ".join(f"{_json(Name(key))}: {_json(inner)}" for key, inner in value.items()) + "}"
     if isinstance(value, list | tuple):
-        return any(map(_has_literal_interpolation, value))
-    return isinstance(value, Name) and "${" in value
+        return f"[{', '.join(map(_json, value))}]"
+    text = json.dumps(value, ensure_ascii=False, default=float)
+    return text.replace("${", "\\u0024{") if isinstance(value, Name) else text
 
 
 def unpacked(value: Any) -> Any:
