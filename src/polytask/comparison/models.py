@@ -9,7 +9,7 @@ from typing import Any
 
 from polytask.config.app import ConfigLocation
 from polytask.config.assignments import Assignments
-from polytask.config.composing import as_overrides, composed, values_of
+from polytask.config.composing import config_for, values_of
 from polytask.config.settings import Settings
 from polytask.core.errors import PolytaskError
 from polytask.learners.base import NO_BALANCING
@@ -86,7 +86,7 @@ def settings_for(options: Sequence[str], given: Assignments, location: ConfigLoc
 
 
 def _values(option: str, given: Assignments, location: ConfigLocation) -> dict[str, Any]:
-    values = values_of(composed(as_overrides({"model": [option]} | given, location), location))
+    values = values_of(config_for({"model": [option]} | given, location))
     if "name" not in values["model"]:
         raise PolytaskError(
             f"model={option} does not say which model it is. Add a line such as `name: ple` to its file."

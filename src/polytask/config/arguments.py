@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from polytask.config.app import ConfigLocation
 from polytask.config.assignments import Assignments, choice_of, is_hydra_key, nested
-from polytask.config.composing import as_overrides, composed, settings_of, with_file
+from polytask.config.composing import config_for, settings_of, with_file
 from polytask.config.names import from_python
 from polytask.config.settings import Settings
 from polytask.config.sweepers import without_search
@@ -61,7 +61,7 @@ def settings_for_fit(
     given: Assignments, location: ConfigLocation, has_table: bool, has_val_frame: bool, run_dir: Any
 ) -> Settings:
     given = with_python_defaults(given, location, has_table, has_val_frame, run_dir)
-    settings = settings_of(without_search(composed(as_overrides(given, location), location)))
+    settings = settings_of(without_search(config_for(given, location)))
     if not settings.fold_count and set(choice_of(given, "hydra/launcher")) - {"basic"}:
         raise PolytaskError("hydra/launcher starts the folds of a run, and this has none. Remove it, or set folds.")
     return settings
@@ -76,18 +76,13 @@ def with_python_defaults(
     if run_dir:
         given = {"hydra.run.dir": [Path(run_dir)]} | given
     given = with_file(given, location)
-    if not choice_of(given, "logger") and not _experiment_has_logger(given, location):
-        given = {"logger": ["csv"]} | given
+    if not choice_of(given, "logger"):
+        choices = config_for(given, location).hydra.runtime.choices if "experiment" in given else {"logger": "wandb"}
+        if choices.get("logger") == "wandb":  # the command line's default
+            given = {"logger": ["csv"]} | given
     if has_val_frame and "experiment" not in given:  # as with a file in `data.val_path`; settings hold no frames
         given = {"refit": [False]} | given
     return given
-
-
-def _experiment_has_logger(given: Assignments, location: ConfigLocation) -> bool:
-    """Whether an experiment chooses another logger than the command line's default, which is W&B."""
-    if "experiment" not in given:
-        return False
-    return bool(composed(as_overrides(given, location), location).hydra.runtime.choices.get("logger") != "wandb")
 
 
 def _require_names(data: Any, targets: Any) -> None:

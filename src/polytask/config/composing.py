@@ -14,7 +14,7 @@ from polytask.config.unused import without_unused
 from polytask.config.values import composed, overrides_for, values_of
 from polytask.core.errors import PolytaskError
 
-__all__ = ["as_overrides", "composed", "nested", "settings_of", "typed", "values_of", "with_file"]
+__all__ = ["as_overrides", "composed", "config_for", "nested", "settings_of", "typed", "values_of", "with_file"]
 
 
 def with_file(assignments: Assignments, location: ConfigLocation = BUILT_IN) -> Assignments:
@@ -44,12 +44,16 @@ def _repeated_run(path: Path, given: Assignments, location: ConfigLocation) -> A
 def named_values(given: Assignments, location: ConfigLocation) -> dict[str, Any]:
     """Composes the user's own words, without the deletions, which are meant for stored settings."""
     one_run = {key: values for key, values in first_values(given).items() if not key.startswith("~")}
-    return values_of(composed(as_overrides(one_run, location), location))
+    return values_of(config_for(one_run, location))
 
 
 def as_overrides(assignments: Assignments, location: ConfigLocation = BUILT_IN) -> list[str]:
     """Returns the Hydra overrides, with a `config=` file's settings under the others. Imports the plugins."""
     return overrides_for(with_file(assignments, location), location, COMPONENTS.values())
+
+
+def config_for(assignments: Assignments, location: ConfigLocation = BUILT_IN) -> DictConfig:
+    return composed(as_overrides(assignments, location), location)
 
 
 def settings_of(config: DictConfig) -> Settings:

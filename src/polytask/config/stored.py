@@ -104,7 +104,7 @@ def trusted_settings(stored: Mapping[str, Any], given: Assignments, named: Mappi
         values[config_group] = named.get(config_group)
     for key in given:
         if key.startswith("~"):
-            _delete(values, key.removeprefix("~").split("."))
+            delete(values, key.removeprefix("~"))
     require_named(values, named, source)
     try:
         return Settings.checked(values)
@@ -115,11 +115,13 @@ def trusted_settings(stored: Mapping[str, Any], given: Assignments, named: Mappi
         raise
 
 
-def _delete(values: dict[str, Any], key: list[str]) -> None:
-    if len(key) == 1:
-        values.pop(key[0], None)
-    elif isinstance(values.get(key[0]), dict):
-        _delete(values[key[0]], key[1:])
+def delete(values: Any, dotted_key: str) -> None:
+    """Deletes a key from nested dicts, if it is there."""
+    key, _, rest = dotted_key.partition(".")
+    if not rest:
+        values.pop(key, None)
+    elif isinstance(values.get(key), dict):
+        delete(values[key], rest)
 
 
 def as_assignments(settings: Settings, source: Path) -> Assignments:

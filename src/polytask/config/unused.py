@@ -5,13 +5,15 @@ A setting counts where it differs from its default, and is unused where no run t
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, reduce
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from omegaconf import OmegaConf
+from pydantic_core import to_jsonable_python
 
 from polytask.config.settings import COMPONENTS, Settings
+from polytask.config.stored import delete
 from polytask.core.errors import PolytaskError
 from polytask.core.presets import CONF
 from polytask.core.settings import Record
@@ -78,14 +80,12 @@ def without_unused(settings: Settings) -> Settings:
     values = settings.model_dump(mode="json")
     with_frame = unused_keys(settings, ["val_path"])  # stored settings do not say whether the run had one
     for key in (key for key in unused_keys(settings) if key in with_frame):
-        *path, last = key.split(".")
-        holder = reduce(lambda inner, part: inner.get(part, {}), path, values)
         if key in COMPONENTS:
             values[key] = dict(_yaml(f"{key}/{_default_option(key)}"))
-        elif not path:
+        elif key in values:
             values[key] = _yaml("config")[key]
         else:
-            holder.pop(last, None)
+            delete(values, key)
     return Settings.checked(values)
 
 
@@ -119,7 +119,10 @@ def _defaults(config_group: str, name: str) -> list[dict[str, Any]]:
     registry = COMPONENTS[config_group]
     own = {key: default for key, (_, default) in registry.fields(name).items()}
     common = LEARNERS.common(name) if config_group == "model" else COMMON_SETTINGS.get(config_group, Record)
-    return [_yaml(f"{config_group}/{name}"), own | common().model_dump(mode="json")]
+    return [
+        _yaml(f"{config_group}/{name}"),
+        to_jsonable_python(own, serialize_unknown=True) | common().model_dump(mode="json"),
+    ]
 
 
 def _differences(prefix: str, values: Mapping[str, Any], defaults: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -128,13 +131,9 @@ def _differences(prefix: str, values: Mapping[str, Any], defaults: Sequence[Mapp
         usual = [source[key] for source in defaults if key in source]
         if isinstance(value, Mapping) and value and any(isinstance(default, Mapping) and default for default in usual):
             found |= _differences(f"{prefix}.{key}", value, [default for default in usual if default])
-        elif value is not None and _plain(value) not in map(_plain, usual):
+        elif value is not None and value not in usual:
             found[f"{prefix}.{key}"] = value
     return found
-
-
-def _plain(value: Any) -> Any:
-    return list(value) if isinstance(value, tuple) else value
 
 
 @cache
@@ -180,7 +179,7 @@ def _inherited(settings: Settings, changed: Mapping[str, Any]) -> Iterator[Gap]:
         for key in keys:
             config_group, _, setting = key.partition(".")
             value = stored[config_group].get(setting or "name")
-            if _plain(value) != changed[key] and setting != "routing":
+            if to_jsonable_python(value) != changed[key] and setting != "routing":
                 yield Gap([key], f"the run keeps the network of {settings.source}, which has {key}={value}")
 
 

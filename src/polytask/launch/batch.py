@@ -11,7 +11,7 @@ from rich.console import Console
 
 from polytask.config.app import ConfigLocation
 from polytask.config.assignments import Assignments, root_of
-from polytask.config.composing import as_overrides, composed, with_file
+from polytask.config.composing import as_overrides, config_for, with_file
 from polytask.config.settings import Settings
 from polytask.config.stored import as_assignments
 from polytask.launch.cluster import require_launcher
@@ -37,7 +37,7 @@ class Launcher:
 
     def if_named(self) -> Launch | None:
         """Returns None where the user names no launcher. It is an error if the launcher cannot work here."""
-        config = composed(as_overrides(self._settings, self.location), self.location)
+        config = config_for(self._settings, self.location)
         require_launcher(config)
         return None if config.hydra.runtime.choices["hydra/launcher"] == "basic" else self._launch
 
