@@ -9,7 +9,6 @@ from typing import Any
 
 from rich.console import Console
 
-from polytask.comparison.display import show_comparison, show_folders
 from polytask.comparison.result import Comparison
 from polytask.comparison.running import run_comparison
 from polytask.comparison.setup import set_up
@@ -166,9 +165,6 @@ def compare(
             _refuse_other_data(table, setup.plan.fullest_settings)
         result = run_comparison(setup, console, report=is_kept)
         model = load(result["models"][result["recommended"]]["run_dir"], setup.plan.fullest_settings.scoring_device)
-    show_comparison(console, result)
-    if is_kept:
-        show_folders(console, result, setup.folder)
     for entry in () if is_kept else result["models"].values():
         entry |= {"run_dir": None, "runs": []}
     for name, error in result["failed"].items():

@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from rich.console import Console
 
 from polytask.cli.options import parse_command
-from polytask.comparison.display import show_comparison, show_folders
 from polytask.comparison.running import run_comparison
 from polytask.comparison.setup import set_up
 from polytask.core.errors import PolytaskError
@@ -28,8 +27,6 @@ def main(arguments: Sequence[str]) -> None:
         except (Interrupted, KeyboardInterrupt) as stop:
             say(console, f"\nStopped. To continue: {again}")
             sys.exit(128 + getattr(stop, "number", signal.SIGINT))
-    show_comparison(console, result)
-    show_folders(console, result, setup.folder)
     if result["failed"]:
         name, error = next(iter(result["failed"].items()))
         raise PolytaskError(f"{name} failed, and was left out: {error} To try what failed again: {again}")

@@ -20,7 +20,7 @@ from polytask.core.ranking_metrics import is_ranking_metric
 from polytask.core.settings import Count, Names, Record, as_list, checked
 from polytask.launch.batch import Launcher
 from polytask.launch.cluster import require_launcher
-from polytask.run.folder import locked, make_folder
+from polytask.run.folder import locked, make_folder_of_runs
 from polytask.tables.dataset import TableDataset
 from polytask.tables.monitor_checks import require_defined
 
@@ -82,9 +82,7 @@ def _new(
         models = settings_for(with_baselines(request.models, given, location, trees=False), given, location)
     chosen = [models[name] for name in request.models] or [settings_of(config)]
     require_launcher(config)
-    make_folder(folder)
-    if (folder / "run.json").exists():
-        raise PolytaskError(f"{folder} holds a single run. Choose another folder with hydra.run.dir=DIR.")
+    make_folder_of_runs(folder, "hydra.run.dir")
     lock.enter_context(locked(folder))
 
     begun = Begun.in_folder(folder)

@@ -4,7 +4,6 @@ import math
 import re
 import signal
 import sys
-import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, chdir, redirect_stderr, suppress
 from functools import partial
@@ -22,13 +21,12 @@ from polytask.config.composing import settings_of
 from polytask.config.overrides import map_leaves, unpacked
 from polytask.config.settings import Settings
 from polytask.config.values import as_job, composed_in_app, merged_targets, overrides_of
-from polytask.core.errors import PolytaskError, first_line, plain_warnings
-from polytask.core.files import atomic
+from polytask.core.errors import PolytaskError, plain_warnings
 from polytask.core.interrupts import Interrupted, requeue_signal
 from polytask.core.process import environment
 from polytask.launch.sweep import Sweep, job_key, sweep_score
 from polytask.run.display import say
-from polytask.run.folder import read_record
+from polytask.run.folder import read_record, record_error
 from polytask.run.job import PlannedRun
 from polytask.run.resume import MAY_CHANGE, differences
 from polytask.run.runner import run_planned
@@ -66,11 +64,9 @@ def run_guarded(work: Work, config: DictConfig, quiet: bool, cwd: Path) -> float
             signal.raise_signal(stop.number)  # the checkpoint is safe: now submitit's handler requeues the job
         raise
     except Exception as error:
-        ours = isinstance(error, PolytaskError)
-        with suppress(PolytaskError), atomic(path / "error.txt") as scratch:
-            scratch.write_text(f"{error}\n" if ours else f"{first_line(error)}.\n{traceback.format_exc()}", "utf-8")
+        message = record_error(path, error)
         if not quiet:
-            print(f"Job {path.name} failed: {error if ours else first_line(error)}", file=sys.stderr)
+            print(f"Job {path.name} failed: {message}", file=sys.stderr)
         return -math.inf
     if in_own_process and not quiet:
         print(f"Job {path.name} finished.", flush=True)

@@ -23,7 +23,7 @@ from polytask.core.errors import PolytaskError
 from polytask.launch.cluster import require_launcher
 from polytask.launch.jobs import SWEPT_KEYS, Work, run_guarded
 from polytask.launch.sweep import Sweep
-from polytask.run.folder import make_folder
+from polytask.run.folder import make_folder_of_runs
 
 if TYPE_CHECKING:
     from polytask.launch.search import Search
@@ -43,9 +43,7 @@ def checked_sweep(overrides: Sequence[str], location: ConfigLocation) -> tuple[S
     folder = output_folder(config, "sweep")
     if not any(folder.glob("*/run.json")):  # a sweep that has begun goes on as it began
         refuse_unused(_all_jobs(choices, location))
-    make_folder(folder, "hydra.sweep.dir")
-    if (folder / "run.json").exists():
-        raise PolytaskError(f"{folder} holds a single run. Choose another folder with hydra.sweep.dir=DIR.")
+    make_folder_of_runs(folder, "hydra.sweep.dir")
     swept_keys = " ".join(search.space.distributions if search else map(key_of, swept))
     return Sweep(folder), [
         *(text for text in overrides if key_of(text) != "hydra.sweep.dir"),

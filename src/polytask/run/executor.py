@@ -3,11 +3,10 @@
 import sys
 import threading
 import time
-import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from concurrent import futures
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,13 +15,12 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from polytask.config.settings import Settings
-from polytask.core.errors import PolytaskError, first_line, plain_warnings, unshown_warnings
-from polytask.core.files import atomic
+from polytask.core.errors import PolytaskError, plain_warnings, unshown_warnings
 from polytask.core.registry import import_plugins
 from polytask.learners.job import Ended, Pace
 from polytask.predictor import Predictor
 from polytask.run.display import say
-from polytask.run.folder import has_finished, job_error, make_folder, status_of
+from polytask.run.folder import has_finished, job_error, make_folder, record_error, status_of
 from polytask.run.job import PlannedRun
 from polytask.run.processes import InOtherProcesses
 
@@ -86,9 +84,8 @@ class Executor:
 
         with pool_of(pace.workers) as pool:
             for name, seconds in pace.schedule(runs):
-                going[pool.submit(_attempt, self.train, packed(_within(runs[name], seconds)), self.folder / name)] = (
-                    name
-                )
+                run = packed(_within(runs[name], seconds))
+                going[pool.submit(_attempt, self.train, run, self.folder / name)] = name
                 wait_until_at_most(pace.workers - 1)
             wait_until_at_most(0)
 
@@ -126,13 +123,8 @@ def _attempt(train: Train, run: tuple[Any, ...], path: Path) -> Ended:
         with (path / "train.log").open("a", 1, "utf-8") as log, plain_warnings(), unshown_warnings():
             model = train(unpacked(run), path, Console(file=log, highlight=False))
         return Ended(time.monotonic() - start, model.metrics["train"]["seconds"])
-    except PolytaskError as error:
-        message, details = str(error), ""
-    except Exception as error:  # a library's, which the other runs need not share
-        message, details = f"It failed with {type(error).__name__}: {first_line(error)}.", traceback.format_exc()
-    with suppress(PolytaskError), atomic(path / "error.txt") as scratch:
-        scratch.write_text(f"{message}\n{details}", "utf-8")
-    return Ended(time.monotonic() - start, error=message)
+    except Exception as error:  # also a library's, which the other runs need not share
+        return Ended(time.monotonic() - start, error=record_error(path, error))
 
 
 class InThisProcess(futures.Executor):

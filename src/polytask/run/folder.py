@@ -3,6 +3,7 @@
 import math
 import platform
 import secrets
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
@@ -13,7 +14,8 @@ from filelock import FileLock, Timeout
 
 from polytask.config.settings import Settings
 from polytask.config.stored import read_run_json
-from polytask.core.errors import PolytaskError, noted
+from polytask.core.errors import PolytaskError, first_line, noted
+from polytask.core.files import atomic
 from polytask.run.job import Order
 from polytask.store.files import read_stored, write_stored
 from polytask.tables.dataset import TableDataset
@@ -57,6 +59,16 @@ def status_of(run: Path) -> str:
     return "waiting"
 
 
+def record_error(run: Path, error: Exception) -> str:
+    """Writes a failed job's error.txt, with the traceback if the error is a library's, and returns its first line."""
+    message, details = str(error), ""
+    if not isinstance(error, PolytaskError):
+        message, details = f"It failed with {type(error).__name__}: {first_line(error)}.", traceback.format_exc()
+    with suppress(PolytaskError), atomic(run / "error.txt") as scratch:
+        scratch.write_text(f"{message}\n{details}", "utf-8")
+    return message
+
+
 def job_error(run: Path) -> str | None:
     """Returns the first line of what a failed job left in its error.txt."""
     path = run / "error.txt"
@@ -69,6 +81,13 @@ def make_folder(path: Path, key: str = "hydra.run.dir") -> None:
     except OSError as error:
         cause = f"{path} is a file" if path.is_file() else f"Cannot make {path}: {error.strerror}"
         raise PolytaskError(f"{cause}. Choose another folder with {key}=DIR.") from None
+
+
+def make_folder_of_runs(path: Path, key: str) -> None:
+    """Makes the folder of a sweep or a comparison, which the setting `key` names."""
+    make_folder(path, key)
+    if (path / "run.json").exists():
+        raise PolytaskError(f"{path} holds a single run. Choose another folder with {key}=DIR.")
 
 
 def require_free(path: Path) -> None:
@@ -136,9 +155,6 @@ class RunFolder:
             streamed=self.fingerprint.get("streamed") if self.fingerprint else None,
             prepared=prepared,
         )
-
-    def is_finished(self) -> bool:
-        return is_finished(self.record, self.settings)
 
     def require_same_data(self, data: TableDataset) -> None:
         change = self.fingerprint and difference(self.fingerprint, data.fingerprint)

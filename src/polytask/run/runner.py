@@ -30,7 +30,7 @@ from polytask.run.adjusting import adjusted, check_adjustable
 from polytask.run.data import RunData, with_only_targets
 from polytask.run.display import say, show_data, show_results, show_start
 from polytask.run.executor import Executor, Launch
-from polytask.run.folder import RunFolder, has_trained, locked
+from polytask.run.folder import RunFolder, has_trained, is_finished, locked
 from polytask.run.job import Order, PlannedRun
 from polytask.run.reporting import write_report
 from polytask.run.scoring import score_model
@@ -84,7 +84,7 @@ def run(
     tables = Console(quiet=True) if settings.is_fold else console  # the run with folds shows them once
 
     with locked(path), interrupts.listening():
-        if folder.is_finished():
+        if is_finished(folder.record, folder.settings):
             return _finished_model(folder, order, frames, tables, check_finished_data)
 
         with folder.recording(tracker), ExitStack() as training:

@@ -15,7 +15,7 @@ from polytask.metrics.scores import Scores, score, weight_columns
 from polytask.metrics.uncertainty import intervals_and_counts
 from polytask.predictor import Predictor
 from polytask.predictor.columns import label_columns, prediction_columns
-from polytask.rows.dataset import Predicted, Split
+from polytask.rows.dataset import Predicted
 from polytask.store.files import stamped
 from polytask.tables.cells import as_ids
 
@@ -30,7 +30,8 @@ def score_model(
     if model.combine:
         metrics[RANK_SCORE] = _rank_score_metrics(model, held_out)
     if (cv := held_out.get("cv")) and cv.folds is not None:
-        metrics["folds"] = [_fold_metrics(model, cv.take(rows)) for rows in _rows_by_fold(cv.folds)]
+        numbers = range(1, cv.folds.max(initial=0) + 1)
+        metrics["folds"] = [_fold_metrics(model, cv.take(np.flatnonzero(cv.folds == number))) for number in numbers]
     return scores, metrics
 
 
@@ -44,15 +45,6 @@ def _rank_score_metrics(model: Predictor, held_out: Mapping[str, Predicted]) -> 
     }
 
 
-def _group_column(split: Split) -> pa.Array:
-    assert split.users is not None
-    return as_ids(split.user_names).take(pa.array(split.users, mask=split.users < 0))
-
-
-def _rows_by_fold(folds: np.ndarray) -> list[np.ndarray]:
-    return [np.flatnonzero(folds == number) for number in range(1, folds.max(initial=0) + 1)]
-
-
 def _fold_metrics(model: Predictor, fold: Predicted) -> dict[str, Any]:
     scores = score(model.schema, fold.predictions, fold.split, fold.thresholds or model.thresholds)
     return {"tasks": scores.tasks, "summary": scores.summary}
@@ -64,7 +56,8 @@ def _score_split(model: Predictor, held_out: Predicted, name: str, folder: Path,
     thresholds = held_out.thresholds or model.thresholds
     columns = {"_row": split.ids} | ({} if held_out.folds is None else {"_fold": held_out.folds})
     if model.transform.gauc_column and split.users is not None:
-        columns.setdefault(model.transform.gauc_column, _group_column(split))
+        users = as_ids(split.user_names).take(pa.array(split.users, mask=split.users < 0))
+        columns.setdefault(model.transform.gauc_column, users)
     for table in (
         prediction_columns(schema, predictions, thresholds, model.combine),
         label_columns(schema, split.values),
