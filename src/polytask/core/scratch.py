@@ -1,5 +1,6 @@
 """Makes temporary folders, and reports when there is no room in them."""
 
+import errno
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,10 +8,12 @@ from pathlib import Path
 
 from polytask.core.errors import PolytaskError, first_line
 
+OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """Yields a folder that is removed afterwards. A failed write in it is reported as a lack of temporary space."""
+    """Yields a folder that is removed afterwards. A write that finds no room in it is reported as such."""
     try:
         folder = tempfile.TemporaryDirectory(prefix="polytask-", ignore_cleanup_errors=True)
     except OSError as error:
@@ -19,8 +22,9 @@ def scratch_folder() -> Iterator[Path]:
         try:
             yield Path(name)
         except PolytaskError as error:
-            if str(error).startswith("Cannot write") and name in str(error) and error.__context__:
-                raise no_room(error.__context__) from None
+            cause = error.__context__
+            if isinstance(cause, OSError) and cause.errno in OUT_OF_ROOM and name in str(error):
+                raise no_room(cause) from None
             raise
 
 
