@@ -43,7 +43,7 @@ def interval(value: float, spread: Spread, bounds: tuple[float, float]) -> Inter
 
 
 def _wilson(share: float, error: float, spread: Spread) -> tuple[float, float]:
-    """Computes wilson's interval, for as many yes-or-no trials as would give this standard error.
+    """Computes Wilson's interval, for as many yes-or-no trials as would give this standard error.
 
     Near a bound a few draws show almost no variance, whatever the truth. One unseen draw keeps the interval open there.
     """
@@ -73,7 +73,7 @@ def _on_log_scale(value: float, bound: float, error: float, spread: Spread) -> l
 
 
 def _freedom_of_tails(influence: np.ndarray) -> float:
-    """Computes satterthwaite's degrees of freedom. They are few if a few units make up most of the variance."""
+    """Computes Satterthwaite's degrees of freedom. They are few if a few units make up most of the variance."""
     squares = np.square(influence / np.abs(influence).max())
     variance_of_sum = len(squares) * squares.var()
     return float(2 * squares.sum() ** 2 / variance_of_sum) if variance_of_sum else math.inf

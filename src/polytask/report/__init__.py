@@ -1,1 +1,1 @@
-"""Pictures and pages. They read what runs have written, and no run depends on them."""
+"""Makes pictures and pages from what runs have written. No run depends on them."""

@@ -1,4 +1,4 @@
-"""What the report and the terminal say of a blend's members."""
+"""Describes a blend's members, for the report and the terminal."""
 
 from collections.abc import Mapping
 from statistics import fmean

@@ -1,4 +1,4 @@
-"""The report's calibration plots."""
+"""Draws the report's calibration plots."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The report's sections on the columns: permutation importance and contributions."""
+"""Makes the report's sections on the columns: permutation importance and contributions."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

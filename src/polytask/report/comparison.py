@@ -1,4 +1,4 @@
-"""The report of a comparison, and its tables, which the terminal shows too."""
+"""Makes the report of a comparison, and its tables, which the terminal shows too."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

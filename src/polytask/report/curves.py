@@ -1,4 +1,4 @@
-"""The sections of a report that come from a run's histories: learning curves, loss weights and gate use."""
+"""Makes the report's sections from a run's histories: learning curves, loss weights and gate use."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ SHOWN_BREAKS = 30  # between stages
 
 
 class Histories:
-    """The epochs of all stages, one after another."""
+    """Holds the epochs of all stages, one after another."""
 
     def __init__(self, folder: Path, stages: Sequence[str]) -> None:
         frames = [pd.read_csv(path) for name in stages if (path := _history_file(folder, name)).exists()]
@@ -46,7 +46,7 @@ class Histories:
 
 
 def _history_file(folder: Path, name: str) -> Path:
-    """A stage of a fold is called `<fold>/<stage>`."""
+    """Finds a stage's history. A stage of a fold is called `<fold>/<stage>`."""
     fold, _, stage = name.rpartition("/")
     return (folder / "folds" / fold if fold else folder) / "stages" / stage / "history.csv"
 

@@ -1,4 +1,4 @@
-"""`learned/` in a run folder: what a model found out about its tasks and columns, as arrays and as pictures."""
+"""Writes a run's `learned/`, which has what a model found out about its tasks and columns, as arrays and pictures."""
 
 import re
 from collections.abc import Iterator, Mapping

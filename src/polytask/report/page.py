@@ -1,4 +1,4 @@
-"""A report as data, and as one HTML file that loads nothing and runs nothing. The template escapes all text."""
+"""Holds a report as data, and writes it as one HTML file that loads and runs nothing. All text is escaped."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Table:
-    """The first column names the rows."""
+    """Holds a table whose first column names the rows."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[str | Cell]]
@@ -30,7 +30,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Section:
-    """It is left out if it has nothing but a title and a text."""
+    """Holds a part of a page. It is left out if it has nothing but a title and a text."""
 
     title: str
     text: str = ""

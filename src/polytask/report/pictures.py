@@ -1,4 +1,4 @@
-"""Plots as SVG. Text stays text, so the viewer's fonts draw any script, and a name is never read as a formula."""
+"""Draws plots as SVG. Text stays text, so the viewer's fonts draw any script, and a name is never a formula."""
 
 import io
 import unicodedata
@@ -44,7 +44,7 @@ class Line:
 
 @dataclass(frozen=True)
 class Bars:
-    """A chart of at most `NAMED_TICKS` bars."""
+    """Holds a chart of at most `NAMED_TICKS` bars."""
 
     title: str
     names: Sequence[str]

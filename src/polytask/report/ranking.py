@@ -1,4 +1,4 @@
-"""The report's section on `combine`."""
+"""Makes the report's section on `combine`."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""The report of one run, made from what its folder holds."""
+"""Makes the report of one run from what its folder holds."""
 
 import json
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""The report's opening sentences and its tables of scores."""
+"""Makes the report's opening sentences and its tables of scores."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""The average of models that were each fitted with a transform of their own, as folds are.
+"""Averages models that were each fitted with a transform of their own, as folds are.
 
 It is an ordinary model whose features are those of all its members, and each member picks out its own. So whatever
 predicts, explains or exports need not know of it.
@@ -34,7 +34,7 @@ def has_learned(labelled: np.ndarray) -> np.ndarray:
 
 
 class Member(nn.Module):
-    """A module with its `own` schema, seen as one of `schema`. `features` are the positions of its own in that one."""
+    """Makes a module with its `own` schema work as one of `schema`, in which its features stand at `features`."""
 
     groups: Tensor
 

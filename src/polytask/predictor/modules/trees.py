@@ -69,7 +69,7 @@ def booster_places(schema: Schema) -> list[BoosterPlace]:
 
 @MODULES.register("boosted")
 class Boosted(nn.Module):
-    """Holds lightGBM's models in its own text format, as bytes, in the order of `booster_places`.
+    """Holds LightGBM's models in its own text format, as bytes, in the order of `booster_places`.
 
     One that had no training labels is empty, and outputs 0.
     """
