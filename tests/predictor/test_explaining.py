@@ -229,6 +229,13 @@ def test_a_model_stored_without_a_background_compares_with_the_blank_row(folder)
         np.testing.assert_allclose(total if is_number else 1 / (1 + np.exp(-total)), predicted, rtol=1e-4, atol=1e-6)
 
 
+def test_a_model_for_a_users_own_trainer_has_no_background_and_compares_with_the_blank_row():
+    model = polytask.MultiTaskModule.from_data(polytask.TableDataModule(shop(100), targets=["spend"])).predictor()
+    with pytest.warns(DataWarning, match="saved without a summary of its training rows"):
+        explained = model.explain(rows := shop(2, 1))
+    np.testing.assert_allclose(explained["spend"].sum(axis=1), model.predict(rows)["spend"], rtol=1e-4)
+
+
 def test_the_background_does_not_show_which_values_went_together(model):
     random = torch.Generator().manual_seed(0)
     rows = model.schema.blank_inputs(5000).map(lambda x: torch.randint(4, x.shape, generator=random).to(x.dtype))

@@ -72,14 +72,14 @@ def broadcast(choose: Callable[[], T], here: RankInfo | None = None) -> T:
     return cast(T, choice[0])
 
 
-def gathered(share: Tensor, axis: int = 0, here: RankInfo | None = None) -> Tensor:
+def gathered(share: Tensor, here: RankInfo | None = None) -> Tensor:
     """Joins every rank's share in the order of the ranks. The shares must have one shape."""
     here = here or rank_info()
     if here.ranks == 1:
         return share
     shares = [share.new_empty(share.shape) for _ in range(here.ranks)]
     distributed.all_gather(shares, share.contiguous())
-    return torch.cat(shares, axis)
+    return torch.cat(shares)
 
 
 def gathered_objects(own: T, here: RankInfo) -> list[T]:

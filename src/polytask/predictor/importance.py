@@ -14,10 +14,11 @@ from polytask.core.errors import PolytaskError, count
 from polytask.core.seeds import generator
 from polytask.metrics.scores import score
 from polytask.metrics.values import main_metrics, main_value
-from polytask.predictor.keeping import in_library_of
+from polytask.predictor.keeping import as_frame
 from polytask.predictor.table_model import TableModel
 from polytask.rows.dataset import Split
 from polytask.schema import Schema
+from polytask.tables.io.frames import library_of
 from polytask.tables.scoring import opened, read_split
 from polytask.trained.outputs import infer, takes_unseen
 
@@ -50,7 +51,8 @@ def importance_frame(model: TableModel, data: Any, repeats: int, seed: int, read
         for task, columns in falls.items()
         for column, fall in columns.items()
     ]
-    return in_library_of(data, pa.Table.from_pylist(rows, COLUMNS))
+    like = None if library_of(data) == "pandas" else data  # these rows are not the input's, and take no index from it
+    return as_frame(pa.Table.from_pylist(rows, COLUMNS), like, [], [])
 
 
 def permutation_importance(

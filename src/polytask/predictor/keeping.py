@@ -74,8 +74,3 @@ def as_frame(result: pa.Table, data: Any, positions: Sequence[int], keep: Sequen
     )
     frame = pd.concat([kept.reset_index(drop=True), frame], axis=1) if names else frame
     return frame.set_axis(data.index)
-
-
-def in_library_of(data: Any, result: pa.Table) -> Any:
-    """Converts a result whose rows are not the input's, and so take no index from it."""
-    return as_frame(result, None if library_of(data) == "pandas" else data, [], [])

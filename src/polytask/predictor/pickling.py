@@ -26,7 +26,7 @@ def packed(model: TableModel) -> dict[str, Any]:
 def unpacked(state: dict[str, Any]) -> dict[str, Any]:
     """Returns the fields of a TableModel, after putting its backbones into this machine's cache."""
     fields = dict(state)
-    for name, content in fields.pop("files", {}).items():
+    for name, content in fields.pop("files").items():
         path = cache_folder() / name
         if not path.is_file() or path.read_bytes() != content:
             with atomic(path) as scratch:

@@ -34,6 +34,13 @@ def plain_inputs(model: TableModel, data: Any, takes_unseen: bool, context: Any 
     return plain_reader(model).inputs(*parts, takes_unseen=takes_unseen)
 
 
+def encoded_chunks(model: TableModel, table: Table) -> Iterator[Inputs]:
+    """Encodes a table a chunk at a time. An empty table gives one chunk too, so that a result has its columns."""
+    yield from stream_inputs(table, model.schema, model.transform, takes_unseen(model.module))
+    if not table.rows:
+        yield model.schema.blank_inputs(0)
+
+
 def columns_for(model: TableModel, inputs: Inputs, coverage: float | None = None) -> pa.Table:
     """Returns what `predict` gives, without the kept columns."""
     intervals = None if coverage is None else Intervals(model.schema, model.residuals, coverage)
@@ -58,15 +65,8 @@ def predicting(
     model: TableModel, data: Any, keep: Sequence[str], reading: dict[str, Any], coverage: float | None
 ) -> Iterator[tuple[Table, list[str], Iterator[pa.Table]]]:
     """Yields the opened table, the names of its columns to keep, and the chunks of the result."""
-    schema, transform = model.schema, model.transform
-    no_rows = columns_for(model, schema.blank_inputs(0), coverage)
-
-    def chunks(table: Table) -> Iterator[pa.Table]:
-        for inputs in stream_inputs(table, schema, transform, takes_unseen(model.module)):
-            yield columns_for(model, inputs, coverage)
-        if not table.rows:
-            yield no_rows
-
-    with opened(data, transform, reading, every_row=True, keep=maybe_kept(keep)) as table:
-        kept = kept_names(table, keep, no_rows.column_names)
-        yield table, kept, with_kept(chunks(table), table, kept, transform.chunk_rows)
+    names = columns_for(model, model.schema.blank_inputs(0), coverage).column_names
+    with opened(data, model.transform, reading, every_row=True, keep=maybe_kept(keep)) as table:
+        kept = kept_names(table, keep, names)
+        chunks = (columns_for(model, inputs, coverage) for inputs in encoded_chunks(model, table))
+        yield table, kept, with_kept(chunks, table, kept, model.transform.chunk_rows)

@@ -307,17 +307,14 @@ def load(run_dir: str | os.PathLike[str], device: str | torch.device = "auto") -
         model = polytask.load("runs/first", device="cpu")
         ```
     """
-    chosen, predictor = device_named(device), _read(run_dir)
-    return replace(predictor, module=on_device(predictor.module, chosen), device=chosen)
-
-
-def _read(run_dir: str | os.PathLike[str]) -> Predictor:
-    folder = Path(run_dir).expanduser()
+    chosen, folder = device_named(device), Path(run_dir).expanduser()
     if (folder / "model.json").exists():
-        return Predictor(**read_model(folder))
-    if not (folder / "model").is_dir():
+        predictor = Predictor(**read_model(folder))
+    elif (folder / "model").is_dir():
+        metrics = read_stored(folder / "metrics.json") if (folder / "metrics.json").exists() else {}
+        predictor = Predictor(**read_model(folder / "model"), metrics=metrics)
+    else:
         unfinished = f"Its run has not finished: polytask train resume={folder}"
         fix = unfinished if (folder / "run.json").exists() else "Name the run folder that training printed."
         raise PolytaskError(f"There is no model in {folder}. {fix}")
-    metrics = read_stored(folder / "metrics.json") if (folder / "metrics.json").exists() else {}
-    return Predictor(**read_model(folder / "model"), metrics=metrics)
+    return replace(predictor, module=on_device(predictor.module, chosen), device=chosen)

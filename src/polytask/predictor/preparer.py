@@ -28,7 +28,7 @@ class Preparer:
         self.columns = {feature["column"]: feature for feature in spec["features"]}
         self.encoder = TableEncoder(spec["features"], SPLITS, ENCODERS)
         self.groups = Lookup.of_names(spec["groups"], spec["cased_groups"])
-        self.joins = [(join, Lookup.of_names(join["keys"], join["cased"])) for join in spec.get("joins", ())]
+        self.joins = [(join, Lookup.of_names(join["keys"], join["cased"])) for join in spec["joins"]]
 
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
         typed = {

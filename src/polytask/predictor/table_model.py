@@ -5,9 +5,10 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from polytask.predictor.unseen import taking_unseen
+from polytask.predictor.unseen import MeanForUnseen
 from polytask.tables.transform import Transform
 from polytask.trained.model import AnyModel, Model
+from polytask.trained.outputs import takes_unseen
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -30,4 +31,7 @@ class TableModel(Model):
 
 
 def with_unseen_tasks(model: AnyModel) -> AnyModel:
-    return replace(model, module=taking_unseen(model.schema, model.module))
+    """Makes a model take unseen tasks, unless it does already, as one with a shared linear part does."""
+    if takes_unseen(model.module) or not model.schema.groups:
+        return model
+    return replace(model, module=MeanForUnseen(model.schema, model.module).eval())

@@ -5,7 +5,6 @@ from torch import Tensor, nn
 
 from polytask.core.batch import Inputs
 from polytask.schema import Schema
-from polytask.trained.outputs import takes_unseen
 
 MOST_AVERAGED = 32  # of more tasks, evenly spaced ones
 
@@ -36,8 +35,3 @@ class MeanForUnseen(nn.Module):
 
     def _as_task(self, rows: Inputs, group: Tensor) -> Tensor:
         return self.schema.on_targets_scales(self.inner(rows.replace(group=group)).double(), group)
-
-
-def taking_unseen(schema: Schema, module: nn.Module) -> nn.Module:
-    """Wraps a module so that it takes unseen tasks, unless it does already, as one with a shared linear part does."""
-    return module if takes_unseen(module) or not schema.groups else MeanForUnseen(schema, module).eval()

@@ -10,12 +10,12 @@ import pyarrow as pa
 from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError, noted, unshown_warnings
 from polytask.predictor import Predictor
-from polytask.predictor.predicting import columns_for, plain_inputs, plain_reader
+from polytask.predictor.predicting import columns_for, encoded_chunks, plain_inputs, plain_reader
 from polytask.predictor.ranking import best_first, require_ranking
 from polytask.predictor.table_model import with_unseen_tasks
 from polytask.serving.bodies import PredictBody, RankBody, Row
 from polytask.serving.rows import RowChecker
-from polytask.tables.scoring import opened, stream_inputs
+from polytask.tables.scoring import opened
 from polytask.trained.outputs import takes_unseen
 
 Answer = dict[str, Any] | Exception
@@ -86,18 +86,18 @@ class Answers:
         else:
             context, rows = {}, self.checker.checked(body.rows, {})
         with unshown_warnings(), noted() as messages:
-            inputs = self._inputs(rows, context, takes_unseen(self._scorer(body.unseen_tasks).module))
+            inputs = self._inputs(rows, context, self._scorer(body.unseen_tasks))
         return Encoded(body, inputs, messages)
 
-    def _inputs(self, rows: list[Row], context: Row, takes_unseen: bool) -> Inputs:
-        schema, transform = self.model.schema, self.model.transform
+    def _inputs(self, rows: list[Row], context: Row, scorer: Predictor) -> Inputs:
         if not rows:
-            return schema.blank_inputs(0)
-        if (inputs := plain_inputs(self.model, rows, takes_unseen, [context] if context else None)) is not None:
+            return scorer.schema.blank_inputs(0)
+        inputs = plain_inputs(self.model, rows, takes_unseen(scorer.module), [context] if context else None)
+        if inputs is not None:
             return inputs
-        with opened([row | context for row in rows], transform, {}, every_row=True) as table:
+        with opened([row | context for row in rows], scorer.transform, {}, every_row=True) as table:
             self.checker.require_readable(table, [*rows[0], *context])
-            return Inputs.concatenate(list(stream_inputs(table, schema, transform, takes_unseen)))
+            return Inputs.concatenate(list(encoded_chunks(scorer, table)))
 
 
 def _answer(body: PredictBody | RankBody, predicted: pa.Table) -> dict[str, Any]:

@@ -8,14 +8,13 @@ import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
-from polytask.core.batch import Inputs
 from polytask.core.errors import warn
 from polytask.predictor.explaining.shapley import Explainer
 from polytask.predictor.keeping import as_frame, kept_names, maybe_kept, with_kept
+from polytask.predictor.predicting import encoded_chunks
 from polytask.predictor.table_model import TableModel
 from polytask.tables.io.table import Table
-from polytask.tables.scoring import opened, stream_inputs
-from polytask.trained.outputs import takes_unseen
+from polytask.tables.scoring import opened
 
 BASELINE, ROW, OUTPUT = "_baseline", "_row", "_output"
 CHUNK_CELLS = 1_000_000  # contributions that are written at a time
@@ -29,7 +28,7 @@ def explain(model: TableModel, data: Any, reading: dict[str, Any]) -> dict[str, 
     """Carries out `Predictor.explain`."""
     with opened(data, model.transform, reading, every_row=True) as table:
         explainer = _explainer_for(model, table)
-        chunks = [explainer(inputs).numpy() for inputs in _inputs(model, table)]
+        chunks = [explainer(inputs).numpy() for inputs in encoded_chunks(model, table)]
     names = [*_unlike(explainer.columns, [BASELINE], ".contribution"), BASELINE]
     frames = {}
     for index, output in enumerate(explainer.outputs):
@@ -48,7 +47,7 @@ def explain_chunks(model: TableModel, data: Any, keep: Sequence[str], reading: d
         chunk_rows = model.transform.chunk_rows
         rows_at_a_time = max(CHUNK_CELLS // (len(columns) * len(explainer.outputs)), 1)
         identities = with_kept(_row_numbers(table.rows, chunk_rows), table, kept, chunk_rows)
-        for inputs, identity in zip(_inputs(model, table), identities, strict=True):
+        for inputs, identity in zip(encoded_chunks(model, table), identities, strict=True):
             for start in range(0, max(inputs.rows, 1), rows_at_a_time):
                 rows = slice(start, start + rows_at_a_time)
                 yield _long_table(identity[rows], explainer.outputs, explainer(inputs.take(rows)), names)
@@ -57,17 +56,10 @@ def explain_chunks(model: TableModel, data: Any, keep: Sequence[str], reading: d
 def _explainer_for(model: TableModel, table: Table) -> Explainer:
     """Makes an explainer whose columns are in the table's order."""
     model.transform.require_columns(table)
-    if not model.background:
+    if not model.background:  # it comes from a user's own Trainer, which keeps no training rows
         warn(NO_BACKGROUND)
     columns = sorted(model.transform.columns, key=lambda name: table.position(name) if name in table else math.inf)
     return Explainer(model, columns)
-
-
-def _inputs(model: TableModel, table: Table) -> Iterator[Inputs]:
-    """Yields the encoded chunks. An empty table gives one too, so that the result has its columns."""
-    yield from stream_inputs(table, model.schema, model.transform, takes_unseen(model.module))
-    if not table.rows:
-        yield model.schema.blank_inputs(0)
 
 
 def _row_numbers(rows: int, chunk_rows: int) -> Iterator[pa.Table]:
