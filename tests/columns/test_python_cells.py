@@ -72,3 +72,24 @@ def test_random_plain_cells_are_encoded_as_the_database_encodes_them(data, seed)
     inputs = PlainReader(data.schema, data.transform).inputs(rows, takes_unseen=False)
     np.testing.assert_array_equal(np.hstack([part.double() for part in inputs.tensors.values()]), expected)
     np.testing.assert_array_equal(exported_inputs(data, rows), expected)
+
+
+@pytest.mark.filterwarnings("ignore::polytask.DataWarning")
+@pytest.mark.parametrize("verbatim", [(), "kind"])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [["a", "b"], ["a"], ["b", None, "c"], [], None],
+        [["a", "b"], "Oslo", ("a", "c"), None],
+        [[1, 2], [2.5, None, 3], [4]],
+        [[True, False], [True]],
+        [["a", 1], ["a"]],
+    ],
+    ids=["text", "among text", "numbers", "flags", "mixed items"],
+)
+def test_an_export_reads_a_list_in_a_category_column_as_predict_does(cells, verbatim):
+    data = prepared(with_label(kind=cells), targets="y", categorical="kind", verbatim=verbatim)
+    rows = [{"kind": cell} for cell in cells]
+    expected = encoded_like(data, rows)
+    assert len(np.unique(expected)) > 1
+    np.testing.assert_array_equal(exported_inputs(data, rows), expected)

@@ -6,7 +6,7 @@ how the features there are fitted, encoded and embedded.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -66,8 +66,9 @@ class Role:
     example: ClassVar[Sequence[Any]]
     precedence: ClassVar[int] = 0
     key: ClassVar[str | None] = None  # the `data.` key that lists its columns, besides `data.roles`
-    takes_lists: ClassVar[bool] = False  # a cell may be a Python list
-    takes_files: ClassVar[bool] = False  # a cell is a path or bytes, and comes after its table's folder
+    takes_lists: ClassVar[bool] = False  # a cell may be a real list, and reaches its encoder as one
+    item_type: ClassVar[Literal["text", "number"]] = "text"  # of such a list
+    takes_files: ClassVar[bool] = False  # a cell is a path or bytes, and may come in a pair after its table's folder
 
     input: ClassVar[str | None] = None
     dtype: ClassVar[torch.dtype] = torch.float32

@@ -5,7 +5,7 @@ So it, and each role's `split` and `encoder`, may use only NumPy and the standar
     number   float64 [N], NaN where missing
     flag     float64 [N] of 0 and 1, NaN where missing
     time     datetime64[us] [N] in UTC, NaT where missing
-    text     Texts
+    text     Texts. For a role that takes lists or files, a value may also be a real list or a file's bytes
 """
 
 from collections import Counter
@@ -30,13 +30,13 @@ class Texts(NamedTuple):
         ```
     """
 
-    values: list[str | None]
+    values: list[Any]
     positions: np.ndarray
 
     @classmethod
-    def of(cls, cells: Sequence[str | None]) -> "Texts":
+    def of(cls, cells: Sequence[Any]) -> "Texts":
         """Makes them from a cell for each row."""
-        position: dict[str | None, int] = {}
+        position: dict[Any, int] = {}
         positions = np.array([position.setdefault(cell, len(position)) for cell in cells], np.int64)
         return cls(list(position), positions)
 

@@ -20,7 +20,7 @@ from polytask.core.features import Feature
 from polytask.core.rules import Rules
 from polytask.pretrained.cache import KEY_BYTES, Cache, key_of
 from polytask.pretrained.images import BATCH_ROWS, PROCESSOR, ImageReader, image_backbone, pooled
-from polytask.pretrained.pictures import ALL_LEVELS, PictureError, content_of, decoded, levels_in, title_of
+from polytask.pretrained.pictures import ALL_LEVELS, Cell, PictureError, content_of, decoded, levels_in, title_of
 from polytask.pretrained.settings import Backbones
 from polytask.pretrained.store import Backbone, Place
 
@@ -62,8 +62,8 @@ def _cache_for(backbone: Backbone) -> Cache:
 
 
 @contextmanager
-def _naming(cells: Texts, at: int) -> Iterator[str]:
-    cell = str(cells.values[at])
+def _naming(cells: Texts, at: int) -> Iterator[Cell]:
+    cell = cells.values[at]
     try:
         yield cell
     except PictureError as error:

@@ -36,9 +36,11 @@ CUT_SHORT = "Long lists: {rows} with more items than the model takes ({columns})
 _PRINTED_ITEM = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^,\s][^,]*)""")
 
 
-def list_items(text: str | None, separator: str, printed: bool = True) -> list[str]:
-    """Splits "a|b", '["a", "b"]' or a real list. With `printed`, also any list that Python or NumPy prints."""
-    text = text or ""
+def list_items(cell: str | Sequence[Any] | None, separator: str, printed: bool = True) -> list[str]:
+    """Returns the items of a real list, "a|b" or '["a", "b"]'. With `printed`, also of any that Python or NumPy prints."""
+    text = "" if cell is None else cell
+    if not isinstance(text, str):
+        return [str(item).strip().strip("'\"") for item in text if item is not None]
     if ITEM_SEPARATOR in text:
         separator = ITEM_SEPARATOR
     elif printed and separator != "," and f"]{separator}" in text:  # the brackets belong to the items

@@ -14,12 +14,14 @@ import numpy as np
 from polytask.columns.encoding import Texts
 from polytask.core.text import ITEM_SEPARATOR, LIMIT_SIGNS, MISSING, fold, marker_key, numbers_among, truth
 
+LISTS = (list, tuple, set, np.ndarray)
+
 
 def typed_cells(cells: Sequence[Any], feature: Mapping[str, Any]) -> Any:
     """Returns a column in the form that its cell type has in `TableEncoder`."""
     cell_type, markers = feature["cell_type"], set(map(marker_key, feature["missing"]))
     if cell_type == "text":
-        return Texts.of([cell_text(cell, markers) for cell in cells])
+        return _texts(cells, markers, feature)
     if cell_type == "flag":
         return np.array([truth(cell_text(cell, markers)) for cell in cells], float)
     if cell_type == "time":
@@ -29,23 +31,54 @@ def typed_cells(cells: Sequence[Any], feature: Mapping[str, Any]) -> Any:
     return np.array([None if _is_missing(cell, markers) else _number(cell, feature) for cell in cells], float)
 
 
+def _texts(cells: Sequence[Any], markers: Collection[str], feature: Mapping[str, Any]) -> Texts:
+    if feature.get("takes_files"):
+        return Texts.of([cell if isinstance(cell, bytes) else cell_text(cell, markers) for cell in cells])
+    if not any(isinstance(cell, LISTS) for cell in cells):
+        return Texts.of([cell_text(cell, markers) for cell in cells])
+    if feature.get("takes_lists"):
+        values = [_items(cell) if isinstance(cell, LISTS) else cell_text(cell, markers) for cell in cells]
+        return Texts(values, np.arange(len(values)))
+    return Texts.of([cell_text(text, markers) for text in _spelt(cells)])
+
+
+def _items(cell: Collection[Any]) -> list[Any]:
+    """Returns a list with None in its gaps."""
+    if set(map(type, cell)) <= {str, int}:
+        return list(cell)
+    return [item if isinstance(item, LISTS) or not _is_null(item) else None for item in cell]
+
+
+def _spelt(cells: Sequence[Any]) -> list[Any]:
+    """Spells a column's lists as the database does. They are real lists there only if all their items are of one sort."""
+    lists = {at: _items(cell) for at, cell in enumerate(cells) if isinstance(cell, LISTS)}
+    sorts = {_sort_of(item) for items in lists.values() for item in items if item is not None}
+    has_others = any(at not in lists and not _is_null(cell) for at, cell in enumerate(cells))
+    if has_others or (len(sorts) > 1 and sorts != {int, float}):
+        return [str(cell) if at in lists else cell for at, cell in enumerate(cells)]
+
+    def text_of(item: Any) -> str:
+        if item is None:
+            return ""
+        return str(item).lower() if bool in sorts else str(item + 0.0 if float in sorts else item)
+
+    kept = {at: [item for item in items if item is not None or float in sorts] for at, items in lists.items()}
+    texts = {at: ITEM_SEPARATOR.join(map(text_of, items)) + ITEM_SEPARATOR for at, items in kept.items()}
+    return [texts.get(at) for at in range(len(cells))]
+
+
+def _sort_of(item: Any) -> type:
+    return list if isinstance(item, LISTS) else type(item.item() if isinstance(item, np.generic) else item)
+
+
 def cell_text(value: Any, markers: Collection[str] = ()) -> str | None:
     """Returns a cell as text, or None if it is missing."""
-    if isinstance(value, list | tuple | set | np.ndarray):
-        return _list_text(value)
+    if isinstance(value, LISTS):
+        value = _spelt([value])[0]
     if _is_null(value):
         return None
-    text = str(value) if str(value).endswith(ITEM_SEPARATOR) else str(value).strip()  # a list from a side table
+    text = str(value) if str(value).endswith(ITEM_SEPARATOR) else str(value).strip()  # a spelt list keeps its end
     return None if not text or (markers and marker_key(text) in markers) else text
-
-
-def _list_text(items: Collection[Any]) -> str:
-    try:
-        return ITEM_SEPARATOR.join(items) + ITEM_SEPARATOR
-    except TypeError:  # not all are text
-        if set(map(type, items)) != {int}:  # a gap keeps its place, since a vector's numbers go by position
-            items = ["" if _is_null(item) else item for item in items]
-        return ITEM_SEPARATOR.join(map(str, items)) + ITEM_SEPARATOR
 
 
 def _is_null(value: Any) -> bool:

@@ -27,9 +27,12 @@ NO_ATTENTION = -1e4  # a score that is finite in float16
 SHARPNESS = 4.0
 
 
-def newest_items(text: str | None, separator: str, most: int) -> list[str]:
+def newest_items(cell: str | Sequence[Any] | None, separator: str, most: int) -> list[str]:
     """Returns the last `most` items of a sequence, the newest first."""
-    items = text.split(ITEM_SEPARATOR) if text and ITEM_SEPARATOR in text else list_items(text, separator)
+    if isinstance(cell, str | None):
+        items = cell.split(ITEM_SEPARATOR) if cell and ITEM_SEPARATOR in cell else list_items(cell, separator)
+    else:
+        items = [str(item) for item in cell if item is not None]
     return list(filter(None, items))[: -most - 1 : -1]
 
 

@@ -26,9 +26,14 @@ CLIP = 30.0  # deviations
 SAMPLE = 20_000  # rows
 
 
-def numbers_in(text: str | None) -> np.ndarray:
+def numbers_in(text: str | Sequence[Any] | None) -> np.ndarray:
     """Reads a real list, JSON, or numbers between commas, spaces, bars or semicolons (where a comma is decimal)."""
-    if text and (text.startswith(ITEM_SEPARATOR) or 2 * ITEM_SEPARATOR in text):  # a real list with gaps
+    if not isinstance(text, str | None):
+        try:
+            return np.asarray(text, float).ravel()
+        except TypeError as error:
+            raise ValueError(error) from None
+    if text and (text.startswith(ITEM_SEPARATOR) or 2 * ITEM_SEPARATOR in text):  # a spelt list with gaps
         text = " ".join(item or "nan" for item in text.split(ITEM_SEPARATOR)[:-1])
     if text is None or fold(text[:10]) in MISSING:
         return np.empty(0)
@@ -64,6 +69,7 @@ class Vector(Role):
     precedence = -1
     key = input = "vectors"
     takes_lists = True
+    item_type = "number"
     encoder = VectorEncoder
     blank = np.nan
     is_one_value = True

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from polytask.core.errors import first_line
-from polytask.core.text import DATA_URI, ITEM_SEPARATOR
+from polytask.core.text import DATA_URI
 from polytask.pretrained.store import library
 
 FORMATS = ("PNG", "JPEG", "WEBP")
+IMAGE_STARTS = (b"\x89PNG", b"\xff\xd8\xff", b"RIFF")  # bytes that start otherwise are text
 MOST_BYTES = 100_000_000
 MOST_PIXELS = 80_000_000
 MOST_ASPECT = 50  # the long side over the short one; resizing by the short side would blow it up
@@ -26,22 +27,30 @@ ALL_LEVELS = (0, 2**16 - 1)
 LOW_BYTES = {"RGB;16B": "RGB;16L", "RGBA;16B": "RGBA;16L", "LA;16B": "RGBA"}
 NEARLY_WHITE = 240
 
+File = str | bytes  # a path, a data URI, or the file's bytes
+Cell = File | tuple[str, File]  # with the folder that a path starts from, unless that is the working one
+
 
 class PictureError(Exception):
     """Its message goes on from "the image ..."."""
 
 
-def _folder_and_text(cell: str) -> tuple[str, str]:
-    """Splits a cell, which is a path or a data URI. Its table's folder and `ITEM_SEPARATOR` may come before that."""
-    folder, _, text = cell.rpartition(ITEM_SEPARATOR)
-    return folder or str(Path.cwd()), text
+def _folder_and_file(cell: Cell) -> tuple[str, File]:
+    return cell if isinstance(cell, tuple) else (str(Path.cwd()), cell)
 
 
-def content_of(cell: str) -> bytes:
-    folder, text = _folder_and_text(cell)
-    if text.startswith(DATA_URI):
+def path_in(file: File) -> str | None:
+    """Returns the path that a cell holds, or None if it holds the image itself."""
+    if isinstance(file, bytes):
+        return None if file.startswith(IMAGE_STARTS) else file.decode(errors="replace").strip()
+    return None if file.startswith(DATA_URI) else file
+
+
+def content_of(cell: Cell) -> bytes:
+    folder, file = _folder_and_file(cell)
+    if (text := path_in(file)) is None:
         try:
-            return base64.b64decode(text.partition(",")[2], validate=True)
+            return file if isinstance(file, bytes) else base64.b64decode(file.partition(",")[2], validate=True)
         except (binascii.Error, ValueError):
             raise PictureError("is not valid base64. Encode the file again") from None
     if re.match(r"\w\w+://", text):
@@ -59,9 +68,9 @@ def content_of(cell: str) -> bytes:
         ) from None
 
 
-def title_of(cell: str) -> str:
-    text = _folder_and_text(cell)[1]
-    return "the image" if text.startswith(DATA_URI) else f"the image {text[:200]!r}"
+def title_of(cell: Cell) -> str:
+    path = path_in(_folder_and_file(cell)[1])
+    return "the image" if path is None else f"the image {path[:200]!r}"
 
 
 def decoded(content: bytes, levels: Sequence[int] | None = ALL_LEVELS) -> Any:
@@ -85,7 +94,7 @@ def decoded(content: bytes, levels: Sequence[int] | None = ALL_LEVELS) -> Any:
         return _upright(picture.convert("RGB"), opened)
 
 
-def levels_in(cells: Iterable[str]) -> list[int] | None:
+def levels_in(cells: Iterable[Cell]) -> list[int] | None:
     """Returns the `levels` that suit the 16-bit pictures of a column, if it has any.
 
     Cameras and scanners fill only some of the 16 bits. All pictures share one range, so a darker one stays darker.

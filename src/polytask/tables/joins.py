@@ -11,11 +11,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import Field
 
-from polytask.columns.base import role_named
+from polytask.columns.base import Role, role_named
 from polytask.core.errors import PolytaskError, listing, warn
 from polytask.core.files import atomic, damaged
 from polytask.core.settings import Record, as_list, checked
-from polytask.core.text import DATA_URI, Lookup
+from polytask.core.text import Lookup
+from polytask.pretrained.pictures import path_in
+from polytask.tables.cells import real_lists
+from polytask.tables.io.containers import FLOAT_LIST
 from polytask.tables.io.conventions import Conventions
 from polytask.tables.io.joining import Side, joined
 from polytask.tables.io.loading import paths_in
@@ -41,7 +44,7 @@ class KeptTable(Record):
         """Keeps the columns `names`. `roles` has those of the model's inputs."""
         table, key = side.table, side.table.read(side.key, "text")
         own = {name: role_named(roles[name]) for name in names if name in roles}
-        cells = [table.read(name, own[name].cell_type if name in own else table.cell_type(name)) for name in names]
+        cells = [_cell_to_keep(table, name, own.get(name)) for name in names]
         rows = table.db.arrow(f"SELECT {key}, {', '.join(cells)} FROM {table.relation} WHERE {key} IS NOT NULL")
         columns = dict(zip([side.key, *names], rows.columns, strict=True))
         for name in (name for name, role in own.items() if role.takes_files):
@@ -89,11 +92,20 @@ class KeptTable(Record):
         return self.model_copy(update={"parquet": parquet})
 
 
+def _cell_to_keep(table: Table, name: str, role: Role | None) -> str:
+    if role is None:
+        return table.read(name, table.cell_type(name))
+    cell, sql_type = table.loaded(name)
+    if role.takes_files and sql_type == "BLOB":
+        return cell
+    if (lists := real_lists(table, name, role)) and role.item_type == "number" and FLOAT_LIST.fullmatch(sql_type):
+        return f"list_transform({lists}, lambda x: nullif(x, 'nan'))"  # which an export's JSON could not hold
+    return lists or table.read(name, role.cell_type)
+
+
 def _absolute_paths(cells: pa.ChunkedArray, folder: Path) -> pa.Array:
-    texts = cells.to_pylist()
-    return pa.array(
-        [text if not text or text.startswith(DATA_URI) else str(folder / text) for text in texts], cells.type
-    )
+    paths = ((cell, path_in(cell) if cell else None) for cell in cells.to_pylist())
+    return pa.array([str(folder / path) if path else cell for cell, path in paths], cells.type)
 
 
 def frame_key(position: int) -> str:

@@ -19,7 +19,7 @@ from polytask.columns.encoding import CellType
 from polytask.columns.python_cells import typed_cells
 from polytask.core.batch import Inputs
 from polytask.core.nesting import with_fields
-from polytask.core.text import FALSE, ITEM_SEPARATOR, TRUE
+from polytask.core.text import FALSE, TRUE
 from polytask.schema import Schema
 from polytask.tables.io.frames import as_arrow, library_of
 from polytask.tables.io.joining import warn_of_unmatched
@@ -49,7 +49,7 @@ def _is_plain(cell: Any, cell_type: CellType, takes_lists: bool) -> bool:
             cell = datetime.fromisoformat(cell) if python_type is str and ISO_TIME.fullmatch(cell) else cell
         return type(cell) in (date, datetime) and 1 < cell.year < 9999
     if python_type is str:  # the database would strip only spaces
-        return cell.strip() == cell.strip(" ") or cell.endswith(ITEM_SEPARATOR)
+        return cell.strip() == cell.strip(" ")
     return set(map(type, cell)) <= {str, *NUMBERS} if python_type is list and takes_lists else python_type in NUMBERS
 
 
@@ -79,6 +79,8 @@ class PlainReader:
                 "cell_type": cell_type,
                 "missing": conventions.missing_in(name),
                 "reads_limits": False,
+                "takes_lists": name in self._lists,
+                "takes_files": name in roles and roles[name].takes_files,
             }
             for name, cell_type in self._cell_types.items()
         }

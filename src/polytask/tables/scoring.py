@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from polytask.columns.base import role_named
+from polytask.columns.python_cells import LISTS
 from polytask.core.batch import Inputs
 from polytask.core.errors import PolytaskError
 from polytask.core.settings import checked
 from polytask.rows.dataset import Split
 from polytask.schema import Schema
-from polytask.tables.cells import from_arrow
+from polytask.tables.cells import from_arrow, select_columns
 from polytask.tables.dataset import with_keys
 from polytask.tables.io.database import Database, database
 from polytask.tables.io.frames import library_of
@@ -33,11 +34,9 @@ from polytask.tables.labels.reading import (
 from polytask.tables.labels.weights import Weigher, weight_cell
 from polytask.tables.sources import labelled_tasks
 from polytask.tables.spec import ReadOptions, TaskSpec
-from polytask.tables.transform import RowEncoder, Transform, select_columns
+from polytask.tables.transform import RowEncoder, Transform
 from polytask.tasks.base import Task
 from polytask.tasks.checks import task_index
-
-LISTS = (list, tuple, set, np.ndarray)
 
 
 @contextmanager
@@ -111,7 +110,7 @@ def stream_inputs(table: Table, schema: Schema, transform: Transform, takes_unse
     """Encodes the rows in order, `transform.chunk_rows` at a time."""
     transform.require_columns(table)
     task_cell = transform.task_column and table.read(transform.task_column, "text")
-    select = ", ".join(filter(None, [select_columns(table, transform.columns), task_cell]))
+    select = ", ".join(filter(None, [*select_columns([table], transform.columns), task_cell]))
     encoder = RowEncoder(transform, table.where)
     for chunk in table.db.chunks(f"SELECT {select} FROM {table.relation}", transform.chunk_rows):
         tasks = from_arrow(chunk.columns[-1], "text") if transform.task_column else None

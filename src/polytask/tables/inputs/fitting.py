@@ -51,13 +51,13 @@ def _fitted_anew(
     sources: Sources, inputs: TypedInputs, exposures: Sequence[Feature], parts: np.ndarray
 ) -> FittedInputs:
     spec, roles = sources.spec, inputs.roles
-    with closing(TrainingTable(sources.db, inputs.relation, parts)) as training:
+    with closing(TrainingTable(sources.db, inputs.typed, parts)) as training:
         features, useless = (_fit_pixels if spec.image else _fit_features)(training, inputs, spec)
     left_out = {**inputs.left_out, **useless}
     cells = {name: cell for name, cell in inputs.cells.items() if name not in useless}
     if not spec.image:
         numbers = {name: cell for name, cell in cells.items() if role_named(roles[name]).cell_type == "number"}
-        warn_of_suspects(sources.db, inputs.relation, numbers, "column", sources.where)
+        warn_of_suspects(sources.db, inputs.typed, numbers, "column", sources.where)
     if not any(role_named(feature.role).is_covariate for feature in features):
         reasons = listing(f"{name} ({reason})" for name, reason in left_out.items())
         raise PolytaskError(
@@ -73,7 +73,7 @@ def _fitted_anew(
     )
     for source in sources.all:
         transform.require_columns(source.table)
-    return FittedInputs(transform, left_out, f"SELECT {', '.join(cells.values())} FROM {inputs.relation}")
+    return FittedInputs(transform, left_out, f"SELECT {', '.join(cells.values())} FROM {inputs.typed}")
 
 
 def _fit_features(

@@ -9,13 +9,13 @@ from polytask.core.errors import PolytaskError
 from polytask.core.features import Feature
 from polytask.core.text import fold, name_key
 from polytask.pretrained.settings import Backbones
+from polytask.tables.cells import comparable, select_columns
 from polytask.tables.inputs.column import TableColumn
 from polytask.tables.io.expressions import columns_of
 from polytask.tables.io.raw import exact_names_in
 from polytask.tables.io.table import Table, find_column
 from polytask.tables.sources import Sources
 from polytask.tables.spec import TableSpec
-from polytask.tables.transform import select_columns
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,15 @@ class InputColumn:
 
 
 class TypedInputs(NamedTuple):
-    relation: str  # has the columns of `roles` as x0, x1, ..., in all rows
+    typed: str  # has the columns of `roles` as x0, x1, ..., in all rows
+    relation: str  # the same with a single value in each cell, by which rows are compared
     roles: dict[str, str]
     columns: Sequence[InputColumn] = ()  # those that are yet to be fitted
     left_out: Mapping[str, str] = {}  # by column, why it is no input
 
     @property
     def cells(self) -> dict[str, str]:
-        """Maps each column to its name in `relation`."""
+        """Maps each column to its name in both relations."""
         return {name: f"x{at}" for at, name in enumerate(self.roles)}
 
 
@@ -49,17 +50,25 @@ def parse_inputs(sources: Sources, exposures: Sequence[Feature]) -> TypedInputs:
     exposure_roles = {feature.column: feature.role for feature in exposures}
     if base := sources.base:
         roles = base.transform.idle_columns | base.transform.columns | exposure_roles
-        return TypedInputs(f"({select_all(sources, roles)})", roles)
+        return TypedInputs(typed := f"({select_all(sources, roles)})", _comparable(sources, typed), roles)
     columns, left_out = _assign_roles(sources.training, sources.spec, exposure_roles)
     roles = {column.name: column.role for column in columns} | exposure_roles
     left_out = {name: reason for name, reason in left_out.items() if name not in exposure_roles}
-    return TypedInputs(sources.db.create("TABLE", select_all(sources, roles)), roles, columns, left_out)
+    typed = sources.db.create("TABLE", select_all(sources, roles))
+    return TypedInputs(typed, _comparable(sources, typed), roles, columns, left_out)
+
+
+def _comparable(sources: Sources, typed: str) -> str:
+    cells = {cell: comparable(cell, sql_type) for cell, sql_type in sources.db.types_in(f"FROM {typed}").items()}
+    changed = ", ".join(f"{sql} AS {cell}" for cell, sql in cells.items() if sql != cell)
+    return f"(SELECT * REPLACE ({changed}) FROM {typed})" if changed else typed
 
 
 def select_all(sources: Sources, roles: Mapping[str, str]) -> str:
     """Returns SQL for those columns in the rows of all files, each typed for its role."""
     tables = [source.table for source in sources.all]
-    return " UNION ALL ".join(f"SELECT {select_columns(table, roles) or 1} FROM {table.relation}" for table in tables)
+    selected = zip(select_columns(tables, roles), tables, strict=True)
+    return " UNION ALL ".join(f"SELECT {cells or 1} FROM {table.relation}" for cells, table in selected)
 
 
 def _assign_roles(

@@ -58,7 +58,11 @@ class CountedValues:
 
     def some(self, count: int) -> list[Any]:
         filled = f"SELECT {self.cell} FROM {self.table} WHERE {self.cell} IS NOT NULL"
-        return [cell for (cell,) in self.db.rows(f"{filled} ORDER BY hash(rowid) LIMIT {count}")]
+        cells = self.db.column(f"{filled} ORDER BY hash(rowid) LIMIT {count}")
+        if not pa.types.is_nested(cells.type):
+            return list(cells.to_pylist())
+        values, positions = from_arrow(cells, "text")
+        return [values[at] for at in positions]
 
     def totals(self) -> tuple[int, int, int]:
         return self._totals

@@ -5,9 +5,9 @@ from typing import Any
 import pyarrow as pa
 
 from polytask.core.errors import PolytaskError, first_line
+from polytask.pretrained.pictures import IMAGE_STARTS
 
 SIMPLE = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null)
-IMAGE_STARTS = (b"\x89PNG", b"\xff\xd8\xff", b"RIFF")  # bytes that start so become a data URI, and any others text
 
 
 def library_of(frame: Any) -> str:

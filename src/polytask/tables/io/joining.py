@@ -68,7 +68,7 @@ def joined(table: Table, side: Side, names: Sequence[str]) -> Table:
     warn_of_unmatched(side.table.title, side.key, texts.to_pylist(), rows.to_numpy(), side_rows)
 
     matches = db.register(pa.table({"key": texts, "side_row": side_rows}))
-    cells = ", ".join(map(side.table.cell, names))
+    cells = ", ".join(side.table.loaded(name)[0] for name in names)
     db.make_room(len(table.names) + len(names))
     looked_up = db.create(
         "TABLE",
@@ -104,11 +104,8 @@ class JoinedTable(Table):
     def holder(self, name: str) -> Table:
         return self._main.holder(name) if name in self._main else self._side
 
-    def cell(self, name: str) -> str:
-        return self.holder(name).cell(name)
-
-    def sql_type(self, name: str) -> str:
-        return self.holder(name).sql_type(name)
+    def loaded(self, name: str) -> tuple[str, str]:
+        return self.holder(name).loaded(name)
 
     def declared(self, name: str) -> Declared | None:
         return self.holder(name).declared(name)

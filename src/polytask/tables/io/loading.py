@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from polytask.core.errors import PolytaskError, first_line, listing, suggest, warn
 from polytask.core.text import name_key
+from polytask.tables.io.containers import spelt
 from polytask.tables.io.database import unreadable
 from polytask.tables.io.frames import as_pandas
 from polytask.tables.io.objects import with_fields
@@ -106,12 +107,20 @@ def _stack(loading: Loading, raws: Sequence[Raw], files: Sequence[Path]) -> Raw:
     position = {key: index for index, key in enumerate(names)}
     # For each file, where its columns go.
     places = [[position[name_key(name, exact_names)] for name in header] for header in headers]
+    types = [
+        dict(zip(place, db.types_in(raw.relation).values(), strict=False))
+        for raw, place in zip(raws, places, strict=True)
+    ]
+    mixed = {at for at in position.values() if len({of_file[at] for of_file in types if at in of_file}) > 1}
     selects = []
-    for raw, place, file in zip(raws, places, files, strict=True):
+    for raw, place, file, of_file in zip(raws, places, files, types, strict=True):
         if len(place) < len(names):
             lacking = sorted(name for key, name in names.items() if position[key] not in place)
             warn(f"{file} lacks {listing(lacking)}, which other files have: left empty.")
-        selects.append(f"SELECT {', '.join(f'c{own} AS c{at}' for own, at in enumerate(place))} FROM {raw.relation}")
+        cells = (
+            f"{spelt(f'c{own}', of_file[at]) if at in mixed else f'c{own}'} AS c{at}" for own, at in enumerate(place)
+        )
+        selects.append(f"SELECT {', '.join(cells)} FROM {raw.relation}")
     while len(selects) > 1:  # a balanced tree: a chain of a thousand files is too deep for the parser
         selects = [f"({' UNION ALL BY NAME '.join(selects[at : at + 2])})" for at in range(0, len(selects), 2)]
 

@@ -14,11 +14,12 @@ from polytask.columns.encoding import CellType
 from polytask.columns.fitting import Span
 from polytask.core.errors import PolytaskError, count, listing, suggest, warn
 from polytask.core.text import EMPTY_ENDING, LIMIT_SIGNS, fold, marker_key, name_key, numbers_among
+from polytask.tables.io.containers import as_items, is_container, spelt
 from polytask.tables.io.conventions import Conventions
 from polytask.tables.io.database import literal, sql_list
 from polytask.tables.io.formats import DATE_ORDER, DECIMAL, FormatChooser
 from polytask.tables.io.loading import folder_of, load, paths_in
-from polytask.tables.io.profile import Profile
+from polytask.tables.io.profile import SAMPLE, Profile
 from polytask.tables.io.raw import Declared, Loading, exact_names_in, named
 
 SPAN = "count({0}), min({0}), max({0}), bool_and({0} = floor({0}))"
@@ -96,12 +97,24 @@ class Table:
     def spelling(self, name: str) -> str:
         return self.names[self.position(name)]
 
+    def loaded(self, name: str) -> tuple[str, str]:
+        """Returns a column's name in `relation`, and its SQL type there."""
+        cell = f"{self._prefix}{self.position(name)}"
+        return cell, self._types[cell]
+
     def cell(self, name: str) -> str:
-        """Returns SQL for a column as it was loaded."""
-        return f"{self._prefix}{self.position(name)}"
+        """Returns SQL for a column as single values: as it was loaded, but with a list or an image spelt as text."""
+        return spelt(*self.loaded(name))
 
     def sql_type(self, name: str) -> str:
-        return self._types[self.cell(name)]
+        """Returns the type of `cell`."""
+        sql_type = self.loaded(name)[1]
+        return "VARCHAR" if is_container(sql_type) else sql_type
+
+    def items(self, name: str) -> str | None:
+        """Returns SQL for a column of real lists as lists of text, and None for any other column."""
+        cell, sql_type = self.loaded(name)
+        return as_items(cell) if sql_type.endswith("]") else None
 
     def declared(self, name: str) -> Declared | None:
         return self.raw.declared.get(self.position(name))
@@ -125,10 +138,15 @@ class Table:
 
     def profile(self, name: str) -> Profile | None:
         """Returns what a column's text looks like, or None if it came with a type of its own."""
-        cell = self.cell(name)
-        if self._types[cell] == "VARCHAR" and cell not in self._profiles:
+        cell, sql_type = self.loaded(name)
+        if self.sql_type(name) == "VARCHAR" and cell not in self._profiles:
             is_plain = self.is_wide and cell in self.plain_numerals
-            self._profiles[cell] = Profile.of(self.db, self.relation, cell, self.conventions.rules, is_plain)
+            rows = self.relation
+            if sql_type == "BLOB" or (
+                is_container(sql_type) and self.declared(name) == "vector"
+            ):  # long, and few repeat
+                rows = f"(SELECT {cell} FROM {rows} WHERE {cell} IS NOT NULL LIMIT {SAMPLE})"
+            self._profiles[cell] = Profile.of(self.db, rows, self.cell(name), self.conventions.rules, is_plain)
         return self._profiles.get(cell)
 
     def _all_profiles(self) -> list[Profile]:
@@ -231,9 +249,9 @@ class Table:
 
     def _without_markers(self, relation: str) -> str:
         """Empties the cells that `data.missing` names, before anything is inferred from them."""
-        cells = []
+        cells, types = [], self.db.types_in(relation)
         for at, name in enumerate(self.names):
-            if markers := self.conventions.missing_in(name):
+            if (markers := self.conventions.missing_in(name)) and not types[f"c{at}"].endswith("]"):
                 key = f"regexp_replace(lower(c{at}::VARCHAR), {literal(EMPTY_ENDING)}, '')"
                 is_marker = f"list_contains({sql_list(map(marker_key, markers))}, {key})"
                 cells.append(f"CASE WHEN {is_marker} THEN NULL ELSE c{at} END AS c{at}")
@@ -242,7 +260,8 @@ class Table:
     @cached_property
     def typed_spans(self) -> dict[str, Span]:
         """Measures all the columns that came as numbers in one pass, since a query for each is slow on a wide table."""
-        cells = [cell for cell, kind in self._types.items() if kind not in ("VARCHAR", "TIMESTAMP", "BOOLEAN")]
+        others = ("VARCHAR", "TIMESTAMP", "BOOLEAN")
+        cells = [cell for cell, kind in self._types.items() if kind not in others and not is_container(kind)]
         if len(cells) <= WIDE:
             return dict(zip(cells, self._spans([f"{cell}::DOUBLE" for cell in cells]), strict=True)) if cells else {}
         found = self.db.rows(f"SELECT cell, {SPAN.format('x')} FROM {self._stacked(cells, 'DOUBLE')} GROUP BY cell")
@@ -251,7 +270,9 @@ class Table:
     @cached_property
     def plain_numerals(self) -> set[str]:
         """Finds in one pass the text columns whose cells are all like -12.5, and not all like 1.200."""
-        stacked = self._stacked([cell for cell, kind in self._types.items() if kind == "VARCHAR"], "VARCHAR")
+        if not (texts := [cell for cell, kind in self._types.items() if kind == "VARCHAR"]):
+            return set()
+        stacked = self._stacked(texts, "VARCHAR")
         plain = r"bool_and(regexp_full_match(x, '-?\d{1,100}(\.\d+)?(e[+-]?\d\d?)?'))"
         doubtful = r"bool_and(regexp_matches(x, '\.\d{3}($|e)')) FILTER (contains(x, '.'))"
         query = f"SELECT cell FROM {stacked} GROUP BY cell HAVING {plain} AND {doubtful} IS NOT true"

@@ -1,4 +1,4 @@
-"""Loads sources whose columns have types, as numbers, booleans, timestamps and tidy text."""
+"""Loads sources whose columns have types, as numbers, booleans, timestamps, lists, images' bytes and tidy text."""
 
 import glob
 import re
@@ -12,13 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from polytask.core.text import DATA_URI, ITEM_SEPARATOR
+from polytask.tables.io.containers import FLOAT_LIST, NUMBER_LIST, is_image
 from polytask.tables.io.database import identifier, literal
-from polytask.tables.io.frames import IMAGE_STARTS, as_arrow, as_text, takeable
+from polytask.tables.io.frames import as_arrow, as_text, takeable
 from polytask.tables.io.raw import Declared, Loading, Raw, named
 
 PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-FLOAT_LIST = re.compile(r"(FLOAT|DOUBLE|DECIMAL\(.*\))(\[\d*\])+")
 
 
 def read_frame(loading: Loading, frame: Any) -> Raw:
@@ -77,6 +76,8 @@ def read_relation(loading: Loading, relation: str, arrow_types: Mapping[str, pa.
     for at, (name, kind) in enumerate(described.items()):
         arrow_type = (arrow_types or {}).get(name, pa.null())
         cell = _in_seconds(identifier(name), kind, arrow_type) if loading.rules.keeps_types else None
+        if kind == "BLOB" and db.rows(f"SELECT 1 FROM {relation} WHERE {is_image(identifier(name))} LIMIT 1"):
+            cell = identifier(name)
         cells.append(f"{cell or _simplified(identifier(name), kind)} AS c{at}")
         if FLOAT_LIST.fullmatch(kind):
             declared[at] = "vector"
@@ -101,10 +102,9 @@ def _in_seconds(cell: str, kind: str, arrow_type: pa.DataType) -> str | None:
 
 
 def _simplified(cell: str, kind: str) -> str:
-    if FLOAT_LIST.fullmatch(kind):  # a gap keeps its place, since a vector's numbers go by position
-        cell = f"list_transform({cell}::VARCHAR[], lambda x: coalesce(x, ''))"
     if kind.endswith("]"):
-        return f"array_to_string({cell}::VARCHAR[], chr({ord(ITEM_SEPARATOR)})) || chr({ord(ITEM_SEPARATOR)})"
+        any_length = re.sub(r"\[\d+\]", "[]", kind)
+        return f"{cell}::{any_length if NUMBER_LIST.fullmatch(kind) else 'VARCHAR[]'}"
     if kind == "DATE" or kind.startswith("TIMESTAMP"):
         return f"{cell}::TIMESTAMP"
     if kind in ("FLOAT", "DOUBLE"):
@@ -112,9 +112,6 @@ def _simplified(cell: str, kind: str) -> str:
     if kind == "BOOLEAN" or kind.startswith("DECIMAL") or kind.endswith(("INT", "INTEGER")):
         return cell
     text = f"{cell} ->> '$'" if kind == "JSON" else f"{cell}::VARCHAR"
-    if kind == "BLOB":
-        is_image = " OR ".join(f"{cell}[:{len(start)}] = from_hex('{start.hex()}')" for start in IMAGE_STARTS)
-        text = f"CASE WHEN {is_image} THEN '{DATA_URI};base64,' || to_base64({cell}) ELSE {text} END"
     return f"nullif(trim({text}), '')"
 
 
