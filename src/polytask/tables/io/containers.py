@@ -20,11 +20,6 @@ def is_image(cell: str) -> str:
     return " OR ".join(f"{cell}[:{len(start)}] = from_hex('{start.hex()}')" for start in IMAGE_STARTS)
 
 
-def as_items(cell: str) -> str:
-    """Returns SQL for a list as its items' texts, without its gaps."""
-    return f"list_filter({cell}::VARCHAR[], lambda x: x IS NOT NULL)"
-
-
 def as_vector(cell: str, sql_type: str) -> str:
     """Returns SQL for a list of numbers, or a matrix, as one row."""
     for _ in range(sql_type.count("[") - 1):

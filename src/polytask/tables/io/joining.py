@@ -14,7 +14,7 @@ from polytask.core.spellings import are_cased_ids
 from polytask.core.text import Key, Lookup
 from polytask.tables.io.conventions import Conventions
 from polytask.tables.io.profile import Profile
-from polytask.tables.io.raw import Declared, Loading
+from polytask.tables.io.raw import Loading
 from polytask.tables.io.table import Table, find_column
 
 
@@ -103,15 +103,6 @@ class JoinedTable(Table):
 
     def holder(self, name: str) -> Table:
         return self._main.holder(name) if name in self._main else self._side
-
-    def loaded(self, name: str) -> tuple[str, str]:
-        return self.holder(name).loaded(name)
-
-    def declared(self, name: str) -> Declared | None:
-        return self.holder(name).declared(name)
-
-    def order(self, name: str) -> Sequence[str]:
-        return self.holder(name).order(name)
 
     def original(self, name: str) -> pa.RecordBatchReader:
         if name not in self._main:

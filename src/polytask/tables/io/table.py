@@ -14,7 +14,7 @@ from polytask.columns.encoding import CellType
 from polytask.columns.fitting import Span
 from polytask.core.errors import PolytaskError, count, listing, suggest, warn
 from polytask.core.text import EMPTY_ENDING, LIMIT_SIGNS, fold, marker_key, name_key, numbers_among
-from polytask.tables.io.containers import as_items, is_container, spelt
+from polytask.tables.io.containers import is_container, spelt
 from polytask.tables.io.conventions import Conventions
 from polytask.tables.io.database import literal, sql_list
 from polytask.tables.io.formats import DATE_ORDER, DECIMAL, FormatChooser
@@ -99,8 +99,9 @@ class Table:
 
     def loaded(self, name: str) -> tuple[str, str]:
         """Returns a column's name in `relation`, and its SQL type there."""
-        cell = f"{self._prefix}{self.position(name)}"
-        return cell, self._types[cell]
+        holder = self.holder(name)
+        cell = f"{holder._prefix}{holder.position(name)}"
+        return cell, holder._types[cell]
 
     def cell(self, name: str) -> str:
         """Returns SQL for a column as single values: as it was loaded, but with a list or an image spelt as text."""
@@ -112,16 +113,16 @@ class Table:
         return "VARCHAR" if is_container(sql_type) else sql_type
 
     def items(self, name: str) -> str | None:
-        """Returns SQL for a column of real lists as lists of text, and None for any other column."""
+        """Returns SQL for a column of real lists as lists of text without gaps, and None for any other column."""
         cell, sql_type = self.loaded(name)
-        return as_items(cell) if sql_type.endswith("]") else None
+        return f"list_filter({cell}::VARCHAR[], lambda x: x IS NOT NULL)" if sql_type.endswith("]") else None
 
     def declared(self, name: str) -> Declared | None:
-        return self.raw.declared.get(self.position(name))
+        return self.holder(name).raw.declared.get(self.holder(name).position(name))
 
     def order(self, name: str) -> Sequence[str]:
         """Returns an ordered Categorical's values, from the lowest."""
-        return self.raw.orders.get(self.position(name), ())
+        return self.holder(name).raw.orders.get(self.holder(name).position(name), ())
 
     def original(self, name: str) -> pa.RecordBatchReader:
         """Returns a column as the source has it. It must be among `Loading.keep`."""
