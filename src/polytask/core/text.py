@@ -9,7 +9,7 @@ from decimal import Decimal
 TRUE = ("1", "true", "t", "yes", "y")
 FALSE = ("0", "false", "f", "no", "n")
 MISSING = ("na", "n/a", "n.a.", "nan", "nat", "null", "\\n", "<na>", "?", "-", "--", "–", "—", ".")
-ITEM_SEPARATOR = "\x1f"  # joins the items of a real list, as opposed to text that spells one
+ITEM_SEPARATOR = "\x1f"  # joins the items of a real list where it must be text, as in a category
 DATA_URI = "data:"  # starts the text that stands for a file's bytes
 LIMIT_SIGNS = "<>≤≥= "  # before a number that is only a limit, such as <0.5
 # What says nothing about a value: .0 and .00 (but .000 may be a thousand), and midnight.

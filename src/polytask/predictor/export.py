@@ -129,7 +129,7 @@ def input_spec(schema: Schema, transform: Transform) -> dict[str, Any]:
 
     features = [
         feature.model_dump(mode="json")
-        | {"cell_type": role_named(feature.role).cell_type}
+        | {"cell_type": role_named(feature.role).cell_type, "takes_lists": role_named(feature.role).takes_lists}
         | {"missing": missing_in(feature), "reads_limits": conventions.reads_limits(feature.column)}
         for feature in transform.features
     ]

@@ -12,25 +12,22 @@ from pydantic import Field
 
 from polytask.columns._backbones import BackboneEncoder
 from polytask.columns.base import input_owners, role_named
-from polytask.columns.encoding import CellError, CellType, FeatureEncoder, TableEncoder, Texts
+from polytask.columns.encoding import CellError, FeatureEncoder, TableEncoder, Texts
 from polytask.core.batch import ALWAYS_PRESENT, Inputs
 from polytask.core.devices import device_named
 from polytask.core.errors import PolytaskError, count, listing, suggest, warn
 from polytask.core.features import Feature
 from polytask.core.settings import Record
 from polytask.core.spellings import are_cased_ids, find_all
-from polytask.core.text import ITEM_SEPARATOR
 from polytask.pretrained.store import Backbone, Place
 from polytask.schema import Schema
 from polytask.tables.cells import from_arrow
 from polytask.tables.io.conventions import Conventions
-from polytask.tables.io.database import literal
 from polytask.tables.io.table import Table
 from polytask.tables.joins import KeptTable
 from polytask.tables.spec import SplitBy, TaskSpec
 from polytask.tasks.base import Task
 
-SQL_TYPES: dict[CellType, str] = {"number": "DOUBLE", "flag": "BOOLEAN", "time": "TIMESTAMP", "text": "VARCHAR"}
 CHUNK_CELLS = 4_000_000
 CHUNK_FILES = 512  # rows, where a cell may hold a whole file
 UNSEEN_TASKS = "Unseen tasks: {rows} ({columns}), predicted from the part that all tasks share."
@@ -122,18 +119,6 @@ class Transform(Record):
                     else "Add what is missing; empty cells will do."
                 )
             )
-
-
-def select_columns(table: Table, roles: Mapping[str, str]) -> str:
-    """Returns SQL for the named columns as x0, x1, ..., each typed for its role. One that is lacking is empty."""
-    cells = []
-    for name, role in roles.items():
-        cell_type = role_named(role).cell_type
-        cell = table.read(name, cell_type) if name in table else f"NULL::{SQL_TYPES[cell_type]}"
-        if role_named(role).takes_files and name in table:
-            cell = f"{literal(f'{table.holder(name).folder}{ITEM_SEPARATOR}')} || {cell}"
-        cells.append(cell)
-    return ", ".join(f"{cell} AS x{index}" for index, cell in enumerate(cells))
 
 
 class RowEncoder:

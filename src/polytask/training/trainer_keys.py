@@ -45,7 +45,7 @@ VALUES: dict[str, tuple[Any, str]] = {
     "benchmark": (Literal[True, False, 0, 1] | None, "true or false"),
     "profiler": (Literal["simple", "advanced", "pytorch"] | None, "simple, advanced or pytorch"),
 }
-WITHOUT_EFFECT = {  # which only a stored run may have
+WITHOUT_EFFECT = {  # Lightning's keys that config/unused.py refuses, with the reason
     "limit_test_batches": "every test row is scored",
     "limit_predict_batches": "every row is predicted",
     "inference_mode": "Lightning's test and predict loops are not used",
