@@ -36,7 +36,7 @@ hydra:
     name: train
     chdir: false
   run:
-    dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_${data.name}_${model.name}_${token:}
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S}_${oc.select:data.name,loaders}_${model.name}_${token:}
   sweep:
     dir: multirun/${now:%Y-%m-%d_%H-%M-%S}_${token:}
     subdir: ${job_folder:}  # its number, or where these settings have run before

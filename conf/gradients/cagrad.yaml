@@ -1,2 +1,3 @@
 name: cagrad
 c: 0.4
+wrt: parameters  # features: on the backbone's output, in one backward pass through it

@@ -1,2 +1,3 @@
 name: nash
 max_norm: 1.0
+wrt: parameters  # features: on the backbone's output, in one backward pass through it

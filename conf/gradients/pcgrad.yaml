@@ -1,1 +1,2 @@
 name: pcgrad
+wrt: parameters  # features: on the backbone's output, in one backward pass through it

@@ -1,4 +1,4 @@
-"""Multi-task learning on tables.
+"""Multi-task learning on tables, and on your own backbone and loaders.
 
 ```python
 model = polytask.fit(frame_or_path, targets=["clicked", "spend"])
@@ -17,9 +17,11 @@ if TYPE_CHECKING:
     from polytask.lightning_api.module import MultiTaskModule
     from polytask.lightning_api.table import TableDataModule
     from polytask.predictor import Predictor, load
+    from polytask.predictor.backbone import BackbonePredictor
     from polytask.tables.history import history
 
 __all__ = [
+    "BackbonePredictor",
     "Comparison",
     "DataWarning",
     "MultiTaskModule",
@@ -35,6 +37,7 @@ __all__ = [
 _LAZY = {
     "Predictor": "polytask.predictor",
     "load": "polytask.predictor",
+    "BackbonePredictor": "polytask.predictor.backbone",
     "fit": "polytask.api",
     "history": "polytask.tables.history",
     "compare": "polytask.api",

@@ -28,7 +28,7 @@ from polytask.core.scratch import scratch_folder
 from polytask.core.settings import as_list
 from polytask.launch.batch import Launcher
 from polytask.learners.source import with_source
-from polytask.predictor import Predictor, load
+from polytask.predictor import load
 from polytask.run.resume import resumed_settings
 from polytask.run.runner import run
 from polytask.run.worker import run_next_job
@@ -53,31 +53,34 @@ def fit(
     verbose: bool = True,
     callbacks: Sequence[Any] | Mapping[str, Any] | str | None = None,
     **settings: Any,
-) -> Predictor:
-    """Train on a table.
+) -> Any:
+    """Train on a table, or on your own backbone and loaders.
 
     Under torchrun every rank calls this and gets the model; only rank 0's has `.metrics`.
 
     Args:
-        data: A path, glob or folder, or a pandas, Polars or Arrow frame.
+        data: A path, glob or folder, or a pandas, Polars or Arrow frame. With `backbone`, a LightningDataModule or
+            `{"train": loader, "val": loader, "test": loader}`, where `{task: loader}` may stand for a loader.
         targets: The label columns.
         run_dir: Keeps the whole run folder there. Without it nothing is left on disk.
-        resume: A run folder to continue. A frame and callback objects must be passed again.
+        resume: A run folder to continue. A frame, loaders and all other objects must be passed again.
         verbose: Whether to print the progress and the results.
         callbacks: A list of Lightning callbacks. Or the setting of that name: a dict of `_target_` entries, or the
             name of an option.
         **settings: Those of the command line. A group takes a name or a dict, and the keys under `data.` go without
             their prefix. The logger is `csv` unless set. `config` takes a YAML file, or a run.json to repeat that
-            run. `config_dir` takes a folder of your own options and experiments.
+            run. `config_dir` takes a folder of your own options and experiments. `backbone` takes a module,
+            a list of stages or a function that builds either, and needs `tasks`.
 
     Returns:
-        The trained model, with its scores in `.metrics`.
+        The trained `Predictor` or `BackbonePredictor`, with its scores in `.metrics`.
 
     Example:
         ```python
         model = polytask.fit(frame, ["clicked", "spend"], model="mmoe", drop=["id"], trainer={"max_epochs": 20})
         model = polytask.fit(frame, tasks=[{"name": "big", "label": "spend > 100"}], model={"name": "ple", "levels": 3})
         model = polytask.fit(frame, ["clicked", "spend"], callbacks=[MyCallback()], scheduler="cosine")
+        model = polytask.fit(loaders, backbone=Net(), tasks=[{"name": "digit", "kind": "multiclass", "classes": 10}])
         ```
     """
     is_setting = isinstance(callbacks, Mapping | str)
@@ -87,10 +90,9 @@ def fit(
         raise PolytaskError(OBJECTS_ON_RANKS)
     if world and settings.get("folds"):
         raise PolytaskError(FOLDS_ON_RANKS)
-    if world and world.rank_info.rank:
-        return run_next_job(world, for_caller=True)
-
     frames, table, others = sorted_arguments(data, targets, settings | ({"callbacks": callbacks} if is_setting else {}))
+    if world and world.rank_info.rank:
+        return run_next_job(world, frames)
     assignments, location = fit_assignments(table, others)
     _refuse_two_folders(run_dir, resume)
     if resume:

@@ -14,11 +14,11 @@ from support import fitter_for, prepared, quick_fit
 
 import polytask
 from polytask.launch.sweep import Sweep
-from polytask.metrics.values import shown
+from polytask.metrics.values import main_value, shown
 from polytask.report.calibration import calibration_lines
 from polytask.strategies import STRATEGIES
 from polytask.strategies._rounds import val_score
-from polytask.trained.model import task_scores
+from polytask.trained.model import scores_on
 from polytask.training.stage import Stage
 
 Y, Z = ({"name": name, "weight": "w"} for name in "yz")
@@ -66,7 +66,7 @@ def test_strategies_judge_by_the_weighted_figure(monkeypatch):
         for each in (data, prepared(coin(), targets=["y"], drop=["z", "w"]))
     )
     near_9, near_5 = learner.fit(Stage("weighted")), plain.fit(Stage("plain"))
-    assert task_scores(near_9, data.val)["y"] > task_scores(near_5, data.val)["y"]
+    assert main_value(scores_on(near_9, data.val).tasks["y"]) > main_value(scores_on(near_5, data.val).tasks["y"])
     assert val_score(learner, "9", near_9) > val_score(learner, "5", near_5)
     monkeypatch.setattr(learner, "fit", lambda stage: near_9 if stage.name == "member-1" else near_5)
     ensemble = STRATEGIES.build({"name": "ensemble", "members": 2, "combine": "weighted"}, learner)

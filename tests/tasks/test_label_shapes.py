@@ -60,7 +60,7 @@ def test_its_loss_is_the_mean_over_its_labelled_rows():
     module = module_for(model={"name": "shared_bottom", "dropout": 0})
     losses = module.objective(module.network, module.source.step((X, LABELS), CPU)).per_task
     known = SIGNS[:, 0] >= 0
-    expected = binary_cross_entropy_with_logits(module.network(X)[1:4].T[known], SIGNS[known].float())
+    expected = binary_cross_entropy_with_logits(module.network(X)[1].T[known], SIGNS[known].float())
     torch.testing.assert_close(losses[1], expected)
 
 

@@ -24,7 +24,7 @@ from polytask.run.folder import locked, make_folder_of_runs
 from polytask.tables.dataset import TableDataset
 from polytask.tables.monitor_checks import require_defined
 
-FOLDER = "hydra.run.dir=outputs/${now:%Y-%m-%d_%H-%M-%S}_${data.name}_compare_${token:}"
+FOLDER = "hydra.run.dir=outputs/${now:%Y-%m-%d_%H-%M-%S}_${oc.select:data.name,loaders}_compare_${token:}"
 
 
 class Request(Record):

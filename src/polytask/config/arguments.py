@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from torch.utils.data import DataLoader
+
 from polytask.config.app import ConfigLocation
 from polytask.config.assignments import Assignments, choice_of, is_hydra_key, nested
 from polytask.config.composing import config_for, settings_of, with_file
@@ -12,10 +14,13 @@ from polytask.config.settings import Settings
 from polytask.config.sweepers import without_search
 from polytask.core.errors import PolytaskError
 from polytask.core.settings import column_names
+from polytask.learners.settings import LOADERS
+from polytask.loaders.tasks import stated_tasks
 from polytask.tables.catalogue import SOURCES
 from polytask.tables.io.loading import paths_in
 from polytask.tables.joins import without_frames
 from polytask.tables.spec import TableSpec
+from polytask.training.targets import TARGET
 
 
 class Arguments(NamedTuple):
@@ -25,6 +30,8 @@ class Arguments(NamedTuple):
 
 
 def sorted_arguments(data: Any, targets: Sequence[str] | str, settings: Mapping[str, Any]) -> Arguments:
+    if _has_loaders(data, settings):
+        return _of_loaders(data, targets, dict(settings))
     _require_names(data, targets)
     if data is not None and (twice := settings.keys() & {"path", "data.path"}):
         raise PolytaskError(f"The table is given twice, as the first argument and as {min(twice)}. Remove one.")
@@ -38,6 +45,26 @@ def sorted_arguments(data: Any, targets: Sequence[str] | str, settings: Mapping[
         frames |= side_frames
     table = {key: from_python(key, given.pop(key), data) for key in list(given) if key in TableSpec.model_fields}
     return Arguments(frames, table, given)
+
+
+def _has_loaders(data: Any, settings: Mapping[str, Any]) -> bool:
+    is_split = isinstance(data, Mapping) and isinstance(data.get("train"), DataLoader | Mapping)
+    return "backbone" in settings or is_split or isinstance(data, DataLoader) or hasattr(data, "train_dataloader")
+
+
+def _of_loaders(data: Any, targets: Any, settings: dict[str, Any]) -> Arguments:
+    """Keeps the objects apart, as frames are. A `_target_` in place of one stays a setting."""
+    if targets:
+        raise PolytaskError(
+            'targets names a table\'s columns. With a backbone, give tasks=[{"name": ..., "kind": ...}].'
+        )
+    given = {"loaders": data, "backbone": settings.pop("backbone", None), "tasks": settings.pop("tasks", None)}
+    named = {key: value for key, value in given.items() if isinstance(value, Mapping) and TARGET in value}
+    objects = {key: value for key, value in given.items() if value is not None and key not in named}
+    of_data = dict(named.get("loaders", {"name": LOADERS} if "loaders" in objects else {}))
+    if "tasks" in objects:
+        of_data["tasks"] = from_python("tasks", [task.stored() for task in stated_tasks(objects["tasks"])], None)
+    return Arguments(objects, of_data, settings | ({"backbone": named["backbone"]} if "backbone" in named else {}))
 
 
 def fit_assignments(table: Mapping[str, Any], others: Mapping[str, Any]) -> tuple[Assignments, ConfigLocation]:
@@ -71,7 +98,7 @@ def with_python_defaults(
     given: Assignments, location: ConfigLocation, has_table: bool, has_val_frame: bool, run_dir: Any
 ) -> Assignments:
     """Makes the data a table and the logger `csv`, unless a config file or an experiment says otherwise."""
-    if has_table or not given.keys() & {"config", "experiment"}:
+    if (has_table or not given.keys() & {"config", "experiment"}) and f"data.{TARGET}" not in given:
         given = {"data": ["table"]} | given
     if run_dir:
         given = {"hydra.run.dir": [Path(run_dir)]} | given

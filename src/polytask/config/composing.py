@@ -13,6 +13,9 @@ from polytask.config.stored import as_assignments, read_run_json, replaced_compo
 from polytask.config.unused import without_unused
 from polytask.config.values import composed, overrides_for, values_of
 from polytask.core.errors import PolytaskError
+from polytask.learners.settings import LOADERS
+from polytask.loaders.network import PLAIN_MODEL
+from polytask.training.targets import TARGET
 
 __all__ = ["as_overrides", "composed", "config_for", "nested", "settings_of", "typed", "values_of", "with_file"]
 
@@ -49,7 +52,11 @@ def named_values(given: Assignments, location: ConfigLocation) -> dict[str, Any]
 
 def as_overrides(assignments: Assignments, location: ConfigLocation = BUILT_IN) -> list[str]:
     """Returns the Hydra overrides, with a `config=` file's settings under the others. Imports the plugins."""
-    return overrides_for(with_file(assignments, location), location, COMPONENTS.values())
+    given = with_file(assignments, location)
+    is_on_loaders = f"data.{TARGET}" in given or given.get("data") == [LOADERS]
+    if is_on_loaders and not given.keys() & {"model", "experiment"}:
+        given = {"model": [PLAIN_MODEL]} | given
+    return overrides_for(given, location, COMPONENTS.values())
 
 
 def config_for(assignments: Assignments, location: ConfigLocation = BUILT_IN) -> DictConfig:

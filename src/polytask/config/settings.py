@@ -6,12 +6,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, ValidationInfo, field_validator, model_validator
 
+from polytask.config.loaders import check_run_on_loaders, checked_loaders
 from polytask.core.errors import PolytaskError
 from polytask.core.registry import Registry
 from polytask.core.rules import Rules
 from polytask.core.settings import checked
 from polytask.learners import LEARNERS, Learner
-from polytask.learners.settings import RunSettings
+from polytask.learners.settings import RunSettings, are_loaders
 from polytask.nn import ENCODERS
 from polytask.objectives import GRADIENTS, WEIGHTINGS
 from polytask.pretrained.settings import Backbones
@@ -31,8 +32,12 @@ NEED_VALIDATION = ("refit", "importance")
 NEED_HELD_OUT_ROWS = ("tune_thresholds", "calibrate")  # validation or out-of-fold rows
 
 
+def _checked_data(settings: dict[str, Any]) -> dict[str, Any]:
+    return checked_loaders(settings) if are_loaders(settings) else DATASETS.check(settings, TableSpec)
+
+
 class Settings(RunSettings):
-    data: Annotated[dict[str, Any], AfterValidator(lambda settings: DATASETS.check(settings, TableSpec))]
+    data: Annotated[dict[str, Any], AfterValidator(_checked_data)]
     encoder: Annotated[dict[str, Any], AfterValidator(lambda settings: ENCODERS.check(settings, Backbones))]
     model: Annotated[dict[str, Any], AfterValidator(lambda settings: LEARNERS.check(settings))]
     strategy: Annotated[dict[str, Any], AfterValidator(lambda settings: STRATEGIES.check(settings))]
@@ -44,6 +49,8 @@ class Settings(RunSettings):
         """Refits by default where the validation rows are the latest, unless the members of folds train on them."""
         if refit is not None or not info.data.keys() >= {"data", "model", "folds"}:  # one of those is being refused
             return False if refit is None else refit
+        if are_loaders(info.data["data"]):
+            return False
         data, has_folds = info.data["data"], info.data["folds"] or LEARNERS[info.data["model"]["name"]].own_folds
         cuts_validation_rows = (
             data["split"]["val"] != 0 and data["split"]["val_from"] == "train" and not data["val_path"]
@@ -57,6 +64,14 @@ class Settings(RunSettings):
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
         """Refuses combinations of settings. The learner refuses those that depend on the model."""
+        if self.on_loaders:
+            check_run_on_loaders(self)
+            return self
+        if self.backbone:
+            raise ValueError(
+                f"backbone is for your own loaders, and data={self.data['name']} is a table. Name what builds the loaders in "
+                "data._target_, or set encoder.text.model or encoder.image.model."
+            )
         self.learner.check(self)
         self.require_foldable()
         strategy, traits = f"strategy={self.strategy['name']}", Traits.of(self.strategy["name"])
@@ -89,7 +104,8 @@ class Settings(RunSettings):
     @model_validator(mode="after")
     def _with_the_backbones_among_the_data_settings(self) -> Self:
         """Copies them there, since whatever prepares data is given only the settings under `data.`."""
-        self.data["backbones"] = self.backbones.model_dump(mode="json") if self.backbones.changed else None
+        if not self.on_loaders:
+            self.data["backbones"] = self.backbones.model_dump(mode="json") if self.backbones.changed else None
         return self
 
     @model_validator(mode="after")
@@ -107,6 +123,8 @@ class Settings(RunSettings):
 
     def with_rules(self, rules: Mapping[str, bool]) -> Self:
         """Returns these settings for going on with a run that began under `rules`."""
+        if self.on_loaders:  # the rules are all about tables
+            return self
         own = checked(Rules, rules)
         calibrate = self.calibrate if own.calibrates else bool(self.calibrate)
         return self.model_copy(update={"data": self.data | {"rules": own.model_dump()}, "calibrate": calibrate})

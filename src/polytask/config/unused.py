@@ -19,10 +19,12 @@ from polytask.core.presets import CONF
 from polytask.core.settings import Record
 from polytask.learners import LEARNERS
 from polytask.learners.source import with_source
+from polytask.objectives.gradients import GradientOptions
 from polytask.pretrained.settings import Backbones
 from polytask.strategies import STRATEGIES, Traits
 from polytask.tables.io.loading import JSON, PARQUET
 from polytask.tables.spec import TableSpec
+from polytask.training.targets import TARGET
 from polytask.training.trainer_keys import WITHOUT_EFFECT
 
 # Every model stays within the epoch limit. The rest also steer frozen backbones, scoring and a cluster's jobs.
@@ -34,7 +36,7 @@ OF_VALIDATION = (
     *("patience", "trainer.val_check_interval"),
     *("trainer.check_val_every_n_epoch", "trainer.limit_val_batches"),
 )
-COMMON_SETTINGS: dict[str, type[Record]] = {"data": TableSpec, "encoder": Backbones}
+COMMON_SETTINGS: dict[str, type[Record]] = {"data": TableSpec, "encoder": Backbones, "gradients": GradientOptions}
 OF_FINE_TUNING = ("lr", "warmup", "layers", "augment")
 
 
@@ -61,12 +63,13 @@ def refuse_unused(runs: Sequence[Settings], frames: Collection[str] = (), but: S
 def unused_keys(settings: Settings, frames: Collection[str] = ()) -> dict[str, str]:
     """Returns the settings that were changed in vain, each with the reason."""
     changed = changed_keys(settings) | {f"data.{key}": None for key in frames}
-    gaps = [
-        *_of_the_model(settings, changed),
-        *_of_the_training(settings, frames),
-        *_of_the_data(settings, frames),
-        *_of_the_components(settings),
-    ]
+    if settings.on_loaders:
+        gaps = [
+            Gap(["encoder", "sparse_lr", "model.routing"], "it is for tables, and the backbone is the encoder here")
+        ]
+    else:
+        gaps = [*_of_the_model(settings, changed), *_of_the_data(settings, frames)]
+    gaps += [*_of_the_training(settings), *_of_the_components(settings)]
     return {
         key: gap.reason
         for gap in reversed(gaps)
@@ -106,7 +109,7 @@ def changed_keys(settings: Settings) -> dict[str, Any]:
         name = own.pop("name", None)
         if name != _default_option(config_group):
             changed[config_group] = name
-        if name in registry.names():
+        if name in registry.names() and TARGET not in own:
             changed |= _differences(config_group, own, _defaults(config_group, name))
     return changed
 
@@ -166,6 +169,8 @@ def _of_the_model(settings: Settings, changed: Mapping[str, Any]) -> Iterator[Ga
         if not backbone.is_tuned:
             keys = [f"encoder.{role}.{key}" for key in OF_FINE_TUNING if getattr(backbone, key, True) is not False]
             yield Gap(keys, f"it needs encoder.{role}.mode=finetune")
+    if not settings.backbones.tuned and not settings.source:
+        yield Gap(["optimizer.backbone_lr"], "it needs encoder.text.mode=finetune or encoder.image.mode=finetune")
     if not settings.backbones.text.model:
         yield Gap(["encoder.text.length"], "it needs encoder.text.model")
 
@@ -183,27 +188,34 @@ def _inherited(settings: Settings, changed: Mapping[str, Any]) -> Iterator[Gap]:
                 yield Gap([key], f"the run keeps the network of {settings.source}, which has {key}={value}")
 
 
-def _of_the_training(settings: Settings, frames: Collection[str]) -> Iterator[Gap]:
+def _of_the_training(settings: Settings) -> Iterator[Gap]:
     data, strategy, trainer = settings.data, settings.strategy, settings.trainer
     for key, reason in WITHOUT_EFFECT.items():
         yield Gap([f"trainer.{key}"], reason)
     if not trainer.get("gradient_clip_val"):
         yield Gap(["trainer.gradient_clip_algorithm"], "it needs trainer.gradient_clip_val")
 
-    has_validation = data["split"]["val"] != 0 or data["val_path"] or "val_path" in frames or settings.fold_count
-    if not has_validation and not Traits.of(strategy["name"]).needs_task_column:
-        yield Gap(OF_VALIDATION, "data.split.val=0 leaves no rows to validate on")
-
+    if settings.gradients["wrt"] == "features" and not settings.combines_gradients:
+        yield Gap(["gradients.wrt"], "it needs a gradient method, such as gradients=pcgrad")
     balancing = ["gradients", "weighting"] if settings.weighting_class.compares_tasks else ["gradients"]
     shares_stages = any(len(tasks) > 1 for tasks in strategy.get("order", ()))
     if Traits.of(strategy.get("first", strategy["name"])).one_task_a_step and not shares_stages:
         yield Gap(balancing, f"it compares the tasks of a step, and strategy={strategy['name']} has one task a step")
-    if len(data["targets"]) + len(data["tasks"]) == 1 and not data["task_column"] and not settings.source:
+    is_alone = (
+        len(data["tasks"]) == 1
+        if settings.on_loaders
+        else len(data["targets"]) + len(data["tasks"]) == 1 and not data["task_column"]
+    )
+    if is_alone and not settings.source:
         yield Gap(balancing, "it compares tasks, and there is only one")
 
 
 def _of_the_data(settings: Settings, frames: Collection[str]) -> Iterator[Gap]:
     data, strategy = settings.data, settings.strategy["name"]
+    has_validation = data["split"]["val"] != 0 or data["val_path"] or "val_path" in frames or settings.fold_count
+    if not has_validation and not Traits.of(strategy).needs_task_column:
+        yield Gap(OF_VALIDATION, "data.split.val=0 leaves no rows to validate on")
+
     if not data["group"] and not settings.source:
         yield Gap(["data.top_k"], "ranking metrics need data.group")
     if data["streaming"] is False or not settings.streams:

@@ -25,6 +25,7 @@ from polytask.config.names import as_typed
 from polytask.config.options import add_options_without_files, option_overrides, search_path_override
 from polytask.config.overrides import map_leaves, render, unpacked
 from polytask.config.sweepers import without_search
+from polytask.core.presets import CONF
 from polytask.core.registry import Registry, import_plugins
 from polytask.core.settings import as_list
 from polytask.nn import MODELS
@@ -89,8 +90,13 @@ def composed_in_app(config_name: str, overrides: Sequence[str]) -> DictConfig:
 def merged_targets(config: DictConfig, choices: Mapping[str, Any]) -> list[str]:
     """Returns the config groups in which a `_target_` was merged over one of our options, such as `adamw`."""
     raw: Any = OmegaConf.to_container(config)
-    with_target = [key for key in TARGET_GROUPS if isinstance(raw.get(key), dict) and TARGET in raw[key]]
-    return [key for key in with_target if choices.get(key) in TARGET_GROUPS[key].names()]
+    ours = {key: registry.names() for key, registry in TARGET_GROUPS.items()}
+    ours["data"] = [path.stem for path in (CONF / "data").glob("*.yaml")]
+    return [key for key in ours if _has_target(raw.get(key)) and choices.get(key) in ours[key]]
+
+
+def _has_target(value: Any) -> bool:
+    return isinstance(value, dict) and TARGET in value
 
 
 def overrides_of(hydra_node: Any) -> list[str]:
@@ -106,7 +112,9 @@ def values_of(config: DictConfig) -> dict[str, Any]:
     with config_errors(), as_job(config, output_folder(config, "run")) if needs_job else nullcontext():
         values = map_leaves(unpacked, OmegaConf.to_container(settings, resolve=True))
     import_plugins(map(str, as_list(values.get("plugins"))))
-    own_keys = values.keys() - OWN_KEYS - {*CONFIG_GROUPS}
+    own_keys = (
+        values.keys() - OWN_KEYS - {*CONFIG_GROUPS} - ({"backbone"} if _has_target(values.get("backbone")) else set())
+    )
     variables = own_keys & _referenced_keys(config) if own_keys else set()
     return {key: value for key, value in values.items() if key not in variables}
 

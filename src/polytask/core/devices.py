@@ -2,6 +2,8 @@
 
 import copy
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain
 from typing import TypeVar
 
@@ -47,3 +49,16 @@ def on_device(module: M, device: torch.device) -> M:
     if device_of(module) == device or any(getattr(part, "cpu_only", False) for part in module.modules()):
         return module
     return copy.deepcopy(module).to(device)
+
+
+@contextmanager
+def in_evaluation(module: nn.Module) -> Iterator[None]:
+    """Puts the module into evaluation mode for a while."""
+    modes = [(layer, layer.training) for layer in module.modules()]
+    try:
+        module.eval()
+        yield
+    finally:
+        for layer, mode in modes:  # from the top down, so that a layer that the user keeps in evaluation stays so
+            if layer.training != mode:
+                layer.train(mode)

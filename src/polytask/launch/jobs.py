@@ -138,7 +138,7 @@ def _has_same_settings(hydra: Any, run: Path) -> bool:
     config = _recomposed(hydra)
     with suppress(PolytaskError), as_job(config, run):
         stored = read_record(run)["settings"]
-        return not differences(stored, settings_of(config).with_rules(stored["data"]["rules"]), may_change)
+        return not differences(stored, settings_of(config).with_rules(stored["data"].get("rules", {})), may_change)
     return False
 
 

@@ -89,7 +89,7 @@ class Learner:
                 refitted = STRATEGIES.build(settings.strategy, Refitter(self.fitter(job, with_val, stages), fitter))
                 final, final_data = Predictor.of(refitted, with_val.transform), with_val
 
-        metrics = {"train": _summary(final, stages), **fitter.report}
+        metrics = {"train": training_summary_of(final.module, stages), **fitter.report}
         if settings.importance:
             metrics |= column_metrics(with_background(validated, data.train), data.val, settings.seed, job.console)
         val = data.val if final is validated else as_refitted(data.val, final_data)
@@ -217,9 +217,9 @@ def _with_validation_rows(job: Job) -> TableDataset | None:
     return None
 
 
-def _summary(model: Predictor, stages: Mapping[str, StageResult]) -> dict[str, Any]:
+def training_summary_of(module: torch.nn.Module, stages: Mapping[str, StageResult]) -> dict[str, Any]:
     return training_summary(
-        parameter_count(model.module),
+        parameter_count(module),
         epochs=sum(stage.epochs for stage in stages.values()),
         seconds=sum(stage.seconds for stage in stages.values()),
         rows=sum(stage.rows for stage in stages.values()),

@@ -79,7 +79,7 @@ class NetworkLearner(WrappingLearner):
         if settings.source:  # the model is that run's
             return
 
-        if (setting := settings.needs_funnel) and not any(task["given"] for task in settings.data["tasks"]):
+        if (setting := settings.needs_funnel) and not any(task.get("given") for task in settings.data["tasks"]):
             raise PolytaskError(
                 f"{setting} needs a funnel. "
                 "Say which task follows which: data.tasks=[click, {name: purchase, given: click}]."

@@ -1,5 +1,6 @@
 """The settings of a run, as a learner sees them. `polytask.config.settings` adds the checks."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator, Field
@@ -8,13 +9,21 @@ from polytask.core.settings import Location, Names
 from polytask.pretrained.settings import Backbones
 from polytask.training.distributed.devices import stated_devices
 from polytask.training.settings import TrainingSettings
+from polytask.training.targets import TARGET
 
 MOST_FOLDS = 100
+LOADERS = "loaders"  # the `data.name` of a run on loaders that Python was given
+
+
+def are_loaders(data: Mapping[str, Any]) -> bool:
+    """Says whether the settings under `data.` are those of a user's own loaders, and not of a table."""
+    return TARGET in data or data.get("name") == LOADERS
 
 
 class RunSettings(TrainingSettings):
     data: dict[str, Any]
     model: dict[str, Any]
+    backbone: dict[str, Any] | None = None  # its `_target_`, for a run on loaders
     strategy: dict[str, Any]
     logger: dict[str, Any]
     plugins: Names
@@ -36,7 +45,11 @@ class RunSettings(TrainingSettings):
 
     @property
     def is_fold(self) -> bool:
-        return bool(self.data["split"]["fold"])
+        return not self.on_loaders and bool(self.data["split"]["fold"])
+
+    @property
+    def on_loaders(self) -> bool:
+        return are_loaders(self.data)
 
     @property
     def source(self) -> str | None:

@@ -1,18 +1,19 @@
 """Adds the public constructors and `predictor` to the LightningModule. Table code is imported only for a table."""
 
 import copy
+import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
 from torch import nn
 
-from polytask.core.errors import PolytaskError
-from polytask.lightning_api.backbone import module_for_backbone
+from polytask.lightning_api.backbone import module_for_backbone, module_from_checkpoint
+from polytask.loaders.network import BackboneNetwork
 from polytask.training.module import TrainingModule
 
 if TYPE_CHECKING:
     from polytask.lightning_api.table import TableDataModule
-    from polytask.predictor import Predictor
     from polytask.tables.transform import Transform
 
 
@@ -61,19 +62,24 @@ class MultiTaskModule(TrainingModule):
 
     @classmethod
     def from_backbone(
-        cls, backbone: nn.Module, width: int, *, tasks: Sequence[Mapping[str, Any]], **settings: Any
+        cls,
+        backbone: nn.Module | Sequence[nn.Module],
+        width: int | Mapping[str, int] | None = None,
+        *,
+        tasks: Sequence[Mapping[str, Any]],
+        example: Any = None,
+        **settings: Any,
     ) -> "MultiTaskModule":
         """Builds an untrained architecture and heads on top of your own module, to train on your own loader.
 
-        A batch is `(x, {task: labels})`. A missing label is NaN, or -1 for a class.
+        A batch is `(x, {task: labels})`. A missing label is NaN, or a negative class.
 
         Args:
-            backbone: Maps `x` to features `[rows, width]`. This very module is trained and scored.
-            width: The number of features for each row.
-            tasks: A dict for each task, with its `name` and `kind`. A multiclass or ordinal task needs `classes`:
-                their number, or their names. Regression and quantile tasks take `mean` and `scale`, to standardise
-                their labels for training; counts and amounts take only `scale`.
-                `given` names the step before it in a funnel.
+            backbone: Maps `x` to features, or to a dict of them. This very module is trained and scored.
+            width: The number of features for each row, token or pixel, or a dict of those numbers.
+            tasks: A dict for each task, as in `polytask.fit`.
+            example: A batch, in place of `width`. Shapes, means and scales are then read from it, and the model is
+                `hard_sharing` unless set, as in `polytask.fit`.
             **settings: `model`, `weighting`, `gradients`, `optimizer`, `scheduler`, `seed`, `monitor`, `ema` and
                 `plugins`, as in `polytask.fit`. Adam's learning rate is 0.001 unless set.
 
@@ -84,18 +90,39 @@ class MultiTaskModule(TrainingModule):
             lightning.Trainer(max_epochs=10).fit(module, loader)
             ```
         """
-        return module_for_backbone(cls, backbone, width, tasks, settings)
+        return module_for_backbone(cls, backbone, tasks, width, example, settings)
 
     @classmethod
-    def load_from_checkpoint(cls, *_: Any, **__: Any) -> NoReturn:
-        """Always raises, since a checkpoint holds weights and counters but neither the table nor the backbone."""
-        raise PolytaskError(
-            "A checkpoint holds no table or backbone to build the module from. Build it as for training, and then "
-            'pass ckpt_path to the Trainer or call module.load_state_dict(torch.load(path)["state_dict"]).'
-        )
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | os.PathLike[str],
+        map_location: Any = None,
+        *,
+        backbone: nn.Module | Sequence[nn.Module] | None = None,
+        tasks: Sequence[Mapping[str, Any]] = (),
+        **settings: Any,
+    ) -> "MultiTaskModule":
+        """Builds the module of `from_backbone` again, with a checkpoint's settings and weights. It runs no code from it.
 
-    def predictor(self) -> "Predictor":
+        Args:
+            checkpoint_path: A checkpoint of your own Trainer, or a run's `last.ckpt`.
+            map_location: The device to move the module to.
+            backbone: A backbone like the one that was trained. It gets the weights.
+            tasks: Needed only for tasks with a head, loss or metrics of your own.
+            **settings: Those that are to differ from the checkpoint's, such as `optimizer`.
+
+        Example:
+            ```python
+            module = polytask.MultiTaskModule.load_from_checkpoint("best.ckpt", backbone=Net())
+            ```
+        """
+        module = module_from_checkpoint(cls, Path(checkpoint_path).expanduser(), backbone, tasks, settings)
+        return module if map_location is None else module.to(map_location)
+
+    def predictor(self) -> Any:
         """Returns a copy of the averaged weights as they are now, with the table's transforms.
+
+        On a backbone of your own it is a `BackbonePredictor`, which holds this very network.
 
         Returns:
             A model that predicts for raw rows, and can be saved and exported.
@@ -106,13 +133,11 @@ class MultiTaskModule(TrainingModule):
             polytask.load("saved").predict("new.csv")
             ```
         """
-        if self.transform is None:
-            raise PolytaskError(
-                "A Predictor reads tables, and this module has a backbone of your own. "
-                "Predict with module(x), and save it with trainer.save_checkpoint(path)."
-            )
         from polytask.predictor import Predictor
+        from polytask.predictor.backbone import BackbonePredictor
 
+        if self.transform is None:
+            return BackbonePredictor(cast(BackboneNetwork, self.averaged_network()))
         with self.average.applied():
             network = copy.deepcopy(self.network).cpu().requires_grad_(True).eval()
         return Predictor(self.schema, network, transform=self.transform)

@@ -10,7 +10,7 @@ from typing import Any
 from lightning.pytorch import LightningDataModule
 
 from polytask.config.arguments import sorted_arguments
-from polytask.config.composing import as_overrides, composed, nested, settings_of
+from polytask.config.composing import config_for, nested, settings_of
 from polytask.config.settings import Settings
 from polytask.config.sweepers import without_search
 from polytask.config.unused import refuse_unused
@@ -28,9 +28,9 @@ from polytask.tables.spec import TableSpec
 from polytask.tables.storage.cache import prepare_or_reuse
 from polytask.training.batching.building import sampler_for
 from polytask.training.batching.loader import SplitLoader, StepLoader
+from polytask.training.batching.source import RowSource
 from polytask.training.fitter import untrained_network
 from polytask.training.module import TrainingModule
-from polytask.training.sources.rows import RowSource
 
 PASS_ON = "Pass it to MultiTaskModule.from_data."
 
@@ -142,4 +142,4 @@ def module_for_table(cls: Callable[..., Module], data: TableDataModule, given: M
 
 def _composed(table: Mapping[str, Any], others: Mapping[str, Any]) -> Settings:
     given = nested({"data": {"name": "table", **table}, "logger": "csv", **others})
-    return settings_of(without_search(composed(as_overrides(given))))
+    return settings_of(without_search(config_for(given)))

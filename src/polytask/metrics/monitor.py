@@ -1,7 +1,7 @@
 """Defines the validation metric that picks the checkpoint."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -27,12 +27,14 @@ class Monitored(NamedTuple):
     outcomes: list[Outcome]  # those in its scope
 
     @classmethod
-    def named(cls, name: str, schema: Schema) -> "Monitored":
+    def named(cls, name: str, schema: Schema, further: Collection[str] = ()) -> "Monitored":
         scopes = dict.fromkeys(SUMMARIES, outcomes(schema))
         for outcome in outcomes(schema):
             scopes |= {task: [outcome] for task in outcome.task_names(schema)}
         scope, _, last = name.rpartition(".")
         metric = last.removeprefix(WEIGHTED)
+        if name in further:
+            return cls(scope, last, scopes[scope])
         if scope not in scopes and scope in (outcome.name for outcome in outcomes(schema)):
             raise PolytaskError(
                 f"monitor={name} names a label, and with a task column the tasks are named after its values. "
@@ -45,7 +47,7 @@ class Monitored(NamedTuple):
                 for valid_scope in scopes
                 for other in metrics_of(scopes[valid_scope])
             ]
-            raise PolytaskError(f"Unknown monitor {name!r}. {suggest(name, [prefix + 'score', *valid])}")
+            raise PolytaskError(f"Unknown monitor {name!r}. {suggest(name, [prefix + 'score', *valid, *further])}")
         if metric in all_metrics() and (ideal := all_metrics()[metric].ideal) is not None:
             raise PolytaskError(
                 f"monitor={name} cannot rank checkpoints: {metric} is best at {ideal}, not at its highest or lowest. "
@@ -72,14 +74,24 @@ class Monitor:
     `name` is spelt so if they are among `val`. In a mean, a task with few labels counts less.
     """
 
-    def __init__(self, name: str, schema: Schema, val: Split | None = None, weighs_tasks: bool = True) -> None:
+    def __init__(
+        self,
+        name: str,
+        schema: Schema,
+        val: Split | None = None,
+        weighs_tasks: bool = True,
+        further: Mapping[str, bool] = {},
+    ) -> None:
+        """`further` has more names that it may follow, each with whether lower is better."""
         self.weighs_tasks = weighs_tasks
-        monitored = Monitored.named(name, schema)
+        monitored = Monitored.named(name, schema, further)
         self.scope, self.metric = monitored.scope, monitored.metric
         self.needs = {self.metric} | {
             name for target in schema.targets for name in (target.main_metric, target.loss_metric)
         }
-        self.lower_is_better = self.metric in all_metrics() and all_metrics()[self.metric].lower_is_better
+        self.lower_is_better = further.get(
+            name, self.metric in all_metrics() and all_metrics()[self.metric].lower_is_better
+        )
         weighted = val is not None and any(outcome.is_weighted(val) for outcome in monitored.measured)
         self.name = ".".join(filter(None, [self.scope, WEIGHTED + self.metric])) if weighted else name
 
@@ -100,7 +112,7 @@ class Monitor:
         """Orders checkpoints for `tasks`. Their loss decides where the value is tied or undefined."""
         own = scores.of([task.name for task in tasks])
         value = self.value(own if len(tasks) > 1 else replace(own, pooled={}))
-        losses = {task.name: loss / task.scale**2 for task in tasks if (loss := own.loss(task)) is not None}
+        losses = {task.name: loss for task in tasks if (loss := own.loss(task)) is not None}
         loss = self._mean(own, losses)
         sign = -1 if self.lower_is_better else 1
         return (-math.inf if value is None else sign * value, -math.inf if loss is None else -loss)

@@ -12,6 +12,7 @@ from polytask.core.metric import Threshold, threshold_of
 from polytask.core.ranking_metrics import is_ranking_metric
 from polytask.metrics.evidence import evidence_in, steady_mean
 from polytask.metrics.values import (
+    LOSS,
     WEIGHTED,
     MetricValues,
     all_metrics,
@@ -151,8 +152,11 @@ class Scores:
         return {**self.overall, "mean": means, "mcv": sums} | pooled_summary(self.pooled)
 
     def loss(self, task: Task) -> float | None:
-        """Returns the metric that matches the task's loss, weighted if it has weights."""
-        return with_weights(self.tasks[task.name])[task.loss_metric]
+        """Returns the metric that matches the task's loss, weighted if it has weights, in the scaled label's units."""
+        own = with_weights(self.tasks[task.name])
+        if LOSS in own:
+            return own[LOSS]
+        return None if (loss := own[task.loss_metric]) is None else loss / task.scale**2
 
     def of(self, names: Collection[str]) -> "Scores":
         """Keeps only the named tasks, with their funnel products."""

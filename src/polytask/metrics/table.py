@@ -67,7 +67,9 @@ class ScoreTable:
     @classmethod
     def of_split(cls, metrics: Mapping[str, Any], split: str) -> "ScoreTable":
         """Lays out one split of metrics.json."""
-        return cls({"tasks": metrics[split]} | {key: metrics[key][split] for key in BY_SPLIT if key in metrics})
+        return cls(
+            {"tasks": metrics[split]} | {key: metrics[key][split] for key in BY_SPLIT if split in metrics.get(key, ())}
+        )
 
     @property
     def totals(self) -> list[ScoreRow]:

@@ -12,6 +12,9 @@ from polytask.tasks.base import KINDS, Task, kind_named
 
 WEIGHTED = "weighted_"  # before the name of a metric
 
+# A task that its kind's main metric does not judge, such as a dense one, has these. Its own main metric comes first.
+SCORE = "score"  # that metric, negated if it is an error
+LOSS = "loss"  # its mean training loss
 MetricValues = dict[str, float | None]
 
 
@@ -23,6 +26,11 @@ def all_metrics() -> dict[str, Metric]:
 
 def is_metric(name: str) -> bool:
     return name in all_metrics() or is_ranking_metric(name)
+
+
+def is_figure(name: str) -> bool:
+    """Says whether a key among a task's metrics is a plain metric, be it a kind's, a dense task's or the user's own."""
+    return name not in (SCORE, "rows") and not name.startswith(WEIGHTED)
 
 
 def main_metrics() -> set[str]:
@@ -84,12 +92,12 @@ def with_weights(found: Mapping[str, Any]) -> MetricValues:
 
 def main_metric_of(task: MetricValues) -> str:
     """Finds the name of the main metric among a task's metrics, which may have been read from a file."""
-    return next(filter(main_metrics().__contains__, task), "")
+    return next(iter(task)) if SCORE in task else next(filter(main_metrics().__contains__, task), "")
 
 
 def plain_main_value(task: MetricValues) -> float | None:
     """Returns what a task adds to `score`: its main metric, such as AUC or R2."""
-    return task.get(main_metric_of(task))
+    return task.get(SCORE if SCORE in task else main_metric_of(task))
 
 
 def main_value(task: MetricValues) -> float | None:

@@ -1,6 +1,6 @@
 """Defines the four kinds of network part, and their registries."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator
@@ -93,6 +93,9 @@ class Architecture(Penalised):
     independent: ClassVar[bool] = False  # tasks never meet, so each can keep its own best epoch
     needs_funnel: ClassVar[bool] = False
     predicts_joint: ClassVar[bool] = False  # its heads give the chance of reaching a step; see `link`
+    # What takes its place for a backbone that is given as stages, and shares within those. It is built as
+    # `(stages, their widths, number of tasks, *, some of the settings)`, and maps the input to each task's features.
+    in_stages: ClassVar[Callable[..., nn.Module] | None] = None
 
     def __init__(self, width: int, tasks: Sequence[Task]) -> None:
         super().__init__()

@@ -132,7 +132,7 @@ class Network(nn.Module):
 
     def conclude(self, represented: Tensor, group: Tensor, inputs: Inputs | None = None) -> Tensor:
         with routed_by(group) if self.routes else nullcontext():
-            return self.architecture.link(self.heads(represented, group, inputs), self.schema)
+            return self.architecture.link(self.heads(represented, group, inputs), self.heads.schema)
 
     def features(self, inputs: Inputs, represented: Tensor | None = None) -> Tensor:
         """Returns all that the heads of a row's own tasks read, [width, B]."""

@@ -4,16 +4,15 @@ A method maps a Jacobian [tasks, parameters] to one gradient. `sum` needs no Jac
 """
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
-from typing import Any, cast
+from typing import Any, Literal, cast
 
-import torch
-from torch import Tensor, distributed, nn
+from torch import Tensor
 
 from polytask.core.errors import PolytaskError, first_line
 from polytask.core.registry import Registry
-from polytask.core.settings import Count, Positive, Strength
+from polytask.core.settings import Count, Positive, Record, Strength
 
 Aggregator = Callable[[Tensor], Tensor]
 
@@ -21,27 +20,10 @@ GRADIENTS: Registry[Aggregator | None] = Registry("gradients", __name__)
 """The options of `gradients=`: functions that return a map from `[tasks, parameters]` to `[parameters]`."""
 
 
-def jacobian(losses: Sequence[Tensor], parameters: Sequence[nn.Parameter], world_size: int = 1) -> Tensor:
-    """Returns each loss's gradient as a row, averaged over the ranks as DDP would. The graph is kept."""
-    rows = (torch.autograd.grad(loss, parameters, retain_graph=True, materialize_grads=True) for loss in losses)
-    matrix = torch.stack([torch.cat([part.flatten() for part in row]) for row in rows])
-    if world_size > 1:
-        distributed.all_reduce(matrix)
-        matrix /= world_size
-    return matrix
+class GradientOptions(Record):
+    """Holds the `gradients.` settings that every method takes."""
 
-
-def correction(aggregate: Aggregator, matrix: Tensor, shared: Sequence[nn.Parameter]) -> Tensor:
-    """Returns a zero which, added to some terms' sum, turns its gradient on `shared` into the aggregated one.
-
-    `matrix` is the terms' Jacobian, whose rows may stem from earlier batches. The loss stays an ordinary scalar, so
-    clipping, accumulation and DDP need not know.
-    """
-    with torch.autocast(matrix.device.type, enabled=False):
-        usable = matrix[matrix.any(1)] if matrix.isfinite().all() else matrix[:0]
-        change = aggregate(usable) - matrix.sum(0) if len(usable) > 1 else torch.zeros_like(matrix[0])
-        linear = torch.cat([parameter.flatten() for parameter in shared]) @ change
-    return linear - linear.detach()
+    wrt: Literal["parameters", "features"] = "parameters"  # what the tasks' gradients are taken with respect to
 
 
 def _torchjd(name: str, extra: str = "gradients", **settings: Any) -> Aggregator:

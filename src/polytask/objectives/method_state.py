@@ -1,6 +1,6 @@
 """Stores what a gradient method remembers between steps, so that a resumed run goes on as it would have."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
@@ -24,7 +24,8 @@ class ResumableMethod:
         self.method = method
         self._stored: dict[str, Any] = {}  # restored, and waiting for the first call
 
-    def __call__(self, matrix: Tensor) -> Tensor:
+    def __call__(self, matrix: Tensor, tasks: Sequence[int], losses: Tensor) -> Tensor:
+        """Combines the rows of `matrix`, which are the gradients of these tasks' weighted `losses`."""
         if isinstance(self.method, nn.Module):
             self.method.to(matrix.device)
         if self._stored:

@@ -1,12 +1,7 @@
 """Exports a model to ONNX, with what a server needs to feed it."""
 
-import contextlib
-import importlib
-import io
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyarrow as pa
@@ -16,15 +11,15 @@ from torch import Tensor, nn
 from polytask.columns.base import role_named
 from polytask.core.batch import Inputs
 from polytask.core.devices import CPU, on_device
-from polytask.core.errors import PolytaskError, first_line
+from polytask.core.errors import PolytaskError
 from polytask.core.features import Feature
-from polytask.core.files import atomic, replace, write_json
-from polytask.core.process import quiet
+from polytask.core.files import json_text
 from polytask.core.spellings import are_cased_ids
 from polytask.metrics.rank_score import RANK_SCORE, rank_scores
 from polytask.metrics.scores import outcomes
 from polytask.predictor.script import preparing_script
 from polytask.predictor.table_model import TableModel
+from polytask.predictor.tracing import require_onnx_path, traced, write_export
 from polytask.schema import Schema
 from polytask.store.files import stamped
 from polytask.tables.joins import KeptTable
@@ -65,8 +60,7 @@ def _outputs(schema: Schema, predictions: Tensor, combine: Mapping[str, float]) 
 
 def export(model: TableModel, path: Path) -> list[Path]:
     schema, transform, module = model.schema, model.transform, on_device(model.module, CPU)
-    if path.suffix.lower() != ".onnx":
-        raise PolytaskError(f"The file to export to must end in .onnx, and {path} does not.")
+    require_onnx_path(path)
     if not all(getattr(layer, "exportable", True) for layer in module.modules()):
         raise PolytaskError(
             "A Gaussian process cannot be exported, and a meta-learned model only after `polytask adapt`. "
@@ -98,25 +92,8 @@ def export(model: TableModel, path: Path) -> list[Path]:
             for index, (name, target, _) in enumerate(outputs)
         ],
     }
-    program = _trace(served, given, [f"output_{index}" for index in range(len(outputs))])
-    return _write(program, stamped("export", spec), source, path)
-
-
-def _write(program: Any, spec: dict[str, Any], source: str, path: Path) -> list[Path]:
-    """Writes the files. The graph names the file of weights over 1.5 GB, so both are saved under their final names."""
-    inputs, script = path.with_name(f"{path.stem}_inputs.json"), path.with_name(f"{path.stem}_prepare.py")
-    weights = path.with_name(f"{path.name}.data")
-    with atomic(path) as graph, TemporaryDirectory(prefix=".partial.", dir=path.parent) as name:
-        folder = Path(name)
-        program.save(folder / path.name, external_data=False)
-        (folder / script.name).write_text(source, "utf-8")
-        write_json(folder / inputs.name, spec)
-        beside = [file for file in (inputs, script, weights) if (folder / file.name).exists()]
-        weights.unlink(missing_ok=True)  # an earlier export's
-        for file in beside:
-            replace(folder / file.name, file)
-        replace(folder / path.name, graph)
-    return [path, *beside]
+    program = traced(served, given, [f"output_{index}" for index in range(len(outputs))])
+    return write_export(program, path, {"inputs.json": json_text(stamped("export", spec)), "prepare.py": source})
 
 
 def input_spec(schema: Schema, transform: Transform) -> dict[str, Any]:
@@ -158,48 +135,3 @@ def _side_table(table: KeptTable, transform: Transform) -> dict[str, Any]:
         "keys": table.rows.column(0).to_pylist(),
         "columns": {name: column.to_pylist() for name, column in cells.items()},
     }
-
-
-def _trace(served: Served, given: Mapping[str, Tensor], outputs: list[str]) -> Any:
-    try:
-        op: Any = importlib.import_module("onnxscript").opset18
-    except ImportError:
-        raise PolytaskError("Exporting needs the onnx extra: pip install onnx onnxscript onnxruntime") from None
-
-    def searchsorted(
-        knots: Any, x: Any, out_int32: bool = False, right: bool = False, side: Any = None, sorter: Any = None
-    ) -> Any:
-        """Counts the knots below each value, since ONNX has no binary search."""
-        below = (op.LessOrEqual if right else op.Less)(op.Unsqueeze(knots, [-2]), op.Unsqueeze(x, [-1]))
-        return op.ReduceSum(op.Cast(below, to=7), [-1], keepdims=0)
-
-    rows = torch.export.Dim("rows")
-    try:
-        with quiet("torch.onnx"), warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
-            program = torch.onnx.export(
-                served,
-                tuple(given.values()),
-                input_names=list(given),
-                output_names=outputs,
-                dynamic_shapes=(tuple({0: rows} for _ in given),),
-                custom_translation_table={torch.ops.aten.searchsorted.Tensor: searchsorted},
-                verbose=False,
-            )
-    except torch.onnx.OnnxExporterError as error:
-        cause = first_line(error.__cause__ or error)
-        raise PolytaskError(f"This model cannot be exported: {cause}. Use operations that ONNX has.") from None
-    assert program is not None
-    modules = {id(layer): layer for layer in served.modules()}
-    for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # stack traces, with the paths of this machine
-        if "filled_by" in node.attributes:
-            _fill(node, modules[node.attributes.pop("filled_by").as_int()])
-    return program
-
-
-def _fill(node: Any, module: Any) -> None:
-    """Gives an operator the attributes that its module left out of the trace."""
-    ir = importlib.import_module("onnxscript").ir
-    attributes = {int: ir.AttrInt64s, float: ir.AttrFloat32s, str: ir.AttrStrings}
-    for name, values in module.onnx_attributes().items():
-        node.attributes[name] = attributes[type(values[0])](name, values)

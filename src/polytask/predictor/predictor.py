@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +33,9 @@ from polytask.store.files import read_stored, stamped, write_stored
 from polytask.tables.scoring import opened, read_split, stream_inputs
 from polytask.trained.model import predicted_on
 from polytask.trained.outputs import takes_unseen
+
+if TYPE_CHECKING:
+    from polytask.predictor.backbone import BackbonePredictor
 
 
 class Predictor(TableModel):
@@ -294,27 +297,45 @@ class Predictor(TableModel):
         return export(self, Path(path).expanduser())
 
 
+@overload
+def load(run_dir: str | os.PathLike[str], device: str | torch.device = "auto") -> Predictor: ...
+@overload
+def load(
+    run_dir: str | os.PathLike[str], device: str | torch.device = "auto", *, backbone: Any, tasks: Any = ()
+) -> "BackbonePredictor": ...
 @torch_defaults()
-def load(run_dir: str | os.PathLike[str], device: str | torch.device = "auto") -> Predictor:
+def load(
+    run_dir: str | os.PathLike[str], device: str | torch.device = "auto", *, backbone: Any = None, tasks: Any = ()
+) -> Any:
     """Opens a saved model. It runs no code from the folder, so import any plugins first.
 
     Args:
         run_dir: A run folder, or one written by `Predictor.save`.
         device: Where it predicts: `cpu`, `cuda`, one GPU such as `cuda:1`, or `auto` for a CUDA GPU if there is one.
+        backbone: For a model on a backbone of your own: one like it, which gets the weights.
+        tasks: With that, the tasks that have a head, loss or metrics of your own, as in `polytask.fit`.
 
     Example:
         ```python
         model = polytask.load("runs/first", device="cpu")
+        model = polytask.load("runs/second", backbone=Net())
         ```
     """
-    chosen, folder = device_named(device), Path(run_dir).expanduser()
+    chosen, (folder, metrics) = device_named(device), _found(Path(run_dir).expanduser())
+    if backbone is not None:
+        from polytask.predictor.backbone import BackbonePredictor, read_network  # which would slow a table's start
+
+        return BackbonePredictor(read_network(folder, backbone, tasks).to(chosen), metrics)
+    predictor = Predictor(**read_model(folder), metrics=metrics)
+    return replace(predictor, module=on_device(predictor.module, chosen), device=chosen)
+
+
+def _found(folder: Path) -> tuple[Path, dict[str, Any]]:
+    """Returns the folder that holds model.json, and the metrics beside that."""
     if (folder / "model.json").exists():
-        predictor = Predictor(**read_model(folder))
-    elif (folder / "model").is_dir():
-        metrics = read_stored(folder / "metrics.json") if (folder / "metrics.json").exists() else {}
-        predictor = Predictor(**read_model(folder / "model"), metrics=metrics)
-    else:
+        return folder, {}
+    if not (folder / "model").is_dir():
         unfinished = f"Its run has not finished: polytask train resume={folder}"
         fix = unfinished if (folder / "run.json").exists() else "Name the run folder that training printed."
         raise PolytaskError(f"There is no model in {folder}. {fix}")
-    return replace(predictor, module=on_device(predictor.module, chosen), device=chosen)
+    return folder / "model", read_stored(folder / "metrics.json") if (folder / "metrics.json").exists() else {}

@@ -1,13 +1,13 @@
 """Makes the report's sections from a run's histories: learning curves, loss weights and gate use."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from polytask.metrics.values import WEIGHTED, main_metrics
+from polytask.metrics.values import WEIGHTED, main_metric_of
 from polytask.report.page import Cell, Section, Table
 from polytask.report.pictures import Line, Picture, curves
 
@@ -51,9 +51,19 @@ def _history_file(folder: Path, name: str) -> Path:
     return (folder / "folds" / fold if fold else folder) / "stages" / stage / "history.csv"
 
 
-def training_sections(history: Histories, tasks: Sequence[str]) -> Iterator[Section]:
-    main = [name for name in sorted(main_metrics()) if history.lines(f"val/{name}/")]
-    scores = history.weighted_lines(*([f"{name}/" for name in main] if len(tasks) <= 12 else ["score"]))
+def training_sections(history: Histories, tasks: Mapping[str, Any]) -> Iterator[Section]:
+    """Takes each task's metrics on any split, which tell its main one."""
+    by_task = {task: main_metric_of(own) for task, own in tasks.items()}
+    main = sorted(set(by_task.values()))
+    if len(tasks) <= 12:
+        scores = [
+            line
+            for name in main
+            for line in history.weighted_lines(f"{name}/")
+            if by_task.get(line.name.removesuffix(" (weighted)")) == name
+        ]
+    else:
+        scores = history.weighted_lines("score")[:1]
     learning = history.pictures("Training loss per task.", history.lines("train/loss/"))
     yield Section(
         "Learning curves",

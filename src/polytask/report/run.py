@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from polytask.core.errors import count, listing
+from polytask.loaders.tasks import schema_of, stated_tasks
 from polytask.metrics.table import SPLIT_TITLES, shown_splits
 from polytask.metrics.values import shown
 from polytask.report.blend import blend_section
@@ -20,6 +21,7 @@ from polytask.report.pictures import Picture, heat_map
 from polytask.report.ranking import rank_score_section
 from polytask.report.scores import opening, score_sections
 from polytask.schema import Schema
+from polytask.training.targets import TARGET
 
 SHOWN_FITS = 4
 
@@ -30,15 +32,21 @@ class RunReport:
         self.record, self.metrics, model = (
             json.loads((folder / name).read_text("utf-8")) for name in ("run.json", "metrics.json", "model/model.json")
         )
-        self.schema = Schema.model_validate(model["schema"])
-        self.transform = model["transform"]
-        self.split = shown_splits(self.metrics)[0]
+        self.split, self.transform = shown_splits(self.metrics)[0], model.get("transform", {})
+        if self.transform:
+            self.schema = Schema.model_validate(model["schema"])
+        else:  # of the tasks on a backbone, those whose predictions are stored
+            counted = self.metrics.get("counts", {}).get(self.split, ())
+            self.schema = schema_of([task for task in stated_tasks(model["network"]["tasks"]) if task.name in counted])
         # The curves of a blend's members do not belong in one picture.
         self.history = Histories(folder, [] if "blend" in self.metrics else list(self.metrics["train"]["best_epochs"]))
 
     def write(self) -> None:
         settings = self.record["settings"]
-        title = " ".join(f"{key}={settings[key]['name']}" for key in ("model", "strategy", "weighting", "data"))
+        title = " ".join(
+            f"{key}={settings[key].get(TARGET) or settings[key]['name']}"
+            for key in ("model", "strategy", "weighting", "data")
+        )
         sections = [*score_sections(self.metrics), *self.details(), *self.relations(), self.warnings()]
         answer = opening(settings["model"]["name"], self.metrics, self.transform)
         write_page(self.folder / "report.html", f"polytask run: {title}", answer, sections)
@@ -48,10 +56,11 @@ class RunReport:
             yield blend_section(blend, SPLIT_TITLES["cv" if "cv" in self.metrics else "val"])
         if "rank_score" in self.metrics:
             yield rank_score_section(self.metrics)
-        learning, *rest = training_sections(self.history, list(self.metrics[self.split]))
+        learning, *rest = training_sections(self.history, self.metrics[self.split])
         yield learning
         most_rows = "cv" if "cv" in self.metrics else self.split
-        yield calibration_section(self.schema, self.folder / "predictions" / f"{most_rows}.parquet")
+        if (predictions := self.folder / "predictions" / f"{most_rows}.parquet").exists():
+            yield calibration_section(self.schema, predictions)
         yield from column_sections(self.metrics)
         yield from rest
         if meta := self.metrics.get("meta"):
@@ -65,7 +74,11 @@ class RunReport:
             yield Section("Rounds", tables=[Table([name, *list(steps[0])[1:]], cells)])
 
     def relations(self) -> Iterator[Section]:
-        for fit in read_learned(self.folder / "learned")[:SHOWN_FITS]:
+        caption = "The cosine between two tasks' gradients. Below 0 they pull apart."
+        cosines = self.history.pictures(caption, self.history.lines("cosine/"))
+        if not (fits := read_learned(self.folder / "learned")):
+            yield Section("Task relations", pictures=cosines)
+        for fit in fits[:SHOWN_FITS]:
             folder, items = self.folder / "learned" / fit["folder"], []
             if len(fit["groups"]) > 1:
                 items += [f"Alike: {listing(task_set)}." for task_set in fit["groups"] if len(task_set) > 1]
@@ -76,10 +89,8 @@ class RunReport:
             pictures = [
                 Picture((folder / f"{name}.svg").read_text("utf-8"), CAPTIONS[name]) for name in fit["pictures"]
             ]
-            caption = "The cosine between two tasks' gradients. Below 0 they pull apart."
-            pictures += self.history.pictures(caption, self.history.lines("cosine/"))
             title = f"Task relations: {fit['label']}" if fit["label"] else "Task relations"
-            yield Section(title, pictures=pictures, items=items)
+            yield Section(title, pictures=pictures + cosines, items=items)
 
     def warnings(self) -> Section:
         return Section("Warnings about the data", items=list(dict.fromkeys(self.record["warnings"])))

@@ -14,19 +14,20 @@ from polytask.metrics.table import (
     unseen_ids_note,
     with_weighted_rows,
 )
-from polytask.metrics.values import has_weights, is_metric, main_value, shown
+from polytask.metrics.values import SCORE, has_weights, is_figure, main_value, shown
 from polytask.report.page import Cell, Section, Table
 
 NAMED_TASKS = 4  # in the opening sentence
 METRICS_IN_TABLE = 5  # more would not fit the page
 INTERVALS = "Under each metric is its 95% interval, from resampling {}."
 RESAMPLED = {"groups": "whole groups", "blocks": "blocks of time"}
+STREAMED = " Dense tasks and your own metrics have none, and a dense task's rows are its tokens or pixels."
 EVENTS = " Events are the rows of the rarest class."
 ADVICE = " One run cannot tell whether sharing helps: polytask compare sets it beside separate models."
 
 
 def opening(model: str, metrics: Mapping[str, Any], transform: Mapping[str, Any]) -> str:
-    """Sums up the run in a sentence. `transform` is that entry of model.json."""
+    """Sums up the run in a sentence. `transform` is that entry of model.json, which loaders lack."""
     split = shown_splits(metrics)[0]
     table = ScoreTable.of_split(metrics, split)
     scored = [row for row in table.tasks if main_value(row.values) is not None]
@@ -48,6 +49,8 @@ def opening(model: str, metrics: Mapping[str, Any], transform: Mapping[str, Any]
 
 
 def _how_split(transform: Mapping[str, Any]) -> str:
+    if not transform:
+        return "from your loader"
     column = transform.get("split_column")
     return f"split by {transform['split_by']}: {column}" if column else "not split by group or time"
 
@@ -72,7 +75,12 @@ def score_sections(metrics: Mapping[str, Any]) -> Iterator[Section]:
         table = ScoreTable.of_split(metrics, split)
         advises = not position and "blend" not in metrics
         units = next((RESAMPLED[name] for name in table.count_names if name in RESAMPLED), "rows")
-        text = INTERVALS.format(units) + EVENTS * ("events" in table.count_names) + ADVICE * advises
+        text = (
+            INTERVALS.format(units)
+            + STREAMED * any(SCORE in row.values for row in table.tasks)
+            + EVENTS * ("events" in table.count_names)
+            + ADVICE * advises
+        )
         notes = [table.caution, table.groups_note, unseen_ids_note(metrics) if split == "test" else folds_note(metrics)]
         title = f"Scores ({SPLIT_TITLES[split]} rows)"
         yield Section(title, text, list(_tables(table)), items=list(filter(None, notes)))
@@ -81,7 +89,7 @@ def score_sections(metrics: Mapping[str, Any]) -> Iterator[Section]:
 def _tables(table: ScoreTable) -> Iterator[Table]:
     """Makes a table of the counts and the main metrics, then further ones with only the tasks that have theirs."""
     rows = with_weighted_rows([*table.totals, *table.tasks])
-    of_tasks = filter(is_metric, (name for row in rows for name in row.values))
+    of_tasks = filter(is_figure, (name for row in rows for name in row.values))
     wanted = dict.fromkeys([*(row.main_metric for row in rows), *of_tasks])
     defined = [name for name in wanted if any(row.values.get(name) is not None for row in rows)]
     for start in range(0, max(len(defined), 1), METRICS_IN_TABLE):

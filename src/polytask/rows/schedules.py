@@ -1,6 +1,7 @@
 """Decides which rows and tasks each training step gets. A step depends on its seed and its number alone."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 import torch
@@ -55,17 +56,32 @@ class AllTasks:
         return self._shuffled[1][index * self.batch_size : (index + 1) * self.batch_size], self.tasks
 
 
+@dataclass(frozen=True)
+class Alternation:
+    """Picks a task for every step: task k with a chance proportional to rows_k ** power, or in turn if that is None."""
+
+    power: float | None
+
+    def __call__(self, rows: Batch, tasks: Tensor, batch_size: int, seed: int) -> "OneTask":
+        return OneTask(rows, tasks, batch_size, seed, self.power)
+
+    def picks(self, sizes: Tensor, steps: int, seed: int, epoch: int) -> list[int]:
+        if self.power is None:
+            return ((torch.arange(steps) + epoch * steps) % len(sizes)).tolist()
+        chances = (sizes.double().log() * self.power).softmax(0)
+        return chances.multinomial(steps, True, generator=generator(seed, "tasks", epoch)).tolist()
+
+
 class OneTask:
     """Every step picks a task, then the next batch of that task's rows, which are reshuffled at each pass.
 
-    Task k is picked with a chance proportional to rows_k ** power, or in turn if `power` is None.
     An epoch has as many steps as one pass over every task takes.
     """
 
     def __init__(self, rows: Batch, tasks: Tensor, batch_size: int, seed: int, power: float | None) -> None:
         self.batch_size = batch_size
         self.seed = seed
-        self.power = power
+        self.alternation = Alternation(power)
         self.task_count = len(tasks)
         row, target = (rows.observed & rows.cells_of(tasks)).nonzero().T
         owner = target * (len(tasks) // rows.labels.shape[1]) + rows.inputs.group[row]
@@ -93,13 +109,8 @@ class OneTask:
             self._epoch, self._picked = -1, [0] * len(self.tasks)
         while self._epoch < epoch:
             self._epoch += 1
-            if self.power is None:
-                picks = (torch.arange(self.steps) + self._epoch * self.steps) % len(self.tasks)
-            else:
-                chances = (self.sizes.double().log() * self.power).softmax(0)
-                picks = chances.multinomial(self.steps, True, generator=generator(self.seed, "tasks", self._epoch))
             self._picks = []
-            for pick in picks.tolist():
+            for pick in self.alternation.picks(self.sizes, self.steps, self.seed, self._epoch):
                 self._picks.append((pick, self._picked[pick]))
                 self._picked[pick] += 1
 

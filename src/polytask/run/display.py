@@ -8,9 +8,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+from torch import Tensor
 
 from polytask.columns.categorical import FREE_TEXT
 from polytask.core.errors import count, listing
+from polytask.loaders.data import SPLITS, LoaderData
+from polytask.loaders.network import BackboneNetwork
 from polytask.metrics.table import (
     SPLIT_TITLES,
     ScoreTable,
@@ -21,7 +24,7 @@ from polytask.metrics.table import (
     unseen_ids_note,
     with_weighted_rows,
 )
-from polytask.metrics.values import has_weights, shown, with_weights
+from polytask.metrics.values import has_weights, is_figure, is_metric, shown, with_weights
 from polytask.report.blend import MEMBER_HEADER, blend_notes, member_rows
 from polytask.tables.dataset import TableDataset
 
@@ -100,6 +103,25 @@ def _show_tasks(console: Console, data: TableDataset) -> None:
     say(console, f"\nTo fit a task as what it looks like, list it in data.tasks: {{name: {name}, kind: {kind}}}")
 
 
+def show_loaders(console: Console, data: LoaderData, network: BackboneNetwork) -> None:
+    batches = {split: sum(feed.length for feed in getattr(data, split)) for split in SPLITS}
+    say(console, "Batches: {train:,} train, {val:,} validation, {test:,} test".format(**batches))
+    weights = network.backbone_parameters
+    moving = sum(weight.numel() for weight in weights if weight.requires_grad)
+    say(
+        console,
+        f"Backbone: {network.backbone_name}, {sum(map(Tensor.numel, weights)):,} parameters, {moving:,} of them trained",
+    )
+    rows = []
+    for stated in data.tasks[:SHOWN_TASKS]:
+        width, is_dense = network.layout.widths.get(stated.name), network.dense.get(stated.name)
+        reads = f"{width:,} features a {'position' if is_dense else 'row'}" if width else "through its own head"
+        labels = f"{stated.classes:,} classes" if isinstance(stated.classes, int) else stated.task.describe()
+        rows.append((stated.name, stated.kind, f"{stated.input}: {reads}" if stated.input else reads, labels))
+    show_table(console, ("task", "kind", "reads", "labels"), rows)
+    console.print()
+
+
 def show_start(console: Console, device: str, ranks: int, source: str | None) -> None:
     if source:
         say(console, f"Continuing the model in {source}, with its own architecture.")
@@ -117,6 +139,7 @@ def show_scores(console: Console, title: str, table: ScoreTable) -> None:
         others = (
             [*SHOWN_METRICS, *(name for name in row.values if name.startswith(SHOWN_RANKING))] if is_detailed else []
         )
+        others += [name for name in row.values if not is_metric(name) and is_figure(name)] if is_detailed else []
         metrics = [row.main_metric, *(name for name in others if row.values.get(name) is not None)]
         name, counts = row.name, ["*" * row.lacks(counted) + row.shown_count(counted) for counted in count_names]
         for metric in dict.fromkeys(metrics):

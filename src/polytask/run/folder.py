@@ -18,7 +18,6 @@ from polytask.core.errors import PolytaskError, first_line, noted
 from polytask.core.files import atomic
 from polytask.run.job import Order
 from polytask.store.files import read_stored, write_stored
-from polytask.tables.dataset import TableDataset
 from polytask.tables.storage.fingerprint import difference
 from polytask.training.ledger import reopen
 from polytask.training.loggers import Tracker
@@ -125,7 +124,7 @@ class RunFolder:
         self._warnings: list[str] = []
         if resume:
             self.record: dict[str, Any] = read_record(path)
-            self.settings = settings.with_rules(self.record["settings"]["data"]["rules"])
+            self.settings = settings.with_rules(self.record["settings"]["data"].get("rules", {}))
             return
         require_free(path)
         self.record = {
@@ -146,31 +145,32 @@ class RunFolder:
         self.record |= changes | {"warnings": list(dict.fromkeys(self._warnings))}
         write_stored(self.path / "run.json", self.record)
 
-    def order(self, prepared: Path | None) -> Order:
+    def order(self, prepared: Path | None, targets: tuple[str, ...]) -> Order:
         return Order(
             settings=self.settings,
             path=self.path.absolute(),
             resume=self.resume,
             has_begun=bool(self.fingerprint),
-            streamed=self.fingerprint.get("streamed") if self.fingerprint else None,
+            streamed=self.fingerprint["streamed"] if self.fingerprint else None,
             prepared=prepared,
+            targets=targets,
         )
 
-    def require_same_data(self, data: TableDataset) -> None:
-        change = self.fingerprint and difference(self.fingerprint, data.fingerprint)
+    def require_same_data(self, fingerprint: dict[str, Any]) -> None:
+        change = self.fingerprint and difference(self.fingerprint, fingerprint)
         if change:
             raise PolytaskError(
                 f"Cannot resume {self.path}: the data has changed: {change}. Restore it, or start a new run."
             )
 
-    def start(self, data: TableDataset) -> None:
-        self.require_same_data(data)
+    def start(self, fingerprint: dict[str, Any]) -> None:
+        self.require_same_data(fingerprint)
         if self.record["status"] == "finished":
             reopen(self.path / "stages")
         for scratch in self.path.rglob(".*.partial.*"):  # of a run that was killed while it wrote
             scratch.unlink()
         self._has_started = True
-        self.update(status="running", fingerprint=data.fingerprint, settings=self.settings.model_dump(mode="json"))
+        self.update(status="running", fingerprint=fingerprint, settings=self.settings.model_dump(mode="json"))
 
     @contextmanager
     def recording(self, tracker: Tracker) -> Iterator[None]:

@@ -26,4 +26,5 @@ class Order(Record):
     resume: bool = False
     has_begun: bool = False  # so it has read its data before
     streamed: bool | None = None  # as it was before, since that decides the order of the rows
-    prepared: Path | None = None  # a folder with the data, where several runs share it
+    prepared: Path | None = None  # a folder with the data, where several runs share it; for loaders, a file
+    targets: tuple[str, ...] = ()  # those to learn, if not all

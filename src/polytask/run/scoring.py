@@ -26,7 +26,11 @@ def score_model(
     """Returns the scores by split, and metrics.json less what it says of the training."""
     labelled = [name for name in ("test", "cv", "val") if name in held_out and held_out[name].split.rows.observed.any()]
     scores = {name: _score_split(model, rows, name, folder, name in labelled[:1]) for name, rows in held_out.items()}
-    metrics = _held_out_metrics(model, held_out, scores)
+    intervals = {
+        name: intervals_and_counts(model.schema, rows, scores[name], rows.thresholds or model.thresholds)
+        for name, rows in held_out.items()
+    }
+    metrics = split_metrics(scores, intervals) | ({"thresholds": model.thresholds} if model.thresholds else {})
     if model.combine:
         metrics[RANK_SCORE] = _rank_score_metrics(model, held_out)
     if (cv := held_out.get("cv")) and cv.folds is not None:
@@ -64,27 +68,27 @@ def _score_split(model: Predictor, held_out: Predicted, name: str, folder: Path,
     ):
         columns |= {column: table[column] for column in table.column_names}
     columns |= weight_columns(schema, split)
-    with atomic(folder / "predictions" / f"{name}.parquet") as scratch, scratch.open("wb") as file:
-        pq.write_table(pa.table(columns), file)
+    write_predictions(folder, name, columns)
     scores = score(schema, predictions, split, thresholds)
     if warn_if_poor:
         warn_of_poor_predictions(schema, predictions, split, name)
     return scores
 
 
-def _held_out_metrics(
-    model: Predictor, held_out: Mapping[str, Predicted], scores: Mapping[str, Scores]
-) -> dict[str, Any]:
+def write_predictions(folder: Path, split: str, columns: Mapping[str, Any]) -> None:
+    with atomic(folder / "predictions" / f"{split}.parquet") as scratch, scratch.open("wb") as file:
+        pq.write_table(pa.table(columns), file)
+
+
+def split_metrics(scores: Mapping[str, Scores], intervals: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """Lays out each split's scores and its `intervals_and_counts` as metrics.json has them."""
     metrics: dict[str, Any] = {
         **stamped("metrics.json", {}),
         **{split: scored.tasks for split, scored in scores.items()},
         "summary": {split: scored.summary for split, scored in scores.items()},
         "selection_score": {split: scored.selection_score for split, scored in scores.items()},
     }
-    for split, rows in held_out.items():
-        thresholds = rows.thresholds or model.thresholds
-        for key, found in intervals_and_counts(model.schema, rows, scores[split], thresholds).items():
+    for split, of_split in intervals.items():
+        for key, found in of_split.items():
             metrics.setdefault(key, {})[split] = found
-    if model.thresholds:
-        metrics["thresholds"] = model.thresholds
     return metrics

@@ -2,20 +2,15 @@
 
 import sys
 import warnings
-from contextlib import ExitStack, suppress
-from functools import partial
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
 
 from polytask.core.interrupts import Interrupted, Interrupts
 from polytask.core.ranks import RankInfo
 from polytask.core.registry import import_plugins
-from polytask.learners.job import Job
-from polytask.learners.source import with_source
-from polytask.lightning_api.module import MultiTaskModule
-from polytask.predictor import Predictor
-from polytask.run.adjusting import adjusted
-from polytask.run.data import RunData
+from polytask.run import on_loaders, on_table
 from polytask.run.job import Order
-from polytask.run.runner import on_all_ranks
 from polytask.run.world import World, join_local_world
 
 
@@ -23,34 +18,20 @@ class NoMoreJobsError(Exception):
     """Rank 0 has closed the world."""
 
 
-def run_next_job(world: World, for_caller: bool = False) -> Predictor:
-    """Trains what rank 0 sends, and leaves a failure for it to report. A model `for_caller` is adjusted as rank 0's."""
+def run_next_job(world: World, frames: Mapping[str, Any] | None = None) -> Any:
+    """Trains what rank 0 sends, and leaves a failure for it to report. A caller of `fit` has `frames`."""
     world.next_job()
     interrupts = Interrupts()
     try:
-        with warnings.catch_warnings(action="ignore"), interrupts.listening(), ExitStack() as cleanup:
+        with warnings.catch_warnings(action="ignore"), interrupts.listening():
             sent = world.get("job")
             if sent is None:
                 world.leave()
                 raise NoMoreJobsError
             import_plugins(sent["settings"]["plugins"])
             order = Order.model_validate(sent)
-            settings, source = with_source(order.settings.model_copy(update={"importance": False}))
-            settings.learner.device(settings, world.rank_info)  # a rank that lacks it says so before the others wait
-            rows = RunData(order, settings, source, {}, world, cleanup)
-            job = Job(
-                settings,
-                rows.prepare(),
-                source,
-                folder=order.path,
-                resume=order.resume,
-                prepare=rows.prepare,
-                on_all_ranks=partial(on_all_ranks, world, settings, cleanup),
-                interrupts=interrupts,
-                module_class=MultiTaskModule,
-            )
-            trained = settings.learner.learn(job)
-            return adjusted(settings, trained, source)[0] if for_caller else trained.model
+            on_data = on_loaders if order.settings.on_loaders else on_table
+            return on_data.train_as_worker(order, world, interrupts, frames)
     except BaseException as error:
         world.fail(error)
         raise

@@ -125,6 +125,11 @@ def _job(job: Content) -> None:
     job["defaults"] = None
 
 
+def migrate_checkpoint(ours: Content) -> Content:
+    """Fills our entry of a checkpoint. An optimiser once had a user's backbone in one `param_group` with the rest."""
+    return {"source": {"backbone_apart": False}} | ours
+
+
 def migrate_weights(state: Content, prefix: str, parameters: set[str]) -> None:
     """Changes the state dict of a `MultiTaskModule`, which a user's own Trainer saves without a format.
 

@@ -29,6 +29,7 @@ class Traits:
     new_heads: bool = False
     reads_target_rows: bool = False  # those of `data.target_path`
     takes_init: bool = False
+    takes_loaders: bool = False  # a user's own, so it reads no rows itself
     fits_errors: bool = False  # of earlier predictions, and so would learn the effect of `data.bias` again
     activation: str | None = None  # what `model.activation=null` becomes
 

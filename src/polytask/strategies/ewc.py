@@ -4,24 +4,23 @@ from typing import Annotated, Literal, cast
 
 from pydantic import BeforeValidator, Field
 
-from polytask.core.devices import on_device
 from polytask.core.errors import PolytaskError, listing
-from polytask.core.seeds import generator, seeded
+from polytask.core.seeds import seeded
 from polytask.core.settings import Count, Location, Names, OnlyWith, Strength, as_list
 from polytask.metrics.continual import continual_report
 from polytask.nn.growth import Growth
 from polytask.nn.network import Network
 from polytask.objectives.anchors import Anchors, Elastic
-from polytask.objectives.fisher import fisher_diagonal, with_sampled_labels
-from polytask.rows.schedules import marked
 from polytask.strategies import STRATEGIES, Traits
 from polytask.tasks.checks import require_of_kinds, task_index
-from polytask.trained.model import Model, scores_on
+from polytask.trained.model import Model
 from polytask.training.stage import Fitter, NetworkFitter, Stage, stage_name
 
 
 @STRATEGIES.register("ewc")
-@Traits(needs_network=True, one_task_a_step=True, activation="relu")  # with SiLU it forgets far more
+@Traits(
+    needs_network=True, one_task_a_step=True, takes_loaders=True, activation="relu"
+)  # with SiLU it forgets far more
 def ewc(
     fitter: NetworkFitter,
     *,
@@ -43,13 +42,15 @@ def ewc(
         require_of_kinds(data.schema.targets, "sample_labels", "strategy.fisher=sampled", "Use empirical.")
     model, anchors, known = _start_from(fitter, fitter.source, source) if fitter.source else (None, Anchors({}, {}), [])
     scored = data.test if len(data.test) else data.val
-    after = [(known, scores_on(model, scored))] if model else []
+    after = [(known, fitter.scores(model, scored))] if model else []
     for number, tasks in enumerate(_stages(fitter, order, known), 1):
         penalties = [Elastic(anchors, strength)] if anchors.fisher and strength else []
         stage = Stage(stage_name("ewc", number, data.schema, tasks), tasks=tasks, penalties=penalties)
         model = fitter.fit(stage, model)
-        anchors = anchors.joined(_anchors(fitter, model, tasks, fisher, fisher_rows), decay if online else None)
-        after.append(([data.schema.tasks[task].name for task in tasks], scores_on(model, scored)))
+        anchors = anchors.joined(
+            fitter.anchors(model, tasks, fisher == "sampled", fisher_rows), decay if online else None
+        )
+        after.append(([data.schema.tasks[task].name for task in tasks], fitter.scores(model, scored)))
     fitter.report["continual"] = {"split": "test" if len(data.test) else "val", **continual_report(after)}
     return replace(cast(Model, model), memory=anchors.tensors())
 
@@ -66,18 +67,6 @@ def _stages(fitter: Fitter, order: Sequence[Sequence[str]], known: Sequence[str]
     if not stages:
         raise PolytaskError("The source knows all these tasks. Add a new one, or name one again in strategy.order.")
     return stages
-
-
-def _anchors(fitter: Fitter, model: Model, tasks: Sequence[int], kind: str, most: int) -> Anchors:
-    own = marked(tasks, len(model.schema.tasks))
-    random = generator(fitter.seed, "fisher", *tasks)
-    rows = fitter.data.sample(own, most, random)
-    rows = replace(rows, observed=rows.observed & rows.cells_of(own))
-    network = on_device(model.module, model.device)
-    if kind == "sampled":
-        rows = with_sampled_labels(model.schema, network, rows, random)
-    centre = {name: weight.detach().clone() for name, weight in model.module.named_parameters()}
-    return Anchors(fisher_diagonal(model.schema, network, rows), centre)
 
 
 def _start_from(fitter: Fitter, old: Model, source: str | None) -> tuple[Model, Anchors, list[str]]:

@@ -1,19 +1,19 @@
+from collections.abc import Mapping
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from polytask.core.settings import OnlyWith, Positive
-from polytask.rows.dataset import Split
+from polytask.metrics.values import main_value
 from polytask.strategies import STRATEGIES, Traits
 from polytask.strategies.alternating import Sampling, Temperature
-from polytask.trained.model import Model, task_scores
-from polytask.trained.modules.routed import Specialists
-from polytask.training.stage import Fitter, Scope, Stage, stage_name
+from polytask.trained.model import Model
+from polytask.training.stage import NetworkFitter, Scope, Stage, stage_name
 
 
 @STRATEGIES.register("finetune")
-@Traits(needs_network=True, needs_validation=True)
+@Traits(needs_network=True, needs_validation=True, takes_loaders=True)
 def finetune(
-    fitter: Fitter,
+    fitter: NetworkFitter,
     *,
     first: Literal["joint", "alternating"] = "joint",
     sampling: Annotated[Sampling, OnlyWith("first", "alternating")] = "uniform",
@@ -29,21 +29,26 @@ def finetune(
     data = fitter.data
     options = {"name": first, "sampling": sampling, "temperature": temperature}
     shared = STRATEGIES.build(options, fitter)
-    kept, chosen = Specialists.of(shared, data.train.rows.inputs), {}
+    kept, chosen = fitter.specialists(shared), {}
+
+    def task_scores(model: Model) -> dict[str, Any]:
+        return {name: main_value(metrics) for name, metrics in fitter.scores(model, data.val).tasks.items()}
+
+    before = scores = task_scores(shared)
     for index, name in enumerate(task.name for task in data.schema.tasks):
         title = stage_name("finetune", index + 1, data.schema, [index])
         stage = Stage(title, tasks=[index], scope=scope, lr_scale=lr_scale)
         candidate = kept.with_own(index, fitter.fit(stage, shared))
-        chosen[name] = fitter.decide(stage.name, partial(_gains, name, kept.model, candidate.model, data.val))
-        kept = candidate if chosen[name] else kept
-    before, after = (task_scores(model, data.val) for model in (shared, kept.model))
+        after = task_scores(candidate.model)
+        chosen[name] = fitter.decide(stage.name, partial(_gains, name, scores, after))
+        if chosen[name]:
+            kept, scores = candidate, after
     fitter.report["finetune"] = {
-        name: {"before": before[name], "after": after[name], "kept": chosen[name]} for name in chosen
+        name: {"before": before[name], "after": scores[name], "kept": chosen[name]} for name in chosen
     }
     return kept.model
 
 
-def _gains(task: str, old: Model, new: Model, val: Split) -> bool:
-    before, after = task_scores(old, val), task_scores(new, val)
+def _gains(task: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> bool:
     changes = {name: score - earlier for name, score in after.items() if None not in (score, earlier := before[name])}
     return changes.get(task, 0) > 0 and min(changes.values()) >= 0

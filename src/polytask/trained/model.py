@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from polytask.core.batch import Inputs
 from polytask.core.devices import CPU, on_device
 from polytask.metrics.scores import Scores, score
-from polytask.metrics.values import main_metrics, main_value
 from polytask.rows.dataset import Predicted, Split
 from polytask.schema import Schema
 from polytask.trained.outputs import infer
@@ -53,8 +52,3 @@ def class_chances(model: Model, inputs: Inputs) -> dict[int, Tensor]:
 
 def scores_on(model: Model, split: Split, only: Collection[str] | None = None) -> Scores:
     return score(model.schema, predictions_for(model, split.rows.inputs), split, model.thresholds, only)
-
-
-def task_scores(model: Model, split: Split) -> dict[str, Any]:
-    """Returns each task's main metric, or None."""
-    return {name: main_value(metrics) for name, metrics in scores_on(model, split, main_metrics()).tasks.items()}

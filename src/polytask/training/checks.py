@@ -5,6 +5,7 @@ import math
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
+from lightning.pytorch.tuner import lr_finder
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -18,6 +19,11 @@ def require_supported(trainer: Trainer) -> None:
     require_float32("precision", trainer.precision)
     if not isinstance(trainer.strategy, SingleDeviceStrategy | DDPStrategy):
         raise PolytaskError(f'{type(trainer.strategy).__name__} is not supported. Use strategy="ddp".')
+
+
+def may_diverge(trainer: Trainer) -> bool:
+    """Says whether `Tuner.lr_find` is at work, which raises the rate until training breaks, and then undoes that."""
+    return any(type(callback).__module__ == lr_finder.__name__ for callback in trainer.callbacks)  # type: ignore[attr-defined]
 
 
 def require_finite(losses: Tensor, schema: Schema, epoch: int) -> None:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, cast
@@ -11,18 +11,24 @@ import torch
 from lightning.pytorch import Callback, Trainer
 from rich.console import Console
 
+from polytask.core.devices import on_device
 from polytask.core.errors import PolytaskError, warn
 from polytask.core.interrupts import Interrupts
 from polytask.core.ranks import broadcast, rank_info
-from polytask.core.seeds import derive, seeded
+from polytask.core.seeds import derive, generator, seeded
 from polytask.metrics.monitor import Monitor, task_sets_to_stop, validation_rows
+from polytask.metrics.scores import Scores
 from polytask.nn.funnels import over_entire_space
 from polytask.nn.network import Network
+from polytask.objectives.anchors import Anchors
+from polytask.objectives.fisher import fisher_diagonal, with_sampled_labels
 from polytask.rows.dataset import Dataset, Split
 from polytask.rows.schedules import marked, rows_of
-from polytask.trained.model import Model
+from polytask.trained.model import Model, scores_on
+from polytask.trained.modules.routed import Specialists
 from polytask.training.batching.building import sampler_for
-from polytask.training.batching.loader import StepLoader
+from polytask.training.batching.loader import SplitLoader, StepLoader
+from polytask.training.batching.source import RowSource
 from polytask.training.callbacks.best_weights import BestWeights
 from polytask.training.callbacks.checkpoints import LastCheckpoint, read_checkpoint
 from polytask.training.callbacks.given import CallbackObjects, callbacks_for, stopped_early
@@ -33,8 +39,7 @@ from polytask.training.ledger import record, recorded
 from polytask.training.loggers import StageLogger, Tracker
 from polytask.training.module import TrainingModule
 from polytask.training.settings import TrainingSettings
-from polytask.training.sources.rows import RowSource
-from polytask.training.stage import Stage, StageResult
+from polytask.training.stage import Stage, StageResult, is_in_scope
 from polytask.training.trainer import contained, new_trainer, profile_in, run_trainer, torch_settings
 from polytask.training.trainer_keys import remarks
 from polytask.training.validation import limited
@@ -51,7 +56,7 @@ class StageParts:
 
     module: TrainingModule
     loader: StepLoader
-    val: Split | None
+    val: Iterable[Any] | None  # the validation loader
     best: BestWeights
 
 
@@ -92,6 +97,23 @@ class LightningFitter:
     def decide(self, name: str, choose: Callable[[], Any]) -> Any:
         return self.decisions.setdefault(name, broadcast(choose))
 
+    def scores(self, model: Model, split: Any) -> Scores:
+        return scores_on(model, split)
+
+    def specialists(self, shared: Model) -> Any:
+        return Specialists.of(shared, self.data.train.rows.inputs)
+
+    def anchors(self, model: Model, tasks: Sequence[int], is_sampled: bool, most_rows: int) -> Anchors:
+        own = marked(tasks, len(model.schema.tasks))
+        random = generator(self.seed, "fisher", *tasks)
+        rows = self.data.sample(own, most_rows, random)
+        rows = replace(rows, observed=rows.observed & rows.cells_of(own))
+        network = on_device(model.module, model.device)
+        if is_sampled:
+            rows = with_sampled_labels(model.schema, network, rows, random)
+        centre = {name: weight.detach().clone() for name, weight in model.module.named_parameters()}
+        return Anchors(fisher_diagonal(model.schema, network, rows), centre)
+
     def fit(self, stage: Stage, init: Model | None = None) -> Model:
         folder = self.folder / stage.name
         finished = recorded(folder) if self.resume else None
@@ -105,6 +127,9 @@ class LightningFitter:
             result = finished[1] if finished else self._train(parts, folder)
         self.tracker.steps_before += result.steps
         self.results[stage.name] = result
+        return self.model_of(parts)
+
+    def model_of(self, parts: StageParts) -> Model:
         network = parts.module.averaged_network().cpu().requires_grad_(True)
         network.load_state_dict(parts.best.weights)
         return Model(self.data.schema, network.eval(), device=self.device)
@@ -121,22 +146,16 @@ class LightningFitter:
         monitor = Monitor(settings.monitor, data.schema, data.val, data.rules.monitor_weighs_tasks)
         loader = StepLoader(sampler, entire_space)
         module = self.module_class(network, RowSource(loader, monitor.needs, stage.infer), settings, stage, monitor)
-        patience = settings.patience or min(max(PATIENCE_STEPS // max(sampler.steps, 1), 3), 40)
-        best = BestWeights(module, self._task_sets(stage, network, val), patience)
-        return StageParts(module, loader, val, best)
+        best = BestWeights(module, self._task_sets(stage, network, val), self.patience_for(sampler.steps))
+        return StageParts(module, loader, None if val is None else SplitLoader(val, even_if_empty=True), best)
+
+    def patience_for(self, steps: int) -> int:
+        return self.settings.patience or min(max(PATIENCE_STEPS // max(steps, 1), 3), 40)
 
     def _network(self, stage: Stage, init: Model | None) -> Network:
         network = cast(Network, copy.deepcopy(init.module) if init else self.untrained(stage.name).module)
         for name, parameter in network.named_parameters():
-            head, adapter = name.startswith("heads."), name.startswith("adapter.")
-            in_scope = {
-                "all": not adapter,
-                "private": name in network.owners,
-                "head": head,
-                "adapter": adapter,
-                "trunk": not head and not adapter,
-            }
-            parameter.requires_grad_(in_scope[stage.scope])
+            parameter.requires_grad_(is_in_scope(network, name, stage.scope))
         return network.train()
 
     def _validation(self, stage: Stage, batch_size: int) -> tuple[Stage, Split | None]:

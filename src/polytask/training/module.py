@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import count
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from polytask.core.devices import in_evaluation
 from polytask.core.ranks import RankInfo
 from polytask.core.seeds import derive
 from polytask.metrics.monitor import Monitor
@@ -21,24 +23,22 @@ from polytask.metrics.scores import Scores
 from polytask.nn.network import Network
 from polytask.nn.tuned import tuned_backbones
 from polytask.objectives import TaskLosses, Weighting
-from polytask.trained.outputs import activate
+from polytask.store.migrate import migrate_checkpoint
 from polytask.training import checks, reporting, schedulers, state
 from polytask.training.batching.sampler import Step
 from polytask.training.callbacks.weight_average import WeightAverage
 from polytask.training.compiling import CompiledObjective
 from polytask.training.idle import guard_for
-from polytask.training.optimizers import build_optimizer, param_groups_for
+from polytask.training.optimizers import build_optimizer
 from polytask.training.reporting import DETAILED_TASKS, Metrics
 from polytask.training.seeding import StepSeeds
-from polytask.training.settings import TrainingSettings
+from polytask.training.settings import MODULE_KEYS, TrainingSettings
 from polytask.training.sharing import SharingProbe
-from polytask.training.sources.base import Source
+from polytask.training.source import Source
 from polytask.training.sparse import RowUpdates
 from polytask.training.stage import Stage
-from polytask.training.step import Objective, StepLoss
+from polytask.training.step import StepLoss
 from polytask.training.tuning import warm_up_backbones
-
-HYPERPARAMETERS = {"seed", "monitor", "ema", "model", "weighting", "gradients", "optimizer", "scheduler"}
 
 
 class TrainingModule(LightningModule):
@@ -61,7 +61,7 @@ class TrainingModule(LightningModule):
             backbone.freeze_lower_layers()
         self.row_updates = RowUpdates(network, settings.sparse_lr, enabled=stage.is_plain)
         self.average = WeightAverage(network, settings.ema)
-        self.objective = Objective(network, settings, stage)
+        self.objective = source.objective_for(network, settings, stage)
         self.sharing = SharingProbe(network, self.objective)
         self._seeds = StepSeeds(derive(settings.seed, stage.name), self.objective.weighting, source.draws_at_random)
         self.register_buffer("epoch_sums", torch.zeros(2, len(self.schema.tasks)))
@@ -77,6 +77,15 @@ class TrainingModule(LightningModule):
         self._latest_losses: Tensor | None = None
         self._compiled: CompiledObjective | None = None
         self._reports = False
+
+    @property
+    def lr(self) -> float | None:
+        """Stands for `optimizer.lr`, which Lightning's `Tuner.lr_find` sets through this."""
+        return self.settings.optimizer.get("lr")
+
+    @lr.setter
+    def lr(self, rate: float) -> None:
+        self.settings = self.settings.model_copy(update={"optimizer": self.settings.optimizer | {"lr": rate}})
 
     # Before training
 
@@ -94,7 +103,7 @@ class TrainingModule(LightningModule):
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         weighting = self.objective.weighting
-        param_groups = param_groups_for(self.network, weighting, self.objective.moving_along)
+        param_groups = self.source.param_groups(self.network, self.objective)
         optimizer = build_optimizer(self.settings.optimizer, param_groups, self.source.batch_size, self.stage.lr_scale)
         warm_up_backbones(optimizer, lambda: self.trainer.global_step)
         self.guard = guard_for(optimizer, self.network, weighting)
@@ -111,10 +120,11 @@ class TrainingModule(LightningModule):
             cuda_graphs = self.device.type == "cuda" and trainer.accumulate_grad_batches == 1
             self._compiled = CompiledObjective(self.objective, cuda_graphs)
         self.row_updates.begin()
-        self.source.start_training(trainer, self.objective)
+        self.source.start_training(trainer)
+        self.sharing.is_on |= bool(reporting.unserved_loggers(trainer))
         self.on_train_epoch_start()  # which Lightning leaves out when it resumes within an epoch
         for logger in reporting.unserved_loggers(trainer):
-            logger.log_hyperparams(self.settings.model_dump(mode="json", include=HYPERPARAMETERS))
+            logger.log_hyperparams(self.settings.model_dump(mode="json", include=MODULE_KEYS))
 
     def on_train_epoch_start(self) -> None:
         self.objective.find_shared(self.network)  # the user may have frozen or unfrozen layers
@@ -129,7 +139,7 @@ class TrainingModule(LightningModule):
         self.average.withdraw()
         self._step = step = self.source.step(batch, device)
         self._seeds.start_step(trainer.current_epoch, batch_idx, self._here.rank, device)
-        self.source.start_step(trainer, self.objective, step, batch_idx)
+        self.source.start_step(trainer, step, batch_idx)
         self.guard.active |= step.active
         self.rows_seen += step.rows
         self._reports = batch_idx % reporting.report_period(trainer) == 0
@@ -148,17 +158,17 @@ class TrainingModule(LightningModule):
 
     def on_before_backward(self, loss: Tensor) -> None:
         assert self._step is not None and self._loss is not None
-        step, per_task = self._step, self._loss.per_task
-        self._latest_losses = losses = per_task.detach()
+        step = self._step
+        self._latest_losses = losses = self._loss.per_task.detach()
         self.epoch_sums.add_(torch.stack([losses * step.counts, step.counts]))
         self._epoch_metrics = None
-        if self._reports:
+        if self._reports and not checks.may_diverge(self.trainer):
             checks.require_finite(self.epoch_sums[0], self.schema, self.current_epoch)
             by_task = len(self.schema.tasks) <= DETAILED_TASKS
             reported = TaskLosses(losses, step.counts > 0)
             self.step_metrics = reporting.loss_metrics("step", self.schema, self.objective, reported, by_task)
-            reporting.publish(self.trainer, self.step_metrics, self.schema)
-            self.sharing.measure(step, per_task, self.global_step)
+            self.sharing.measure(step, self._loss.own, self.global_step)
+            reporting.publish(self.trainer, self.step_metrics | self.sharing.step_metrics, self.schema)
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
         self.guard.save(optimizer)
@@ -198,41 +208,51 @@ class TrainingModule(LightningModule):
         if self._reports:
             self.step_metrics = {}
         if self.trainer.is_last_batch:  # callbacks end their epoch before the module does
-            self.average.apply()
+            self._apply_average()
             reporting.show_to_callbacks(self.trainer, self.epoch_metrics())
+
+    def _apply_average(self) -> None:
+        if self._here.ranks > 1 and not self.average.is_applied:
+            self.average.take_first_ranks_statistics()
+        self.average.apply()
 
     # Validating and testing
 
     def on_validation_start(self) -> None:
-        self.require_sound()
-        self.average.apply()
-        self.source.collected.clear()
+        self._start_scoring(self.trainer.val_dataloaders)
 
     def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
         self._collect(batch, dataloader_idx)
 
     def on_validation_epoch_end(self) -> None:
-        self._score("val", self.trainer.val_dataloaders)
+        self._score("val")
 
     def on_test_start(self) -> None:
-        self.on_validation_start()
+        self._start_scoring(self.trainer.test_dataloaders)
 
     def test_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
         self._collect(batch, dataloader_idx)
 
     def on_test_epoch_end(self) -> None:
-        self._score("test", self.trainer.test_dataloaders)
+        self._score("test")
+
+    def _start_scoring(self, loaders: Any) -> None:
+        self.require_sound()
+        self._apply_average()
+        combined = loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)
+        keys = list(combined.iterables) if isinstance(combined.iterables, Mapping) else []
+        self.source.start_scoring(
+            dict(zip(keys if len(keys) == len(combined.flattened) else count(), combined.flattened, strict=False))
+        )
 
     @torch.compiler.disable
     def _collect(self, batch: Any, loader: int) -> None:
         with self._evaluating():
-            self.source.collected[loader].append(self.source.collect(self.network, batch, self.device))
+            self.source.collect(self.network, batch, loader)
 
-    def _score(self, split: str, loaders: Any) -> None:
-        trainer, seen = self.trainer, sorted({0, *self.source.collected})
-        combined = loaders if isinstance(loaders, CombinedLoader) else CombinedLoader(loaders)
-        followed, apart = self.source.scores(combined.flattened)
-        self.source.collected.clear()
+    def _score(self, split: str) -> None:
+        trainer = self.trainer
+        followed, apart = self.source.scores()
         if followed is None or trainer.sanity_checking:
             return
         self.scores = followed
@@ -246,7 +266,7 @@ class TrainingModule(LightningModule):
                 schedulers.after_validation(config.scheduler, monitored, -negative_loss)
         elif apart:
             reporting.show_to_callbacks(trainer, logged)
-            reporting.return_by_loader(trainer, [by_loader.get(index, {}) for index in seen])
+            reporting.return_by_loader(trainer, [by_loader.get(index, {}) for index in sorted({0, *apart})])
         else:  # `validate` and `test` return what was logged, which is alike on all ranks, and so its own maximum
             self.log_dict(logged, batch_size=1, add_dataloader_idx=False, reduce_fx="max", sync_dist=True)
 
@@ -261,12 +281,13 @@ class TrainingModule(LightningModule):
 
     def on_train_end(self) -> None:
         self.row_updates.end()
+        self.source.end_training()
         self.network.zero_grad()
 
     def require_sound(self) -> None:
         """Raises if a step since the last call has made a loss or a weight NaN or infinite."""
         losses, self._latest_losses = self._latest_losses, None
-        if losses is not None:
+        if losses is not None and not checks.may_diverge(self.trainer):
             checks.require_finite(self.epoch_sums[0], self.schema, self.current_epoch)
             checks.require_finite_weights(self.network, losses, self.current_epoch)
 
@@ -290,12 +311,13 @@ class TrainingModule(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.require_sound()
         ours = checkpoint.setdefault("polytask", {})
-        ours["counters"] = [self.rows_seen, self.sharing.next_cosines]
+        ours["counters"], ours["source"] = [self.rows_seen, self.sharing.next_cosines], self.source.stored()
         if aggregator := self.objective.aggregator:
             ours["gradients"] = {"settings": self._method_settings, "state": aggregator.state()}
 
     def on_load_checkpoint(self, checkpoint: Mapping[str, Any]) -> None:
-        ours = checkpoint["polytask"]
+        ours = migrate_checkpoint(checkpoint["polytask"])
+        self.source.restore(ours["source"])
         self.rows_seen, self.sharing.next_cosines = ours["counters"]
         if self.objective.aggregator and ours.get("gradients", {}).get("settings") == self._method_settings:
             self.objective.aggregator.restore(ours["gradients"]["state"])
@@ -303,7 +325,7 @@ class TrainingModule(LightningModule):
     @property
     def _method_settings(self) -> str:
         """Names the gradient method and its settings, since its stored state suits no other."""
-        return repr(sorted(self.settings.gradients.items()))
+        return repr(sorted((key, value) for key, value in self.settings.gradients.items() if key != "wrt"))
 
     # Predicting
 
@@ -324,12 +346,8 @@ class TrainingModule(LightningModule):
             digits = module(images)["digit"].argmax(1)
             ```
         """
-        self.source.check_inputs(x)
         with self._evaluating():
-            outputs = self.network(x)
-        targets = self.schema.targets
-        parts = activate(self.schema, outputs.float(), x).split([task.width for task in targets], 1)
-        return {task.name: task.main(part) for task, part in zip(targets, parts, strict=True)}
+            return self.source.predictions(self.network, x)
 
     def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> dict[str, Tensor]:
         return self(self.source.inputs(batch, self.device))
@@ -342,12 +360,5 @@ class TrainingModule(LightningModule):
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
         """Gives the network its averaged weights and evaluation mode for a while."""
-        modes = [(layer, layer.training) for layer in self.network.modules()]
-        try:
-            with self.average.applied():
-                self.network.eval()
-                yield
-        finally:
-            for layer, mode in modes:  # from the top down, so that a layer that the user keeps in evaluation stays so
-                if layer.training != mode:
-                    layer.train(mode)
+        with self.average.applied(), in_evaluation(self.network):
+            yield

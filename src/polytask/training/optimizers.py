@@ -9,15 +9,28 @@ from torch import nn
 from torch.optim import Optimizer
 
 from polytask.core.registry import Registry
-from polytask.core.settings import Positive, Rate, Strength
+from polytask.core.settings import Positive, Rate, Record, Strength, checked
 from polytask.nn.network import Network
-from polytask.training.targets import TARGET, build_target
+from polytask.training.targets import TARGET, build_target, checked_target
 from polytask.training.tuning import backbone_param_groups
 
 ParamGroups = list[dict[str, Any]]
 Betas = tuple[Rate, Rate]
 
 OPTIMIZERS: Registry[Optimizer] = Registry("optimizer", __name__)
+
+
+class OptimizerOptions(Record):
+    """Holds the `optimizer.` settings that every optimiser takes."""
+
+    backbone_lr: Positive | None = None
+
+
+def checked_optimizer(settings: Mapping[str, Any]) -> dict[str, Any]:
+    if TARGET not in settings:
+        return OPTIMIZERS.check(settings, OptimizerOptions)
+    checked(OptimizerOptions, {"backbone_lr": settings.get("backbone_lr")}, "optimizer")
+    return checked_target("optimizer", settings)
 
 
 def _adam_rate(batch_size: int) -> float:
@@ -82,6 +95,9 @@ def param_groups_for(network: Network, weighting: nn.Module, others: nn.Module) 
 def build_optimizer(
     settings: Mapping[str, Any], param_groups: ParamGroups, batch_size: int, lr_scale: float
 ) -> Optimizer:
+    settings = dict(settings)
+    if backbone_lr := settings.pop("backbone_lr", None):
+        param_groups = [own | {"lr": backbone_lr} if own.get("is_backbone") else own for own in param_groups]
     if TARGET in settings:
         optimizer = build_target("optimizer", settings, Optimizer, param_groups)
     else:

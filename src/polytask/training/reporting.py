@@ -10,6 +10,7 @@ from lightning.pytorch.loggers import Logger
 
 from polytask.metrics.monitor import Monitor
 from polytask.metrics.scores import Scores
+from polytask.metrics.values import SCORE
 from polytask.objectives import TaskLosses
 from polytask.schema import Schema
 from polytask.tasks.base import Task
@@ -46,7 +47,7 @@ def score_metrics(split: str, scores: Scores, monitor: Monitor) -> Metrics:
         metrics[f"{split}/{monitor.name}"] = monitor.value(scores)
     for task, own in scores.tasks.items():
         if own["rows"]:
-            metrics |= {f"{split}/{name}/{task}": value for name, value in own.items() if name != "rows"}
+            metrics |= {f"{split}/{name}/{task}": value for name, value in own.items() if name not in ("rows", SCORE)}
     return metrics
 
 

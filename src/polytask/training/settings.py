@@ -10,10 +10,22 @@ from polytask.nn import MODELS, Architecture
 from polytask.nn.network import ModelOptions
 from polytask.nn.sizing import checked_with_nulls
 from polytask.objectives import GRADIENTS, WEIGHTINGS, Weighting
-from polytask.training.optimizers import OPTIMIZERS
+from polytask.objectives.gradients import GradientOptions
+from polytask.training.optimizers import checked_optimizer
 from polytask.training.schedulers import checked_scheduler
-from polytask.training.targets import checked_callbacks, checked_component
+from polytask.training.targets import checked_callbacks
 from polytask.training.trainer_keys import checked_trainer
+
+MODULE_KEYS = {
+    "seed",
+    "monitor",
+    "ema",
+    "model",
+    "weighting",
+    "gradients",
+    "optimizer",
+    "scheduler",
+}  # not the Trainer's
 
 
 class TrainingSettings(Record):
@@ -27,8 +39,8 @@ class TrainingSettings(Record):
         dict[str, Any], AfterValidator(lambda settings: checked_with_nulls(MODELS, settings, ModelOptions))
     ]
     weighting: Annotated[dict[str, Any], AfterValidator(lambda settings: WEIGHTINGS.check(settings))]
-    gradients: Annotated[dict[str, Any], AfterValidator(lambda settings: GRADIENTS.check(settings))]
-    optimizer: Annotated[dict[str, Any], AfterValidator(lambda settings: checked_component(OPTIMIZERS, settings))]
+    gradients: Annotated[dict[str, Any], AfterValidator(lambda settings: GRADIENTS.check(settings, GradientOptions))]
+    optimizer: Annotated[dict[str, Any], AfterValidator(checked_optimizer)]
     trainer: Annotated[dict[str, Any], AfterValidator(checked_trainer)]
     scheduler: Annotated[dict[str, Any], AfterValidator(checked_scheduler)] = Field(
         default={"name": "none"}, validate_default=True

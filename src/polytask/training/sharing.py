@@ -1,13 +1,14 @@
 """Measures what the tasks share while they train: the use of the gates, and the cosines between their gradients."""
 
 import math
+import sys
 
-from torch import Tensor
-
+from polytask.core.errors import first_line, warn
 from polytask.nn.network import Network
 from polytask.training.batching.sampler import Step
+from polytask.training.loggers import LOGGED_TASKS
 from polytask.training.reporting import DETAILED_TASKS, Metrics
-from polytask.training.step import Objective
+from polytask.training.step import Objective, TaskLossList
 
 COSINE_STEPS = 200  # per 8 tasks, between looks at their gradients, each of which costs a backward pass per task
 
@@ -24,15 +25,28 @@ class SharingProbe:
     def takes_cosines(self, global_step: int) -> bool:
         return self.is_on and len(self.tasks) <= DETAILED_TASKS and global_step >= self.next_cosines
 
-    def measure(self, step: Step, per_task: Tensor, global_step: int) -> None:
+    def measure(self, step: Step, own: TaskLossList, global_step: int) -> None:
         """Must be called before the backward pass."""
         self.metrics = {}
         if self.takes_cosines(global_step):
             self.next_cosines = global_step + COSINE_STEPS * math.ceil(len(self.tasks) / 8)
-            for (first, second), cosine in self.objective.cosines(per_task, step).items():
+            for (first, second), cosine in self._cosines(own, step).items():
                 self.metrics[f"cosine/{self.tasks[first].name}/{self.tasks[second].name}"] = cosine
         if self.is_on:
             self.metrics |= _gate_metrics(self.network)
+
+    def _cosines(self, own: TaskLossList, step: Step) -> dict[tuple[int, int], float]:
+        try:
+            return self.objective.cosines(own, step)
+        except RuntimeError as error:  # such as under reentrant gradient checkpointing, which allows one backward pass
+            warn(f"The cosines between the tasks' gradients are not logged: {first_line(error)}.")
+            self.next_cosines = sys.maxsize
+            return {}
+
+    @property
+    def step_metrics(self) -> Metrics:
+        """Names the metrics for a logger. Those of very many tasks are left out, as they grow faster than the tasks."""
+        return {f"step/{key}": value for key, value in self.metrics.items()} if len(self.tasks) <= LOGGED_TASKS else {}
 
 
 def _gate_metrics(network: Network) -> Metrics:

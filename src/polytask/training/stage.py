@@ -9,6 +9,9 @@ import numpy as np
 from torch import Tensor, nn
 
 from polytask.core.batch import Batch
+from polytask.metrics.scores import Scores
+from polytask.nn.network import Network
+from polytask.objectives.anchors import Anchors
 from polytask.rows.dataset import Dataset
 from polytask.rows.schedules import AllTasks, MakeSchedule
 from polytask.schema import Schema
@@ -45,6 +48,18 @@ class Stage:
 
     def task_indices(self, schema: Schema) -> list[int]:
         return list(range(len(schema.tasks)) if self.tasks is None else self.tasks)
+
+
+def is_in_scope(network: Network, name: str, scope: Part) -> bool:
+    """Says whether a stage of this scope trains the parameter of that name."""
+    head, adapter = name.startswith(("heads.", "own_heads.")), name.startswith("adapter.")
+    return {
+        "all": not adapter,
+        "private": name in network.owners,
+        "head": head,
+        "adapter": adapter,
+        "trunk": not head and not adapter,
+    }[scope]
 
 
 def stage_name(kind: str, number: int, schema: Schema, tasks: Sequence[int]) -> str:
@@ -91,3 +106,12 @@ class NetworkFitter(Fitter, Protocol):
 
     def untrained(self, name: str) -> Model:
         """Returns the network that a stage of this name would start from."""
+
+    def scores(self, model: Model, split: Any) -> Scores:
+        """Scores a model on `data.val` or `data.test`."""
+
+    def specialists(self, shared: Model) -> Any:
+        """Returns what gives a task a version of its own, as `Specialists` does."""
+
+    def anchors(self, model: Model, tasks: Sequence[int], is_sampled: bool, most_rows: int) -> Anchors:
+        """Returns a model's weights, with their Fisher information on these tasks' training rows."""

@@ -15,7 +15,7 @@ from polytask.core.errors import PolytaskError, listing
 from polytask.nn.tuned import tuned_backbones, with_own_names, with_stored_names
 from polytask.schema import Schema
 from polytask.store.migrate import migrate_weights
-from polytask.tasks.base import settings_of_kind
+from polytask.tasks.base import Task
 from polytask.training.callbacks.weight_average import WeightAverage
 
 State = dict[str, Any]
@@ -79,7 +79,7 @@ def _purpose(schema: Schema) -> dict[str, Any]:
             "mean": task.mean,
             "scale": task.scale,
         }
-        | task.model_dump(mode="json", include=set(settings_of_kind(task.kind)))
+        | task.model_dump(mode="json", exclude=set(Task.model_fields))
         for task in schema.targets
     }
     inputs = [

@@ -48,14 +48,16 @@ def checked_callbacks(entries: Any) -> dict[str, Any]:
     return {name: checked_target(f"callbacks.{name}", entry) for name, entry in kept.items()}
 
 
-def build_target(key: str, settings: Mapping[str, Any], expected: type[T], *arguments: Any) -> T:
+def build_target(
+    key: str, settings: Mapping[str, Any], expected: type[T], *arguments: Any, is_called: bool = True
+) -> T:
     """Calls the target with `arguments` and its settings, whether or not they have `_partial_`."""
     if str(Path.cwd()) not in sys.path:  # where plugins are looked for, too
         sys.path.append(str(Path.cwd()))
     importlib.invalidate_caches()
     try:
         make = instantiate({"_convert_": "all", **settings, "_partial_": True})
-        built = make(*arguments)
+        built = make(*arguments) if is_called else make
     except Exception as error:  # the target is any code at all
         cause = error
         while isinstance(cause.__cause__, Exception):

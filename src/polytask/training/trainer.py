@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,7 @@ from lightning.pytorch.loggers import Logger
 from polytask.core.errors import PolytaskError, first_line
 from polytask.core.process import environment, quiet, torch_defaults
 from polytask.core.ranks import RankInfo
-from polytask.rows.dataset import Split
-from polytask.training.batching.loader import SplitLoader, StepLoader
+from polytask.training.batching.loader import StepLoader
 from polytask.training.callbacks.checkpoints import SafeCheckpointIO
 from polytask.training.distributed.devices import Started, placement
 from polytask.training.module import TrainingModule
@@ -84,11 +83,10 @@ def new_trainer(
 
 
 def run_trainer(
-    trainer: Trainer, module: TrainingModule, loader: StepLoader, val: Split | None, checkpoint: Path | None
+    trainer: Trainer, module: TrainingModule, loader: StepLoader, val: Iterable[Any] | None, checkpoint: Path | None
 ) -> None:
-    val_loader = None if val is None else SplitLoader(val, even_if_empty=True)
     try:
-        trainer.fit(module, loader, val_loader, ckpt_path=checkpoint)
+        trainer.fit(module, loader, val, ckpt_path=checkpoint)
     except MisconfigurationException as error:
         raise _refused(error) from None
     except RuntimeError as error:

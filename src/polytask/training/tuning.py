@@ -15,6 +15,7 @@ def backbone_param_groups(network: nn.Module) -> list[dict[str, Any]]:
         {
             "params": [parameter for parameter in layer.pretrained_parameters() if parameter.requires_grad],
             "lr": layer.tuning["lr"],
+            "is_backbone": True,
             "backbone_warmup": layer.tuning["warmup"],
         }
         for layer in tuned_backbones(network)

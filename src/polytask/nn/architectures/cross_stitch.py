@@ -1,12 +1,14 @@
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Literal
+from typing import Any, ClassVar, Literal, cast
 
 import torch
 from torch import Tensor, nn
 
 from polytask.core.settings import Layers, Rate
 from polytask.nn import MODELS, Architecture, BatchedLinear, BatchedMLP, per_task
+from polytask.nn.copies import Copies
+from polytask.nn.positions import batch_first, width_first
 from polytask.tasks.base import Task
 
 BORROWED = 0.1  # the share of a column's mix that starts out on the other columns
@@ -52,6 +54,32 @@ class AttentionStitch(nn.Module):
         return torch.einsum("bkj,jhb->khb", weights, h).contiguous()
 
 
+def stitch_for(tasks: int, width: int, direction: str, mix: str) -> nn.Module:
+    every = torch.ones(tasks, tasks, dtype=torch.bool)
+    allowed = {"both": every, "forward": every.tril(), "backward": every.triu()}[direction]
+    return Stitch(allowed) if mix == "matrix" else AttentionStitch(allowed, width)
+
+
+class StitchedStages(nn.Module):
+    """Gives each task a copy of every stage, and mixes their outputs. Every task's loss trains them all."""
+
+    def __init__(
+        self, stages: Sequence[nn.Module], widths: Sequence[int], tasks: int, *, direction: str, mix: str
+    ) -> None:
+        super().__init__()
+        self.tasks = tasks
+        self.stages = nn.ModuleList(Copies(stage, tasks) for stage in stages)
+        self.stitches = per_task(nn.ModuleList(stitch_for(tasks, width, direction, mix) for width in widths))
+
+    def forward(self, x: Any) -> list[Tensor]:
+        columns = [x] * self.tasks
+        for stage, stitch in zip(self.stages, self.stitches, strict=True):
+            outputs = [cast(Copies, stage).run(task, column) for task, column in enumerate(columns)]
+            stacked = torch.stack([width_first(output) for output in outputs])
+            columns = [batch_first(mixed).contiguous() for mixed in stitch(stacked.flatten(2)).view(stacked.shape)]
+        return columns
+
+
 @MODELS.register("cross_stitch")
 class CrossStitch(Architecture):
     """Cross-stitch networks (Misra, Shrivastava, Gupta and Hebert 2016): a column per task, mixed after each layer.
@@ -67,7 +95,10 @@ class CrossStitch(Architecture):
     log of the matrix above.
 
     Departures: one A per layer rather than per channel, and the columns share the encoder and start untrained.
+    On a backbone that is given as stages, the columns are copies of those, as in the paper.
     """
+
+    in_stages: ClassVar = StitchedStages
 
     def __init__(
         self,
@@ -80,13 +111,11 @@ class CrossStitch(Architecture):
         dropout: Rate = 0.0,
     ) -> None:
         super().__init__(width, tasks)
-        every = torch.ones(len(tasks), len(tasks), dtype=torch.bool)
-        allowed = {"both": every, "forward": every.tril(), "backward": every.triu()}[direction]
         self.layers = per_task(nn.ModuleList())
         self.stitches = per_task(nn.ModuleList())
         for before, size in pairwise([width, *hidden]):
             self.layers.append(BatchedMLP(len(tasks), before, [size], dropout))
-            self.stitches.append(Stitch(allowed) if mix == "matrix" else AttentionStitch(allowed, size))
+            self.stitches.append(stitch_for(len(tasks), size, direction, mix))
         self.width = hidden[-1]
 
     def forward(self, x: Tensor) -> Tensor:

@@ -68,7 +68,7 @@ class Fingerprint:
 def difference(before: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
     if before["rows"] != now["rows"]:
         return f"it had {sum(before['rows'].values()):,} rows, and has {sum(now['rows'].values()):,}"
-    found = []
+    found = ["the backbone or a head has other layers"] if before.get("network") != now.get("network") else []
     for part, title in (("labels", "the labels of"), ("columns", "the cells of")):
         if names := [name for name in before[part] | now[part] if before[part].get(name) != now[part].get(name)]:
             found.append(f"{title} {listing(map(repr, names), 6)} differ")

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
 
 from polytask.rows.dataset import Split
-from polytask.training.batching.sampler import Sampler, Step
-from polytask.training.batching.shards import ShardSampler
+from polytask.training.batching.sampler import Step
 
 
 class StepLoader:
@@ -18,7 +18,7 @@ class StepLoader:
     where training stands. That also holds for a Trainer that has resumed within an epoch.
     """
 
-    def __init__(self, sampler: Sampler | ShardSampler, entire_space: bool = False) -> None:
+    def __init__(self, sampler: Any, entire_space: bool = False) -> None:
         self.sampler, self.entire_space = sampler, entire_space
         self._trainer: Trainer | None = None
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from itertools import accumulate
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,10 +21,14 @@ BLOCK_CELLS = 1_000_000  # input cells that are gathered at once; a step then ta
 class Step:
     """Holds a training batch, with what its loss must know of the other ranks' shares."""
 
-    batch: Batch  # this rank's rows
+    batch: Any  # this rank's rows: a `Batch`, or the inputs and the labels from each of a user's loaders
     counts: Tensor  # [T] observed rows over all ranks, on the device
     active: Tensor  # [T] bool, on the host: the tasks that have any
     rows: int  # over all ranks
+
+    @property
+    def tasks(self) -> list[int]:
+        return self.active.nonzero().flatten().tolist()
 
     def to(self, device: torch.device) -> "Step":
         """Keeps Lightning from moving every field. The sampler has put each where it belongs."""

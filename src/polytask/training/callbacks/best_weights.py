@@ -22,7 +22,7 @@ class BestWeights(LeanCallback):
         self.module = module
         self.task_sets = task_sets
         self.patience = patience
-        self.weights = {name: value.clone() for name, value in module.network.state_dict().items()}
+        self.weights = {name: value.to("cpu", copy=True) for name, value in module.network.state_dict().items()}
         self.best: list[Rank | None] = [None] * len(task_sets)
         self.epochs = [0] * len(task_sets)
         self.waited = [0] * len(task_sets)

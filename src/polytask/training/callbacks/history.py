@@ -37,8 +37,7 @@ class History(LeanCallback):
         if module.step_metrics:
             for key, value in module.sharing.metrics.items():
                 self._sampled[key].append(value)
-            sharing = {f"step/{key}": value for key, value in module.sharing.metrics.items()}
-            self._log(module, module.step_metrics, sharing)
+            self._log(module, module.step_metrics, module.sharing.step_metrics)
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         self._validated = cast(TrainingModule, module).val_metrics

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 from torch.utils.hooks import RemovableHandle
 
 from polytask.training.callbacks.base import LeanCallback
@@ -41,6 +41,13 @@ class WeightAverage(LeanCallback):
             _swap(tensor, self._aside[name])
         self._checksums = {name: _checksum(tensor) for name, tensor in self._moving.items()}
         self.is_applied, self._moving = True, {}
+
+    def take_first_ranks_statistics(self) -> None:
+        """Makes all ranks score with the statistics that are saved. Each has gathered its own, from its own rows."""
+        for name, tensor in self._tensors_that_train().items():
+            if name.endswith(STATISTICS):
+                for own in (tensor, self._aside[name]) if name in self._aside else (tensor,):
+                    distributed.broadcast(own, 0)
 
     def withdraw(self) -> None:
         """Puts the trained weights back into the network."""
@@ -88,6 +95,7 @@ class WeightAverage(LeanCallback):
     def restore(self, averages: dict[str, Tensor], trained: dict[str, Tensor]) -> None:
         """Takes over stored weights, of which the averages are about to be loaded into the network."""
         self.apply()
+        self._aside = {name: tensor for name, tensor in self._aside.items() if name not in averages}
         for name in trained.keys() & averages.keys():
             self._aside[name], self._checksums[name] = trained[name].clone(), _checksum(averages[name])
 

@@ -1,6 +1,7 @@
 """Reads the batches of encoded rows, such as a table's, which polytask's own loaders yield."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,13 @@ from polytask.metrics.scores import Scores, score
 from polytask.nn.bias import as_logged
 from polytask.nn.network import Network
 from polytask.rows.dataset import Split
-from polytask.trained.outputs import infer
+from polytask.trained.outputs import activate, infer
 from polytask.training.batching.loader import StepLoader, WholeSplit
 from polytask.training.batching.sampler import Step
-from polytask.training.sources.base import Source
+from polytask.training.settings import TrainingSettings
+from polytask.training.source import Source
+from polytask.training.stage import Stage
+from polytask.training.step import RowObjective
 
 
 class RowSource(Source):
@@ -38,6 +42,9 @@ class RowSource(Source):
         super().__init__(loader.sampler.batch_size)
         self.entire_space, self.metrics, self.predict = loader.entire_space, metrics, predict
 
+    def objective_for(self, network: Network, settings: TrainingSettings, stage: Stage) -> RowObjective:
+        return RowObjective(network, settings, stage)
+
     def start_epoch(self, trainer: Trainer) -> None:
         loader = trainer.train_dataloader
         if isinstance(loader, StepLoader):
@@ -56,14 +63,22 @@ class RowSource(Source):
         rows = batch.batch if isinstance(batch, Step) else batch.split.rows
         return rows.inputs.to(device)
 
-    def check_inputs(self, inputs: Any) -> None:
-        if not isinstance(inputs, Inputs):
+    def predictions(self, network: Network, x: Any) -> dict[str, Any]:
+        if not isinstance(x, Inputs):
             raise PolytaskError("This module takes encoded rows. For a frame, call module.predictor().predict(frame).")
+        targets = network.schema.targets
+        parts = activate(network.schema, network(x).float(), x).split([task.width for task in targets], 1)
+        return {task.name: task.main(part) for task, part in zip(targets, parts, strict=True)}
 
-    def collect(self, network: Network, batch: Any, device: torch.device) -> Scores:
+    def start_scoring(self, loaders: dict[Any, Any]) -> None:
+        super().start_scoring(loaders)
+        self._scores: dict[int, Scores] = {}
+
+    def collect(self, network: Network, batch: Any, loader: int) -> None:
         _require_rows(batch)
         predictions = self.predict(network) if self.predict else self._predictions(network, batch.split)
-        return broadcast(lambda: score(network.schema, predictions, batch.split, only=self.metrics), self.here)
+        measure = partial(score, network.schema, predictions, batch.split, only=self.metrics)
+        self._scores[loader] = broadcast(measure, self.here)
 
     def _predictions(self, network: Network, split: Split) -> np.ndarray:
         """Predicts for all rows. Every rank holds them, and predicts its share."""
@@ -73,9 +88,8 @@ class RowSource(Source):
             share = infer(network.schema, network, split.rows.inputs.take(own_rows))
         return np.concatenate(gathered_objects(share, self.here))
 
-    def scores(self, loaders: list[Any]) -> tuple[Scores | None, dict[int, Scores]]:
-        by_loader = {index: scores[-1] for index, scores in self.collected.items()}
-        return by_loader[min(by_loader)] if by_loader else None, by_loader if len(loaders) > 1 else {}
+    def scores(self) -> tuple[Scores | None, dict[int, Scores]]:
+        return next(iter(self._scores.values()), None), self._scores if len(self.loaders) > 1 else {}
 
 
 def _require_rows(batch: Any) -> None:

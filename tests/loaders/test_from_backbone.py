@@ -145,10 +145,10 @@ def test_a_bad_batch_is_named():
     module = module_for()
     for batch, message in [
         ((X, LABELS["sign"]), r"must be \(x, \{task: labels\}\)"),
-        ((X, {"sing": LABELS["sign"]}), "no labels for the task 'sign'. Did you mean 'sing'"),
+        ((X, {"sing": LABELS["sign"]}), r"unknown task 'sing' \(a tensor \[256\]\). Did you mean 'sign'"),
         ((X, LABELS | {"largest": LABELS["largest"] + 1}), "has the label 3. Give a class from 0 to 2"),
         ((X, LABELS | {"largest": X}), r"have shape \[256, 3\]"),
-        ((X[:5], LABELS), "x has 5"),
+        ((X[:5], LABELS), r"shape \[256\], and its features call for \[5\]"),
     ]:
         with pytest.raises(PolytaskError, match=message):
             module.training_step(batch, 0)

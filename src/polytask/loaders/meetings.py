@@ -10,9 +10,7 @@ from polytask.training.step import Objective
 JUDGED_AFTER = 200  # steps, where an epoch is longer
 LEAST_SHARE = 0.2  # of a task's steps; batches that are sorted by task still meet at the seams
 
-BATCH_OF_EACH = (
-    'Mix the tasks within batches, or give the Trainer a loader for each: fit(module, {"a": one, "b": other})'
-)
+BATCH_OF_EACH = 'Mix the tasks within batches, or give a loader for each: {"a": one, "b": other}'
 
 
 class Meetings:
@@ -51,5 +49,7 @@ def meetings_for(objective: Objective, settings: TrainingSettings, task_count: i
         return Meetings(task_count, f"weighting={settings.weighting['name']}", fix, spans_batches=False)
     if objective.aggregator:
         fix = "Or set the Trainer's accumulate_grad_batches, so that a step spans batches of several tasks."
-        return Meetings(task_count, f"gradients={settings.gradients['name']}", fix, spans_batches=True)
+        return Meetings(
+            task_count, f"gradients={settings.gradients['name']}", fix, spans_batches=not objective.on_features
+        )
     return None

@@ -1,0 +1,2 @@
+name: hard_sharing
+tower: [128]

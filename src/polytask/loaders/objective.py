@@ -1,0 +1,72 @@
+"""Computes a training step's loss on a user's loaders."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, distributed
+
+from polytask.loaders.losses import loss_sums
+from polytask.loaders.network import BackboneNetwork
+from polytask.loaders.scoring import own_losses
+from polytask.objectives.jacobians import aggregated, jacobian, zero_with_gradient
+from polytask.training.batching.sampler import Step
+from polytask.training.settings import TrainingSettings
+from polytask.training.stage import Stage
+from polytask.training.step import Objective
+
+
+class LoaderObjective(Objective):
+    """Keeps each task's loss in a graph of its own, so that its gradient passes only through its own batches."""
+
+    def __init__(self, network: BackboneNetwork, settings: TrainingSettings, stage: Stage) -> None:
+        super().__init__(network, settings, stage)
+        self.moving_along.extend(own_losses(network.tasks))
+        # Where gradients accumulate over batches of one task each, the method combines them in the last of those.
+        self.pools_lone_tasks, self.ends_step = False, True
+        self._lone: dict[int, tuple[Tensor, Tensor]] = {}  # by task, its gradient and its loss
+
+    def task_losses(self, network: BackboneNetwork, step: Step) -> list[Tensor]:  # type: ignore[override]
+        sums = [step.counts.new_zeros(())] * len(network.tasks)
+        for x, labels in step.batch:
+            for task, own in loss_sums(network, x, labels, self.entire_space).items():
+                sums[task] = sums[task] + own
+        if self.world_size > 1:  # the sum over all ranks, with a gradient that DDP's averaging turns into that sum's
+            wholes = torch.stack(sums).detach()
+            distributed.all_reduce(wholes)
+            sums = [whole + self.world_size * (own - own.detach()) for whole, own in zip(wholes, sums, strict=True)]
+        return [own / count for own, count in zip(sums, step.counts.clamp_min(1), strict=True)]
+
+    def total(self, network: BackboneNetwork, own: Sequence[Tensor], step: Step, features: list[Tensor]) -> Tensor:  # type: ignore[override]
+        if self.aggregator and self.shared and not self.on_features:
+            return self._with_aggregated_gradient(network, own, step)
+        total = super().total(network, own, step, features)
+        if self.world_size > 1 or not total.requires_grad:  # DDP waits for a gradient of every parameter
+            return total + zero_with_gradient(self._trained(network))
+        return total
+
+    def _trained(self, network: BackboneNetwork) -> list[Tensor]:
+        """Lists the parameters that train, with the shared ones first."""
+        others = (*network.parameters(), *self.moving_along.parameters())
+        return list(dict.fromkeys([*self.shared, *(weight for weight in others if weight.requires_grad)]))
+
+    def _with_aggregated_gradient(self, network: BackboneNetwork, own: Sequence[Tensor], step: Step) -> Tensor:
+        """Takes each task's gradient on all parameters, so that the step's own backward pass has nothing left to do."""
+        assert self.aggregator
+        values = torch.stack(list(own)).detach().requires_grad_()
+        terms = self.weighting(self.as_losses(network, own, step, values))
+        (slopes,) = torch.autograd.grad(terms.sum(), values, retain_graph=True)
+        tasks, trained, losses = step.tasks, self._trained(network), terms.detach()
+        if not tasks:
+            return terms.sum() + zero_with_gradient(trained)
+        matrix = jacobian([slopes[task] * own[task] for task in tasks], trained, self.world_size)
+        size = sum(weight.numel() for weight in self.shared)
+        of_shared = aggregated(self.aggregator, matrix[:, :size], tasks, losses[tasks])
+        if len(tasks) == 1 and self.pools_lone_tasks:
+            gradient, loss = self._lone.get(tasks[0], (0, 0))
+            self._lone[tasks[0]] = (gradient + of_shared, loss + losses[tasks[0]])
+        if self.ends_step:
+            lone, self._lone = dict(sorted(self._lone.items())), {}
+            if len(lone) > 1:
+                pooled, pooled_losses = map(torch.stack, zip(*lone.values(), strict=True))
+                of_shared = of_shared + aggregated(self.aggregator, pooled, list(lone), pooled_losses) - pooled.sum(0)
+        return terms.sum() + zero_with_gradient(trained, torch.cat([of_shared, matrix[:, size:].sum(0)]))

@@ -1,1 +1,0 @@
-"""Builds a network on top of a user's own `nn.Module`."""
