@@ -7,8 +7,12 @@ from polytask.config.app import OWN_KEYS
 from polytask.config.assignments import COMPONENT_GROUPS
 from polytask.config.settings import COMPONENTS, Settings
 from polytask.core.presets import CONF
-from polytask.core.settings import checked
+from polytask.core.settings import Record, checked
+from polytask.objectives.gradients import GradientOptions
 from polytask.tables.spec import TableSpec
+from polytask.training.optimizers import OptimizerOptions
+
+COMMON = {"gradients": GradientOptions, "optimizer": OptimizerOptions}
 
 
 def written(option):
@@ -19,11 +23,11 @@ def written(option):
 def test_an_option_states_the_defaults_of_its_component(config_group):
     for path in (CONF / config_group).glob("*.yaml"):
         stated = written(f"{config_group}/{path.stem}")
-        defaults = COMPONENTS[config_group].check({"name": path.stem})
+        defaults = COMPONENTS[config_group].check({"name": path.stem}, COMMON.get(config_group, Record))
         assert stated == {key: defaults[key] for key in stated}
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in (CONF / "data").glob("*.yaml")))
+@pytest.mark.parametrize("name", sorted({path.stem for path in (CONF / "data").glob("*.yaml")} - {"loaders"}))
 def test_a_data_set_states_the_defaults_of_its_function(name):
     defaults = {key: default for key, (_, default) in COMPONENTS["data"].fields(name).items()}
     assert defaults.items() <= written(f"data/{name}").items()
@@ -32,6 +36,10 @@ def test_a_data_set_states_the_defaults_of_its_function(name):
 def test_the_table_states_the_defaults_of_its_spec():
     stated = {key: value for key, value in written("data/table").items() if key != "name"}
     assert checked(TableSpec, stated).model_dump() == checked(TableSpec, {}).model_dump()
+
+
+def test_loaders_have_no_default_but_an_empty_list_of_tasks():
+    assert written("data/loaders") == {"name": "loaders", "tasks": []}
 
 
 def test_the_primary_config_states_the_defaults_of_the_settings():

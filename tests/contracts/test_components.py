@@ -25,7 +25,7 @@ from polytask.core.presets import CONF
 from polytask.core.settings import Record
 from polytask.nn import ENCODERS, EXPERTS, GATES, MODELS
 from polytask.objectives import WEIGHTINGS, TaskLosses
-from polytask.objectives.gradients import jacobian
+from polytask.objectives.jacobians import jacobian
 from polytask.objectives.losses import CellLosses
 
 
@@ -72,6 +72,8 @@ def test_every_yaml_composes_without_a_dead_key(choice):
         "++data.task_column=t",
         *["strategy.source=run"] * (name == "transfer"),
     ]
+    if choice == "data=loaders":
+        needs = ["data.tasks=[{name:a,kind:binary}]"]
     settings = settings_of(composed([choice, *needs]))
     assert group not in COMPONENTS or getattr(settings, group)["name"] == name
 

@@ -13,6 +13,8 @@ from typing import Literal, get_args, get_origin
 
 import lightning
 import pytest
+import torch
+from own_loaders import fitted, mlp
 from support import prepared, quick_fit, shop
 
 import polytask
@@ -23,9 +25,12 @@ from polytask.config.unused import refuse_unused
 from polytask.learners import LEARNERS
 from polytask.learners.solved.fitter import SolvingFitter
 from polytask.nn import MODELS
+from polytask.objectives import GRADIENTS
+from polytask.objectives.gradients import GradientOptions
 from polytask.strategies import STRATEGIES
 from polytask.tables.spec import SplitSpec, TableSpec
 from polytask.training.fitter import LightningFitter
+from polytask.training.optimizers import OPTIMIZERS, OptimizerOptions
 from polytask.training.stage import Stage
 from polytask.training.trainer_keys import RESERVED
 
@@ -36,6 +41,7 @@ FUNNEL = ["clicked", {"name": "bought", "given": "clicked"}]
 VALUES = {
     **{"seed": 1, "monitor": "clicked.log_loss", "patience": 1, "ema": 0, "folds": 2, "refit": True},
     **{"init": "nowhere", "combine": {"clicked": 2}, "calibrate": True, "plugins": ["nowhere"]},
+    "backbone": {"_target_": "torch.nn.Identity"},
     **{f"data.{key}": "nowhere.csv" for key in TableSpec.model_fields if key.endswith("path")},
     **{"data.join": [{"path": "nowhere.csv", "key": "city"}], "data.task_column": "city", "data.group": "city"},
     **{"data.drop": ["city"], "data.categorical": ["visits"], "data.roles": {"visits": "categorical"}},
@@ -86,7 +92,7 @@ def other_value(key, annotation, default):
 def general_settings():
     """By key, the annotation and the default of all that is no component's own."""
     defaults = values_of(composed([]))
-    found = {key: (None, defaults[key]) for key in Settings.model_fields if key not in (*COMPONENTS, "trainer")}
+    found = {key: (None, defaults.get(key)) for key in Settings.model_fields if key not in (*COMPONENTS, "trainer")}
     for prefix, record in (("data", TableSpec), ("data.split", SplitSpec)):
         found |= {f"{prefix}.{key}": (field.annotation, field.default) for key, field in record.model_fields.items()}
     arguments = inspect.signature(lightning.Trainer).parameters
@@ -139,6 +145,7 @@ BY_NAME = {  # for any component that has a setting of this name
     **{"lam": 7.0, "l1": 0.07, "l2": 0.07, "gamma": 0.07, "prior": 40.0, "task_lam": {"bought": 0.007}},
     **{"max_iter": 1, "max_iters": 1, "tol": 0.5, "rounds": 1, "warmup": 3, "levels": 3, "seconds": 1e-9},
     **{"leaves": 2, "points": 20, "batch": 20, "centres": 2, "max_norm": 0.01, "folds": 2, "clip": True},
+    **{"wrt": "features", "backbone_lr": 0.5},
 }
 NOT_IN_A_SHORT_FIT = {
     ("plateau", "factor"): "no plateau comes",
@@ -156,6 +163,9 @@ def component_settings():
             if registry[name].__module__.startswith("polytask.") and name != "auto":
                 yield from ((group, name, key) for key in registry.fields(name))
     yield from (("model", name, key) for name in ("ple", "ridge") for key in LEARNERS.common(name).model_fields)
+    for registry, common in ((GRADIENTS, GradientOptions), (OPTIMIZERS, OptimizerOptions)):
+        built_in = [name for name in registry.names() if registry[name].__module__.startswith("polytask.")]
+        yield from ((registry.kind, name, key) for name in built_in for key in common.model_fields)
 
 
 @cache
@@ -207,6 +217,13 @@ def test_a_components_setting_is_refused_or_changes_the_fit(group, name, key):
     assert found != usual
 
 
+@pytest.mark.parametrize("name", ["adamw", "adam", "sgd"])
+@pytest.mark.slow
+def test_every_optimiser_reads_the_backbones_rate_on_loaders(name):
+    fitted(backbone=(backbone := mlp()), epochs=1, optimizer={"name": name, "lr": 0.02, "backbone_lr": 1e-12})
+    torch.testing.assert_close(backbone.state_dict(), mlp().state_dict())
+
+
 @pytest.mark.parametrize("name", STRATEGIES.names())
 def test_a_strategy_reads_all_its_settings(name):
     function = STRATEGIES[name]
@@ -228,6 +245,8 @@ def test_a_strategy_reads_all_its_settings(name):
         ({"strategy": "alternating", "weighting": "famo"}, "weighting"),
         ({"strategy": {"name": "finetune", "first": "alternating"}, "gradients": "pcgrad"}, "gradients"),
         ({"targets": "spend", "gradients": "mgda"}, "gradients"),
+        ({"gradients": {"wrt": "features"}}, "gradients.wrt"),
+        ({"optimizer": {"backbone_lr": 0.1}}, "optimizer.backbone_lr"),
         ({"encoder": {"sparse": False}, "sparse_lr": 0.1}, "sparse_lr"),
         ({"encoder": {"bins": 8, "frequencies": 4}}, "encoder.frequencies"),
         ({"encoder": {"image": {"lr": 0.1}}}, "encoder.image.lr"),

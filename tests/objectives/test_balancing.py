@@ -9,7 +9,8 @@ from torchjd.aggregation import MGDA
 
 from polytask import PolytaskError
 from polytask.objectives import GRADIENTS, WEIGHTINGS, TaskLosses
-from polytask.objectives.gradients import correction, jacobian
+from polytask.objectives.jacobians import correction, jacobian
+from polytask.objectives.method_state import ResumableMethod
 from polytask.training.stage import Stage
 
 ALL = torch.ones(3, dtype=torch.bool)
@@ -67,8 +68,8 @@ def test_uncertainty_recovers_the_ratio_of_two_noise_variances():
 
 def surrogate_gradient(name, rows):
     theta = torch.zeros(len(rows[0]), requires_grad=True)
-    terms = list(torch.as_tensor(rows) @ theta)
-    (sum(terms) + correction(GRADIENTS[name](), jacobian(terms, [theta]), [theta])).backward()
+    terms = 1 + torch.as_tensor(rows) @ theta
+    (terms.sum() + correction(ResumableMethod(GRADIENTS[name]()), terms, range(len(rows)), [theta])).backward()
     return theta.grad
 
 
@@ -100,6 +101,27 @@ def test_the_step_gives_shared_parameters_the_aggregate_and_the_others_their_own
     torch.testing.assert_close(torch.cat([network.get_parameter(name).grad.flatten() for name in shared]), expected)
     for name in network.owners:
         torch.testing.assert_close(network.get_parameter(name).grad, sum(task[name] for task in each))
+
+
+def test_on_a_tables_features_the_encoder_gets_their_aggregate_in_one_backward_pass():
+    data = prepared(shop(), targets=["clicked", "spend", "tier"])
+    gradients = {"name": "mgda", "wrt": "features"}
+    parts = fitter_for(data, gradients=gradients, model={"dropout": 0}).parts_for(Stage("joint"))
+    objective, network, step = parts.module.objective, parts.module.network, parts.loader.sampler(0, 0)
+    encoder = list(network.encoder.parameters())
+    above = [weight for name, weight in network.named_parameters() if name.startswith("architecture.")]
+    above = [weight for weight in above if weight not in set(map(network.get_parameter, network.owners))]
+    features = network.encoder(step.batch.inputs)
+    losses = objective.cell_losses(network(step.batch.inputs, features), step.batch).mean(1)
+    of_above, of_features = MGDA()(jacobian(list(losses), [*above, features])).tensor_split([-features.numel()])
+    expected = torch.autograd.grad(features, encoder, of_features.view_as(features))
+
+    passes = []
+    encoder[0].register_hook(passes.append)
+    objective(network, step).total.backward()
+    torch.testing.assert_close([weight.grad for weight in encoder], list(expected))
+    torch.testing.assert_close(torch.cat([weight.grad.flatten() for weight in above]), of_above)
+    assert len(passes) == 1
 
 
 @pytest.mark.slow
