@@ -49,8 +49,6 @@ def test_folds_share_one_backbone_and_the_saved_model_needs_nothing_else(bert):
         shutil.rmtree(folder)
     assert {file.suffix for file in Path("saved").rglob("*.*")} == {".json", ".safetensors"}
     pd.testing.assert_frame_equal(polytask.load("saved").predict(reviews(20, 1)), expected, atol=1e-5)
-    with pytest.raises(PolytaskError, match="An export cannot hold the backbone source"):
-        polytask.load("saved").export("model.onnx")
     next(Path("saved").rglob("tokenizer.json")).write_text("{}")
     with pytest.raises(PolytaskError, match=r"tokenizer\.json is missing, cut short or damaged"):
         polytask.load("saved").predict(reviews(20, 2))

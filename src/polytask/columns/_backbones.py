@@ -1,7 +1,7 @@
 """Holds what texts and images share: an encoder that calls a backbone, and a layer that fine-tunes one."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -45,6 +45,15 @@ class BackboneEncoder(FeatureEncoder):
         self.seen.update(table[cells.positions].tobytes())
 
 
+def side_by_side(columns: Iterable[tuple[Tensor, Tensor]], missing: Tensor) -> Tensor:
+    """Joins the columns' standardised vectors to [width, B]. Each has its row of `missing` for the cells that it marks."""
+    parts = [
+        torch.where(is_missing[:, None], learned, nn.functional.layer_norm(vectors, vectors.shape[1:]))
+        for (vectors, is_missing), learned in zip(columns, missing, strict=True)
+    ]
+    return torch.cat(parts, 1).T
+
+
 class TunedBackbone(InputLayer, Tuned):
     """Fine-tunes one backbone for all the columns of a role. A missing cell is a learned vector."""
 
@@ -79,12 +88,7 @@ class TunedBackbone(InputLayer, Tuned):
         return internal(self.model, weights, self.backbone.extra)
 
     def forward(self, x: Tensor) -> Tensor:
-        columns = []
-        for cells, missing in zip(x.T.split(self.sizes, 1), self.missing, strict=True):
-            vectors, is_missing = self.vectors(cells)
-            standard = nn.functional.layer_norm(vectors, vectors.shape[1:])
-            columns.append(torch.where(is_missing[:, None], missing, standard))
-        return torch.cat(columns, 1).T
+        return side_by_side(map(self.vectors, x.T.split(self.sizes, 1)), self.missing)
 
     def train(self, mode: bool = True) -> Self:
         """Keeps the pretrained statistics of batch normalisation, which a few small batches would only spoil."""

@@ -20,6 +20,7 @@ from polytask.core.registry import Registry
 from polytask.core.rules import Rules
 from polytask.pretrained.settings import Backbones
 from polytask.pretrained.store import Backbone, Place
+from polytask.pretrained.traceable import Traceable, refusal
 
 # What a role does for an input that it owns.
 OF_AN_INPUT = ("encoder", "fit", "further_features", "extend", "layer", "plain_columns", "tree_columns")
@@ -117,6 +118,10 @@ class Role:
     def backbone_encoder(self, feature: Mapping[str, Any], backbone: Backbone, place: Place) -> FeatureEncoder:
         """Returns the encoder that fills those features, in place of the `encoder` of their input."""
         raise NotImplementedError
+
+    def traceable(self, backbone: Backbone, place: Place, tuned: Any) -> Traceable:
+        """Returns the backbone as an export runs it. `tuned` is the network's layer that fine-tuned it, or None."""
+        raise refusal([backbone], f"the role {type(self).__name__} defines no `traceable`")
 
     # For the input that it owns
 

@@ -20,9 +20,10 @@ from polytask.core.features import Feature
 from polytask.core.rules import Rules
 from polytask.pretrained.cache import KEY_BYTES, Cache, key_of
 from polytask.pretrained.images import BATCH_ROWS, PROCESSOR, ImageReader, image_backbone, pooled
-from polytask.pretrained.pictures import ALL_LEVELS, Cell, PictureError, content_of, decoded, levels_in, title_of
+from polytask.pretrained.pictures import Cell, PictureError, content_of, decoded, levels_for, levels_in, title_of
 from polytask.pretrained.settings import Backbones
 from polytask.pretrained.store import Backbone, Place
+from polytask.pretrained.traceable import Traceable, TraceableImages
 
 KEY_NUMBERS = KEY_BYTES // 4
 MOST_SHIFT = 1 / 16  # of a side, in augmentation
@@ -44,6 +45,9 @@ class Image(Role):
 
     def backbone_encoder(self, feature: Mapping[str, Any], backbone: Backbone, place: Place) -> FeatureEncoder:
         return ImageEncoder(feature, backbone, place)
+
+    def traceable(self, backbone: Backbone, place: Place, tuned: Any) -> Traceable:
+        return TraceableImages(backbone, place, tuned and tuned.model)
 
     def fit_for_backbone(self, feature: Feature, values: TrainingValues, rules: Rules) -> Feature:
         levels = levels_in(values.some(LOOKED_AT)) if rules.reads_backbones_whole else None
@@ -75,7 +79,7 @@ class ImageEncoder(BackboneEncoder):
         super().__init__(feature, backbone)
         self.reader, self.cache = ImageReader(backbone, place), _cache_for(backbone)
         fitted_levels = feature["fitted"].get("levels")
-        self.levels = (fitted_levels or ALL_LEVELS) if "pooling" in backbone.reading else None
+        self.levels = levels_for(feature["fitted"], backbone.reading)
         self._key_suffix = repr(fitted_levels).encode() if fitted_levels else b""  # columns share the cache
 
     def __call__(self, cells: Texts) -> np.ndarray:

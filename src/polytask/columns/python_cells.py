@@ -15,6 +15,8 @@ from polytask.columns.encoding import Texts
 from polytask.core.text import ITEM_SEPARATOR, LIMIT_SIGNS, MISSING, fold, marker_key, numbers_among, truth
 
 LISTS = (list, tuple, set, np.ndarray)
+# What the database trims from a cell: Unicode's spaces, but no tabs or line ends.
+SPACES = " \xa0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u202f\u205f\u3000"
 
 
 def typed_cells(cells: Sequence[Any], feature: Mapping[str, Any]) -> Any:
@@ -29,6 +31,21 @@ def typed_cells(cells: Sequence[Any], feature: Mapping[str, Any]) -> Any:
     if not markers and all(type(cell) in (int, float) and abs(cell) < 1e300 for cell in cells):
         return np.array(cells, float)
     return np.array([None if _is_missing(cell, markers) else _number(cell, feature) for cell in cells], float)
+
+
+def backbone_cells(cells: Sequence[Any], feature: Mapping[str, Any]) -> list[Any]:
+    """Returns each row's text or bytes, or None. A text keeps a line end at its edge, which a tokenizer may read."""
+    markers = set(map(marker_key, feature["missing"]))
+
+    def read(cell: Any) -> Any:
+        if feature["takes_files"] and isinstance(cell, bytes | bytearray | memoryview):
+            return bytes(cell) or None
+        if not isinstance(cell, str):
+            return cell_text(cell, markers)
+        text = cell.strip(SPACES)
+        return None if not text or (markers and marker_key(text) in markers) else text
+
+    return list(map(read, _spelt(cells)))
 
 
 def _texts(cells: Sequence[Any], markers: Collection[str], feature: Mapping[str, Any]) -> Texts:

@@ -27,6 +27,7 @@ from polytask.pretrained.text import (
     text_backbone,
     untrained_steps,
 )
+from polytask.pretrained.traceable import Traceable, TraceableText
 
 TRAINING_ROWS = 16  # of a batch go through the backbone at a time, each with others of about its length
 
@@ -51,6 +52,9 @@ class Text(Role):
 
     def backbone_encoder(self, feature: Mapping[str, Any], backbone: Backbone, place: Place) -> FeatureEncoder:
         return PretrainedTextEncoder(feature, backbone, place)
+
+    def traceable(self, backbone: Backbone, place: Place, tuned: Any) -> Traceable:
+        return TraceableText(backbone, place, tuned and (tuned.model, tuned.steps))
 
     def fit(self, feature: Feature, values: TrainingValues, options: FitOptions) -> Feature:
         return with_ngrams(feature, values, options)

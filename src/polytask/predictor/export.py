@@ -1,9 +1,13 @@
 """Exports a model to ONNX, with what a server needs to feed it."""
 
-from collections.abc import Mapping
+import base64
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor, nn
@@ -11,15 +15,28 @@ from torch import Tensor, nn
 from polytask.columns.base import role_named
 from polytask.core.batch import Inputs
 from polytask.core.devices import CPU, on_device
-from polytask.core.errors import PolytaskError
+from polytask.core.errors import PolytaskError, first_line
 from polytask.core.features import Feature
 from polytask.core.files import json_text
 from polytask.core.spellings import are_cased_ids
+from polytask.core.text import DATA_URI
 from polytask.metrics.rank_score import RANK_SCORE, rank_scores
 from polytask.metrics.scores import outcomes
+from polytask.predictor.graph_backbones import GraphBackbone, graph_backbones, with_stand_ins, without_backbone
 from polytask.predictor.script import preparing_script
 from polytask.predictor.table_model import TableModel
-from polytask.predictor.tracing import require_onnx_path, traced, write_export
+from polytask.predictor.tracing import (
+    TracingError,
+    keep_outputs,
+    require_onnx_path,
+    running,
+    share_equal_weights,
+    traced,
+    write_export,
+)
+from polytask.pretrained.pictures import path_in
+from polytask.pretrained.store import Place
+from polytask.pretrained.traceable import refusal
 from polytask.schema import Schema
 from polytask.store.files import stamped
 from polytask.tables.joins import KeptTable
@@ -29,19 +46,54 @@ from polytask.trained.outputs import activate, takes_unseen
 
 
 class Served(nn.Module):
-    """Takes only the inputs that the model has, and gives one output per prediction."""
+    """Takes only the inputs that the model has, and gives one output per prediction, and then the backbones' vectors."""
 
-    def __init__(self, schema: Schema, module: nn.Module, combine: Mapping[str, float]) -> None:
+    def __init__(
+        self, schema: Schema, module: nn.Module, combine: Mapping[str, float], backbones: Sequence[GraphBackbone]
+    ) -> None:
         super().__init__()
-        self.schema, self.module, self.combine = schema, module, combine
-        self.names = [*schema.inputs, "group"] if schema.groups else list(schema.inputs)
+        self.schema, self.module, self.combine = schema, with_stand_ins(module, backbones), combine
+        self.backbones: Any = nn.ModuleList(backbones)
+        self.names = list(self.examples(1))
 
-    def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
-        empty = given[0][:, :0]
-        group = torch.zeros(given[0].shape[0], dtype=torch.int64)
-        inputs = Inputs(empty, empty, empty, group).replace(**dict(zip(self.names, given, strict=True)))
+    def examples(self, rows: int) -> dict[str, Tensor]:
+        """Returns blank inputs. Of the model's own, the graph takes only the columns that no backbone fills."""
+        blank, given = self.schema.blank_inputs(rows), {}
+        for name, features in self.schema.inputs.items():
+            if plain := _plain(features):
+                given[name] = blank[name][:, : sum(feature.width for feature in plain)].contiguous()
+        for backbone in self.backbones:
+            given |= backbone.examples(rows)
+        return given | {"group": blank.group} if self.schema.groups else given
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        given = dict(zip(self.names, tensors, strict=True))
+        filled: dict[int, Tensor] = {}
+        vectors = []
+        for backbone in self.backbones:
+            cells, found = backbone(given)
+            filled |= dict(zip(map(id, backbone.features), cells, strict=True))
+            vectors += found
+        own = {name: _joined(features, given.get(name), filled) for name, features in self.schema.inputs.items()}
+        empty = next(iter(own.values()))[:, :0]
+        group = given["group"] if self.schema.groups else torch.zeros(empty.shape[0], dtype=torch.int64)
+        inputs = Inputs(empty, empty, empty, group).replace(**own)
         predictions = activate(self.schema, self.module(inputs).double(), inputs)
-        return tuple(output for _, _, output in _outputs(self.schema, predictions, self.combine))
+        return *(output for _, _, output in _outputs(self.schema, predictions, self.combine)), *vectors
+
+
+def _plain(features: Sequence[Feature]) -> list[Feature]:
+    """Returns the features that need no backbone."""
+    return [feature for feature in features if "backbone" not in feature.fitted]
+
+
+def _joined(features: Sequence[Feature], plain: Any, filled: Mapping[int, Tensor]) -> Tensor:
+    """Makes an input from its `plain` columns, and from the cells that backbones have `filled`, by feature."""
+    widths = [feature.width for feature in _plain(features)]
+    if len(widths) == len(features):
+        return torch.as_tensor(plain)
+    parts = iter(plain.split(widths, 1) if widths else ())
+    return torch.cat([filled[id(feature)] if id(feature) in filled else next(parts) for feature in features], 1)
 
 
 def _outputs(schema: Schema, predictions: Tensor, combine: Mapping[str, float]) -> list[tuple[str, Task, Tensor]]:
@@ -66,19 +118,15 @@ def export(model: TableModel, path: Path) -> list[Path]:
             "A Gaussian process cannot be exported, and a meta-learned model only after `polytask adapt`. "
             "Use `polytask serve` or polytask.load for this one."
         )
-    if backbone := next(iter(transform.backbones), None):
-        raise PolytaskError(
-            f"An export cannot hold the backbone {backbone.source}, nor its tokenizer or image decoder. Serve this model "
-            "with `polytask serve`, or train one that exports: on text without encoder.text.model, or on your own data.vectors."
-        )
-    served = Served(schema, module, model.combine).eval()
-    example = schema.blank_inputs(3).as_dict()
-    given = {name: example[name] for name in served.names}
-    source = preparing_script(transform.features)
+    backbones = graph_backbones(schema.features, module, Place(transform.model_folder))
+    served = Served(schema, module, model.combine, backbones).eval()
+    given = served.examples(3)
+    feeders = {backbone.input: backbone.first.feeder for backbone in backbones}
+    source = preparing_script(_plain(transform.features), feeders)
     outputs = _outputs(schema, torch.zeros(1, schema.offsets[-1]), model.combine)
     spec = {
         "inputs": {name: str(part.numpy().dtype) for name, part in given.items()},
-        **input_spec(schema, transform),
+        **input_spec(schema, transform, backbones),
         "takes_unseen_tasks": takes_unseen(module),
         "outputs": [
             {
@@ -92,11 +140,41 @@ def export(model: TableModel, path: Path) -> list[Path]:
             for index, (name, target, _) in enumerate(outputs)
         ],
     }
-    program = traced(served, given, [f"output_{index}" for index in range(len(outputs))])
+    names = [f"output_{index}" for index in range(len(outputs))]
+    program = _checked_trace(served, given, names) if backbones else traced(served, given, names)
     return write_export(program, path, {"inputs.json": json_text(stamped("export", spec)), "prepare.py": source})
 
 
-def input_spec(schema: Schema, transform: Transform) -> dict[str, Any]:
+def _checked_trace(served: Served, given: Mapping[str, Tensor], outputs: list[str]) -> Any:
+    """Traces a model with backbones. Their vectors are outputs too, until a probe has shown them to be right."""
+    backbones = list(served.backbones)
+    vectors = {each: [f"{each.input}_vectors_{at}" for at in range(len(each.runners))] for each in backbones}
+    free_axes = {name: axes for backbone in backbones for name, axes in backbone.free_axes.items()}
+    try:
+        program = traced(served, given, [*outputs, *chain(*vectors.values())], free_axes=free_axes)
+    except TracingError as error:
+        raise refusal([each.backbone for each in backbones], f"it does not translate to ONNX ({error.cause})") from None
+    share_equal_weights(program)
+
+    def vectors_of(run: Any, names: list[str], rows: int, inputs: Mapping[str, np.ndarray]) -> Any:
+        blank = {name: part.numpy() for name, part in served.examples(rows).items()}
+        return run([*names, *outputs], blank | dict(inputs))[: len(names)]
+
+    try:
+        with running(program) as run:
+            for backbone, names in vectors.items():
+                backbone.check(partial(vectors_of, run, names))
+    except PolytaskError:
+        raise
+    except Exception as error:  # the errors of ONNX Runtime share no other class
+        raise refusal(
+            [each.backbone for each in backbones], f"it fails on a trial cell ({first_line(error)})"
+        ) from None
+    keep_outputs(program, len(outputs))
+    return program
+
+
+def input_spec(schema: Schema, transform: Transform, backbones: Sequence[GraphBackbone] = ()) -> dict[str, Any]:
     """Describes what `Preparer` needs to know of the columns."""
     conventions = transform.conventions
 
@@ -104,14 +182,24 @@ def input_spec(schema: Schema, transform: Transform) -> dict[str, Any]:
         is_number = role_named(feature.role).cell_type == "number"
         return conventions.missing_in(feature.column) + (conventions.words_in(feature.column) if is_number else ())
 
-    features = [
-        feature.model_dump(mode="json")
-        | {"cell_type": role_named(feature.role).cell_type, "takes_lists": role_named(feature.role).takes_lists}
-        | {"missing": missing_in(feature), "reads_limits": conventions.reads_limits(feature.column)}
-        for feature in transform.features
-    ]
+    def described(feature: Feature) -> dict[str, Any]:
+        role = role_named(feature.role)
+        return (
+            without_backbone(feature).model_dump(mode="json")
+            | {"cell_type": role.cell_type, "takes_lists": role.takes_lists, "takes_files": role.takes_files}
+            | {"missing": missing_in(feature), "reads_limits": conventions.reads_limits(feature.column)}
+        )
+
     return {
-        "features": features,
+        "features": list(map(described, _plain(transform.features))),
+        "backbones": [
+            {
+                "input": backbone.input,
+                "features": list(map(described, backbone.columns)),
+                "recipe": backbone.first.recipe,
+            }
+            for backbone in backbones
+        ],
         "exact_names": conventions.exact_names,
         "fields": conventions.fields,
         "task_column": transform.task_column,
@@ -133,5 +221,12 @@ def _side_table(table: KeptTable, transform: Transform) -> dict[str, Any]:
         "key": table.key,
         "cased": table.cased,
         "keys": table.rows.column(0).to_pylist(),
-        "columns": {name: column.to_pylist() for name, column in cells.items()},
+        "columns": {name: list(map(_in_json, column.to_pylist())) for name, column in cells.items()},
     }
+
+
+def _in_json(cell: Any) -> Any:
+    """Spells a picture's bytes as a data URI."""
+    if not isinstance(cell, bytes):
+        return cell
+    return f"{DATA_URI};base64,{base64.b64encode(cell).decode()}" if (path := path_in(cell)) is None else path

@@ -1,6 +1,6 @@
 """Defines the class in an export's script, which reads Python values and encodes them as `predict` does.
 
-`script.py` copies it with all that it names, so only NumPy and the standard library may be used here.
+`script.py` copies it with all that it names, so only NumPy and the standard library may be imported here.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -10,13 +10,22 @@ from typing import Any
 import numpy as np
 
 from polytask.columns.encoding import FeatureEncoder, TableEncoder
-from polytask.columns.python_cells import cell_text, typed_cells
+from polytask.columns.python_cells import backbone_cells, cell_text, typed_cells
 from polytask.core.nesting import with_fields
 from polytask.core.text import Lookup, name_key
+from polytask.pretrained.feeding import Feeder
 
-# The script fills these in: each role's `split` by its name, and each input's encoder.
+# The script fills these in: each role's `split` by its name, each input's encoder, and each backbone's feeder.
 SPLITS: dict[str, Callable[[Any, str], Any]] = {}
 ENCODERS: dict[str, type[FeatureEncoder]] = {}
+FEEDERS: dict[str, type[Feeder]] = {}
+
+
+def backbone_inputs(name: str, feeder: Feeder, rows: Sequence[Sequence[Any]], columns: int) -> dict[str, np.ndarray]:
+    """Returns a backbone's two inputs, from each row's cells as its feeder has read them."""
+    cells, shape = [cell for row in rows for cell in row], (len(rows), columns)
+    stacked, has_cell = feeder.stacked(cells), np.array([cell is not None for cell in cells], bool)
+    return {name: stacked.reshape(*shape, *stacked.shape[1:]), f"has_{name}": has_cell.reshape(shape)}
 
 
 class Preparer:
@@ -29,6 +38,7 @@ class Preparer:
         self.encoder = TableEncoder(spec["features"], SPLITS, ENCODERS)
         self.groups = Lookup.of_names(spec["groups"], spec["cased_groups"])
         self.joins = [(join, Lookup.of_names(join["keys"], join["cased"])) for join in spec["joins"]]
+        self.backbones = [(entry, FEEDERS[entry["input"]](entry["recipe"])) for entry in spec["backbones"]]
 
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
         typed = {
@@ -36,10 +46,23 @@ class Preparer:
             for name, feature in self.columns.items()
         }
         inputs = self.encoder(typed, self.spec["inputs"])
+        for entry, feeder in self.backbones:
+            columns = [self._read(rows, feature, feeder) for feature in entry["features"]]
+            inputs |= backbone_inputs(entry["input"], feeder, list(zip(*columns, strict=True)), len(columns))
         if self.spec["groups"]:
             tasks = self._cells(rows, self.spec["task_column"], optional=False)
             inputs["group"] = np.array([self._group(cell_text(task)) for task in tasks], np.int64)
         return {name: inputs[name] for name in self.spec["inputs"]}
+
+    def _read(self, rows: Sequence[Mapping[str, Any]], feature: Mapping[str, Any], feeder: Feeder) -> list[Any]:
+        """Reads a column for a backbone."""
+        found: list[Any] = []
+        for cell in backbone_cells(self._cells(rows, feature["column"], feature["optional"]), feature):
+            try:
+                found.append(None if cell is None else feeder.read(cell, feature["fitted"]))
+            except ValueError as error:
+                raise ValueError(f"Column {feature['column']!r}, row {len(found) + 1}: {error}.") from None
+        return found
 
     def _cells(self, rows: Sequence[Mapping[str, Any]], name: str, optional: bool) -> list[Any]:
         return [row[name] if name in row else self._found_otherwise(row, name, optional) for row in rows]

@@ -8,7 +8,7 @@ import importlib
 import inspect
 import symtable
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,20 +18,23 @@ from polytask.core.errors import PolytaskError
 from polytask.core.features import Feature
 from polytask.core.text import category_key
 from polytask.predictor.preparer import Preparer
+from polytask.pretrained.feeding import Feeder
 
 DATA = (dict, list, tuple, set, frozenset, str, bytes, int, float, np.ndarray)
-HEADER = '''"""Prepare raw rows for an exported polytask model. Needs only Python and NumPy.
+HEADER = '''"""Prepare raw rows for an exported polytask model. Needs only Python and {packages}.
 
     spec = json.loads(Path("model_inputs.json").read_text("utf-8"))
-    feed = Preparer(spec)([{"age": 41, "city": "Oslo", "signup": "2024-01-31"}])
+    feed = Preparer(spec)([{{"age": 41, "city": "Oslo", "signup": "2024-01-31"}}])
     outputs = onnxruntime.InferenceSession("model.onnx").run(None, feed)
 
 Numbers must be numbers (or plain text such as "12.5") and dates ISO text or date objects; None is missing.
-"""
+{cells}"""
 '''
 
 
-def preparing_script(features: Sequence[Feature]) -> str:
+def preparing_script(features: Sequence[Feature], feeders: Mapping[str, type[Feeder]] | None = None) -> str:
+    """Returns the script for the features that need no backbone, and for each backbone's feeder, by its input."""
+    feeders = feeders or {}
     owners, script = input_owners(), Script()
     script.add(category_key)
     script.add(Preparer)
@@ -39,7 +42,13 @@ def preparing_script(features: Sequence[Feature]) -> str:
     encoders = {feature.input: owners[feature.input].encoder for feature in features}
     entries = [f"SPLITS[{role!r}] = {script.add(split)}" for role, split in splits.items()]
     entries += [f"ENCODERS[{name!r}] = {script.add(encoder)}" for name, encoder in encoders.items()]
-    return "\n\n\n".join([HEADER + "\n" + script.checked_source(), "\n".join(entries)]) + "\n"
+    entries += [f"FEEDERS[{name!r}] = {script.add(feeder)}" for name, feeder in feeders.items()]
+    used = dict.fromkeys(feeders.values())
+    packages = ", ".join(["NumPy", *(feeder.package for feeder in used)])
+    header = HEADER.format(
+        packages=f"these packages: {packages}" if used else packages, cells="".join(feeder.help for feeder in used)
+    )
+    return "\n\n\n".join([header + "\n" + script.checked_source(), "\n".join(entries)]) + "\n"
 
 
 class Script:

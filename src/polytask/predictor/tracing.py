@@ -4,11 +4,12 @@ import contextlib
 import importlib
 import io
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,17 +18,36 @@ from polytask.core.files import atomic, replace
 from polytask.core.process import quiet
 
 
+class TracingError(PolytaskError):
+    """Says that a module does not translate to ONNX, and keeps the `cause`."""
+
+    cause: str
+
+
 def require_onnx_path(path: Path) -> None:
     if path.suffix.lower() != ".onnx":
         raise PolytaskError(f"The file to export to must end in .onnx, and {path} does not.")
 
 
-def traced(served: nn.Module, given: Mapping[str, Tensor], outputs: list[str], any_size: bool = False) -> Any:
-    """Traces a module that takes the `given` tensors in order. Their rows may vary or, with `any_size`, all that can."""
+def _onnx_package(name: str) -> Any:
     try:
-        op: Any = importlib.import_module("onnxscript").opset18
+        return importlib.import_module(name)
     except ImportError:
         raise PolytaskError("Exporting needs the onnx extra: pip install onnx onnxscript onnxruntime") from None
+
+
+def traced(
+    served: nn.Module,
+    given: Mapping[str, Tensor],
+    outputs: list[str],
+    any_size: bool = False,
+    free_axes: Mapping[str, Mapping[int, str]] | None = None,
+) -> Any:
+    """Traces a module that takes the `given` tensors in order.
+
+    Their rows may vary, and so may the `free_axes` of an input, which are named. With `any_size`, all vary that can.
+    """
+    op = _onnx_package("onnxscript").opset18
 
     def searchsorted(
         knots: Any, x: Any, out_int32: bool = False, right: bool = False, side: Any = None, sorter: Any = None
@@ -38,7 +58,10 @@ def traced(served: nn.Module, given: Mapping[str, Tensor], outputs: list[str], a
 
     rows = torch.export.Dim("rows")
     shapes = tuple(
-        dict.fromkeys(range(part.ndim), torch.export.Dim.AUTO) if any_size else {0: rows} for part in given.values()
+        dict.fromkeys(range(part.ndim), torch.export.Dim.AUTO)
+        if any_size
+        else {0: rows, **(free_axes or {}).get(name, {})}
+        for name, part in given.items()
     )
     try:
         with quiet("torch.onnx"), warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
@@ -53,7 +76,9 @@ def traced(served: nn.Module, given: Mapping[str, Tensor], outputs: list[str], a
             )
     except torch.onnx.OnnxExporterError as error:
         cause = first_line(error.__cause__ or error)
-        raise PolytaskError(f"This model cannot be exported: {cause}. Use operations that ONNX has.") from None
+        refusal = TracingError(f"This model cannot be exported: {cause}. Use operations that ONNX has.")
+        refusal.cause = cause
+        raise refusal from None
     assert program is not None
     modules = {id(layer): layer for layer in served.modules()}
     for node in program.model.graph.all_nodes():
@@ -69,6 +94,28 @@ def _fill(node: Any, module: Any) -> None:
     attributes = {int: ir.AttrInt64s, float: ir.AttrFloat32s, str: ir.AttrStrings}
     for name, values in module.onnx_attributes().items():
         node.attributes[name] = attributes[type(values[0])](name, values)
+
+
+@contextlib.contextmanager
+def running(program: Any) -> Iterator[Callable[[list[str], Mapping[str, np.ndarray]], Any]]:
+    """Yields ONNX Runtime's `run` for a traced graph."""
+    runtime = _onnx_package("onnxruntime")
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4  # its errors are raised as well
+    with TemporaryDirectory() as folder:
+        program.save(graph := Path(folder, "probe.onnx"), external_data=False)
+        yield runtime.InferenceSession(graph, options, providers=["CPUExecutionProvider"]).run
+
+
+def keep_outputs(program: Any, count: int) -> None:
+    """Drops all of a graph's outputs but the first `count`."""
+    while len(program.model.graph.outputs) > count:
+        program.model.graph.outputs.pop()
+
+
+def share_equal_weights(program: Any) -> None:
+    """Keeps one of each set of equal weights, such as the layers that no member has fine-tuned."""
+    _onnx_package("onnx_ir.passes.common").DeduplicateHashedInitializersPass()(program.model)
 
 
 def write_export(program: Any, path: Path, texts: Mapping[str, str]) -> list[Path]:

@@ -122,7 +122,7 @@ def pooled(model: Any, reading: Mapping[str, Any], pixels: Tensor) -> Tensor:
     if "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
         options["interpolate_pos_encoding"] = True
     if "patches" in reading:  # rising noise keeps them in order
-        options["noise"] = torch.arange(float(reading["patches"]), device=pixels.device).expand(len(pixels), -1)
+        options["noise"] = torch.arange(float(reading["patches"]), device=pixels.device).expand(pixels.shape[0], -1)
     found = model(pixel_values=(pixels * reading["factor"] - mean) / std, **options)
     own = found.get("pooler_output") if reading["has_pooler"] else None
     states: Tensor = (found.last_hidden_state if own is None else own).float()
@@ -140,22 +140,22 @@ class ImageReader:
         self.backbone, self.place = backbone, place
 
     @cached_property
-    def _processor(self) -> Any:
+    def processor(self) -> Any:
         with quiet_transformers("images") as transformers:
             return _processor(transformers, str(self.backbone.folder(self.place.model_folder)), local_files_only=True)
 
     @cached_property
-    def _model(self) -> Any:
+    def model(self) -> Any:
         return self.backbone.model(self.place.model_folder).to(self.place.device)
 
     def load(self) -> None:
         """Loads now what the first image would load. A fine-tuned backbone's weights are the network's."""
-        _ = self._processor, self.backbone.tuning or self._model
+        _ = self.processor, self.backbone.tuning or self.model
 
     def pixels(self, picture: Any) -> np.ndarray:
-        return _pixels(self._processor, picture)
+        return _pixels(self.processor, picture)
 
     def vectors(self, pixels: np.ndarray) -> np.ndarray:
-        model = self._model
+        model = self.model
         with torch.inference_mode():
             return pooled(model, self.backbone.reading, torch.from_numpy(pixels).to(device_of(model))).cpu().numpy()

@@ -5,7 +5,7 @@ import binascii
 import io
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -92,6 +92,11 @@ def decoded(content: bytes, levels: Sequence[int] | None = ALL_LEVELS) -> Any:
             background = "black" if levels and _is_white_on_nothing(picture) else "white"
             picture = image.alpha_composite(image.new("RGBA", picture.size, background), picture)
         return _upright(picture.convert("RGB"), opened)
+
+
+def levels_for(fitted: Mapping[str, Any], reading: Mapping[str, Any]) -> Sequence[int] | None:
+    """Returns the `levels` of a column, from what was fitted to it and from its backbone's `reading`."""
+    return (fitted.get("levels") or ALL_LEVELS) if "pooling" in reading else None
 
 
 def levels_in(cells: Iterable[Cell]) -> list[int] | None:

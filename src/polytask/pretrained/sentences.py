@@ -93,6 +93,10 @@ def is_transformer(module: nn.Module) -> bool:
     return isinstance(module, _modules().Transformer)
 
 
+def is_static(module: nn.Module) -> bool:
+    return isinstance(module, _modules().StaticEmbedding)
+
+
 def described_steps(model: Any) -> list[dict[str, Any]]:
     """Returns the modules after the first, as JSON."""
     steps = [{"name": type(step).__name__, "settings": step.get_config_dict()} for step in list(model)[1:]]

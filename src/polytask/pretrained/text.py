@@ -130,14 +130,18 @@ def pooled(model: Any, steps: nn.Module, reading: Mapping[str, Any], tokens: Ten
     lengths = (tokens != PADDING).sum(1).clamp_min(prompt_length + 1)
     tokens = tokens[:, : int(lengths.max())].long()
     mask = (torch.arange(tokens.shape[1], device=tokens.device) < lengths[:, None]).long()
-    found = model(input_ids=tokens.clamp_min(0), attention_mask=mask)
-    features = {
+    features = token_features(model, tokens.clamp_min(0), mask) | {"prompt_length": prompt_length}
+    return torch.as_tensor(steps(features)["sentence_embedding"])
+
+
+def token_features(model: Any, ids: Tensor, mask: Tensor) -> dict[str, Any]:
+    """Runs the transformer, and returns what the steps after it take."""
+    found = model(input_ids=ids, attention_mask=mask)
+    return {
         "token_embeddings": found.last_hidden_state.float(),
         "all_layer_embeddings": found.get("hidden_states"),
         "attention_mask": mask,
-        "prompt_length": prompt_length,
     }
-    return torch.as_tensor(steps(features)["sentence_embedding"])
 
 
 def batches_by_length(tokens: Tensor, rows: int = BATCH_ROWS) -> tuple[Tensor, ...]:
@@ -171,11 +175,11 @@ class TextReader:
         self.backbone, self.place, self.reading = backbone, place, backbone.reading
 
     @cached_property
-    def _tokenizer(self) -> Any:
+    def tokenizer(self) -> Any:
         return _tokenizer_in(self.backbone.folder(self.place.model_folder, [TOKENIZER]), self.reading["length"])
 
     @cached_property
-    def _model(self) -> Any:
+    def model(self) -> Any:
         """Loads the library's whole model, or else the two `pretrained_parts`."""
         if MODULES in self.backbone.files:
             return _saved_model(self.backbone, self.place.model_folder).to(self.place.device)
@@ -183,11 +187,11 @@ class TextReader:
 
     def load(self) -> None:
         """Loads now what the first text would load. A fine-tuned backbone's weights are the network's."""
-        _ = self._tokenizer if self.backbone.tuning else self._model
+        _ = self.tokenizer if self.backbone.tuning else self.model
 
     def tokens(self, texts: Sequence[str]) -> np.ndarray:
         """Returns an array [texts, length]."""
-        return _tokens(self._tokenizer, self.reading, texts)
+        return _tokens(self.tokenizer, self.reading, texts)
 
     def vectors(self, texts: Sequence[str]) -> Iterator[tuple[int, np.ndarray]]:
         """Yields each text's position and its vector."""
@@ -199,7 +203,7 @@ class TextReader:
             yield from zip(rows, self._encoded([texts[row] for row in rows]), strict=True)
 
     def _encoded(self, texts: Sequence[str]) -> np.ndarray:
-        model = self._model
+        model = self.model
         if MODULES in self.backbone.files:
             starts = [_start_of(text, self.reading) for text in texts]
             found = model.encode(starts, batch_size=BATCH_ROWS, convert_to_tensor=True, show_progress_bar=False)
