@@ -154,6 +154,7 @@ NOT_IN_A_SHORT_FIT = {
     ("ple", "routing"): "it needs 64 values of a task column",
 }
 SHORT = {"mtgp": {"steps": 3}, "extra_trees": {"trees": 20}, "random_forest": {"trees": 5}, "lightgbm": {"rounds": 9}}
+SHORT |= {"excess_mtl": {"warmup": 1}, "modo": {"gamma": 0.5}, "sdmgrad": {"steps": 1}}
 
 
 def component_settings():

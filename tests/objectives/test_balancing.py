@@ -6,6 +6,7 @@ import pytest
 import torch
 from support import MIXED, fitter_for, prepared, quick_fit, shop
 from torchjd.aggregation import MGDA
+from torchjd.scalarization import IMTLL, STCH
 
 from polytask import PolytaskError
 from polytask.objectives import GRADIENTS, WEIGHTINGS, TaskLosses
@@ -37,6 +38,30 @@ def test_random_weights_are_a_softmax_of_standard_normals():
     draws = torch.stack([weighting(TaskLosses(torch.ones(3), ALL)) for _ in range(2000)])
     torch.testing.assert_close(draws.sum(1), torch.ones(2000))
     assert (draws[:, 0] / draws[:, 1]).log().var() == pytest.approx(2, rel=0.1)
+
+
+def test_imtl_has_torchjds_total_and_is_at_rest_where_every_scaled_loss_is_1():
+    weighting, reference, values = WEIGHTINGS["imtl"](MIXED), IMTLL(3), torch.tensor([0.5, 2.0, 27.0])
+    weighting.log_scale.data = reference.log_scale.data = -values.log()
+    torch.testing.assert_close(weighting(TaskLosses(values + 1, ALL)).sum(), reference(values + 1))
+    weighting(TaskLosses(values, ALL)).sum().backward()
+    torch.testing.assert_close(weighting.log_scale.grad, torch.zeros(3))
+
+
+def test_stch_follows_the_log_losses_and_then_torchjds_smooth_maximum_of_the_relative_ones():
+    weighting = WEIGHTINGS["stch"](MIXED, mu=0.3, warmup=2)
+    values, nadir = torch.tensor([0.5, 2.0, 27.0], requires_grad=True), torch.tensor([0.6, 3.0, 25.0])
+
+    def assert_follows(total, present=ALL):
+        found = weighting(TaskLosses(values, present)).sum()
+        torch.testing.assert_close(*(torch.autograd.grad(loss, values) for loss in (found, total)))
+
+    for epoch in (2 * nadir + 1, nadir):
+        assert_follows(values.log().sum())
+        weighting.end_epoch(TaskLosses(epoch, ALL))
+    weighting.end_epoch(TaskLosses(torch.ones(3), ALL))
+    assert_follows(3 * STCH(0.3, torch.ones(3))((values / nadir).log()))
+    assert_follows(2 * STCH(0.3, torch.ones(2))((values / nadir).log()[::2]), torch.tensor([True, False, True]))
 
 
 def test_gradnorm_settles_where_pulls_follow_the_rates_of_learning():

@@ -9,6 +9,7 @@ from torchjd.aggregation import GradVac
 
 import polytask
 from polytask.objectives import GRADIENTS
+from polytask.objectives.gradients.moco import MoCo
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:lightning")
 
@@ -25,7 +26,7 @@ def momentum():
     return combine
 
 
-@pytest.fixture(params=[lambda: GradVac(), momentum], ids=["a module", "a closure"])
+@pytest.fixture(params=[lambda: GradVac(), momentum, MoCo], ids=["a module", "a closure", "a GradientMethod"])
 def method(request, monkeypatch):
     GRADIENTS.names()
     monkeypatch.setitem(GRADIENTS._entries, "remembering", request.param)

@@ -36,6 +36,11 @@ CASES = {
     "dwa": {"weighting": "dwa", "gradients": "mgda"},
     "random": {"weighting": "random", "model": "cross_stitch"},
     "pcgrad": {"gradients": "pcgrad", "trainer": {"accumulate_grad_batches": 2, "gradient_clip_val": 0.5}},
+    "gradvac": {"gradients": {"name": "gradvac", "wrt": "features"}, "weighting": "stch"},
+    "excess_mtl": {"gradients": {"name": "excess_mtl", "warmup": 2}, "weighting": "imtl"},
+    **{name: {"gradients": name} for name in ("modo", "db_mtl", "moco")},
+    "sdmgrad": {"gradients": "sdmgrad"},
+    "rgw": {"gradients": "random"},
     "sparse": {"encoder": {"sparse": True}, "model": "single_task"},
     "streamed": {"streaming": True, "weighting": "geometric"},
     "ranker": {

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
+from polytask.objectives.gradients.base import Aggregator, GradientMethod
+
 SCALARS = (bool, int, float, str, torch.dtype, torch.device, type(None))
 Place = tuple[str, Any, Callable[[Any], None]]  # its path, its value, and how to set that
 
@@ -20,7 +22,7 @@ class ResumableMethod:
     `state_dict` would not do: TorchJD's stateful methods keep their tensors as attributes, and make them at first use.
     """
 
-    def __init__(self, method: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, method: Aggregator | GradientMethod) -> None:
         self.method = method
         self._stored: dict[str, Any] = {}  # restored, and waiting for the first call
 
@@ -30,6 +32,8 @@ class ResumableMethod:
             self.method.to(matrix.device)
         if self._stored:
             self._put_back(matrix)
+        if isinstance(self.method, GradientMethod):
+            return self.method(matrix, list(tasks), losses)
         return self.method(matrix)
 
     def state(self) -> dict[str, Any]:
@@ -40,11 +44,11 @@ class ResumableMethod:
         self._stored = state
 
     def _put_back(self, matrix: Tensor) -> None:
-        """Restores the state after a first call, in which the method builds what no file can hold, such as a solver."""
+        """Restores the state. A function gets a first call, to build what no file can hold, such as a solver."""
         stored, self._stored = self._stored, {}
-        gpus = [matrix.device] if matrix.is_cuda else []
-        with torch.random.fork_rng(gpus):
-            self.method(matrix)
+        if not isinstance(self.method, GradientMethod):
+            with torch.random.fork_rng([matrix.device] if matrix.is_cuda else []):
+                self.method(matrix)
         for path, present, assign in list(_places(self.method, "", set())):
             if path in stored:
                 device = present.device if isinstance(present, Tensor) else matrix.device
