@@ -21,7 +21,7 @@ def read_config_file(path: Path, given: Assignments) -> Assignments:
         raise PolytaskError(f"config={path} must hold settings, such as `model: ple`, not a list.")
     settings = {str(key): value for key, value in content.items()}
     from_file = _choices_in(settings.pop("defaults", []), path) | nested(settings)
-    if "data" not in from_file and {"data.path", "data.tasks"} & from_file.keys():
+    if not choice_of(from_file, "data") and {"data.path", "data.tasks"} & from_file.keys():
         from_file["data"] = ["table"]
 
     dropped = {config_group for config_group in CONFIG_GROUPS if f"~{config_group}" in given}
