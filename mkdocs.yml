@@ -9,6 +9,7 @@ nav:
       - first-steps.md
       - grouped.md
       - ranking.md
+      - own-backbone.md
   - Guides:
       - data.md
       - kinds.md
@@ -16,6 +17,7 @@ nav:
       - recommenders.md
       - models.md
       - linear.md
+      - backbones.md
       - training.md
       - strategies.md
       - configuration.md

@@ -113,7 +113,7 @@ def test_validation_keeps_no_more_after_many_batches_than_after_one():
     def kept(batches):
         scorer = scorer_of(network, [Part(*PICTURES)] * batches)
         assert not any(scorer.rows)
-        return [np.shape(state) for metric in scorer.dense.values() for state in metric.metric_state.values()]
+        return [np.shape(state) for tally in scorer.tallies for state in tally.dense.metric_state.values()]
 
     network = on_pictures().network
     assert kept(20) == kept(1) == [(9,), (5,)]

@@ -190,3 +190,9 @@ def test_a_data_module_gives_its_loaders():
 
     found = fitted(Data()).metrics
     assert found["val"] == fitted().metrics["val"] and found["test"]["sign"]["rows"] == 0
+
+
+def test_a_method_on_features_that_no_two_tasks_share_is_warned_of():
+    module = on_rows(mlp(), gradients={"name": "pcgrad", "wrt": "features"})
+    with pytest.warns(polytask.DataWarning, match="sees no conflict"):
+        module.training_step({name: (X, labels) for name, labels in LABELS.items()})

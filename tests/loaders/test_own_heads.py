@@ -104,3 +104,19 @@ def test_what_does_not_fit_is_named(changes, message):
 def test_an_architecture_that_no_task_would_use_is_refused():
     with pytest.raises(PolytaskError, match="model=mmoe would have no effect"):
         MultiTaskModule.from_backbone(mlp(), tasks=[vector_task()], model="mmoe")
+
+
+@pytest.mark.parametrize("missing", [torch.nan, 0.0])
+def test_a_custom_loss_gets_only_the_pixels_that_have_a_label(missing):
+    def cosine_loss(outputs, labels):
+        return 1 - functional.cosine_similarity(outputs, labels, dim=1).mean()
+
+    x = torch.randn(4, 3, 5, 6, generator=torch.Generator().manual_seed(0))
+    known, normals = x[:, :1] > 0, x.clone()
+    normals[:, 2] = 0  # one channel that is the ignored number does not make a pixel missing
+    task = {"name": "normals", "kind": "custom", "head": nn.Conv2d(3, 3, 1), "loss": cosine_loss, "ignore": 0}
+    module = MultiTaskModule.from_backbone(nn.Identity(), tasks=[task])
+    expected = 1 - functional.cosine_similarity(task["head"](x), normals, dim=1)[known[:, 0]].mean()
+    torch.testing.assert_close(module.training_step((x, {"normals": normals.where(known, missing)})), expected)
+    with pytest.raises(PolytaskError, match="only a part of a row's or a position's labels is missing"):
+        module.training_step((x, {"normals": x.where(x > 0, torch.nan)}))

@@ -10,6 +10,7 @@ A block that follows `<!-- not run: REASON -->` is only checked: its Python comp
 """
 
 import json
+import os
 import re
 import shlex
 import shutil
@@ -169,6 +170,7 @@ def tables():
 @pytest.fixture
 def reader(tables, cli, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setenv("POLYTASK_DATA", os.environ.get("POLYTASK_DATA", "data"))  # which the examples' configs read
     monkeypatch.setattr(polytask, "fit", for_one_epoch(polytask.fit))
     monkeypatch.setattr(polytask, "compare", for_one_epoch(polytask.compare))
     monkeypatch.setattr("polytask.sklearn.base.fit", polytask.fit)

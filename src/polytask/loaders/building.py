@@ -14,7 +14,7 @@ from polytask.core.seeds import seeded
 from polytask.loaders.batches import Part, described, labels_in
 from polytask.loaders.layout import Layout
 from polytask.loaders.network import PLAIN_MODEL, BackboneNetwork, architecture_named, staged_keys
-from polytask.loaders.scoring import metric_directions
+from polytask.loaders.tally import metric_directions
 from polytask.loaders.tasks import StatedTask, schema_of
 from polytask.metrics.monitor import Monitor
 from polytask.nn import MODELS

@@ -11,7 +11,7 @@ from polytask.loaders.batches import Labels, described, take_rows
 from polytask.loaders.network import BackboneNetwork
 from polytask.loaders.tasks import StatedTask
 from polytask.nn.funnels import joint_logit
-from polytask.nn.positions import is_map, resized
+from polytask.nn.positions import is_map, resized, width_first
 from polytask.tasks.base import Task
 
 MOST_STRETCH = 2  # how much more a map may be enlarged along one axis than along another
@@ -89,7 +89,8 @@ def loss_sum(stated: StatedTask, outputs: Any, labels: Labels, members: int) -> 
     """Takes what `matched` returns, with at least one label. The members' losses are averaged."""
     task, (values, observed) = stated.task, labels
     if stated.is_custom:
-        return _own_loss(stated, outputs, values) * observed.sum()
+        pair = (outputs, values) if takes_whole_rows(stated.loss) else labelled_positions(stated, outputs, values)
+        return _own_loss(stated, *pair) * observed.sum()
     outputs = outputs.flatten(1)
     values, observed = values.reshape(observed.numel(), *task.label_shape), observed.flatten()
     if members > 1:
@@ -108,6 +109,23 @@ def loss_sum(stated: StatedTask, outputs: Any, labels: Labels, members: int) -> 
     return (task.loss(outputs[None], scaled[None])[0] * observed).sum() / members
 
 
+def takes_whole_rows(loss_or_metric: Any) -> bool:
+    return bool(getattr(loss_or_metric, "whole_rows", False))
+
+
+def labelled_positions(stated: StatedTask, outputs: Any, values: Any) -> tuple[Any, Any]:
+    """Where some of a custom task's tokens or pixels have no label, returns the others as rows."""
+    if not isinstance(outputs, Tensor) or not isinstance(values, Tensor) or outputs.ndim < 3:
+        return outputs, values
+    has_channels = values.ndim == outputs.ndim
+    positions, labels = width_first(outputs), width_first(values) if has_channels else values[None]
+    is_missing = (labels.isnan() | (labels == (torch.nan if stated.ignore is None else stated.ignore))).all(0)
+    if is_missing.shape != positions.shape[1:] or not is_missing.any():
+        return outputs, values
+    kept = labels[:, ~is_missing].T
+    return positions[:, ~is_missing].T, kept if has_channels else kept[:, 0]
+
+
 def _own_loss(stated: StatedTask, outputs: Any, labels: Any) -> Tensor:
     shapes = f"outputs that are {described(outputs)} and labels that are {described(labels)}"
     try:
@@ -121,5 +139,10 @@ def _own_loss(stated: StatedTask, outputs: Any, labels: Any) -> Tensor:
     if not isinstance(loss, Tensor) or loss.numel() != 1:
         raise PolytaskError(
             f"The loss of {stated.name!r} gives {described(loss)} for {shapes}. It must give their mean."
+        )
+    if isinstance(labels, Tensor) and labels.isnan().any() and loss.isnan():
+        raise PolytaskError(
+            f"The loss of {stated.name!r} is NaN, since only a part of a row's or a position's labels is missing. "
+            "Let the loss leave those out, or make each number a task."
         )
     return loss.reshape(()).float()

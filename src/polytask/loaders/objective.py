@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, distributed
 
+from polytask.core.errors import warn
 from polytask.loaders.losses import loss_sums
 from polytask.loaders.network import BackboneNetwork
 from polytask.loaders.scoring import own_losses
@@ -23,6 +24,7 @@ class LoaderObjective(Objective):
         self.moving_along.extend(own_losses(network.tasks))
         # Where gradients accumulate over batches of one task each, the method combines them in the last of those.
         self.pools_lone_tasks, self.ends_step = False, True
+        self._has_looked = False
         self._lone: dict[int, tuple[Tensor, Tensor]] = {}  # by task, its gradient and its loss
 
     def task_losses(self, network: BackboneNetwork, step: Step) -> list[Tensor]:  # type: ignore[override]
@@ -39,10 +41,22 @@ class LoaderObjective(Objective):
     def total(self, network: BackboneNetwork, own: Sequence[Tensor], step: Step, features: list[Tensor]) -> Tensor:  # type: ignore[override]
         if self.aggregator and self.shared and not self.on_features:
             return self._with_aggregated_gradient(network, own, step)
+        if self.on_features and not self._has_looked and len(step.tasks) > 1:
+            self._warn_if_apart(network, step)
         total = super().total(network, own, step, features)
         if self.world_size > 1 or not total.requires_grad:  # DDP waits for a gradient of every parameter
             return total + zero_with_gradient(self._trained(network))
         return total
+
+    def _warn_if_apart(self, network: BackboneNetwork, step: Step) -> None:
+        self._has_looked = True
+        entries = [[network.tasks[task].input for task in labels] for _, labels in step.batch]
+        meet = not network.layout.stages and any(len(set(read)) < len(read) for read in entries)
+        if not meet and not self.above_encoder and self.world_size == 1:
+            warn(
+                "No two tasks read the same features, so gradients.wrt=features sees no conflict between them, and can only "
+                "balance their sizes. Use gradients.wrt=parameters, which with a loader for each task costs no more."
+            )
 
     def _trained(self, network: BackboneNetwork) -> list[Tensor]:
         """Lists the parameters that train, with the shared ones first."""
