@@ -94,7 +94,9 @@ def test_uncertainty_recovers_the_ratio_of_two_noise_variances():
 def surrogate_gradient(name, rows):
     theta = torch.zeros(len(rows[0]), requires_grad=True)
     terms = 1 + torch.as_tensor(rows) @ theta
-    (terms.sum() + correction(ResumableMethod(GRADIENTS[name]()), terms, range(len(rows)), [theta])).backward()
+    (
+        terms.sum() + correction(ResumableMethod(GRADIENTS[name]()), terms, terms.detach(), range(len(rows)), [theta])
+    ).backward()
     return theta.grad
 
 

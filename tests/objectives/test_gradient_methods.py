@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pytest
 import torch
-from backbone_runs import module_for
+from backbone_runs import LABELS, X, module_for
 from scipy.optimize import minimize
 from support import quick_fit, shop
 from torchjd.aggregation import MGDA, ExcessMTL, GradVac, SDMGradWeighting
@@ -178,9 +178,20 @@ def test_a_memory_of_the_tasks_alone_serves_on_the_features(gradients):
     assert model.metrics["val"]["clicked"]["auc"] > 0.7
 
 
-def test_a_method_that_reads_the_losses_is_refused_a_weighting_that_shifts_them():
-    with pytest.raises(PolytaskError, match="gradients=db_mtl scales each gradient by its loss, and weighting=imtl"):
-        quick_fit("unread.csv", ["clicked", "spend"], gradients="db_mtl", weighting="imtl")
+@pytest.mark.parametrize("wrt", ["parameters", "features"])
+def test_a_method_that_reads_the_losses_gets_them_without_a_weightings_constants(wrt):
+    """The gradient of log(w L) is that of log L, so under DB-MTL the learned variances leave the backbone's alone."""
+    gradients = []
+    for log_variance in (0.0, -3.0):
+        method = {"name": "db_mtl", "beta": 0, "wrt": wrt}
+        torch.manual_seed(0)
+        module = module_for(
+            backbone := torch.nn.Linear(3, 8), gradients=method, weighting="uncertainty", model="hard_sharing"
+        )
+        module.objective.weighting.log_variance.data[0] = log_variance
+        module.training_step((X, LABELS)).backward()
+        gradients.append(backbone.weight.grad)
+    torch.testing.assert_close(*gradients)
 
 
 def test_a_memory_grows_and_keeps_what_it_held():

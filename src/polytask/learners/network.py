@@ -13,7 +13,6 @@ from polytask.learners.job import Job
 from polytask.learners.settings import AnySettings, RunSettings
 from polytask.learners.source import grown
 from polytask.nn.network import ModelOptions
-from polytask.objectives import GRADIENTS, GradientMethod
 from polytask.strategies import Traits
 from polytask.tables.dataset import TableDataset
 from polytask.training.distributed.devices import device_for
@@ -93,11 +92,5 @@ class NetworkLearner(WrappingLearner):
             raise PolytaskError(
                 f"gradients={settings.gradients['name']} combines the tasks of a step, and {strategy} has one task a "
                 "step. Use gradients=sum."
-            )
-        method = GRADIENTS.build(settings.gradients)
-        if isinstance(method, GradientMethod) and method.reads_losses and settings.weighting_class.signed_terms:
-            raise PolytaskError(
-                f"gradients={settings.gradients['name']} scales each gradient by its loss, and "
-                f"weighting={settings.weighting['name']} makes losses that may be 0 or less. Remove one of them."
             )
         settings.require_shared_parameters()

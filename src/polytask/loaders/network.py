@@ -121,7 +121,7 @@ class BackboneNetwork(Network):
     def _owners(self) -> dict[str, list[int]]:
         """Also has the buffers of a task's own copy or head, which must stay with the weights that they suit."""
         found = {}
-        for name, tasks in owners(nn.ModuleDict(self.named_children()), len(self.stacked)).items():
+        for name, tasks in owners(nn.ModuleDict(dict(self.named_children())), len(self.stacked)).items():
             if not name.startswith("encoder."):
                 found[name] = [self.stacked[task] for task in tasks]
         whole = {f"own_heads.{task}.": int(task) for task in self.own_heads}

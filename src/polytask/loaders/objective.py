@@ -28,7 +28,9 @@ class LoaderObjective(Objective):
         self._lone: dict[int, tuple[Tensor, Tensor]] = {}  # by task, its gradient and its loss
 
     def task_losses(self, network: BackboneNetwork, step: Step) -> list[Tensor]:  # type: ignore[override]
-        sums = [step.counts.new_zeros(())] * len(network.tasks)
+        sums = [step.counts.new_zeros((), requires_grad=self.on_features)] * len(
+            network.tasks
+        )  # a rank may have no label
         for x, labels in step.batch:
             for task, own in loss_sums(network, x, labels, self.entire_space).items():
                 sums[task] = sums[task] + own
@@ -44,7 +46,7 @@ class LoaderObjective(Objective):
         if self.on_features and not self._has_looked and len(step.tasks) > 1:
             self._warn_if_apart(network, step)
         total = super().total(network, own, step, features)
-        if self.world_size > 1 or not total.requires_grad:  # DDP waits for a gradient of every parameter
+        if self.world_size > 1 or not step.tasks:  # DDP waits for a gradient of every parameter
             return total + zero_with_gradient(self._trained(network))
         return total
 
@@ -69,7 +71,7 @@ class LoaderObjective(Objective):
         values = torch.stack(list(own)).detach().requires_grad_()
         terms = self.weighting(self.as_losses(network, own, step, values))
         (slopes,) = torch.autograd.grad(terms.sum(), values, retain_graph=True)
-        tasks, trained, losses = step.tasks, self._trained(network), terms.detach()
+        tasks, trained, losses = step.tasks, self._trained(network), slopes * values.detach()
         if not tasks:
             return terms.sum() + zero_with_gradient(trained)
         matrix = jacobian([slopes[task] * own[task] for task in tasks], trained, self.world_size)

@@ -52,7 +52,6 @@ class Weighting(nn.Module):
 
     needs_sharing: ClassVar[bool] = False
     compares_tasks: ClassVar[bool] = False  # within a step, so that a task that is alone in one has the weight 1
-    signed_terms: ClassVar[bool] = False  # a term is more than a weight times a loss, and may pass through 0
 
     def __init__(self, tasks: Sequence[Task]) -> None:
         super().__init__()

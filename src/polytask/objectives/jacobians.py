@@ -53,6 +53,7 @@ def aggregated(method: ResumableMethod, matrix: Tensor, tasks: Sequence[int], lo
 def correction(
     method: ResumableMethod,
     terms: Tensor,
+    losses: Tensor,
     tasks: Sequence[int],
     shared: Sequence[Tensor],
     features: Sequence[Tensor] = (),
@@ -60,13 +61,14 @@ def correction(
 ) -> Tensor:
     """Returns a zero which, added to the terms' sum, turns its gradient on `shared` and `features` into the method's.
 
+    `losses` are each task's weight times its loss, which have the terms' gradients without their constants.
     A gradient on the features stops at the encoder, which so needs only the step's one backward pass.
     """
     rows = [terms[task] for task in tasks]
     of_shared = jacobian(rows, shared, world_size)
     of_features, own = _side_by_side(jacobian(rows, features) / world_size, world_size)
     matrix = torch.cat([of_shared, of_features], 1) if of_features.numel() else of_shared
-    change = aggregated(method, matrix, tasks, terms.detach()[list(tasks)]) - matrix.sum(0)
+    change = aggregated(method, matrix, tasks, losses[list(tasks)]) - matrix.sum(0)
     for_shared, for_features = change.split([of_shared.shape[1], of_features.shape[1]])
     return zero_with_gradient([*shared, *features], torch.cat([for_shared, world_size * for_features[own]]))
 

@@ -80,11 +80,14 @@ class Objective(nn.Module):
 
     def total(self, network: Network, own: TaskLossList, step: Step, features: list[Tensor]) -> Tensor:
         """Weighs the losses, and lets the gradient method act on the shared parameters or on the encoder's output."""
-        terms = self.weighting(self.as_losses(network, own, step, _stacked(own)))
+        values = _stacked(own)
+        terms = self.weighting(self.as_losses(network, own, step, values))
         shared = self.above_encoder if self.on_features else self.shared
         if not self.aggregator or not (shared or self.on_features) or len(step.tasks) < 2:
             return terms.sum()
-        return terms.sum() + correction(self.aggregator, terms, step.tasks, shared, features, self.world_size)
+        (slopes,) = torch.autograd.grad(terms.sum(), values, retain_graph=True)
+        weighted = slopes * values.detach()
+        return terms.sum() + correction(self.aggregator, terms, weighted, step.tasks, shared, features, self.world_size)
 
     @torch.no_grad()
     def end_step(self, network: Network, step: Step, before: Tensor) -> None:

@@ -3,7 +3,7 @@
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from torch import Tensor
 
@@ -29,7 +29,6 @@ class GradientMethod(ABC):
     Attributes:
         remembers_columns: Whether it keeps a number for each parameter. It is then refused `gradients.wrt=features`,
             and starts afresh when layers are frozen or unfrozen.
-        reads_losses: Whether it takes the losses as sizes. It is then refused a weighting with `signed_terms`.
 
     Example:
         ```python
@@ -43,7 +42,6 @@ class GradientMethod(ABC):
     """
 
     remembers_columns: bool = False
-    reads_losses: ClassVar[bool] = False
 
     def __init__(self) -> None:
         self._memories: dict[str, Tensor] = {}

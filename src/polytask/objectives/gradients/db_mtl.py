@@ -17,8 +17,6 @@ class DualBalancing(GradientMethod):
     Departures: a task's own parameters follow its loss and not the logarithm, and a negative loss counts by its size.
     """
 
-    reads_losses = True
-
     def __init__(self, *, beta: Rate = 0.9) -> None:
         super().__init__()
         self.beta, self.remembers_columns = beta, beta > 0

@@ -16,7 +16,7 @@ class MoCo(GradientMethod):
     for the projection onto the simplex. A negative loss counts by its size, and absent tasks keep their share of w.
     """
 
-    remembers_columns = reads_losses = True
+    remembers_columns = True
 
     def __init__(
         self,

@@ -14,8 +14,6 @@ class ImpartialLosses(Weighting):
     With `gradients=imtl` it is the paper's whole method. A loss must be positive, or its s has no optimum.
     """
 
-    signed_terms = True
-
     def __init__(self, tasks: Sequence[Task]) -> None:
         super().__init__(tasks)
         self.log_scale = nn.Parameter(torch.zeros(len(tasks)))

@@ -23,7 +23,7 @@ class SmoothTchebycheff(Weighting):
     counts by its size.
     """
 
-    compares_tasks = signed_terms = True
+    compares_tasks = True
     epochs: Tensor
     nadir: Tensor
 

@@ -15,7 +15,6 @@ class Uncertainty(Weighting):
     negative. At the optimum, exp(s) of a regression task is its error variance, in scaled units.
     """
 
-    signed_terms = True
     factor: Tensor
 
     def __init__(self, tasks: Sequence[Task]) -> None:
