@@ -1,5 +1,6 @@
 """Training and comparing from Python."""
 
+import json
 import os
 import signal
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 
 from rich.console import Console
 
+from polytask.comparison.conclusion import model_of
 from polytask.comparison.result import Comparison
 from polytask.comparison.running import run_comparison
 from polytask.comparison.setup import set_up
@@ -28,13 +30,13 @@ from polytask.core.scratch import scratch_folder
 from polytask.core.settings import as_list
 from polytask.launch.batch import Launcher
 from polytask.learners.source import with_source
-from polytask.predictor import load
 from polytask.run.resume import resumed_settings
 from polytask.run.runner import run
 from polytask.run.worker import run_next_job
 from polytask.run.world import launched_world
 from polytask.training.callbacks.given import CallbackObjects
 from polytask.training.distributed.devices import ranks_per_node
+from polytask.training.targets import TARGET
 
 OBJECTS_ON_RANKS = (
     "Callback objects cannot be sent to other processes. Name their classes instead: "
@@ -132,17 +134,22 @@ def compare(
     run_dir: str | os.PathLike[str] | None = None,
     resume: str | os.PathLike[str] | None = None,
     verbose: bool = True,
+    variants: Mapping[str, Mapping[str, Any]] | None = None,
+    metrics: Sequence[str] | Mapping[str, Sequence[str] | str] | str | None = None,
     **settings: Any,
 ) -> Comparison:
-    """Train several models beside baselines that share nothing, and say for each task whether sharing helps.
+    """Train several models or variants beside baselines that share nothing, and say for each task whether sharing helps.
 
     Args:
-        data: A path, glob or folder, or a pandas, Polars or Arrow frame.
+        data: A path, glob or folder, or a pandas, Polars or Arrow frame. With `backbone`, loaders as for `fit`.
         targets: The label columns.
         run_dir: Keeps all runs and the report there. Without it nothing is left on disk.
-        resume: The folder of a comparison to continue. A frame must be passed again.
+        resume: The folder of a comparison to continue. A frame, loaders and all other objects must be passed again.
         verbose: Whether to print the progress and the result.
-        **settings: `models`, `seeds` and `folds`, and those of `fit`.
+        variants: Maps a name to any settings of `fit`, which lie over the common ones.
+        metrics: Those that the table shows and Δm averages: a list for all tasks that have them, or a list by task.
+        **settings: `models`, `seeds` and `folds`, and those of `fit`. `backbone` is a function that builds one, or a
+            module that each run gets a copy of.
 
     Returns:
         The verdicts, and the recommended model. A model that failed is named in a warning, and left out.
@@ -150,10 +157,11 @@ def compare(
     Example:
         ```python
         result = polytask.compare(frame, ["clicked", "spend"], models=["mmoe", "ple"], folds=5)
+        result = polytask.compare(loaders, backbone=Net, tasks=tasks, variants={"plain": {}, "famo": {"weighting": "famo"}})
         ```
     """
     frames, table, others = sorted_arguments(data, targets, settings)
-    given, location = fit_assignments({} if resume else table, others)
+    given, location = fit_assignments({} if resume and TARGET not in table else table, others)
     _refuse_two_folders(run_dir, resume)
     refuse_hydra_keys(others, has_jobs=Launcher(given, location).if_named() is not None)
     console, is_kept = Console(quiet=not verbose), bool(resume or run_dir)
@@ -162,13 +170,14 @@ def compare(
             given["resume"] = [resume]
         else:
             given = with_python_defaults(given, location, data is not None, "val_path" in frames, run_dir or scratch)
+        given |= {key: [value] for key, value in (("variants", variants), ("metrics", metrics)) if value is not None}
         setup = set_up(given, location, frames, lock)
         if resume:
             _refuse_other_data(table, setup.plan.fullest_settings)
         result = run_comparison(setup, console, report=is_kept)
-        model = load(result["models"][result["recommended"]]["run_dir"], setup.plan.fullest_settings.scoring_device)
+        model = model_of(setup, result, result["recommended"])
     for entry in () if is_kept else result["models"].values():
-        entry |= {"run_dir": None, "runs": []}
+        entry |= {"run_dir": None, "runs": []} | ({"run_dirs": {}} if "run_dirs" in entry else {})
     for name, error in result["failed"].items():
         warn(f"{name} failed, and was left out: {error}")
     return Comparison(result, model)
@@ -181,9 +190,12 @@ def _refuse_two_folders(run_dir: str | os.PathLike[str] | None, resume: str | os
 
 def _refuse_other_data(table: Mapping[str, Any], stored: Settings) -> None:
     def texts(value: Any) -> list[str]:
-        return list(map(str, as_list(value)))
+        return [
+            json.dumps(entry, sort_keys=True, default=str) if isinstance(entry, dict) else str(entry)
+            for entry in as_list(value)
+        ]
 
-    if changed := [key for key, value in table.items() if texts(value) != texts(stored.data[key])]:
+    if changed := [key for key, value in table.items() if texts(value) != texts(stored.data.get(key))]:
         raise PolytaskError(
             f"resume= goes on with the comparison's stored settings, so {listing(changed)} would have no effect. "
             "To change them, start one in another run_dir."

@@ -11,7 +11,7 @@ from sklearn.metrics import r2_score, roc_auc_score
 from support import real_data, shop
 
 import polytask
-from polytask.comparison.models import settings_for
+from polytask.comparison.models import entries_for, settings_for
 from polytask.config.app import ConfigLocation
 from polytask.config.composing import typed
 
@@ -147,7 +147,7 @@ def test_a_model_that_fails_loses_no_other(cli):
     [
         ("models=[mmo]", "Did you mean 'mmoe'"),
         ("seeds=0", "seeds="),
-        ("seed=0,1", "only models= and seeds="),
+        ("seed=0,1", "Give each a variant"),
         ("model.level=2", "Did you mean 'levels'"),
         ("data.split.test=0", "needs validation and test rows"),
         ("resume=out", "resume= takes no"),
@@ -187,7 +187,9 @@ def test_a_groups_command_names_no_task_of_another_group(cli, no_trees):
 def test_a_setting_that_trees_cannot_take_does_not_stop_a_comparison_of_networks(cli):
     assert cli("compare", *SHOP, "models=[ple]", "seeds=1", "data.bias=[member]")[0] == 0
     assert list(result()["models"]) == ["single_task", "ple"]
-    settings = settings_for(["ple", "lightgbm"], typed([*SHOP, "compile=true"]), ConfigLocation.of(None))
+    settings = settings_for(
+        entries_for(["ple", "lightgbm"], {}), typed([*SHOP, "compile=true"]), ConfigLocation.of(None), {}
+    )
     assert [each.compile for each in settings.values()] == [True, False]
 
 

@@ -4,7 +4,7 @@ from scipy import stats
 from sklearn.metrics import mean_squared_error, roc_auc_score
 
 from benchmarks.simulated import Design, false_verdicts, false_verdicts_over_folds
-from polytask.metrics.gains import auc_sample, gain_over, mean_sample, mse_sample
+from polytask.metrics.gains import auc_sample, gain_over, mean_sample, mse_sample, relative_gain, seeds_sample
 from polytask.metrics.relations import block_correlation, related_task_sets
 from polytask.metrics.units import Units, numbered_clusters
 
@@ -104,6 +104,37 @@ def test_equally_good_models_seldom_get_a_verdict_on_grouped_rows(groups):
     design = Design(20 * groups, groups)
     assert max(false_verdicts(design, 300).values()) <= 0.08
     assert false_verdicts(design, 50, as_independent=True)["mse"] > 0.2
+
+
+def test_delta_m_averages_a_tasks_metrics_first_and_counts_a_lower_error_as_a_gain():
+    def pair(baseline, model):
+        return [seeds_sample(np.array([value])) for value in (baseline, model)]
+
+    metrics = [("mask", *pair(0.5, 0.6)), ("mask", *pair(0.8, 0.8)), ("depth", *pair(-2, -1.5)), ("zero", *pair(0, 1))]
+    found = relative_gain(metrics)
+    assert found.gain == pytest.approx((0.1 + 0.25) / 2) and found.ci is None
+
+
+def delta_m_coverage(seeds, by_seed, knows_rows, trials):
+    """Two tasks on the same rows, whose model halves and doubles the baseline's expected MSE."""
+    rng, covered = np.random.default_rng(0), 0
+    noise = rng.normal(size=(3, 200))
+    for _ in range(trials):
+        noise = rng.normal(size=(3, 200)) if knows_rows else noise
+        errors = np.array([noise[0], 0.6 * noise[0] + 0.8 * noise[1], noise[2], 0.6 * noise[2] + 0.8 * noise[0]])
+        errors *= np.sqrt([[1], [0.5], [3], [6]])
+        expected = np.array([1, 0.5, 3, 6]) if knows_rows else np.square(errors).mean(1)
+        runs = errors[:, None] * np.sqrt(rng.lognormal(-(by_seed**2) / 2, by_seed, (4, seeds, 1)))
+        samples = [mse_sample(list(own), np.zeros(200), ROWS) for own in runs]
+        samples = samples if knows_rows else [seeds_sample(sample.values) for sample in samples]
+        low, high = relative_gain([("a", *samples[:2]), ("b", *samples[2:])]).ci
+        covered += low <= np.mean(1 - expected[1::2] / expected[::2]) <= high
+    return covered / trials
+
+
+@pytest.mark.parametrize(("seeds", "by_seed", "knows_rows"), [(1, 0, True), (3, 0.1, True), (3, 0.1, False)])
+def test_the_interval_of_delta_m_covers_95_in_100(seeds, by_seed, knows_rows):
+    assert delta_m_coverage(seeds, by_seed, knows_rows, 400) == pytest.approx(0.95, abs=0.033)  # three standard errors
 
 
 def test_opposite_tasks_are_one_group_and_unrelated_ones_are_not():

@@ -1,9 +1,11 @@
+import time
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from lightning.pytorch import Callback
 from support import fitter_for, prepared, quick_fit, shop
 
 from polytask import PolytaskError
@@ -117,3 +119,12 @@ def test_bf16_with_clipping_and_accumulation(data):
 def test_training_without_validation_rows_keeps_the_last_epoch():
     metrics = quick_fit(shop(), ["clicked"], epochs=3, split={"val": 0}).metrics
     assert metrics["train"]["best_epochs"] == {"joint": [3]} and metrics["summary"]["val"]["score"] is None
+
+
+def test_the_time_per_step_leaves_out_validation():
+    class SlowValidation(Callback):
+        def on_validation_start(self, trainer, module):
+            time.sleep(0.3)
+
+    train = quick_fit(shop(50), ["clicked"], callbacks=[SlowValidation()]).metrics["train"]
+    assert 0 < train["seconds_per_step"] <= train["seconds"] / train["epochs"] - 0.3

@@ -14,6 +14,7 @@ from polytask.core.errors import PolytaskError
 from polytask.core.interrupts import Interrupted
 from polytask.run.display import say, shown_path
 from polytask.run.resume import resume_command
+from polytask.training.targets import TARGET
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -22,6 +23,8 @@ def main(arguments: Sequence[str]) -> None:
     with ExitStack() as lock:
         setup = set_up(assignments, location, {}, lock)
         again = resume_command(shown_path(setup.folder), setup.plan.fullest_settings, "compare")
+        if TARGET in str(setup.plan.variants):  # which `resume=` would need to be given again
+            again = f"repeat the command with hydra.run.dir={shown_path(setup.folder)}"
         try:
             result = run_comparison(setup, console)
         except (Interrupted, KeyboardInterrupt) as stop:

@@ -31,13 +31,15 @@ config=my.yaml merges a file under the command line, and config=RUN_DIR/run.json
 hydra.run.dir=DIR chooses the run folder. ~key deletes a key, and --config-dir DIR adds your own options to any group.
 --key=value, as a W&B sweep agent writes it, is the same as key=value.
 --cfg job prints the settings of the groups that you chose, and trains nothing. --hydra-help has Hydra's other options."""
-COMPARE = """polytask compare [models=[a,b]] [seeds=3] [folds=5] [key=value ...]
+COMPARE = """polytask compare [models=[a,b]] [variants={a: {...}}] [metrics=[a,b]] [seeds=3] [folds=5] [key=value ...]
 
   polytask compare data=census models=[shared_bottom,mmoe,ple] seeds=5
   polytask compare data=table data.path=my.csv data.targets=[clicked,spend]
+  polytask compare data=census 'variants={plain: {}, famo: {weighting: famo}}' metrics=[accuracy]
   polytask compare resume=DIR
 
 Trains each model beside a baseline that shares nothing, and says for each task whether sharing helps.
+A variant is a name with any settings. metrics chooses what the table shows. data._target_ compares on loaders.
 A small table is cross-validated, unless folds=0. With data.group, metric=ndcg@10 judges by that.
 It takes the settings of `polytask train`, and --config-dir. hydra.run.dir=DIR chooses the folder, and
 hydra/launcher=parallel or hydra/launcher=slurm runs the jobs side by side."""

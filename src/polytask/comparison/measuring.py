@@ -1,6 +1,6 @@
 """Measures one model's runs on one set of held-out rows, from their predictions/*.parquet."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from polytask.comparison.columns import Column, Directions
 from polytask.core.metric import Scored
 from polytask.core.ranking_metrics import ranking_metrics
 from polytask.metrics.evidence import evidence_in, says_of
@@ -27,6 +28,7 @@ class Measured:
     metrics: dict[str, str]
     tasks: dict[str, Sample | None]
     overall: Sample | None
+    asked: dict[Column, Sample | None]  # None also where a metric does not know its rows' influence
 
     @property
     def overall_metric(self) -> str:
@@ -34,9 +36,16 @@ class Measured:
 
 
 def measure(
-    schema: Schema, split: Split, frames: Sequence[pd.DataFrame], ranking_metric: str | None = None
+    schema: Schema,
+    split: Split,
+    frames: Sequence[pd.DataFrame],
+    ranking_metric: str | None = None,
+    chosen: Mapping[str, Directions] | None = None,
 ) -> Measured:
-    """Scores each seed's frame of predictions. Frames with a column `_fold` are judged as out-of-fold rows."""
+    """Scores each seed's frame of predictions. Frames with a column `_fold` are judged as out-of-fold rows.
+
+    `chosen` has further metrics, by target.
+    """
     split = _predicted_rows(split, frames[0]["_row"].to_numpy())
     # A fold's labels are left out for a task that it had not learned.
     split = split.with_only_labels(frames[0][[f"{target.name}.label" for target in schema.targets]].notna().to_numpy())
@@ -45,6 +54,7 @@ def measure(
     samples = {}
     scales = {}
     evidence = {}
+    asked = {}
     units, is_used = units_of(split, out_of_fold=folds is not None), np.zeros(len(split), bool)
     for outcome in outcomes(schema):
         columns = [outcome.name + suffix for suffix in outcome.target.main_columns]
@@ -57,13 +67,16 @@ def measure(
             scales[task] = 1 / (judge.baseline_on(rows) if outcome.target.name in schema.scales else judge.baseline)
             evidence[task] = judge.evidence
             samples[task] = judge.sample(rows, units.take(rows), None if folds is None else folds[rows])
+            for name, lower in (chosen or {}).get(outcome.target.name, {}).items():
+                column = Column(task, WEIGHTED * outcome.is_weighted(split) + name, lower)
+                asked[column] = samples[task] if name == judge.metric else judge.sample_of(name, rows, units.take(rows))
     if not (defined := {task: sample for task, sample in samples.items() if sample}):
-        return Measured(metrics, samples, None)
+        return Measured(metrics, samples, None, asked)
     says = says_of([evidence[task] for task in defined])
     factors = [scales[task] * say / says.mean() for task, say in zip(defined, says, strict=True)]
     overall = mean_sample(list(defined.values()), factors, units.take(is_used))
     overall.values[:] += np.average([is_error(metrics[task]) for task in defined], weights=says)
-    return Measured(metrics, samples, overall)
+    return Measured(metrics, samples, overall, asked)
 
 
 class _Judge:
@@ -112,9 +125,21 @@ class _Judge:
             own if folds is None else [ranks_within(chances, folds) for chances in own], labels, units, weights
         )
 
+    def sample_of(self, name: str, rows: np.ndarray, units: Units) -> Sample | None:
+        metric = self.target.all_metrics[name]
+        seeds = [self._scored(predicted, rows) for predicted in self.predictions]
+        return metric_sample(metric, seeds, units) if metric.influence else None
+
     def _scored(self, predicted: np.ndarray, rows: np.ndarray) -> Scored:
         users, exposures = (None if column is None else column[rows] for column in (self.users, self.exposures))
         return scored_rows(self.target, predicted[rows], self.labels[rows], 0.5, users, self.weights[rows], exposures)
+
+
+def offered_metrics(schema: Schema) -> dict[str, Directions]:
+    return {
+        target.name: {name: own.lower_is_better for name, own in target.all_metrics.items() if own.ideal is None}
+        for target in schema.targets
+    }
 
 
 def own_baseline(target: Task) -> Callable[[Scored], float] | None:

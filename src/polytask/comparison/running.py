@@ -1,58 +1,83 @@
 """Runs a comparison that is set up, concludes it and prints the result."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rich.cells import cell_len
 from rich.console import Console
+from rich.text import Text
 
 from polytask.comparison.conclusion import conclude
 from polytask.comparison.preparing import PREPARED
 from polytask.comparison.setup import Setup
 from polytask.core.errors import count, listing
 from polytask.core.process import environment
-from polytask.report.comparison import basis, gain_lines, model_table, task_set_items
+from polytask.report.comparison import MANY_TASKS, basis, gain_lines, model_table, task_set_items
+from polytask.report.page import Table
+from polytask.report.paper import SUMMARY, explanation, paper_table
 from polytask.run.display import say, show_data, show_table, shown_path
 from polytask.run.executor import Executor
-from polytask.run.job import PlannedRun
 from polytask.run.runner import run_planned
+from polytask.tables.dataset import TableDataset
+
+GAP = 2  # between columns
 
 
 def run_comparison(setup: Setup, console: Console, report: bool = True) -> dict[str, Any]:
     """Returns the content of compare.json. Without `report`, no pages and no configs for groups of tasks are written."""
-    folder, plan, data, frames, launcher = setup
-    show_data(console, data, plan.folds)
+    folder, plan = setup.folder, setup.plan
+    if isinstance(setup.data, TableDataset):
+        show_data(console, setup.data, plan.folds)
     folds = f" and {plan.folds} folds" if plan.folds else ""
     place = f", in {shown_path(folder)}" if report else ""
     say(console, f"Comparing {listing(plan.models)} over {count(plan.seeds, 'seed')}{folds}{place}")
     runs = {
-        name: PlannedRun(
-            settings.in_logger_group(folder.name),
-            frames,
-            folder / PREPARED if settings.folds == plan.folds else None,  # a blend may have folds of its own
-            report,
-        )
-        for name, settings in plan.runs.items()
+        name: run._replace(settings=run.settings.in_logger_group(folder.name), report=report)
+        for of_model in setup.runs.values()
+        for name, run in of_model.items()
     }
     with environment(WANDB_RUN_ID=None):  # it names one run
-        Executor(folder / "runs", run_planned, console, launcher.if_named()).try_all(runs)
-    result = conclude(folder, plan, data, report)
+        Executor(folder / "runs", run_planned, console, setup.launcher.if_named()).try_all(runs)
+    result = conclude(setup, report)
     shutil.rmtree(folder / PREPARED, ignore_errors=True)
     _show(console, result)
     if report:
-        say(console, f"Run folder: {shown_path(Path(result['models'][result['recommended']]['run_dir']))}")
-        say(console, f"Report: {shown_path(folder / 'report.html')}")
+        if run_dir := result["models"][result["recommended"]]["run_dir"]:
+            say(console, f"Run folder: {shown_path(Path(run_dir))}")
+        say(console, f"Report: {shown_path(folder / 'report.html')}, beside table.csv and table.tex")
     return result
 
 
 def _show(console: Console, result: Mapping[str, Any]) -> None:
+    for block in _in_blocks(paper_table(result, MANY_TASKS), console.width):
+        show_table(console, block[0], block[1:], numbers_from=1)
+    console.print(Text(f"\n{explanation(result)}"))
     for table, numbers_from in ((gain_lines(result), 2), (model_table(result), 1)):
-        show_table(console, table.header, [list(map(str, row)) for row in table.rows], numbers_from)
+        if table.rows:
+            show_table(console, table.header, [list(map(str, row)) for row in table.rows], numbers_from)
     console.print()
     task_sets = task_set_items(result)
-    if len(task_sets) > 1:
-        for text, command in task_sets:
-            say(console, f"{text}\n  {command}")
-    say(console, basis(result))
+    for item in task_sets if len(task_sets) > 1 else ():
+        say(console, item if isinstance(item, str) else "\n  ".join(item))
+    if sentences := basis(result):
+        say(console, sentences)
     say(console, result["answer"])
+
+
+def _in_blocks(table: Table, width: int) -> Iterator[list[list[str]]]:
+    """Cuts a table into blocks of columns that fit the width. Each has the rows' names, and the last the summary."""
+    lines = [list(map(str, row)) for row in (table.header, *table.rows)]
+
+    def room(columns: Sequence[int]) -> int:
+        return sum(GAP + max(cell_len(part) for line in lines for part in line[at].split("\n")) for at in columns) - GAP
+
+    summary = list(range(len(table.header) - len(SUMMARY), len(table.header)))
+    blocks = [[0]]
+    for columns in [*([at] for at in range(1, summary[0])), summary]:
+        if len(blocks[-1]) > 1 and room(blocks[-1] + columns) > width:
+            blocks.append([0])
+        blocks[-1] += columns
+    for block in blocks:
+        yield [[line[at] for at in block] for line in lines]

@@ -1,4 +1,4 @@
-"""Finds which tasks are alike, and writes a config for each set of them that would train it alone."""
+"""Finds the sets of tasks that help each other and, on a table, writes a config that would train each set alone."""
 
 import shlex
 from collections.abc import Collection, Sequence
@@ -13,45 +13,35 @@ from polytask.config.unused import without_unused
 from polytask.core.errors import PolytaskError
 from polytask.core.files import atomic
 from polytask.metrics.relations import related_task_sets
-from polytask.predictor import load
-from polytask.predictor.analysis import task_correlation
 from polytask.run.display import shown_path
-from polytask.run.reporting import RELATED_TASKS
+from polytask.schema import Schema
 from polytask.tables.catalogue import has_own_files
 from polytask.tables.dataset import TableDataset
 
 
-def affinity(data: TableDataset, run: Path) -> np.ndarray | None:
-    """Returns the task correlation that a run's model learned or, failing that, that of its predictions."""
-    names = [task.name for task in data.schema.tasks]
-    if (file := run / "learned" / "arrays.npz").exists():
-        with np.load(file, allow_pickle=False) as arrays:
-            if "task_correlation" in arrays and arrays["tasks"].tolist() == names:
-                return np.asarray(arrays["task_correlation"])
-    return task_correlation(load(run, "cpu"), data.train.rows.inputs) if 1 < len(names) <= RELATED_TASKS else None
+def suggested_task_sets(schema: Schema, transfer: np.ndarray) -> list[tuple[list[int], bool]]:
+    """Returns the sets of tasks, and for each whether to train it together.
 
-
-def suggest_task_sets(
-    folder: Path, data: TableDataset, matrix: np.ndarray, shared: Settings, apart: Settings
-) -> list[dict[str, Any]]:
-    """Writes a config for each set of alike tasks, and returns the commands that train them.
-
-    A funnel stays whole. The tasks that are like no other make one last set, for the model that shares nothing.
+    A funnel stays whole. The tasks that help no other make one last set, to be trained separately.
     """
-    schema, linked = data.schema, matrix.copy()
+    linked = (transfer + transfer.T) / 2
     for chain in schema.chains:
         for group in range(schema.group_count):
             steps = [target * schema.group_count + group for target in chain]
             linked[steps] = linked[steps[0]]
             linked[:, steps] = linked[:, steps[:1]]
     task_sets = related_task_sets(linked)
-    chosen = [(task_set, shared) for task_set in task_sets if len(task_set) > 1]
-    if alone := [task_set[0] for task_set in task_sets if len(task_set) == 1]:
-        chosen.append((alone, apart))
+    alone = [task_set[0] for task_set in task_sets if len(task_set) == 1]
+    return [(task_set, True) for task_set in task_sets if len(task_set) > 1] + [(alone, False)] * bool(alone)
 
-    suggestions = []
-    for number, (indices, settings) in enumerate(chosen, 1):
-        tasks = [schema.tasks[index] for index in indices]
+
+def write_configs(
+    folder: Path, data: TableDataset, task_sets: Sequence[tuple[list[int], bool]], shared: Settings, apart: Settings
+) -> list[str]:
+    """Writes a config for each set, and returns the commands that train them."""
+    commands = []
+    for number, (indices, together) in enumerate(task_sets, 1):
+        settings = shared if together else apart
         try:
             own = Settings.checked(_restricted(settings, data, indices))
         except PolytaskError:  # such as a model for funnels, on tasks that have none
@@ -63,9 +53,8 @@ def suggest_task_sets(
         words = ["polytask", "train", f"config={shown_path(path).as_posix()}"]
         if settings.data["name"] == "table" and not has_own_files(settings.data):  # it was a frame
             words.append("data.path=FILE")
-        command = shlex.join(words)
-        suggestions.append({"tasks": [task.name for task in tasks], "together": settings is shared, "command": command})
-    return suggestions
+        commands.append(shlex.join(words))
+    return commands
 
 
 def _restricted(settings: Settings, data: TableDataset, tasks: Sequence[int]) -> dict[str, Any]:
@@ -87,7 +76,7 @@ def _restricted(settings: Settings, data: TableDataset, tasks: Sequence[int]) ->
     files = [entry["path"] for entry in kept]
     in_other_files = {spec.label for spec in data.transform.labels if paths.get(spec.name, []) not in files}
     dropped = [name for name, reason in data.left_out.items() if reason != "task column" and name not in in_other_files]
-    values["data"] |= {"targets": [], "tasks": kept, "drop": dropped}
+    values["data"] |= {"targets": [], "tasks": kept, "drop": list(dict.fromkeys([*values["data"]["drop"], *dropped]))}
     others = {task.name for at, task in enumerate(schema.tasks) if at not in tasks}
     others |= {spec.name for spec in data.transform.labels} - {entry["name"] for entry in kept}
     _forget(values, others | {f"{name}.joint" for name in others})

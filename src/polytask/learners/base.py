@@ -224,4 +224,5 @@ def training_summary_of(module: torch.nn.Module, stages: Mapping[str, StageResul
         seconds=sum(stage.seconds for stage in stages.values()),
         rows=sum(stage.rows for stage in stages.values()),
         best_epochs={name: stage.best_epochs for name, stage in stages.items()},
+        step_times=[(stage.seconds_per_step, stage.steps) for stage in stages.values()],
     )

@@ -192,6 +192,7 @@ def training_metrics(plans: Sequence[FinishedFolds], model: Predictor) -> dict[s
         best_epochs={
             f"{name}/{stage}": epochs for name, run in runs.items() for stage, epochs in run["best_epochs"].items()
         },
+        step_times=[(run.get("seconds_per_step"), run["epochs"]) for run in runs.values()],
     )
 
 

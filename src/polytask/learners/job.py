@@ -1,9 +1,10 @@
 """What a run hands to its learner, and what it gets back."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from rich.console import Console
@@ -84,13 +85,20 @@ class Trained:
 
 
 def training_summary(
-    model_size: int, epochs: int, seconds: float, rows: float, best_epochs: dict[str, list[int]]
+    model_size: int,
+    epochs: int,
+    seconds: float,
+    rows: float,
+    best_epochs: dict[str, list[int]],
+    step_times: Iterable[tuple[float | None, int]],
 ) -> dict[str, Any]:
-    """Makes the entry `train` of metrics.json."""
+    """Makes the entry `train` of metrics.json. `step_times` has each fit's seconds per step, and its weight in the mean."""
+    timed = [(time, weight) for time, weight in step_times if time and weight]
     return {
         "epochs": epochs,
         "seconds": round(seconds, 3),
         "rows_per_second": round(rows / max(seconds, 1e-9)),
+        "seconds_per_step": round(fmean(*zip(*timed, strict=True)), 7) if timed else None,
         "parameters": model_size,
         "best_epochs": best_epochs,
     }

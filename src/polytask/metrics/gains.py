@@ -5,8 +5,10 @@ cancels. For AUC on independent rows that is DeLong's test (1988), and for MSE t
 is added, and the degrees of freedom are Welch and Satterthwaite's.
 """
 
+import math
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -31,6 +33,10 @@ class Sample:
     spread: Spread  # of their mean
     counts: Counts
 
+    @property
+    def covers_rows(self) -> bool:
+        return bool(len(self.spread.units))
+
 
 @dataclass(frozen=True)
 class Gain:
@@ -54,6 +60,11 @@ def metric_sample(metric: Metric, seeds: Sequence[Scored], units: Units) -> Samp
     spread = Jackknife(first, units).of_influence(influence, metric.rests_on_events)
     counts = counts_of(units, first.weights, first.labels if metric.rests_on_events else None)
     return Sample(sign * np.array(values), spread, counts)
+
+
+def seeds_sample(values: np.ndarray) -> Sample:
+    """Takes values of which only the variation over seeds is known."""
+    return Sample(values, Spread(np.zeros(0, int), np.zeros(0), math.inf, math.inf), Counts({}, frozenset()))
 
 
 def auc_sample(
@@ -93,8 +104,42 @@ def gain_over(baseline: Sample, model: Sample) -> Gain:
         if len(by_seed) > 1:
             parts.append((by_seed.var(ddof=1) / len(by_seed), len(by_seed) - 1))
     if not (variance := sum(part for part, _ in parts)):
-        ci = None if gain else (0.0, 0.0)  # a gain with no spread has too few rows behind it
+        ci = None if abs(gain) > 1e-15 else (0.0, 0.0)  # a gain with no spread has too few rows behind it
         return Gain(gain, ci, model.counts)
     freedom = 1 / sum((part / variance) ** 2 / degrees for part, degrees in parts)
     reach = t_quantile(freedom) * float(np.sqrt(variance))
     return Gain(gain, (gain - reach, gain + reach), model.counts)
+
+
+def relative_gain(metrics: Sequence[tuple[str, Sample | None, Sample | None]]) -> Gain | None:
+    """Computes Δm, the mean over tasks of (model - baseline) / |baseline| (Maninis et al. 2019).
+
+    It takes a task's name with the baseline's sample and the model's, for each metric. A task's metrics are averaged
+    first, and one whose baseline is 0 is left out. The interval is that of the linear approximation, in which a change
+    of the baseline's value counts model / baseline times as much as one of the model's.
+    """
+    usable = [(task, theirs, ours) for task, theirs, ours in metrics if theirs and ours and theirs.values.mean()]
+    if not usable:
+        return None
+    tasks, baselines, models = zip(*usable, strict=True)
+    sizes = Counter(tasks)
+    before, after = (np.array([sample.values.mean() for sample in samples]) for samples in (baselines, models))
+    slopes = np.array([1 / sizes[task] / len(sizes) for task in tasks]) / np.abs(before)
+    gain = float(slopes @ (after - before))
+    linear = gain_over(_weighted_sum(baselines, slopes * after / before), _weighted_sum(models, slopes))
+    has_spread = linear.ci and (linear.ci[0] < linear.ci[1] or not gain)
+    return replace(
+        linear, gain=gain, ci=(gain + linear.ci[0], gain + linear.ci[1]) if linear.ci and has_spread else None
+    )
+
+
+def _weighted_sum(samples: Sequence[Sample], weights: np.ndarray) -> Sample:
+    """Sums the samples' deviations from their means."""
+    total = seeds_sample(weights @ np.array([sample.values - sample.values.mean() for sample in samples]))
+    known = [(sample.spread, weight) for sample, weight in zip(samples, weights, strict=True) if sample.covers_rows]
+    if not known:
+        return total
+    spreads = MeanOfSpreads(max(spread.units.max() for spread, _ in known) + 1)
+    for spread, weight in known:
+        spreads.add(spread, weight * len(known))
+    return replace(total, spread=spreads.result())

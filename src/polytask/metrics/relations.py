@@ -1,4 +1,4 @@
-"""Measures how alike tasks are, and finds those that belong together."""
+"""Correlates tasks, and finds those that belong together by a symmetric measure of how alike they are."""
 
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, leaves_list, linkage

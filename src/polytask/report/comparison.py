@@ -11,18 +11,23 @@ from polytask.core.errors import count, listing
 from polytask.metrics.relations import alike_together
 from polytask.metrics.values import WEIGHTED, shown
 from polytask.report.page import Cell, Section, Table, write_page
+from polytask.report.paper import explanation, judged_rows, paper_table, percent
 from polytask.report.pictures import Picture, heat_map, intervals
 from polytask.report.run import RunReport
+from polytask.training.targets import TARGET
 
 MANY_TASKS = 12
+MANY_LINES = 36
 OVERALL = "(all tasks)"
 GAINS = (
-    "Each model against its baseline, which shares nothing. More is better. A bar is a 95% interval for both the seeds "
-    "and the finite data; if it clears zero, the model helps or hurts."
+    "Each model against its baseline, which shares nothing. More is better. A bar is a 95% interval for the seeds and, "
+    "where it says what it rests on, the finite data; if it clears zero, the model helps or hurts."
 )
-MODELS = (
-    "The score is the mean over tasks of AUC, or of 1 - the error / that of the best constant. Delta-m is the mean relative gain, "
-    "and MCV a metric's sum over tasks. A seesaw is one task's clear gain beside another's clear loss."
+SCORE = "The score is the mean over tasks of AUC, or of 1 - the error / that of the best constant. "
+MODELS = "MCV is a metric's sum over tasks. A seesaw is one task's clear gain beside another's clear loss."
+TRANSFER = (
+    "A small layer was trained for the task of each row, and the head of each column's task refitted on it. A cell is "
+    "the share of that task's held-out gain which this gives. The groups follow from it, and have not been trained."
 )
 WEIGHTS = " Tasks that have weights are scored with them."
 
@@ -31,29 +36,29 @@ def _is_weighted(result: Mapping[str, Any]) -> bool:
     return bool(result["models"][result["recommended"]]["overall"]["metric"].startswith(WEIGHTED))
 
 
-def _judged_rows(result: Mapping[str, Any]) -> str:
-    return "out-of-fold rows" if result["split"]["folds"] else "test rows"
-
-
 def basis(result: Mapping[str, Any]) -> str:
     """Says how the rows were split, what the gains rest on, and whether that is too little."""
     split, model = result["split"], result["models"][result["recommended"]]
+    if not split:  # the user's loaders have split them
+        return _too_few_sentence(model)
     how = "at random" if split["by"] == "random" else f"by {split['by']} ({split['column']})"
     folds = f", in {split['folds']} folds" if split["folds"] else ""
     sentences = [f"The rows were split {how}{folds}."]
     if counts := model["overall"]["counts"]:
         units = "".join(f" in {counts[name]:,} {name}" for name in ("groups", "blocks") if name in counts)
-        sentences.append(f"The gains rest on {counts['rows']:,} {_judged_rows(result)}{units}.")
+        sentences.append(f"The gains rest on {counts['rows']:,} {judged_rows(result)}{units}.")
+    return " ".join([*sentences, _too_few_sentence(model)]).strip()
+
+
+def _too_few_sentence(model: Mapping[str, Any]) -> str:
     flagged = {task: lacks for task, scores in model["tasks"].items() if (lacks := _too_few(scores))}
-    if flagged:
-        lacking = " or ".join(dict.fromkeys(name for lacks in flagged.values() for name in lacks))
-        tasks = (
-            "any task"
-            if len(flagged) == len(model["tasks"])
-            else f"{count(len(flagged), 'task')}: {listing(flagged, 5)}"
-        )
-        sentences.append(f"There are too few {lacking} to trust a verdict on {tasks}.")
-    return " ".join(sentences)
+    if not flagged:
+        return ""
+    lacking = " or ".join(dict.fromkeys(name for lacks in flagged.values() for name in lacks))
+    tasks = (
+        "any task" if len(flagged) == len(model["tasks"]) else f"{count(len(flagged), 'task')}: {listing(flagged, 5)}"
+    )
+    return f"There are too few {lacking} to trust a verdict on {tasks}."
 
 
 def _too_few(scores: Mapping[str, Any]) -> list[str]:
@@ -92,63 +97,77 @@ def by_task(result: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def gain_lines(result: Mapping[str, Any]) -> Table:
-    """Makes a line for each task and model. With many tasks, it keeps only those for all tasks together."""
+    """Makes a line for each task and model but the baselines. Of many, it keeps only those for all tasks together."""
+    compared = [name for name, model in result["models"].items() if model["baseline"] != name]
     overall, *tasks = by_task(result).items()
+    are_few = len(tasks) <= MANY_TASKS and len(tasks) * len(compared) <= MANY_LINES
     rows = []
-    for task, by_model in [overall, *tasks] if len(tasks) <= MANY_TASKS else [overall]:
-        for index, (name, scores) in enumerate(by_model.items()):
+    for task, by_model in [overall] * bool(result["split"]) + tasks * are_few:  # on loaders, the first is Δm
+        for index, name in enumerate(compared):
+            scores = by_model[name]
             title = f"{task} {scores['metric']}" if index == 0 else ""
-            is_baseline = result["models"][name]["baseline"] == name
-            gain = ("", "", "") if is_baseline else (signed(scores["gain"]), interval(scores), scores["verdict"])
-            rows.append((title, name, shown(scores["mean"]), *gain))
-    return Table((_judged_rows(result), "model", "mean", "gain", "95% interval", "verdict"), rows)
+            rows.append((title, name, signed(scores["gain"]), interval(scores), scores["verdict"]))
+    return Table((judged_rows(result), "model", "gain", "95% interval", "verdict"), rows)
 
 
 def _score(value: float | None) -> str:
     return "-" if value is None else f"{value:.4f}"
 
 
-def model_table(result: Mapping[str, Any]) -> Table:
+def model_table(result: Mapping[str, Any], with_sums: bool = False) -> Table:
+    """Has what the other tables have not. On loaders, the score that chooses is Δm on the validation rows."""
+    scores: dict[str, list[str]] = {}
+    models, chosen_on = result["models"], result["chosen_on"]
+    if result["split"]:
+        for split, key in ((chosen_on, "val_score"), ("test", "test_score")):
+            scores[f"{'weighted ' * _is_weighted(result)}{split} score"] = [_score(own[key]) for own in models.values()]
+    elif chosen_on != result["judged_on"]:
+        scores["val Δm"] = [
+            "" if own["baseline"] == name else percent(own["val_score"]) for name, own in models.items()
+        ]
     rows = []
-    for name, model in result["models"].items():
-        change = "-" if model["delta_m"] is None else f"{model['delta_m']:+.2%}"
+    for at, (name, model) in enumerate(models.items()):
         verdicts = "{helps} / {hurts}".format(**model["verdicts"]) + (" seesaw" if model["seesaw"] else "")
-        gains = ("", "") if model["baseline"] == name else (change, verdicts)
-        sums = ", ".join(f"{metric} {value:.5g}" for metric, value in model["mcv"].items())
+        sums = [", ".join(f"{metric} {value:.5g}" for metric, value in model["mcv"].items())] * with_sums
         cost = (f"{model['parameters']:,}", f"{model['seconds']:.1f}")
-        rows.append([name, *(_score(model[key]) for key in ("val_score", "test_score")), *gains, sums, *cost])
-    weighted = "weighted " * _is_weighted(result)
-    scores = [f"{weighted}{rows} score" for rows in ("cv" if result["split"]["folds"] else "val", "test")]
-    return Table(["model", *scores, "delta-m", "helps / hurts", "MCV", "parameters", "seconds"], rows)
+        rows.append([name, *(own[at] for own in scores.values()), verdicts * (model["baseline"] != name), *sums, *cost])
+    return Table(["model", *scores, "helps / hurts", *["MCV"] * with_sums, "parameters", "seconds"], rows)
 
 
-def task_set_items(result: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """Returns a sentence for each suggested set of tasks, and the command that trains it."""
-    return [
-        (
-            f"Train {'together' if task_set['together'] else 'separately'}: {listing(task_set['tasks'], 12)}",
-            task_set["command"],
-        )
-        for task_set in result.get("groups", ())
-    ]
+def task_set_items(result: Mapping[str, Any]) -> list[str | tuple[str, str]]:
+    """Returns a sentence for each suggested set of tasks, with the command that trains it if there is one."""
+    items: list[str | tuple[str, str]] = []
+    for task_set in result.get("groups", ()):
+        text = f"Train {'together' if task_set['together'] else 'separately'}: {listing(task_set['tasks'], 12)}"
+        items.append((text, task_set["command"]) if task_set["command"] else text)
+    return items
+
+
+def _best_runs(model: Mapping[str, Any]) -> list[Path]:
+    return [Path(run) for run in ([model["run_dir"]] if model["run_dir"] else model["run_dirs"].values())]
 
 
 def write_comparison(path: Path, result: Mapping[str, Any], detailed: str) -> None:
     """Writes the page, which shows the best run of the model `detailed` in full."""
     models = result["models"]
-    run = RunReport(Path(result["models"][detailed]["run_dir"]))
-    folder = Path(models[result["recommended"]]["run_dir"]).relative_to(path.parent.parent)
-    notes: list[str | tuple[str, str]] = [("The run to use:", str(folder))]
+    run = RunReport(_best_runs(models[detailed])[0])
+    folders = (folder.relative_to(path.parent.parent) for folder in _best_runs(models[result["recommended"]]))
+    notes: list[str | tuple[str, str]] = [("The run to use:", str(folder)) for folder in folders]
     notes += [f"{name} failed: {error}" for name, error in result["failed"].items()]
+    of_models = SCORE * bool(result["split"]) + MODELS + WEIGHTS * _is_weighted(result)
     sections = [
         Section("Gains", f"{basis(result)} {GAINS}", [_gain_table(result)], list(_gain_pictures(result))),
-        Section("Models", MODELS + WEIGHTS * _is_weighted(result), [model_table(result)], items=notes),
+        Section(
+            "Metrics", f"{explanation(result)} Also in table.csv and table.tex.", [paper_table(result, MANY_LINES)]
+        ),
+        Section("Models", of_models, [model_table(result, with_sums=True)], items=notes),
         _task_relations(result),
         *(replace(section, title=f"{section.title} ({detailed})") for section in run.details()),
         run.warnings(),
     ]
     title = f"polytask compare: {count(len(models), 'model')}, {count(result['seeds'], 'seed')}"
-    write_page(path, f"{title}, data={run.record['settings']['data']['name']}", result["answer"], sections)
+    data = run.record["settings"]["data"]
+    write_page(path, f"{title}, data={data.get(TARGET) or data['name']}", result["answer"], sections)
 
 
 def _gain_table(result: Mapping[str, Any]) -> Table:
@@ -192,8 +211,7 @@ def _task_relations(result: Mapping[str, Any]) -> Section:
     if not affinity:
         return Section("")
     matrix = np.array(affinity["matrix"])
-    order = alike_together(matrix)
+    order = alike_together((matrix + matrix.T) / 2)
     names = [affinity["tasks"][index] for index in order]
     picture = Picture(heat_map(matrix[order][:, order], names, names, 1))
-    text = f"The tasks' correlation under {affinity['model']}. The groups follow from it, and have not been trained."
-    return Section("Task relations", text, pictures=[picture], items=task_set_items(result))
+    return Section("Task relations", TRANSFER, pictures=[picture], items=task_set_items(result))

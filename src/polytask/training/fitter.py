@@ -207,6 +207,7 @@ class LightningFitter:
             rows=module.rows_seen,
             steps=history.rows[-1]["step"],
             cut_short=len(history.rows) < wanted_epochs and not stopped,
+            seconds_per_step=history.step_seconds / history.timed_steps if history.timed_steps else None,
         )
         if trainer.is_global_zero:
             record(folder, len(self.results), result)

@@ -76,6 +76,7 @@ class StageResult:
     rows: int
     steps: int = 0
     cut_short: bool = False  # by the epoch limit, before its patience ran out
+    seconds_per_step: float | None = None  # without validation
 
 
 class Fitter(Protocol):

@@ -23,17 +23,24 @@ class History(LeanCallback):
         self.path, self.tracker = path, tracker
         self.rows: list[Metrics] = []
         self.seconds = 0.0
-        self._clock = 0.0
+        self.step_seconds, self.timed_steps = 0.0, 0  # with loading the batches, and without validation or checkpoints
+        self._clock = self._step_clock = 0.0
         self._sampled: defaultdict[str, list[float]] = defaultdict(list)  # this epoch's gate use and cosines
         self._validated: Metrics = {}  # this epoch's latest validation
         self._warned = False
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         cast(TrainingModule, module).sharing.is_on = True
-        self._clock = time.perf_counter()
+        self._clock = self._step_clock = time.perf_counter()
+
+    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._step_clock = time.perf_counter()
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
-        module = cast(TrainingModule, module)
+        module, now = cast(TrainingModule, module), time.perf_counter()
+        self.step_seconds += now - self._step_clock
+        self.timed_steps += 1
+        self._step_clock = now
         if module.step_metrics:
             for key, value in module.sharing.metrics.items():
                 self._sampled[key].append(value)
@@ -41,6 +48,7 @@ class History(LeanCallback):
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         self._validated = cast(TrainingModule, module).val_metrics
+        self._step_clock = time.perf_counter()
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         module = cast(TrainingModule, module)
@@ -74,10 +82,12 @@ class History(LeanCallback):
         self.tracker.log(logged, module.global_step)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"rows": self.rows, "seconds": self.seconds, "sampled": dict(self._sampled), "val": self._validated}
+        times = {"seconds": self.seconds, "step_seconds": (self.step_seconds, self.timed_steps)}
+        return {"rows": self.rows, **times, "sampled": dict(self._sampled), "val": self._validated}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.rows = state["rows"]
         self.seconds = state["seconds"]
+        self.step_seconds, self.timed_steps = state.get("step_seconds", (0.0, 0))
         self._validated = state["val"]
         self._sampled.update(state["sampled"])
