@@ -138,14 +138,14 @@ def _add_task_sets(result: dict[str, Any], setup: Setup, model: str, with_config
     if not 1 < len(tasks := [task.name for task in schema.tasks]) <= RELATED_TASKS:
         return
     if isinstance(data, TableDataset):
-        matrix = transfer(table_rows(data))
+        measured = transfer(table_rows(data))
     else:
-        matrix = transfer(loader_rows(data.data, model_of(setup, result, model).network))
-    task_sets = suggested_task_sets(schema, matrix)
+        measured = transfer(loader_rows(data.data, model_of(setup, result, model).network))
+    task_sets = suggested_task_sets(schema, measured)
     commands: Sequence[str | None] = [None] * len(task_sets)
     if with_configs and isinstance(data, TableDataset):
         commands = write_configs(setup.folder, data, task_sets, plan.models[model], plan.models[plan.baseline(model)])
-    result["affinity"] = {"model": model, "tasks": tasks, "matrix": matrix.round(3).tolist()}
+    result["affinity"] = {"model": model, "tasks": tasks, "matrix": measured.shares.round(3).tolist()}
     result["groups"] = [
         {"tasks": [tasks[index] for index in indices], "together": together, "command": command}
         for (indices, together), command in zip(task_sets, commands, strict=True)

@@ -5,32 +5,32 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import yaml
 
 from polytask.config.settings import Settings
 from polytask.config.unused import without_unused
 from polytask.core.errors import PolytaskError
 from polytask.core.files import atomic
-from polytask.metrics.relations import related_task_sets
+from polytask.metrics.transfer import Transfer
 from polytask.run.display import shown_path
 from polytask.schema import Schema
 from polytask.tables.catalogue import has_own_files
 from polytask.tables.dataset import TableDataset
 
 
-def suggested_task_sets(schema: Schema, transfer: np.ndarray) -> list[tuple[list[int], bool]]:
+def suggested_task_sets(schema: Schema, transfer: Transfer) -> list[tuple[list[int], bool]]:
     """Returns the sets of tasks, and for each whether to train it together.
 
-    A funnel stays whole. The tasks that help no other make one last set, to be trained separately.
+    A funnel goes with its first step. The tasks that help no other make one last set, to be trained separately.
+    Those with too few rows to tell are in no set.
     """
-    linked = (transfer + transfer.T) / 2
-    for chain in schema.chains:
-        for group in range(schema.group_count):
-            steps = [target * schema.group_count + group for target in chain]
-            linked[steps] = linked[steps[0]]
-            linked[:, steps] = linked[:, steps[:1]]
-    task_sets = related_task_sets(linked)
+    groups = schema.group_count
+    first_steps = [chain[0] * groups + group for chain in schema.chains for group in range(groups)]
+    task_sets = [
+        with_later_steps
+        for task_set in transfer.task_sets()
+        if (with_later_steps := [task for task, first in enumerate(first_steps) if first in task_set])
+    ]
     alone = [task_set[0] for task_set in task_sets if len(task_set) == 1]
     return [(task_set, True) for task_set in task_sets if len(task_set) > 1] + [(alone, False)] * bool(alone)
 

@@ -33,16 +33,16 @@ def _tree(affinity: np.ndarray) -> np.ndarray:
     return np.asarray(linkage(squareform(1 - affinity, checks=False).clip(0), "average"))
 
 
-def related_task_sets(correlations: np.ndarray) -> list[list[int]]:
+def related_task_sets(correlations: np.ndarray, at_gaps: bool = True) -> list[list[int]]:
     """Finds sets of related tasks, largest first, by average linkage. A task also learns from its opposite.
 
-    The tree is cut where tasks become unrelated, or above that at the widest gap between merges, if it is a clear one.
+    The tree is cut where tasks become unrelated or, with `at_gaps`, above that at the widest clear gap between merges.
     """
     if len(correlations) < 2:
         return [[0]]
     tree = _tree(np.abs(correlations))
     levels, cut = 1 - tree[:, 2], UNRELATED
-    if len(gaps := -np.diff(levels)) and gaps.max() >= CLEAR_GAP:
+    if at_gaps and len(gaps := -np.diff(levels)) and gaps.max() >= CLEAR_GAP:
         cut = max(cut, levels[gaps.argmax()] - gaps.max() / 2)
     labels = fcluster(tree, 1 - cut, "distance")
     return sorted(

@@ -140,6 +140,9 @@ def task_set_items(result: Mapping[str, Any]) -> list[str | tuple[str, str]]:
     for task_set in result.get("groups", ()):
         text = f"Train {'together' if task_set['together'] else 'separately'}: {listing(task_set['tasks'], 12)}"
         items.append((text, task_set["command"]) if task_set["command"] else text)
+    grouped = {task for task_set in result.get("groups", ()) for task in task_set["tasks"]}
+    if grouped and (others := [task for task in result["affinity"]["tasks"] if task not in grouped]):
+        items.append(f"The transfer could not be measured for: {listing(others, 12)}")
     return items
 
 
