@@ -32,8 +32,8 @@ def test_tasks_with_too_few_rows_are_in_no_set():
 
 
 def test_a_small_noisy_task_joins_the_task_that_helps_it():
-    held_out, small = torch.arange(len(X)) % 3 == 0, X[:90, 1:2] + drawn(1, 90, 1)
+    held_out, small = torch.arange(len(X)) % 3 == 0, X[:150, 1:2] + 1.5 * drawn(1, 150, 1)
     found = transfer(
-        [TaskRows(X, X[:, :1], held_out), TaskRows(X, X[:, 1:2], held_out), TaskRows(X[:90], small, held_out[:90])]
+        [TaskRows(X, X[:, :1], held_out), TaskRows(X, X[:, 1:2], held_out), TaskRows(X[:150], small, held_out[:150])]
     )
     assert found.is_clear.tolist() == [True, True, False] and found.task_sets() == [[1, 2], [0]]
