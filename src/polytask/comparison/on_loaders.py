@@ -17,7 +17,8 @@ from polytask.learners.base import NO_BALANCING
 from polytask.loaders.data import LoaderData, _by_split
 from polytask.loaders.feeds import for_tasks
 from polytask.loaders.network import PLAIN_MODEL, BackboneNetwork, architecture_named
-from polytask.loaders.scoring import metric_directions, scorer_of
+from polytask.loaders.scoring import scorer_of
+from polytask.loaders.tally import metric_directions
 from polytask.loaders.tasks import StatedTask
 from polytask.metrics.values import SCORE, MetricValues, main_metric_of
 from polytask.nn import MODELS
