@@ -84,7 +84,7 @@ def explanation(result: Mapping[str, Any]) -> str:
             sentences.append(f"Its interval covers other seeds, on these same {judged_rows(result)}.")
         else:
             but = f", but only other seeds for {listing(fixed, 5)}" if fixed else ""
-            sentences.append(f"Its interval covers other seeds and other {judged_rows(result)}{but}.")
+            sentences.append(f"Its interval covers {'other seeds and ' * (seeds > 1)}other {judged_rows(result)}{but}.")
     return " ".join(sentences)
 
 
