@@ -55,6 +55,26 @@ def snips() -> bool:
     return holds
 
 
+def against_single_tasks(name: str, metrics: list[str]) -> tuple[list[float], list[float]]:
+    """Prints the example's comparison, and returns each column's mean with sharing and without."""
+    folder = os.environ.get("BENCHMARK_RUNS")
+    config, run_dir = f"examples/backbones/{name}.yaml", folder and Path(folder, name)
+    models = polytask.compare(config=config, variants={"shared": {}}, metrics=metrics, run_dir=run_dir)["models"]
+    shared, alone = ([figure["mean"] for figure in models[model]["figures"]] for model in ("shared", "single_task"))
+    return shared, alone
+
+
+def camvid() -> bool:
+    (shared, *_), (alone, *_) = against_single_tasks("camvid", ["miou", "accuracy", "rmse"])
+    return shared >= alone - 0.01
+
+
+def office() -> bool:
+    shared, alone = map(fmean, against_single_tasks("office_caltech", ["accuracy"]))
+    print(f"Mean accuracy: {shared:.4f} shared, {alone:.4f} single-task")
+    return shared > alone
+
+
 class Clocked:
     """Yields fixed batches, and notes when each is fetched. So all three loops are timed in the same way."""
 
@@ -219,4 +239,4 @@ def bare() -> bool:
 
 
 if __name__ == "__main__":
-    main(snips, libmtl, bare)
+    main(snips, camvid, office, libmtl, bare)

@@ -174,3 +174,16 @@ def test_a_wrong_shape_or_task_is_named_before_training_even_in_the_test_loader(
 def test_the_entry_of_a_dict_must_be_named(entry, message):
     with pytest.raises(PolytaskError, match=message):
         fitted(splits(sentences), Words(), [TOKEN_TASKS[0], TOKEN_TASKS[1] | {"input": entry}])
+
+
+@pytest.mark.parametrize("model", ["hard_sharing", "aitm", "single_task"])
+def test_a_head_runs_only_on_the_rows_of_its_own_entry(model):
+    x = whole(splits(sentences)["val"])[0]
+    labels = {"first": x["ids"][:, 0] > 5, "second": x["ids"][:, 0] > 8, "tags": x["ids"] % 4}
+    funnel = [{"name": "first", "kind": "binary", "input": "pooled"}]
+    funnel.append(funnel[0] | {"name": "second", "given": "first"})
+    module = MultiTaskModule.from_backbone(Words(), tasks=[*funnel, TOKEN_TASKS[1]], example=(x, labels), model=model)
+    rows = []
+    for heads in module.network.heads.apart:
+        heads.register_forward_hook(lambda heads, inputs, outputs: rows.append(outputs.shape[1]))
+    assert module.training_step((x, labels)).isfinite() and rows == [21, 21, 21 * 6]

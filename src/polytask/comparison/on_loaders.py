@@ -12,9 +12,8 @@ from polytask.comparison.variants import naming
 from polytask.config.settings import Settings
 from polytask.core.devices import CPU
 from polytask.core.errors import PolytaskError, unshown_warnings
-from polytask.core.seeds import seeded
 from polytask.learners.base import NO_BALANCING
-from polytask.loaders.data import LoaderData, _by_split
+from polytask.loaders.data import LoaderData, by_split
 from polytask.loaders.feeds import for_tasks
 from polytask.loaders.network import PLAIN_MODEL, BackboneNetwork, architecture_named
 from polytask.loaders.scoring import scorer_of
@@ -23,7 +22,7 @@ from polytask.loaders.tasks import StatedTask
 from polytask.metrics.values import SCORE, MetricValues, main_metric_of
 from polytask.nn import MODELS
 from polytask.run.job import Order, PlannedRun
-from polytask.run.on_loaders import _data_and_network, _fingerprint
+from polytask.run.on_loaders import data_and_network, fingerprint_of
 
 WITH_TRUNK = "shared_bottom"
 OF_HEADS = ("tower", "activation", "members")
@@ -58,8 +57,7 @@ class FreshObjects(Mapping[str, Any]):
 
 def with_built_loaders(objects: Mapping[str, Any]) -> dict[str, Any]:
     """Sets a LightningDataModule up once, so that a random split in it is the same for all runs."""
-    with seeded("data"):
-        return {name: _by_split(value) if name == "loaders" else value for name, value in objects.items()}
+    return {name: by_split(value) if name == "loaders" else value for name, value in objects.items()}
 
 
 def baseline_settings(common: Mapping[str, Any]) -> Settings:
@@ -88,7 +86,7 @@ class Rehearsal:
         """Takes each model's objects. It refuses what a run would refuse, before any has trained."""
         baseline = plan.models[SINGLE_TASK]
         data, network = _built(_without_trunk(baseline), objects[SINGLE_TASK])
-        fingerprints = {SINGLE_TASK: _fingerprint(data, network)}
+        fingerprints = {SINGLE_TASK: fingerprint_of(data, network)}
         if not data.val and not data.test:
             raise PolytaskError('A comparison needs held-out rows. Give {"train": ..., "val": loader, "test": loader}.')
         for name, settings in list(plan.models.items())[1:]:
@@ -100,7 +98,7 @@ class Rehearsal:
                     "backbone returns the same weights each time, so each run would go on from the last. "
                     "Build a new module in it, or pass the module itself, which is then copied."
                 )
-            fingerprints[name] = _fingerprint(own_data, own_network)
+            fingerprints[name] = fingerprint_of(own_data, own_network)
         return cls(data, scorer_of(network, data.examples).scores().tasks, fingerprints)
 
     def columns(self, plan: Plan) -> list[Column]:
@@ -160,7 +158,7 @@ def _without_trunk(settings: Settings) -> Settings:
 
 
 def _built(settings: Settings, objects: Mapping[str, Any]) -> tuple[LoaderData, BackboneNetwork]:
-    return _data_and_network(Order(settings=settings, path=Path()), FreshObjects(objects), CPU)
+    return data_and_network(Order(settings=settings, path=Path()), FreshObjects(objects), CPU)
 
 
 def _require_same_labels(common: LoaderData, own: LoaderData) -> None:

@@ -12,6 +12,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch.utils.data import DataLoader
 
 from polytask.core.errors import PolytaskError, suggest
+from polytask.core.seeds import seeded
 from polytask.loaders.batches import Part, described
 from polytask.loaders.building import require_labels, with_scales
 from polytask.loaders.feeds import Feed, for_tasks
@@ -34,7 +35,7 @@ class LoaderData:
     @classmethod
     def of(cls, data: Any, tasks: Sequence[StatedTask], only: Collection[str] = (), epoch: Any = None) -> "LoaderData":
         """Reads the first batches. With `only`, the other tasks' labels are left out. An `epoch` may be so many batches."""
-        names, loaders = [stated.name for stated in tasks], _by_split(data)
+        names, loaders = [stated.name for stated in tasks], by_split(data)
         kept = [stated for stated in tasks if not only or stated.name in only]
         train, val, test = (
             for_tasks(feeds_of(loaders.get(split), split, names, epoch if split == "train" else None), only or names)
@@ -63,7 +64,8 @@ class LoaderData:
         return [self.tasks[step].name for step in sorted({step for task in tasks for step in self.schema.chains[task]})]
 
 
-def _by_split(data: Any) -> Mapping[str, Any]:
+@seeded("data")  # a random split must be the same in every run and on every rank
+def by_split(data: Any) -> Mapping[str, Any]:
     if isinstance(data, LightningDataModule):
         data.prepare_data()
         loaders: dict[str, Any] = {}

@@ -2,7 +2,7 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
 import torch
@@ -18,7 +18,7 @@ from polytask.nn import MODELS, Architecture, Encoder
 from polytask.nn.copies import Copies
 from polytask.nn.heads import Heads
 from polytask.nn.network import ModelOptions, Network
-from polytask.nn.ownership import owners
+from polytask.nn.ownership import owners, per_task
 from polytask.nn.positions import batch_first, is_map, resized, width_first, width_of
 from polytask.nn.sizing import sized
 from polytask.schema import Schema
@@ -64,20 +64,19 @@ def staged_keys(model: Mapping[str, Any]) -> list[str]:
 
 
 class HeadsApart(nn.Module):
-    """Does as `Heads` does, where some tasks have a tower and others none."""
+    """Has `Heads` for each task, where the tasks differ in their towers or in the rows that they read."""
 
-    def __init__(self, schema: Schema, width: int, towers: Sequence[Sequence[int]], members: int) -> None:
+    def __init__(self, schema: Schema, widths: Sequence[int], towers: Sequence[Sequence[int]], members: int) -> None:
         super().__init__()
         self.schema = schema
         alone = (Schema(targets=(task.model_copy(update={"given": None}),)) for task in schema.targets)
-        self.apart = nn.ModuleList(Heads(own, width, tower, members) for own, tower in zip(alone, towers, strict=True))
+        self.apart = nn.ModuleList(Heads(*own, members) for own in zip(alone, widths, towers, strict=True))
         for task, heads in enumerate(self.apart):
             for layer in (layer for layer in heads.modules() if "owners" in vars(layer)):
-                vars(layer)["owners"] = [task]
+                per_task(layer, [task])
 
-    def forward(self, x: Tensor, group: Tensor, inputs: Inputs | None = None) -> Tensor:
-        parts = x.expand(len(self.apart), -1, -1).split(1)
-        return torch.cat([heads(part, group) for heads, part in zip(self.apart, parts, strict=True)])
+    def forward(self, x: Tensor, group: Tensor, tasks: Iterable[int]) -> dict[int, Tensor]:
+        return {task: self.apart[task](x[task % len(x)][None], group) for task in tasks}
 
 
 class BackboneNetwork(Network):
@@ -102,14 +101,15 @@ class BackboneNetwork(Network):
         if layout.stages or not self.stacked:
             model = {"name": PLAIN_MODEL} | {key: model[key] for key in ModelOptions.model_fields}
         encoder.width = max(layout.widths.values(), default=1)
-        self._is_linear = [tasks[task].head == LINEAR for task in self.stacked]
-        tower = {"tower": ()} if all(self._is_linear) else {}
+        stacked = [tasks[task] for task in self.stacked]
+        towers = [() if stated.head == LINEAR else tuple(model["tower"]) for stated in stacked]
         super().__init__(
-            schema_of([tasks[task] for task in self.stacked]), encoder={"module": encoder}, model=model | tower
+            schema_of(stacked), encoder={"module": encoder}, model=model | {"tower": min(towers, default=())}
         )
-        if any(self._is_linear) and not all(self._is_linear):
-            towers = [() if is_linear else model["tower"] for is_linear in self._is_linear]
-            self.heads = cast(Heads, HeadsApart(self.schema, self.architecture.width, towers, self.members))
+        self._has_layers = bool([*self.architecture.parameters(), *self.member_scales.parameters()])
+        if len(set(towers)) > 1 or len({(stated.input, layout.dense.get(stated.name)) for stated in stacked}) > 1:
+            widths = [self.architecture.width if self._has_layers else layout.widths[stated.name] for stated in stacked]
+            self.heads = cast(Heads, HeadsApart(self.schema, widths, towers, self.members))
         self.schema = schema_of(tasks)
         heads = {str(at): stated.head for at, stated in enumerate(tasks) if isinstance(stated.head, nn.Module)}
         self.own_heads = nn.ModuleDict(heads)
@@ -186,7 +186,7 @@ class BackboneNetwork(Network):
         return self.dense[name]
 
     def _positions(self, task: int, features: Tensor) -> Tensor:
-        """Returns [D, B, *grid], filled up with zeros to the widest input. A map is averaged for one label a row."""
+        """Returns [D, B, *grid], filled up with zeros where layers read all widths. A map is averaged for one label a row."""
         name, shape = self.tasks[task].name, list(features.shape)
         width = self.layout.widths[name]
         if not self.dense[name]:
@@ -196,7 +196,7 @@ class BackboneNetwork(Network):
                 f"{name!r} was built for features of width {width}, and the backbone returns {shape}. "
                 f"Pass width={width_of(features)}, or the backbone that it was built for."
             )
-        positions, lacking = width_first(features), self.encoder.width - width
+        positions, lacking = width_first(features), self.encoder.width - width if self._has_layers else 0
         return torch.cat([positions, positions.new_zeros(lacking, *positions.shape[1:])]) if lacking else positions
 
     def _of_architecture(self, features: Mapping[int, Tensor]) -> dict[int, Tensor]:
@@ -208,10 +208,22 @@ class BackboneNetwork(Network):
             own = {task: self._positions(task, features[task]).flatten(1) for task in others}
             rows = torch.stack([own.get(task, rows[0]) for task in self.stacked])
         group = rows.new_zeros(rows.shape[2], dtype=torch.int64)
-        outputs = self.of_members(Inputs(group, group, group, group), rows)
-        outputs = outputs.unflatten(1, (self.members * positions.shape[1], *positions.shape[2:]))
-        by_task = outputs.split([task.width for task in self.heads.schema.targets])
-        return {task: by_task[self.stacked.index(task)] for task in features}
+        places = {task: self.stacked.index(task) for task in features}
+        outputs = self._of_heads(self.represent(Inputs(group, group, group, group), rows), group, places.values())
+        grid = (self.members * positions.shape[1], *positions.shape[2:])
+        return {task: outputs[place].unflatten(1, grid) for task, place in places.items()}
+
+    def _of_heads(self, represented: Tensor, group: Tensor, wanted: Iterable[int]) -> Mapping[int, Tensor]:
+        """Returns outputs [W, N] by a task's place among the stacked ones."""
+        widths = [task.width for task in self.heads.schema.targets]
+        if not isinstance(self.heads, HeadsApart):
+            return dict(enumerate(self.conclude(represented, group).split(widths)))
+        outputs = self.heads(represented, group, wanted)
+        if type(self.architecture).link is Architecture.link:
+            return outputs
+        blank = next(iter(outputs.values()))[:1].detach() * 0
+        joined = torch.cat([outputs.get(place, blank.expand(width, -1)) for place, width in enumerate(widths)])
+        return dict(enumerate(self.architecture.link(joined, self.heads.schema).split(widths)))
 
     def _of_own_head(self, task: int, features: Any) -> Any:
         stated, outputs = self.tasks[task], head_outputs(self.tasks[task], features)

@@ -64,8 +64,8 @@ def train(run: Run) -> BackbonePredictor:
     device = device_for(settings.trainer, rank)
 
     # Read the first batches, and build the network for them.
-    data, network = _data_and_network(order, run.frames, device)
-    run.folder.start(_fingerprint(data, network))
+    data, network = data_and_network(order, run.frames, device)
+    run.folder.start(fingerprint_of(data, network))
     show_loaders(run.console, data, network)
 
     # Train.
@@ -108,7 +108,7 @@ def train_as_worker(
         search_path, pickled = pickle.loads(order.prepared.read_bytes())  # which rank 0 has just written
         sys.path[:] = search_path
         frames = pickle.loads(pickled)
-    data, network = _data_and_network(order, frames or {}, device_for(order.settings.trainer, world.rank_info))
+    data, network = data_and_network(order, frames or {}, device_for(order.settings.trainer, world.rank_info))
     with ExitStack() as cleanup:
         _fit(_fitter(order, data, network, interrupts), world, cleanup)
     return BackbonePredictor(network.eval())
@@ -116,9 +116,9 @@ def train_as_worker(
 
 def finished_model(run: Run, check_data: bool) -> BackbonePredictor:
     settings = run.order.settings
-    data, network = _data_and_network(run.order, run.frames, CPU)
+    data, network = data_and_network(run.order, run.frames, CPU)
     if check_data:
-        run.folder.require_same_data(_fingerprint(data, network))
+        run.folder.require_same_data(fingerprint_of(data, network))
     load_into(network, run.folder.path / "model")
     return BackbonePredictor(
         network.to(device_named(settings.scoring_device)), read_stored(run.folder.path / "metrics.json")
@@ -140,9 +140,10 @@ def _pickled(objects: Mapping[str, Any], cleanup: ExitStack) -> Path:
     return path
 
 
-def _data_and_network(
+def data_and_network(
     order: Order, given: Mapping[str, Any], device: torch.device
 ) -> tuple[LoaderData, BackboneNetwork]:
+    """Reads the first batches, builds the network for them, and tries it on a batch of every loader."""
     settings = order.settings
     objects = objects_of(settings, given)
     tasks, backbone = stated_tasks(objects["tasks"]), built_backbone(objects["backbone"], settings.seed)
@@ -172,7 +173,7 @@ def _require_monitored(settings: Settings, scores: Scores) -> None:
         raise PolytaskError(f"Unknown monitor {settings.monitor!r}. {suggest(metric, set(known) - {'rows'})}")
 
 
-def _fingerprint(data: LoaderData, network: BackboneNetwork) -> dict[str, Any]:
+def fingerprint_of(data: LoaderData, network: BackboneNetwork) -> dict[str, Any]:
     """Describes what must stay the same for a run to resume. The batches themselves may be drawn at random."""
     rows = {split: sum(feed.rows for feed in getattr(data, split)) for split in SPLITS}
     shapes = [(name, list(tensor.shape)) for name, tensor in network.state_dict().items()]
