@@ -1,7 +1,7 @@
 """The examples on a backbone of one's own, and office_caltech beside LibMTL.
 
     pip install --no-deps LibMTL==1.1.5
-    POLYTASK_DATA=DIR python benchmarks/backbones.py [snips] [camvid] [office] [libmtl] [bare]
+    POLYTASK_DATA=DIR python benchmarks/backbones.py [memory] [snips] [camvid] [office] [libmtl] [bare]
 
 DIR/suite holds the three sets. Run it from the checkout, with nothing else beside it.
 """
@@ -10,6 +10,7 @@ import contextlib
 import importlib
 import io
 import os
+import resource
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -29,6 +30,7 @@ import polytask
 sys.path.append(str(Path(__file__).parents[1]))
 from examples.backbones import office_caltech
 
+LORA = {"backbone.lora": 32, "optimizer.backbone_lr": 0.002, "trainer.max_epochs": 4}
 DOMAINS = ("amazon", "caltech", "dslr", "webcam")
 STEPS, BATCH_SIZE, RATE = 42, 16, 1e-4  # one pass over the largest domain
 # Our settings, LibMTL's class with its arguments, and the domains. Its CAGrad is written for exactly three tasks.
@@ -47,7 +49,7 @@ def example(name: str, **settings: Any) -> dict[str, Any]:
 def snips() -> bool:
     header("snips", "intent accuracy", "slot F1", "seconds")
     holds = True
-    for title, settings in {"all weights": {}, "LoRA": {"backbone.lora": 16, "optimizer.backbone_lr": 0.002}}.items():
+    for title, settings in {"all weights": {}, "LoRA": LORA}.items():
         found = example("snips", **settings)
         accuracy, f1 = found["test"]["intent"]["accuracy"], found["test"]["slots"]["slot_f1"]
         row([title, f"{accuracy:.3f}", f"{f1:.3f}", round(found["train"]["seconds"])])
@@ -238,5 +240,24 @@ def bare() -> bool:
     return median(ratios) <= 1.1
 
 
+def memory() -> bool:
+    """Scores as many pixels as NYUv2's 654 validation pictures have. Run it first, since it reads the process's peak."""
+    x = torch.randn(6, 3, 288, 384)
+    batch = (x, {"mask": torch.randint(-1, 13, (6, 288, 384)), "depth": x[:, 0], "normals": x})
+    tasks = [
+        {"name": "mask", "kind": "multiclass", "classes": 13, "head": "linear"},
+        {"name": "depth", "kind": "regression", "head": "linear"},
+        {"name": "normals", "kind": "custom", "head": nn.ConvTranspose2d(16, 3, 4, 4), "loss": nn.L1Loss()},
+    ]
+    model = polytask.MultiTaskModule.from_backbone(nn.Conv2d(3, 16, 4, 4), tasks=tasks, example=batch).predictor()
+    peaks = []
+    for batches in (4, 109):
+        model.evaluate([batch] * batches)
+        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    header("peak MB after 24 pictures", "after 654", "ratio")
+    row([*map(round, peaks), f"{peaks[1] / peaks[0]:.2f}"])
+    return peaks[1] < 1.2 * peaks[0]
+
+
 if __name__ == "__main__":
-    main(snips, camvid, office, libmtl, bare)
+    main(memory, snips, camvid, office, libmtl, bare)

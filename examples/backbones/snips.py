@@ -1,7 +1,7 @@
 """An intent for each sentence and a slot tag for each word, on one pretrained text encoder.
 
 polytask train config=examples/backbones/snips.yaml
-polytask train config=examples/backbones/snips.yaml backbone.lora=16 optimizer.backbone_lr=0.002
+polytask train config=examples/backbones/snips.yaml backbone.lora=32 optimizer.backbone_lr=0.002 trainer.max_epochs=4
 """
 
 import pandas as pd
@@ -22,7 +22,7 @@ class Encoder(nn.Module):
             import peft
 
             self.model = peft.get_peft_model(
-                self.model, peft.LoraConfig(r=lora, lora_alpha=lora, target_modules="all-linear")
+                self.model, peft.LoraConfig(r=lora, lora_alpha=2 * lora, target_modules="all-linear")
             )
 
     def forward(self, x: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -109,6 +109,6 @@ def _count_cell(row: ScoreRow, name: str) -> Cell:
 
 
 def _metric_cell(row: ScoreRow, name: str) -> Cell:
-    if name not in row.values:
+    if name not in row.values or (name == SCORE and name != row.main_metric):
         return Cell("")
     return Cell(shown(row.values[name]), "unclear" if row.too_few else "", detail=row.shown_interval(name))
