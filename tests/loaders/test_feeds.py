@@ -2,14 +2,17 @@
 
 import random
 from collections import Counter
+from itertools import product, repeat
 
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader, Dataset, IterableDataset
+from lightning import LightningDataModule
+from torch.utils.data import BatchSampler, DataLoader, Dataset, DistributedSampler, IterableDataset
 
+from polytask import PolytaskError
 from polytask.core.ranks import RankInfo
-from polytask.loaders.data import feeds_of
+from polytask.loaders.data import by_split, feeds_of
 from polytask.loaders.feeds import FeedSampler, HeldOutLoader
 from polytask.rows.schedules import Alternation
 
@@ -71,3 +74,53 @@ def test_alternating_steps_have_one_task_as_often_as_its_sampling_says(power, sh
     tasks = [[name for part in sampler(0, index) for name in part.only] for index in range(sampler.steps)]
     assert len(tasks) == 500 and tasks.count(["a"]) + tasks.count(["b"]) == 500
     assert tasks.count(["a"]) / 500 == pytest.approx(share, abs=0.06)
+
+
+def test_a_batch_sampler_is_told_each_pass_and_may_not_be_distributed():
+    class Told(BatchSampler):
+        def set_epoch(self, epoch):
+            passes.append(epoch)
+
+    passes, items = [], [(index, index) for index in range(4)]
+    sampler = FeedSampler(
+        feeds(long=numbered(8), short=DataLoader(items, batch_sampler=Told(range(4), 2, False))), None, 0
+    )
+    for epoch, index in product(range(2), range(sampler.steps)):
+        sampler(epoch, index)
+    assert passes == [0, 1, 2, 3]
+    with pytest.raises(PolytaskError, match="has a DistributedSampler"):
+        feeds(a=DataLoader(items, batch_sampler=BatchSampler(DistributedSampler(items, 2, 0), 2, False)))
+
+
+def test_a_stream_is_counted_up_to_its_limit_and_a_held_out_one_whatever_length_it_claims():
+    class Endless(IterableDataset):
+        def __iter__(self):
+            return repeat((0, 0))
+
+    class Modest(Stream):
+        def __len__(self):
+            return 4
+
+    def length(split, stream, most):
+        return feeds_of({"a": DataLoader(stream, 2)}, split, ["a"], most)[0].length
+
+    assert (length("val", Endless(), 7), length("train", Stream(), 7), length("test", Modest(), None)) == (7, 5, 5)
+
+
+def test_a_data_modules_random_split_is_the_same_each_time_and_its_hooks_see_each_batch():
+    class Data(LightningDataModule):
+        def setup(self, stage):
+            self.items = [(x, 0) for x in (random.random(), np.random.rand())]
+
+        def train_dataloader(self):
+            return DataLoader(self.items, 2)
+
+        def val_dataloader(self):
+            return DataLoader(self.items, 2)
+
+        def on_after_batch_transfer(self, batch, dataloader_idx):
+            return batch[0] + (10 if self.trainer.training else 20), batch[1]
+
+    (train, _), (val, _) = (next(iter(by_split(Data())[split])) for split in ("train", "val"))
+    assert train.floor().tolist() == [10, 10]
+    torch.testing.assert_close(train + 10, val)

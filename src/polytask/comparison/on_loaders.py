@@ -1,7 +1,6 @@
 """Plans a comparison on a user's own backbone and loaders, with a single-task run for each task as its baseline."""
 
-import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from polytask.comparison.columns import Column, chosen_metrics
 from polytask.comparison.plan import SINGLE_TASK, Plan, folder_name
 from polytask.comparison.variants import naming
+from polytask.config.loaders import FreshObjects
 from polytask.config.settings import Settings
 from polytask.core.devices import CPU
 from polytask.core.errors import PolytaskError, unshown_warnings
@@ -16,9 +16,10 @@ from polytask.learners.base import NO_BALANCING
 from polytask.loaders.data import LoaderData, by_split
 from polytask.loaders.feeds import for_tasks
 from polytask.loaders.network import PLAIN_MODEL, BackboneNetwork, architecture_named
+from polytask.loaders.own_modules import TRAINED_HEADS
 from polytask.loaders.scoring import scorer_of
 from polytask.loaders.tally import metric_directions
-from polytask.loaders.tasks import StatedTask
+from polytask.loaders.tasks import StatedTask, stated_tasks
 from polytask.metrics.values import SCORE, MetricValues, main_metric_of
 from polytask.nn import MODELS
 from polytask.run.job import Order, PlannedRun
@@ -29,30 +30,6 @@ OF_HEADS = ("tower", "activation", "members")
 OF_TRUNKS = ("hidden", "dropout")
 # Shown in place of a main metric. R2 may be near 0, where a relative change says nothing.
 IN_PAPERS = {"r2": "rmse"}
-
-
-class FreshObjects(Mapping[str, Any]):
-    """Gives whoever reads it a copy of the backbone and the tasks, so that no run starts where another has ended."""
-
-    def __init__(self, objects: Mapping[str, Any]) -> None:
-        self.objects = objects
-
-    def __getitem__(self, name: str) -> Any:
-        if name == "loaders":
-            return self.objects[name]
-        try:
-            return copy.deepcopy(self.objects[name])
-        except (TypeError, RuntimeError) as error:
-            raise PolytaskError(f"Each run needs its own copy of the {name}, and copying fails: {error}") from error
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.objects
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.objects)
-
-    def __len__(self) -> int:
-        return len(self.objects)
 
 
 def with_built_loaders(objects: Mapping[str, Any]) -> dict[str, Any]:
@@ -158,6 +135,9 @@ def _without_trunk(settings: Settings) -> Settings:
 
 
 def _built(settings: Settings, objects: Mapping[str, Any]) -> tuple[LoaderData, BackboneNetwork]:
+    for stated in stated_tasks(objects["tasks"]) if "tasks" in objects else ():
+        if stated.has_own_head and stated.head in TRAINED_HEADS:
+            raise PolytaskError(f"The head of {stated.name!r} has been trained by an earlier fit. Build a new one.")
     return data_and_network(Order(settings=settings, path=Path()), FreshObjects(objects), CPU)
 
 

@@ -17,13 +17,14 @@ from polytask.comparison.models import (
     with_baselines,
     without_repeats,
 )
-from polytask.comparison.on_loaders import FreshObjects, Rehearsal, baseline_settings, with_built_loaders
+from polytask.comparison.on_loaders import Rehearsal, baseline_settings, with_built_loaders
 from polytask.comparison.plan import SINGLE_TASK, Begun, Plan, read_plan, stored_plan
 from polytask.comparison.preparing import prepare_once, prepared_for, with_folds_if_small, with_variants_data
 from polytask.comparison.variants import COMMON, Variant, read_variants, take_variants
 from polytask.config.app import ConfigLocation
 from polytask.config.assignments import Assignments, is_hydra_key, path_text, root_of
 from polytask.config.composing import as_overrides, composed, config_for, settings_of, values_of, with_file
+from polytask.config.loaders import FreshObjects
 from polytask.config.settings import Settings
 from polytask.config.stored import as_assignments
 from polytask.config.unused import refuse_unused

@@ -4,16 +4,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from polytask.core.errors import PolytaskError, listing
-from polytask.core.seeds import seeded
+from polytask.core.seeds import all_seeded
 from polytask.learners.base import first_given
 from polytask.learners.registry import LEARNERS
 from polytask.learners.settings import RunSettings
+from polytask.loaders.own_modules import copied
 from polytask.loaders.tasks import OWN, stated_tasks
 from polytask.nn import MODELS
 from polytask.strategies import STRATEGIES, Traits
 from polytask.training.targets import TARGET, build_target, checked_target
 
 OBJECTS = ("loaders", "backbone", "tasks")  # what Python may give in place of the `_target_`s
+
+
+class FreshObjects(dict[str, Any]):
+    """Holds `OBJECTS` of which each run takes a copy, so that none starts where another has ended."""
 
 
 def checked_loaders(data: dict[str, Any]) -> dict[str, Any]:
@@ -65,14 +70,16 @@ def objects_of(settings: RunSettings, given: Mapping[str, Any]) -> dict[str, Any
             "This run needs a backbone. Name it, as in backbone._target_=mine.Net, or pass it to polytask.fit."
         )
     objects = dict(given)
+    if isinstance(given, FreshObjects):  # copied together, since a head may share weights with the backbone
+        objects |= copied({name: value for name, value in given.items() if name != "loaders"})
     if "loaders" not in given:
-        with seeded("data"):  # a random split must be the same under every seed
+        with all_seeded("data"):  # a random split must be the same under every seed
             objects["loaders"] = build_target("data", data, object)
     if "backbone" not in given:
-        with seeded(settings.seed, "backbone"):
+        with all_seeded(settings.seed, "backbone"):
             objects["backbone"] = build_target("backbone", settings.backbone or {}, object)
     if "tasks" not in given:
-        with seeded(settings.seed, "heads"):
+        with all_seeded(settings.seed, "heads"):
             objects["tasks"] = _with_targets(settings.data["tasks"], "data.tasks", _built)
     return objects
 

@@ -4,9 +4,11 @@ That is what lets a resumed run, or a run on several ranks, draw the same number
 """
 
 import hashlib
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 
@@ -24,3 +26,17 @@ def seeded(*names: int | str) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive(*names))
         yield
+
+
+@contextmanager
+def all_seeded(*names: int | str) -> Iterator[None]:
+    """Seeds the generators that a user's code may draw from, and then gives them back as they were."""
+    of_python, of_numpy = random.getstate(), np.random.get_state()
+    random.seed(derive(*names))
+    np.random.seed(derive(*names) % 2**32)
+    try:
+        with seeded(*names):
+            yield
+    finally:
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)

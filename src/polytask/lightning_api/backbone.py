@@ -16,9 +16,10 @@ from polytask.core.seeds import seeded
 from polytask.core.settings import checked
 from polytask.lightning_api.keys import BACKBONE_KEYS, JOINT, Module, require_keys, require_network
 from polytask.loaders.batches import parts_in
-from polytask.loaders.building import as_module, load_weights, monitor_for, network_for, shares_in_stages, with_scales
+from polytask.loaders.building import load_weights, monitor_for, network_for, shares_in_stages, with_scales
 from polytask.loaders.layout import Layout
 from polytask.loaders.network import PLAIN_MODEL
+from polytask.loaders.own_modules import as_module, unscaled_where_bounded
 from polytask.loaders.source import LoaderSource
 from polytask.loaders.tasks import StatedTask, require_objects, stated_tasks, with_objects
 from polytask.nn import MODELS
@@ -45,8 +46,8 @@ def module_for_backbone(
     in_stages = shares_in_stages(backbone, settings.model)
     if example is not None:
         parts = parts_in(example, [task.name for task in stated])
-        stated, _ = with_scales(stated, parts)
         layout = Layout.of_parts(backbone, stated, parts, in_stages)
+        stated = unscaled_where_bounded(backbone, stated, with_scales(stated, parts)[0], parts)
     elif in_stages and is_listed:
         raise PolytaskError(f"model={settings.model['name']} needs the stages' widths. Pass a batch as example=.")
     else:

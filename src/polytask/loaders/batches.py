@@ -1,7 +1,9 @@
 """Unpacks a user's batches of `(x, {task: labels})`, and marks which labels count."""
 
+import copy
+from collections import UserDict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -27,7 +29,29 @@ class Part:
 
 def moved(value: Any, device: torch.device) -> Any:
     """Moves the tensors in any nesting of lists, dicts and objects that have `to`."""
+    if is_dataclass(value) and not hasattr(value, "to"):  # Lightning refuses a frozen one
+        return with_entries(value, [moved(entry, device) for entry in entries_of(value)])
     return move_data_to_device(value, device)
+
+
+def entries_of(value: Any) -> list[Any]:
+    """Lists what a dict, a list, a tuple or a dataclass holds."""
+    if is_dataclass(value):
+        return [getattr(value, field.name) for field in fields(value)]
+    return list(value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ())
+
+
+def with_entries(like: Any, entries: Sequence[Any]) -> Any:
+    """Puts other entries into the same type, since a backbone may read them as attributes."""
+    if is_dataclass(like):
+        like = copy.copy(like)
+        for field, entry in zip(fields(like), entries, strict=True):
+            object.__setattr__(like, field.name, entry)
+        return like
+    if isinstance(like, Mapping):
+        plain = dict(zip(like, entries, strict=True))
+        return type(like)(plain) if isinstance(like, UserDict) else plain
+    return type(like)(*entries) if hasattr(like, "_fields") else type(like)(entries)
 
 
 class Labels(NamedTuple):
@@ -140,8 +164,8 @@ def _labels(stated: StatedTask, given: Any, device: torch.device) -> Labels:
         raise PolytaskError(f"The labels of {task.name!r} are not numbers. Give classes as 0, 1, 2, ...") from None
     if task.label_shape:
         return _shaped(stated, values)
-    if not stated.is_custom:
-        values = values.float()
+    if not stated.is_custom:  # a large number, such as a time, keeps its digits until it is scaled
+        values = values.double() if values.itemsize == 8 and not task.has_classes else values.float()
     observed = ~values.isnan()
     if stated.ignore is not None:
         observed &= values != stated.ignore
@@ -164,20 +188,15 @@ def first_tensor(x: Any, axes: int = 1) -> Tensor | None:
     """Finds the first tensor in a backbone's input that has at least so many axes."""
     if isinstance(x, Tensor):
         return x if x.ndim >= axes else None
-    inner = x.values() if isinstance(x, Mapping) else x if isinstance(x, list | tuple) else ()
-    return next((found for value in inner if (found := first_tensor(value, axes)) is not None), None)
+    return next((found for value in entries_of(x) if (found := first_tensor(value, axes)) is not None), None)
 
 
 def take_rows(value: Any, rows: slice, count: int) -> Any:
     """Takes some of the `count` rows of an input or of labels, from each tensor and list in it that has so many."""
-    if isinstance(value, Mapping):
-        return {key: take_rows(inner, rows, count) for key, inner in value.items()}
-    if (
-        isinstance(value, list | tuple)
-        and value
-        and all(isinstance(inner, Tensor) and inner.shape[:1] == (count,) for inner in value)
-    ):
-        return [inner[rows] for inner in value]
+    entries = entries_of(value)
+    is_record = isinstance(value, Mapping) or is_dataclass(value) or hasattr(value, "_fields")
+    if is_record or (entries and all(isinstance(entry, Tensor) and entry.shape[:1] == (count,) for entry in entries)):
+        return with_entries(value, [take_rows(entry, rows, count) for entry in entries])
     has_rows = (
         value.shape[:1] == (count,)
         if hasattr(value, "shape")

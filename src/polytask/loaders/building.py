@@ -9,9 +9,8 @@ import torch
 from torch import nn
 
 from polytask.core.devices import CPU
-from polytask.core.errors import PolytaskError, first_line, listing, warn
-from polytask.core.seeds import seeded
-from polytask.loaders.batches import Part, described, labels_in
+from polytask.core.errors import PolytaskError, listing, warn
+from polytask.loaders.batches import Part, labels_in
 from polytask.loaders.layout import Layout
 from polytask.loaders.network import PLAIN_MODEL, BackboneNetwork, architecture_named, staged_keys
 from polytask.loaders.tally import metric_directions
@@ -22,29 +21,6 @@ from polytask.training.settings import TrainingSettings
 
 SCALING_LABELS = 1000  # from which a task's mean and scale are taken as known
 SCALING_BATCHES = 50  # likewise
-
-
-def as_module(backbone: Any) -> nn.Module:
-    """Takes a module, or a list of stages."""
-    is_listed = isinstance(backbone, list | tuple | nn.ModuleList)
-    if not all(isinstance(module, nn.Module) for module in (backbone if is_listed else [backbone])):
-        raise PolytaskError(
-            f"The backbone is {described(backbone)}. Give an object of torch.nn.Module, or a list of them."
-        )
-    return nn.Sequential(*backbone) if is_listed else backbone
-
-
-def built_backbone(backbone: Any, seed: int) -> nn.Module:
-    """Also takes a function that builds it, whose random weights then follow from the seed."""
-    if callable(backbone) and not isinstance(backbone, nn.Module):
-        try:
-            with seeded(seed, "backbone"):
-                backbone = backbone()
-        except TypeError as error:
-            raise PolytaskError(
-                f"Cannot build the backbone: {first_line(error)}. It is called without arguments."
-            ) from error
-    return as_module(backbone)
 
 
 def with_scales(tasks: Sequence[StatedTask], parts: Iterable[Part]) -> tuple[list[StatedTask], list[Part]]:
@@ -95,6 +71,10 @@ def network_for(
     model = f"model={settings.model['name']}"
     if any(map(nn.parameter.is_lazy, backbone.parameters())):
         raise PolytaskError("The backbone has lazy layers, whose sizes are not known yet. Run one batch through it.")
+    if any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) and layer.sparse for layer in backbone.modules()):
+        raise PolytaskError(
+            "The backbone has an embedding with sparse=True, which the optimisers cannot train. Remove that."
+        )
     stacked = [stated for stated in tasks if not stated.has_own_head]
     if settings.needs_funnel and not any(stated.given for stated in tasks):
         raise PolytaskError(

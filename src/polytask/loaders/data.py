@@ -1,9 +1,11 @@
 """Holds a user's loaders for a run, with the tasks that they have labels for."""
 
+import copy
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, zip_longest
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -12,7 +14,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch.utils.data import DataLoader
 
 from polytask.core.errors import PolytaskError, suggest
-from polytask.core.seeds import seeded
+from polytask.core.seeds import all_seeded, derive
 from polytask.loaders.batches import Part, described
 from polytask.loaders.building import require_labels, with_scales
 from polytask.loaders.feeds import Feed, for_tasks
@@ -20,6 +22,8 @@ from polytask.loaders.tasks import StatedTask, schema_of
 from polytask.schema import Schema
 
 SPLITS = ("train", "val", "test")
+DIGESTED = 100_000  # labels of a batch
+BATCH_HOOKS = ("on_before_batch_transfer", "on_after_batch_transfer")
 
 
 @dataclass(frozen=True)
@@ -33,12 +37,14 @@ class LoaderData:
     examples: Sequence[Part]  # training batches, among which each task has a label
 
     @classmethod
-    def of(cls, data: Any, tasks: Sequence[StatedTask], only: Collection[str] = (), epoch: Any = None) -> "LoaderData":
-        """Reads the first batches. With `only`, the other tasks' labels are left out. An `epoch` may be so many batches."""
+    def of(
+        cls, data: Any, tasks: Sequence[StatedTask], only: Collection[str], trainer: Mapping[str, Any]
+    ) -> "LoaderData":
+        """Reads the first batches. With `only`, the other tasks' labels are left out. The `trainer` may limit a stream."""
         names, loaders = [stated.name for stated in tasks], by_split(data)
         kept = [stated for stated in tasks if not only or stated.name in only]
         train, val, test = (
-            for_tasks(feeds_of(loaders.get(split), split, names, epoch if split == "train" else None), only or names)
+            for_tasks(feeds_of(loaders.get(split), split, names, trainer.get(f"limit_{split}_batches")), only or names)
             for split in SPLITS
         )
         if any(feed.task for feed in (*train, *val, *test)) and any(stated.given for stated in kept):
@@ -59,12 +65,30 @@ class LoaderData:
         """Marks the tasks that have training labels, which all do."""
         return torch.ones(len(self.tasks))
 
+    def label_digests(self) -> dict[str, int]:
+        """Sums up each task's labels in the first held-out batches, unless they differ from one reading to the next."""
+
+        def digests() -> set[tuple[str, int]]:
+            parts = list(filter(None, (next(feed.parts(0)) for feed in (*self.val, *self.test))))
+            labels = {stated.name: [part.labels.get(stated.name) for part in parts] for stated in self.tasks}
+            return {
+                (
+                    name,
+                    derive(
+                        *(repr(own.flatten()[:DIGESTED].tolist()) for own in given if isinstance(own, torch.Tensor))
+                    ),
+                )
+                for name, given in labels.items()
+            }
+
+        return dict(sorted(digests() & digests()))
+
     def names_for(self, tasks: Sequence[int]) -> list[str]:
         """Names these tasks, and the earlier steps of their funnels."""
         return [self.tasks[step].name for step in sorted({step for task in tasks for step in self.schema.chains[task]})]
 
 
-@seeded("data")  # a random split must be the same in every run and on every rank
+@all_seeded("data")  # a random split must be the same in every run and on every rank
 def by_split(data: Any) -> Mapping[str, Any]:
     if isinstance(data, LightningDataModule):
         data.prepare_data()
@@ -74,7 +98,7 @@ def by_split(data: Any) -> Mapping[str, Any]:
                 split for split in splits if is_overridden(f"{split}_dataloader", data, LightningDataModule)
             ]:
                 data.setup(stage)
-                loaders |= {split: getattr(data, f"{split}_dataloader")() for split in offered}
+                loaders |= {split: _loader_of(data, split) for split in offered}
         data = loaders
     elif isinstance(data, DataLoader):
         data = {"train": data}
@@ -91,6 +115,27 @@ def by_split(data: Any) -> Mapping[str, Any]:
     if data.get("train") is None:
         raise PolytaskError('The data has no training loader. Give {"train": loader}.')
     return data
+
+
+def _loader_of(module: LightningDataModule, split: str) -> Any:
+    """Returns its loader for a split, which also calls the module's hooks on each batch."""
+    loader = getattr(module, f"{split}_dataloader")()
+    hooks = [hook for hook in BATCH_HOOKS if is_overridden(hook, module, LightningDataModule)]
+    if not hooks:
+        return loader
+    if not isinstance(loader, DataLoader):
+        raise PolytaskError(
+            f"{hooks[0]} works with one DataLoader a split. Move its work into each loader's collate_fn."
+        )
+    loader, in_split = copy.copy(loader), copy.copy(module)
+    states = {"training": "train", "validating": "val", "testing": "test"}
+    in_split.trainer = SimpleNamespace(**{state: split == own for state, own in states.items()})  # type: ignore[assignment]
+    loader.collate_fn = partial(_collated, loader.collate_fn, in_split)
+    return loader
+
+
+def _collated(collate: Any, module: LightningDataModule, items: Any) -> Any:
+    return module.on_after_batch_transfer(module.on_before_batch_transfer(collate(items), 0), 0)
 
 
 def feeds_of(loaders: Any, split: str, names: Sequence[str], most: Any = None) -> list[Feed]:

@@ -1,11 +1,10 @@
 """Draws batches from a user's loaders. Order and augmentation follow from the seed, and each rank takes its share."""
 
 import copy
-import random
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, count, islice
+from itertools import count, islice
 from typing import Any, Self
 
 import numpy as np
@@ -14,25 +13,26 @@ from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 
 from polytask.core.errors import PolytaskError
 from polytask.core.ranks import RankInfo, rank_info
-from polytask.core.seeds import derive, seeded
+from polytask.core.seeds import all_seeded, derive
 from polytask.loaders.batches import Part, described, part_of, require_known
 from polytask.rows.schedules import Alternation
 
 ALONE = RankInfo()
+TRAIN = "train"
 
 
-@contextmanager
-def _drawing(*names: int | str) -> Iterator[None]:
-    """Seeds the generators that a data set may draw from, and then gives them back as they were."""
-    of_python, of_numpy = random.getstate(), np.random.get_state()
-    random.seed(derive(*names))
-    np.random.seed(derive(*names) % 2**32)
-    try:
-        with seeded(*names):
-            yield
-    finally:
-        random.setstate(of_python)
-        np.random.set_state(of_numpy)
+def _samplers(loader: Any) -> list[Any]:
+    batch_sampler = getattr(loader, "batch_sampler", None)
+    return [getattr(loader, "sampler", None), batch_sampler, getattr(batch_sampler, "sampler", None)]
+
+
+def _length(loader: Any, title: str, most: Any) -> int:
+    """Counts a stream's batches, up to `most`. A stream's own length is a guess, which is good enough for training."""
+    if title.startswith(TRAIN) or not isinstance(getattr(loader, "dataset", None), IterableDataset):
+        with suppress(TypeError):
+            return len(loader)
+    with all_seeded(title):
+        return sum(1 for _ in islice(loader, most if isinstance(most, int) else None))
 
 
 class Feed:
@@ -44,17 +44,13 @@ class Feed:
                 f"The {title} loader is {described(loader)}. Give a DataLoader, or anything else that yields its batches "
                 "again at each pass."
             )
-        if isinstance(getattr(loader, "sampler", None), DistributedSampler) and loader.sampler.num_replicas > 1:
+        if any(isinstance(sampler, DistributedSampler) and sampler.num_replicas > 1 for sampler in _samplers(loader)):
             raise PolytaskError(
                 f"The {title} loader has a DistributedSampler. Remove it: each rank is dealt its batches."
             )
         self.loader, self.names, self.task = loader, names, task
         self.only: Collection[str] = [task] if task else names
-        try:
-            self.length = len(loader)
-        except TypeError:  # a stream, which may be endless if `most` batches make an epoch
-            with _drawing(title):
-                self.length = most if isinstance(most, int) else sum(1 for _ in loader)
+        self.length = _length(loader, title, most)
         if not self.length:
             raise PolytaskError(
                 f"The {title} loader has no batch. Give it rows, or with drop_last a smaller batch_size."
@@ -85,20 +81,20 @@ class Feed:
     def steps(self, here: RankInfo) -> int:
         return -(-self.length // here.ranks)
 
-    def parts(self, seed: int, here: RankInfo = ALONE) -> Iterator[Part | None]:
+    def parts(self, seed: int, here: RankInfo = ALONE, epoch: int = 0) -> Iterator[Part | None]:
         """Yields this rank's batches of one pass. Where they do not divide evenly, the last may be None."""
         own = range(here.rank, self.length, here.ranks)
-        with _drawing(seed):
-            for holder in (self.loader, getattr(self.loader, "sampler", None)):
+        with all_seeded(seed):
+            for holder in (self.loader, *_samplers(self.loader)):
                 if isinstance(getattr(holder, "generator", None), torch.Generator):
-                    holder.generator.manual_seed(seed)  # type: ignore[union-attr]
+                    holder.generator.manual_seed(seed)
                 if hasattr(holder, "set_epoch"):
-                    holder.set_epoch(seed % 2**31)  # type: ignore[union-attr]
+                    holder.set_epoch(epoch)
             if self._planned is not None:
                 self._planned.batch_sampler[:] = islice(self.loader.batch_sampler, own.start, own.stop, own.step)
             batches = iter(self.loader if self._planned is None else self._planned)
         for index in range(self.length) if self._planned is None else own:
-            with _drawing(seed, index):
+            with all_seeded(seed, index):
                 batch = next(batches, None)
             if index in own:
                 yield None if batch is None else self._part(batch)
@@ -150,9 +146,10 @@ class FeedSampler:
 
     def _steps_of(self, epoch: int) -> Iterator[list[Part]]:
         def endless(number: int) -> Iterator[Part | None]:
-            return chain.from_iterable(
-                self.feeds[number].parts(derive(self.seed, epoch, number, turn), self.here) for turn in count()
-            )
+            feed = self.feeds[number]
+            before = epoch * -(-self.steps // feed.steps(self.here))  # its own passes in earlier epochs
+            for turn in count():
+                yield from feed.parts(derive(self.seed, epoch, number, turn), self.here, before + turn)
 
         streams = list(map(endless, range(len(self.feeds))))
         if not self.alternation:

@@ -49,7 +49,7 @@ def _advice(outputs: Tensor) -> str:
         return " or a map of those proportions. Give a label for each pixel, and features [B, D, h, w]."
     if outputs.ndim == 3:
         return '. Give a label for each token, or name pooled features as the task\'s "input".'
-    return ". Give one number for each row: a value, or a class's index. Or give the task features for each position."
+    return '. Give one number for each row: a value, or a class\'s index. Make several labels a row a task each, or one of the kind "custom". For a label at each position, give the task features for each.'
 
 
 def _require_valid(task: Task, values: Tensor, observed: Tensor) -> None:
@@ -99,13 +99,13 @@ def loss_sum(stated: StatedTask, outputs: Any, labels: Labels, members: int) -> 
         outputs, values = outputs[:, observed], values[observed]
         shown = (outputs if task.has_classes else task.activate(outputs)).T.squeeze(1)
         return (
-            _own_loss(stated, shown, values.long() if task.has_classes and task.width > 1 else values)
+            _own_loss(stated, shown, values.long() if task.has_classes and task.width > 1 else values.to(shown.dtype))
             * len(values)
             / members
         )
     # No mask can undo an infinite loss, so the first real label stands in for the missing ones.
     values = values.where(observed.view(-1, *[1] * len(task.label_shape)), values[observed.byte().argmax()])
-    scaled = values if task.label_shape else (values - task.mean) / task.scale
+    scaled = values if task.label_shape else ((values - task.mean) / task.scale).to(outputs.dtype)
     return (task.loss(outputs[None], scaled[None])[0] * observed).sum() / members
 
 

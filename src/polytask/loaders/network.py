@@ -113,6 +113,8 @@ class BackboneNetwork(Network):
         self.schema = schema_of(tasks)
         heads = {str(at): stated.head for at, stated in enumerate(tasks) if isinstance(stated.head, nn.Module)}
         self.own_heads = nn.ModuleDict(heads)
+        losses = {str(at): stated.loss for at, stated in enumerate(tasks) if isinstance(stated.loss, nn.Module)}
+        self.own_losses = nn.ModuleDict(losses)  # which may have weights
         self.owners = self._owners()
 
     def build_encoder(self, settings: dict[str, Any], copies: int) -> tuple[Encoder, dict[str, Any]]:
@@ -124,7 +126,7 @@ class BackboneNetwork(Network):
         for name, tasks in owners(nn.ModuleDict(dict(self.named_children())), len(self.stacked)).items():
             if not name.startswith("encoder."):
                 found[name] = [self.stacked[task] for task in tasks]
-        whole = {f"own_heads.{task}.": int(task) for task in self.own_heads}
+        whole = {f"{part}.{task}.": int(task) for part in ("own_heads", "own_losses") for task in getattr(self, part)}
         if self.has_copies and len(self.tasks) > 1:
             whole |= {f"encoder.backbones.{task}.": task for task in range(len(self.tasks))}
         elif not self.has_copies:

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, distributed
 
-from polytask.core.errors import warn
+from polytask.core.errors import PolytaskError, first_line, warn
 from polytask.loaders.losses import loss_sums
 from polytask.loaders.network import BackboneNetwork
-from polytask.loaders.scoring import own_losses
 from polytask.objectives.jacobians import aggregated, jacobian, zero_with_gradient
 from polytask.training.batching.sampler import Step
 from polytask.training.settings import TrainingSettings
@@ -21,7 +20,6 @@ class LoaderObjective(Objective):
 
     def __init__(self, network: BackboneNetwork, settings: TrainingSettings, stage: Stage) -> None:
         super().__init__(network, settings, stage)
-        self.moving_along.extend(own_losses(network.tasks))
         # Where gradients accumulate over batches of one task each, the method combines them in the last of those.
         self.pools_lone_tasks, self.ends_step = False, True
         self._has_looked = False
@@ -74,7 +72,15 @@ class LoaderObjective(Objective):
         tasks, trained, losses = step.tasks, self._trained(network), slopes * values.detach()
         if not tasks:
             return terms.sum() + zero_with_gradient(trained)
-        matrix = jacobian([slopes[task] * own[task] for task in tasks], trained, self.world_size)
+        try:
+            matrix = jacobian([slopes[task] * own[task] for task in tasks], trained, self.world_size, self.loss_scale)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            raise PolytaskError(
+                f"Cannot take each task's gradient: {first_line(error)}. Use gradients.wrt=features or, under gradient "
+                "checkpointing, use_reentrant=False."
+            ) from error
         size = sum(weight.numel() for weight in self.shared)
         of_shared = aggregated(self.aggregator, matrix[:, :size], tasks, losses[tasks])
         if len(tasks) == 1 and self.pools_lone_tasks:

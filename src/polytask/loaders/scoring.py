@@ -5,7 +5,7 @@ keep only their metrics' state.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +21,6 @@ from polytask.loaders.layout import looking
 from polytask.loaders.losses import matched
 from polytask.loaders.network import BackboneNetwork
 from polytask.loaders.tally import Tally
-from polytask.loaders.tasks import StatedTask
 from polytask.metrics.scores import Scores, score
 from polytask.metrics.uncertainty import intervals_and_counts
 from polytask.metrics.values import SCORE, MetricValues
@@ -102,16 +101,10 @@ class Scorer:
 def scorer_of(network: BackboneNetwork, parts: Iterable[Part | None]) -> Scorer:
     """Shows a new scorer these batches, outside any Trainer."""
     scorer = Scorer(network)
-    for loss in own_losses(network.tasks):
-        loss.to(scorer.device)
     with looking(network):
         for part in filter(None, parts):
             scorer.add(part.to(scorer.device))
     return scorer
-
-
-def own_losses(tasks: Sequence[StatedTask]) -> list[torch.nn.Module]:
-    return [stated.loss for stated in tasks if isinstance(stated.loss, torch.nn.Module)]
 
 
 def _defined(values: Mapping[str, Any]) -> MetricValues:

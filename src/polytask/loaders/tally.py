@@ -1,6 +1,7 @@
 """Keeps the running metrics of one task on a user's loaders: its loss, a dense task's metrics and the user's own."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -62,7 +63,11 @@ class Tally:
             return (outputs, values), labelled_positions(self.stated, outputs, values)
         activated = network.activated(self.task, outputs)
         if not target.label_shape:
-            values = values.where(observed, -1).long() if target.has_classes else values.where(observed, torch.nan)
+            values = (
+                values.where(observed, -1).long()
+                if target.has_classes
+                else values.where(observed, torch.nan).to(activated.dtype)
+            )
         whole = network.as_predicted(self.task, activated), values
         return whole, (network.as_predicted(self.task, activated[:, observed]), values[observed])
 
@@ -70,6 +75,8 @@ class Tally:
         """Adds what the other ranks have counted. torchmetrics joins its own states."""
         counts, are_dense, losses = zip(*gathered_objects((self.count, self.is_dense, self.loss), here), strict=True)
         self.count, self.is_dense = sum(counts), any(are_dense)
+        for metric in self.own.values():
+            metric.dist_sync_fn = metric.dist_sync_fn or partial(_gathered_states, here)
         self.loss = None if set(losses) == {None} else sum(filter(None, losses))
 
     def values(self, of_rows: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -100,6 +107,11 @@ class Tally:
         if main is None or found[main] is None:
             return {LOSS: None, **found, SCORE: None}
         return {main: found[main], **found, SCORE: -found[main] if directions[main] else found[main]}
+
+
+def _gathered_states(here: RankInfo, state: Tensor, group: Any = None) -> list[Tensor]:
+    """Leaves out the ranks without rows, whose empty state has another shape and type."""
+    return [own.to(state.device) for own in gathered_objects(state.cpu(), here) if own.numel()] or [state]
 
 
 def _own_metrics(stated: StatedTask) -> dict[str, torchmetrics.Metric]:

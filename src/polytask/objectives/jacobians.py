@@ -16,14 +16,17 @@ from torch.utils._pytree import tree_map_only
 from polytask.objectives.method_state import ResumableMethod
 
 
-def jacobian(losses: Sequence[Tensor], tensors: Sequence[Tensor], world_size: int = 1) -> Tensor:
-    """Returns each loss's gradient as a row, averaged over the ranks as DDP would. The graph is kept."""
+def jacobian(losses: Sequence[Tensor], tensors: Sequence[Tensor], world_size: int = 1, scale: float = 1.0) -> Tensor:
+    """Returns each loss's gradient as a row, averaged over the ranks as DDP would. The graph is kept.
+
+    The backward passes are `scale` times as large, so that they do not underflow under 16-mixed.
+    """
     sizes = [tensor.numel() for tensor in tensors]
     matrix = losses[0].new_empty(len(losses), sum(sizes), dtype=torch.promote_types(losses[0].dtype, torch.float32))
     for row, loss in zip(matrix, losses, strict=True):
         is_reached = loss.requires_grad and tensors  # a rank may have no label of a task that others have
         gradients = (
-            torch.autograd.grad(loss, tensors, retain_graph=True, allow_unused=True)
+            torch.autograd.grad(loss, tensors, torch.full_like(loss, scale), retain_graph=True, allow_unused=True)
             if is_reached
             else [None] * len(sizes)
         )
@@ -34,8 +37,7 @@ def jacobian(losses: Sequence[Tensor], tensors: Sequence[Tensor], world_size: in
                 place.view(gradient.shape).copy_(gradient)
     if world_size > 1:
         distributed.all_reduce(matrix)
-        matrix /= world_size
-    return matrix
+    return matrix if world_size * scale == 1 else matrix.div_(world_size * scale)
 
 
 def aggregated(method: ResumableMethod, matrix: Tensor, tasks: Sequence[int], losses: Tensor) -> Tensor:
@@ -58,6 +60,7 @@ def correction(
     shared: Sequence[Tensor],
     features: Sequence[Tensor] = (),
     world_size: int = 1,
+    scale: float = 1.0,
 ) -> Tensor:
     """Returns a zero which, added to the terms' sum, turns its gradient on `shared` and `features` into the method's.
 
@@ -65,8 +68,8 @@ def correction(
     A gradient on the features stops at the encoder, which so needs only the step's one backward pass.
     """
     rows = [terms[task] for task in tasks]
-    of_shared = jacobian(rows, shared, world_size)
-    of_features, own = _side_by_side(jacobian(rows, features) / world_size, world_size)
+    of_shared = jacobian(rows, shared, world_size, scale)
+    of_features, own = _side_by_side(jacobian(rows, features, scale=scale) / world_size, world_size)
     matrix = torch.cat([of_shared, of_features], 1) if of_features.numel() else of_shared
     change = aggregated(method, matrix, tasks, losses[list(tasks)]) - matrix.sum(0)
     for_shared, for_features = change.split([of_shared.shape[1], of_features.shape[1]])

@@ -1,7 +1,7 @@
 """Predicts, saves, loads and exports with a model that was trained on a user's own backbone and loaders."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -15,12 +15,13 @@ from polytask.core.devices import CPU, device_of
 from polytask.core.errors import PolytaskError, listing, warn
 from polytask.core.files import damaged
 from polytask.core.process import torch_defaults
-from polytask.loaders.batches import moved
-from polytask.loaders.building import built_backbone, load_weights
+from polytask.loaders.batches import moved, with_entries
+from polytask.loaders.building import load_weights
 from polytask.loaders.data import feeds_of
 from polytask.loaders.feeds import HeldOutLoader
 from polytask.loaders.layout import Layout, looking, named_tensors
 from polytask.loaders.network import BackboneNetwork
+from polytask.loaders.own_modules import TRAINED_HEADS, built_backbone, tasks_for
 from polytask.loaders.scoring import scorer_of
 from polytask.loaders.tasks import OWN, with_objects
 from polytask.predictor.storage import BACKBONE, read_tensors, write_files
@@ -130,7 +131,7 @@ class BackbonePredictor:
             raise PolytaskError(
                 "An export needs an input that is a tensor, or a dict or list of them. Pass one as example=."
             )
-        served, device = _Served(network, given, example), device_of(network)
+        served, device = _Served(network, example), device_of(network)
         try:
             with looking(network.cpu()):
                 outputs = tree_flatten_with_path(network.predictions(served.joined(list(given.values()))))[0]
@@ -145,15 +146,12 @@ class BackbonePredictor:
 class _Served(nn.Module):
     """Takes the input's tensors one by one, and gives the predictions likewise."""
 
-    def __init__(self, network: BackboneNetwork, given: Mapping[str, Tensor], like: Any) -> None:
+    def __init__(self, network: BackboneNetwork, like: Any) -> None:
         super().__init__()
-        self.network, self.names = network, list(given)
-        self.is_bare, self.is_mapping = isinstance(like, Tensor), isinstance(like, Mapping)
+        self.network, self.like = network, like
 
     def joined(self, tensors: Sequence[Tensor]) -> Any:
-        if self.is_mapping:
-            return dict(zip(self.names, tensors, strict=True))
-        return tensors[0] if self.is_bare else list(tensors)
+        return tensors[0] if isinstance(self.like, Tensor) else with_entries(self.like, tensors)
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         return tuple(tree_leaves(self.network.predictions(self.joined(tensors))))
@@ -173,7 +171,7 @@ def read_network(folder: Path, backbone: Any, tasks: Any) -> BackboneNetwork:
         raise PolytaskError(
             f"The model in {folder} is a table's, and holds all that it needs. Remove backbone and tasks."
         )
-    backbone = built_backbone(backbone, 0)
+    backbone, tasks = built_backbone(backbone, 0), tasks_for(backbone, tasks)
     try:
         stored = content["network"]
         stated, layout = with_objects(stored["tasks"], tasks), Layout(**stored["layout"])
@@ -187,7 +185,9 @@ def read_network(folder: Path, backbone: Any, tasks: Any) -> BackboneNetwork:
         if len(headless) == len(stated):
             raise PolytaskError(f"The heads of {names} are your own code, too. Pass tasks= as for training.")
         warn(f"The model does not predict {names} without your own head. Pass tasks= as for training.")
-    load_into(network, folder, without=tuple(f"own_heads.{task}." for task in headless))
+    lossless = [f"own_losses.{at}." for at, task in enumerate(stated) if task.loss == OWN]
+    load_into(network, folder, without=(*(f"own_heads.{task}." for task in headless), *lossless))
+    TRAINED_HEADS.update(network.own_heads.values())
     return network
 
 

@@ -4,6 +4,7 @@ import pickle
 import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, cast
@@ -12,7 +13,7 @@ import cloudpickle
 import numpy as np
 import pyarrow.compute as pc
 import torch
-from torch import distributed, nn
+from torch import distributed
 
 from polytask.config.loaders import objects_of
 from polytask.config.settings import Settings
@@ -26,12 +27,19 @@ from polytask.core.seeds import derive, seeded
 from polytask.learners.base import training_summary_of
 from polytask.lightning_api.keys import JOINT
 from polytask.lightning_api.module import MultiTaskModule
-from polytask.loaders.building import built_backbone, network_for, shares_in_stages
+from polytask.loaders.building import network_for, shares_in_stages
 from polytask.loaders.data import SPLITS, LoaderData
 from polytask.loaders.feeds import HeldOutLoader
 from polytask.loaders.fitter import LoaderFitter, Snapshot
 from polytask.loaders.layout import Layout
 from polytask.loaders.network import BackboneNetwork
+from polytask.loaders.own_modules import (
+    TRAINED_HEADS,
+    built_backbone,
+    start_training,
+    tasks_for,
+    unscaled_where_bounded,
+)
 from polytask.loaders.scoring import Scorer, scorer_of
 from polytask.loaders.tasks import require_objects, stated_tasks
 from polytask.metrics.scores import Scores
@@ -146,19 +154,19 @@ def data_and_network(
     """Reads the first batches, builds the network for them, and tries it on a batch of every loader."""
     settings = order.settings
     objects = objects_of(settings, given)
-    tasks, backbone = stated_tasks(objects["tasks"]), built_backbone(objects["backbone"], settings.seed)
+    backbone = built_backbone(objects["backbone"], settings.seed)
+    tasks = stated_tasks(tasks_for(objects["backbone"], objects["tasks"]))
     require_objects(tasks)
-    data = LoaderData.of(objects["loaders"], tasks, order.targets, settings.trainer.get("limit_train_batches"))
+    data = LoaderData.of(objects["loaders"], tasks, order.targets, settings.trainer)
     needing = [f"strategy={settings.strategy['name']}"] * Traits.of(settings.strategy["name"]).needs_validation
     if not data.val and (needing := needing + ["patience"] * bool(settings.patience)):
         raise PolytaskError(f'{needing[0]} needs a validation loader. Give one: {{"train": ..., "val": loader}}.')
-    own_modules = nn.ModuleList([backbone, *(task.head for task in data.tasks if task.has_own_head)]).to(device)
-    for module in own_modules:  # a pretrained model comes in evaluation mode. One with mixed modes is meant so
-        if not module.training:
-            module.train()
+    for module in (backbone, *(task.head for task in data.tasks if task.has_own_head)):
+        start_training(module.to(device))
     examples = [part.to(device) for part in data.examples]
     with seeded(settings.seed, JOINT.name):
         layout = Layout.of_parts(backbone, data.tasks, examples, shares_in_stages(backbone, settings.model))
+        data = replace(data, tasks=unscaled_where_bounded(backbone, tasks, data.tasks, examples))
         network = network_for(backbone, data.tasks, layout, settings).to(device)
     first_held_out = (next(feed.parts(0)) for feed in (*data.val, *data.test))
     rehearsed = scorer_of(network, [*examples, *first_held_out]).scores()  # so that a wrong shape shows before training
@@ -177,7 +185,8 @@ def fingerprint_of(data: LoaderData, network: BackboneNetwork) -> dict[str, Any]
     """Describes what must stay the same for a run to resume. The batches themselves may be drawn at random."""
     rows = {split: sum(feed.rows for feed in getattr(data, split)) for split in SPLITS}
     shapes = [(name, list(tensor.shape)) for name, tensor in network.state_dict().items()]
-    return {"rows": rows, "streamed": False, "columns": {}, "labels": {}, "network": derive(repr(shapes))}
+    layers = derive(repr(shapes), *(type(layer).__name__ for layer in network.modules()))
+    return {"rows": rows, "streamed": False, "columns": {}, "labels": data.label_digests(), "network": layers}
 
 
 def _fitter(
@@ -198,6 +207,7 @@ def _fitter(
 def _fit(fitter: LoaderFitter, world: World | None, cleanup: ExitStack) -> None:
     """Runs the strategy from rank 0's weights, and leaves its result in the network."""
     settings = cast(Settings, fitter.settings)
+    TRAINED_HEADS.update(fitter.network.own_heads.values())
     with torch_settings(settings.trainer), on_all_ranks(world, settings, cleanup):
         for tensor in fitter.network.state_dict().values() if world else ():
             distributed.broadcast(tensor, 0)

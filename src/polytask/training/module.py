@@ -140,6 +140,8 @@ class TrainingModule(LightningModule):
         self._step = step = self.source.step(batch, device)
         self._seeds.start_step(trainer.current_epoch, batch_idx, self._here.rank, device)
         self.source.start_step(trainer, step, batch_idx)
+        if self.objective.aggregator and self._scaler:
+            self.objective.loss_scale = self._scaler.get_scale()
         self.guard.active |= step.active
         self.rows_seen += step.rows
         self._reports = batch_idx % reporting.report_period(trainer) == 0

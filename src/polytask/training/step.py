@@ -52,7 +52,7 @@ class Objective(nn.Module):
             part for part in (*stage.penalties, stage.loss) if isinstance(part, nn.Module)
         )
         self.find_shared(network)
-        self.world_size = 1
+        self.world_size, self.loss_scale = 1, 1.0
 
     def find_shared(self, network: Network) -> None:
         trained = (name for name, weight in network.named_parameters() if weight.requires_grad)
@@ -87,7 +87,9 @@ class Objective(nn.Module):
             return terms.sum()
         (slopes,) = torch.autograd.grad(terms.sum(), values, retain_graph=True)
         weighted = slopes * values.detach()
-        return terms.sum() + correction(self.aggregator, terms, weighted, step.tasks, shared, features, self.world_size)
+        return terms.sum() + correction(
+            self.aggregator, terms, weighted, step.tasks, shared, features, self.world_size, self.loss_scale
+        )
 
     @torch.no_grad()
     def end_step(self, network: Network, step: Step, before: Tensor) -> None:
