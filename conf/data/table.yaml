@@ -8,6 +8,7 @@ target_path: []  # unlabelled rows of where the model will be used, for strategy
 join: null  # side tables, such as those of users and items: [{path, key}]
 targets: []  # the columns to predict
 tasks: []  # the long form: {name, label, kind, positive, where, given, weight, class_weight, path}
+known: []  # targets whose labels may be known when you predict the others
 task_column: null  # one task per value of this column
 group: null  # adds ranking metrics, and is what intervals resample; to keep groups apart, use split.by=group
 top_k: 10  # the k of ndcg@k and recall@k
@@ -16,6 +17,7 @@ categorical: []
 numeric: []
 dates: []
 lists: []
+molecules: []  # columns of SMILES
 sequences: null  # earlier items, oldest first: [{column, like, length, pooling}]
 bias: []  # columns that are known only in training, such as the position shown
 roles: null  # any role, also that of a plugin: {column: role}
@@ -23,7 +25,7 @@ verbatim: []  # categories or labels in which every spelling differs
 missing: null  # values that stand for a missing one: [-200], or {column: [-200]}
 image: []  # [height, width] or [height, width, channels], if the inputs are pixels
 split:
-  by: random  # random, group or time
+  by: random  # random, group, time or scaffold
   column: null
   seed: 0
   val: null  # shares; null is 0.15, or 0.1 from 100,000 rows, and at most 200,000 rows

@@ -123,6 +123,11 @@ class Schema(Record):
         return [*numbers, *categories, *lists]
 
     @property
+    def has_qualifiers(self) -> bool:
+        """Says whether a table's batches need them."""
+        return any(target.has_bounds or target.label_shape for target in self.targets)
+
+    @property
     def group_count(self) -> int:
         return max(len(self.groups), 1)
 

@@ -62,7 +62,7 @@ def fit_kind(kind, **settings):
 def test_every_kind_learns_reports_saves_loads_and_exports(kind):
     frame, model = table_for_kind(kind), fit_kind(kind, run_dir="run", weighting="uncertainty")
     assert model.metrics["test"]["y"][KINDS[kind].main_metric] > least(kind, 0.8)
-    assert model.metrics["test"]["y"].keys() == {*KINDS[kind].metrics, "rows"}
+    assert model.metrics["test"]["y"].keys() == {*model.schema.targets[0].all_metrics, "rows"}
     assert f"{KINDS[kind].main_metric.upper()} " in Path("run/report.html").read_text()
     stored = pd.read_parquet("run/predictions/test.parquet")
     test_rows, loaded = frame.iloc[stored["_row"]], polytask.load("run")
@@ -92,11 +92,12 @@ def test_every_kind_suits_the_solved_models_or_is_refused(kind, model):
 @pytest.mark.parametrize("kind", KINDS.names())
 def test_every_kinds_loss_is_finite_and_its_ensemble_of_one_model_is_that_model(kind):
     data = prepared(table_for_kind(kind), tasks=[{"name": "y", "kind": kind}])
-    (task,), labels = data.schema.targets, data.train.rows.labels.T
+    (task,), rows = data.schema.targets, data.train.rows
+    labels = rows.shaped(0)[None] if task.label_shape else rows.labels.T
     outputs = torch.randn(1, task.width, labels.shape[1], generator=torch.Generator().manual_seed(0)).double()
     for size in (0, 1, 50):
         losses = task.loss(size * outputs.float(), labels)
-        assert losses.shape == labels.shape and losses.isfinite().all()
+        assert losses.shape == labels.shape[:2] and losses.isfinite().all()
     twice = task.combine(outputs.repeat(2, 1, 1), torch.full((2, 1, 1), 0.5), "mean")
     torch.testing.assert_close(task.activate(twice), task.activate(outputs[0]))
 
@@ -300,3 +301,10 @@ def test_brackets_within_a_lists_items_stay():
         "[new]",
         "sale",
     ]
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS.names() if KINDS[kind].__module__.startswith("polytask")])
+def test_every_kind_finds_the_outputs_behind_its_predictions(kind):
+    (task,) = prepared(table_for_kind(kind), tasks=[{"name": "y", "kind": kind}]).schema.targets
+    predictions = task.activate(torch.randn(task.width, 9, generator=torch.Generator().manual_seed(0)).double())
+    torch.testing.assert_close(task.activate(task.outputs_for(predictions)), predictions)

@@ -69,6 +69,7 @@ class Role:
     key: ClassVar[str | None] = None  # the `data.` key that lists its columns, besides `data.roles`
     takes_lists: ClassVar[bool] = False  # a cell may be a real list, and reaches its encoder as one
     item_type: ClassVar[Literal["text", "number"]] = "text"  # of such a list
+    package: ClassVar[str | None] = None  # one that its `split` imports by name, and an export's script so needs
     takes_files: ClassVar[bool] = False  # a cell is a path or bytes, and may come in a pair after its table's folder
 
     input: ClassVar[str | None] = None

@@ -105,9 +105,8 @@ class TableEncoder:
         arrays: dict[str, list[np.ndarray]] = {}
         for encoder in self.encoders:
             feature = encoder.feature
-            cells = self.splits[feature["role"]](columns[feature["column"]], feature["part"])
             try:
-                encoded = encoder(cells).T
+                encoded = encoder(self.splits[feature["role"]](columns[feature["column"]], feature["part"])).T
             except CellError as error:
                 error.column = feature["column"]
                 raise

@@ -15,7 +15,7 @@ from polytask.metrics.evidence import evidence_in, says_of
 from polytask.metrics.gains import Sample, auc_sample, mean_sample, metric_sample, mse_sample
 from polytask.metrics.scores import Outcome, outcomes, rows_by_task
 from polytask.metrics.units import Units, units_of
-from polytask.metrics.values import WEIGHTED, all_metrics, scored_rows
+from polytask.metrics.values import WEIGHTED, all_metrics
 from polytask.rows.dataset import Split
 from polytask.schema import Schema
 from polytask.tasks.base import Task
@@ -82,7 +82,7 @@ def measure(
 class _Judge:
     """One outcome's metric. That is the ranking metric that was asked for, if the task has it.
 
-    Else it is the kind's own error if its main metric rests on one, and else AUC or MSE.
+    Else it is the kind's own error if its main metric rests on one, and else AUC, MSE or the concordance.
     """
 
     def __init__(
@@ -90,14 +90,18 @@ class _Judge:
     ) -> None:
         self.target, self.predictions = outcome.target, predictions
         self.labels, self.weights = outcome.labels(schema, split.values), outcome.weights(split)
-        self.exposures = outcome.exposures(schema, split)
+        self.scorer = outcome.scorer(schema, split)
         self.counted = ~np.isnan(self.labels) & (self.weights > 0)
         self.evidence = evidence_in(self.labels[self.counted], self.weights[self.counted])
         self.own_baseline = own_baseline(self.target)
         self.metric = self.target.loss_metric if self.own_baseline else "auc" if self.target.classes else "mse"
-        self.users, self.ranking = split.users, None
+        self.own = None  # the metric, where the plain AUC or MSE will not do
+        if self.target.label_shape:
+            self.metric = self.target.main_metric
+        if self.own_baseline or self.target.label_shape or outcome.sides(split) is not None:
+            self.own = self.target.metrics[self.metric]
         if asked and self.target.can_rank:
-            self.metric, self.ranking = asked, ranking_metrics(self.target.top_k)[asked]
+            self.metric, self.own = asked, ranking_metrics(self.target.top_k)[asked]
 
     @cached_property
     def baseline(self) -> float:
@@ -111,9 +115,8 @@ class _Judge:
         return (self.own_baseline or _variance)(self._scored(self.predictions[0], rows)) or 1.0
 
     def sample(self, rows: np.ndarray, units: Units, folds: np.ndarray | None) -> Sample | None:
-        if self.ranking or self.own_baseline:
-            seeds = [self._scored(predicted, rows) for predicted in self.predictions]
-            return metric_sample(self.ranking or self.target.metrics[self.metric], seeds, units)
+        if self.own:
+            return metric_sample(self.own, [self._scored(predicted, rows) for predicted in self.predictions], units)
         own, labels, weights = (
             [predicted[rows] for predicted in self.predictions],
             self.labels[rows],
@@ -131,8 +134,7 @@ class _Judge:
         return metric_sample(metric, seeds, units) if metric.influence else None
 
     def _scored(self, predicted: np.ndarray, rows: np.ndarray) -> Scored:
-        users, exposures = (None if column is None else column[rows] for column in (self.users, self.exposures))
-        return scored_rows(self.target, predicted[rows], self.labels[rows], 0.5, users, self.weights[rows], exposures)
+        return self.scorer(predicted[rows], rows)
 
 
 def offered_metrics(schema: Schema) -> dict[str, Directions]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from polytask.columns.known import KNOWN
 from polytask.config.settings import Settings
 from polytask.config.unused import without_unused
 from polytask.core.errors import PolytaskError
@@ -77,6 +78,9 @@ def _restricted(settings: Settings, data: TableDataset, tasks: Sequence[int]) ->
     in_other_files = {spec.label for spec in data.transform.labels if paths.get(spec.name, []) not in files}
     dropped = [name for name, reason in data.left_out.items() if reason != "task column" and name not in in_other_files]
     values["data"] |= {"targets": [], "tasks": kept, "drop": list(dict.fromkeys([*values["data"]["drop"], *dropped]))}
+    labels = {entry[key] for entry in kept for key in ("name", "label")}
+    values["data"]["known"] = [name for name in values["data"]["known"] if name in labels and len(kept) > 1]
+    values["data"]["drop"] += [feature.column for feature in data.transform.of(KNOWN)]
     others = {task.name for at, task in enumerate(schema.tasks) if at not in tasks}
     others |= {spec.name for spec in data.transform.labels} - {entry["name"] for entry in kept}
     _forget(values, others | {f"{name}.joint" for name in others})

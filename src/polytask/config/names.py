@@ -21,9 +21,24 @@ NAME_LISTS = (
     "text",
     "image_columns",
     "verbatim",
+    "molecules",
+    "known",
 )
 # Within a `data.` setting, the keys that hold one name, or SQL that may have names in it.
-NAME_KEYS = ("task_column", "group", "column", "name", "label", "where", "given", "weight", "exposure", "key", "like")
+NAME_KEYS = (
+    "task_column",
+    "group",
+    "column",
+    "name",
+    "label",
+    "where",
+    "given",
+    "weight",
+    "exposure",
+    "key",
+    "like",
+    "event",
+)
 ENTRY_LISTS = ("tasks", "join", "sequences")
 # These are interpolations whatever the config holds: an escaped ${, a resolver or a relative key.
 INTERPOLATION = re.compile(r"\\\$\{|\$\{\s*([\w.]+:|\.)")

@@ -102,6 +102,8 @@ class Batch:
     weights: Tensor  # [B, S] float32
     # By a target's position, labels [B, *label_shape] that are more than one number. Its column of `labels` is 0.
     shaped_labels: Mapping[int, Tensor] = field(default_factory=dict)
+    # [B, S] int8, what a table says beside a number, if anything: a bound's side, or the event that ended a time.
+    qualifiers: Tensor | None = None
 
     def __len__(self) -> int:
         return self.inputs.rows
@@ -109,7 +111,16 @@ class Batch:
     def with_labels_mapped(self, inputs: Inputs, function: Callable[[Tensor], Tensor]) -> Self:
         """Returns a batch of `inputs`, with `function` applied to each tensor that describes the labels."""
         shaped = {target: function(labels) for target, labels in self.shaped_labels.items()}
-        return type(self)(inputs, function(self.labels), function(self.observed), function(self.weights), shaped)
+        qualifiers = None if self.qualifiers is None else function(self.qualifiers)
+        return type(self)(
+            inputs, function(self.labels), function(self.observed), function(self.weights), shaped, qualifiers
+        )
+
+    def shaped(self, target: int) -> Tensor:
+        """Returns the labels of a target that has a `label_shape`. A table's are pairs of a number and its qualifier."""
+        if self.qualifiers is None:
+            return self.shaped_labels[target]
+        return torch.stack([self.labels[:, target], self.qualifiers[:, target].to(self.labels.dtype)], 1)
 
     def take(self, rows: Tensor | slice) -> Self:
         return self.with_labels_mapped(self.inputs.take(rows), lambda tensor: _take(tensor, rows))
@@ -125,7 +136,9 @@ class Batch:
         shaped = {
             target: torch.cat([part.shaped_labels[target] for part in parts]) for target in parts[0].shaped_labels
         }
-        return Batch(Inputs.concatenate([part.inputs for part in parts]), labels, observed, weights, shaped)
+        qualifiers = [part.qualifiers for part in parts if part.qualifiers is not None]
+        inputs = Inputs.concatenate([part.inputs for part in parts])
+        return Batch(inputs, labels, observed, weights, shaped, torch.cat(qualifiers) if qualifiers else None)
 
     def per_task(self, values: Tensor, groups: int) -> Tensor:
         """Sums `values` [S, B] over each task's rows, which gives [T]."""

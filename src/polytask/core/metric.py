@@ -21,6 +21,10 @@ def threshold_of(threshold: Threshold, rows: np.ndarray | slice) -> Threshold:
     return threshold[rows] if isinstance(threshold, np.ndarray) else threshold
 
 
+def nearest_labels(predicted: np.ndarray, labels: np.ndarray, sides: np.ndarray | None) -> np.ndarray:
+    return labels if sides is None else np.where(sides * (predicted - labels) > 0, predicted, labels)
+
+
 @dataclass(frozen=True)
 class Scored:
     """Holds the labelled rows of one task, as a metric gets them. There is at least one.
@@ -33,6 +37,7 @@ class Scored:
         threshold: The probability from which a binary task decides for the positive class, or `[N]` one for each row.
         users: `[N]` the values of `data.group` as numbers, -1 where it is empty. None without that setting.
         exposures: `[N]` where the task has an `exposure`, which `predicted` includes already.
+        sides: `[N]` if some labels are bounds: -1 where the number is below the label, 1 where above, and else 0.
 
     Example:
         ```python
@@ -48,6 +53,12 @@ class Scored:
     threshold: Threshold = 0.5
     users: np.ndarray | None = None
     exposures: np.ndarray | None = None
+    sides: np.ndarray | None = None
+
+    @property
+    def nearest_labels(self) -> np.ndarray:
+        """A bound counts here as the prediction, if that is on its right side."""
+        return nearest_labels(self.predicted, self.labels, self.sides)
 
     @property
     def varied(self) -> bool:
@@ -70,8 +81,8 @@ class Scored:
         return float(np.average(values, weights=self.weights))
 
     def tensors(self) -> tuple[Tensor, Tensor]:
-        """Returns the predictions and the labels as tensors."""
-        return torch.tensor(self.predicted), torch.tensor(self.labels)
+        """Returns the predictions and the `nearest_labels` as tensors."""
+        return torch.tensor(self.predicted), torch.tensor(self.nearest_labels)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ class Rules(Record):
     lone_cells_left_out: bool = True  # a column with one cell filled, such as a remark, is no input
     signs_are_classes: bool = True  # the label - beside +, which is the positive class
     labels_typed_once: bool = True  # a label of numbers in training is one in every file
+    reads_bounds: bool = True  # a label such as <0.5 is one, and not missing
+    splits_sets: bool = True  # a label such as a|b is a task for each item, and not a class
     dates_in_words: bool = True  # with a weekday, a zone or "2nd of"
     numbers_among_text: bool = True  # an input with limits such as <0.5, or with a word such as ND, is still numbers
 

@@ -12,6 +12,7 @@ MISSING = ("na", "n/a", "n.a.", "nan", "nat", "null", "\\n", "<na>", "?", "-", "
 ITEM_SEPARATOR = "\x1f"  # joins the items of a real list where it must be text, as in a category
 DATA_URI = "data:"  # starts the text that stands for a file's bytes
 LIMIT_SIGNS = "<>≤≥= "  # before a number that is only a limit, such as <0.5
+BOUND = re.compile(r"^=?([<>≤≥])[= ]*[-+−$€£]?[.,]?\d")  # the start of such a limit
 # What says nothing about a value: .0 and .00 (but .000 may be a thousand), and midnight.
 EMPTY_ENDING = r"([.,](0|00|0{4,})| 00:00:00)$"
 NUMBER = re.compile(r"[+-]?(\d{1,40}(\.\d*)?|\.\d+)(e[+-]?\d{1,2})?")

@@ -9,6 +9,7 @@ import torch
 from rich.console import Console
 from rich.progress import track
 
+from polytask.columns.known import with_none_known
 from polytask.core.seeds import generator
 from polytask.predictor import Predictor
 from polytask.predictor.explaining.background import background_of
@@ -23,7 +24,7 @@ FEWEST_ROWS, MOST_ROWS = 25, 200
 
 def with_background(model: Predictor, train: Split) -> Predictor:
     """Gives the model the rows that `explain` compares with. `train` is encoded as the model encodes."""
-    return replace(model, background=background_of(model.schema, train.rows.inputs))
+    return replace(model, background=background_of(model.schema, with_none_known(train.rows.inputs)))
 
 
 def column_metrics(model: Predictor, val: Split, seed: int, console: Console) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from polytask.nn.growth import Growth, load_with_more_categories
 from polytask.nn.network import Network
 from polytask.predictor import Predictor, load
 from polytask.predictor.modules.averaged import members_of
+from polytask.predictor.modules.informed import uninformed
 from polytask.tables.dataset import TableDataset
 from polytask.tables.spec import TableSpec
 from polytask.trained.modules import MODULES
@@ -25,7 +26,7 @@ def with_source(settings: AnySettings) -> tuple[AnySettings, Predictor | None]:
     """Loads the network that a run starts from. The run gets its encoder, its architecture and its folds."""
     if not settings.source:
         return settings, None
-    source = uncalibrated(load(settings.source, "cpu"))
+    source = uncalibrated(uninformed(load(settings.source, "cpu")))
     members = [] if "blend" in source.metrics else members_of(source)
     for model in members or [source]:
         if not isinstance(model.module, Network) or model.module.members > 1:
@@ -78,7 +79,7 @@ def _source_of_fold(settings: RunSettings, source: Predictor, members: list[Pred
 def with_the_models_settings(spec: TableSpec, old: Predictor) -> TableSpec:
     """Fills in the tasks, the task column and `data.group`, which `init` need not name again."""
     transform = old.transform
-    known = {label.name for label in transform.labels}
+    known = {name for label in transform.labels for name in (label.name, label.name.removesuffix(f".{label.item}"))}
     if new := [task.name for task in spec.all_tasks if task.name not in known]:
         raise PolytaskError(
             f"init keeps the model's tasks, which lack {listing(map(repr, new), 5)}. For other tasks, use "

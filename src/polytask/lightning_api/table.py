@@ -71,6 +71,8 @@ class TableDataModule(LightningDataModule):
             raise PolytaskError(f"{of_the_module[0]} is not a setting of the data. {PASS_ON}")
         checked = _composed(self.table_settings, of_backbones)
         refuse_unused([checked], frames)
+        if checked.data["known"]:
+            raise PolytaskError("known is fitted after training, which polytask.fit does. Use that, or remove it.")
         self._checked = checked.data
         with torch_defaults():
             spec, frames = open_dataset(self._checked, frames)

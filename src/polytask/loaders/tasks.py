@@ -143,6 +143,12 @@ def _check_settings(stated: StatedTask) -> None:
     task = stated.task
     if task.exposure_column is not None:
         raise PolytaskError(f"The `exposure` of {task.name!r} names a column, and a backbone has no table. Remove it.")
+    if task.defines("transformed"):
+        raise PolytaskError(
+            f"The kind {task.kind} is for tables. Give {task.name!r} logarithms and the kind regression."
+        )
+    if column := getattr(task, "event", None):
+        raise PolytaskError(f"{column!r} names a column, and a backbone has no table. Give labels [B, 2]: time, event.")
     scaled = task.model_copy(update={"mean": 0.0, "scale": 1.0}).scaled_to(2.0, 4.0)  # shows what the kind undoes
     neutral = {"mean": 0, "scale": 1} | ({"given": None} if stated.is_custom else {})
     if unused := [name for name in neutral if getattr(stated, name) != neutral[name] == getattr(scaled, name)]:

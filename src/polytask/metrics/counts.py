@@ -22,6 +22,10 @@ class Counts:
     def flagged_like(self, others: Iterable["Counts"]) -> "Counts":
         return Counts(self.sizes, self.too_few.union(*(counts.too_few for counts in others)))
 
+    def beside(self, sizes: dict[str, int]) -> "Counts":
+        lacking = (name for name, size in sizes.items() if size < ENOUGH.get(name, 0))
+        return Counts(self.sizes | sizes, self.too_few.union(lacking))
+
     def as_json(self) -> dict[str, Any]:
         return {**self.sizes, "too_few": [name for name in ENOUGH if name in self.too_few]}
 

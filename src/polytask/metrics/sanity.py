@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from polytask.core.errors import listing, warn
+from polytask.core.metric import nearest_labels
 from polytask.core.weighted_metrics import effective_rows
 from polytask.metrics.scores import rows_by_task, target_outcomes
 from polytask.metrics.table import SPLIT_TITLES
@@ -75,8 +76,9 @@ def _tasks(schema: Schema, predictions: np.ndarray, split: Split) -> Iterator[He
         labels = outcome.labels(schema, split.values)
         weights = outcome.weights(split)
         predicted = outcome.outputs(schema, predictions)[:, : len(outcome.target.main_columns)]
+        labels = nearest_labels(predicted[:, 0], labels, outcome.sides(split))
         parts = [(repr(name), rows) for name, rows in rows_by_task(schema, split, outcome)]
-        if schema.groups:
+        if outcome.is_pooled(schema):
             parts.insert(0, (f"{outcome.name!r} over all tasks", np.flatnonzero(~np.isnan(labels))))
         for name, rows in parts:
             rows = rows[weights[rows] > 0]

@@ -1,14 +1,14 @@
 """Computes every task's metrics on one split, and their summary."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from polytask.core.metric import Threshold, threshold_of
+from polytask.core.metric import Scored, Threshold, threshold_of
 from polytask.core.ranking_metrics import is_ranking_metric
 from polytask.metrics.evidence import evidence_in, steady_mean
 from polytask.metrics.values import (
@@ -19,6 +19,7 @@ from polytask.metrics.values import (
     has_weights,
     main_value,
     plain_main_value,
+    scored_rows,
     task_metrics,
     with_weights,
 )
@@ -67,6 +68,35 @@ class Outcome:
         if self.suffix:  # a row that stopped at any step never reached this one
             return np.where((values[:, schema.chains[self.index]] == 0).any(1), 0, values[:, self.index])
         return values[:, self.index]
+
+    def whole_labels(self, schema: Schema, split: Split) -> np.ndarray:
+        """Returns the labels as a metric gets them, in their `label_shape`."""
+        if not self.target.label_shape:
+            return self.labels(schema, split.values)
+        if split.rows.qualifiers is None:
+            return split.rows.shaped_labels[self.index].numpy()
+        return np.column_stack([split.values[:, self.index], split.rows.qualifiers[:, self.index]])
+
+    def sides(self, split: Split) -> np.ndarray | None:
+        """Returns the labels' sides, if any of them is a bound."""
+        qualifiers = split.rows.qualifiers
+        has_bounds = qualifiers is not None and self.target.takes_bounds and qualifiers[:, self.index].any()
+        return qualifiers[:, self.index].numpy() if qualifiers is not None and has_bounds else None
+
+    def scorer(self, schema: Schema, split: Split) -> Callable[[np.ndarray, np.ndarray], Scored]:
+        """Returns a function from some rows' predictions, and their positions, to what a metric gets."""
+        labels, weights = self.whole_labels(schema, split), self.weights(split)
+        extras = (split.users, self.exposures(schema, split), self.sides(split))
+
+        def scored(predicted: np.ndarray, rows: np.ndarray) -> Scored:
+            users, exposures, sides = (None if values is None else values[rows] for values in extras)
+            return scored_rows(self.target, predicted, labels[rows], 0.5, users, weights[rows], exposures, sides)
+
+        return scored
+
+    def is_pooled(self, schema: Schema) -> bool:
+        """Says whether a task column makes tasks of it, and those are alike enough in size to be scored together."""
+        return bool(schema.groups) and self.target.name not in schema.scales
 
     def weights(self, split: Split) -> np.ndarray:
         return split.rows.weights[:, self.index].double().numpy()
@@ -117,7 +147,7 @@ def mean(values: Iterable[float | None]) -> float | None:
 @dataclass(frozen=True)
 class Scores:
     tasks: dict[str, MetricValues]
-    pooled: dict[str, MetricValues]  # with a task column: each target over all rows
+    pooled: dict[str, MetricValues]  # with a task column: each target over all rows, unless its tasks differ in size
     evidence: dict[str, float] = field(default_factory=dict)  # by task, as `evidence_in` gives it
 
     def steady_mean(self, values: Mapping[str, float | None]) -> float | None:
@@ -150,6 +180,12 @@ class Scores:
         means = {name: mean(column) for name, column in columns.items() if column}
         sums = {name: value and sum(filter(None, columns[name])) for name, value in means.items()}
         return {**self.overall, "mean": means, "mcv": sums} | pooled_summary(self.pooled)
+
+    def of_target(self, schema: Schema, target: Task) -> list[MetricValues]:
+        """Returns a target's metrics over all its rows or, where its tasks differ in size, those of each task."""
+        if target.name in self.pooled:
+            return [self.pooled[target.name]]
+        return [self.tasks[name] for name in Outcome(target, 0).task_names(schema)]
 
     def loss(self, task: Task) -> float | None:
         """Returns the metric that matches the task's loss, weighted if it has weights, in the scaled label's units."""
@@ -185,6 +221,7 @@ class TaskRows:
     users: np.ndarray | None
     weights: np.ndarray | None
     exposures: np.ndarray | None
+    sides: np.ndarray | None
 
 
 def task_rows(
@@ -195,14 +232,13 @@ def task_rows(
         labels = outcome.labels(schema, split.values)
         threshold = (thresholds or {}).get(outcome.name, 0.5)
         weights = outcome.weights(split) if outcome.is_weighted(split) else None
-        exposures = outcome.exposures(schema, split)
+        exposures, sides = outcome.exposures(schema, split), outcome.sides(split)
         parts = [(name, False, rows) for name, rows in rows_by_task(schema, split, outcome)]
-        if schema.groups:
+        if outcome.is_pooled(schema):
             parts.append((outcome.name, True, np.flatnonzero(~np.isnan(labels))))
-        if outcome.target.label_shape:
-            labels = split.rows.shaped_labels[outcome.index].numpy()
+        labels = outcome.whole_labels(schema, split)
         for name, is_pooled, rows in parts:
-            extras = (None if values is None else values[rows] for values in (split.users, weights, exposures))
+            extras = (None if values is None else values[rows] for values in (split.users, weights, exposures, sides))
             own = threshold_of(threshold, rows)
             yield TaskRows(name, is_pooled, outcome.target, own, rows, predicted[rows], labels[rows], *extras)
 
@@ -218,7 +254,15 @@ def score(
     scores = Scores({}, {})
     for task in task_rows(schema, predictions, split, thresholds):
         values = task_metrics(
-            task.target, task.predicted, task.labels, task.threshold, task.users, task.weights, only, task.exposures
+            task.target,
+            task.predicted,
+            task.labels,
+            task.threshold,
+            task.users,
+            task.weights,
+            only,
+            task.exposures,
+            task.sides,
         )
         (scores.pooled if task.is_pooled else scores.tasks)[task.name] = values
         scores.evidence[task.name] = evidence_in(task.labels, task.weights)

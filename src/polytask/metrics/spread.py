@@ -87,8 +87,10 @@ class Jackknife:
         rows, units = self.rows, self._over_all_rows[1]
         if len(self.units) == len(rows.labels) or not rows.varied:
             return 1.0
-        label_variance = rows.mean((rows.labels - rows.mean(rows.labels)) ** 2)
-        variance_of_mean = np.square(np.bincount(self.unit_of_row, on_mean(rows.labels, rows.weights))).sum()
+        labels = rows.labels.reshape(len(rows.labels), -1).sum(1)
+        if not (label_variance := rows.mean((labels - rows.mean(labels)) ** 2)):
+            return 1.0
+        variance_of_mean = np.square(np.bincount(self.unit_of_row, on_mean(labels, rows.weights))).sum()
         distinct_rows = len(np.unique(self.unit_of_row + 1j * rows.by_column[:, 0]))
         return float(max(1 / max(variance_of_mean / label_variance, 1 / distinct_rows) / units, 1))
 

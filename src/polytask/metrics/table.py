@@ -9,7 +9,14 @@ from polytask.metrics.counts import ENOUGH
 from polytask.metrics.values import MetricValues, has_weights, main_metric_of, shown, with_weights
 
 BY_SPLIT = ("summary", "intervals", "counts", "summary_intervals", "summary_counts")  # keys of metrics.json
-SPLIT_TITLES = {"cv": "cross-validation", "val": "validation", "test": "test"}
+SPLIT_TITLES = {
+    "cv": "cross-validation",
+    "val": "validation",
+    "test": "test",
+    "val_known": "known-label validation",
+    "cv_known": "known-label cross-validation",
+    "test_known": "known-label test",
+}
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,7 @@ class ScoreTable:
 
     @property
     def count_names(self) -> list[str]:
-        return [name for name in ENOUGH if any(name in row.counts for row in self.tasks)]
+        return [name for name in (*ENOUGH, "bounds") if any(name in row.counts for row in self.tasks)]
 
     @property
     def groups_note(self) -> str:
@@ -118,8 +125,10 @@ def with_weighted_rows(rows: Sequence[ScoreRow]) -> list[ScoreRow]:
 
 
 def shown_splits(metrics: Mapping[str, Any]) -> Sequence[str]:
-    """Picks those of test and cv that have labels, or else val. The first leads."""
-    return [name for name in ("test", "cv") if any(task["rows"] for task in metrics.get(name, {}).values())] or ["val"]
+    """Picks those of test and cv that have labels, or else val. The first leads, and may have a twin with known labels."""
+    labelled = [name for name in ("test", "cv") if any(task["rows"] for task in metrics.get(name, {}).values())]
+    first, *others = labelled or ["val"]
+    return [name for name in (first, f"{first}_known", *others) if name in metrics]
 
 
 def rank_score_rows(found: Mapping[str, Any]) -> list[ScoreRow]:

@@ -80,10 +80,14 @@ def _estimates(task: TaskRows, values: MetricValues, units: Units) -> tuple[dict
     versions = {"": np.ones(len(task.labels))} | ({} if task.weights is None else {WEIGHTED: task.weights})
     for prefix, weights in versions.items():
         rows = scored_rows(
-            task.target, task.predicted, task.labels, task.threshold, task.users, weights, task.exposures
+            task.target, task.predicted, task.labels, task.threshold, task.users, weights, task.exposures, task.sides
         )
         own_units = units.take(weights > 0)
-        counts.append(counts_of(own_units, rows.weights, rows.labels if task.target.has_classes else None))
+        counts.append(
+            counts_of(own_units, rows.weights, rows.labels if task.target.has_classes else None).beside(
+                task.target.counted(rows)
+            )
+        )
         if not prefix and task.users is not None and task.target.top_k and task.target.can_rank:
             counts[0].sizes.update(counted_users(rows))
         jackknife = Jackknife(rows, own_units)

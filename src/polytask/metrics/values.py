@@ -47,14 +47,15 @@ def task_metrics(
     weights: np.ndarray | None = None,
     only: Collection[str] | None = None,
     exposures: np.ndarray | None = None,
+    sides: np.ndarray | None = None,
 ) -> MetricValues:
     """Computes the plain metrics and, with `weights`, the weighted version of each. The main metric comes first."""
     names = dict.fromkeys([task.main_metric, *(own := task.all_metrics)])
     metrics = {name: own[name] for name in names if only is None or name in only}
-    rows = scored_rows(task, predicted, labels, threshold, users, np.ones(len(labels)), exposures)
+    rows = scored_rows(task, predicted, labels, threshold, users, np.ones(len(labels)), exposures, sides)
     found = {name: _measured(metric.unweighted or metric.compute, rows) for name, metric in metrics.items()}
     if weights is not None:
-        rows = scored_rows(task, predicted, labels, threshold, users, weights, exposures)
+        rows = scored_rows(task, predicted, labels, threshold, users, weights, exposures, sides)
         found |= {WEIGHTED + name: _measured(metric.compute, rows) for name, metric in metrics.items()}
     return found | {"rows": len(labels)}
 
@@ -67,12 +68,13 @@ def scored_rows(
     users: np.ndarray | None,
     weights: np.ndarray,
     exposures: np.ndarray | None = None,
+    sides: np.ndarray | None = None,
 ) -> Scored:
     """Builds the rows as a metric gets them, without those whose weight is 0."""
     kept = slice(None) if weights.all() else weights > 0
     labels = labels[kept] if task.label_shape else labels[kept].astype(np.int64 if task.has_classes else np.float64)
-    users, exposures = (None if values is None else values[kept] for values in (users, exposures))
-    return Scored(task, predicted[kept], labels, weights[kept], threshold_of(threshold, kept), users, exposures)
+    users, exposures, sides = (None if values is None else values[kept] for values in (users, exposures, sides))
+    return Scored(task, predicted[kept], labels, weights[kept], threshold_of(threshold, kept), users, exposures, sides)
 
 
 def _measured(compute: Callable[[Scored], Any], rows: Scored) -> float | None:

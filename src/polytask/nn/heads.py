@@ -70,6 +70,7 @@ class Heads(nn.Module):
         ]
         for index, (target, bias) in enumerate(zip(self.schema.targets, biases, strict=True)):
             observed = rows.observed[:, index]
-            labels, weights = rows.labels[observed, index].double(), rows.weights[observed, index].double()
+            labels = rows.shaped(index) if target.label_shape else rows.labels[:, index]
+            labels, weights = labels[observed].double(), rows.weights[observed, index].double()
             bias = bias.view(-1, target.width)
             bias[:] = target.initial_bias(bias, labels, weights)

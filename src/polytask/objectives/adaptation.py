@@ -22,7 +22,8 @@ class Tasks:
         self.network, self.count = network.eval(), count
         self.losses = CellLosses(network.schema).to(rows.labels.device)
         exposure = rows.inputs["exposure"] if network.schema.exposures else rows.labels[:, :0]
-        by_row = (rows.inputs.group, exposure, rows.labels, rows.observed, rows.weights)
+        qualifiers = torch.zeros_like(rows.labels) if rows.qualifiers is None else rows.qualifiers
+        by_row = (rows.inputs.group, exposure, rows.labels, qualifiers, rows.observed, rows.weights)
         self.parts = (
             network.encoder(rows.inputs).unflatten(2, (count, -1)).permute(2, 0, 1, 3),
             *(part.unflatten(0, (count, -1)) for part in by_row),
@@ -31,8 +32,8 @@ class Tasks:
     def _cells(self, vector: Tensor, encoded: Tensor, group: Tensor, exposure: Tensor, *labels: Tensor) -> Tensor:
         inputs = Inputs(group, group, group, group, exposure=exposure)  # the rows are encoded, so no column is read
         outputs = functional_call(self.network, self.network.unpacked(vector), (inputs, encoded), tie_weights=False)
-        values, observed, weights = labels
-        return self.losses(outputs, Batch(inputs, values, observed, weights))
+        values, qualifiers, observed, weights = labels
+        return self.losses(outputs, Batch(inputs, values, observed, weights, qualifiers=qualifiers))
 
     def _loss(self, vector: Tensor, *parts: Tensor) -> Tensor:
         *_, observed, _ = parts

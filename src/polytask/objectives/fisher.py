@@ -27,8 +27,11 @@ def fisher_diagonal(schema: Schema, module: nn.Module, rows: Batch, chunk: int |
     losses, rows = CellLosses(schema).to(device), rows.to(device)
     parameters = {name: weight.detach() for name, weight in module.named_parameters()}
 
-    def row_loss(values: Mapping[str, Tensor], inputs: Inputs, labels: Tensor, observed: Tensor) -> Tensor:
-        row = Batch(inputs.map(lambda part: part[None]), labels[None], observed[None], torch.ones_like(labels))
+    def row_loss(
+        values: Mapping[str, Tensor], inputs: Inputs, labels: Tensor, observed: Tensor, qualifiers: Tensor | None
+    ) -> Tensor:
+        cells = Batch(inputs, labels, observed, torch.ones_like(labels), qualifiers=qualifiers)
+        row = cells.with_labels_mapped(inputs.map(lambda part: part[None]), lambda part: part[None])
         return losses(functional_call(module, dict(values), (row.inputs,)), row).sum()
 
     module.eval()
@@ -36,7 +39,9 @@ def fisher_diagonal(schema: Schema, module: nn.Module, rows: Batch, chunk: int |
     sums = {name: torch.zeros_like(weight) for name, weight in parameters.items()}
     for start in range(0, len(rows), chunk):
         part = rows.take(slice(start, start + chunk))
-        gradients = vmap(grad(row_loss), (None, 0, 0, 0))(parameters, part.inputs, part.labels, part.observed)
+        gradients = vmap(grad(row_loss), (None, 0, 0, 0, None if rows.qualifiers is None else 0))(
+            parameters, part.inputs, part.labels, part.observed, part.qualifiers
+        )
         for name, gradient in gradients.items():
             sums[name] += gradient.square().sum(0)
     return {name: total.cpu() / max(len(rows), 1) for name, total in sums.items()}
@@ -50,4 +55,4 @@ def with_sampled_labels(schema: Schema, module: nn.Module, rows: Batch, random: 
     outputs = torch.cat([module(inputs.take(slice(at, at + 1024))) for at in range(0, len(rows), 1024)], 1).cpu()
     parts = with_exposure(schema, outputs, rows.inputs).split([target.width for target in schema.targets])
     labels = [target.sample_labels(part, random) for target, part in zip(schema.targets, parts, strict=True)]
-    return replace(rows, labels=torch.stack(labels, 1))
+    return replace(rows, labels=torch.stack(labels, 1), qualifiers=None)

@@ -4,11 +4,15 @@ import torch
 from torch import Tensor, nn
 
 from polytask.core.batch import Batch
+from polytask.core.bounds import LEAST_NOISE, surprise
 from polytask.core.errors import PolytaskError
 from polytask.nn.exposure import with_exposure
 from polytask.nn.funnels import joint_logit
 from polytask.schema import Schema
 from polytask.tasks.base import Task
+
+FIRST_NOISE = 0.5
+NOISE_PACE = 10  # so that it keeps up with the falling errors
 
 
 class CellLosses(nn.Module):
@@ -23,9 +27,11 @@ class CellLosses(nn.Module):
     funnel_ends: Tensor
     stand_ins: Tensor | None  # [S], in place of missing labels, if some task's loss is not finite at 0
 
-    def __init__(self, schema: Schema, entire_space: bool = False) -> None:
+    def __init__(self, schema: Schema, entire_space: bool = False, learns_noise: bool = False) -> None:
         super().__init__()
         self.schema = schema
+        has_bounds = any(target.has_bounds for target in schema.targets)
+        self.bounds = BoundLosses(schema).requires_grad_(learns_noise) if has_bounds else None
         chains = [chain for chain in schema.chains if entire_space and len(chain) > 1]
         self.funnels = [[schema.offsets[step] for step in chain] for chain in chains]
         # Targets whose loss is the same function are put side by side, and get it in one call.
@@ -59,11 +65,12 @@ class CellLosses(nn.Module):
             joint = [joint_logit(torch.stack([outputs[step] for step in steps])) for steps in self.funnels]
             outputs = outputs.index_copy(0, self.funnel_ends, torch.stack(joint))
         if self.reorders:
-            outputs = outputs.index_select(0, self.output_order)
-            labels = labels.index_select(0, self.label_order)
-            losses = self._losses(outputs, labels, batch).index_select(0, self.target_order)
+            in_order = outputs.index_select(0, self.output_order), labels.index_select(0, self.label_order)
+            losses = self._losses(*in_order, batch).index_select(0, self.target_order)
         else:
             losses = self._losses(outputs, labels, batch)
+        if self.bounds is not None and batch.qualifiers is not None:
+            losses = self.bounds(losses, outputs, batch)
         return losses * (batch.weights * batch.observed).T
 
     def _losses(self, outputs: Tensor, packed: Tensor, batch: Batch) -> Tensor:
@@ -73,8 +80,34 @@ class CellLosses(nn.Module):
         return torch.cat([self._loss(target, raw, labels, batch) for target, raw, labels in parts])
 
     def _loss(self, target: int, outputs: Tensor, packed: Tensor, batch: Batch) -> Tensor:
-        labels = batch.shaped_labels[target][None] if target in batch.shaped_labels else packed
+        labels = batch.shaped(target)[None] if self.schema.targets[target].label_shape else packed
         return self.schema.targets[target].loss(outputs.unflatten(0, (len(labels), -1)), labels)
+
+
+class BoundLosses(nn.Module):
+    """Gives the targets that have bounds their likelihood, scaled so that an exact label keeps its squared error.
+
+    Each task's noise is learned beside the network, through a zero that has the likelihood's gradient.
+    """
+
+    targets: Tensor
+    outputs: Tensor
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__()
+        targets = [at for at, target in enumerate(schema.targets) if target.has_bounds]
+        self.register_buffer("targets", torch.tensor(targets), persistent=False)
+        self.register_buffer("outputs", torch.tensor([schema.offsets[at] for at in targets]), persistent=False)
+        self.log_noise = nn.Parameter(torch.zeros(len(targets), schema.group_count + 1))
+
+    def forward(self, losses: Tensor, outputs: Tensor, batch: Batch) -> Tensor:
+        assert batch.qualifiers is not None
+        labels, sides = (cells.T.index_select(0, self.targets) for cells in (batch.labels, batch.qualifiers))
+        predicted = outputs.index_select(0, self.outputs)
+        noise = LEAST_NOISE + FIRST_NOISE * (NOISE_PACE * self.log_noise).exp().index_select(1, batch.inputs.group)
+        own = 2 * noise.detach().square() * surprise(predicted, labels, sides, noise.detach())
+        for_noise = (surprise(predicted.detach(), labels, sides, noise) + (sides == 0) * noise.log()) / NOISE_PACE**2
+        return losses.index_copy(0, self.targets, own + (for_noise - for_noise.detach()))
 
 
 def _stand_in(task: Task) -> float:

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from polytask.core.errors import PolytaskError
 from polytask.metrics.rank_score import RANK_SCORE, rank_scores
-from polytask.metrics.scores import outcomes
+from polytask.metrics.scores import outcomes, target_outcomes
+from polytask.rows.dataset import Predicted
 from polytask.schema import Schema
 from polytask.tables.spec import refuse_collisions
 
@@ -38,6 +39,16 @@ def label_columns(schema: Schema, values: np.ndarray) -> pa.Table:
     """Gives the labels in the terms of the predictions: 0 or 1, a class, or a value."""
     columns = [outcome.target.label_column(outcome.labels(schema, values)) for outcome in outcomes(schema)]
     return pa.table(columns, names=[f"{outcome.name}.label" for outcome in outcomes(schema)])
+
+
+def qualifier_columns(schema: Schema, held_out: Predicted) -> dict[str, Any]:
+    if (qualifiers := held_out.split.rows.qualifiers) is None:
+        return {}
+    return {
+        outcome.name + suffix: column
+        for outcome, own in zip(target_outcomes(schema), qualifiers.T.numpy(), strict=True)
+        for suffix, column in outcome.target.stored_columns(outcome.outputs(schema, held_out.predictions), own).items()
+    }
 
 
 def check_names(schema: Schema, with_decisions: bool, combine: Mapping[str, float] | None = None) -> None:

@@ -7,14 +7,18 @@ its prediction by its own difficulty times the scores' quantile.
 import math
 from collections.abc import Mapping
 from dataclasses import fields
+from itertools import product
 from numbers import Real
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from polytask.columns.known import KNOWN
 from polytask.core.batch import Inputs
+from polytask.core.bounds import drawn, noise_of
 from polytask.core.errors import PolytaskError, count, listing
+from polytask.core.seeds import generator
 from polytask.core.weighted_metrics import effective_rows
 from polytask.metrics.scores import Outcome, target_outcomes
 from polytask.predictor.difficulty import Difficulty, Errors, fit_difficulty
@@ -30,13 +34,17 @@ KEPT_SCORES = 200  # evenly spread, and as many again towards the largest
 STORED = ("rows", "levels", "scores", *(field.name for field in fields(Difficulty)))
 
 
-def fit_residuals(schema: Schema, held_out: Predicted) -> dict[str, Tensor]:
-    """Fits `Predictor.residuals`, with keys such as `2.scores` for the third target, on inputs encoded by `schema`."""
+def fit_residuals(schema: Schema, held_out: Predicted, with_known: bool = False) -> dict[str, Tensor]:
+    """Fits `Predictor.residuals`, with keys such as `2.scores` for the third target, on inputs encoded by `schema`.
+
+    Those for rows `with_known` labels are fitted apart, and have keys such as `2.known.scores`.
+    """
     residuals: dict[str, Tensor] = {}
     for outcome in _numbers(schema):
-        columns, predicted = _Columns(schema, outcome), outcome.outputs(schema, held_out.predictions)[:, 0]
-        sizes = np.abs(held_out.split.values[:, outcome.index] - predicted)
-        usable = np.flatnonzero(np.isfinite(sizes) & (outcome.weights(held_out.split) > 0))
+        columns, predicted = _Columns(schema, outcome, with_known), outcome.outputs(schema, held_out.predictions)[:, 0]
+        sizes = np.abs(_exact_labels(outcome, held_out.split, predicted) - predicted)
+        is_meant = columns.is_for(held_out.split.rows.inputs)
+        usable = np.flatnonzero(np.isfinite(sizes) & (outcome.weights(held_out.split) > 0) & is_meant)
         if not len(usable):
             continue
         sample_size = np.clip(MOST_CELLS // columns.width, *SAMPLE_SIZES)
@@ -47,8 +55,18 @@ def fit_residuals(schema: Schema, held_out: Predicted) -> dict[str, Tensor]:
         x = columns(predicted[rows], sample.rows.inputs).astype(np.float32)
         model, difficulty = fit_difficulty(x, errors, _folds(sample))
         arrays = vars(model) | _quantiles(errors.sizes / difficulty, errors.weights)
-        residuals |= {f"{outcome.index}.{name}": torch.tensor(array) for name, array in arrays.items()}
+        residuals |= {f"{columns.key}.{name}": torch.tensor(array) for name, array in arrays.items()}
     return residuals
+
+
+def _exact_labels(outcome: Outcome, split: Split, predicted: np.ndarray) -> np.ndarray:
+    """Draws a number for each bound, since its own error would be too small."""
+    labels = split.values[:, outcome.index].copy()
+    if (sides := outcome.sides(split)) is not None and (rows := ~np.isnan(labels)).any():
+        guesses, given, signs = (torch.from_numpy(values[rows]) for values in (predicted, labels, sides))
+        noise = noise_of(guesses, given, signs, outcome.target.scale)
+        labels[rows] = drawn(guesses, given, signs, noise, generator(outcome.index))
+    return labels
 
 
 class Intervals:
@@ -68,23 +86,29 @@ class Intervals:
             )
         self.schema: Schema = schema
         self.parts: list[tuple[Outcome, _Columns, Difficulty, float]] = []
-        for outcome in outcomes:
-            own = {name: residuals[f"{outcome.index}.{name}"].numpy() for name in STORED}
-            _require_enough_rows(outcome.name, float(own["rows"]), coverage)
-            difficulty = Difficulty(*(own[field.name] for field in fields(Difficulty)))
-            quantile = float(np.interp(float(coverage), own["levels"], own["scores"]))
-            self.parts.append((outcome, _Columns(schema, outcome), difficulty, quantile))
+        for outcome, with_known in product(outcomes, (False, True)):
+            columns = _Columns(schema, outcome, with_known)
+            own = {name: residuals[key].numpy() for name in STORED if (key := f"{columns.key}.{name}") in residuals}
+            if not with_known:
+                _require_enough_rows(outcome.name, float(own["rows"]), coverage)
+            if own and own["levels"][-1] >= coverage * with_known:  # with too few, the wider intervals stay
+                difficulty = Difficulty(*(own[field.name] for field in fields(Difficulty)))
+                quantile = float(np.interp(float(coverage), own["levels"], own["scores"]))
+                self.parts.append((outcome, columns, difficulty, quantile))
 
     def around(self, predictions: np.ndarray, inputs: Inputs) -> dict[str, dict[str, np.ndarray]]:
         """Returns `.low` and `.high` by target, for predictions [N, O]."""
-        bounds = {}
+        bounds, reaches = {}, {outcome.name: np.empty(inputs.rows) for outcome, *_ in self.parts}
         for outcome, columns, difficulty, quantile in self.parts:
             predicted = outcome.outputs(self.schema, predictions)[:, 0]
-            reach, size = np.empty(inputs.rows), MOST_CELLS // columns.width + 1
+            reach, size = reaches[outcome.name], MOST_CELLS // columns.width + 1
             for block in (slice(start, start + size) for start in range(0, inputs.rows, size)):
                 rows = inputs.take(block)
-                reach[block] = quantile * difficulty(columns(predicted[block], rows), rows.group.numpy())
-            low, high = np.clip([predicted - reach, predicted + reach], *outcome.target.label_range)
+                own = quantile * difficulty(columns(predicted[block], rows), rows.group.numpy())
+                reach[block] = np.where(columns.is_for(rows), own, reach[block])
+            low, high = outcome.target.in_units(
+                np.clip([predicted - reach, predicted + reach], *outcome.target.label_range)
+            )
             bounds[outcome.name] = {".low": low, ".high": high}
         return bounds
 
@@ -96,14 +120,24 @@ def _numbers(schema: Schema) -> list[Outcome]:
 class _Columns:
     """Gives the columns that difficulty may depend on: the prediction, and the inputs as linear models see them."""
 
-    def __init__(self, schema: Schema, outcome: Outcome) -> None:
+    def __init__(self, schema: Schema, outcome: Outcome, with_known: bool) -> None:
+        """`with_known` adds which of the labels that the task sees are known."""
+        features = schema.inputs.get(KNOWN, []) if with_known else []
+        self.known = [at for at, feature in enumerate(features) if outcome.name not in feature.fitted["hidden_from"]]
+        self.key, self.with_known = str(outcome.index) + f".{KNOWN}" * with_known, with_known
         self.target, self.design = outcome.target, Design(schema, LEVELS, gaps=list(range(schema.numeric)))
-        self.width = 1 + self.design.width
+        self.width = 1 + self.design.width + len(self.known)
+
+    def _is_known(self, inputs: Inputs) -> np.ndarray:
+        return (~inputs[KNOWN][:, self.known].isnan()).numpy() if self.known else np.empty((inputs.rows, 0), bool)
+
+    def is_for(self, inputs: Inputs) -> np.ndarray:
+        return np.asarray(self._is_known(inputs).any(1) | (not self.with_known))
 
     def __call__(self, predicted: np.ndarray, inputs: Inputs) -> np.ndarray:
         scaled = (predicted[:, None] - self.target.mean) / self.target.scale
         columns = np.hstack([scaled, self.design(inputs).numpy()]) if self.design.width else scaled
-        return np.asarray(columns.clip(-1e9, 1e9))
+        return np.asarray(np.hstack([columns, self._is_known(inputs)]).clip(-1e9, 1e9))
 
 
 def _folds(shuffled: Split) -> np.ndarray:

@@ -21,7 +21,9 @@ BATCH_ROWS = 1024
 
 
 def network_in(module: nn.Module, method: str = "embed") -> Network:
-    network = getattr(module, "inner", module)  # under a calibration
+    network = module
+    while isinstance(inner := getattr(network, "inner", None), nn.Module):  # under a calibration or a correction
+        network = inner
     if not isinstance(network, Network):
         raise PolytaskError(
             f"{method} needs one network, and this model is not one. Train without folds, with a model such as ple."

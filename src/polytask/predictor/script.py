@@ -44,9 +44,10 @@ def preparing_script(features: Sequence[Feature], feeders: Mapping[str, type[Fee
     entries += [f"ENCODERS[{name!r}] = {script.add(encoder)}" for name, encoder in encoders.items()]
     entries += [f"FEEDERS[{name!r}] = {script.add(feeder)}" for name, feeder in feeders.items()]
     used = dict.fromkeys(feeders.values())
-    packages = ", ".join(["NumPy", *(feeder.package for feeder in used)])
+    needed = [*(feeder.package for feeder in used), *filter(None, (role_named(role).package for role in splits))]
+    packages = ", ".join(["NumPy", *needed])
     header = HEADER.format(
-        packages=f"these packages: {packages}" if used else packages, cells="".join(feeder.help for feeder in used)
+        packages=f"these packages: {packages}" if needed else packages, cells="".join(feeder.help for feeder in used)
     )
     return "\n\n\n".join([header + "\n" + script.checked_source(), "\n".join(entries)]) + "\n"
 

@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from polytask.core.bounds import SIDES
+from polytask.core.metric import nearest_labels
 from polytask.metrics.scores import WEIGHT_COLUMN, outcomes
 from polytask.metrics.table import SPLIT_TITLES
 from polytask.report.page import Section
@@ -45,6 +47,8 @@ def calibration_lines(schema: Schema, predictions: Path) -> tuple[list[Line], li
     values: list[Line] = []
     for outcome in outcomes(schema):
         name, target = outcome.name, outcome.target
+        if target.name in schema.scales:  # its tasks may be in different units
+            continue
         rows = frame[frame[f"{name}.label"].notna()]
         if (weight := name + WEIGHT_COLUMN) in rows:
             rows = rows[rows[weight] > 0]
@@ -52,6 +56,10 @@ def calibration_lines(schema: Schema, predictions: Path) -> tuple[list[Line], li
         said_and_true = target.calibration_pairs(columns.__getitem__)
         if said_and_true and len(rows) >= 20:
             pairs = np.column_stack(said_and_true).astype(float)
+            if ".bound" in columns:
+                pairs[:, 1] = nearest_labels(
+                    pairs[:, 0], pairs[:, 1], np.array([SIDES.get(sign, 0) for sign in columns[".bound"]])
+                )
             if not target.classes:
                 pairs = (pairs - pairs[:, 1].mean()) / (pairs[:, 1].std() or 1)
             weights = rows[weight].to_numpy() if weight in rows else None

@@ -93,6 +93,17 @@ def curves(
         return Picture(_svg(axes), caption, list(zip(COLOURS, (line.name for line in lines), strict=False)) * named)
 
 
+def paired_curves(steps: Sequence[Line], dashed: Sequence[Line], x: str, caption: str) -> Picture:
+    """Draws each pair in one colour."""
+    with _drawing():
+        axes = _axes(3.9, 2.2)
+        for colour, first, second in zip(COLOURS, steps, dashed, strict=False):
+            axes.step(first.x, first.y, where="post", color=colour, linewidth=1.2)
+            axes.plot(second.x, second.y, "--", color=colour, linewidth=1.6)
+        axes.set_xlabel(x)
+        return Picture(_svg(axes), caption, list(zip(COLOURS, (line.name for line in steps), strict=False)))
+
+
 def intervals(gains: np.ndarray, caption: str) -> Picture:
     """Draws rows of (low, gain, high), in order of gain. A few very wide ones may leave the frame."""
     low, gain, high = gains[np.argsort(gains[:, 1])].T

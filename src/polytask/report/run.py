@@ -15,11 +15,13 @@ from polytask.report.blend import blend_section
 from polytask.report.calibration import calibration_section
 from polytask.report.columns import column_sections
 from polytask.report.curves import Histories, training_sections
+from polytask.report.known import worth_section
 from polytask.report.learned import CAPTIONS, read_learned
 from polytask.report.page import Cell, Section, Table, write_page
 from polytask.report.pictures import Picture, heat_map
 from polytask.report.ranking import rank_score_section
 from polytask.report.scores import opening, score_sections
+from polytask.report.survival import survival_section
 from polytask.schema import Schema
 from polytask.training.targets import TARGET
 
@@ -54,6 +56,8 @@ class RunReport:
     def details(self) -> Iterator[Section]:
         if blend := self.metrics.get("blend"):
             yield blend_section(blend, SPLIT_TITLES["cv" if "cv" in self.metrics else "val"])
+        if worth := self.metrics.get("known"):
+            yield worth_section(worth)
         if "rank_score" in self.metrics:
             yield rank_score_section(self.metrics)
         learning, *rest = training_sections(self.history, self.metrics[self.split])
@@ -61,6 +65,7 @@ class RunReport:
         most_rows = "cv" if "cv" in self.metrics else self.split
         if (predictions := self.folder / "predictions" / f"{most_rows}.parquet").exists():
             yield calibration_section(self.schema, predictions)
+            yield survival_section(self.schema, predictions)
         yield from column_sections(self.metrics)
         yield from rest
         if meta := self.metrics.get("meta"):

@@ -22,7 +22,8 @@ METRICS_IN_TABLE = 5  # more would not fit the page
 INTERVALS = "Under each metric is its 95% interval, from resampling {}."
 RESAMPLED = {"groups": "whole groups", "blocks": "blocks of time"}
 STREAMED = " Dense tasks and your own metrics have none, and a dense task's rows are its tokens or pixels."
-EVENTS = " Events are the rows of the rarest class."
+EVENTS = " Events are the rows of the rarest class, or those that are not censored."
+BOUNDS = " A prediction on the right side of a bound has no error."
 ADVICE = " One run cannot tell whether sharing helps: polytask compare sets it beside separate models."
 
 
@@ -79,6 +80,7 @@ def score_sections(metrics: Mapping[str, Any]) -> Iterator[Section]:
             INTERVALS.format(units)
             + STREAMED * any(SCORE in row.values for row in table.tasks)
             + EVENTS * ("events" in table.count_names)
+            + BOUNDS * ("bounds" in table.count_names)
             + ADVICE * advises
         )
         notes = [table.caution, table.groups_note, unseen_ids_note(metrics) if split == "test" else folds_note(metrics)]

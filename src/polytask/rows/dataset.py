@@ -47,12 +47,14 @@ class Split:
         values: np.ndarray,
         ids: np.ndarray,
         weights: np.ndarray | None = None,
+        qualifiers: np.ndarray | None = None,
     ) -> "Split":
         means, scales = schema.scales_of_rows(inputs.group)
         scaled = np.nan_to_num((values - means) / scales).clip(-FARTHEST_LABEL, FARTHEST_LABEL)
         labels = torch.tensor(scaled, dtype=torch.float32)
         cell_weights = torch.ones_like(labels) if weights is None else torch.tensor(weights, dtype=torch.float32)
-        return cls(Batch(inputs, labels, torch.from_numpy(~np.isnan(values)), cell_weights), values, ids)
+        rows = Batch(inputs, labels, torch.from_numpy(~np.isnan(values)), cell_weights)
+        return cls(rows if qualifiers is None else replace(rows, qualifiers=torch.from_numpy(qualifiers)), values, ids)
 
     @classmethod
     def in_training(cls, schema: Schema, rows: Batch) -> "Split":

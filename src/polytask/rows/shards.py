@@ -4,7 +4,7 @@ A shard is two files of 4-byte cells, row by row: the inputs, and apart from the
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,10 @@ SHARD_BYTES = 32_000_000
 
 
 def _widths(schema: Schema) -> dict[str, list[int]]:
-    return {"inputs": list(schema.widths.values()), "labels": [*[len(schema.targets)] * 3, 1]}
+    return {
+        "inputs": list(schema.widths.values()),
+        "labels": [*[len(schema.targets)] * 3, 1, *[len(schema.targets)] * schema.has_qualifiers],
+    }
 
 
 def row_bytes(schema: Schema) -> int:
@@ -35,12 +38,13 @@ class Shards:
 
     def read(self, shard: int, with_inputs: bool = True) -> Batch:
         """Reads one shard. Without inputs, the rows are good only for counting."""
-        labels, weights, observed, group = self._cells(shard, "labels")
+        labels, weights, observed, group, *qualifiers = self._cells(shard, "labels")
         types = self.schema.blank_inputs(0).tensors
         cells = self._cells(shard, "inputs") if with_inputs else [group[:, :0]] * len(types)
         tensors = {name: part.view(like.dtype) for (name, like), part in zip(types.items(), cells, strict=True)}
         inputs = Inputs(**tensors, group=group[:, 0].long())
-        return Batch(inputs, labels.view(torch.float32), observed.bool(), weights.view(torch.float32))
+        rows = Batch(inputs, labels.view(torch.float32), observed.bool(), weights.view(torch.float32))
+        return replace(rows, qualifiers=qualifiers[0].char()) if qualifiers else rows
 
     def __iter__(self) -> Iterator[Batch]:
         return map(self.read, range(len(self.sizes)))
@@ -81,7 +85,7 @@ class ShardWriter:
             "inputs": [rows.inputs[name].view(torch.int32) for name in self.schema.widths],
             "labels": [rows.labels.view(torch.int32), rows.weights.view(torch.int32), rows.observed.int()],
         }
-        parts["labels"].append(rows.inputs.group[:, None].int())
+        parts["labels"] += [part.int() for part in (rows.inputs.group[:, None], rows.qualifiers) if part is not None]
         smallest_first = np.argsort(self.sizes, kind="stable")  # the first hands are the larger ones
         self.sizes[smallest_first] += [len(hand) for hand in hands]
         try:

@@ -1,21 +1,27 @@
-"""Fits the calibration, the thresholds and the prediction intervals on validation or out-of-fold rows."""
+"""Fits the calibration, the thresholds, the prediction intervals and the use of known labels on held-out rows."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from sklearn.model_selection import PredefinedSplit
 
+from polytask.columns.known import KNOWN
 from polytask.config.settings import Settings
+from polytask.core.devices import device_of
+from polytask.core.errors import PolytaskError
 from polytask.learners.explaining import with_background
 from polytask.learners.job import Trained
+from polytask.learners.known import KnownLabels
 from polytask.metrics.scores import outcomes
 from polytask.metrics.units import units_of
 from polytask.predictor import Predictor
 from polytask.predictor.analysis import tune_thresholds
 from polytask.predictor.calibration import fit_calibration, require_calibratable
 from polytask.predictor.conformal import fit_residuals
+from polytask.predictor.modules.informed import Informed
 from polytask.rows.dataset import Predicted
 from polytask.schema import Schema
 from polytask.strategies import Traits
@@ -27,6 +33,10 @@ PARTS = 5
 
 def check_adjustable(settings: Settings, data: TableDataset) -> None:
     """Refuses, before training, too few rows to calibrate on. With folds, all training rows are held out in turn."""
+    if KNOWN in data.schema.inputs and not (settings.fold_count or settings.is_fold or data.val.rows.observed.any()):
+        raise PolytaskError(
+            "data.known learns from held-out rows, and there are none. Raise data.split.val, or use folds=5."
+        )
     if settings.calibrate and settings.fold_count:
         require_calibratable(data.schema, data.train, "Add rows, or remove calibrate=true.")
     elif settings.calibrate:
@@ -56,6 +66,13 @@ def adjusted(settings: Settings, trained: Trained, source: Predictor | None) -> 
     elif source and not Traits.of(settings.strategy["name"]).new_heads:
         model = replace(model, thresholds=source.thresholds)
     model = replace(model, residuals=fit_residuals(schema, held_out[used]), combine=settings.combine or {})
+    if KNOWN in schema.inputs and not settings.is_fold:
+        known = KnownLabels(schema, held_out[used], settings.seed)
+        correction = deepcopy(known.fitted()).to(device_of(model.module))
+        model = replace(model, module=Informed(model.module, correction).eval())
+        residuals = model.residuals | fit_residuals(schema, known.predicted(known.some_shown), with_known=True)
+        model = replace(model, residuals=residuals, metrics={KNOWN: known.worth()})
+        held_out = held_out | {f"{used}_{KNOWN}": known.predicted()}
     return with_background(model, trained.data.train), held_out
 
 

@@ -150,8 +150,8 @@ def with_only_targets(data: TableDataset, names: Collection[str]) -> TableDatase
     kept = [at for at, target in enumerate(data.schema.targets) if target.name in names]
 
     def narrowed(split: Split) -> Split:
-        cells = {field: getattr(split.rows, field)[:, kept] for field in ("labels", "observed", "weights")}
-        return replace(split, rows=replace(split.rows, **cells), values=split.values[:, kept])
+        rows = split.rows.with_labels_mapped(split.rows.inputs, lambda cells: cells[:, kept])
+        return replace(split, rows=rows, values=split.values[:, kept])
 
     scales = {name: by_group for name, by_group in data.schema.scales.items() if name in names}
     return replace(

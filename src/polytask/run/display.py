@@ -11,6 +11,7 @@ from rich.text import Text
 from torch import Tensor
 
 from polytask.columns.categorical import FREE_TEXT
+from polytask.columns.known import is_known_label
 from polytask.core.errors import count, listing
 from polytask.loaders.data import SPLITS, LoaderData
 from polytask.loaders.network import BackboneNetwork
@@ -71,7 +72,7 @@ def show_data(console: Console, data: TableDataset, folds: int) -> None:
         say(console, f"Streaming the training rows from {shards} in {data.shards.folder}")
     by_role: dict[str, list[str]] = {}
     for name, role in data.transform.columns.items():
-        by_role.setdefault(role, []).append(name)
+        by_role.setdefault("label, if known" if is_known_label(role) else role, []).append(name)
     for name, reason in data.left_out.items():
         title = reason if reason in ("label", "weight", "task column") else f"dropped: {reason}"
         by_role.setdefault(title, []).append(name)
@@ -187,7 +188,11 @@ def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
 
 
 def _scores_by_split(summary: Mapping[str, Any]) -> str:
-    titles = {split: title for split, title in SPLIT_TITLES.items() if split in summary}
+    titles = {
+        split: title
+        for split, title in SPLIT_TITLES.items()
+        if split in summary and (split == "test_known" or "_" not in split)
+    }
     return ", ".join(f"{shown(summary[split]['score'])} {title}" for split, title in titles.items())
 
 
@@ -247,8 +252,18 @@ def _show_importance(console: Console, tasks: Mapping[str, Any], deviations: Map
     console.print()
 
 
+def _show_worth(console: Console, worth: Mapping[str, Any]) -> None:
+    rows = []
+    for task, by_label in list(worth.items())[:SHOWN_TASKS]:
+        best = sorted(by_label, key=lambda label: -by_label[label]["gain"])[:3]
+        rows.append((task, ", ".join(f"{label} {by_label[label]['gain']:+.3f}" for label in best)))
+    show_table(console, ("task", "gain in the main metric from one known label"), rows)
+    console.print()
+
+
 SECTIONS: dict[str, Callable[[Console, Mapping[str, Any]], None]] = {
     "blend": _show_blend,
+    "known": _show_worth,
     "finetune": _show_finetuning,
     "solver": _show_penalties,
     "rounds": _show_rounds,

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, cast
 
+from polytask.columns.known import KNOWN, with_none_known
 from polytask.config.settings import Settings
 from polytask.core.devices import device_title
 from polytask.core.errors import DataWarning, unshown_warnings
@@ -20,6 +21,7 @@ from polytask.lightning_api.module import MultiTaskModule
 from polytask.predictor import Predictor, load
 from polytask.predictor.columns import check_names
 from polytask.predictor.storage import write_model
+from polytask.rows.dataset import Predicted
 from polytask.run.adjusting import adjusted, check_adjustable
 from polytask.run.data import RunData, with_only_targets
 from polytask.run.display import show_data, show_start
@@ -32,7 +34,7 @@ from polytask.run.world import World, world_for
 from polytask.strategies import Traits
 from polytask.tables.catalogue import has_own_files
 from polytask.tables.monitor_checks import check_monitor
-from polytask.trained.model import predicted_on
+from polytask.trained.model import predicted_on, predictions_for
 
 
 def train(run: Run) -> Predictor:
@@ -89,9 +91,12 @@ def train(run: Run) -> Predictor:
     model = load(path / "model", final.device)
 
     # Score.
-    held_out |= {"test": predicted_on(model, trained.data.test)}
+    test = trained.data.test
+    held_out |= {"test": Predicted(test, predictions_for(model, with_none_known(test.rows.inputs)))}
+    if KNOWN in final.metrics:
+        held_out |= {f"test_{KNOWN}": predicted_on(model, test)}
     scores, metrics = score_model(model, held_out, path)
-    model.metrics = metrics | trained.metrics
+    model.metrics = metrics | trained.metrics | final.metrics
     if trained.data.unseen_ids:
         model.metrics["unseen_ids"] = trained.data.unseen_ids
     if settings.is_fold:

@@ -9,6 +9,7 @@ import numpy as np
 from polytask.core.errors import first_line, warn
 from polytask.predictor import Predictor
 from polytask.predictor.analysis import task_correlation
+from polytask.predictor.modules.informed import uninformed
 from polytask.report.learned import write_learned
 from polytask.report.run import RunReport
 from polytask.tables.dataset import TableDataset
@@ -29,7 +30,9 @@ def write_report(folder: Path, model: Predictor, data: TableDataset) -> None:
         tasks = np.array([task.name for task in model.schema.tasks])
         learned = model.learned
         if not learned and 1 < len(tasks) <= RELATED_TASKS:
-            learned = {"": {"tasks": tasks, "task_correlation": task_correlation(model, data.train.rows.inputs)}}
+            learned = {
+                "": {"tasks": tasks, "task_correlation": task_correlation(uninformed(model), data.train.rows.inputs)}
+            }
         if learned:
             write_learned(folder / "learned", learned)
     with warning_on_failure("report.html"):

@@ -14,7 +14,7 @@ from polytask.metrics.sanity import warn_of_poor_predictions
 from polytask.metrics.scores import Scores, score, weight_columns
 from polytask.metrics.uncertainty import intervals_and_counts
 from polytask.predictor import Predictor
-from polytask.predictor.columns import label_columns, prediction_columns
+from polytask.predictor.columns import label_columns, prediction_columns, qualifier_columns
 from polytask.rows.dataset import Predicted
 from polytask.store.files import stamped
 from polytask.tables.cells import as_ids
@@ -67,7 +67,7 @@ def _score_split(model: Predictor, held_out: Predicted, name: str, folder: Path,
         label_columns(schema, split.values),
     ):
         columns |= {column: table[column] for column in table.column_names}
-    columns |= weight_columns(schema, split)
+    columns |= weight_columns(schema, split) | qualifier_columns(schema, held_out)
     write_predictions(folder, name, columns)
     scores = score(schema, predictions, split, thresholds)
     if warn_if_poor:

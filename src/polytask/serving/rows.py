@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from polytask.columns.base import role_named
+from polytask.columns.known import KNOWN
 from polytask.core.errors import PolytaskError, suggest
 from polytask.core.nesting import with_fields
 from polytask.core.text import DATA_URI
@@ -20,7 +21,7 @@ class RowChecker:
         self.transform = transform
         self.roles = {name: role_named(role) for name, role in transform.columns.items()}
         names = [*self.roles, *transform.key_columns]
-        self._names = set(names)
+        self._names, self._labels = set(names), {feature.column for feature in transform.of(KNOWN)}
         self._by_key = {transform.conventions.key(name): name for name in names}
         self._lacking = lru_cache(64)(lambda names: transform.lacking_columns(transform.names_after_joins(names)))
 
@@ -28,6 +29,7 @@ class RowChecker:
         """Returns the model's columns of each row, under the model's names."""
         own = [self.own_cells(row, f"data row {at + 1}") for at, row in enumerate(rows)]
         given = frozenset[str]().union(*own)
+        own = [dict.fromkeys(given & self._labels) | row for row in own] if given & self._labels else own
         if both := given & context.keys():
             raise PolytaskError(f"The context and the candidates both have {min(both)!r}. Remove one.")
         lacking = self._lacking(given.union(context))

@@ -13,7 +13,8 @@ def val_score(fitter: Fitter, name: str, model: Model) -> float | None:
 
     def measure() -> float | None:
         scores = scores_on(model, fitter.data.val, main_metrics())
-        return scores.steady_mean({task: main_value(own) for task, own in (scores.pooled or scores.tasks).items()})
+        judged = scores.pooled if scores.pooled and not model.schema.scales else scores.tasks
+        return scores.steady_mean({task: main_value(own) for task, own in judged.items()})
 
     score: float | None = fitter.decide(f"score of {name}", measure)
     return score

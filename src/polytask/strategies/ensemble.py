@@ -4,6 +4,7 @@ from typing import Literal
 import torch
 
 from polytask.core.settings import Count
+from polytask.metrics.scores import mean
 from polytask.metrics.values import with_weights
 from polytask.strategies import STRATEGIES
 from polytask.trained.model import Model, scores_on
@@ -32,5 +33,8 @@ def joined(fitter: Fitter, members: Sequence[Model], combine: Combine) -> Model:
 
 def _losses(fitter: Fitter, member: Model) -> list[float]:
     scores = scores_on(member, fitter.data.val, {target.loss_metric for target in member.schema.targets})
-    metrics = scores.pooled or scores.tasks
-    return [with_weights(metrics[target.name])[target.loss_metric] or 1e-12 for target in member.schema.targets]
+    by_target = {target.name: scores.of_target(member.schema, target) for target in member.schema.targets}
+    return [
+        mean(with_weights(own)[target.loss_metric] for own in by_target[target.name]) or 1e-12
+        for target in member.schema.targets
+    ]

@@ -46,7 +46,7 @@ class FoldRows:
 
     def _parts(self, number: int) -> np.ndarray:
         by_time = self._member if self.fold.member else self._forward
-        parts = {"random": self._at_random, "group": self._by_cluster, "time": by_time}[self.spec.by](number)
+        parts = {"random": self._at_random, "time": by_time}.get(self.spec.by, self._by_cluster)(number)
         if TRAIN not in parts or (self.val_share and VAL not in parts):
             fix = "Use fewer folds" + (", or a shorter data.split.gap" if self.gap else "")
             raise PolytaskError(f"Fold {number} of {self.fold.count} has too few rows to train and to stop on. {fix}.")

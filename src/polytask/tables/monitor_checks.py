@@ -47,6 +47,10 @@ def require_defined(name: str, data: TableDataset, setting: str = "monitor") -> 
             f"monitor={name} pools the tasks of a task column, and data.task_column is not set. "
             f"Set it, or use monitor={name.removeprefix('pooled.')}."
         )
+    if monitored.scope == "pooled" and data.schema.scales:
+        raise PolytaskError(
+            f"monitor={name} would pool tasks whose labels differ in size. Use monitor={name.removeprefix('pooled.')}."
+        )
     if name.endswith(WEIGHTED + metric) and not any(spec.weight or spec.class_weight for spec in specs):
         plain = name.removesuffix(WEIGHTED + metric) + metric
         raise PolytaskError(

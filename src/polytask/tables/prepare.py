@@ -53,7 +53,7 @@ def prepare(
     with database(frugal=bool(spec.streaming)) as db:
         sources = Sources(db, spec, frames or {}, base)
         labels = infer_labels(sources)
-        typed = parse_inputs(sources, labels.exposures)
+        typed = parse_inputs(sources, labels.features)
         split = split_rows(sources, labels, typed, train_on_val)
         targets, scales, weighers = fit_labels(sources, labels, split.parts, split.groups)
         inputs = fit_inputs(sources, labels, typed, split.parts)
@@ -112,7 +112,14 @@ class _EncodedRows:
             weights = np.stack([weigh(block.values[:, at], block.weights(at)) for at, weigh in enumerate(weighers)], 1)
             if not spec.rules.weighs_held_out_rows:
                 weights[parts != TRAIN] = 1
-            rows = Split.of(schema, self.encoder(chunk, block.group), block.values, sources.ids(block.rows), weights)
+            rows = Split.of(
+                schema,
+                self.encoder(chunk, block.group),
+                block.values,
+                sources.ids(block.rows),
+                weights,
+                block.qualifiers,
+            )
             check_exposures(schema, rows, block.where)
             keys = block.cells.select(["y0", *(name for name in KEYS if name in block.cells.column_names)])
             if len(copies.rows) > MANY_COPIES * labels.rows and not spec.group:  # a row and its copies are a cluster

@@ -27,7 +27,7 @@ from polytask.tables.labels.reading import (
     check_exposures,
     follow_funnels,
     label_cell,
-    label_values,
+    labels_in,
     split_key,
     warn_of_broken_funnels,
 )
@@ -126,14 +126,16 @@ def read_split(
     present = labelled_tasks(table, tuple(asked) or transform.labels)
     pairs = list(zip(transform.labels, schema.targets, strict=True))
     cells = [label_cell(table, _as_trained(spec, target)) if spec in present else NO_LABEL for spec, target in pairs]
-    labels = table.db.arrow(f"SELECT {', '.join(cell.sql for cell in cells)} FROM {table.extended}").columns
-    values = np.stack([label_values(*pair, table.where) for pair in zip(schema.targets, labels, strict=True)], 1)
+    selected = [f"{cell.sql} AS y{at}" for at, cell in enumerate(cells)]
+    selected += [f"{cell.qualifier} AS q{at}" for at, cell in enumerate(cells) if cell.qualifier]
+    labels = table.db.arrow(f"SELECT {', '.join(selected)} FROM {table.extended}")
+    values, qualifiers = labels_in(schema.targets, labels, table.where)
     warn_of_broken_funnels(schema.targets, follow_funnels(schema.targets, schema.chains, values))
     if np.isnan(values).all():
         raise PolytaskError(f"{table.title} has no labelled row to score. Use predict for unlabelled rows.")
     weights = np.stack([_weights(table, *pair, column) for pair, column in zip(pairs, values.T, strict=True)], 1)
     inputs = Inputs.concatenate(list(stream_inputs(table, schema, transform, takes_unseen)))
-    split = Split.of(schema, inputs, values, np.arange(table.rows), weights)
+    split = Split.of(schema, inputs, values, np.arange(table.rows), weights, qualifiers)
     check_exposures(schema, split, table.where)
     return with_keys(split, transform.split_by, *_keys(table, transform))
 
@@ -142,7 +144,7 @@ def _keys(table: Table, transform: Transform) -> tuple[pa.ChunkedArray | None, p
     """Returns the cells of `data.group` and of the column that split the rows in training, if the table has them."""
 
     def cells(sql: str) -> pa.ChunkedArray:
-        return table.db.column(f"SELECT {sql} FROM {table.relation}")
+        return table.db.column(f"SELECT {sql} FROM {table.extended}")
 
     user = key = None
     if (name := transform.gauc_column) and name in table:

@@ -15,6 +15,7 @@ from polytask.tables.io.joining import Side
 from polytask.tables.io.raw import Loading, exact_names_in
 from polytask.tables.io.table import Table, find_column
 from polytask.tables.joins import read_sides, warn_of_shared_names, with_kept, with_sides
+from polytask.tables.labels.sets import tasks_of_items
 from polytask.tables.spec import TARGET, TEST, TRAIN, UNLABELLED, VAL, TableSpec, TaskSpec
 
 HELD_APART = {"val_path": VAL, "test_path": TEST, "unlabelled_path": UNLABELLED, "target_path": TARGET}
@@ -43,6 +44,7 @@ class Sources:
         fresh = Conventions(limits=spec.numeric if spec.rules.reads_as_trained else (), rules=spec.rules)
         labels = [name for task in spec.all_tasks for name in (task.label, task.weight) if name]
         conventions = (inherited or fresh).with_missing(spec.missing).with_labels(labels)
+        labels += [task.event for task in spec.all_tasks if task.event]
         in_sql = [name for label in labels for name in columns_in(db, label) or ()]
         asked_for = [*labels, *in_sql, *(join.key for join in spec.join)]
         loading = Loading(db, spec, rules=conventions.rules, asked_for=asked_for)
@@ -70,13 +72,30 @@ class Sources:
         self.training = [source.table for source in self.all]
         for source in self.all if spec.rules.reads_as_trained else ():
             _refuse_unrelated_files(source, spec)
+        if self.conventions.rules.splits_sets:
+            self._split_sets()
         for key, split in HELD_APART.items():
             if (given := frames.get(key, getattr(spec, key) or None)) is not None:
                 table = joined(Table(loading, given, self.conventions))
-                tasks = labelled_tasks(table, spec.all_tasks) if split <= TEST else ()
+                tasks = labelled_tasks(table, self.spec.all_tasks) if split <= TEST else ()
                 self.all.append(Source(table, split, tasks))
         self.origin = np.concatenate([np.full(source.table.rows, source.split, np.int8) for source in self.all])
         self._starts = np.cumsum([0] + [source.table.rows for source in self.all])
+
+    def _split_sets(self) -> None:
+        """Puts a task for each item in place of one whose labels are sets."""
+        verbatim = set(map(self.conventions.key, self.spec.verbatim))
+        tasks = {
+            task.name: [task] if self.conventions.key(task.label) in verbatim else tasks_of_items(source.table, task)
+            for source in self.all
+            for task in source.tasks
+        }
+
+        def split(given: Sequence[TaskSpec]) -> tuple[TaskSpec, ...]:
+            return tuple(own for task in given for own in tasks[task.name])
+
+        self.all = [replace(source, tasks=split(source.tasks)) for source in self.all]
+        self.spec = self.spec.model_copy(update={"targets": (), "tasks": split(self.spec.all_tasks)})
 
     def ids(self, rows: slice) -> np.ndarray:
         """Returns each row's position in its file. The tasks' own training files count on from one another."""
@@ -120,7 +139,7 @@ def _refuse_unrelated_files(source: Source, spec: TableSpec) -> None:
     table = source.table
     if not table.raw.headers:
         return
-    labels = [name for task in source.tasks for name in columns_of([table], task.label, f"the label of {task.name!r}")]
+    labels = [name for task in source.tasks for name in label_columns([table], task)]
     headers = {file: set(map(table.spelling, header)) for file, header in table.raw.headers.items()}
     labelled = [file for file, header in headers.items() if not header.isdisjoint(labels)]
     if not labelled:  # the labels are joined, and so reach every file
@@ -138,12 +157,24 @@ def labelled_tasks(table: Table, tasks: tuple[TaskSpec, ...]) -> tuple[TaskSpec,
     """Returns the tasks that a file to score on has labels for. It must have some."""
     found = tuple(task for task in tasks if _has_label(table, task))
     if not found:
-        columns_of([table], tasks[0].label, f"the label of task {tasks[0].name!r}")  # raises, and names the column
+        label_columns([table], tasks[0])  # raises, and names the column
     for task in tasks:
         if task not in found:
-            warn(f"{table.title} has no labels for {task.name!r} ({task.label}), so that task is not scored on it.")
+            warn(
+                f"{table.title} has no labels for {task.name!r} ({', '.join(task.label_sources)}), so that task is not scored on it."
+            )
     return found
 
 
 def _has_label(table: Table, task: TaskSpec) -> bool:
-    return task.label in table or all(name in table for name in columns_in(table.db, task.label) or [task.label])
+    return all(
+        text in table or all(name in table for name in columns_in(table.db, text) or [text])
+        for text in task.label_sources
+    )
+
+
+def label_columns(tables: Sequence[Table], task: TaskSpec) -> list[str]:
+    """Returns the columns that a task's labels are made of."""
+    return [
+        name for text in task.label_sources for name in columns_of(tables, text, f"the label of task {task.name!r}")
+    ]

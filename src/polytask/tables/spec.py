@@ -14,7 +14,7 @@ from polytask.tasks.base import kind_named, settings_of_kind
 
 Paths = Annotated[tuple[Location, ...], BeforeValidator(as_list)]
 Decimal = Literal[".", ","]
-SplitBy = Literal["random", "group", "time"]
+SplitBy = Literal["random", "group", "time", "scaffold"]
 DateOrder = Literal["dmy", "mdy"]
 Missing = dict[str, Names] | Names | None  # values that stand for a missing one: by column, or in all
 LONGEST_SEQUENCE = 1000
@@ -47,6 +47,18 @@ class TaskSpec(Record):
     weight: str | None = None
     class_weight: dict[str, Strength] | Literal["balanced"] | None = None
     path: Paths = ()
+    separator: Annotated[str, Field(min_length=1)] | None = None  # between the items of a label that holds sets
+    item: str | None = None  # of such a label: the one that this task is for
+
+    @property
+    def event(self) -> str | None:
+        """Gives the column, or the SQL, of the labels' qualifiers, if its kind has that setting."""
+        return (self.model_extra or {}).get("event")
+
+    @property
+    def label_sources(self) -> list[str]:
+        """Lists the columns, or the SQL, that its labels are made of."""
+        return [self.label, *filter(None, [self.event])]
 
     @classmethod
     def known_keys(cls, values: Mapping[str, Any]) -> list[str]:
@@ -87,6 +99,10 @@ class SplitSpec(Record):
     test_start: str | None = None
     gap: str | None = None
     fold: Fold | None = None
+
+    @property
+    def by_cluster(self) -> bool:
+        return self.by not in ("random", "time")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -137,6 +153,7 @@ class TableSpec(ReadOptions):
     join: Annotated[tuple[JoinSpec, ...], BeforeValidator(as_list)] = ()
     targets: Names = ()
     tasks: Annotated[tuple[TaskSpec, ...], BeforeValidator(as_list)] = ()
+    known: Names = ()
     task_column: str | None = None
     group: str | None = None
     top_k: Count = 10
@@ -150,6 +167,7 @@ class TableSpec(ReadOptions):
     vectors: Names = ()
     text: Names = ()
     image_columns: Names = ()
+    molecules: Names = ()
     backbones: Backbones | None = None  # a copy of `encoder.text` and `encoder.image`, where they are set
     roles: dict[str, Annotated[str, AfterValidator(lambda name: ROLES[name] and name)]] | None = None
     verbatim: Names = ()
@@ -172,6 +190,16 @@ class TableSpec(ReadOptions):
     def columns_under(self, key: str) -> list[str]:
         """Returns the columns that a role's key lists, by their names or as entries with settings."""
         return [getattr(entry, "column", entry) for entry in getattr(self, key)]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _scaffolds_are_the_molecules(cls, values: Any) -> Any:
+        split = values.get("split") if isinstance(values, Mapping) else None
+        if not isinstance(split, Mapping) or split.get("by") != "scaffold" or split.get("column"):
+            return values
+        if not (molecules := as_list(values.get("molecules"))):
+            raise ValueError("data.split.by=scaffold needs molecules. Name their column: data.molecules=[smiles].")
+        return {**values, "split": {**split, "column": molecules[0]}}
 
     @model_validator(mode="after")
     def _has_two_sides(self) -> Self:

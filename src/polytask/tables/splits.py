@@ -68,12 +68,12 @@ def _copies(sources: Sources, labels: Labels, inputs: TypedInputs) -> Copies:
     spec, split = sources.spec, sources.spec.split
     cuts_at_random = split.by == "random" and (split.fold or any(_held_out_shares(split, sources.origin)))
     is_all_training = split.val_from == "test" and not split.fold
-    if not (spec.rules.copies_stay_together and cuts_at_random and inputs.roles) or is_all_training:
+    if not (spec.rules.copies_stay_together and cuts_at_random and inputs.cells_beside_labels) or is_all_training:
         return Copies()
     return find_copies(
         sources.db,
         f"{inputs.relation} POSITIONAL JOIN {labels.table.relation}",
-        inputs=[*inputs.cells.values(), *["task"] * bool(spec.task_column)],
+        inputs=[*inputs.cells_beside_labels.values(), *["task"] * bool(spec.task_column)],
         labels=[f"y{at}" for at in range(len(labels.targets))],
         rows=sum(table.rows for table in sources.training),
     )
@@ -82,13 +82,13 @@ def _copies(sources: Sources, labels: Labels, inputs: TypedInputs) -> Copies:
 def _keys(spec: TableSpec, labels: Labels, copies: Copies) -> Keys:
     """Returns the pass over the keys. In doubt, P1 and p1 are one cluster, since to part them could leak."""
     split = spec.split
-    may_be_cased = split.by == "group" and spec.rules.keeps_case
+    may_be_cased = split.by_cluster and spec.rules.keeps_case
     is_cased = may_be_cased and case_matters(labels.table.counted("key", str(split.column)).values.to_pylist())
 
     def keys_of(block: Block) -> np.ndarray:
         if split.by == "random":
             return copies.hidden_in(strata(labels.targets, block.values, block.group), block.rows)
-        if split.by == "group":
+        if split.by_cluster:
             return cluster_ranks(
                 block.cells["key"], split.seed, block.rows.start, cased_key if is_cased else category_key
             )

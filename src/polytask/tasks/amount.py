@@ -77,6 +77,9 @@ class Amount(Task):
         chances = outputs[:1].sigmoid()
         return torch.cat([chances * tame_exp(outputs[1:]) * outputs.new_tensor(self.scale), chances])
 
+    def outputs_for(self, predictions: Tensor) -> Tensor:
+        return super().outputs_for(predictions * predictions.new_tensor([[1], [self.scale]]))
+
     def initial_bias(self, bias: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
         positive, zero = weights[labels > 0].sum(), weights[labels == 0].sum()
         mean = labels @ weights / positive if positive else torch.ones_like(positive)

@@ -9,8 +9,9 @@ import torch
 from pydantic import BeforeValidator, SerializeAsAny
 from torch import Tensor
 
+from polytask.core.bounds import SIDES
 from polytask.core.errors import PolytaskError
-from polytask.core.metric import Metric
+from polytask.core.metric import Metric, Scored
 from polytask.core.ranking_metrics import ranking_metrics
 from polytask.core.registry import Registry
 from polytask.core.settings import Record
@@ -19,6 +20,7 @@ from polytask.tasks.labels import LabelSummary, LabelType
 Rule = Literal["mean", "vote", "boost"]
 TIED_TO_LOSS = (
     "shares_loss",
+    "takes_bounds",
     "least_squares",
     "lightgbm_objective",
     "lightgbm_labels",
@@ -77,6 +79,7 @@ class Task(Record):
     label_range: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
     label_dtype: ClassVar[torch.dtype] = torch.float32
     takes_fractions: ClassVar[bool] = True
+    takes_bounds: ClassVar[bool] = False  # its loss is the squared error of its first output, so a label may be <0.5
     has_classes: ClassVar[bool] = False  # its labels are read as text, and become indices into `classes`
     class_count: ClassVar[int | None] = None  # where the kind fixes it
     is_event: ClassVar[bool] = False  # it predicts one probability, so it can have a threshold or be a funnel's step
@@ -90,6 +93,7 @@ class Task(Record):
     given: str | None = None  # the step before this one in a funnel
     mean: float = 0.0
     scale: float = 1.0
+    has_bounds: bool = False  # some of its table's labels are
     has_std: bool = False  # a model also gives the standard deviation of its value, as its last output
     top_k: int = 0  # the k of its ranking metrics, which it has only with `data.group`
     ranks_negatives: bool = False  # whether predictions below 0 keep their order in `rank_score`, or tie
@@ -110,7 +114,7 @@ class Task(Record):
                 "precedence",
                 *(TIED_TO_LOSS if "loss" in own or "activate" in own else ()),
             ]
-            dropped += ["log_chances", "with_spread"] if "activate" in own else []
+            dropped += ["log_chances", "with_spread", "outputs_for"] if "activate" in own else []
             for name in (name for name in dropped if name not in own):
                 setattr(cls, name, vars(Task)[name])
         main = getattr(cls, "metrics", {}).get(getattr(cls, "main_metric", None))
@@ -130,8 +134,8 @@ class Task(Record):
     def label_shape(self) -> tuple[int, ...]:
         """Gives the shape of one row's label: `()` for a number or a class, `(2,)` for a pair, `(H, W)` for a mask.
 
-        A label with a shape comes from a user's loader. It is not scaled, and adds its axes to those that `loss` and
-        the metrics get.
+        It is not scaled, and adds its axes to those that `loss` and the metrics get. It comes from a user's loader or,
+        if the kind defines `for_pairs`, is a table's number and its qualifier.
         """
         return ()
 
@@ -163,6 +167,29 @@ class Task(Record):
                 f"{labels.name!r} is a number, not a class: remove `positive` and `class_weight`, or set `kind`."
             )
         return {}
+
+    def for_pairs(self, numbers: np.ndarray, qualifiers: np.ndarray) -> Self:
+        """Returns the task for a table with these numbers `[N]`, and these texts or None beside them."""
+        raise NotImplementedError
+
+    def qualifier_of(self, text: str | None) -> float:
+        """Numbers what stands beside a label: `<`, `>`, a cell of the column `event`, or None.
+
+        NaN makes the label missing. The message of a `ValueError` is shown after the row.
+        """
+        if text and not self.takes_bounds:
+            raise ValueError(
+                f"it is a bound, which the kind {self.kind} does not take. Mend it, or use kind: regression"
+            )
+        return SIDES[text] if text else 0
+
+    def transformed(self, labels: Any) -> Any:
+        """Moves a table's numbers, an array or a tensor, to the scale on which they are fitted and scored."""
+        return labels
+
+    def in_units(self, values: Any) -> Any:
+        """Undoes `transformed`."""
+        return values
 
     def scaled_to(self, mean: float, deviation: float) -> Self:
         """Returns the task for training labels that have this mean and standard deviation."""
@@ -212,6 +239,10 @@ class Task(Record):
     def activate(self, outputs: Tensor) -> Tensor:
         """Maps a model's outputs `[W, B]` to predictions `[W, B]`: probabilities, or values in the label's units."""
         raise NotImplementedError
+
+    def outputs_for(self, predictions: Tensor) -> Tensor:
+        """Undoes `activate`, for `data.known`. By default it rests on `outputs_for_mean`."""
+        return self.outputs_for_mean(self.away_from_limits((predictions.T - self.mean) / self.scale, 1e-12)).T
 
     def initial_bias(self, bias: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
         """Replaces the output layer's random `bias` `[tasks, W]`, given the scaled training labels `[N]`."""
@@ -285,8 +316,8 @@ class Task(Record):
 
     @property
     def predicts_number(self) -> bool:
-        """Says whether its first column is the mean in the label's units, around which `coverage` puts an interval."""
-        return self.predicts_mean and not self.has_classes and self.main_columns[0] == ""
+        """Says whether its first column is the mean of its labels, around which `coverage` puts an interval."""
+        return self.predicts_mean and not self.has_classes and (self.main_columns[0] == "" or self.defines("in_units"))
 
     # In rankings
 
@@ -333,7 +364,15 @@ class Task(Record):
 
     def label_column(self, labels: np.ndarray) -> Any:
         """Gives labels `[N]` in the terms of the predictions, for `predictions/*.parquet`."""
-        return np.ma.masked_invalid(labels)
+        return np.ma.masked_invalid(self.in_units(labels))
+
+    def stored_columns(self, predictions: np.ndarray, qualifiers: np.ndarray) -> dict[str, Any]:
+        """Gives what `predictions/*.parquet` has besides, for a task whose labels have qualifiers `[N]`."""
+        return {".bound": np.array([None, ">", "<"])[qualifiers]} if qualifiers.any() else {}
+
+    def counted(self, rows: Scored) -> dict[str, int]:
+        """Counts what its metrics rest on, besides the rows and the classes."""
+        return {} if rows.sides is None else {"bounds": int(np.count_nonzero(rows.sides))}
 
     def calibration_pairs(self, column: Callable[[str], np.ndarray]) -> tuple[np.ndarray, np.ndarray] | None:
         """Gives the report what was predicted, and what should equal that on average. `column` reads stored ones."""

@@ -79,6 +79,9 @@ class Classification(Task):
             predictions = torch.cat([(1 - predictions).clamp_min(rounding.eps / 4), predictions])
         return predictions.clamp_min(rounding.tiny).log()
 
+    def outputs_for(self, predictions: Tensor) -> Tensor:
+        return self.outputs_for_logits(self.log_chances(predictions))
+
     def class_values(self, indices: np.ndarray) -> pa.Array:
         """Returns the classes at these indices, in the type that the labels had. NaN gives null."""
         values = list(map(CLASS_VALUES[self.label_type], self.classes))

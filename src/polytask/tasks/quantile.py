@@ -100,6 +100,9 @@ class Quantile(Task):
     def activate(self, outputs: Tensor) -> Tensor:
         return outputs.sort(0).values * outputs.new_tensor(self.scale) + outputs.new_tensor(self.mean)
 
+    def outputs_for(self, predictions: Tensor) -> Tensor:
+        return (predictions - self.mean) / self.scale
+
     def initial_bias(self, bias: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
         if not weights.any():
             return bias

@@ -18,7 +18,7 @@ torchmetrics = Torchmetrics("regression")
 
 
 def _squared_errors(rows: Scored) -> np.ndarray:
-    return np.asarray((rows.predicted - rows.labels) ** 2)
+    return np.asarray((rows.predicted - rows.nearest_labels) ** 2)
 
 
 def _rmse(rows: Scored) -> float:
@@ -29,8 +29,13 @@ def _influence_on_rmse(rows: Scored) -> np.ndarray:
     return influence.on_mean(_squared_errors(rows), rows.weights) / (2 * _rmse(rows) or 1)
 
 
+R2 = share_explained(_squared_errors, at_the_mean)
+
+
 def _unweighted_r2(rows: Scored) -> Any:
     """Avoids `r2_score`, which takes any sum of squares under 1e-4 for zero, and so depends on the label's unit."""
+    if rows.sides is not None:
+        return R2.compute(rows)
     predicted, labels = rows.tensors()
     return 1 - torchmetrics.mean_squared_error(predicted, labels) / labels.var(correction=0) if rows.varied else None
 
@@ -49,11 +54,11 @@ class Regression(Task):
             influence=_influence_on_rmse,
         ),
         "mae": mean_error(
-            lambda rows: np.abs(rows.predicted - rows.labels),
+            lambda rows: np.abs(rows.predicted - rows.nearest_labels),
             unweighted=lambda rows: torchmetrics.mean_absolute_error(*rows.tensors()),
         ),
-        "r2": replace(share_explained(_squared_errors, at_the_mean), unweighted=_unweighted_r2, baseline=None),
-        "calibration_slope": calibration_slope(least_squares_slope, lambda rows: (rows.predicted, rows.labels)),
+        "r2": replace(R2, unweighted=_unweighted_r2, baseline=None),
+        "calibration_slope": calibration_slope(least_squares_slope, lambda rows: (rows.predicted, rows.nearest_labels)),
     }
     main_metric: ClassVar = "r2"
     loss_metric: ClassVar = "mse"
@@ -62,6 +67,7 @@ class Regression(Task):
     likelihood_factor: ClassVar = 0.5
     least_squares: ClassVar = True
     shares_loss: ClassVar = True
+    takes_bounds: ClassVar = True
 
     @classmethod
     def recognises(cls, labels: LabelSummary) -> bool:
@@ -71,18 +77,21 @@ class Regression(Task):
         return self.model_copy(update={"mean": mean, "scale": deviation})
 
     def describe(self) -> str:
-        return f"mean {self.mean:.4g}, deviation {self.scale:.4g}"
+        return f"mean {self.mean:.4g}, deviation {self.scale:.4g}" + ", with bounds" * self.has_bounds
 
     @property
     def width(self) -> int:
         return 1 + self.has_std
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        return (outputs.squeeze(1) - labels).square()
+        return (outputs[:, 0] - labels).square()
 
     def activate(self, outputs: Tensor) -> Tensor:
         offsets = [[self.mean], [0]][: self.width]  # a standard deviation is only scaled
         return outputs * outputs.new_tensor(self.scale) + outputs.new_tensor(offsets)
+
+    def outputs_for(self, predictions: Tensor) -> Tensor:
+        return (predictions - predictions.new_tensor([[self.mean], [0]][: self.width])) / self.scale
 
     def initial_bias(self, bias: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
         """Starts at the mean of the scaled labels, which is 0 unless they were weighted anew."""

@@ -21,6 +21,17 @@ def activate(schema: Schema, outputs: Tensor, inputs: Inputs) -> Tensor:
     return torch.cat([target.activate(part) for target, part in zip(schema.targets, parts, strict=True)]).T
 
 
+def outputs_for(schema: Schema, predictions: np.ndarray, inputs: Inputs) -> Tensor:
+    """Undoes `activate`."""
+    parts = torch.from_numpy(predictions).T.split([target.width for target in schema.targets])
+    outputs = torch.cat([target.outputs_for(part) for target, part in zip(schema.targets, parts, strict=True)])
+    outputs = outputs - with_exposure(schema, torch.zeros_like(outputs), inputs)
+    if schema.scales:
+        slopes, shifts = outputs.new_tensor(schema.rescaling).index_select(2, inputs.group)
+        outputs = (outputs - shifts) / slopes
+    return outputs
+
+
 @torch.no_grad()
 def infer(schema: Schema, module: nn.Module, inputs: Inputs) -> np.ndarray:
     """Predicts [N, O] on the module's device. It returns float64, so that confident probabilities keep their order."""

@@ -133,7 +133,9 @@ class RowObjective(Objective):
 
     def __init__(self, network: Network, settings: TrainingSettings, stage: Stage) -> None:
         super().__init__(network, settings, stage)
-        self.cell_losses = CellLosses(network.schema, self.entire_space)
+        self.cell_losses = CellLosses(network.schema, self.entire_space, learns_noise=stage.loss is None)
+        if self.cell_losses.bounds and stage.loss is None:
+            self.moving_along.append(self.cell_losses.bounds)
 
     def task_losses(self, network: Network, step: Step) -> Tensor:
         own_loss, batch = self.own_loss[0], step.batch

@@ -10,7 +10,7 @@ from polytask.learners.blend.weights import blend_weights, blended, cross_blende
 from polytask.learners.folds import FinishedFolds, averaged_folds, training_metrics
 from polytask.learners.job import Job, Trained
 from polytask.learners.registry import shares
-from polytask.metrics.scores import score
+from polytask.metrics.scores import mean, score
 from polytask.metrics.values import main_value, with_weights
 from polytask.rows.dataset import Predicted
 from polytask.schema import Schema
@@ -80,10 +80,9 @@ def _summary(
 
 
 def _scores(schema: Schema, rows: Predicted) -> dict[str, Any]:
-    """Scores each target, over all its rows where there is a task column."""
+    """Scores each target."""
     scores = score(schema, rows.predictions, rows.split, only={target.main_metric for target in schema.targets})
-    by_target = scores.pooled or scores.tasks
     return {
         "score": with_weights(scores.overall)["score"],
-        "scores": {target.name: main_value(by_target[target.name]) for target in schema.targets},
+        "scores": {target.name: mean(map(main_value, scores.of_target(schema, target))) for target in schema.targets},
     }

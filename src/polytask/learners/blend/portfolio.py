@@ -27,6 +27,11 @@ def _has_several_outputs(data: TableDataset) -> bool:
     return not data.schema.groups and data.schema.offsets[-1] > 1
 
 
+def _has_times_to_events(data: TableDataset) -> bool:
+    """No other solved model takes those."""
+    return any(target.label_shape for target in data.schema.targets)
+
+
 def _rewards_own_experts(data: TableDataset) -> bool:
     """On small tables, PLE adds nothing to the shared trunk."""
     is_varied = data.labelled_rows >= SMALL_TABLE or _has_task_column(data)
@@ -44,6 +49,7 @@ PORTFOLIO = {
     "extra_trees": Candidate({"name": "extra_trees", "trees": 60}),
     "ridge": Candidate({"name": "ridge", "clip": "typos"}, is_linear=True),
     "shared_ridge": Candidate({"name": "shared_ridge", "clip": "typos"}, _has_task_column, is_linear=True),
+    "glm": Candidate({"name": "glm", "clip": "typos"}, _has_times_to_events, is_linear=True),
     "lightgbm": Candidate({"name": "lightgbm", "patience": 30}),
     "mtfl": Candidate(
         {"name": "mtfl", "clip": "typos", "max_iter": 300, "tol": 1e-4}, _has_several_outputs, is_linear=True

@@ -9,9 +9,9 @@ import torch
 from scipy.optimize import LinearConstraint, minimize, nnls
 from sklearn.model_selection import PredefinedSplit
 
+from polytask.core.metric import nearest_labels
 from polytask.metrics.evidence import evidence_in, says_of
 from polytask.metrics.scores import Outcome, target_outcomes
-from polytask.metrics.values import scored_rows
 from polytask.rows.dataset import Split
 from polytask.schema import Schema
 
@@ -75,8 +75,13 @@ def _error_products(schema: Schema, outcome: Outcome, predictions: np.ndarray, r
     counted = ~np.isnan(labels) & (weights > 0)
     if not target.predicts_mean or len(np.unique(labels[counted])) < 2:
         return np.zeros((len(predictions), len(predictions)))
+    if (sides := outcome.sides(rows)) is not None:
+        labels = nearest_labels(outcome.predicted(schema, predictions.mean(0)), labels, sides)
     y, shares = target.label_matrix(labels[counted]), weights[counted, None] / weights[counted].sum()
     predicted = np.stack([outcome.predicted(schema, member[counted]).reshape(y.shape) for member in predictions])
+    if target.name in schema.scales:  # each task counts in its own units
+        means, scales = (cells[counted, outcome.index, None] for cells in schema.scales_of_rows(rows.rows.inputs.group))
+        predicted, y = (predicted - means) / scales, (y - means) / scales
     errors = ((predicted - y) * np.sqrt(shares)).reshape(len(predictions), -1)
     return np.asarray(errors @ errors.T / (shares * (y - (shares * y).sum(0)) ** 2).sum())
 
@@ -89,9 +94,10 @@ def _shares_by_loss(
     counted = ~np.isnan(labels) & (weights > 0)
     members = np.stack([outcome.predicted(schema, member[counted]) for member in predictions], -1)
 
+    scored = outcome.scorer(schema, rows)
+
     def loss(shares: np.ndarray) -> float:
-        scored = scored_rows(target, members @ shares, labels[counted], 0.5, None, weights[counted])
-        return target.metrics[target.loss_metric].compute(scored) or 0.0
+        return target.metrics[target.loss_metric].compute(scored(members @ shares, counted)) or 0.0
 
     if not counted.any() or not (unit := loss(start)):
         return start

@@ -12,6 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from polytask.core.files import write_rows
 from polytask.core.seeds import derive, seeded
 from polytask.learners.solved.base import DesignOptions, Problem, Solved
+from polytask.learners.solved.bounds import solved_with_bounds
 from polytask.learners.solved.checks import require_sound
 from polytask.rows.dataset import Dataset
 from polytask.tables.dataset import TableDataset
@@ -56,7 +57,7 @@ class SolvingFitter:
             val = data.val if len(data.val) else None
             rounds = None if stage.epochs is None else list(stage.epochs)
             problem = Problem(data.schema, data.transform, rows, val, options, seed, lambda: bar.advance(task), rounds)
-            solved = self.solve(problem)
+            solved = solved_with_bounds(self.solve, problem, self.model.get("seconds"))
         require_sound(solved, rows.inputs)
         if solved.history:
             write_rows(self.folder / stage.name / "history.csv", solved.history)

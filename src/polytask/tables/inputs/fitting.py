@@ -34,9 +34,9 @@ class FittedInputs(NamedTuple):
 def fit_inputs(sources: Sources, labels: Labels, inputs: TypedInputs, parts: np.ndarray) -> FittedInputs:
     spec = sources.spec
     if sources.base:
-        fitted = _inherited(sources, sources.base, labels.exposures, parts)
+        fitted = _inherited(sources, sources.base, labels.features, parts)
     else:
-        fitted = _fitted_anew(sources, inputs, labels.exposures, parts)
+        fitted = _fitted_anew(sources, inputs, labels.features, parts)
     for_scoring = {
         "labels": tuple(task.model_copy(update={"path": ()}) for task in labels.table.specs),
         "gauc_column": spec.group,
@@ -47,16 +47,18 @@ def fit_inputs(sources: Sources, labels: Labels, inputs: TypedInputs, parts: np.
     return fitted._replace(transform=transform.model_copy(update={"joins": _tables_to_keep(sources, transform)}))
 
 
-def _fitted_anew(
-    sources: Sources, inputs: TypedInputs, exposures: Sequence[Feature], parts: np.ndarray
-) -> FittedInputs:
+def _fitted_anew(sources: Sources, inputs: TypedInputs, brought: Sequence[Feature], parts: np.ndarray) -> FittedInputs:
     spec, roles = sources.spec, inputs.roles
     with closing(TrainingTable(sources.db, inputs.typed, parts)) as training:
         features, useless = (_fit_pixels if spec.image else _fit_features)(training, inputs, spec)
     left_out = {**inputs.left_out, **useless}
     cells = {name: cell for name, cell in inputs.cells.items() if name not in useless}
     if not spec.image:
-        numbers = {name: cell for name, cell in cells.items() if role_named(roles[name]).cell_type == "number"}
+        numbers = {
+            name: cell
+            for name, cell in inputs.cells_beside_labels.items()
+            if name in cells and role_named(roles[name]).cell_type == "number"
+        }
         warn_of_suspects(sources.db, inputs.typed, numbers, "column", sources.where)
     if not any(role_named(feature.role).is_covariate for feature in features):
         reasons = listing(f"{name} ({reason})" for name, reason in left_out.items())
@@ -64,7 +66,7 @@ def _fitted_anew(
             f"No column is left to predict from: {reasons}. Add inputs, or force a role with data.numeric."
         )
     transform = Transform(
-        features=(*features, *exposures),
+        features=(*features, *brought),
         labels=(),
         task_column=spec.task_column,
         conventions=sources.conventions,
@@ -139,17 +141,17 @@ def _fit_pixels(training: TrainingTable, inputs: TypedInputs, spec: TableSpec) -
     return [Feature(column=column.name, role="numeric", input="numeric", scale=scale) for column in inputs.columns], {}
 
 
-def _inherited(sources: Sources, base: Base, exposures: Sequence[Feature], parts: np.ndarray) -> FittedInputs:
-    """Takes the inputs of `base`, with the exposures of new tasks and without those of tasks that go."""
+def _inherited(sources: Sources, base: Base, brought: Sequence[Feature], parts: np.ndarray) -> FittedInputs:
+    """Takes the inputs of `base`, with the features that new tasks bring and without those of tasks that go."""
     spec, old, key = sources.spec, base.transform, sources.conventions.key
     covariates = set(map(key, old.covariates))
-    if clash := next((exposure for exposure in exposures if key(exposure.column) in covariates), None):
+    if clash := next((exposure for exposure in brought if key(exposure.column) in covariates), None):
         raise PolytaskError(
             f"The source model reads {clash.column!r} as an input, so it cannot be the exposure of {clash.part!r}. "
             "Train the source with that column in data.drop."
         )
     kept = [feature for feature in old.features if base.keeps_tasks or role_named(feature.role).is_covariate]
-    changes = {"task_column": spec.task_column, "conventions": sources.conventions, "features": (*kept, *exposures)}
+    changes = {"task_column": spec.task_column, "conventions": sources.conventions, "features": (*kept, *brought)}
     transform = old.model_copy(update=changes)
     for source in sources.all:
         transform.require_columns(source.table)
@@ -198,7 +200,7 @@ def _used_columns(sources: Sources, transform: Transform) -> Iterator[str]:
     yield from transform.columns
     yield from filter(None, [transform.task_column, transform.gauc_column, transform.split_column])
     for task in transform.labels:
-        for text in filter(None, [task.label, task.where, task.weight]):
+        for text in filter(None, [*task.label_sources, task.where, task.weight]):
             yield text
             yield from columns_in(sources.db, text) or ()
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from polytask.columns.base import Role, role_named, roles_by_precedence
+from polytask.columns.known import KNOWN, is_known_label
 from polytask.core.errors import PolytaskError
 from polytask.core.features import Feature
 from polytask.core.text import fold, name_key
@@ -14,7 +15,7 @@ from polytask.tables.inputs.column import TableColumn
 from polytask.tables.io.expressions import columns_of
 from polytask.tables.io.raw import exact_names_in
 from polytask.tables.io.table import Table, find_column
-from polytask.tables.sources import Sources
+from polytask.tables.sources import Sources, label_columns
 from polytask.tables.spec import TableSpec
 
 
@@ -44,16 +45,21 @@ class TypedInputs(NamedTuple):
         """Maps each column to its name in both relations."""
         return {name: f"x{at}" for at, name in enumerate(self.roles)}
 
+    @property
+    def cells_beside_labels(self) -> dict[str, str]:
+        return {name: cell for name, cell in self.cells.items() if not is_known_label(self.roles[name])}
 
-def parse_inputs(sources: Sources, exposures: Sequence[Feature]) -> TypedInputs:
+
+def parse_inputs(sources: Sources, of_tasks: Sequence[Feature]) -> TypedInputs:
     """Gives each column its role, or the one that it has in the model that exists, and parses its cells."""
-    exposure_roles = {feature.column: feature.role for feature in exposures}
+    tasks_roles = {feature.column: feature.role for feature in of_tasks}
+    exposures = [feature.column for feature in of_tasks if feature.input != KNOWN]
     if base := sources.base:
-        roles = base.transform.idle_columns | base.transform.columns | exposure_roles
+        roles = base.transform.idle_columns | base.transform.columns | tasks_roles
         return TypedInputs(typed := f"({select_all(sources, roles)})", _comparable(sources, typed), roles)
-    columns, left_out = _assign_roles(sources.training, sources.spec, exposure_roles)
-    roles = {column.name: column.role for column in columns} | exposure_roles
-    left_out = {name: reason for name, reason in left_out.items() if name not in exposure_roles}
+    columns, left_out = _assign_roles(sources.training, sources.spec, exposures)
+    roles = {column.name: column.role for column in columns} | tasks_roles
+    left_out = {name: reason for name, reason in left_out.items() if name not in tasks_roles}
     typed = sources.db.create("TABLE", select_all(sources, roles))
     return TypedInputs(typed, _comparable(sources, typed), roles, columns, left_out)
 
@@ -93,7 +99,7 @@ def _assign_roles(
                 f"The sequence {name!r} is like {like!r}, which is no categorical input ({left_out.get(like) or forced[like]}). "
                 "Name the column of the items in `like`."
             )
-    if spec.split.by == "group" and spec.split.column:
+    if spec.split.by_cluster and spec.split.column:
         name = find_column(tables, spec.split.column, "data.split.column")
         if name not in forced:
             left_out.setdefault(name, "splits the rows, so no test value is known")
@@ -156,7 +162,7 @@ def columns_of_tasks(tables: Sequence[Table], spec: TableSpec) -> dict[str, str]
     for task in spec.all_tasks:
         if task.weight:
             left_out[find_column(tables, task.weight, f"`weight` of task {task.name!r}")] = "weight"
-        left_out.update(dict.fromkeys(columns_of(tables, task.label, f"the label of task {task.name!r}"), "label"))
+        left_out.update(dict.fromkeys(label_columns(tables, task), "label"))
     if spec.task_column:
         left_out[find_column(tables, spec.task_column, "data.task_column")] = "task column"
     return left_out

@@ -23,7 +23,7 @@ class Conventions(Formats):
     columns: dict[str, Formats] = Field(default_factory=dict)
     exact_names: tuple[str, ...] = ()  # folded names that two columns shared, as b and B do
     limits: tuple[str, ...] = ()  # the columns in which <0.5 is read as 0.5, without `numbers_among_text`
-    labels: tuple[str, ...] = ()  # the columns of labels and weights, in which a number must be exact
+    labels: tuple[str, ...] = ()  # the columns of labels and weights, in which no word stands in for a number
     header_rows: dict[str, tuple[str, ...]] = Field(default_factory=dict)  # by column, its units and the like
     fields: dict[str, str] = Field(default_factory=dict)  # each column that was a field of an object, and that object
     words: dict[str, tuple[str, ...]] = Field(default_factory=dict)  # by column, texts that stood in for a number
@@ -35,13 +35,13 @@ class Conventions(Formats):
 
     def reads_limits(self, name: str) -> bool:
         if self.rules.numbers_among_text:
-            return not self._is_label(name)
+            return self.rules.reads_bounds or not self.is_label(name)
         return self.key(name) in map(self.key, self.limits)
 
     def words_in(self, name: str) -> tuple[str, ...]:
-        return () if self._is_label(name) else self.words.get(self.key(name), ())
+        return () if self.is_label(name) else self.words.get(self.key(name), ())
 
-    def _is_label(self, name: str) -> bool:
+    def is_label(self, name: str) -> bool:
         return self.key(name) in map(self.key, self.labels)
 
     def with_labels(self, names: Iterable[str]) -> Self:

@@ -96,7 +96,7 @@ class JoinedTable(Table):
     def __init__(self, main: Table, side: Table, names: Sequence[str], looked_up: str) -> None:
         """`looked_up` is the relation with the side's cells for each row."""
         vars(self).update(vars(main))
-        self._main, self._side = main, side
+        self._main, self._side, self._mapped = main, side, {}
         self.names = [*main.names, *names]
         self._positions = main._positions | {self._key(name): at for at, name in enumerate(names, len(main.names))}
         self.relation = self.extended = self.db.create("VIEW", f"FROM {main.relation} POSITIONAL JOIN {looked_up}")

@@ -1,7 +1,7 @@
 """Finds a loaded table's columns by name, and gives SQL that reads each as a type, or says why it cannot."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from polytask.columns.encoding import CellType
+from polytask.columns.encoding import CellError, CellType, Texts
 from polytask.columns.fitting import Span
 from polytask.core.errors import PolytaskError, count, listing, suggest, warn
-from polytask.core.text import EMPTY_ENDING, LIMIT_SIGNS, fold, marker_key, name_key, numbers_among
+from polytask.core.text import BOUND, EMPTY_ENDING, LIMIT_SIGNS, fold, marker_key, name_key, numbers_among
 from polytask.tables.io.containers import is_container, spelt
 from polytask.tables.io.conventions import Conventions
 from polytask.tables.io.database import literal, sql_list
@@ -62,6 +62,7 @@ class Table:
         self._types = self.db.types_in(self.relation)
         self._profiles: dict[str, Profile] = {}
         self._readings: dict[tuple[str, CellType], str] = {}
+        self._mapped: dict[tuple[str, Any], str] = {}
         self.formats = FormatChooser(self.options, conventions, self.raw.separator, self._all_profiles)
         self.rows: int = self.db.value(f"SELECT count(*) FROM {self.relation}")
         if not self.rows and not loading.every_row:
@@ -243,7 +244,38 @@ class Table:
         are_stand_ins = cell_type == "number" and profile and profile.words
         if refusal or (unread.bad > max(unread.good, 1) and not are_stand_ins):
             raise PolytaskError(f"{where} {refusal or 'Check that this is the right column, and mend its cells.'}")
-        warn(f"{where} Read as missing. If the column holds categories, train with data.categorical=[{name}].")
+        fix = f"If the column holds categories, train with data.categorical=[{name}]."
+        if self.conventions.is_label(name):
+            fix = "A bound counts if it is written with its number, such as <0.5."
+        warn(f"{where} Read as missing. {fix}")
+
+    def sides(self, name: str) -> str | None:
+        """Returns SQL that gives < or > for a bound such as ≤ 3, and NULL for any other cell. None if there is no bound."""
+        if self.sql_type(name) != "VARCHAR" or not self.conventions.rules.reads_bounds:
+            return None
+        sign = f"regexp_extract({self.cell(name)}, {literal(BOUND.pattern)}, 1)"
+        sql = f"nullif(translate({sign}, '≤≥', '<>'), '')"
+        return sql if self.db.rows(f"SELECT 1 FROM {self.relation} WHERE {sql} IS NOT NULL LIMIT 1") else None
+
+    def first(self, name: str, condition: str) -> str:
+        """Names a column's first cell in whose row some SQL holds, for a message."""
+        cells = f"SELECT row_number() OVER () - 1 AS row, {self.cell(name)} AS cell, {condition} AS holds FROM {self.relation}"
+        row, cell = self.db.row(f"SELECT row, cell FROM ({cells}) WHERE holds LIMIT 1")
+        return f"{self.title}: column {name!r} has {cell!r} in {self.where(row)}"
+
+    def mapped(self, name: str, convert: Callable[[Texts], pa.Array]) -> str:
+        """Adds a column to `extended`, and returns its name. `convert` gives a value for each distinct cell of `name`."""
+        if (key := (self.cell(name), convert)) not in self._mapped:
+            cells = self.db.column(f"SELECT {self.read(name, 'text')} FROM {self.relation}").combine_chunks()
+            encoded, cell = cells.dictionary_encode(null_encoding="encode"), f"{self.db.fresh_name()}_value"
+            texts = Texts(encoded.dictionary.to_pylist(), encoded.indices.to_numpy())
+            try:
+                values = self.db.register(pa.table({cell: convert(texts).take(texts.positions)}))
+            except CellError as error:
+                raise PolytaskError(f"Column {name!r}, {self.where(error.row)}: {error.args[0]}.") from None
+            self.extended += f" POSITIONAL JOIN {self.db.create('TABLE', f'FROM {values}')}"
+            self._mapped[key] = cell
+        return self._mapped[key]
 
     def span(self, name: str) -> Span:
         return self.typed_spans.get(self.cell(name)) or self._spans([self.read(name, "number")])[0]

@@ -38,11 +38,19 @@ def fit_labels(sources: Sources, labels: Labels, parts: np.ndarray, groups: Sequ
             scales[at].add(values, weights if is_weighted else np.ones(len(values)), block.group[trains])
     warn_of_broken_funnels(targets, broken)
 
-    old = {target.name: target for target in known.targets}
+    old = {target.name: target for target in targets[: len(known.targets)]}
     is_one_fold = bool(spec.split.fold and spec.split.fold.number)
-    scaled = [old.get(found.target.name) or found.scaled_target(may_be_constant=is_one_fold) for found in scales]
+    scaled = [
+        old.get(found.target.name)
+        or found.scaled_target(is_one_fold or task.item is not None or bool(found.target.label_shape))
+        for found, task in zip(scales, table.specs, strict=True)
+    ]
     task_scales = _task_scales(scaled, scales, known) if groups and spec.rules.tasks_scale_apart else known.scales
-    numbers = {target.name: f"y{at}" for at, target in enumerate(targets) if not target.classes}
+    numbers = {
+        target.name: f"y{at}"
+        for at, target in enumerate(targets)
+        if not target.classes and not target.defines("transformed")
+    }
     warn_of_suspects(sources.db, table.relation, numbers, "the label", sources.where)
     ranking = {"top_k": spec.top_k if spec.group else 0, "ranks_negatives": spec.rules.ranks_negatives}
     return FittedLabels([target.model_copy(update=ranking) for target in scaled], task_scales, weighers)

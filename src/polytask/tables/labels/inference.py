@@ -7,19 +7,21 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from polytask.columns.known import KNOWN
 from polytask.core.errors import PolytaskError, count, listing, warn
 from polytask.core.features import Feature
+from polytask.core.rules import Rules
 from polytask.core.settings import as_list, checked
 from polytask.core.spellings import means_yes_and_no, warn_of_spellings
-from polytask.core.text import fold, numbers_among, truth, verbatim_key
+from polytask.core.text import BOUND, LIMIT_SIGNS, fold, numbers_among, truth, verbatim_key
 from polytask.schema import Schema
 from polytask.tables.cells import Counted, categories
 from polytask.tables.continuing import Base
-from polytask.tables.io.expressions import columns_of
 from polytask.tables.io.table import Table, find_column
+from polytask.tables.labels.known import known_features
 from polytask.tables.labels.reading import LabelCell, is_missing_label
 from polytask.tables.labels.table import LabelTable
-from polytask.tables.sources import Sources
+from polytask.tables.sources import Sources, label_columns
 from polytask.tables.spec import TableSpec, TaskSpec
 from polytask.tasks.base import Task, kind_named, kinds_by_precedence
 from polytask.tasks.labels import Classes, LabelSummary, LabelType
@@ -32,7 +34,7 @@ class Labels(NamedTuple):
     table: LabelTable
     targets: list[Task]  # the new ones still lack their scales
     groups: list[str]  # every value of the task column, also those that no training row has
-    exposures: list[Feature]  # of the new targets
+    features: list[Feature]  # the new ones that tasks bring: exposures, and labels that may be known
     resembled: dict[str, list[str]]  # by target, the other kinds that its labels look like
     known: Schema  # the targets, groups and scales of a model that exists, which stay as they are
 
@@ -45,19 +47,20 @@ def infer_labels(sources: Sources) -> Labels:
     targets, resembled, numbers_as_classes = [], {}, []
     for at, (task, source) in enumerate(zip(table.specs, table.labels, strict=True)):
         if (target := old.get(task.name)) is None:
-            target, kinds = _infer_task(task, table.counted(f"y{at}", task.label), source, spec.rules.keeps_label_types)
+            target, kinds = _infer_task(table, at, spec.rules)
             if kinds:
                 resembled[task.name] = kinds
             if task.kind is None and source.is_number and len(target.classes) > 2:
                 numbers_as_classes.append(task.name)
-        targets.append(target)
+        targets.append(target.model_copy(update={"has_bounds": source.has_bounds and target.takes_bounds}))
     if names := numbers_as_classes:
         warn(
             f"The whole numbers of {listing(map(repr, names), 5)} are taken as classes. If they are not, set the kind "
             f"to count, ordinal or regression: data.tasks=[{{name: {names[0]}, kind: regression}}] in place of data.targets."
         )
-    exposures = _exposures(sources.training, targets[len(known.targets) :])
-    return Labels(table, targets, _groups(table, spec), exposures, resembled, known)
+    features = _exposures(sources.training, targets[len(known.targets) :])
+    features += known_features(sources, table.specs, targets, known.inputs.get(KNOWN, ()))
+    return Labels(table, targets, _groups(table, spec), features, resembled, known)
 
 
 def _after_tasks_of(base: Base, sources: Sources) -> list[TaskSpec]:
@@ -67,9 +70,9 @@ def _after_tasks_of(base: Base, sources: Sources) -> list[TaskSpec]:
     if base.keeps_tasks and key(spec.task_column or "") != key(old.task_column or ""):
         raise PolytaskError(f"The source model has data.task_column={old.task_column or 'null'}. Set the same.")
     tasks = [given.pop(task.name, task) for task in old.labels if base.keeps_tasks]
-    inputs = {key(name) for name in old.columns}
+    inputs = {key(feature.column) for feature in old.features if feature.input != KNOWN}
     for task in given.values():
-        columns = columns_of(sources.training, task.label, f"the label of task {task.name!r}")
+        columns = label_columns(sources.training, task)
         if leaked := [name for name in columns if key(name) in inputs]:
             raise PolytaskError(
                 f"The source model reads {listing(map(repr, leaked))} as an input, so it cannot be the label of "
@@ -107,8 +110,15 @@ def _groups(table: LabelTable, spec: TableSpec) -> list[str]:
     return groups
 
 
-def _infer_task(spec: TaskSpec, cells: Counted, source: LabelCell, keeps_type: bool) -> tuple[Task, list[str]]:
-    """Returns the cells' task, without its scale, and if no kind is set the other kinds that they resemble."""
+def _infer_task(table: LabelTable, at: int, rules: Rules) -> tuple[Task, list[str]]:
+    """Returns a target's task, without its scale, and if no kind is set the other kinds that its labels resemble."""
+    spec, source, keeps_type = table.specs[at], table.labels[at], rules.keeps_label_types
+    cells = table.counted(f"y{at}", spec.label)
+    if rules.reads_bounds and not source.is_number and cells.key is not verbatim_key and (bound := _bound_among(cells)):
+        raise PolytaskError(
+            f"Task {spec.name!r} has the label {bound!r} in {table.where_is(f'y{at}', bound)}, and a class cannot be a "
+            f"bound. Mend it or, for numbers, set its kind: data.tasks=[{{name: {spec.name}, kind: regression}}]."
+        )
     own_settings = spec.model_extra or {}
     numbers, rows = _distinct_numbers(cells)
     order = tuple(map(str, as_list(own_settings.get("order")) or source.order))
@@ -122,11 +132,17 @@ def _infer_task(spec: TaskSpec, cells: Counted, source: LabelCell, keeps_type: b
         positive="+" if spec.positive is None and _is_plus_or_minus(spec, cells, source) else spec.positive,
         has_class_weight=spec.class_weight is not None,
     )
-    kinds = kinds_by_precedence()
-    kind = spec.kind or next(name for name, candidate in kinds.items() if candidate.recognises(labels))
+    kinds = {
+        name: kind
+        for name, kind in kinds_by_precedence().items()
+        if spec.kind or kind.takes_bounds or not source.has_bounds
+    }
+    kind = spec.kind or next((name for name, candidate in kinds.items() if candidate.recognises(labels)), [*kinds][-1])
     settings = {"name": spec.name, "kind": kind, "given": spec.given, **own_settings}
     task = checked(kinds[kind], settings | kinds[kind].fields_for(labels), f"data.tasks.{spec.name}")
-    if task.label_shape:
+    if task.defines("for_pairs"):
+        task = task.for_pairs(*table.pairs(task, at))
+    elif task.label_shape:
         raise PolytaskError(
             f"A label of the kind {kind} has the shape {list(task.label_shape)}, and a table's has one number. "
             f"Give {spec.name!r} another kind, or train it on a loader with MultiTaskModule.from_backbone."
@@ -134,6 +150,17 @@ def _infer_task(spec: TaskSpec, cells: Counted, source: LabelCell, keeps_type: b
     return task, [] if spec.kind else [
         name for name, candidate in kinds.items() if name != kind and candidate.resembles(labels)
     ]
+
+
+def _bound_among(cells: Counted) -> str | None:
+    """Finds a label such as <2 beside the class 1. One that covers no other, as >2 beside 1 and 2, is a class itself."""
+    texts = [text for text in cells.values.to_pylist() if text]
+    numbers = np.array(numbers_among(texts))
+    for text in filter(BOUND.match, texts):
+        limits, side = numbers_among([text.lstrip(LIMIT_SIGNS)]), 1 if {*text} & {*">≥"} else -1
+        if limits and (side * (numbers - limits[0]) > 0).any():
+            return str(text)
+    return None
 
 
 def _is_plus_or_minus(spec: TaskSpec, cells: Counted, source: LabelCell) -> bool:

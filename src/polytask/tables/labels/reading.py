@@ -7,7 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from polytask.columns.encoding import Texts
+from polytask.columns.molecules import scaffolds
 from polytask.core.errors import PolytaskError, count, listing, warn
+from polytask.core.seeds import derive
 from polytask.core.text import MISSING, fold
 from polytask.rows.dataset import Split
 from polytask.schema import Schema
@@ -15,6 +18,7 @@ from polytask.tables.cells import distinct
 from polytask.tables.io.expressions import columns_of, condition, evaluate
 from polytask.tables.io.layout import DASHES
 from polytask.tables.io.table import Table
+from polytask.tables.labels.sets import has_item
 from polytask.tables.spec import TaskSpec
 from polytask.tasks.base import Task, kind_named
 from polytask.tasks.checks import require_funnel
@@ -29,6 +33,8 @@ class LabelCell(NamedTuple):
     is_categorical: bool = False  # by its own type, so that even NA is a class
     order: Sequence[str] = ()  # of an ordered Categorical
     signs: Sequence[str] = ()  # the dashes that are classes, since + is one
+    qualifier: str | None = None  # SQL for the text beside each label: < or >, or the cell of its `event`
+    has_bounds: bool = False
 
 
 NO_LABEL = LabelCell("NULL::DOUBLE", True, None)
@@ -44,11 +50,16 @@ def label_cell(table: Table, spec: TaskSpec, trained_on_numbers: bool = False) -
     is_categorical, order = False, table.order(spec.label) if spec.label in table else ()
     takes_numbers = trained_on_numbers or (spec.kind is not None and not kind_named(spec.kind).has_classes)
     signs: Sequence[str] = ()
-    if spec.label not in table:
+    sides = None
+    if spec.item is not None:
+        cell, numeric = has_item(table, spec), False
+        label_type: LabelType | None = "boolean"
+    elif spec.label not in table:
         cast = "::DOUBLE" if takes_numbers else ""
         cell, sql_type = evaluate(table, spec.label, f"the label of {spec.name!r}", cast)
-        label_type: LabelType | None = _label_type(sql_type)
+        label_type = _label_type(sql_type)
         numeric = label_type in ("integer", "float")
+        _check_bounds_in_sql(table, spec, numeric)
     else:
         sql_type = table.sql_type(spec.label)
         label_type = None if table.raw.separator and sql_type == "VARCHAR" else _label_type(sql_type)
@@ -61,12 +72,31 @@ def label_cell(table: Table, spec: TaskSpec, trained_on_numbers: bool = False) -
         else:
             is_inferred = looks_numeric or (trained_on_numbers and spec.kind is None)
             cell = table.read(spec.label, "number" if numeric else "text", fix if is_inferred else None)
-        signs = _signs(table, spec.label)
+        signs, sides = _signs(table, spec.label), table.sides(spec.label) if numeric else None
     if spec.where is not None:
         holds = condition(table, spec.where, f"`where` of task {spec.name!r}")
         cell = f"CASE WHEN {holds} THEN {cell} END"
     sql = f"({cell})::{'DOUBLE' if numeric else 'VARCHAR'}"
-    return LabelCell(sql, numeric, label_type, is_categorical, order, signs)
+    said = [part for part in (sides, spec.event and _event(table, spec, spec.event)) if part]
+    qualifier = f"coalesce({', '.join(said)})" if said else None
+    return LabelCell(sql, numeric, label_type, is_categorical, order, signs, qualifier, bool(sides))
+
+
+def _event(table: Table, spec: TaskSpec, event: str) -> str:
+    columns_of([table], event, key := f"`event` of task {spec.name!r}")
+    return table.read(event, "text") if event in table else evaluate(table, event, key, "::VARCHAR")[0]
+
+
+def _check_bounds_in_sql(table: Table, spec: TaskSpec, gives_numbers: bool) -> None:
+    for name in columns_of([table], spec.label, "label"):
+        if table.cell_type(name) == "number" and (sides := table.sides(name)):
+            found = f"{table.first(name, f'{sides} IS NOT NULL')}, a bound, which the SQL of {spec.name!r}"
+            if gives_numbers:
+                raise PolytaskError(
+                    f"{found} would take for a number. Name the column itself as the label; for its logarithm, with "
+                    "kind: log_regression."
+                )
+            warn(f"{found} reads as its number. Check that this gives the right class.")
 
 
 def _signs(table: Table, name: str) -> Sequence[str]:
@@ -89,7 +119,7 @@ def label_values(task: Task, cells: pa.Array | pa.ChunkedArray, where: Callable[
         values = np.array(cells.cast(pa.float64()).to_numpy(zero_copy_only=False))
         task.check_range(values, where)
         task.check_labels(values)
-        return values
+        return np.asarray(task.transformed(values))
     texts, positions = distinct(cells.cast(pa.string()))
     indices = class_indices(texts, task.classes)
     is_unknown = (indices < 0) & ~np.array([is_missing_label(text) for text in texts], bool)
@@ -99,6 +129,30 @@ def label_values(task: Task, cells: pa.Array | pa.ChunkedArray, where: Callable[
             f"knows only {listing(task.classes)}. Mend it or leave it empty."
         )
     return np.where(indices < 0, np.nan, indices)[positions]
+
+
+def labels_in(
+    targets: Sequence[Task], cells: pa.Table | pa.RecordBatch, where: Callable[[int], str]
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Reads the columns y0, y1, ... as `label_values` [N, S], and any q0, q1, ... as their qualifiers."""
+    values = np.stack([label_values(task, cells[f"y{at}"], where) for at, task in enumerate(targets)], 1)
+    qualifiers, names = np.zeros(values.shape, np.int8), set(cells.column_names)
+    qualified = [at for at, task in enumerate(targets) if f"q{at}" in names or task.label_shape or task.has_bounds]
+    for at in qualified:
+        rows = np.flatnonzero(~np.isnan(values[:, at]))
+        texts, positions = distinct(
+            cells[f"q{at}"].take(rows) if f"q{at}" in names else pa.nulls(len(rows), pa.string())
+        )
+        numbers = np.empty(len(texts))
+        for place, text in enumerate(texts):
+            try:
+                numbers[place] = targets[at].qualifier_of(text)
+            except ValueError as error:
+                row = rows[np.argmax(positions == place)]
+                raise PolytaskError(f"Task {targets[at].name!r}, {where(row)}: {error}.") from None
+        values[rows[np.isnan(numbers[positions])], at] = np.nan
+        qualifiers[rows, at] = np.nan_to_num(numbers[positions])
+    return values, qualifiers if qualified else None
 
 
 def follow_funnels(targets: Sequence[Task], chains: Sequence[Sequence[int]], values: np.ndarray) -> np.ndarray:
@@ -121,8 +175,15 @@ def warn_of_broken_funnels(targets: Sequence[Task], broken: np.ndarray) -> None:
             )
 
 
+def _scaffolds(cells: Texts) -> pa.Array:
+    """Gives digests, since clusters are matched whatever their case."""
+    return pa.array([scaffold and f"s{derive(scaffold):x}" for scaffold in scaffolds(cells)], pa.string())
+
+
 def split_key(table: Table, name: str, by: str, is_date: bool) -> str:
-    """Returns SQL for the column that splits the rows: a cluster as text, or a time as a number of seconds."""
+    """Returns SQL over `table.extended` for what splits the rows: a cluster as text, or a time in seconds."""
+    if by == "scaffold":
+        return table.mapped(name, _scaffolds)
     if by == "group":
         return table.read(name, "text")
     return f"epoch({table.read(name, 'time')})" if is_date else table.read(name, "number")

@@ -13,7 +13,15 @@ from polytask.core.text import category_key, verbatim_key
 from polytask.schema import Schema
 from polytask.tables.cells import Counted, distinct
 from polytask.tables.io.table import Table, find_column
-from polytask.tables.labels.reading import NO_LABEL, LabelCell, follow_funnels, label_cell, label_values, split_key
+from polytask.tables.labels.reading import (
+    NO_LABEL,
+    LabelCell,
+    follow_funnels,
+    label_cell,
+    label_values,
+    labels_in,
+    split_key,
+)
 from polytask.tables.labels.weights import weight_cell
 from polytask.tables.sources import Sources
 from polytask.tables.spec import TEST, TRAIN, TaskSpec
@@ -26,6 +34,7 @@ MOST_VALUES = 100_000  # of a column, counted; more than any limit on classes or
 class Block:
     rows: slice  # of all the files together
     values: np.ndarray  # [N, S] class indices or values, NaN where not observed
+    qualifiers: np.ndarray | None  # [N, S]
     group: np.ndarray  # [N] the task column's value among the known ones, or -1
     broken: np.ndarray  # [S] how many rows are positive without the funnel's step before
     cells: pa.RecordBatch
@@ -37,7 +46,7 @@ class Block:
 
 
 class LabelTable:
-    """Has the columns y0, y1, ... and, where the settings ask, w0, w1, ..., `task`, `user` and `key` (to split on)."""
+    """Has the columns y0, y1, ... and, where they are needed, q0, q1, ..., w0, w1, ..., `task`, `user` and `key` (to split on)."""
 
     def __init__(self, sources: Sources, tasks: Sequence[TaskSpec]) -> None:
         spec, self.specs = sources.spec, tasks
@@ -52,7 +61,10 @@ class LabelTable:
         columns: dict[str, list[str]] = {}
         for index, task in enumerate(tasks):
             cells = _label_cells(sources, task)
-            self.labels.append(next((cell for cell in cells if cell is not NO_LABEL), NO_LABEL))
+            first = next((cell for cell in cells if cell is not NO_LABEL), NO_LABEL)
+            self.labels.append(first._replace(has_bounds=any(cell.has_bounds for cell in cells)))
+            if any(cell.qualifier for cell in cells):
+                columns[f"q{index}"] = [cell.qualifier or "NULL::VARCHAR" for cell in cells]
             kind = "DOUBLE" if all(cell.is_number for cell in cells) else "VARCHAR"
             columns[f"y{index}"] = [f"({cell.sql})::{kind}" for cell in cells]
             if task.weight:
@@ -77,6 +89,7 @@ class LabelTable:
             for at, table in enumerate(tables)
         )
         self.db.make_room(len(columns))
+        self._columns = set(columns)
         self.relation = self.db.create("TABLE", " UNION ALL ".join(selects))
         lacking = spec.split.by == "time" and self.db.value(f"SELECT count(*) - count(key) FROM {self.relation}")
         if lacking:
@@ -94,17 +107,28 @@ class LabelTable:
         rows = dict(zip(values.filter(in_training).to_pylist(), counts.filter(in_training).to_pylist(), strict=True))
         return Counted(values, counts.to_numpy(), key_that_suits(rows.keys(), rows, self._rules.keeps_case))
 
+    def where_is(self, column: str, value: str) -> str:
+        """Names the first row that has this value."""
+        return self._where(self.db.value(f"SELECT min(rowid) FROM {self.relation} WHERE {column} = ?", value))
+
+    def pairs(self, task: Task, at: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns a target's numbers and the texts beside them, in the rows that have a number."""
+        qualifier = f"q{at}" if f"q{at}" in self._columns else "NULL::VARCHAR"
+        numbers, texts = self.db.arrow(f"SELECT y{at}, {qualifier} FROM {self.relation}").columns
+        values, (names, positions) = label_values(task, numbers, self._where), distinct(texts)
+        return values[~np.isnan(values)], np.array(names, object)[positions[~np.isnan(values)]]
+
     def blocks(self, targets: Sequence[Task], groups: Sequence[str], size: int | None = None) -> Iterator[Block]:
         chains, start = Schema(targets=tuple(targets)).chains, 0
         for cells in self.db.chunks(f"FROM {self.relation}", size or self.block_rows, aside=True):
             where = partial(lambda first, row: self._where(first + row), start)
-            values = np.stack([label_values(task, cells[f"y{at}"], where) for at, task in enumerate(targets)], 1)
+            values, qualifiers = labels_in(targets, cells, where)
             broken = follow_funnels(targets, chains, values)
             group = np.zeros(len(cells), np.int64)
             if groups:
                 texts, positions = distinct(cells["task"])
                 group = find_all(texts, groups)[positions]
-            yield Block(slice(start, start := start + len(cells)), values, group, broken, cells, where)
+            yield Block(slice(start, start := start + len(cells)), values, qualifiers, group, broken, cells, where)
 
 
 def _label_cells(sources: Sources, task: TaskSpec) -> list[LabelCell]:

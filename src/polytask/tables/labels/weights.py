@@ -17,6 +17,8 @@ def weight_cell(table: Table, spec: TaskSpec, required: bool) -> str:
         warn(f"{table.title} has no column {spec.weight!r}, so its rows count alike for {spec.name!r}.")
         return "1::DOUBLE"
     name = find_column([table], str(spec.weight), f"`weight` of task {spec.name!r}")
+    if sides := table.sides(name):
+        raise PolytaskError(f"{table.first(name, f'{sides} IS NOT NULL')}. A weight must be a number: mend the cell.")
     return table.read(name, "number", refusal="A weight must be a number: mend the cell.")
 
 

@@ -46,7 +46,7 @@ def check_leakage(sources: Sources, labels: Labels, split: np.ndarray) -> Leakag
         leak = _files_not_later(sources, labels.table, split)
         names = _names(users, (column for column in possible if column.is_id))
         unseen_ids = _unseen_ids(sources, names, split)
-    elif spec.split.by == "group":
+    elif spec.split.by_cluster:
         leak = _shared_with_files(sources, [str(spec.split.column)])
     else:
         ids = [column for column in possible if column.target and column.is_id]

@@ -52,7 +52,9 @@ class Fingerprint:
                 if name not in self._of_backbones:
                     self._digests["columns", name][part, input_name, at].update(column)
         for index, target in enumerate(self.schema.targets):
-            arrays = (piece.values[:, index], piece.rows.weights[:, index].numpy(), inputs.group.numpy())
+            arrays = [piece.values[:, index], piece.rows.weights[:, index].numpy(), inputs.group.numpy()]
+            if piece.rows.qualifiers is not None:
+                arrays.append(piece.rows.qualifiers[:, index].numpy())
             for at, column in enumerate(arrays):
                 self._digests["labels", target.name][part, at].update(np.ascontiguousarray(column))
 

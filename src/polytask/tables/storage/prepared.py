@@ -78,7 +78,7 @@ def load_dataset(folder: Path) -> tuple[TableDataset, list[str]]:
 
     def split(name: str) -> Split:
         part = {key.partition(".")[2]: tensor for key, tensor in tensors.items() if key.startswith(f"{name}.")}
-        rows = Batch(inputs(name), part["labels"], part["observed"], part["weights"])
+        rows = Batch(inputs(name), part["labels"], part["observed"], part["weights"], qualifiers=part.get("qualifiers"))
         arrays = {field.name: part[field.name].numpy() for field in fields(Split) if field.name in part}
         return Split(rows, **arrays, user_names=content["users"][name])
 
