@@ -182,6 +182,13 @@ class Schema(Record):
         slopes, shifts = outputs.new_tensor(self.rescaling).index_select(2, group)
         return outputs * slopes + shifts
 
+    def on_own_scales(self, outputs: Tensor, group: Tensor) -> Tensor:
+        """Undoes `on_targets_scales`."""
+        if not self.scales:
+            return outputs
+        slopes, shifts = outputs.new_tensor(self.rescaling).index_select(2, group)
+        return (outputs - shifts) / slopes
+
     def replace(self, **changes: Any) -> "Schema":
         """Returns a changed copy that, unlike pydantic's, works out its cached properties again."""
         return Schema(**{name: getattr(self, name) for name in Schema.model_fields} | changes)

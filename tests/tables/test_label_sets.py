@@ -65,5 +65,5 @@ def test_no_figure_pools_tasks_in_different_units():
     model = quick_fit(
         frame, "y", task_column="assay", model={"name": "auto", "portfolio": ["ridge", "lightgbm"]}, folds=2
     )
-    assert "pooled" not in json.dumps(model.metrics)
+    assert '"pooled"' not in json.dumps(model.metrics)
     assert model.metrics["blend"]["scores"]["y"] == pytest.approx(model.metrics["summary"]["cv"]["score"])

@@ -26,8 +26,8 @@ def cut_off(rows=2000, noise=0.5):
 
 @pytest.mark.parametrize("side", [-1, 1])
 def test_the_likelihood_the_mean_and_the_draws_are_those_of_a_truncated_normal(side):
-    predicted, noise = torch.tensor([-3.0, 0.0, 0.4, 3.0]).double(), torch.tensor(0.7).double()
-    given = (predicted, torch.full((4,), 0.2).double(), torch.full((4,), side), noise)
+    predicted, noise = torch.tensor([-3.0, 0.0, 0.4, 3.0]).double(), torch.tensor(0.7, dtype=torch.float64)
+    given = (predicted, torch.full_like(predicted, 0.2), torch.full((4,), side), noise)
     edge = ((0.2 - predicted) / noise).numpy()
     beyond = stats.truncnorm(*((edge, np.inf) if side > 0 else (-np.inf, edge)), predicted, 0.7)
     assert surprise(*given).tolist() == pytest.approx(-stats.norm.logcdf(-side * edge))

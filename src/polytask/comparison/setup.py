@@ -268,7 +268,7 @@ def _require_comparable(data: TableDataset, plan: Plan) -> None:
         require_defined(plan.metric, data, "metric")
     for target in data.schema.targets:
         predicts_one_mean = target.predicts_mean and len(target.main_columns) == 1
-        if not (target.has_classes or predicts_one_mean or own_baseline(target)):
+        if not (target.has_classes or predicts_one_mean or own_baseline(target) or target.label_shape):
             raise PolytaskError(
                 f"A comparison judges numbers by squared error, and {target.name!r} ({target.kind}) does not predict "
                 "one mean. Leave that task out, or sweep over the models with `train -m`."

@@ -25,8 +25,10 @@ from polytask.schema import Schema
 from polytask.trained.outputs import activate, outputs_for
 
 MOST_ROWS = 50_000
-STEPS, BATCH_SIZE, RATE = 600, 256, 0.03
-LINEAR_PENALTY, CURVED_PENALTY = 1.0, 3.0  # against the summed loss of a task's rows
+STEPS, BATCH_SIZE, RATE = 1000, 256, 0.03
+LINEAR_PENALTY, CURVED_PENALTY = 1.0, 0.5  # against the summed loss of a task's rows
+WHOLE_SHARE = 2 / 3  # of the rows, which show all the labels that they have
+LARGE_LOSS = 3.0  # past which a loss counts by its log, so that no wild row decides
 TRUSTS = ((0, 0), (0.5, 0), (1, 0), (0.5, 0.5), (1, 0.5), (1, 1))
 FEWEST_ROWS = 10  # with both labels, to say what one is worth to the other
 MOST_PAIRS = 2_500  # of a task and a label, for which that is measured
@@ -72,6 +74,7 @@ class KnownLabels:
             linear, curved = correction.parts(outputs, self.evidence[:, :, picks] * self._shown(BATCH_SIZE, random))
             both = torch.cat([outputs + linear, outputs + linear.detach() + curved]).transpose(0, 1).flatten(1)
             losses = self.losses(both, _repeated(rows.take(picks), 2 * COPIES)).view(-1, 2, COPIES, BATCH_SIZE)
+            losses = LARGE_LOSS * (losses / LARGE_LOSS).asinh()
             trains = self.part[picks] != torch.arange(COPIES)[:, None]
             sums = (losses * trains).sum((1, 2, 3)) * len(rows) / BATCH_SIZE
             penalties = LINEAR_PENALTY * correction.slopes.square().sum((0, 2, 3))
@@ -83,8 +86,10 @@ class KnownLabels:
             schedule.step()
 
     def _shown(self, rows: int, random: torch.Generator) -> Tensor:
-        """Marks [K, 1, rows]. Half of the rows show all that they have, and each other one a share of its own."""
-        return torch.rand(len(self.evidence), 1, rows, generator=random) < 2 * torch.rand(rows, generator=random)
+        """Marks [K, 1, rows]. A row that does not show all its labels shows a share of its own."""
+        return torch.rand(len(self.evidence), 1, rows, generator=random) < torch.rand(rows, generator=random) / (
+            1 - WHOLE_SHARE
+        )
 
     @cached_property
     def some_shown(self) -> Tensor:

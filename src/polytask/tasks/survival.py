@@ -301,7 +301,7 @@ def _layout(
     chances = [prefix + by_column(end) for prefix in prefixes for end in ends]
     sums = dict(zip(chances, np.eye(len(chances)), strict=True))
     for suffix in map(by_column, ends):
-        sums[suffix] = sum(sums[prefix + suffix] for prefix in prefixes)
+        sums[suffix] = np.sum([sums[prefix + suffix] for prefix in prefixes], 0)
     for prefix in ("", *prefixes):  # a risk score is the mean chance over all ends
         sums[prefix] = np.mean([sums[prefix + by_column(end)] for end in ends], 0)
     names = list(dict.fromkeys([*main, *chances]))

@@ -25,11 +25,7 @@ def outputs_for(schema: Schema, predictions: np.ndarray, inputs: Inputs) -> Tens
     """Undoes `activate`."""
     parts = torch.from_numpy(predictions).T.split([target.width for target in schema.targets])
     outputs = torch.cat([target.outputs_for(part) for target, part in zip(schema.targets, parts, strict=True)])
-    outputs = outputs - with_exposure(schema, torch.zeros_like(outputs), inputs)
-    if schema.scales:
-        slopes, shifts = outputs.new_tensor(schema.rescaling).index_select(2, inputs.group)
-        outputs = (outputs - shifts) / slopes
-    return outputs
+    return schema.on_own_scales(outputs - with_exposure(schema, torch.zeros_like(outputs), inputs), inputs.group)
 
 
 @torch.no_grad()

@@ -16,6 +16,7 @@ from polytask.tables.design import Design
 
 MOST_LINEAR_WORK = 2e10  # rows, or ten times the coefficients if they are more, times the squared columns
 MOST_OWN_EXPERTS = 200
+KERNEL_ROWS, KERNEL_OUTPUTS, KERNEL_COLUMNS = 10_000, 30, range(300, 3000)
 BY_SHAPE = dict.fromkeys(SIZED) | {"routing": False}
 
 
@@ -30,6 +31,13 @@ def _has_several_outputs(data: TableDataset) -> bool:
 def _has_times_to_events(data: TableDataset) -> bool:
     """No other solved model takes those."""
     return any(target.label_shape for target in data.schema.targets)
+
+
+def _is_wide_and_short(data: TableDataset) -> bool:
+    """Spectra, fingerprints and embeddings are such tables."""
+    numbers = data.schema.numeric + data.schema.widths.get("vectors", 0)
+    is_small = data.labelled_rows <= KERNEL_ROWS and data.schema.offsets[-1] <= KERNEL_OUTPUTS
+    return is_small and not data.schema.groups and numbers in KERNEL_COLUMNS
 
 
 def _rewards_own_experts(data: TableDataset) -> bool:
@@ -50,6 +58,7 @@ PORTFOLIO = {
     "ridge": Candidate({"name": "ridge", "clip": "typos"}, is_linear=True),
     "shared_ridge": Candidate({"name": "shared_ridge", "clip": "typos"}, _has_task_column, is_linear=True),
     "glm": Candidate({"name": "glm", "clip": "typos"}, _has_times_to_events, is_linear=True),
+    "kernel_ridge": Candidate({"name": "kernel_ridge"}, _is_wide_and_short),
     "lightgbm": Candidate({"name": "lightgbm", "patience": 30}),
     "mtfl": Candidate(
         {"name": "mtfl", "clip": "typos", "max_iter": 300, "tol": 1e-4}, _has_several_outputs, is_linear=True

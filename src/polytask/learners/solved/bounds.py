@@ -1,6 +1,7 @@
 """Lets any solved model learn from bounds, by expectation maximisation (Schmee and Hahn 1979).
 
-Each bound is replaced by the mean of what lies beyond it, given the last fit, until those means settle.
+Each bound is replaced by the mean of what lies beyond it, given the last fit, until those means settle. The first
+guess is a linear model's, since trees alone could not follow a trend past the limit.
 """
 
 import math
@@ -10,16 +11,19 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from polytask.core.batch import Batch
 from polytask.core.bounds import expected, noise_of
 from polytask.core.errors import unshown_warnings
 from polytask.learners.solved.base import Problem, Solved
+from polytask.predictor.modules.trees import tree_columns
+from polytask.schema import Schema
 
 MOST_FITS = 12
 SETTLED = 0.004  # the mean move of a target's labels, in their deviations
 ENOUGH_ROWS = 30  # to measure the noise on the validation rows, which no model has fitted
-CONSTANT_STEPS = 10
+LINEAR_STEPS = 30
 BLOCK = 4096
 
 
@@ -32,11 +36,7 @@ def solved_with_bounds(solve: Callable[[Problem], Solved], problem: Problem, sec
     def with_labels(filled: list[Batch]) -> Problem:
         return replace(problem, rows=filled[0], val=problem.val and replace(problem.val, rows=filled[1]))
 
-    filled = given
-    for _ in range(CONSTANT_STEPS):  # the first guess rests on the best constant
-        means = (filled[0].labels * filled[0].observed).sum(0) / filled[0].observed.sum(0).clamp_min(1)
-        filled = _filled(given, [means.expand_as(rows.labels) for rows in given], targets)
-
+    filled = _filled(given, _linear_guesses(problem.schema, given, targets), targets)
     end = time.perf_counter() + (seconds or math.inf)
     solved = solve(with_labels(filled))
     for _ in range(MOST_FITS - 1):
@@ -48,6 +48,24 @@ def solved_with_bounds(solve: Callable[[Problem], Solved], problem: Problem, sec
         with unshown_warnings():
             solved = solve(with_labels(filled))
     return solved
+
+
+def _linear_guesses(schema: Schema, given: list[Batch], targets: list[int]) -> list[Tensor]:
+    """Predicts [N, S] for the training rows and any validation rows, by a ridge regression that respects the bounds."""
+    columns = [tree_columns(schema, rows.inputs) for rows in given]
+    center = columns[0].nanmean(0)
+    spread = (columns[0] - center).square().nanmean(0).sqrt()
+    xs = [pad(((own - center) / spread).nan_to_num(0, 0, 0).clamp(-5, 5), (1, 0), value=10.0) for own in columns]
+    rows, weights = given[0], torch.zeros(xs[0].shape[1], len(schema.targets))
+    for target in targets:
+        own = rows.observed[:, target]
+        x, labels, sides = xs[0][own], rows.labels[own, target], torch.as_tensor(rows.qualifiers)[own, target]
+        root, filled = torch.linalg.cholesky((x.T @ x).double() + x.shape[1] * torch.eye(x.shape[1])), labels
+        for _ in range(LINEAR_STEPS if sides.any() else 0):
+            weights[:, target] = torch.cholesky_solve((filled @ x).double()[:, None], root)[:, 0]
+            guesses = x @ weights[:, target]
+            filled = expected(guesses, labels, sides, noise_of(guesses, labels, sides))
+    return [x @ weights for x in xs]
 
 
 @torch.no_grad()

@@ -62,12 +62,11 @@ class Member(nn.Module):
         parts = outputs.split([target.width for target in self.own.targets])
         learned = {own.name: (own, part) for own, part in zip(self.own.targets, parts, strict=True)}
         blank = torch.zeros_like(outputs[:1])  # for a target that it left out, where it has no weight
-        return torch.cat(
-            [
-                target.outputs_from(*learned[target.name]) if target.name in learned else blank.expand(target.width, -1)
-                for target in self.schema.targets
-            ]
-        )
+        moved = [
+            target.outputs_from(*learned[target.name]) if target.name in learned else blank.expand(target.width, -1)
+            for target in self.schema.targets
+        ]
+        return self.schema.on_own_scales(torch.cat(moved), inputs.group)
 
     def _picked(self, inputs: Inputs, name: str) -> Tensor:
         columns = self.get_buffer(f"columns_{name}")
@@ -111,7 +110,7 @@ def averaged(
     transform = models[0].transform.model_copy(update=of_all)
     schema = transform.schema_for(
         [targets[name] for name in names], [group for group in whole.groups if group in known]
-    )
+    ).replace(scales=whole.scales)
 
     members = [Member(schema, model.schema, own, model.module) for model, own in zip(models, positions, strict=True)]
     rows = np.stack([_labelled(schema, model.schema, own) for model, own in zip(models, labelled, strict=True)])

@@ -68,6 +68,29 @@ class Bumps(Linear):
         return torch.cat(logits)
 
 
+@MODULES.register("kernel_ridge")
+class KernelRidge(Linear):
+    """Applies a linear model to a row's kernel with each of the `points`, which are most of its size, and so are short."""
+
+    center: Tensor
+    projection: Tensor  # a matrix if it `whitens`, and else a number
+    points: Tensor
+
+    def __init__(self, schema: Schema, *, design: dict[str, Any], columns: int, whitens: bool) -> None:
+        super().__init__(schema, design=design, shared=False, columns=columns)
+        self.settings = {"name": "kernel_ridge", "design": design, "columns": columns, "whitens": whitens}
+        width = self.design.width
+        _zeros(self, center=(width,), projection=(width, width) * whitens)
+        self.register_buffer("points", torch.zeros(columns, width, dtype=torch.float16))
+
+    def kernel(self, x: Tensor) -> Tensor:
+        x = (x - self.center) @ self.projection if self.projection.ndim else (x - self.center) * self.projection[None]
+        return (-squared_distances(x, self.points.double())).exp()
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        return self.scores(self.kernel(self.design(inputs)), inputs.group)
+
+
 @MODULES.register("gaussian_process")
 class GaussianProcess(nn.Module):
     """Holds a posterior over `points` (row, task) pairs. Its tasks are numbered output by output, then by group.
