@@ -10,6 +10,8 @@ from support import assert_export_matches, prepared, quick_fit
 import polytask
 from polytask import PolytaskError
 from polytask.core.bounds import drawn, expected, noise_of, surprise
+from polytask.tables.prepare import prepare
+from polytask.tables.spec import TableSpec
 
 RNG = np.random.default_rng(0)
 
@@ -47,16 +49,21 @@ def test_the_noise_is_found_although_half_of_the_labels_are_bounds():
     [
         {"model": "ridge"},
         {"model": "lightgbm"},
-        {"model": "shared_bottom", "epochs": 12, "optimizer": {"lr": 0.01}},
-        {"model": "shared_bottom", "epochs": 12, "optimizer": {"lr": 0.01}, "streaming": True},
+        {"model": {"name": "shared_bottom", "members": 2}, "epochs": 12, "optimizer": {"lr": 0.01}},
     ],
-    ids=["ridge", "lightgbm", "network", "streamed"],
+    ids=["ridge", "lightgbm", "network"],
 )
 def test_predictions_are_unbiased_beyond_the_limit(settings):
-    """There, reading a bound as its number is 0.8 too high, and dropping it 1.1."""
+    """There, reading a bound as its number is 0.8 too high, and dropping it 1.1. Trees keep a little, being flat at the edge."""
     frame = cut_off()
     model, beyond = quick_fit(frame, "y", **settings), frame[frame.a.between(-1.5, -0.4)]
-    assert abs((model.predict(beyond).y - beyond.a).mean()) < 0.12
+    assert abs((model.predict(beyond).y - beyond.a).mean()) < (0.15 if settings["model"] == "lightgbm" else 0.1)
+
+
+def test_streamed_rows_keep_their_sides(tmp_path):
+    frame, spec = cut_off(300), TableSpec(targets=["y"], streaming=True)
+    streamed, held = (prepare(spec, {"path": frame}, shard_folder=folder).train.rows for folder in (tmp_path, None))
+    assert sorted(streamed.shaped(0).tolist()) == sorted(held.shaped(0).tolist()) and streamed.qualifiers.any()
 
 
 def test_a_prediction_on_the_right_side_has_no_error_and_bounds_are_counted():

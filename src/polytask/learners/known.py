@@ -64,7 +64,9 @@ class KnownLabels:
 
     @torch.enable_grad()
     def _train(self) -> None:
-        correction, rows, random = self.correction, self.rows, generator(self.seed, KNOWN, "steps")
+        correction, random, inputs = self.correction, generator(self.seed, KNOWN, "steps"), self.rows.inputs
+        unread = {name: inputs[name][:, :0] for name in self.schema.covariates}  # which would only take time to draw
+        rows = replace(self.rows, inputs=inputs.replace(**unread))
         optimizer = torch.optim.Adam([*correction.parameters(), *self.losses.parameters()], RATE, fused=True)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
         labelled = (rows.observed * rows.weights).sum(0).clamp_min(1)
@@ -153,7 +155,7 @@ class KnownLabels:
 
 
 def _repeated(rows: Batch, times: int) -> Batch:
-    """Repeats all that a loss reads."""
-    kept = {name: part for name, part in rows.inputs.as_dict().items() if name in ("group", "exposure")}
-    repeated = {name: torch.cat([part] * times) for name, part in kept.items()}
-    return rows.with_labels_mapped(rows.inputs.replace(**repeated), lambda cells: torch.cat([cells] * times))
+    def repeated(cells: Tensor) -> Tensor:
+        return torch.cat([cells] * times)
+
+    return rows.with_labels_mapped(rows.inputs.map(repeated), repeated)

@@ -85,7 +85,7 @@ class ScoreTable:
 
     @property
     def count_names(self) -> list[str]:
-        return [name for name in (*ENOUGH, "bounds") if any(name in row.counts for row in self.tasks)]
+        return [name for name in ENOUGH if any(name in row.counts for row in self.tasks)]
 
     @property
     def groups_note(self) -> str:
@@ -93,6 +93,13 @@ class ScoreTable:
         rows = [row for row in [*self.pooled, *self.tasks] if "relevant_groups" in row.counts]
         by_task = (f"{row.name} {row.counts['relevant_groups']:,} ({row.counts['varied_groups']:,})" for row in rows)
         return f"Groups that count in ndcg, recall and mrr (and in gauc): {listing(by_task, 10)}." if rows else ""
+
+    @property
+    def bounds_note(self) -> str:
+        counts = [f"{row.name} {row.counts['bounds']:,}" for row in self.tasks if "bounds" in row.counts]
+        return f"Labels that are bounds: {listing(counts, 10)}. A prediction on their right side has no error." * bool(
+            counts
+        )
 
     @property
     def caution(self) -> str:

@@ -23,7 +23,6 @@ INTERVALS = "Under each metric is its 95% interval, from resampling {}."
 RESAMPLED = {"groups": "whole groups", "blocks": "blocks of time"}
 STREAMED = " Dense tasks and your own metrics have none, and a dense task's rows are its tokens or pixels."
 EVENTS = " Events are the rows of the rarest class, or those that are not censored."
-BOUNDS = " A prediction on the right side of a bound has no error."
 ADVICE = " One run cannot tell whether sharing helps: polytask compare sets it beside separate models."
 
 
@@ -80,10 +79,14 @@ def score_sections(metrics: Mapping[str, Any]) -> Iterator[Section]:
             INTERVALS.format(units)
             + STREAMED * any(SCORE in row.values for row in table.tasks)
             + EVENTS * ("events" in table.count_names)
-            + BOUNDS * ("bounds" in table.count_names)
             + ADVICE * advises
         )
-        notes = [table.caution, table.groups_note, unseen_ids_note(metrics) if split == "test" else folds_note(metrics)]
+        notes = [
+            table.caution,
+            table.groups_note,
+            table.bounds_note,
+            unseen_ids_note(metrics) if split == "test" else folds_note(metrics),
+        ]
         title = f"Scores ({SPLIT_TITLES[split]} rows)"
         yield Section(title, text, list(_tables(table)), items=list(filter(None, notes)))
 

@@ -150,8 +150,8 @@ def show_scores(console: Console, title: str, table: ScoreTable) -> None:
     show_table(console, (title, "metric", "value", "95% interval", *count_names), lines, numbers_from=2)
     if len(table.tasks) > SHOWN_TASKS:
         say(console, f"... and {count(len(table.tasks) - SHOWN_TASKS, 'more task')}.")
-    if table.groups_note:
-        say(console, table.groups_note)
+    for note in filter(None, [table.groups_note, table.bounds_note]):
+        say(console, note)
     if caution:
         console.print(Text(f"* {caution}"))
     console.print()

@@ -151,7 +151,7 @@ class RowObjective(Objective):
         """Averages the members' own losses, since the loss of their mean would let them rely on each other."""
         if network.members == 1:
             return self.cell_losses(network(batch.inputs), batch)
-        inputs = batch.inputs
+        inputs = batch.inputs.replace(group=batch.inputs.group.repeat(network.members))
         if network.schema.exposures:
             inputs = inputs.replace(exposure=inputs["exposure"].repeat(network.members, 1))
         member_rows = batch.with_labels_mapped(inputs, lambda tensor: torch.cat([tensor] * network.members))

@@ -20,8 +20,8 @@ from polytask.learners.solved.base import Problem, Solved
 from polytask.predictor.modules.trees import tree_columns
 from polytask.schema import Schema
 
-MOST_FITS = 12
-SETTLED = 0.004  # the mean move of a target's labels, in their deviations
+MOST_FITS = 5
+SETTLED = 0.01  # the mean move of a target's labels, in their deviations
 ENOUGH_ROWS = 30  # to measure the noise on the validation rows, which no model has fitted
 LINEAR_STEPS = 30
 BLOCK = 4096
