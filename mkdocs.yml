@@ -8,11 +8,14 @@ nav:
   - Tutorials:
       - first-steps.md
       - grouped.md
+      - assays.md
       - ranking.md
       - own-backbone.md
   - Guides:
       - data.md
       - kinds.md
+      - labels.md
+      - survival.md
       - pretrained.md
       - recommenders.md
       - models.md

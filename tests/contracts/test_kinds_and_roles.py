@@ -14,6 +14,7 @@ from support import ROOT, assert_export_matches, encoded_like, exported_inputs, 
 import polytask
 from examples import angle_kind, location_role
 from polytask.columns import ROLES, Role, Texts
+from polytask.metrics.values import metric_title
 from polytask.nn import ENCODERS, Encoder
 from polytask.tasks import KINDS, Task
 
@@ -63,7 +64,7 @@ def test_every_kind_learns_reports_saves_loads_and_exports(kind):
     frame, model = table_for_kind(kind), fit_kind(kind, run_dir="run", weighting="uncertainty")
     assert model.metrics["test"]["y"][KINDS[kind].main_metric] > least(kind, 0.8)
     assert model.metrics["test"]["y"].keys() == {*model.schema.targets[0].all_metrics, "rows"}
-    assert f"{KINDS[kind].main_metric.upper()} " in Path("run/report.html").read_text()
+    assert f"{metric_title(KINDS[kind].main_metric)} " in Path("run/report.html").read_text()
     stored = pd.read_parquet("run/predictions/test.parquet")
     test_rows, loaded = frame.iloc[stored["_row"]], polytask.load("run")
     assert loaded.predict(test_rows)["y"].tolist() == pytest.approx(stored["y"].tolist())

@@ -107,6 +107,11 @@ def main_value(task: MetricValues) -> float | None:
     return plain_main_value(with_weights(task))
 
 
+def metric_title(name: str) -> str:
+    """Spells an abbreviation in capitals, as in AUC, and leaves a word as it is."""
+    return name.upper() if len(name) <= 4 else name
+
+
 def shown(value: float | str | None) -> str:
     """Formats a number for people to read."""
     if not isinstance(value, float):

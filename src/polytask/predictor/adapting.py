@@ -4,7 +4,8 @@ import copy
 
 import torch
 
-from polytask.core.errors import PolytaskError, listing
+from polytask.columns.known import KNOWN
+from polytask.core.errors import PolytaskError, listing, warn
 from polytask.nn.adapters import Adaptable
 from polytask.objectives.adaptation import adapt
 from polytask.tables.cells import categories
@@ -33,6 +34,8 @@ def adapted(module: torch.nn.Module, transform: Transform, table: Table) -> tupl
             raise PolytaskError(
                 f"{table.title} has rows of several tasks ({listing(names, 5)}). Adapt to one at a time."
             )
+    if transform.of(KNOWN):
+        warn("An adapted model does not use known labels. For that, train with the new task's rows.")
     network = copy.deepcopy(start)
     transform = transform.model_copy(update={"task_column": None})
     rows = read_split(table, network.schema, transform).rows

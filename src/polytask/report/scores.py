@@ -14,7 +14,7 @@ from polytask.metrics.table import (
     unseen_ids_note,
     with_weighted_rows,
 )
-from polytask.metrics.values import SCORE, has_weights, is_figure, main_value, shown
+from polytask.metrics.values import SCORE, has_weights, is_figure, main_value, metric_title, shown
 from polytask.report.page import Cell, Section, Table
 
 NAMED_TASKS = 4  # in the opening sentence
@@ -35,9 +35,11 @@ def opening(model: str, metrics: Mapping[str, Any], transform: Mapping[str, Any]
         return f"{model} is trained, but no held-out rows can score it."
     where = f"On {SPLIT_TITLES[split]} rows ({_how_split(transform)})"
     if len(scored) <= NAMED_TASKS:
-        phrases = (f"{_weighted(row)}{row.main_metric.upper()} {_main_value(row, f' on {row.name}')}" for row in scored)
+        phrases = (
+            f"{_weighted(row)}{metric_title(row.main_metric)} {_main_value(row, f' on {row.name}')}" for row in scored
+        )
         return f"{where}, {model} reaches {listing(phrases)}."
-    main = " or ".join(sorted({row.main_metric.upper() for row in scored}))
+    main = " or ".join(sorted({metric_title(row.main_metric) for row in scored}))
     mean = _main_value(table.score, f" on {len(scored)} tasks")
     answer = f"{where}, {model} has a mean {_weighted(table.score)}{main} of {mean}"
     if len(table.pooled) == 1 and main_value(table.pooled[0].values) is not None:
@@ -85,7 +87,7 @@ def score_sections(metrics: Mapping[str, Any]) -> Iterator[Section]:
             table.caution,
             table.groups_note,
             table.bounds_note,
-            unseen_ids_note(metrics) if split == "test" else folds_note(metrics),
+            unseen_ids_note(metrics) if split == "test" else folds_note(metrics) * (split == "cv"),
         ]
         title = f"Scores ({SPLIT_TITLES[split]} rows)"
         yield Section(title, text, list(_tables(table)), items=list(filter(None, notes)))

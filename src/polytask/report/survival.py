@@ -42,8 +42,10 @@ def _pictures(task: Survival, frame: pd.DataFrame) -> Iterator[Picture]:
                 rows[key].to_numpy() for key in (f"{task.name}.label", f"{task.name}.event", "_weight")
             )
             steps = incidence(times, causes, weights, causes == cause)
-            steps = steps[:, np.unique(np.linspace(0, steps.shape[1] - 1, MOST_STEPS).astype(int))]
-            observed.append(Line(title, *np.column_stack([(0, 0), steps])))
+            steps = np.column_stack([(0, 0), steps[:, steps[0] <= task.ends[-1]]])
+            observed.append(
+                Line(title, *steps[:, np.unique(np.linspace(0, steps.shape[1] - 1, MOST_STEPS).astype(int))])
+            )
             means = [np.average(rows[name + by_column(end)], weights=weights) for end in task.ends]
             predicted.append(Line(title, [0, *task.ends], [0, *means]))
         yield paired_curves(observed, predicted, "time", name)

@@ -170,7 +170,9 @@ def show_results(console: Console, metrics: Mapping[str, Any]) -> None:
     """Prints the scores in metrics.json, then what a strategy or a setting added to it, then one line in sum."""
     summary, train = metrics["summary"], metrics["train"]
     for split in shown_splits(metrics):
-        show_scores(console, f"task ({split} rows)", ScoreTable.of_split(metrics, split))
+        show_scores(
+            console, f"task ({split})" if "_" in split else f"task ({split} rows)", ScoreTable.of_split(metrics, split)
+        )
     if ranked := metrics.get("rank_score"):
         show_rank_score(console, ranked["powers"], ranked[shown_splits(metrics)[0]])
     for note in filter(None, [folds_note(metrics), unseen_ids_note(metrics)]):

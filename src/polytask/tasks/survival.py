@@ -24,6 +24,7 @@ from polytask.core.text import MISSING, category_key, fold, truth
 from polytask.tasks.base import KINDS, Rule, Task
 
 INTERVALS = 10  # with equally many events, and further ones that end at `times`
+MODELLED = 0.98  # of the events. The latest few would stretch the last interval far, and count as censored at its end
 EVENTS_IN_INTERVAL = 10  # at least, where there are few
 MOST_TIMES, MOST_CAUSES = 50, 20
 DRIFT = 0.05  # how readily a row's relative risk changes from one interval to the next
@@ -121,7 +122,7 @@ class Survival(Task):
         quartiles = np.quantile(ends[ends > 0], [0.25, 0.5, 0.75])
         times = self.times or tuple(sorted({min(float(f"{time:.2g}"), float(numbers.max())) for time in quartiles}))
         intervals = min(max(len(ends) // EVENTS_IN_INTERVAL, 1), INTERVALS)
-        cuts = np.quantile(ends, np.arange(1, intervals + 1) / intervals, method="inverted_cdf")
+        cuts = np.quantile(ends, MODELLED * np.arange(1, intervals + 1) / intervals, method="inverted_cdf")
         return task.model_copy(update={"times": times, "cuts": self.cuts or tuple(np.unique(cuts).tolist())})
 
     def _causes_among(self, qualifiers: np.ndarray) -> tuple[str, ...]:
