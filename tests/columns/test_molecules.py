@@ -11,7 +11,7 @@ from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 from support import encoded_like, prepared, quick_fit
 
 from polytask import PolytaskError
-from polytask.columns import molecules
+from polytask.columns import Texts, molecules
 
 RINGS = ["c1ccccc1", "C1CCCCC1", "c1ccncc1", "C1CCNCC1", "c1ccsc1", "C1CC1", "C1CCOC1", "c1cnccn1", "C1CCC1", "c1ccoc1"]
 CHAINS = ["C", "CC", "OC", "NC", "ClC", "OC(=O)", "CCCC", "N#C", "FC(F)(F)", "CCO"]
@@ -53,3 +53,8 @@ def test_no_scaffold_is_on_both_sides_of_a_split_or_in_two_folds():
     assert model.evaluate(FRAME)["counts"]["y"]["groups"] == len(RINGS)
     with pytest.raises(PolytaskError, match="needs molecules"):
         prepared(FRAME, targets="y", split={"by": "scaffold"})
+
+
+@pytest.mark.parametrize("forms", [["CCN", "CCN.Cl"], ["C1CCNCC1", "C1CC[NH2+]CC1.[Cl-]"]])
+def test_a_salt_has_its_compounds_scaffold(forms):
+    assert len(set(molecules.scaffolds(Texts.of(forms)))) == 1

@@ -90,10 +90,10 @@ def test_explanations_credit_the_known_labels_and_the_export_and_the_server_take
     assert RowChecker(model.transform).checked(sent, {})[1] == sent[1] | {"cheap": None}
 
 
-def test_a_known_label_that_is_no_class_is_left_out_with_a_warning(run):
+def test_a_known_label_that_its_task_cannot_have_is_left_out_with_a_warning(run):
     model, row = polytask.load(run), {"x": 0, "years": 1}
-    with pytest.warns(DataWarning, match="Known labels that are no class"):
-        assert model.predict(row | {"grade": "z"}).equals(model.predict(row))
+    with pytest.warns(DataWarning, match="Known labels that their task cannot have"):
+        assert model.predict(row | {"grade": "z", "visits": -1}).equals(model.predict(row))
 
 
 def test_a_task_sees_no_column_of_its_own_label_or_its_funnel():

@@ -58,6 +58,20 @@ def test_a_model_of_sets_scores_new_rows_and_a_known_set_informs_other_tasks():
     scores = model.evaluate(frame)["tasks"]
     assert scores["tags.Red"]["auc"] > 0.99 and scores["y"]["auc"] > 0.99 > 0.7 > scores["tags.it's"]["auc"]
     assert model.predict({"a": 0, "b": 0, "tags": ["it's"]}).y[0] > 0.8
+    with pytest.warns(DataWarning, match="no task for 'big;red'"), pytest.warns(DataWarning, match="Known sets with"):
+        model.evaluate(frame.assign(tags=["big;Red", "big"] * 100))
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["cat|dog", *["cat", "dog"] * 99, "cat"], "in only 1 row"),
+        (["Na", "Na|K", "K", "[]"] * 50, "the cell 'Na' is read as missing"),
+    ],
+)
+def test_a_doubtful_set_gets_a_warning(cells, message):
+    with pytest.warns(DataWarning, match=message):
+        prepared(FRAME.assign(y=cells), targets="y")
 
 
 def test_no_figure_pools_tasks_in_different_units():

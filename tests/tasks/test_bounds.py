@@ -10,8 +10,10 @@ from support import assert_export_matches, prepared, quick_fit
 import polytask
 from polytask import PolytaskError
 from polytask.core.bounds import drawn, expected, noise_of, surprise
+from polytask.metrics.values import selection_value, task_metrics
 from polytask.tables.prepare import prepare
 from polytask.tables.spec import TableSpec
+from polytask.tasks import Task
 
 RNG = np.random.default_rng(0)
 
@@ -133,5 +135,17 @@ def test_a_run_with_bounds_resumes_exactly_and_compares():
     quick_fit(frame, ["y", "z"], epochs=1, run_dir="run")
     assert quick_fit(frame, ["y", "z"], epochs=3, resume="run").metrics["test"] == whole.metrics["test"]
     found = polytask.compare(frame, ["y", "z"], models=["mtfl"], seeds=1, folds=0, verbose=False, run_dir="compared")
-    own = polytask.load(found["models"]["mtfl"]["run_dir"]).metrics["test"]["y"]["mse"]
+    own = polytask.load(found["models"]["mtfl"]["run_dir"]).metrics["test"]["y"]["tobit_r2"]
     assert found["models"]["mtfl"]["tasks"]["y"]["mean"] == pytest.approx(own)
+
+
+def test_the_metric_that_chooses_is_r2_without_bounds_and_with_them_prefers_the_unbiased_model():
+    task, (x, noise) = (
+        Task(name="y", kind="regression", has_bounds=True),
+        np.random.default_rng(0).normal(size=(2, 3000)),
+    )
+    y = x + 0.7 * noise
+    exact = task_metrics(task, x, y, weights=np.abs(noise))
+    assert [exact["tobit_r2"], exact["weighted_tobit_r2"]] == pytest.approx([exact["r2"], exact["weighted_r2"]])
+    low, true, high = (task_metrics(task, x + bias, y.clip(0.8), sides=-1 * (y < 0.8)) for bias in (-0.3, 0, 0.3))
+    assert high["r2"] > true["r2"] and selection_value(true) > max(map(selection_value, (low, high)))

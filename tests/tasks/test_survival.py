@@ -104,6 +104,13 @@ def test_each_cause_follows_its_own_input_and_no_events_time_is_an_input():
     [
         ("days", "-3", DEATH, "label -3 in data row 8"),
         ("days", "<3", DEATH, "data row 8: its time is an upper bound"),
+        ("days", ">3", DEATH | {"event": "a = a"}, "data row 8: it has an event, and its time is only a lower bound"),
+        (
+            "days",
+            "3",
+            DEATH | {"event": "nullif(died, false)"},
+            "No row of 'death' is censored, and its event is empty",
+        ),
         ("died", "2", DEATH, "data row 8: its event is '2', which is neither yes nor no"),
         ("cause", "heart", CAUSES | {"censored": "living"}, "Name the one that means no event yet"),
         ("days", "3", DEATH | {"times": [9999]}, "no row is followed past"),
@@ -142,3 +149,27 @@ def test_auto_and_compare_take_survival_beside_other_kinds():
     assert found["tasks"]["death"]["mean"] == pytest.approx(
         polytask.load(found["run_dir"]).metrics["test"]["death"]["concordance"]
     )
+
+
+def test_censoring_may_be_written_with_the_time_or_as_several_values():
+    frame = followed(100).round(2)
+    marked = frame.assign(days=frame.days.astype(str) + np.where(frame.died, "", "+"))
+    worded = frame.assign(cause=np.where(frame.died, "dead", ["alive", "lost"] * 50))
+    ways = ((frame, DEATH), (marked, DEATH | {"event": None}), (worded, CAUSES | {"censored": ["alive", "lost"]}))
+    first, *others = (prepared(rows, tasks=[task]).train.rows.shaped(0) for rows, task in ways)
+    assert all(map(first.equal, others))
+
+
+@pytest.mark.parametrize(
+    ("task", "message"),
+    [
+        (DEATH | {"event": None}, "every time counts as an event"),
+        (DEATH | {"times": [1e-6]}, "Give `times` in the label's unit"),
+        (CAUSES, "include 'haert', in under 5 rows"),
+    ],
+)
+def test_a_likely_mistake_gets_a_warning(task, message):
+    frame = followed(100)
+    frame.loc[7, "cause"] = "haert"
+    with pytest.warns(polytask.DataWarning, match=message):
+        prepared(frame, tasks=[task])

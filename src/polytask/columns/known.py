@@ -15,6 +15,8 @@ from polytask.core.batch import Inputs
 from polytask.core.text import MISSING, Lookup, category_key, fold, truth
 
 KNOWN = "known"
+UNUSABLE = "Known labels that their task cannot have: {rows} ({columns}), predicted without them."
+NEW_ITEMS = "Known sets with an item that has no task: {rows} ({columns}). Check their spelling and separator."
 
 
 def item_keys(cell: str | Sequence[Any] | None, separator: str) -> list[str] | None:
@@ -26,11 +28,16 @@ def item_keys(cell: str | Sequence[Any] | None, separator: str) -> list[str] | N
 
 class KnownEncoder(FeatureEncoder):
     def __call__(self, cells: Any) -> np.ndarray:
-        if not isinstance(cells, Texts):
-            return np.asarray(cells.clip(-1e30, 1e30)[:, None])  # finite in float32
         fitted = self.feature["fitted"]
+        if not isinstance(cells, Texts):
+            is_outside = (cells < fitted["range"][0]) | (cells > fitted["range"][1])
+            self.problems[UNUSABLE] += int(is_outside.sum())
+            return np.where(is_outside, np.nan, cells)[:, None]
         if fitted["item"] is not None:
-            sets = (item_keys(cell, self.feature["separator"]) for cell in cells.values)
+            sets = [item_keys(cell, self.feature["separator"]) for cell in cells.values]
+            if fitted["item"] == fitted["classes"][0]:  # the column's first feature speaks for all
+                items = set(map(category_key, fitted["classes"]))
+                self.problems[NEW_ITEMS] += int(cells.counts[[not items.issuperset(keys or ()) for keys in sets]].sum())
             found = np.array([np.nan if keys is None else category_key(fitted["item"]) in keys for keys in sets], float)
         else:
             found = self._class_indices(cells, fitted["classes"])
@@ -44,7 +51,7 @@ class KnownEncoder(FeatureEncoder):
             if slot := 1 + truths.index(truth(text)) if is_yes_or_no and truth(text) is not None else lookup.slot(text):
                 found[at] = slot - 1
             elif text is not None and fold(text) not in MISSING:
-                self.problems["Known labels that are no class: {rows} ({columns}), predicted without them."] += rows
+                self.problems[UNUSABLE] += rows
         return found
 
 

@@ -60,7 +60,7 @@ def _vector(smiles: str) -> np.ndarray:
 
 @lru_cache(REMEMBERED)
 def _scaffold(smiles: str) -> str:
-    molecule = _molecule(smiles)
+    molecule = _rdkit("Chem.MolStandardize.rdMolStandardize").ChargeParent(_molecule(smiles))  # without its salt
     rings = _rdkit("Chem.Scaffolds.MurckoScaffold").MurckoScaffoldSmiles(mol=molecule)
     return str(rings or _rdkit("Chem").MolToSmiles(molecule, isomericSmiles=False))
 

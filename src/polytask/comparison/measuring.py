@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 
 from polytask.comparison.columns import Column, Directions
+from polytask.core.bounds import TOBIT_R2
 from polytask.core.metric import Scored
 from polytask.core.ranking_metrics import ranking_metrics
 from polytask.metrics.evidence import evidence_in, says_of
@@ -82,7 +83,7 @@ def measure(
 class _Judge:
     """One outcome's metric. That is the ranking metric that was asked for, if the task has it.
 
-    Else it is the kind's own error if its main metric rests on one, and else AUC, MSE or the concordance.
+    Else it is the kind's own error if its main metric rests on one, and else AUC or MSE, or for censored labels a metric of their own.
     """
 
     def __init__(
@@ -96,10 +97,10 @@ class _Judge:
         self.own_baseline = own_baseline(self.target)
         self.metric = self.target.loss_metric if self.own_baseline else "auc" if self.target.classes else "mse"
         self.own = None  # the metric, where the plain AUC or MSE will not do
-        if self.target.label_shape:
-            self.metric = self.target.main_metric
-        if self.own_baseline or self.target.label_shape or outcome.sides(split) is not None:
-            self.own = self.target.metrics[self.metric]
+        if self.target.label_shape or self.target.has_bounds:
+            self.metric = TOBIT_R2 if self.target.has_bounds else self.target.main_metric
+        if self.own_baseline or self.target.label_shape or self.target.has_bounds:
+            self.own = self.target.all_metrics[self.metric]
         if asked and self.target.can_rank:
             self.metric, self.own = asked, ranking_metrics(self.target.top_k)[asked]
 

@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.special import log_ndtr, ndtr, ndtri
 
 SIDES = {"<": -1, ">": 1}
+# The metric by which models are chosen. Errors that are 0 beyond a bound would reward a model for leaning away from it.
+TOBIT_R2 = "tobit_r2"
 LEAST_NOISE = 0.01  # in deviations of the label
 FARTHEST = 8.0  # in deviations of the noise
 NOISE_STEPS = 30
@@ -36,11 +38,31 @@ def drawn(predicted: Tensor, labels: Tensor, sides: Tensor, noise: Tensor, rando
     return torch.where(sides == 0, labels, labels + (sides * beyond).to(labels.dtype))
 
 
-def noise_of(predicted: Tensor, labels: Tensor, sides: Tensor, scale: float = 1.0) -> Tensor:
+def noise_of(
+    predicted: Tensor, labels: Tensor, sides: Tensor, scale: float = 1.0, weights: Tensor | None = None
+) -> Tensor:
     """Finds the noise's likeliest deviation by expectation maximisation. `scale` is that of the labels."""
-    noise = labels.new_tensor(scale)
+    noise, shares = labels.new_tensor(scale), _shares(labels, weights)
     for _ in range(NOISE_STEPS):
-        errors = expected(predicted, labels, sides, noise) - predicted
-        squares = (labels - predicted) * errors + (sides != 0) * noise.square()
-        noise = squares.mean().clamp_min((LEAST_NOISE * scale) ** 2).sqrt()
+        noise = _next_noise(predicted, labels, sides, noise, shares).clamp_min(LEAST_NOISE * scale)
     return noise
+
+
+def constant_for(labels: Tensor, sides: Tensor, weights: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+    """Finds the likeliest constant prediction and its noise, likewise."""
+    noise, shares = labels.new_tensor(scale), _shares(labels, weights)
+    constant = shares @ labels
+    for _ in range(NOISE_STEPS):
+        constant = shares @ expected(constant, labels, sides, noise)
+        noise = _next_noise(constant, labels, sides, noise, shares).clamp_min(LEAST_NOISE * scale)
+    return constant, noise
+
+
+def _shares(labels: Tensor, weights: Tensor | None) -> Tensor:
+    weights = torch.ones_like(labels) if weights is None else weights
+    return weights / weights.sum()
+
+
+def _next_noise(predicted: Tensor, labels: Tensor, sides: Tensor, noise: Tensor, shares: Tensor) -> Tensor:
+    errors = expected(predicted, labels, sides, noise) - predicted
+    return (shares @ ((labels - predicted) * errors + (sides != 0) * noise.square())).clamp_min(0).sqrt()

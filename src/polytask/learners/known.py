@@ -29,6 +29,7 @@ STEPS, BATCH_SIZE, RATE = 1000, 256, 0.03
 LINEAR_PENALTY, CURVED_PENALTY = 1.0, 0.5  # against the summed loss of a task's rows
 WHOLE_SHARE = 2 / 3  # of the rows, which show all the labels that they have
 LARGE_LOSS = 3.0  # past which a loss counts by its log, so that no wild row decides
+BEYOND = 1.5  # times the largest that these rows have, up to which a new row's label is followed
 TRUSTS = ((0, 0), (0.5, 0), (1, 0), (0.5, 0.5), (1, 0.5), (1, 1))
 FEWEST_ROWS = 10  # with both labels, to say what one is worth to the other
 MOST_PAIRS = 2_500  # of a task and a label, for which that is measured
@@ -54,6 +55,7 @@ class KnownLabels:
             self.correction = Correction(self.schema)
         self.correction.center[:, 0] = self.outputs.mean(1)
         self.evidence = self.correction.evidence(self.outputs, self.rows.inputs)
+        self.correction.reach[:] = (BEYOND * self.evidence.abs().amax(2, keepdim=True)).clamp_min(1)
 
     def fitted(self) -> Correction:
         self._train()

@@ -5,10 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from polytask.core.bounds import TOBIT_R2
 from polytask.core.errors import PolytaskError, listing, suggest
 from polytask.core.weighted_metrics import effective_rows
 from polytask.metrics.scores import Outcome, Scores, mean, outcomes, rows_by_task, target_outcomes
-from polytask.metrics.values import WEIGHTED, all_metrics, is_metric, main_value, with_weights
+from polytask.metrics.values import WEIGHTED, all_metrics, is_metric, selection_value, with_weights
 from polytask.rows.dataset import Split
 from polytask.schema import Schema
 from polytask.tasks.base import Task
@@ -86,7 +87,7 @@ class Monitor:
         self.weighs_tasks = weighs_tasks
         monitored = Monitored.named(name, schema, further)
         self.scope, self.metric = monitored.scope, monitored.metric
-        self.needs = {self.metric} | {
+        self.needs = {self.metric, TOBIT_R2} | {
             name for target in schema.targets for name in (target.main_metric, target.loss_metric)
         }
         self.lower_is_better = further.get(
@@ -102,7 +103,7 @@ class Monitor:
         else:
             chosen = scores.pooled if self.scope == "pooled" and scores.pooled else scores.tasks
         if self.metric == "score":
-            return self._mean(scores, {task: main_value(own) for task, own in chosen.items()})
+            return self._mean(scores, {task: selection_value(own) for task, own in chosen.items()})
         return self._mean(scores, {task: with_weights(own).get(self.metric) for task, own in chosen.items()})
 
     def _mean(self, scores: Scores, values: Mapping[str, float | None]) -> float | None:

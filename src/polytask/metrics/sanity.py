@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from polytask.core import bounds
 from polytask.core.errors import listing, warn
-from polytask.core.metric import nearest_labels
 from polytask.core.weighted_metrics import effective_rows
 from polytask.metrics.scores import rows_by_task, target_outcomes
 from polytask.metrics.table import SPLIT_TITLES
@@ -73,10 +73,9 @@ def warn_of_poor_predictions(schema: Schema, predictions: np.ndarray, split: Spl
 def _tasks(schema: Schema, predictions: np.ndarray, split: Split) -> Iterator[HeldOut]:
     """Yields the tasks. With a task column it also yields each target over all rows, as its tasks may be too small."""
     for outcome in (outcome for outcome in target_outcomes(schema) if outcome.target.predicts_mean):
-        labels = outcome.labels(schema, split.values)
         weights = outcome.weights(split)
         predicted = outcome.outputs(schema, predictions)[:, : len(outcome.target.main_columns)]
-        labels = nearest_labels(predicted[:, 0], labels, outcome.sides(split))
+        labels = outcome.filled_labels(schema, split, predicted[:, 0], bounds.expected)
         parts = [(repr(name), rows) for name, rows in rows_by_task(schema, split, outcome)]
         if outcome.is_pooled(schema):
             parts.insert(0, (f"{outcome.name!r} over all tasks", np.flatnonzero(~np.isnan(labels))))

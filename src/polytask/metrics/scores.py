@@ -7,7 +7,10 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from polytask.core.bounds import noise_of
 from polytask.core.metric import Scored, Threshold, threshold_of
 from polytask.core.ranking_metrics import is_ranking_metric
 from polytask.metrics.evidence import evidence_in, steady_mean
@@ -20,6 +23,7 @@ from polytask.metrics.values import (
     main_value,
     plain_main_value,
     scored_rows,
+    selection_value,
     task_metrics,
     with_weights,
 )
@@ -82,6 +86,21 @@ class Outcome:
         qualifiers = split.rows.qualifiers
         has_bounds = qualifiers is not None and self.target.takes_bounds and qualifiers[:, self.index].any()
         return qualifiers[:, self.index].numpy() if qualifiers is not None and has_bounds else None
+
+    def filled_labels(
+        self, schema: Schema, split: Split, predicted: np.ndarray, fill: Callable[..., Tensor]
+    ) -> np.ndarray:
+        """Returns the labels with a number in place of each bound. `fill` is `expected` or `drawn`, of core/bounds.py."""
+        labels, sides = self.labels(schema, split.values).copy(), self.sides(split)
+        if sides is None:
+            return labels
+        for _, rows in (
+            rows_by_task(schema, split, self) if self.target.name in schema.scales else [("", ~np.isnan(labels))]
+        ):
+            guesses, given, signs = (torch.from_numpy(values[rows]) for values in (predicted, labels, sides))
+            scale = float((given - guesses).abs().mean().nan_to_num()) or self.target.scale
+            labels[rows] = fill(guesses, given, signs, noise_of(guesses, given, signs, scale))
+        return labels
 
     def scorer(self, schema: Schema, split: Split) -> Callable[[np.ndarray, np.ndarray], Scored]:
         """Returns a function from some rows' predictions, and their positions, to what a metric gets."""
@@ -157,7 +176,7 @@ class Scores:
 
     @property
     def selection_score(self) -> float | None:
-        return self.steady_mean({task: main_value(own) for task, own in self.tasks.items()})
+        return self.steady_mean({task: selection_value(own) for task, own in self.tasks.items()})
 
     @property
     def overall(self) -> MetricValues:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from polytask.core.bounds import TOBIT_R2
 from polytask.core.metric import Metric, Scored, Threshold, threshold_of
 from polytask.core.ranking_metrics import is_ranking_metric
 from polytask.tasks.base import KINDS, Task, kind_named
@@ -105,6 +106,11 @@ def plain_main_value(task: MetricValues) -> float | None:
 def main_value(task: MetricValues) -> float | None:
     """Returns a task's main metric, weighted if it has weights."""
     return plain_main_value(with_weights(task))
+
+
+def selection_value(task: MetricValues) -> float | None:
+    """Returns the `main_value` or, for a task with bounds, what stands in for it where a model is chosen."""
+    return with_weights(task).get(TOBIT_R2, main_value(task))
 
 
 def metric_title(name: str) -> str:

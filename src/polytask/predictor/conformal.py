@@ -7,6 +7,7 @@ its prediction by its own difficulty times the scores' quantile.
 import math
 from collections.abc import Mapping
 from dataclasses import fields
+from functools import partial
 from itertools import product
 from numbers import Real
 
@@ -16,7 +17,7 @@ from torch import Tensor
 
 from polytask.columns.known import KNOWN
 from polytask.core.batch import Inputs
-from polytask.core.bounds import drawn, noise_of
+from polytask.core.bounds import drawn
 from polytask.core.errors import PolytaskError, count, listing
 from polytask.core.seeds import generator
 from polytask.core.weighted_metrics import effective_rows
@@ -42,7 +43,8 @@ def fit_residuals(schema: Schema, held_out: Predicted, with_known: bool = False)
     residuals: dict[str, Tensor] = {}
     for outcome in _numbers(schema):
         columns, predicted = _Columns(schema, outcome, with_known), outcome.outputs(schema, held_out.predictions)[:, 0]
-        sizes = np.abs(_exact_labels(outcome, held_out.split, predicted) - predicted)
+        draw = partial(drawn, random=generator(outcome.index))  # since a bound's own error would be too small
+        sizes = np.abs(outcome.filled_labels(schema, held_out.split, predicted, draw) - predicted)
         is_meant = columns.is_for(held_out.split.rows.inputs)
         usable = np.flatnonzero(np.isfinite(sizes) & (outcome.weights(held_out.split) > 0) & is_meant)
         if not len(usable):
@@ -57,16 +59,6 @@ def fit_residuals(schema: Schema, held_out: Predicted, with_known: bool = False)
         arrays = vars(model) | _quantiles(errors.sizes / difficulty, errors.weights)
         residuals |= {f"{columns.key}.{name}": torch.tensor(array) for name, array in arrays.items()}
     return residuals
-
-
-def _exact_labels(outcome: Outcome, split: Split, predicted: np.ndarray) -> np.ndarray:
-    """Draws a number for each bound, since its own error would be too small."""
-    labels = split.values[:, outcome.index].copy()
-    if (sides := outcome.sides(split)) is not None and (rows := ~np.isnan(labels)).any():
-        guesses, given, signs = (torch.from_numpy(values[rows]) for values in (predicted, labels, sides))
-        noise = noise_of(guesses, given, signs, outcome.target.scale)
-        labels[rows] = drawn(guesses, given, signs, noise, generator(outcome.index))
-    return labels
 
 
 class Intervals:

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from polytask.metrics.values import WEIGHTED, main_metric_of
+from polytask.metrics.values import WEIGHTED, main_metric_of, metric_title
 from polytask.report.page import Cell, Section, Table
 from polytask.report.pictures import Line, Picture, curves
 
@@ -67,7 +67,7 @@ def training_sections(history: Histories, tasks: Mapping[str, Any]) -> Iterator[
     learning = history.pictures("Training loss per task.", history.lines("train/loss/"))
     yield Section(
         "Learning curves",
-        pictures=learning + history.pictures(f"Validation {' or '.join(map(str.upper, main))}.", scores),
+        pictures=learning + history.pictures(f"Validation {' or '.join(map(metric_title, main))}.", scores),
     )
     weights = history.lines("train/weight/")
     if len({round(weight, 6) for line in weights for weight in line.y}) > 1:

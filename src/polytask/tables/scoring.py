@@ -31,6 +31,7 @@ from polytask.tables.labels.reading import (
     split_key,
     warn_of_broken_funnels,
 )
+from polytask.tables.labels.sets import warn_of_new_items
 from polytask.tables.labels.weights import Weigher, weight_cell
 from polytask.tables.sources import labelled_tasks
 from polytask.tables.spec import ReadOptions, TaskSpec
@@ -124,6 +125,7 @@ def read_split(
     """Encodes the whole table with its labels, for the named targets or for all that it has labels for."""
     asked = [transform.labels[task_index(schema.targets, name, "tasks")] for name in tasks]
     present = labelled_tasks(table, tuple(asked) or transform.labels)
+    warn_of_new_items(table, () if asked else present)
     pairs = list(zip(transform.labels, schema.targets, strict=True))
     cells = [label_cell(table, _as_trained(spec, target)) if spec in present else NO_LABEL for spec, target in pairs]
     selected = [f"{cell.sql} AS y{at}" for at, cell in enumerate(cells)]

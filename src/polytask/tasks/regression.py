@@ -1,6 +1,7 @@
 """Predicts the mean of any number."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from polytask.core import influence
+from polytask.core.bounds import TOBIT_R2, constant_for, noise_of, surprise
 from polytask.core.calibration_metrics import calibration_slope, least_squares_slope
 from polytask.core.metric import Metric, Scored, Torchmetrics, at_the_mean, mean_error, share_explained
 from polytask.tasks.base import KINDS, Rule, Task
@@ -38,6 +40,29 @@ def _unweighted_r2(rows: Scored) -> Any:
         return R2.compute(rows)
     predicted, labels = rows.tensors()
     return 1 - torchmetrics.mean_squared_error(predicted, labels) / labels.var(correction=0) if rows.varied else None
+
+
+def _log_likelihood_ratios(rows: Scored) -> np.ndarray:
+    """Sets each row's likelihood against that under the best constant. Each has its own likeliest noise."""
+    labels, predicted = torch.tensor(rows.labels), torch.tensor(rows.predicted).double()
+    sides, scale = torch.tensor(0 * rows.labels if rows.sides is None else rows.sides), rows.task.scale
+    weights = torch.tensor(rows.weights)
+    constant, spread = constant_for(labels, sides, weights, scale)
+    surprises = [
+        surprise(guesses, labels, sides, noise) + (sides == 0) * noise.log()
+        for guesses, noise in ((constant, spread), (predicted, noise_of(predicted, labels, sides, scale, weights)))
+    ]
+    return (surprises[0] - surprises[1]).numpy()
+
+
+def _tobit_r2(rows: Scored) -> float | None:
+    """Computes Cox and Snell's R2, which without bounds is the usual one."""
+    return 1 - math.exp(min(-2 * rows.mean(_log_likelihood_ratios(rows)), 700)) if rows.varied else None
+
+
+def _influence_on_tobit_r2(rows: Scored) -> np.ndarray:
+    ratios = _log_likelihood_ratios(rows)
+    return 2 * math.exp(min(-2 * rows.mean(ratios), 700)) * influence.on_mean(ratios, rows.weights)
 
 
 @KINDS.register("regression")
@@ -72,6 +97,11 @@ class Regression(Task):
     @classmethod
     def recognises(cls, labels: LabelSummary) -> bool:
         return labels.numbers is not None and len(labels.numbers) > 2
+
+    @property
+    def all_metrics(self) -> Mapping[str, Metric]:
+        tobit_r2 = Metric(_tobit_r2, bounds=(-math.inf, 1), influence=_influence_on_tobit_r2)
+        return {**super().all_metrics, **({TOBIT_R2: tobit_r2} if self.has_bounds else {})}
 
     def scaled_to(self, mean: float, deviation: float) -> Self:
         return self.model_copy(update={"mean": mean, "scale": deviation})

@@ -16,7 +16,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from torch import Tensor
 
 from polytask.core import influence
-from polytask.core.errors import PolytaskError, listing
+from polytask.core.errors import PolytaskError, count, listing, warn
 from polytask.core.metric import Metric, Scored
 from polytask.core.settings import Names, Positive, as_list
 from polytask.core.survival_metrics import Pairs, censoring_weights, pairs
@@ -27,6 +27,7 @@ INTERVALS = 10  # with equally many events, and further ones that end at `times`
 MODELLED = 0.98  # of the events. The latest few would stretch the last interval far, and count as censored at its end
 EVENTS_IN_INTERVAL = 10  # at least, where there are few
 MOST_TIMES, MOST_CAUSES = 50, 20
+FEWEST_ROWS = 5  # of a cause that is taken at its word
 DRIFT = 0.05  # how readily a row's relative risk changes from one interval to the next
 PSEUDO_ROWS = 0.05
 TINY = 1e-30
@@ -96,9 +97,7 @@ class Survival(Task):
     label_range: ClassVar = (0, math.inf)
 
     event: str | None = None
-    censored: Annotated[str | None, BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value)] = (
-        None
-    )
+    censored: Annotated[Names, BeforeValidator(lambda values: list(map(str, as_list(values))))] = ()
     times: Times = ()
     causes: Names = ()
     cuts: tuple[float, ...] = ()  # where intervals end, besides at `times`
@@ -107,13 +106,13 @@ class Survival(Task):
 
     def for_pairs(self, numbers: np.ndarray, qualifiers: np.ndarray) -> Self:
         task = self.model_copy(update={"causes": self.causes or self._causes_among(qualifiers)})
-        is_event = dict.fromkeys(qualifiers, True)
-        for text in is_event:
+        number_of = dict.fromkeys(qualifiers, 1.0)
+        for text in number_of:
             with suppress(ValueError):  # which is raised again, with its row
-                is_event[text] = task.qualifier_of(text) > 0
-        ends = numbers[[is_event[text] for text in qualifiers]]
-        if not ends.any():
-            raise PolytaskError(f"Task {self.name!r} has no event after the time 0. Check its `event` and `censored`.")
+                number_of[text] = task.qualifier_of(text)
+        causes = np.array([number_of[text] for text in qualifiers])
+        ends = numbers[causes > 0]
+        self._check_events(ends, causes)
         if self.times and self.times[-1] > numbers.max():
             raise PolytaskError(
                 f"`times` of {self.name!r} has {self.times[-1]:g}, and no row is followed past {numbers.max():g}. "
@@ -125,13 +124,32 @@ class Survival(Task):
         cuts = np.quantile(ends, MODELLED * np.arange(1, intervals + 1) / intervals, method="inverted_cdf")
         return task.model_copy(update={"times": times, "cuts": self.cuts or tuple(np.unique(cuts).tolist())})
 
+    def _check_events(self, ends: np.ndarray, causes: np.ndarray) -> None:
+        if not ends.any():
+            raise PolytaskError(f"Task {self.name!r} has no event after the time 0. Check its `event` and `censored`.")
+        if causes.all() and (unsaid := int(np.isnan(causes).sum())):
+            raise PolytaskError(
+                f"No row of {self.name!r} is censored, and its event is empty in {count(unsaid, 'row')} with a time. "
+                f"If that means no event yet, write 0 there, or set event: {self.event} IS NOT NULL."
+            )
+        if causes.all():
+            warn(
+                f"No row of {self.name!r} is censored: every time counts as an event. If not, name a column in `event`."
+            )
+        if self.times and self.times[-1] < np.quantile(ends[ends > 0], 0.01):
+            warn(
+                f"Hardly any event of {self.name!r} comes by {self.times[-1]:g}; half come by {np.median(ends):g}. "
+                "Give `times` in the label's unit, which for a column of durations is seconds."
+            )
+
     def _causes_among(self, qualifiers: np.ndarray) -> tuple[str, ...]:
-        if self.censored is None:
+        if not self.censored:
             return ()
-        texts = [text for text, _ in Counter(qualifiers).most_common() if text not in (None, "<", ">")]
+        rows = Counter(text.removeprefix(">") for text in qualifiers if text not in (None, ">") and text[0] != "<")
+        texts = [text for text, _ in rows.most_common()]
         if not any(map(self._is_censored, texts)):
             raise PolytaskError(
-                f"`censored` of {self.name!r} is {self.censored!r}, and its `event` has only {listing(map(repr, texts), 8)}. "
+                f"`censored` of {self.name!r} is {listing(map(repr, self.censored))}, and its `event` has only {listing(map(repr, texts), 8)}. "
                 "Name the one that means no event yet."
             )
         known = (text for text in reversed(texts) if not self._is_censored(text) and fold(text) not in MISSING)
@@ -140,20 +158,29 @@ class Survival(Task):
             raise PolytaskError(
                 f"Task {self.name!r} has {len(causes):,} causes; the limit is {MOST_CAUSES}. Merge some."
             )
+        if rare := [repr(text) for text in causes.values() if 0 < rows[text] < FEWEST_ROWS]:
+            warn(
+                f"The causes of {self.name!r} include {listing(rare, 5)}, in under {FEWEST_ROWS} rows. Mend a typo, and list "
+                "a value that means no event yet in `censored`."
+            )
         return tuple(sorted(causes.values(), key=fold))
 
     def _is_censored(self, text: str) -> bool:
-        return category_key(text) == category_key(self.censored) or truth(text) is truth(self.censored) is not None
+        return any(
+            category_key(text) == category_key(own) or truth(text) is truth(own) is not None for own in self.censored
+        )
 
     def qualifier_of(self, text: str | None) -> float:
         """Takes a time such as >300 for a censored one. Without `event`, all others are events."""
-        if text == "<":
+        if text and text[0] == "<":
             raise ValueError("its time is an upper bound. Give the time of the event, or leave it empty")
-        if text == ">" or (text and self.censored is not None and self._is_censored(text)):
+        if text and text[0] == ">" and text[1:] and self.qualifier_of(text[1:]) > 0:
+            raise ValueError("it has an event, and its time is only a lower bound. Give the event's time, or no event")
+        if text and (text[0] == ">" or self._is_censored(text)):
             return 0
         if text is None or fold(text) in MISSING:
             return math.nan if self.event else 1
-        if self.censored is None:
+        if not self.censored:
             if truth(text) is None:
                 raise ValueError(
                     f"its event is {text!r}, which is neither yes nor no. Mend it, or name the value that means no "
@@ -162,7 +189,7 @@ class Survival(Task):
             return int(bool(truth(text)))
         keys = list(map(category_key, self.causes))
         if category_key(text) not in keys:
-            raise ValueError(f"its event is {text!r}, and it knows {listing([self.censored, *self.causes])}. Mend it")
+            raise ValueError(f"its event is {text!r}, and it knows {listing([*self.censored, *self.causes])}. Mend it")
         return 1 + keys.index(category_key(text))
 
     def check_labels(self, labels: np.ndarray) -> None:

@@ -9,7 +9,7 @@ import torch
 from scipy.optimize import LinearConstraint, minimize, nnls
 from sklearn.model_selection import PredefinedSplit
 
-from polytask.core.metric import nearest_labels
+from polytask.core.bounds import expected
 from polytask.metrics.evidence import evidence_in, says_of
 from polytask.metrics.scores import Outcome, target_outcomes
 from polytask.rows.dataset import Split
@@ -75,8 +75,8 @@ def _error_products(schema: Schema, outcome: Outcome, predictions: np.ndarray, r
     counted = ~np.isnan(labels) & (weights > 0)
     if not target.predicts_mean or len(np.unique(labels[counted])) < 2:
         return np.zeros((len(predictions), len(predictions)))
-    if (sides := outcome.sides(rows)) is not None:
-        labels = nearest_labels(outcome.predicted(schema, predictions.mean(0)), labels, sides)
+    if target.has_bounds:
+        labels = outcome.filled_labels(schema, rows, outcome.predicted(schema, predictions.mean(0)), expected)
     y, shares = target.label_matrix(labels[counted]), weights[counted, None] / weights[counted].sum()
     predicted = np.stack([outcome.predicted(schema, member[counted]).reshape(y.shape) for member in predictions])
     if target.name in schema.scales:  # each task counts in its own units

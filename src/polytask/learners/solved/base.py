@@ -14,7 +14,7 @@ from polytask.tables.design import Clip
 from polytask.tables.transform import Transform
 
 # For a kind of task that a model cannot fit.
-USE_OTHER_MODELS = "model={model} cannot fit this kind of task: {tasks}. Use a neural model, or model=lightgbm."
+USE_OTHER_MODELS = "model={model} cannot fit this kind of task: {tasks}. Use a neural model, or model=glm or lightgbm."
 
 
 class DesignOptions(Record):

@@ -31,6 +31,7 @@ class Correction(nn.Module):
     sees: Tensor  # [S, K] whether a target may use a label
     owner: Tensor  # [O] each output's target
     center: Tensor  # [O, 1] the mean output
+    reach: Tensor  # [K, A, 1] the largest size at which evidence is taken
     trust: Tensor  # [2, S, 1] the share of either part that each target takes
 
     def __init__(self, schema: Schema) -> None:
@@ -44,6 +45,7 @@ class Correction(nn.Module):
         self.register_buffer("sees", torch.tensor(sees).float(), persistent=False)
         self.register_buffer("owner", torch.tensor(owner), persistent=False)
         self.register_buffer("center", torch.zeros(len(owner), 1))
+        self.register_buffer("reach", torch.full((len(features), self.size, 1), FARTHEST))
         self.register_buffer("trust", torch.zeros(2, len(names), 1))
         targets, outputs, known = len(names), len(owner), len(features)
         self.slopes = nn.Parameter(torch.zeros(COPIES, outputs, known, self.size))
@@ -60,10 +62,10 @@ class Correction(nn.Module):
         for at, cells in zip(self.known, inputs[KNOWN].T.double().unbind(), strict=True):
             target, start = self.schema.targets[at], self.schema.offsets[at]
             numbers = _described(target, cells, predictions[start : start + target.width])
-            is_known = ~numbers[0].isnan() & ~cells.isnan()
-            numbers = torch.cat([torch.ones_like(numbers[:1]), numbers.clamp(-FARTHEST, FARTHEST)])
+            is_known = ~cells.isnan()
+            numbers = torch.cat([torch.ones_like(numbers[:1]), numbers])
             parts.append(nn.functional.pad(numbers.masked_fill(~is_known, 0), (0, 0, 0, self.size - numbers.shape[0])))
-        return torch.stack(parts).float()
+        return torch.stack(parts).float().minimum(self.reach).maximum(-self.reach)
 
     def parts(self, outputs: Tensor, evidence: Tensor) -> tuple[Tensor, Tensor]:
         """Returns what each copy's two parts add to the outputs, [M, O, B]."""
@@ -94,7 +96,7 @@ def _described(target: Task, cells: Tensor, predictions: Tensor) -> Tensor:
         return torch.cat([marks, marks - predictions])
     predicted = predictions[target.main_columns.index("") if "" in target.main_columns else 0]
     label, predicted = ((values - target.mean) / target.scale for values in (target.transformed(cells), predicted))
-    label = label.clamp(-FARTHEST, FARTHEST).masked_fill(label.isnan(), torch.nan)
+    label = label.clamp(-FARTHEST, FARTHEST)
     return torch.stack([label, label - predicted, _squashed(label) - _squashed(predicted)])
 
 

@@ -220,6 +220,8 @@ class Table:
             return [f"try_cast({cell} AS DOUBLE)"]
         marks = DECIMAL.starting_with(self.formats.choose(DECIMAL, self.title, name, profile))
         texts = [cell, f"ltrim({cell}, {literal(LIMIT_SIGNS)})"] if self.conventions.reads_limits(name) else [cell]
+        if self.conventions.is_label(name) and self.conventions.rules.reads_bounds:
+            texts.append(f"rtrim({cell}, '+')")
         return [*(DECIMAL.sql(mark, text) for text in texts for mark in marks), f"as_seconds({cell})"]
 
     def _unread(self, name: str, reading: str) -> Unread | None:
@@ -250,11 +252,11 @@ class Table:
         warn(f"{where} Read as missing. {fix}")
 
     def sides(self, name: str) -> str | None:
-        """Returns SQL that gives < or > for a bound such as ≤ 3, and NULL for any other cell. None if there is no bound."""
+        """Returns SQL that gives < or > for a bound such as ≤ 3 or 9+, and NULL for any other cell. None if there is no bound."""
         if self.sql_type(name) != "VARCHAR" or not self.conventions.rules.reads_bounds:
             return None
         sign = f"regexp_extract({self.cell(name)}, {literal(BOUND.pattern)}, 1)"
-        sql = f"nullif(translate({sign}, '≤≥', '<>'), '')"
+        sql = rf"CASE WHEN regexp_matches({self.cell(name)}, '\d\+$') THEN '>' ELSE nullif(translate({sign}, '≤≥', '<>'), '') END"
         return sql if self.db.rows(f"SELECT 1 FROM {self.relation} WHERE {sql} IS NOT NULL LIMIT 1") else None
 
     def first(self, name: str, condition: str) -> str:

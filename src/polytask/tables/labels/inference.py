@@ -50,12 +50,16 @@ def infer_labels(sources: Sources) -> Labels:
             target, kinds = _infer_task(table, at, spec.rules)
             if kinds:
                 resembled[task.name] = kinds
-            if task.kind is None and source.is_number and len(target.classes) > 2:
+            if (
+                task.kind is None
+                and len(target.classes) > 2
+                and (source.is_number or _are_numbers_or_bounds(target.classes))
+            ):
                 numbers_as_classes.append(task.name)
         targets.append(target.model_copy(update={"has_bounds": source.has_bounds and target.takes_bounds}))
     if names := numbers_as_classes:
         warn(
-            f"The whole numbers of {listing(map(repr, names), 5)} are taken as classes. If they are not, set the kind "
+            f"The numbers of {listing(map(repr, names), 5)} are taken as classes. If they are not, set the kind "
             f"to count, ordinal or regression: data.tasks=[{{name: {names[0]}, kind: regression}}] in place of data.targets."
         )
     features = _exposures(sources.training, targets[len(known.targets) :])
@@ -150,6 +154,10 @@ def _infer_task(table: LabelTable, at: int, rules: Rules) -> tuple[Task, list[st
     return task, [] if spec.kind else [
         name for name, candidate in kinds.items() if name != kind and candidate.resembles(labels)
     ]
+
+
+def _are_numbers_or_bounds(classes: Sequence[str]) -> bool:
+    return any(map(BOUND.match, classes)) and all(numbers_among([name.lstrip(LIMIT_SIGNS)]) for name in classes)
 
 
 def _bound_among(cells: Counted) -> str | None:

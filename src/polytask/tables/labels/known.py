@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from polytask.columns.known import KNOWN
 from polytask.core.errors import PolytaskError, suggest
 from polytask.core.features import Feature
@@ -51,12 +53,19 @@ def known_features(
             if any(column in read[step] for chain in chains if place in chain for step in chain)
         ]
         role = "known_set" if spec.item is not None else "known_class" if target.has_classes else "known_number"
-        fitted = {"classes": list(target.classes), "item": spec.item, "hidden_from": hidden_from}
+        classes = [other.item for other in specs if other.label == spec.label] if spec.item else list(target.classes)
+        fitted = {"classes": classes, "item": spec.item, "range": _range(target), "hidden_from": hidden_from}
         feature = Feature(column=column, role=role, part=spec.name, input=KNOWN, optional=True, fitted=fitted)
         features.setdefault((column, spec.item), feature.replace(separator=spec.separator or SEPARATOR))
     if all(len(feature.fitted["hidden_from"]) == len(specs) for feature in features.values()):
         raise PolytaskError("data.known would have no effect, since a task never sees its own label. Add a target.")
     return list(features.values())
+
+
+def _range(target: Task) -> list[float]:
+    """Returns the lowest and the highest label in its own units. Both are finite in float32, also when transformed."""
+    low, high = target.in_units(np.clip(target.label_range, -1e30, 1e30)).tolist()
+    return [low + 1e-6 * abs(low) * target.defines("transformed"), high]
 
 
 def _named(sources: Sources, specs: Sequence[TaskSpec], name: str) -> list[int]:

@@ -33,7 +33,7 @@ class LabelCell(NamedTuple):
     is_categorical: bool = False  # by its own type, so that even NA is a class
     order: Sequence[str] = ()  # of an ordered Categorical
     signs: Sequence[str] = ()  # the dashes that are classes, since + is one
-    qualifier: str | None = None  # SQL for the text beside each label: < or >, or the cell of its `event`
+    qualifier: str | None = None  # SQL for the text beside each label: < or >, and then the cell of its `event`
     has_bounds: bool = False
 
 
@@ -78,7 +78,7 @@ def label_cell(table: Table, spec: TaskSpec, trained_on_numbers: bool = False) -
         cell = f"CASE WHEN {holds} THEN {cell} END"
     sql = f"({cell})::{'DOUBLE' if numeric else 'VARCHAR'}"
     said = [part for part in (sides, spec.event and _event(table, spec, spec.event)) if part]
-    qualifier = f"coalesce({', '.join(said)})" if said else None
+    qualifier = f"nullif(concat({', '.join(said)}), '')" if said else None
     return LabelCell(sql, numeric, label_type, is_categorical, order, signs, qualifier, bool(sides))
 
 

@@ -1,7 +1,7 @@
 """Makes a binary task for each item of a label that holds sets, such as a|b or a list."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import pyarrow as pa
@@ -10,7 +10,8 @@ from polytask.columns.encoding import Texts
 from polytask.columns.known import item_keys
 from polytask.columns.lists import list_items
 from polytask.core.errors import PolytaskError, count, listing, warn
-from polytask.core.text import category_key
+from polytask.core.spellings import warn_of_spellings
+from polytask.core.text import category_key, fold
 from polytask.tables.io.database import literal
 from polytask.tables.io.table import Table
 from polytask.tables.spec import TaskSpec
@@ -18,6 +19,7 @@ from polytask.tasks.base import kind_named
 
 SEPARATOR = "|"
 MOST_ITEMS = 1_000
+RARELY = 0.02
 
 
 def tasks_of_items(table: Table, task: TaskSpec) -> list[TaskSpec]:
@@ -46,6 +48,16 @@ def tasks_of_items(table: Table, task: TaskSpec) -> list[TaskSpec]:
         )
     if unlearnable := [repr(name) for name in names.values() if name not in kept]:
         warn(f"No task is made of {listing(unlearnable, 5)} in {task.label!r}: it is in only one row, or in all.")
+    if not is_marked and (several := sum(cells[text] for text in sets if separator in text)) < RARELY * labelled:
+        warn(
+            f"{task.label!r} is read as sets, though it has {separator!r} in only {count(several, 'row')}. If it holds "
+            "classes, mend those, or set its kind to multiclass."
+        )
+    if markers := [text for text in cells if text and text not in sets and fold(text) in map(fold, kept)]:
+        warn(
+            f"In {task.label!r}, the cell {markers[0]!r} is read as missing. For that item alone, write [{markers[0]!r}]."
+        )
+    warn_of_spellings(task.label, [item for own in spellings.values() for item in own], category_key)
     if cells.get(None) and not table.items(task.label):
         warn(
             f"{task.label!r} is empty in {count(cells[None], 'row')}. Read as missing; for a set of no items, write []."
@@ -69,6 +81,16 @@ def _may_hold_sets(table: Table, task: TaskSpec) -> bool:
         {*text} & {*"'\""} or text == "[]" or text[1:-1].isalnum() for text in texts
     )
     return are_printed or any(SEPARATOR in text for text in texts)
+
+
+def warn_of_new_items(table: Table, tasks: Sequence[TaskSpec]) -> None:
+    """Looks in a table that is scored for items that none of a model's tasks is for."""
+    for label, separator in dict.fromkeys((task.label, task.separator) for task in tasks if task.item is not None):
+        known = {category_key(task.item) for task in tasks if task.label == label}
+        sets = table.mapped(label, _reader(separator or SEPARATOR))
+        items = table.db.rows(f"SELECT DISTINCT unnest({sets}) FROM {table.extended} ORDER BY 1")
+        if new := [repr(item) for (item,) in items if item not in known]:
+            warn(f"The model has no task for {listing(new, 5)} in {label!r}. Check the items' spelling and separator.")
 
 
 def has_item(table: Table, task: TaskSpec) -> str:

@@ -10,7 +10,7 @@ from polytask.core.lbfgs import minimize
 from polytask.core.settings import Positive
 from polytask.learners.base import Learner
 from polytask.learners.registry import LEARNERS
-from polytask.learners.solved.base import USE_OTHER_MODELS, DesignOptions, Problem, Solved
+from polytask.learners.solved.base import DesignOptions, Problem, Solved
 from polytask.learners.solved.matrix import matrix_of
 from polytask.nn.heads import Heads
 from polytask.objectives.losses import CellLosses
@@ -31,7 +31,6 @@ class GLM(Learner):
     The values of a task column share their weights, and each has its own intercept.
     """
 
-    refusal = USE_OTHER_MODELS
     options = DesignOptions
 
     lam: Positive | None = None
