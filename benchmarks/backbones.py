@@ -47,12 +47,12 @@ def example(name: str, **settings: Any) -> dict[str, Any]:
 
 
 def snips() -> bool:
-    header("snips", "intent accuracy", "slot F1", "seconds")
+    header("snips", "intent accuracy", "slot F1")
     holds = True
     for title, settings in {"all weights": {}, "LoRA": LORA}.items():
         found = example("snips", **settings)
         accuracy, f1 = found["test"]["intent"]["accuracy"], found["test"]["slots"]["slot_f1"]
-        row([title, f"{accuracy:.3f}", f"{f1:.3f}", round(found["train"]["seconds"])])
+        row([title, f"{accuracy:.3f}", f"{f1:.3f}"])
         holds &= accuracy >= 0.97 and f1 >= 0.93
     return holds
 

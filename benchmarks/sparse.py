@@ -36,8 +36,11 @@ from polytask.columns.molecules import molecule_vectors
 
 SPLITS = range(5)
 WITHOUT_LIMIT = {"name": "auto", "seconds": 3600}  # so that the figures do not depend on the machine
-# Its bounds need a method that pandas 3 has renamed.
-CHEMPROP = "import pandas as pd; pd.DataFrame.applymap = pd.DataFrame.map; from chemprop.cli.main import main; main()"
+# It reads bounds as pandas 2 allowed.
+CHEMPROP = """import pandas
+pandas.DataFrame.applymap = lambda frame, function: frame.map(lambda cell: function(str(cell)))
+from chemprop.cli.main import main
+main()"""
 SIZES = {"under 100": (0, 100), "100 to 299": (100, 300), "300 and more": (300, np.inf)}  # an assay's training rows
 
 

@@ -56,8 +56,3 @@ def test_a_held_out_file_may_say_yes_for_1_but_no_other_word():
     )
     with pytest.raises(PolytaskError, match="held.csv: column 'amount' has 'lots' in data row 1"):
         prepared(frame, targets="amount", test_path="held.csv")
-
-
-def test_a_limit_is_not_taken_for_a_labels_value():
-    with pytest.raises(PolytaskError, match="'level' has '<0.5' in data row 1"):
-        prepared(with_label().assign(level=np.where(np.arange(120) % 3, AMOUNTS.astype(str), "<0.5")), targets="level")

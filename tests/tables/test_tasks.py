@@ -178,7 +178,7 @@ def test_splits_by_group_by_time_and_by_file():
 def test_a_column_that_gives_a_label_away_is_named(label, leak):
     frame = shop(2000)
     with pytest.warns(DataWarning) as caught:
-        prepared(frame.assign(leak=frame.eval(leak)), targets=label)
+        prepared(frame.assign(leak=frame.eval(leak, engine="python")), targets=label)
     assert [str(each.message).split(":")[0] for each in caught] == [f"Column 'leak' gives {label!r} away"]
 
 
