@@ -33,6 +33,8 @@ from tables import suite_table
 import polytask
 from polytask.columns.encoding import Texts
 from polytask.columns.molecules import molecule_vectors
+from polytask.metrics.values import task_metrics
+from polytask.tasks import Task
 
 SPLITS = range(5)
 WITHOUT_LIMIT = {"name": "auto", "seconds": 3600}  # so that the figures do not depend on the machine
@@ -181,25 +183,39 @@ def simulated() -> bool:
     return holds
 
 
-def bounds() -> bool:
-    """Scores the three clearances, which have most of the bounds, and all ten assays. A random split has the target.
+def on_clearances(model: polytask.Predictor, test: pd.DataFrame, targets: list[str]) -> list[float]:
+    """Returns the mean `tobit_r2` and R2 of the three clearances, which have most of the bounds."""
+    task, predicted = Task(name="y", kind="regression", has_bounds=True), model.predict(test)
+    (labels, sides), found = numbers_and_sides(test, targets), []
+    for at in range(2, 5):
+        rows = ~np.isnan(labels[:, at])
+        logs = predicted[f"{targets[at]}.log10"].to_numpy()
+        found.append(task_metrics(task, logs[rows], labels[rows, at], sides=sides[rows, at]))
+    return [fmean(own[name] for own in found) for name in ("tobit_r2", "r2")]
 
-    The challenge's own split trains on a third of the bounds, and on 46 labels of one clearance.
-    """
+
+def bounds() -> bool:
+    """The target is for a random split. The challenge's trains on a third of the bounds, and on 46 labels of one clearance."""
     *challenge, about = split("expansionrx")
     targets, holds = list(about["targets"]), True
     splits = {
-        "the challenge's": challenge,
         "random": train_test_split(pd.concat(challenge), test_size=0.2, random_state=0),
+        "the challenge's": challenge,
     }
-    header("expansionrx: mean R2 on the clearances (and on all)", "split", *treatments(challenge[0], targets))
+    header("expansionrx: mean tobit_r2 (and R2) of the clearances", "split", *treatments(challenge[0], targets))
     for (title, (train, test)), (model, seeds) in product(splits.items(), {"ple": 3, "lightgbm": 1}.items()):
         found = [
-            np.mean([score(fit(own, model, tasks=tasks_of(targets), seed=seed), test) for seed in range(seeds)], 0)
+            np.mean(
+                [
+                    on_clearances(fit(own, model, tasks=tasks_of(targets), seed=seed), test, targets)
+                    for seed in range(seeds)
+                ],
+                0,
+            )
             for own in treatments(train, targets).values()
         ]
-        row([model, title, *(f"{own[2:5].mean():.3f} ({own.mean():.3f})" for own in found)])
-        holds &= title != "random" or found[-1][2:5].mean() == max(own[2:5].mean() for own in found)
+        row([model, title, *("{:.3f} ({:.3f})".format(*own) for own in found)])
+        holds &= title != "random" or found[-1][0] == max(own[0] for own in found)
     return holds
 
 
