@@ -23,7 +23,7 @@ ema: 0.998  # decay of the moving average of the weights, which is what gets val
 sparse_lr: 0.05  # of the row-wise Adagrad that updates a sparse encoder's embeddings
 compile: false  # put the training step through torch.compile, which pays in long runs
 folds: 0  # cross-validate over this many folds, and save the average of their models
-refit: null  # train the final model again, on training and validation rows together; null does so under a time split
+refit: null  # train the final model again, on training and validation rows together; null does so for auto, and under a time split
 calibrate: null  # correct probabilities and quantiles on held-out rows; null does so where those show the need
 tune_thresholds: false  # cut binary tasks where validation F1 is best, not at 0.5
 importance: false  # permutation importance of each column for each task, on the validation rows

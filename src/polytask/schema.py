@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -121,6 +121,12 @@ class Schema(Record):
             for slots, items in self.lists
         ]
         return [*numbers, *categories, *lists]
+
+    @cached_property
+    def runs(self) -> list[tuple[Task, int]]:
+        """Lists the first and the number of neighbouring targets whose outputs mean the same, for one call to serve."""
+        alike = groupby(self.targets, lambda target: (target.kind, target.width) if target.shares_loss else target.name)
+        return [(run[0], len(run)) for run in (list(targets) for _, targets in alike)]
 
     @property
     def has_qualifiers(self) -> bool:

@@ -14,6 +14,7 @@ from polytask.config.settings import Settings
 from polytask.config.sweepers import without_search
 from polytask.core.errors import PolytaskError
 from polytask.core.settings import column_names
+from polytask.learners import LEARNERS
 from polytask.learners.settings import LOADERS
 from polytask.loaders.tasks import stated_tasks
 from polytask.tables.catalogue import SOURCES
@@ -107,7 +108,10 @@ def with_python_defaults(
         choices = config_for(given, location).hydra.runtime.choices if "experiment" in given else {"logger": "wandb"}
         if choices.get("logger") == "wandb":  # the command line's default
             given = {"logger": ["csv"]} | given
-    if has_val_frame and "experiment" not in given:  # as with a file in `data.val_path`; settings hold no frames
+    is_blend = any(name in LEARNERS.names() and LEARNERS[name].own_folds for name in choice_of(given, "model"))
+    if (
+        has_val_frame and "experiment" not in given and not is_blend
+    ):  # as with a file in `data.val_path`; settings hold no frames
         given = {"refit": [False]} | given
     return given
 

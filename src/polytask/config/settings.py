@@ -46,12 +46,14 @@ class Settings(RunSettings):
     @field_validator("refit", mode="before")
     @classmethod
     def _refits_under_a_time_split(cls, refit: Any, info: ValidationInfo) -> Any:
-        """Refits by default where the validation rows are the latest, unless the members of folds train on them."""
+        """Refits a blend, and a single model whose validation rows are the latest."""
         if refit is not None or not info.data.keys() >= {"data", "model", "folds"}:  # one of those is being refused
             return False if refit is None else refit
         if are_loaders(info.data["data"]):
             return False
-        data, has_folds = info.data["data"], info.data["folds"] or LEARNERS[info.data["model"]["name"]].own_folds
+        if LEARNERS[info.data["model"]["name"]].own_folds:
+            return True
+        data, has_folds = info.data["data"], info.data["folds"]
         cuts_validation_rows = (
             data["split"]["val"] != 0 and data["split"]["val_from"] == "train" and not data["val_path"]
         )
@@ -76,7 +78,7 @@ class Settings(RunSettings):
         self.require_foldable()
         strategy, traits = f"strategy={self.strategy['name']}", Traits.of(self.strategy["name"])
         needing = NEED_VALIDATION if self.fold_count else (*NEED_VALIDATION, *NEED_HELD_OUT_ROWS)
-        validating = [f"{key}=true" for key in needing if getattr(self, key)]
+        validating = [f"{key}=true" for key in needing if getattr(self, key) and not self.learner.own_folds]
         validating += [strategy] * traits.needs_validation
         validating += ["scheduler=plateau"] * (self.scheduler.get("name") == "plateau")
         if validating and self.data["split"]["val"] == 0 and not self.data["val_path"]:

@@ -45,5 +45,6 @@ class Rules(Record):
 
     # What a model gives.
     members_take_defaults: bool = True  # a network that is named in `model.portfolio` has its `default_settings`
+    members_suit_small_tables: bool = True  # with quicker settings
     calibrates: bool = True  # with `calibrate=null`
     ranks_negatives: bool = True  # as the field of a Task

@@ -46,6 +46,7 @@ class Learner:
         refusal: The message for tasks that it cannot fit.
         baseline: The model that `compare` sets it against, to see whether sharing helps. That is its own name for a
             baseline, and None for a model that is only a yardstick.
+        shares: Whether its tasks learn from each other although it has no `baseline`.
         options: Further settings under `model.`, which it has in common with its family.
         own_folds: How many folds it makes where `folds` is not set. A learner that has any handles `folds` itself.
         streams: Whether it can train from shards on disk.
@@ -67,6 +68,7 @@ class Learner:
     needs: ClassVar[str | None] = None
     refusal: ClassVar[str] = "model={model} cannot fit this kind of task: {tasks}. Use a neural model."
     baseline: ClassVar[str | None] = None
+    shares: ClassVar[bool] = False
     options: ClassVar[type[Record]] = Record
     own_folds: ClassVar[int] = 0
     streams: ClassVar[bool] = False
@@ -83,10 +85,15 @@ class Learner:
         stages: dict[str, StageResult] = {}
         with torch_settings(settings.trainer), job.on_all_ranks():
             fitter = self.fitter(job, data, stages)
+            if job.rounds:
+                fitter = Refitter(fitter, lambda stage: job.rounds, {})
             validated = Predictor.of(STRATEGIES.build(settings.strategy, fitter), data.transform)
             final, final_data = validated, data
             if settings.refit and (with_val := _with_validation_rows(job)):
-                refitted = STRATEGIES.build(settings.strategy, Refitter(self.fitter(job, with_val, stages), fitter))
+                again = Refitter(
+                    self.fitter(job, with_val, stages), lambda stage: stages[stage].best_epochs, fitter.decisions
+                )
+                refitted = STRATEGIES.build(settings.strategy, again)
                 final, final_data = Predictor.of(refitted, with_val.transform), with_val
 
         metrics = {"train": training_summary_of(final.module, stages), **fitter.report}

@@ -30,6 +30,7 @@ from polytask.tables.spec import Fold
 from polytask.tasks.base import Task
 from polytask.trained.outputs import parameter_count
 
+ALL_ROWS = ""  # in place of a fold's name, for a refit
 # The whole run does these once, with the rows of all folds.
 LEFT_TO_THE_WHOLE: dict[str, Any] = {
     "folds": 0,
@@ -70,15 +71,18 @@ def require_averageable(targets: Sequence[Task]) -> None:
 
 @dataclass(frozen=True)
 class FoldPlan:
-    """The runs of one model, by their folder's name under folds/. Only under a time split do the two sets differ."""
+    """The runs of one model, by their folder's name under folds/. The two sets differ for a refit, or under a time split."""
 
     scored: dict[str, FoldRun]  # their test rows give the `cv` metrics
     members: dict[str, FoldRun]  # the saved model averages them
     targets: tuple[str, ...]  # those that its runs learn, if not all
 
     @classmethod
-    def of(cls, settings: RunSettings, prefix: str = "", first: int = 1, targets: tuple[str, ...] = ()) -> "FoldPlan":
-        """Plans the folds from number `first` on."""
+    def of(
+        cls, settings: RunSettings, prefix: str = "", first: int = 1, targets: tuple[str, ...] = (), refit: bool = False
+    ) -> "FoldPlan":
+        """Plans the folds from number `first` on. With `refit`, one run on the rows of all folds is what gets saved."""
+        settings = settings.model_copy(update={"refit": False}) if refit else settings
 
         def runs(member: bool) -> dict[str, FoldRun]:
             numbers = {f"{'member-' * member}{number}": number for number in range(first, settings.folds + 1)}
@@ -87,6 +91,9 @@ class FoldPlan:
                 for fold, number in numbers.items()
             }
 
+        if refit:
+            whole = FoldRun(_of_one_fold(settings, 0, member=False), ALL_ROWS, targets)
+            return cls(runs(member=False), {f"{prefix}all": whole}, targets)
         return cls(runs(member=False), runs(member=settings.data["split"]["by"] == "time"), targets)
 
     @property
@@ -116,7 +123,12 @@ class FinishedFolds:
     def __init__(self, folder: Path, plan: FoldPlan) -> None:
         self.folder, self.plan = folder, plan
         self.outputs = {name: FoldOutputs.read(folder / name) for name in plan.runs}
-        self.trainings = {name: read_stored(folder / name / "metrics.json")["train"] for name in plan.runs}
+        self.metrics = {name: read_stored(folder / name / "metrics.json") for name in plan.runs}
+        self.trainings = {name: metrics["train"] for name, metrics in self.metrics.items()}
+
+    def groups_of(self, name: str) -> list[str]:
+        """Reads the values of the task column that a run has learned."""
+        return stored_groups(self.folder / name / "model")
 
     @cached_property
     def members(self) -> list[Predictor]:
@@ -156,7 +168,7 @@ class FinishedFolds:
         own = self.outputs[name].labelled.view(len(schema.targets), -1).T.numpy()
         if not schema.groups:
             return own
-        by_group = dict(zip(stored_groups(self.folder / name / "model"), own, strict=True))
+        by_group = dict(zip(self.groups_of(name), own, strict=True))
         return np.stack([by_group.get(group, 0 * own[0]) for group in schema.groups])
 
 
@@ -169,6 +181,8 @@ def averaged_folds(
     shares = None if weights is None else torch.tensor(weights.repeat(len(members) // len(plans), 0))
     model = averaged(members, labelled, job.data.schema, shares)
     model = replace(model, device=device_named(job.settings.scoring_device))
+    if model.schema == job.data.schema:
+        return model, job.data
 
     def known(split: Split) -> Split:
         """Drops the values of the task column that had no training row in any member."""

@@ -25,6 +25,7 @@ class FoldRun(NamedTuple):
     settings: RunSettings
     fold: str  # runs with the same one have the same rows
     targets: tuple[str, ...] = ()  # those to learn, if not all
+    rounds: tuple[int, ...] = ()  # to train for without validation, as in `Stage.epochs`
 
 
 class Ended(NamedTuple):
@@ -64,6 +65,7 @@ class Job:
     on_all_ranks: Callable[[], AbstractContextManager[None]]  # after it, rank 0 goes on alone
     interrupts: Interrupts
     module_class: Callable[..., TrainingModule]  # the public LightningModule, which takes the table's `transform`
+    rounds: tuple[int, ...] = ()  # of a blend's refitted member
 
     # Only rank 0 is given the rest.
     # Gets runs done, each in folds/<its name>. Without a pace, the first failure is raised.

@@ -1,6 +1,6 @@
 """`refit=true` runs the same strategy once more, on training and validation rows together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,18 +15,19 @@ from polytask.training.stage import Fitter, Stage
 class Refitter:
     """With no rows left to validate on, each stage runs for the epochs that served it best, and choices stand."""
 
-    def __init__(self, fitter: Fitter, earlier: Fitter) -> None:
-        self.fitter, self.earlier, self.decisions = fitter, earlier, earlier.decisions
+    def __init__(self, fitter: Fitter, epochs: Callable[[str], Sequence[int]], decisions: dict[str, Any]) -> None:
+        """`epochs` takes a stage's name."""
+        self.fitter, self.epochs, self.decisions = fitter, epochs, decisions
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.fitter, name)
 
     def fit(self, stage: Stage, init: Model | None = None) -> Model:
-        epochs = self.earlier.results[stage.name].best_epochs
+        epochs = self.epochs(stage.name)
         return self.fitter.fit(replace(stage, name=f"refit-{stage.name}", epochs=epochs), init)
 
     def on(self, data: Dataset) -> "Refitter":
-        return Refitter(self.fitter.on(data), self.earlier)
+        return Refitter(self.fitter.on(data), self.epochs, self.decisions)
 
     def decide(self, name: str, choose: Callable[[], Any]) -> Any:
         return self.decisions[name]

@@ -36,5 +36,5 @@ LEARNERS = Learners("model", "polytask.learners.solved.models", "polytask.learne
 
 
 def shares(name: str) -> bool:
-    """Says whether a model is one whose tasks learn from each other, with a baseline whose tasks do not."""
-    return LEARNERS[name].baseline not in (None, name)
+    """Says whether a model is one whose tasks learn from each other."""
+    return LEARNERS[name].shares or LEARNERS[name].baseline not in (None, name)

@@ -53,7 +53,8 @@ def adjusted(settings: Settings, trained: Trained, source: Predictor | None) -> 
     schema, used = model.schema, "cv" if "cv" in held_out else "val"
     if settings.calibrate is not False:
         fit = partial(fit_calibration, schema, cautious=settings.calibrate is None)
-        calibration = fit(held_out[used], for_average=used == "cv" and settings.data["rules"]["calibrates"])
+        is_average = used == "cv" and not (settings.refit and settings.learner.own_folds)
+        calibration = fit(held_out[used], for_average=is_average and settings.data["rules"]["calibrates"])
         if calibration.scalings or calibration.spreads:
             model = calibration.of_model(model)
             held_out = {

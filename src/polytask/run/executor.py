@@ -37,6 +37,7 @@ class Executor:
     train: Train
     console: Console
     launch: Launch | None = None
+    pool: Callable[[int], futures.Executor] | None = None  # gives one with so many workers, which outlasts the call
 
     def run_all(self, runs: Mapping[str, PlannedRun]) -> None:
         """Raises the first failure. Without a launcher, the runs print their progress."""
@@ -82,7 +83,7 @@ class Executor:
                         ended = Ended(0, error=str(error))
                     pace.record(going.pop(future), ended)
 
-        with pool_of(pace.workers) as pool:
+        with nullcontext(self.pool(pace.workers)) if self.pool else pool_of(pace.workers) as pool:
             for name, seconds in pace.schedule(runs):
                 run = packed(_within(runs[name], seconds))
                 going[pool.submit(_attempt, self.train, run, self.folder / name)] = name

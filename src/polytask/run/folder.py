@@ -145,7 +145,7 @@ class RunFolder:
         self.record |= changes | {"warnings": list(dict.fromkeys(self._warnings))}
         write_stored(self.path / "run.json", self.record)
 
-    def order(self, prepared: Path | None, targets: tuple[str, ...]) -> Order:
+    def order(self, prepared: Path | None, targets: tuple[str, ...], rounds: tuple[int, ...]) -> Order:
         return Order(
             settings=self.settings,
             path=self.path.absolute(),
@@ -154,6 +154,7 @@ class RunFolder:
             streamed=self.fingerprint["streamed"] if self.fingerprint else None,
             prepared=prepared,
             targets=targets,
+            rounds=rounds,
         )
 
     def require_same_data(self, fingerprint: dict[str, Any]) -> None:

@@ -16,6 +16,7 @@ class PlannedRun(NamedTuple):
     prepared: Path | None = None
     report: bool = True
     targets: tuple[str, ...] = ()
+    rounds: tuple[int, ...] = ()
 
 
 class Order(Record):
@@ -28,3 +29,4 @@ class Order(Record):
     streamed: bool | None = None  # as it was before, since that decides the order of the rows
     prepared: Path | None = None  # a folder with the data, where several runs share it; for loaders, a file
     targets: tuple[str, ...] = ()  # those to learn, if not all
+    rounds: tuple[int, ...] = ()  # to train for without validation

@@ -1,21 +1,20 @@
 """Takes a run on a table from top to bottom."""
 
-import shutil
 import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from polytask.columns.known import KNOWN, with_none_known
-from polytask.config.settings import Settings
 from polytask.core.devices import device_title
-from polytask.core.errors import DataWarning, unshown_warnings
+from polytask.core.errors import DataWarning
 from polytask.core.interrupts import Interrupts
 from polytask.core.ranks import RankInfo
 from polytask.learners.fold_outputs import FoldOutputs
 from polytask.learners.folds import Folds
-from polytask.learners.job import FoldRun, Job, Pace
+from polytask.learners.job import Job
 from polytask.learners.source import with_source
 from polytask.lightning_api.module import MultiTaskModule
 from polytask.predictor import Predictor, load
@@ -25,8 +24,8 @@ from polytask.rows.dataset import Predicted
 from polytask.run.adjusting import adjusted, check_adjustable
 from polytask.run.data import RunData, with_only_targets
 from polytask.run.display import show_data, show_start
-from polytask.run.executor import Executor
-from polytask.run.job import Order, PlannedRun
+from polytask.run.fold_runs import FoldRuns
+from polytask.run.job import Order
 from polytask.run.reporting import write_report
 from polytask.run.scoring import score_model
 from polytask.run.state import Run, on_all_ranks
@@ -73,7 +72,7 @@ def train(run: Run) -> Predictor:
         resume=order.resume,
         started=run.started,
         prepare=rows.prepare,
-        execute=partial(_run_folds, run.executor, rows),
+        rounds=order.rounds,
         on_all_ranks=partial(on_all_ranks, world, settings, run.training),
         console=run.console,
         tracker=run.tracker,
@@ -81,10 +80,11 @@ def train(run: Run) -> Predictor:
         module_class=MultiTaskModule,
         callbacks=run.callbacks,
     )
-    trained = learner.learn(job)
+    with FoldRuns.opened(run.executor, rows, data) as fold_runs:
+        trained = learner.learn(replace(job, execute=fold_runs.execute))
 
-    # Fit the calibration, the thresholds and the prediction intervals on held-out rows.
-    final, held_out = adjusted(settings, trained, source)
+    # Fit the calibration, the thresholds and the prediction intervals on held-out rows. A blend does so for its members.
+    final, held_out = (trained.model, trained.held_out) if order.targets else adjusted(settings, trained, source)
 
     # Save the model and load it back, so that the scores are those of what a user will load.
     write_model(path / "model", final, with_backbones=not settings.is_fold)
@@ -139,26 +139,3 @@ def finished_model(run: Run, check_data: bool) -> Predictor:
             data = RunData(run.order, *with_source(settings), run.frames, None, cleanup).prepare()
         run.folder.require_same_data(data.fingerprint)
     return load(run.folder.path, settings.scoring_device)
-
-
-def _run_folds(executor: Executor, rows: RunData, runs: Mapping[str, FoldRun], pace: Pace | None) -> None:
-    """Hands a learner's runs to the executor. Where several have the same fold, its rows are prepared once."""
-    by_fold = {run.fold: run.settings.data for run in runs.values()}
-    scratch, prepared = executor.folder / ".prepared", rows.order.prepared
-    try:
-        if not prepared and len(by_fold) < len(runs):
-            prepared = scratch
-            with unshown_warnings():
-                for fold, table in by_fold.items():
-                    rows.prepare_fold(fold, table, prepared / fold)
-        frames = None if prepared == scratch else rows.frames
-        planned = {
-            name: PlannedRun(cast(Settings, run.settings), frames, prepared and prepared / run.fold, False, run.targets)
-            for name, run in runs.items()
-        }
-        if pace:
-            executor.try_all(planned, pace)
-        else:
-            executor.run_all(planned)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)

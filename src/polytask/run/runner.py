@@ -30,6 +30,7 @@ def run(
     prepared: Path | None = None,
     report: bool = True,
     targets: tuple[str, ...] = (),
+    rounds: tuple[int, ...] = (),
     check_finished_data: bool = False,
     execute: Launch | None = None,
 ) -> Any:
@@ -46,6 +47,7 @@ def run(
         prepared: A folder with data that is prepared already, where several runs share it.
         report: Write report.html and learned/.
         targets: The targets to learn, for a member of a blend or a baseline. The others still decide how the rows are split.
+        rounds: The epochs or boosting rounds of a blend's refitted member, which has no rows to stop on.
         check_finished_data: Refuse changed data even if the run has finished, and so needs none.
         execute: The launcher for the runs of the folds, if the user names one.
 
@@ -54,7 +56,7 @@ def run(
     """
     folder, callbacks = RunFolder(path, settings, resume), callbacks or CallbackObjects()
     executor = Executor(path.absolute() / "folds", partial(run_planned, callbacks=callbacks), console, execute)
-    this = Run(folder, folder.order(prepared, targets), frames or {}, console, callbacks, executor, report)
+    this = Run(folder, folder.order(prepared, targets, rounds), frames or {}, console, callbacks, executor, report)
     on_data = on_loaders if settings.on_loaders else on_table
     with locked(path), this.interrupts.listening():
         if is_finished(folder.record, folder.settings):

@@ -40,7 +40,7 @@ RULES_SINCE = {
         *("dates_in_words", "numbers_among_text", "keeps_far_values", "keeps_case", "keeps_long_lists", "keeps_ranks"),
         *("where_is_no_input", "reads_backbones_whole", "fingerprints_backbone_cells", "copies_stay_together"),
         *("late_tasks_train", "scales_follow_weights", "tasks_scale_apart", "monitor_weighs_tasks", "calibrates"),
-        *("ranks_negatives", "members_take_defaults", "reads_bounds", "splits_sets"),
+        *("ranks_negatives", "members_take_defaults", "reads_bounds", "splits_sets", "members_suit_small_tables"),
     ),
 }
 

@@ -1,35 +1,35 @@
 """Shares `model.seconds` among the runs of a blend's members.
 
-Members take turns. Each may use half of the time that is left, and the last one all of it; most stop long before. Its
-runs share that time, less what a run costs beside training. A member for which too little is left does not start,
-unless it is the first for some target.
+Each member may use half of the time that the members before it will leave, and the last one all of it; most stop long
+before. Its runs share that time, less what a run costs beside training. A member for which too little is left is left
+out, unless it is the first for some target.
 """
 
-import math
 import time
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from statistics import median_high
+from statistics import fmean, median_high
 
 from rich.console import Console
 
-from polytask.learners.folds import FoldPlan
+from polytask.core.errors import listing
+from polytask.learners.folds import ALL_ROWS, FoldPlan
 from polytask.learners.job import Ended, Pace
 from polytask.store.files import read_stored, write_stored
 
 TRAINING_SHARE = 0.85  # of the budget; the rest blends, saves and scores
 MEMBER_SHARE = 0.5
+WAVES = 3  # the first folds, the others and the refits, which follow each other however many workers there are
 LEAST_SECONDS = 0.2  # of training, for one run
 NO_TIME = "The time was up. Raise model.seconds."
 
 
 class Clock:
-    """Counts the seconds that a run has taken, those before it was resumed included. Make it once the table is read."""
+    """Counts the seconds that a run has taken, those before it was resumed included."""
 
     def __init__(self, run: Path, started: float) -> None:
         self.file = run / "clock.json"
         self.start = started - (read_stored(self.file)["seconds"] if self.file.exists() else 0)
-        self.reading = time.monotonic() - started  # the table is read once more at the end
 
     @property
     def seconds(self) -> float:
@@ -43,20 +43,25 @@ class Budget(Pace):
     def __init__(
         self, members: Mapping[str, FoldPlan], seconds: float, workers: int, clock: Clock, console: Console
     ) -> None:
-        self.members, self.seconds, self.workers, self.clock, self.console = members, seconds, workers, clock, console
-        self.queued_seconds = TRAINING_SHARE * seconds
+        self.members, self.workers, self.clock, self.console = members, workers, clock, console
+        self.end = TRAINING_SHARE * seconds
+        self.queued_seconds = self.end / WAVES
         self.left_out: dict[str, str] = {}  # by member, the reason
+        self.waiting = {run for plan in members.values() for run in plan.runs}
         self._ended: dict[str, list[Ended]] = {name: [] for name in members}
+        self._allowed: dict[str, float] = {}  # for each of a member's runs, as its first had
 
     def schedule(self, runs: Collection[str]) -> Iterator[tuple[str, float]]:
-        names = list(self.members)
-        for at, (name, plan) in enumerate(self.members.items()):
+        for name, plan in self.members.items():
             if to_do := [run for run in plan.runs if run in runs]:
-                line = f"Model {at + 1} of {len(names)}: {name}, after {self.clock.seconds:.0f} s"
-                self.console.out(line, highlight=False)
-                earlier = [self.members[other] for other in names[:at] if other not in self.left_out]
-                must_finish = not {target for other in earlier for target in other.targets}.issuperset(plan.targets)
-                yield from self._runs_of(name, to_do, 1 if name == names[-1] else MEMBER_SHARE, must_finish)
+                folds = listing(plan.runs[run].fold or "all rows" for run in to_do)
+                self.console.out(f"After {self.clock.seconds:.0f} s: {name} ({folds})", highlight=False)
+            for run in to_do:
+                seconds = self._seconds_for(name, is_refit=plan.runs[run].fold == ALL_ROWS)
+                if name in self.left_out:
+                    break
+                self.waiting.discard(run)
+                yield run, max(seconds - self._overhead(), LEAST_SECONDS)
 
     def record(self, run: str, ended: Ended) -> None:
         name = next(name for name, plan in self.members.items() if run in plan.runs)
@@ -66,22 +71,28 @@ class Budget(Pace):
             self._ended[name].append(ended)
         self.clock.save()
 
-    def _runs_of(self, name: str, runs: list[str], share: float, must_finish: bool) -> Iterator[tuple[str, float]]:
-        allowed = share * self._seconds_per_run(len(runs))
-        for started, run in enumerate(runs):
-            left = self._seconds_per_run(len(runs) - started)
-            is_too_slow = any(ended.seconds > 2 * max(left, allowed) for ended in self._ended[name])
-            is_too_late = not started and left < 2 * self._overhead() + LEAST_SECONDS
-            if (is_too_slow or is_too_late) and not must_finish:
-                self.left_out.setdefault(name, NO_TIME)
-            if name in self.left_out:
-                return
-            yield run, max(min(allowed, left) - self._overhead(), LEAST_SECONDS)
+    def _seconds_for(self, name: str, is_refit: bool) -> float:
+        """Returns how long a member's next run may take. If that is too short, the member is left out."""
+        names = list(self.members)
+        earlier = [other for other in names[: names.index(name)] if other not in self.left_out]
+        left = self.end - self.clock.seconds
+        promised = sum(self._typical(other) * self._runs_left(other) for other in earlier)
+        possible = min((left * self.workers - promised) / max(self._runs_left(name), 1), left)
+        share = 1 if name == names[-1] else MEMBER_SHARE
+        allowed = self._allowed.setdefault(name, min(share * possible, left / WAVES))
 
-    def _seconds_per_run(self, runs: int) -> float:
-        """Returns how long each may take, for so many more runs to end in time."""
-        end = min(TRAINING_SHARE * self.seconds, self.seconds - 2 * self.clock.reading)
-        return (end - self.clock.seconds) / math.ceil(runs / self.workers)
+        is_too_slow = self._typical(name) > 2 * max(possible, allowed)
+        is_too_late = not self._ended[name] and possible < 2 * self._overhead() + LEAST_SECONDS
+        covered = {target for other in earlier for target in self.members[other].targets}
+        if (is_too_slow or is_too_late) and not is_refit and covered.issuperset(self.members[name].targets):
+            self.left_out.setdefault(name, NO_TIME)
+        return allowed if is_refit else min(allowed, possible)  # a refit that is cut short is not what was weighed
+
+    def _runs_left(self, name: str) -> int:
+        return len(self.waiting & self.members[name].runs.keys())
+
+    def _typical(self, name: str) -> float:
+        return fmean([run.seconds for run in self._ended[name]] or [0])
 
     def _overhead(self) -> float:
         """Returns the median of what the runs so far took beside training."""

@@ -1,8 +1,11 @@
 """Gives each member of a blend a share in each target. Shape letters: M members, N rows, S targets.
 
-A target's own weights minimise the blend's squared error on held-out rows. They are then drawn halfway towards the
-weights that are best for all targets together, since a few hundred rows cannot tell the members apart.
+A target's own weights minimise its kind's loss on held-out rows. They are then drawn halfway towards the weights with
+the least squared error over all targets, since a few hundred rows cannot tell the members apart.
 """
+
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,9 +17,11 @@ from polytask.metrics.evidence import evidence_in, says_of
 from polytask.metrics.scores import Outcome, target_outcomes
 from polytask.rows.dataset import Split
 from polytask.schema import Schema
+from polytask.tasks.base import Task
 
 OWN_SHARE = 0.5
 LEAST_WEIGHT = 0.03  # a member that stays below it for every target is not worth its time in predicting
+TRIED_ROWS = 20
 EVENNESS = 1e-6  # breaks ties between members that are alike
 
 
@@ -41,16 +46,44 @@ def _weights_among(schema: Schema, outcomes: list[Outcome], predictions: np.ndar
     together = _best_shares(np.average(products / np.maximum(least_errors, 1)[:, None, None], 0, says))
     own = np.column_stack([_best_shares(errors) if errors.any() else together for errors in products])
     for at, outcome in enumerate(outcomes):
-        if not outcome.target.predicts_mean:
-            own[:, at] = _shares_by_loss(schema, outcome, predictions, rows, together)
+        is_solved = outcome.target.predicts_mean and (outcome.target.loss_metric == "mse" or not products[at].any())
+        if not is_solved and len(predictions) > 1:
+            own[:, at] = _shares_by_loss(schema, outcome, predictions, rows, (own[:, at] + together) / 2)
     weights = OWN_SHARE * own + (1 - OWN_SHARE) * together[:, None]
     weights[weights.max(1) < min(LEAST_WEIGHT, 1 / len(weights))] = 0
     return np.asarray(weights / weights.sum(0))
 
 
 def blended(schema: Schema, predictions: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Returns the weighted mean [N, O]."""
-    return np.asarray(np.einsum("mno,mo->no", predictions, weights.repeat(np.diff(schema.offsets), 1)))
+    """Returns the blend's predictions [N, O]."""
+    parts = zip(schema.targets, np.split(predictions, schema.offsets[1:-1], 2), weights.T, strict=True)
+    return np.hstack([_mixer(target, part[own > 0])(own[own > 0]) for target, part, own in parts])
+
+
+def _mixer(target: Task, members: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """Returns what maps shares [M] to the predictions [N, W] that `Task.combine` makes of the members' [M, N, W].
+
+    Most kinds take the weighted mean, which is far quicker without it. That also stands in where outputs are unknown.
+    """
+
+    def mean(shares: np.ndarray) -> np.ndarray:
+        return np.tensordot(shares, members, 1)
+
+    def combined(shares: np.ndarray, rows: int | None = None) -> np.ndarray:
+        outputs = torch.stack([target.outputs_for(member.T) for member in torch.from_numpy(members[:, :rows])])
+        return target.activate(target.combine(outputs, torch.from_numpy(shares)[:, None, None], "mean")).T.numpy()
+
+    if not (target.defines("outputs_for") or target.defines("outputs_for_mean")):
+        return mean
+    tried = combined(np.full(len(members), 1 / len(members)), TRIED_ROWS)
+    return mean if np.allclose(tried, members[:, :TRIED_ROWS].mean(0), atol=1e-7 * target.scale) else combined
+
+
+def least_error(schema: Schema, predictions: np.ndarray, rows: Split, takes: np.ndarray) -> float:
+    """Sums the targets' squared errors, as shares of their variance, under each one's best weights on these rows."""
+    outcomes = target_outcomes(schema)
+    products = [_error_products(schema, outcome, predictions[takes[:, outcome.index]], rows) for outcome in outcomes]
+    return float(sum((shares := _best_shares(own)) @ own @ shares for own in products))
 
 
 def cross_blended(
@@ -89,21 +122,27 @@ def _error_products(schema: Schema, outcome: Outcome, predictions: np.ndarray, r
 def _shares_by_loss(
     schema: Schema, outcome: Outcome, predictions: np.ndarray, rows: Split, start: np.ndarray
 ) -> np.ndarray:
-    """Finds the shares with the least `loss_metric`, for a target that predicts no mean, such as quantiles."""
+    """Finds the shares with the least `loss_metric`."""
     target, labels, weights = outcome.target, outcome.labels(schema, rows.values), outcome.weights(rows)
     counted = ~np.isnan(labels) & (weights > 0)
-    members = np.stack([outcome.predicted(schema, member[counted]) for member in predictions], -1)
-
-    scored = outcome.scorer(schema, rows)
+    mixed = _mixer(target, np.stack([outcome.outputs(schema, member)[counted] for member in predictions]))
+    scored = outcome.scorer(schema, rows)(target.main(mixed(start)), counted)
 
     def loss(shares: np.ndarray) -> float:
-        return target.metrics[target.loss_metric].compute(scored(members @ shares, counted)) or 0.0
+        return (
+            target.metrics[target.loss_metric].compute(
+                replace(scored, predicted=target.main(mixed(shares / shares.sum())))
+            )
+            or 0.0
+        )
 
     if not counted.any() or not (unit := loss(start)):
         return start
     sum_to_one = LinearConstraint(np.ones(len(start)), 1, 1)
-    best = minimize(lambda shares: loss(shares) / unit, start, bounds=[(0, 1)] * len(start), constraints=sum_to_one)
-    return np.asarray(best.x.clip(0))
+    best = minimize(
+        lambda shares: loss(shares) / unit, start, bounds=[(0, 1)] * len(start), constraints=sum_to_one, tol=1e-5
+    )
+    return np.asarray(best.x.clip(0) / best.x.clip(0).sum()) if best.fun <= 1 else start
 
 
 def _best_shares(products: np.ndarray) -> np.ndarray:

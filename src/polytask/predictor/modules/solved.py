@@ -11,6 +11,7 @@ from polytask.tables.design import Design
 from polytask.trained.modules import MODULES
 
 FLOOR = 1e-4  # under a probability that was clipped at zero
+LEAST_DISTANCE = 2.0**-20  # squared
 
 
 def _zeros(module: nn.Module, **shapes: tuple[int, ...]) -> None:
@@ -68,24 +69,38 @@ class Bumps(Linear):
         return torch.cat(logits)
 
 
+def squashed(x: Tensor) -> Tensor:
+    """Computes asinh, which ONNX Runtime lacks for float64."""
+    return x.sign() * (x.abs() + (x * x + 1).sqrt()).log()
+
+
+def similarity(squared: Tensor, is_rough: bool) -> Tensor:
+    """Maps squared distances to Laplace's kernel, or to Gauss's. The root's slope at 0 would magnify rounding errors."""
+    return (-(squared.abs() + LEAST_DISTANCE).sqrt() if is_rough else -squared).exp()
+
+
 @MODULES.register("kernel_ridge")
 class KernelRidge(Linear):
     """Applies a linear model to a row's kernel with each of the `points`, which are most of its size, and so are short."""
 
     center: Tensor
-    projection: Tensor  # a matrix if it `whitens`, and else a number
+    projection: Tensor  # a matrix if it `whitens`, and else a factor for each column
     points: Tensor
 
-    def __init__(self, schema: Schema, *, design: dict[str, Any], columns: int, whitens: bool) -> None:
+    def __init__(self, schema: Schema, *, design: dict[str, Any], columns: int, whitens: bool, is_rough: bool) -> None:
         super().__init__(schema, design=design, shared=False, columns=columns)
-        self.settings = {"name": "kernel_ridge", "design": design, "columns": columns, "whitens": whitens}
-        width = self.design.width
-        _zeros(self, center=(width,), projection=(width, width) * whitens)
+        self.settings = {"name": "kernel_ridge", "design": design, "columns": columns}
+        self.settings |= {"whitens": whitens, "is_rough": is_rough}
+        self.is_rough, width = is_rough, self.design.width
+        _zeros(self, center=(width,), projection=(width,) * (1 + whitens))
         self.register_buffer("points", torch.zeros(columns, width, dtype=torch.float16))
 
+    def projected(self, x: Tensor) -> Tensor:
+        x = squashed(x - self.center) if self.is_rough else x - self.center
+        return x @ self.projection if self.projection.ndim > 1 else x * self.projection
+
     def kernel(self, x: Tensor) -> Tensor:
-        x = (x - self.center) @ self.projection if self.projection.ndim else (x - self.center) * self.projection[None]
-        return (-squared_distances(x, self.points.double())).exp()
+        return similarity(squared_distances(self.projected(x), self.points.double()), self.is_rough)
 
     def forward(self, inputs: Inputs) -> Tensor:
         return self.scores(self.kernel(self.design(inputs)), inputs.group)

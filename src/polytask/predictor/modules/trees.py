@@ -24,7 +24,7 @@ def lightgbm_threads() -> int:
     return 1 if ON_MACOS else torch.get_num_threads()
 
 
-def library(name: str) -> Any:
+def library(name: str, extra: str = "trees") -> Any:
     try:
         return importlib.import_module(name)
     except OSError as error:
@@ -34,7 +34,7 @@ def library(name: str) -> Any:
         ) from None
     except ImportError:
         raise PolytaskError(
-            f'This model needs {name}, of the trees extra. In a checkout: pip install ".[trees]"'
+            f'This model needs {name}, of the {extra} extra. In a checkout: pip install ".[{extra}]"'
         ) from None
 
 
@@ -52,6 +52,10 @@ class BoosterPlace(NamedTuple):
     part: int  # among the task's models
     objective: dict[str, Any]
     outputs: slice  # among a module's O
+
+    @property
+    def width(self) -> int:
+        return int(self.outputs.stop - self.outputs.start)
 
 
 def booster_places(schema: Schema) -> list[BoosterPlace]:
@@ -122,3 +126,22 @@ class Boosted(nn.Module):
                 for number, tree in enumerate(booster.dump_model()["tree_info"]):
                     ensemble.add(tree["tree_structure"], first + number % width)
         return ensemble.attributes
+
+
+@MODULES.register("squared")
+class Squared(nn.Module):
+    """Undoes the root that its inner module was fitted to: `lowest + factor * root ** 2`, each [O, 1]."""
+
+    cpu_only = True
+    lowest: Tensor
+    factor: Tensor
+
+    def __init__(self, schema: Schema, *, roots: dict[str, Any]) -> None:
+        super().__init__()
+        self.settings = {"name": "squared", "roots": roots}
+        self.roots = MODULES.build(roots, schema)
+        self.register_buffer("lowest", torch.zeros(schema.offsets[-1], 1, dtype=torch.float64))
+        self.register_buffer("factor", torch.ones_like(self.lowest))
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        return torch.as_tensor(self.lowest + self.factor * self.roots(inputs).double().relu().square())

@@ -69,7 +69,7 @@ class GLM(Learner):
 
         chosen = [min(UNVALIDATED, len(fits) - 1)] * len(schema.targets)
         if problem.rounds:
-            chosen = [number - 1 for number in problem.rounds]
+            chosen = [problem.rounds[at % len(problem.rounds)] - 1 for at in range(len(schema.targets))]
         elif errors:
             chosen = torch.stack(errors).argmin(0).tolist()
         module = Linear(schema, design=matrix.design.settings, shared=False)

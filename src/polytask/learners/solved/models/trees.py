@@ -47,6 +47,11 @@ def rows_of_task(schema: Schema, rows: Batch, task: int) -> tuple[np.ndarray, np
     return tree_columns(schema, rows.inputs).numpy(), labels, weights
 
 
+def column_share(share: float | None, columns: int) -> float:
+    """Returns the share of the columns that a tree may use. By default it falls with their number."""
+    return share or float(np.clip(2.5 / math.sqrt(columns), 0.1, 0.7))
+
+
 def floors_for(schema: Schema, rows: Batch) -> list[float]:
     """Finds for each target a mean that its rows cannot tell from 0: what a tenth of its least event adds."""
     rows, floors = as_rates(schema, rows), []
@@ -71,7 +76,11 @@ class LightGBM(Learner):
     patience: Count = 50
     lr: Positive = 0.05
     leaves: Annotated[int, Field(ge=2, le=10_000)] = 31
-    feature_fraction: Share = 0.7
+    min_leaf: Count = 20
+    feature_fraction: Share | None = 0.7
+    row_fraction: Share = 1.0
+    l2: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
+    bins: Annotated[int, Field(ge=2, le=255)] = 255
     seconds: Positive | None = None
 
     def solve(self, problem: Problem) -> Solved:
@@ -122,7 +131,7 @@ def _val_rows(problem: Problem) -> list[float]:
     return counts
 
 
-def _rows_for(
+def rows_for(
     schema: Schema, rows: Batch, place: BoosterPlace, floors: list[float]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     x, labels, weights = rows_of_task(schema, rows, place.task)
@@ -135,22 +144,26 @@ def _rows_for(
 
 def _booster(model: LightGBM, problem: Problem, place: BoosterPlace, floors: list[float]) -> Any:
     lightgbm, schema = library("lightgbm"), problem.schema
-    x, y, weights = _rows_for(schema, problem.rows, place, floors)
+    x, y, weights = rows_for(schema, problem.rows, place, floors)
     if not len(y):
         return None
+    largest = _largest_event(schema.tasks[place.task], y, weights)
     settings = {
         **place.objective,
-        **{"learning_rate": model.lr, "num_leaves": model.leaves},
-        **{"feature_fraction": model.feature_fraction, "min_data_in_leaf": min(max(len(y) // 10, 2), 20)},
+        **{"learning_rate": model.lr, "num_leaves": model.leaves, "max_bin": model.bins},
+        "feature_fraction": column_share(model.feature_fraction, x.shape[1]),
+        "min_data_in_leaf": min(max(len(y) // 10, 2), model.min_leaf),
+        **({"bagging_fraction": model.row_fraction, "bagging_freq": 1} if len(y) * model.row_fraction >= 10 else {}),
+        "lambda_l2": model.l2 * largest,
         **{"seed": problem.seed % 2**31, "deterministic": True, "force_col_wise": True, "verbosity": -1},
-        "min_sum_hessian_in_leaf": LEAST_CURVATURE * _largest_event(schema.tasks[place.task], y, weights),
+        "min_sum_hessian_in_leaf": LEAST_CURVATURE * largest,
         "num_threads": lightgbm_threads() if len(y) > THREADS_FROM else 1,
     }
     categories = list(range(schema.numeric, schema.numeric + len(schema.categorical)))
     train = lightgbm.Dataset(x, y, weight=weights, categorical_feature=categories, params=settings)
     booster = lightgbm.Booster(settings, train)
     if problem.val and not problem.rounds:
-        x, y, weights = _rows_for(schema, problem.val.rows, place, floors)
+        x, y, weights = rows_for(schema, problem.val.rows, place, floors)
         if len(y):
             booster.add_valid(train.create_valid(x, y, weight=weights, params=settings), "val")
     return booster
