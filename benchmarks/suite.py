@@ -27,7 +27,7 @@ from statistics import fmean
 from typing import Any
 
 from tables import described
-from trial import Trial, measure
+from trial import MOST_ROWS, Trial, measure
 
 HERE = Path(__file__).parent
 TABLES = (
@@ -42,11 +42,11 @@ FIRST_SPLIT_ONLY = ("AutoGluon",)
 Results = dict[Trial, dict[str, Any]]
 
 
-def planned(contenders: Sequence[str], tables: Sequence[str], splits: int, tuning: bool) -> list[Trial]:
+def planned(contenders: Sequence[str], tables: Sequence[str], splits: int, tuning: bool, rows: int) -> list[Trial]:
     """A table that is split by time has one split."""
     by_time = [table for table in tables if "time" in described()[table]["split"]]
     return [
-        Trial(contender, table, split, tuning)
+        Trial(contender, table, split, tuning, rows)
         for split in range(splits)
         for contender in contenders
         for table in tables
@@ -59,7 +59,8 @@ def take_a_core(cores: Any) -> None:
 
 
 def result_of(cache: Path, trial: Trial) -> dict[str, Any]:
-    file = cache / trial.contender / f"{trial.table}-{'tuning-' * trial.tuning}{trial.split}.json"
+    table = trial.table + f"-{trial.rows}" * (trial.rows != MOST_ROWS)
+    file = cache / trial.contender / f"{table}-{'tuning-' * trial.tuning}{trial.split}.json"
     if not file.exists():
         if trial.contender in ELSEWHERE:
             command = [os.environ["PEERS_PYTHON"], HERE / "trial.py", trial.contender, trial.table, str(trial.split)]
@@ -140,6 +141,7 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", default=TABLES)
     parser.add_argument("--splits", type=int, default=3)
     parser.add_argument("--tuning", action="store_true", help="split the first split's training rows again")
+    parser.add_argument("--rows", type=int, default=MOST_ROWS, help="the most training rows")
     parser.add_argument("--cache", type=Path, default=HERE.parent / "outputs" / "suite")
     asked = parser.parse_args()
     contenders = list(dict.fromkeys([REFERENCE, *asked.contenders]))
@@ -148,7 +150,7 @@ def main() -> None:
             "CatBoost and AutoGluon need $PEERS_PYTHON, and take no part in --tuning. Name other --contenders."
         )
 
-    results = results_of(planned(contenders, asked.tables, asked.splits, asked.tuning), asked.cache)
+    results = results_of(planned(contenders, asked.tables, asked.splits, asked.tuning, asked.rows), asked.cache)
     first = {trial: result for trial, result in results.items() if not trial.split}
     show(results, [each for each in contenders if each not in FIRST_SPLIT_ONLY])
     if set(contenders) & set(FIRST_SPLIT_ONLY):

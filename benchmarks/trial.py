@@ -26,6 +26,7 @@ class Trial(NamedTuple):
     table: str
     split: int
     tuning: bool = False  # scores a part of the training rows, and never sees the test rows
+    rows: int = MOST_ROWS  # to train on
 
 
 def cut(
@@ -56,9 +57,10 @@ def score(predicted: np.ndarray, labels: pd.Series, classes: list[Any]) -> float
 
 def measure(trial: Trial) -> dict[str, Any]:
     rows, about = suite_table(trial.table)
-    train, test = cut(rows, about, 0 if trial.tuning else trial.split)
-    if trial.tuning:
-        train, test = cut(train, about, trial.split)
+    train, test = cut(cut(rows, about, 0)[0] if trial.tuning else rows, about, trial.split, trial.rows)
+    constant = [name for name in about["targets"] if train[name].value_counts()[1:].sum() < 2]  # only in a few rows
+    targets = {name: kind for name, kind in about["targets"].items() if name not in constant}
+    about |= {"targets": targets, "drop": [*about["drop"], *constant]}
     start = time.perf_counter()
     with warnings.catch_warnings(action="ignore"):
         predictions = contender(trial.contender)(train, test.drop(columns=list(about["targets"])), about)

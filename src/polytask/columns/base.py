@@ -142,6 +142,10 @@ class Role:
         """Returns the layer that embeds the input in `encoder=tabular`."""
         return Unchanged(sum(feature.width for feature in features), options.copies)
 
+    def as_text(self, feature: Feature, number: float) -> str:
+        """Writes a value of one of its numeric features, for the report."""
+        return f"{number:,.0f}" if 10_000 <= abs(number) < 1e9 else f"{number:.4g}"
+
     def plain_columns(self, features: Sequence[Feature], levels: int, gaps: Sequence[int]) -> PlainColumns:
         """Returns what linear models see. A vocabulary gets `levels` columns, and each feature in `gaps` a mark."""
         return PlainColumns([f"{feature.title} [{at}]" for feature in features for at in range(feature.width)])

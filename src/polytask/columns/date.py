@@ -7,6 +7,7 @@ import numpy as np
 from polytask.columns.base import ROLES, Role
 from polytask.columns.encoding import Texts
 from polytask.columns.fitting import Column
+from polytask.core.features import Feature
 
 
 def part_of_date(cells: np.ndarray, part: str) -> np.ndarray | Texts:
@@ -42,3 +43,6 @@ class Date(Role):
 
     def recognises(self, column: Column) -> bool:
         return column.cell_type == "time"
+
+    def as_text(self, feature: Feature, number: float) -> str:
+        return str(np.datetime64(round(number), "D")) if feature.part == "trend" else super().as_text(feature, number)

@@ -138,9 +138,10 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return any(getattr(self, setting.name) is None for setting in fields(self) if setting.metadata.get("penalty"))
 
     def _parts(self, cells: Cells, seed: int) -> np.ndarray:
-        """Deals each task's rows evenly to the folds."""
+        """Deals each task's rows evenly to the folds. Tasks that have the same rows get the same folds."""
         order = np.lexsort((np.random.default_rng(seed).random(len(cells.x))[cells.row], cells.task))
-        return np.asarray(np.argsort(order) % self.folds)
+        rows = len(np.unique(cells.row))
+        return np.asarray(np.argsort(order) % (rows if rows * cells.tasks == len(order) else len(order)) % self.folds)
 
     def _intercepts(self, grams: Grams, solution: Solution) -> np.ndarray:
         about_origin = grams.intercepts(solution.coef) if solution.intercept is None else solution.intercept

@@ -91,8 +91,10 @@ class Grams:
     @cached_property
     def spectrum(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Gives each X_t'X_t's eigenvalues and eigenvectors, and X_t'y_t in that basis."""
-        values, vectors = np.linalg.eigh(self.xx)
-        values *= values > NULL * values[:, -1:]
+        is_shared = (self.xx == self.xx[0]).all()  # as where every row has every label
+        values, vectors = np.linalg.eigh(self.xx[:1] if is_shared else self.xx)
+        values, vectors = (np.broadcast_to(part, (self.tasks, *part.shape[1:])) for part in (values, vectors))
+        values = values * (values > NULL * values[:, -1:])
         return values, vectors, (self.xy[:, None, :] @ vectors)[:, 0] * (values > 0)
 
     @cached_property

@@ -28,7 +28,7 @@ def leaf_finder(
         "nodes_nodeids": numbers,
         "nodes_modes": np.where(is_leaf, "LEAF", "BRANCH_LEQ"),
         "nodes_featureids": features.clip(0),
-        "nodes_values": _float32_below(thresholds),
+        "nodes_values": float32_below(thresholds),
         "nodes_truenodeids": low,
         "nodes_falsenodeids": high,
         "nodes_missing_value_tracks_true": (missing == low).astype(int),
@@ -60,7 +60,7 @@ class BoostedTrees:
             elif node["decision_type"] == "<=":
                 queue += [node["left_child"], node["right_child"]]
                 nan_is_low = node["default_left"] if node["missing_type"] == "NaN" else node["threshold"] >= 0
-                threshold = float(_float32_below(np.float64(node["threshold"])))
+                threshold = float(float32_below(np.float64(node["threshold"])))
                 self._node(
                     number, "BRANCH_LEQ", node["split_feature"], threshold, len(queue) - 2, len(queue) - 1, nan_is_low
                 )
@@ -83,7 +83,7 @@ class BoostedTrees:
             self.attributes[f"{prefix}_{name}"].append(value)
 
 
-def _float32_below(thresholds: Any) -> np.ndarray:
+def float32_below(thresholds: Any) -> np.ndarray:
     """Rounds each threshold down to a float32, so that every float32 input falls on the same side of it."""
     nearest = thresholds.clip(-3e38, 3e38).astype(np.float32)
     return np.where(nearest <= thresholds, nearest, np.nextafter(nearest, np.float32(-np.inf)))

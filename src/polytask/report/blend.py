@@ -27,12 +27,13 @@ def member_rows(blend: Mapping[str, Any]) -> list[list[str]]:
 
 def blend_notes(blend: Mapping[str, Any]) -> list[str]:
     without_tasks = [
-        f"{name} cannot fit {listing(map(repr, tasks), 5)}, so it has no mean score."
+        f"{name} is not for {listing(map(repr, tasks), 5)}, so it has no mean score."
         for name, member in blend["members"].items()
         if (tasks := member.get("tasks_left_out"))
     ]
     left_out = [f"{name} was left out. {reason}" for name, reason in blend["left_out"].items()]
-    return [*_gains(blend), *without_tasks, *left_out]
+    taught = ["This blend has taught the saved network. All other scores are that network's own."]
+    return [*taught * blend.get("distilled", False), *_gains(blend), *without_tasks, *left_out]
 
 
 def _gains(blend: Mapping[str, Any]) -> list[str]:

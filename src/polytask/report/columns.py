@@ -1,10 +1,12 @@
-"""Makes the report's sections on the columns: permutation importance and contributions."""
+"""Makes the report's sections on the columns: their effects, permutation importance and contributions."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from polytask.metrics.values import shown
-from polytask.report.page import Section, Table
+from polytask.predictor.explaining.effects import Effect
+from polytask.report.page import Cell, Section, Sketch, Table
 from polytask.report.pictures import Bars, bar_charts
 
 SHOWN_CHARTS = 24  # with more tasks, a table has them all
@@ -18,8 +20,36 @@ CONTRIBUTIONS = (
     "How far a column moves a prediction on average, up or down: in log-odds for a class, and in the label's units "
     "for a number. polytask explain gives each row's contributions."
 )
+EFFECTS = (
+    "The columns that move each task's predictions most when they are shuffled, and the mean prediction when all rows "
+    "are given one value. A curve spans the middle 90% of the rows, and a task's pictures share a scale. "
+    "They show what the model does, and not what causes what."
+)
+IN_DEVIATIONS = " Where the values of the task column differ in size, predictions are in each one's deviations."
 
 ByColumn = Mapping[str, Mapping[str, float]]  # a number for each task, or output, and column
+
+
+def effects_section(effects: Mapping[str, Sequence[Effect]], in_deviations: bool) -> Section:
+    rows: list[list[str | Cell]] = []
+    for name, own in effects.items():
+        means = [mean for effect in own for mean in effect.means] or [0]
+        cells = [_effect_cell(effect, name, min(means), max(means)) for effect in own]
+        rows += [[name, *cells]] * bool(cells)
+    tables = [Table(["task", *RANKS], rows, shown_rows=6)] * bool(rows)
+    return Section("What the predictions rest on", EFFECTS + IN_DEVIATIONS * in_deviations, tables)
+
+
+def _effect_cell(effect: Effect, target: str, low: float, high: float) -> Cell:
+    cell = Cell(effect.column, "effect", detail=f"on {target}{effect.output}" * bool(effect.output))
+    if len(effect.means) < 2:
+        return cell
+    y = [(mean - low) / (high - low or 1) for mean in effect.means]
+    values = [f"{mean:,.0f}" if 1000 <= abs(mean) < 1e6 else f"{mean:.3g}" for mean in effect.means]
+    if not (places := effect.places):
+        return replace(cell, sketch=Sketch((), y, values, names=effect.names))
+    x = [(place - places[0]) / (places[-1] - places[0] or 1) for place in places]
+    return replace(cell, sketch=Sketch(x, y, values, ends=effect.names))
 
 
 def column_sections(metrics: Mapping[str, Any]) -> Iterator[Section]:

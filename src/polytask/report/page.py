@@ -11,12 +11,24 @@ from polytask.report.pictures import Picture
 
 
 @dataclass(frozen=True)
+class Sketch:
+    """Holds a picture for a cell. Its numbers are from 0 to 1, and with `names` they are bars in place of a curve."""
+
+    x: Sequence[float]
+    y: Sequence[float]
+    values: Sequence[str]  # of each bar, or at the ends of the curve
+    ends: Sequence[str] = ()  # of the curve's axis
+    names: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class Cell:
     text: str
     css_class: str = ""
     shade: float = 0.0  # from 0 to 1
     bar: tuple[float, float, float] | None = None  # an interval's low end, middle and high end, from -1 to 1
     detail: str = ""
+    sketch: Sketch | None = None
 
 
 @dataclass(frozen=True)
@@ -26,6 +38,7 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str | Cell]]
     caption: str = ""
+    shown_rows: int = 16  # with more, it scrolls
 
 
 @dataclass(frozen=True)
@@ -37,6 +50,7 @@ class Section:
     tables: Sequence[Table] = ()
     pictures: Sequence[Picture] = ()
     items: Sequence[str | tuple[str, str]] = ()  # a sentence, or one with its command
+    is_folded: bool = False  # until its title is clicked
 
 
 def write_page(path: Path, title: str, answer: str, sections: Sequence[Section]) -> None:

@@ -118,6 +118,38 @@ def intervals(gains: np.ndarray, caption: str) -> Picture:
         return Picture(_svg(axes), caption, [(COLOURS[2], "helps"), (COLOURS[3], "hurts"), (FAINT, "unclear")])
 
 
+def estimates(names: Sequence[str], values: np.ndarray, x: str, caption: str, titles: Sequence[str]) -> Picture:
+    """Draws rows of (low, value, high, another model's value), any of which may be NaN.
+
+    Many rows are drawn side by side, from the best down, and a few far values may leave the frame.
+    """
+    is_few = len(names) <= NAMED_TICKS
+    low, value, high, other = (values if is_few else values[np.argsort(-values[:, 1])]).T
+    places, shown = np.arange(1, len(names) + 1), np.nanquantile(values, [0, 1] if is_few else [0.02, 1])
+    shown[0] = max(shown[0], min(np.nanmin(value) if is_few else 0, 0) - 0.5)
+    limits = shown + np.array([-0.04, 0.04]) * (np.ptp(shown) or 0.1)
+    with _drawing():
+        if is_few:
+            ticks = _ticks(names)[1]
+            axes = _axes(6.2, 0.24 * len(names) + 0.15, left=_room(ticks), right=0.6)
+            axes.hlines(places, low, high, BAR, linewidth=4)
+            axes.scatter(value, places, 30, COLOURS[0], zorder=3)
+            axes.scatter(other, places, 110, COLOURS[1], "|", zorder=4, linewidths=2)
+            for place, own in zip(places, value, strict=True):
+                axes.text(1.02, place, f"{own:.3f}", va="center", transform=axes.get_yaxis_transform())
+            axes.set_yticks(places, ticks)
+            axes.set(xlabel=x, xlim=limits, ylim=(len(names) + 0.7, 0.3))
+        else:
+            axes = _axes(8, 2.8)
+            axes.vlines(places, low, high, BAR, linewidth=min(400 / len(names), 4))
+            axes.scatter(places, other, 5, COLOURS[1], zorder=3)
+            axes.scatter(places, value, 5, COLOURS[0], zorder=4)
+            axes.set(xlabel="tasks, from the best down", ylabel=x, ylim=limits)
+        axes.grid(axis="x" if is_few else "y", color="#e3e7ee")
+        axes.set_axisbelow(True)
+        return Picture(_svg(axes), caption, list(zip(COLOURS, titles, strict=False)))
+
+
 def bar_charts(charts: Sequence[Bars], x: str) -> list[Picture]:
     """Draws each chart with its first bar at the top. All get the same room for names, so that they line up."""
     room = max((_room(_ticks(chart.names)[1]) for chart in charts), default=0)

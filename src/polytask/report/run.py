@@ -1,7 +1,7 @@
 """Makes the report of one run from what its folder holds."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +11,17 @@ from polytask.core.errors import count, listing
 from polytask.loaders.tasks import schema_of, stated_tasks
 from polytask.metrics.table import SPLIT_TITLES, shown_splits
 from polytask.metrics.values import shown
+from polytask.predictor.explaining.effects import Effect
 from polytask.report.blend import blend_section
 from polytask.report.calibration import calibration_section
-from polytask.report.columns import column_sections
+from polytask.report.columns import column_sections, effects_section
 from polytask.report.curves import Histories, training_sections
 from polytask.report.known import worth_section
 from polytask.report.learned import CAPTIONS, read_learned
 from polytask.report.page import Cell, Section, Table, write_page
 from polytask.report.pictures import Picture, heat_map
 from polytask.report.ranking import rank_score_section
-from polytask.report.scores import opening, score_sections
+from polytask.report.scores import leading_section, opening, score_sections
 from polytask.report.survival import survival_section
 from polytask.schema import Schema
 from polytask.training.targets import TARGET
@@ -43,13 +44,18 @@ class RunReport:
         # The curves of a blend's members do not belong in one picture.
         self.history = Histories(folder, [] if "blend" in self.metrics else list(self.metrics["train"]["best_epochs"]))
 
-    def write(self) -> None:
+    def write(self, effects: Mapping[str, Sequence[Effect]] | None = None) -> None:
         settings = self.record["settings"]
         title = " ".join(
             f"{key}={settings[key].get(TARGET) or settings[key]['name']}"
             for key in ("model", "strategy", "weighting", "data")
         )
-        sections = [*score_sections(self.metrics), *self.details(), *self.relations(), self.warnings()]
+        sections = [
+            leading_section(settings["model"]["name"], self.metrics),
+            *score_sections(self.metrics),
+            effects_section(effects or {}, bool(self.schema.scales)),
+        ]
+        sections += [*self.details(), *self.relations(), self.warnings()]
         answer = opening(settings["model"]["name"], self.metrics, self.transform)
         write_page(self.folder / "report.html", f"polytask run: {title}", answer, sections)
 

@@ -1,7 +1,9 @@
-"""Makes the report's opening sentences and its tables of scores."""
+"""Makes the report's opening sentences, its first picture and its tables of scores."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
+
+import numpy as np
 
 from polytask.core.errors import count, listing
 from polytask.metrics.counts import ENOUGH
@@ -16,6 +18,7 @@ from polytask.metrics.table import (
 )
 from polytask.metrics.values import SCORE, has_weights, is_figure, main_value, metric_title, shown
 from polytask.report.page import Cell, Section, Table
+from polytask.report.pictures import NAMED_TICKS, estimates
 
 NAMED_TASKS = 4  # in the opening sentence
 METRICS_IN_TABLE = 5  # more would not fit the page
@@ -72,16 +75,39 @@ def _main_value(row: ScoreRow, subject: str) -> str:
     return f"{row.values[row.main_metric]:.3f}{subject}" + (f" ({'; '.join(notes)})" if notes else "")
 
 
+def leading_section(model: str, metrics: Mapping[str, Any]) -> Section:
+    """Draws each task's main metric. A blend has beside it its best member that shares nothing, on the same rows."""
+    apart = metrics.get("blend", {}).get("apart") or {}
+    split = next((split for split in shown_splits(metrics) if split in apart), shown_splits(metrics)[0])
+    table, others = ScoreTable.of_split(metrics, split), apart.get(split, {})
+    rows = {row.name: [*row.versions()][-1] for row in table.tasks if main_value(row.values) is not None}
+    if not rows:
+        return Section("")
+    values = [
+        [ends[0], row.values[row.main_metric], ends[1], others.get(name)]
+        for name, row in rows.items()
+        for ends in [row.intervals.get(row.main_metric) or (None, None)]
+    ]
+    titles = list(dict.fromkeys(metric_title(row.main_metric) for row in rows.values()))
+    names = [
+        "*" * bool(row.too_few) + name + f" ({metric_title(row.main_metric)})" * (len(titles) > 1)
+        for name, row in rows.items()
+    ]
+    legend = [model, *([f"{apart['member']}, the best model that shares nothing"] if others else [])]
+    picture = estimates(names, np.array(values, float), " or ".join(titles), "", legend)
+    text = "Each task's main metric, with its 95% interval." + ADVICE * ("blend" not in metrics and len(rows) > 1)
+    notes = [f"* {table.caution}" if len(rows) <= NAMED_TICKS else table.caution] * bool(table.caution)
+    return Section(f"Scores ({SPLIT_TITLES[split]} rows)", text, pictures=[picture], items=notes)
+
+
 def score_sections(metrics: Mapping[str, Any]) -> Iterator[Section]:
-    for position, split in enumerate(shown_splits(metrics)):
+    for split in shown_splits(metrics):
         table = ScoreTable.of_split(metrics, split)
-        advises = not position and "blend" not in metrics
         units = next((RESAMPLED[name] for name in table.count_names if name in RESAMPLED), "rows")
         text = (
             INTERVALS.format(units)
             + STREAMED * any(SCORE in row.values for row in table.tasks)
             + EVENTS * ("events" in table.count_names)
-            + ADVICE * advises
         )
         notes = [
             table.caution,
@@ -89,8 +115,8 @@ def score_sections(metrics: Mapping[str, Any]) -> Iterator[Section]:
             table.bounds_note,
             unseen_ids_note(metrics) if split == "test" else folds_note(metrics) * (split == "cv"),
         ]
-        title = f"Scores ({SPLIT_TITLES[split]} rows)"
-        yield Section(title, text, list(_tables(table)), items=list(filter(None, notes)))
+        title = f"All metrics ({SPLIT_TITLES[split]} rows)"
+        yield Section(title, text, list(_tables(table)), items=list(filter(None, notes)), is_folded=True)
 
 
 def _tables(table: ScoreTable) -> Iterator[Table]:

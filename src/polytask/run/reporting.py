@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from polytask.core.errors import first_line, warn
+from polytask.nn.tuned import tuned_backbones
 from polytask.predictor import Predictor
 from polytask.predictor.analysis import task_correlation
+from polytask.predictor.explaining.effects import effects_of
 from polytask.predictor.modules.informed import uninformed
 from polytask.report.learned import write_learned
 from polytask.report.run import RunReport
@@ -35,5 +37,9 @@ def write_report(folder: Path, model: Predictor, data: TableDataset) -> None:
             }
         if learned:
             write_learned(folder / "learned", learned)
+    effects = {}
+    with warning_on_failure("the columns' effects"):
+        if not model.schema.image and not tuned_backbones(model.module):  # which would take long, to say little
+            effects = effects_of(uninformed(model), data.train.rows.inputs)
     with warning_on_failure("report.html"):
-        RunReport(folder).write()
+        RunReport(folder).write(effects)

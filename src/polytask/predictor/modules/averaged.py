@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from polytask.core.batch import Inputs
 from polytask.core.features import Feature
@@ -37,6 +38,7 @@ class Member(nn.Module):
     """Makes a module with its `own` schema work as one of `schema`, in which its features stand at `features`."""
 
     groups: Tensor
+    places: Tensor  # [O], of the outputs among its own, after which comes a zero
 
     def __init__(self, schema: Schema, own: Schema, features: Sequence[int], module: nn.Module) -> None:
         super().__init__()
@@ -54,8 +56,23 @@ class Member(nn.Module):
         positions = {group: at for at, group in enumerate(own.groups)}
         groups = [positions.get(group, unknown) for group in schema.groups]
         self.register_buffer("groups", torch.tensor([*groups, unknown]), persistent=False)
+        # As in a refit, which only lacks some targets at most.
+        self.is_alike = own.replace(targets=schema.targets, scales=schema.scales) == schema.replace() and all(
+            target in schema.targets and own.scales.get(target.name) == schema.scales.get(target.name)
+            for target in own.targets
+        )
+        starts = {target.name: start for target, start in zip(own.targets, own.offsets, strict=False)}
+        places = [
+            starts[each.name] + at if each.name in starts else own.offsets[-1]
+            for each in schema.targets
+            for at in range(each.width)
+        ]
+        self.register_buffer("places", torch.tensor(places), persistent=False)
 
     def forward(self, inputs: Inputs) -> Tensor:
+        if self.is_alike:
+            outputs = self.module(inputs).double()
+            return outputs if len(outputs) == len(self.places) else pad(outputs, (0, 0, 0, 1))[self.places]
         tensors = {name: self._picked(inputs, name) for name in self.own.widths}
         group = self.groups[inputs.group]
         outputs = self.own.on_targets_scales(self.module(Inputs(**tensors, group=group)).double(), group)

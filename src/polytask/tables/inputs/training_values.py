@@ -1,5 +1,6 @@
 """Counts a feature's values in the training rows, for its role to learn from."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -16,6 +17,7 @@ from polytask.tables.spec import TRAIN
 
 SAMPLE = 500_000  # rows
 CELLS_AT_ONCE = 10_000_000
+FEW_ROWS = 5000
 CHUNK = 100_000  # distinct values that are fetched at a time
 
 
@@ -27,13 +29,20 @@ class TrainingTable:
         self.db = db
         self.name = name = db.create("TABLE", f"FROM {relation} POSITIONAL JOIN {trains} WHERE trains")
         self.rows: int = db.value(f"SELECT count(*) FROM {name}")
-        self._numeric = [cell for cell, kind in db.types_in(name).items() if kind == "DOUBLE"]
+        types = db.types_in(name)
+        self._numeric = [cell for cell, kind in types.items() if kind == "DOUBLE"]
         self.is_small = self.rows <= SAMPLE and self.rows * len(self._numeric) <= CELLS_AT_ONCE
+        self.few_texts = [cell for cell, kind in types.items() if kind == "VARCHAR" and self.rows <= FEW_ROWS]
 
     @cached_property
     def numbers(self) -> pa.Table:
         """Fetches all its columns of numbers at once, since a query for each takes as long as the table is wide."""
         return self.db.arrow(f"SELECT {', '.join(self._numeric)} FROM {self.name}")
+
+    @cached_property
+    def texts(self) -> pa.Table:
+        """Likewise fetches its columns of text, if it is short."""
+        return self.db.arrow(f"SELECT {', '.join(self.few_texts)} FROM {self.name}")
 
     def close(self) -> None:
         self.db.execute(f"DROP TABLE {self.name}")
@@ -68,6 +77,10 @@ class CountedValues:
         return self._totals
 
     def each(self, min_rows: int = 1, most: int | None = None) -> Iterator[tuple[Any, int]]:
+        if (few := self._few) is not None:
+            kept = sorted(few.items(), key=lambda pair: (-pair[1] if most else 0, pair[0] is None, pair[0]))
+            yield from [pair for pair in kept if pair[1] >= min_rows][:most]
+            return
         order = "v" if most is None else f"n DESC, v LIMIT {most}"
         for chunk in self.db.chunks(f"FROM {self._counts} WHERE n >= {min_rows} ORDER BY {order}", CHUNK):
             yield from zip(chunk["v"].to_pylist(), chunk["n"].to_pylist(), strict=True)
@@ -77,11 +90,19 @@ class CountedValues:
             self.db.execute(f"DROP TABLE {self._counts}")
 
     @cached_property
+    def _few(self) -> Counter[str | None] | None:
+        """Counts a short column of text without a query."""
+        is_few = self.role.split is whole_column and self.cell in self.training.few_texts
+        return Counter(self.training.texts[self.cell].to_pylist()) if is_few else None
+
+    @cached_property
     def _counts(self) -> str:
         return self.db.create("TABLE", self._counting("true"))
 
     @cached_property
     def _totals(self) -> Any:
+        if (few := self._few) is not None:
+            return len(few), len(few) - (None in few), self.rows - few[None]
         totals = "count(*), count(v), coalesce(sum(n) FILTER (v IS NOT NULL), 0)"
         return self.db.row(f"SELECT {totals} FROM {self._counts}")
 

@@ -42,10 +42,14 @@ class Combined(nn.Module):
 
     def forward(self, inputs: Inputs) -> Tensor:
         outputs = torch.stack([member(inputs).double() for member in self.members])
-        targets = self.schema.targets
-        weights = self.weights if self.weights.shape[2] == 1 else self.weights[:, :, inputs.group]
-        parts = zip(targets, outputs.split([target.width for target in targets], 1), weights.split(1, 1), strict=True)
-        return torch.cat([target.combine(part, shares, self.rule) for target, part, shares in parts])
+        weights, runs = self.weights[:, :, inputs.group * (self.weights.shape[2] > 1)], self.schema.runs
+        parts = outputs.split([count * target.width for target, count in runs], 1)
+        combined = []
+        for (target, count), part, shares in zip(runs, parts, weights.split([n for _, n in runs], 1), strict=True):
+            as_rows = part.unflatten(1, (count, -1)).transpose(1, 2).flatten(2)  # the targets of a run, end to end
+            found = target.combine(as_rows, shares.flatten(1)[:, None], self.rule)
+            combined.append(found.unflatten(1, (count, -1)).transpose(0, 1).flatten(0, 1))
+        return torch.cat(combined)
 
 
 @MODULES.register("combined")

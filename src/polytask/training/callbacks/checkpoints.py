@@ -15,7 +15,7 @@ from polytask.core.files import atomic, damaged
 from polytask.core.interrupts import Interrupted, Interrupts
 from polytask.core.ranks import gathered
 from polytask.store.files import current, stamped
-from polytask.training.callbacks.base import LeanCallback
+from polytask.training.callbacks.base import LeanCallback, is_due
 from polytask.training.callbacks.given import stopped_early
 from polytask.training.reporting import report_period
 
@@ -49,7 +49,7 @@ class SafeCheckpointIO(TorchCheckpointIO):
 
 
 class LastCheckpoint(LeanCallback, Checkpoint):
-    """Saves after every epoch, and within one on a signal. Lightning calls it after the other callbacks."""
+    """Saves after an epoch that is due, and within one on a signal. Lightning calls it after the other callbacks."""
 
     def __init__(self, path: Path, interrupts: Interrupts) -> None:
         self.path, self.interrupts = path, interrupts
@@ -72,7 +72,7 @@ class LastCheckpoint(LeanCallback, Checkpoint):
             self._save(trainer, time.monotonic() - self._saved_at > LONG_EPOCH)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self._save(trainer, True)
+        self._save(trainer, is_due(trainer, self._saved_at))
 
     def _save(self, trainer: Trainer, due: int) -> None:
         flags = [self.interrupts.pending, due or self.interrupts.wants_checkpoint]

@@ -10,7 +10,7 @@ from lightning.pytorch import LightningModule, Trainer
 
 from polytask.core.errors import warn
 from polytask.core.files import FileInUseError, write_rows
-from polytask.training.callbacks.base import LeanCallback
+from polytask.training.callbacks.base import LeanCallback, is_due
 from polytask.training.loggers import LOGGED_TASKS, Tracker
 from polytask.training.module import TrainingModule
 from polytask.training.reporting import Metrics, for_loggers
@@ -27,7 +27,7 @@ class History(LeanCallback):
         self._clock = self._step_clock = 0.0
         self._sampled: defaultdict[str, list[float]] = defaultdict(list)  # this epoch's gate use and cosines
         self._validated: Metrics = {}  # this epoch's latest validation
-        self._warned = False
+        self._written_at, self._warned = 0.0, False
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         cast(TrainingModule, module).sharing.is_on = True
@@ -63,12 +63,20 @@ class History(LeanCallback):
         self.rows.append(row | sharing)
         if trainer.is_global_zero:
             self._log(module, row, sharing)
-            self._write()
+            if is_due(trainer, self._written_at):
+                self._write()
         self._clock = time.perf_counter()
+
+    def on_train_end(self, trainer: Trainer, *_: Any) -> None:
+        if trainer.is_global_zero and self.rows:
+            self._write()
+
+    on_exception = on_train_end
 
     def _write(self) -> None:
         try:
             write_rows(self.path, self.rows)
+            self._written_at = time.monotonic()
         except FileInUseError as error:
             if not self._warned:
                 warn(f"{error} Training goes on, and tries again after each epoch.")
