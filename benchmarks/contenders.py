@@ -16,7 +16,7 @@ import pandas as pd
 from sklearn.model_selection import GroupKFold, KFold
 from tables import fit_settings
 
-SECONDS = 300  # a table, for those that take a budget
+SECONDS, LEAST_SECONDS = 30, 10  # AutoGluon's for a table, which is about what `auto` takes, and for a target
 FOLDS = 5
 RATE, COLUMNS, PATIENCE, ROUNDS = 0.06, 0.7, 25, 2000
 
@@ -84,7 +84,7 @@ def _catboost(classifies: bool, x: pd.DataFrame, y: pd.Series, stop_on: tuple[pd
 
 
 def autogluon(train: pd.DataFrame, test: pd.DataFrame, about: dict[str, Any]) -> Predictions:
-    """Its default preset, told the metric. The targets share the budget, and each gets what the earlier ones left."""
+    """Its best preset for a CPU, told the metric. The targets share the budget, and each gets what the earlier ones left."""
     from autogluon.tabular import TabularPredictor
 
     metrics = {"regression": "r2", "binary": "roc_auc", "multiclass": "log_loss"}
@@ -92,10 +92,13 @@ def autogluon(train: pd.DataFrame, test: pd.DataFrame, about: dict[str, Any]) ->
     deadline = time.perf_counter() + SECONDS
     for done, (target, kind) in enumerate(about["targets"].items()):
         rows = x.assign(**{target: train[target].to_numpy()}).dropna(subset=target)
-        seconds = max((deadline - time.perf_counter()) / (len(about["targets"]) - done), 10)  # with less it may fail
+        seconds = max((deadline - time.perf_counter()) / (len(about["targets"]) - done), LEAST_SECONDS)
         with tempfile.TemporaryDirectory() as folder:
-            model = TabularPredictor(target, kind, metrics[kind], folder, verbosity=0)
-            model.fit(rows, time_limit=seconds, num_cpus=1)
+            for limit in (seconds, 3 * seconds, 9 * seconds):  # until it has had the time for a model
+                model = TabularPredictor(target, kind, metrics[kind], f"{folder}/{limit:.0f}", verbosity=0)
+                model.fit(rows, presets="best_quality", time_limit=limit, num_cpus=1, raise_on_no_models_fitted=False)
+                if model.model_names():
+                    break
             if kind == "regression":
                 predictions[target] = model.predict(x_test).to_numpy()
             else:

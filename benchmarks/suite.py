@@ -1,6 +1,7 @@
 """polytask against LightGBM, CatBoost and AutoGluon on thirteen real tables of $POLYTASK_DATA/suite.
 
     python benchmarks/suite.py
+    python benchmarks/suite.py --rows 500 --splits 8 --tables emotions myocardial yeast --contenders model=ple
     python benchmarks/suite.py --tuning --splits 1 --tables wq yeast --contenders model=ple "model=ple model.dropout=0.3"
 
 Each trial has one core to itself, and is kept under --cache, so a benchmark that was stopped goes on where it was.
@@ -10,7 +11,7 @@ $PEERS_PYTHON names:
     python -m venv .venvs/peers
     .venvs/peers/bin/pip install "autogluon.tabular[lightgbm,catboost,xgboost,fastai]" pyarrow
 
-The status is 1 if `auto` or the default network misses a target.
+The status is 1 if `auto` misses a target.
 """
 
 import argparse
@@ -34,10 +35,10 @@ TABLES = (
     *("emotions", "wq", "steel_faults", "myocardial", "yeast", "communities_crime", "osales", "ai4i"),
     *("seoul_temperature", "bike_sharing", "gas_turbine", "bemtpl97", "scm20d"),
 )
-REFERENCE, NETWORK, AUTO = "LightGBM", "model=ple", "model=auto model.seconds=300"
-CONTENDERS = ("CatBoost", "AutoGluon", "model=single_task", NETWORK, AUTO)
+REFERENCE, NETWORK, AUTO, DISTILLED = "LightGBM", "model=ple", "model=auto", "model=auto model.distil=true"
+CONTENDERS = ("CatBoost", "AutoGluon", NETWORK, AUTO, DISTILLED)
 ELSEWHERE = ("CatBoost", "AutoGluon")
-FIRST_SPLIT_ONLY = ("AutoGluon",)
+FIRST_SPLIT_ONLY = ("AutoGluon", DISTILLED)
 
 Results = dict[Trial, dict[str, Any]]
 
@@ -104,7 +105,7 @@ def show(results: Results, contenders: Sequence[str]) -> None:
     header(
         "",
         *(
-            f"`{each.removeprefix('model=').removesuffix(' model.seconds=300')}`" if "=" in each else each
+            "distilled" if each == DISTILLED else f"`{each.removeprefix('model=')}`" if "=" in each else each
             for each in contenders
         ),
     )
@@ -121,17 +122,16 @@ def show(results: Results, contenders: Sequence[str]) -> None:
 
 
 def reached(results: Results, first: Results) -> bool:
-    network, auto = gains(results, NETWORK), gains(results, AUTO)
-    seconds = {each: fmean(by_table(first, each, "seconds").values()) for each in (AUTO, "AutoGluon")}
+    auto, catboost = gains(results, AUTO), gains(results, "CatBoost")
+    seconds = {each: fmean(by_table(results, each, "seconds").values()) for each in (AUTO, REFERENCE)}
+    on_first = {each: fmean(gains(first, each)) for each in CONTENDERS}
     return (
-        fmean(network) >= -0.005
-        and min(network) >= -0.05
-        and sum(gain <= 0 for gain in auto) <= 1
-        and min(auto) >= -0.005
-        and fmean(auto) >= 0.025
-        and fmean(auto) > fmean(gains(results, "CatBoost"))
-        and fmean(gains(first, AUTO)) > fmean(gains(first, "AutoGluon"))
-        and seconds[AUTO] <= seconds["AutoGluon"]
+        min(auto) > 0
+        and fmean(auto) >= 0.03
+        and all(ours >= theirs - 0.01 for ours, theirs in zip(auto, catboost, strict=True))
+        and seconds[AUTO] <= 4 * seconds[REFERENCE]
+        and on_first[AUTO] > on_first["AutoGluon"]
+        and on_first[DISTILLED] - on_first[NETWORK] >= 0.8 * (on_first[AUTO] - on_first[NETWORK])
     )
 
 

@@ -15,6 +15,7 @@ from support import EVERY_KIND, assert_export_matches, quick_fit, shop
 
 import polytask
 from polytask import PolytaskError
+from polytask.learners.solved.models.forests import ExtraTrees
 from polytask.report.blend import member_rows
 
 WORDS = ["data=table", "data.path=shop.csv", "data.targets=[clicked,spend]", "logger=csv", "model=auto", "folds=2"]
@@ -25,25 +26,27 @@ def auto(frame, targets=(), portfolio=QUICK, seconds=600, **settings):
     return quick_fit(frame, targets, model={"name": "auto", "portfolio": portfolio, "seconds": seconds}, **settings)
 
 
-@pytest.mark.slow
-def test_the_model_is_the_weighted_mean_of_its_members_and_does_what_any_model_does():
+@pytest.mark.parametrize(("refit", "saved"), [(None, ["all"]), (False, [1, 2])], ids=["refit", "folds"])
+@pytest.mark.slow(but=["refit", "folds"])
+def test_the_model_is_the_weighted_mean_of_its_members_and_does_what_any_model_does(refit, saved):
     frame, new = shop(400).assign(w=lambda rows: 1 + rows.visits % 3), shop(20, 1)
     frame.loc[::5, "spend"], new.loc[::3, "income"] = np.nan, np.nan
     portfolio = (*QUICK, "lightgbm", "shared_bottom")
     tasks = [{"name": "clicked", "weight": "w"}, *EVERY_KIND[1:]]
-    auto(frame, tasks=tasks, portfolio=portfolio, folds=2, calibrate=False, run_dir="run")
+    auto(frame, tasks=tasks, portfolio=portfolio, folds=2, calibrate=False, refit=refit, run_dir="run")
     model = polytask.load("run")
     members = model.metrics["blend"]["members"]
     assert tuple(members) == portfolio
     for target, column in {"clicked": "clicked", "spend": "spend", "tier": "tier.low", "bought": "bought"}.items():
         assert sum(each["weights"][target] for each in members.values()) == pytest.approx(1)
         expected = sum(
-            each["weights"][target] / 2 * polytask.load(f"run/folds/{name}-{fold}").predict(new)[column]
+            each["weights"][target] / len(saved) * polytask.load(f"run/folds/{name}-{fold}").predict(new)[column]
             for name, each in members.items()
-            for fold in (1, 2)
+            for fold in saved
+            if each["weights"][target]
         )
         np.testing.assert_allclose(model.predict(new)[column], expected, rtol=1e-5)
-    assert len(model.module.members) == 2 * sum(any(each["weights"].values()) for each in members.values())
+    assert len(model.module.members) == len(saved) * sum(any(each["weights"].values()) for each in members.values())
 
     cv = pd.read_parquet("run/predictions/cv.parquet").dropna(subset="spend.label")
     assert model.metrics["cv"]["spend"]["r2"] == pytest.approx(r2_score(cv["spend.label"], cv.spend))
@@ -52,6 +55,7 @@ def test_the_model_is_the_weighted_mean_of_its_members_and_does_what_any_model_d
     assert_export_matches(model, new)
     report = Path("run/report.html").read_text()
     assert "Members of the blend" in report and "from those that share" in report
+    assert "ridge, the best model that shares nothing" in report
     assert not Path("run/folds/.prepared").exists()
 
 
@@ -78,7 +82,7 @@ def test_it_learns_under_every_split(settings):
     assert model.metrics["summary"]["test"]["score"] > 0.65 and not model.metrics["blend"]["left_out"]
 
 
-@pytest.mark.parametrize(("split", "runs"), [({}, ["10"]), ({"by": "time", "column": "signup"}, ["5", "member-5"])])
+@pytest.mark.parametrize(("split", "runs"), [({}, ["10", "all"]), ({"by": "time", "column": "signup"}, ["5", "all"])])
 @pytest.mark.slow
 def test_a_large_table_has_one_holdout(monkeypatch, split, runs):
     monkeypatch.setattr("polytask.learners.blend.learner.HOLDOUT_FROM", 500)
@@ -115,7 +119,8 @@ def test_it_resumes_and_keeps_what_has_finished(cli):
     assert Path("run/folds/ridge-1/model/model.json").stat().st_mtime_ns == first
     assert polytask.load("run").metrics["cv"] == polytask.load("whole").metrics["cv"]
     assert not Path("run/clock.json").exists() and cli("train", "resume=run", "trainer.max_epochs=4")[0] == 0
-    assert polytask.load("run").metrics["train"]["epochs"] == 8
+    assert polytask.load("run").metrics["train"]["best_epochs"].keys() >= {"ple-1/joint", "ple-2/joint"}
+    assert [polytask.load(f"run/folds/ple-{fold}").metrics["train"]["epochs"] for fold in (1, 2)] == [4, 4]
 
 
 @pytest.mark.parametrize("launcher", [None, "parallel"])
@@ -139,7 +144,6 @@ def test_side_by_side_gives_the_same_model(monkeypatch, launcher):
         ({"portfolio": ["auto"]}, "Unknown model 'auto' in model.portfolio"),
         ({"seconds": 0}, "model.seconds"),
         ({"strategy": "bagging"}, "does not take strategy=bagging"),
-        ({"refit": True}, "does not take refit=true"),
         ({"importance": True}, "call `importance`"),
         ({"streaming": True}, "does not take data.streaming"),
         ({"weighting": "dwa"}, "is for neural models"),
@@ -173,10 +177,10 @@ def test_a_member_goes_without_the_one_task_that_it_cannot_fit():
     assert next(row for row in member_rows(model.metrics["blend"]) if row[0] == "ridge")[2] == "-"
     assert model.metrics["test"]["total"]["r2"] > 0.98 > blend["members"]["extra_trees"]["scores"]["total"]
     assert model.metrics["cv"]["claims"]["rows"] == 255 and "predicts classes" in blend["left_out"]["lspc"]
-    trees = [polytask.load(f"run/folds/extra_trees-{fold}").predict(new).claims for fold in (1, 2)]
-    np.testing.assert_allclose(model.predict(new).claims, np.mean(trees, 0), rtol=1e-5)
+    trees = polytask.load("run/folds/extra_trees-all").predict(new)
+    np.testing.assert_allclose(model.predict(new).claims, trees.claims, rtol=1e-5)
     assert list(polytask.load("run/folds/ridge-1").predict(new)) == ["total"]
-    assert "ridge cannot fit" in Path("run/report.html").read_text()
+    assert "ridge is not for" in Path("run/report.html").read_text()
     assert_export_matches(model, new)
 
 
@@ -195,6 +199,47 @@ def test_its_networks_take_the_settings_of_networks_and_the_others_go_without():
 def test_the_default_portfolio_trains_and_is_as_good_as_its_best_member():
     model = auto(shop(400), ["clicked", "spend", "tier"], portfolio=(), folds=2, epochs=10)
     blend = model.metrics["blend"]
-    assert list(blend["members"]) == ["extra_trees", "ridge", "lightgbm", "mtfl", "shared_bottom"]
+    assert list(blend["members"]) == ["extra_trees", "ridge", "kernel_ridge", "lightgbm", "shared_bottom"]
     assert not blend["left_out"] and model.metrics["summary"]["test"]["score"] > 0.75
     assert blend["score"] > max(member["score"] for member in blend["members"].values()) - 0.01
+
+
+@pytest.mark.parametrize("split", [{}, {"by": "time", "column": "signup"}], ids=["random", "time"])
+def test_a_saved_member_has_trained_on_every_row_for_as_long_as_its_folds_did(split):
+    frame, settings = shop(300), {"split": split, "calibrate": False}
+    model = auto(frame, ["spend"], ("lightgbm",), run_dir="run", **settings)
+    rounds = model.metrics["train"]["best_epochs"]
+    (refitted,) = rounds.pop("lightgbm-all/refit-joint")
+    assert len(rounds) == (3 if split else 5) and refitted == round(np.mean(list(rounds.values())))
+    trained_on = frame.drop(pd.read_parquet("run/predictions/test.parquet")._row)
+    assert model.schema.targets[0].mean == pytest.approx(trained_on.spend.mean())
+    apart = model.metrics["blend"]["apart"]
+    assert apart["member"] == "lightgbm" and apart["test"]["spend"] == pytest.approx(
+        model.metrics["test"]["spend"]["r2"]
+    )
+
+
+@pytest.mark.slow
+def test_members_follow_the_labels_and_one_that_adds_nothing_stops_after_a_fold():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(3600, 4))).add_prefix("x")
+    frame = frame.assign(total=frame.sum(axis=1) + rng.normal(size=3600) / 10)
+    blend = auto(frame, "total", portfolio=(), seconds=59, run_dir="run").metrics["blend"]
+    assert "as good without it" in blend["left_out"]["lightgbm"] and blend["members"]["ridge"]["weights"]["total"] > 0.9
+    assert [run.name for run in Path("run/folds").glob("lightgbm-*")] == ["lightgbm-1"]
+
+    frame = frame[:200].assign(visits=rng.poisson(2, 200), sales=rng.lognormal(0, 1.5, 200))
+    tasks = ["total", "sales", {"name": "visits", "kind": "count"}]
+    members = auto(frame, tasks=tasks, portfolio=(), seconds=59, folds=2).metrics["blend"]["members"]
+    assert members["glm"]["tasks_left_out"] == ["total", "sales"]
+    assert members["root_lightgbm"]["tasks_left_out"] == ["total", "visits"]
+
+
+def test_a_member_whose_refit_fails_gives_its_weight_to_the_others(monkeypatch):
+    solve = ExtraTrees.solve
+    monkeypatch.setattr(ExtraTrees, "solve", lambda self, problem: 1 / 0 if problem.rounds else solve(self, problem))
+    frame = shop(200).assign(spend=lambda rows: (rows.visits - 10) ** 2)
+    blend = auto(frame, "spend", seconds=50, folds=2).metrics["blend"]
+    assert (
+        "ZeroDivisionError" in blend["left_out"]["extra_trees"] and blend["members"]["ridge"]["weights"]["spend"] == 1
+    )

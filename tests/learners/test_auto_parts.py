@@ -11,18 +11,21 @@ import numpy as np
 import pytest
 import torch
 from rich.console import Console
+from scipy.optimize import minimize_scalar
+from scipy.special import expit
+from sklearn.metrics import log_loss
 from support import quick_fit, shop
 
 from polytask import PolytaskError
 from polytask.learners.blend import budget
 from polytask.learners.blend.weights import blend_weights, blended, cross_blended
 from polytask.learners.folds import FoldPlan
-from polytask.learners.job import Ended
+from polytask.learners.job import Ended, FoldRun
 from polytask.rows.dataset import Split
-from polytask.run import executor
+from polytask.run import fold_runs
 from polytask.run.executor import pool_of
 from polytask.schema import Schema
-from polytask.tasks.base import Task
+from polytask.tasks.base import KINDS, Task
 
 SCHEMA = Schema(targets=[Task(name=name, kind="regression") for name in "ab"])
 ALL = np.ones((3, 2), bool)
@@ -56,6 +59,25 @@ def test_the_weights_are_halfway_between_a_targets_best_and_the_best_for_all():
     assert not found[2].any()
 
 
+@pytest.mark.parametrize("averages_logits", [False, True])
+def test_a_binary_tasks_weights_minimise_the_log_loss_of_what_its_kind_combines(monkeypatch, averages_logits):
+    if averages_logits:
+        monkeypatch.setattr(KINDS["binary"], "combine", Task.combine)
+    monkeypatch.setattr("polytask.learners.blend.weights.OWN_SHARE", 1)
+    rng, schema = np.random.default_rng(0), Schema(targets=[Task(name="y", kind="binary", classes=("no", "yes"))])
+    parts = 2 * rng.normal(size=(2, 500))
+    y, logits = 1.0 * (rng.random(500) < expit(parts.sum(0))), parts * [[3], [1]]
+    rows = Split.of(schema, schema.blank_inputs(500), y[:, None], np.arange(500))
+
+    def mixed(share):
+        return expit([share, 1 - share] @ logits) if averages_logits else [share, 1 - share] @ expit(logits)
+
+    best = minimize_scalar(lambda share: log_loss(y, mixed(share)), bounds=(0, 1)).x
+    found = blend_weights(schema, expit(logits)[:, :, None], rows, np.ones((2, 1), bool))
+    assert found[0, 0] == pytest.approx(best, abs=0.01)
+    np.testing.assert_allclose(blended(schema, expit(logits)[:, :, None], found)[:, 0], mixed(found[0, 0]), atol=1e-6)
+
+
 def test_equal_members_share_equally_and_a_target_without_labels_follows_the_others():
     predictions, rows = members_and_rows()
     rows.values[:, 1] = np.nan
@@ -74,7 +96,7 @@ def test_a_member_has_no_weight_in_a_target_that_it_left_out():
 
 def test_without_time_the_first_member_for_each_target_still_trains():
     targets = {"a": "y", "b": "y", "c": "yz", "d": "yz"}
-    members = {name: FoldPlan({name: None}, {}, own) for name, own in targets.items()}
+    members = {name: FoldPlan({name: FoldRun(None, "1")}, {}, own) for name, own in targets.items()}
     pace = budget.Budget(members, 1e-9, 1, budget.Clock(Path(), time.monotonic()), Console(quiet=True))
     assert [run for run, _ in pace.schedule("abcd")] == ["a", "c"]
 
@@ -94,11 +116,14 @@ def test_members_that_would_train_for_ever_share_the_budget(monkeypatch, seconds
     now = [0.0]
 
     monkeypatch.setattr(budget.time, "monotonic", lambda: now[0])
-    members = {name: FoldPlan({f"{name}-{fold}": None for fold in range(5)}, {}, ("y",)) for name in "abc"}
+    members = {
+        name: FoldPlan({f"{name}-{fold}": FoldRun(None, "1") for fold in range(5)}, {}, ("y",)) for name in "abc"
+    }
     pace = budget.Budget(members, seconds, 1, budget.Clock(Path(), 0), Console(quiet=True))
-    for run, training in pace.schedule([run for work in members.values() for run in work.runs]):
-        now[0] += 1 + training
-        pace.record(run, Ended(1 + training, training))
+    for wave in ([0], [1, 2, 3, 4]):
+        for run, training in pace.schedule([f"{name}-{fold}" for name in members for fold in wave]):
+            now[0] += 1 + training
+            pace.record(run, Ended(1 + training, training))
     assert list(pace.left_out) == list("abc")[trained:]
     assert trained == 1 or 0.6 * seconds < now[0] <= 0.86 * seconds
     assert budget.Clock(Path(), now[0]).seconds == now[0]  # a resumed run goes on counting
@@ -132,7 +157,7 @@ def test_a_run_keeps_within_a_containers_cpu_quota(monkeypatch):
     monkeypatch.setattr(joblib, "cpu_count", lambda: 1)  # which reads the quota
     seen, before = [], torch.get_num_threads()
     monkeypatch.setattr(
-        executor, "pool_of", lambda workers: seen.append((workers, torch.get_num_threads())) or pool_of(1)
+        fold_runs, "pool_of", lambda workers: seen.append((workers, torch.get_num_threads())) or pool_of(1)
     )
     torch.set_num_threads(4)
     try:

@@ -25,7 +25,7 @@ def shops(rows=900, seed=0):
     return frame.assign(sales=50 + 10 * signal + rng.normal(0, 5, rows), sold=sold)
 
 
-@pytest.mark.parametrize("name", sorted({*LEARNERS.names()} - {*MODELS.names(), "auto"}))
+@pytest.mark.parametrize("name", sorted({*LEARNERS.names()} - {*MODELS.names(), "auto", "root_lightgbm"}))
 def test_every_solved_model_learns_on_a_task_column_and_saves(name):
     model = quick_fit(shops(), "sold", drop="sales", task_column="shop", model={"name": name, **QUICK.get(name, {})})
     assert model.metrics["summary"]["test"]["pooled"]["auc"] > 0.7

@@ -102,3 +102,17 @@ def test_trees_export(model, task_column):
     frame["spend"] += 300 * (np.arange(3000) % 3 == 0)
     fitted = quick_fit(frame, ["clicked", "spend", "tier"], model=model, task_column=task_column)
     assert_export_matches(fitted, frame[:200].assign(visits=frame.visits.where(frame.index % 7 > 0)))
+
+
+def test_trees_on_roots_keep_the_mean_and_are_not_led_by_a_few_huge_labels():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 3, 3000)
+    frame = pd.DataFrame({"x": x, "z": rng.normal(size=3000), "y": np.exp(x) * rng.lognormal(-2, 2, 3000) - 5})
+    found = {
+        name: quick_fit(frame, "y", model=name, split={"val": 0, "test": 0}).predict(frame).y
+        for name in ("lightgbm", "root_lightgbm")
+    }
+    assert found["root_lightgbm"].mean() == pytest.approx(frame.y.mean(), rel=1e-4)
+    assert found["root_lightgbm"].min() >= frame.y.min()
+    errors = {name: np.abs(own - (np.exp(x) - 5)).mean() for name, own in found.items()}
+    assert errors["root_lightgbm"] < 0.8 * errors["lightgbm"]

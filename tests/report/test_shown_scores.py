@@ -57,7 +57,7 @@ def test_cross_validation_is_shown_too_and_leads_without_test_labels(shop_run):
         part["cv"] = part["val"]
     text, page = printed(metrics), page_of(shop_run, metrics)
     assert "task (test rows)" in text and "task (cv rows)" in text and " cross-validation, " in text
-    assert "On test rows" in page and "Scores (cross-validation rows)" in page
+    assert "On test rows" in page and "All metrics (cross-validation rows)" in page
     metrics["test"] = {task: {"rows": 0} for task in metrics["test"]}
     assert "task (test rows)" not in printed(metrics) and "On cross-validation rows" in page_of(shop_run, metrics)
 

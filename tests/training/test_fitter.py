@@ -10,6 +10,7 @@ from support import fitter_for, prepared, quick_fit, shop
 
 from polytask import PolytaskError
 from polytask.trained.model import scores_on
+from polytask.training.callbacks.checkpoints import SafeCheckpointIO
 from polytask.training.stage import Stage
 
 
@@ -128,3 +129,30 @@ def test_the_time_per_step_leaves_out_validation():
 
     train = quick_fit(shop(50), ["clicked"], callbacks=[SlowValidation()]).metrics["train"]
     assert 0 < train["seconds_per_step"] <= train["seconds"] / train["epochs"] - 0.3
+
+
+@pytest.mark.parametrize("monitor", ["score", "auc"])
+def test_few_rows_for_several_rare_labels_keep_the_last_epoch_near_the_least_loss(monitor):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(400, 30))).add_prefix("x")
+    frame = frame.assign(**{name: frame[f"x{at}"] + rng.normal(size=400) > 1.8 for at, name in enumerate("abc")})
+    model = quick_fit(
+        frame, list("abc"), 20, model="shared_bottom", monitor=monitor, split={"val": 0.25}, run_dir="run"
+    )
+    history, (kept,) = pd.read_csv("run/stages/joint/history.csv"), model.metrics["train"]["best_epochs"]["joint"]
+    if monitor == "auc":
+        assert kept == history.epoch[history["val/auc"].idxmax()]
+    else:
+        losses = history.filter(regex="^val/.*log_loss").mean(axis=1)
+        near = losses <= losses.min() * (1 + 0.7 / model.metrics["val"]["a"]["rows"] ** 0.5)
+        assert history.epoch[losses.idxmin()] < kept == history.epoch[near].max()
+
+
+def test_short_epochs_are_saved_at_the_first_and_the_last(monkeypatch):
+    saved, save = [], SafeCheckpointIO.save_checkpoint
+    monkeypatch.setattr("polytask.training.callbacks.base.WRITE_EVERY", 3600)
+    monkeypatch.setattr(
+        SafeCheckpointIO, "save_checkpoint", lambda *given, **_: saved.append(given[1]["epoch"]) or save(*given)
+    )
+    quick_fit(shop(100), "spend", 5, model="shared_bottom", run_dir="run")
+    assert saved == [0, 4] and len(pd.read_csv("run/stages/joint/history.csv")) == 5

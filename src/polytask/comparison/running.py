@@ -1,11 +1,10 @@
 """Runs a comparison that is set up, concludes it and prints the result."""
 
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
@@ -15,14 +14,12 @@ from polytask.comparison.setup import Setup
 from polytask.core.errors import count, listing
 from polytask.core.process import environment
 from polytask.report.comparison import MANY_TASKS, basis, gain_lines, model_table, task_set_items
-from polytask.report.page import Table
 from polytask.report.paper import SUMMARY, explanation, paper_table
-from polytask.run.display import say, show_data, show_table, shown_path
+from polytask.run.display import say, show_data, shown_path
 from polytask.run.executor import Executor
 from polytask.run.runner import run_planned
+from polytask.run.terminal_table import show_table
 from polytask.tables.dataset import TableDataset
-
-GAP = 2  # between columns
 
 
 def run_comparison(setup: Setup, console: Console, report: bool = True) -> dict[str, Any]:
@@ -51,8 +48,8 @@ def run_comparison(setup: Setup, console: Console, report: bool = True) -> dict[
 
 
 def _show(console: Console, result: Mapping[str, Any]) -> None:
-    for block in _in_blocks(paper_table(result, MANY_TASKS), console.width):
-        show_table(console, block[0], block[1:], numbers_from=1)
+    paper = paper_table(result, MANY_TASKS)
+    show_table(console, paper.header, [list(map(str, row)) for row in paper.rows], 1, together=len(SUMMARY))
     console.print(Text(f"\n{explanation(result)}"))
     for table, numbers_from in ((gain_lines(result), 2), (model_table(result), 1)):
         if table.rows:
@@ -64,20 +61,3 @@ def _show(console: Console, result: Mapping[str, Any]) -> None:
     if sentences := basis(result):
         say(console, sentences)
     say(console, result["answer"])
-
-
-def _in_blocks(table: Table, width: int) -> Iterator[list[list[str]]]:
-    """Cuts a table into blocks of columns that fit the width. Each has the rows' names, and the last the summary."""
-    lines = [list(map(str, row)) for row in (table.header, *table.rows)]
-
-    def room(columns: Sequence[int]) -> int:
-        return sum(GAP + max(cell_len(part) for line in lines for part in line[at].split("\n")) for at in columns) - GAP
-
-    summary = list(range(len(table.header) - len(SUMMARY), len(table.header)))
-    blocks = [[0]]
-    for columns in [*([at] for at in range(1, summary[0])), summary]:
-        if len(blocks[-1]) > 1 and room(blocks[-1] + columns) > width:
-            blocks.append([0])
-        blocks[-1] += columns
-    for block in blocks:
-        yield [[line[at] for at in block] for line in lines]

@@ -9,7 +9,8 @@ from rich.console import Console
 from polytask.core.errors import count
 from polytask.launch.sweep import Entry, varied
 from polytask.metrics.values import shown
-from polytask.run.display import say, show_table, shown_path
+from polytask.run.display import say, shown_path
+from polytask.run.terminal_table import show_table
 
 SHOWN_RUNS = 50
 

@@ -15,6 +15,8 @@ from polytask.schema import Schema
 from polytask.tasks.base import Task
 
 ROWS_TO_STOP_ALONE = 50
+FEW_ROWS, SEVERAL_TASKS = 300, 3
+STANDARD_ERROR = 0.7  # of a mean log loss, as a share of it, times the root of the rows
 SUMMARIES = ("", "mean", "pooled")  # the scopes that name no task
 
 Rank = tuple[float, float]  # more is better; the second breaks ties
@@ -95,6 +97,7 @@ class Monitor:
         )
         weighted = val is not None and any(outcome.is_weighted(val) for outcome in monitored.measured)
         self.name = ".".join(filter(None, [self.scope, WEIGHTED + self.metric])) if weighted else name
+        self.slack = _slack(schema, val) if val and name == "score" and weighs_tasks else 0.0
 
     def value(self, scores: Scores) -> float | None:
         """Returns the value over the tasks in `scores`, or over all of them if it names a task that is not there."""
@@ -117,6 +120,16 @@ class Monitor:
         loss = self._mean(own, losses)
         sign = -1 if self.lower_is_better else 1
         return (-math.inf if value is None else sign * value, -math.inf if loss is None else -loss)
+
+
+def _slack(schema: Schema, val: Split) -> float:
+    """Returns 0 or, where a few rows judge several tasks with classes, about a standard error of the loss.
+
+    There an AUC rests on a handful of events, and picks an epoch at random. The loss is steadier, but is least before
+    the rows are ranked best. So the last epoch is kept whose loss is within that share of the least.
+    """
+    has_classes = len(schema.targets) >= SEVERAL_TASKS and all(target.has_probabilities for target in schema.targets)
+    return STANDARD_ERROR / math.sqrt(len(val)) if has_classes and not schema.groups and len(val) < FEW_ROWS else 0.0
 
 
 def validation_rows(schema: Schema, val: Split) -> list[float]:

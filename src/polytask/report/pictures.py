@@ -134,8 +134,8 @@ def estimates(names: Sequence[str], values: np.ndarray, x: str, caption: str, ti
             axes = _axes(6.2, 0.24 * len(names) + 0.15, left=_room(ticks), right=0.6)
             axes.hlines(places, low, high, BAR, linewidth=4)
             axes.scatter(value, places, 30, COLOURS[0], zorder=3)
-            axes.scatter(other, places, 110, COLOURS[1], "|", zorder=4, linewidths=2)
-            for place, own in zip(places, value, strict=True):
+            axes.scatter(other, places, 110, COLOURS[1], marker="|", zorder=4, linewidths=2)
+            for place, own in enumerate(value, 1):
                 axes.text(1.02, place, f"{own:.3f}", va="center", transform=axes.get_yaxis_transform())
             axes.set_yticks(places, ticks)
             axes.set(xlabel=x, xlim=limits, ylim=(len(names) + 0.7, 0.3))

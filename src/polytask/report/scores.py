@@ -96,8 +96,8 @@ def leading_section(model: str, metrics: Mapping[str, Any]) -> Section:
     legend = [model, *([f"{apart['member']}, the best model that shares nothing"] if others else [])]
     picture = estimates(names, np.array(values, float), " or ".join(titles), "", legend)
     text = "Each task's main metric, with its 95% interval." + ADVICE * ("blend" not in metrics and len(rows) > 1)
-    notes = [f"* {table.caution}" if len(rows) <= NAMED_TICKS else table.caution] * bool(table.caution)
-    return Section(f"Scores ({SPLIT_TITLES[split]} rows)", text, pictures=[picture], items=notes)
+    caution = f" {'*' * (len(rows) <= NAMED_TICKS)}{table.caution}" * bool(table.caution)
+    return Section(f"Scores ({SPLIT_TITLES[split]} rows)", text + caution, pictures=[picture])
 
 
 def score_sections(metrics: Mapping[str, Any]) -> Iterator[Section]:

@@ -1,12 +1,10 @@
 """Prints a run's data and results. Users' names go in as `Text`, never as markup."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 from torch import Tensor
 
@@ -27,6 +25,7 @@ from polytask.metrics.table import (
 )
 from polytask.metrics.values import has_weights, is_figure, is_metric, shown, with_weights
 from polytask.report.blend import MEMBER_HEADER, blend_notes, member_rows
+from polytask.run.terminal_table import show_table
 from polytask.tables.dataset import TableDataset
 
 SHOWN_TASKS = 20
@@ -46,16 +45,6 @@ def say(console: Console, line: str) -> None:
 
 def shown_path(path: Path) -> Path:
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-
-
-def show_table(console: Console, header: Sequence[str], rows: Iterable[Sequence[str]], numbers_from: int = 99) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, title in enumerate(header):
-        table.add_column(Text(title), justify="right" if index >= numbers_from else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text("".join(letter if letter.isprintable() else " " for letter in cell)) for cell in row))
-    console.print()
-    console.print(table)
 
 
 def show_data(console: Console, data: TableDataset, folds: int) -> None:

@@ -54,8 +54,9 @@ class Budget(Pace):
     def schedule(self, runs: Collection[str]) -> Iterator[tuple[str, float]]:
         for name, plan in self.members.items():
             if to_do := [run for run in plan.runs if run in runs]:
-                folds = listing(plan.runs[run].fold or "all rows" for run in to_do)
-                self.console.out(f"After {self.clock.seconds:.0f} s: {name} ({folds})", highlight=False)
+                rows = listing(plan.runs[run].fold for run in to_do)
+                rows = f"fold{'s' * (len(to_do) > 1)} {rows}" if rows else "all rows"
+                self.console.out(f"After {self.clock.seconds:.0f} s: {name} on {rows}", highlight=False)
             for run in to_do:
                 seconds = self._seconds_for(name, is_refit=plan.runs[run].fold == ALL_ROWS)
                 if name in self.left_out:
@@ -76,7 +77,7 @@ class Budget(Pace):
         names = list(self.members)
         earlier = [other for other in names[: names.index(name)] if other not in self.left_out]
         left = self.end - self.clock.seconds
-        promised = sum(self._typical(other) * self._runs_left(other) for other in earlier)
+        promised = sum(self._expected(other) * self._runs_left(other) for other in earlier)
         possible = min((left * self.workers - promised) / max(self._runs_left(name), 1), left)
         share = 1 if name == names[-1] else MEMBER_SHARE
         allowed = self._allowed.setdefault(name, min(share * possible, left / WAVES))
@@ -93,6 +94,11 @@ class Budget(Pace):
 
     def _typical(self, name: str) -> float:
         return fmean([run.seconds for run in self._ended[name]] or [0])
+
+    def _expected(self, name: str) -> float:
+        """A member that has kept to its time so far will be told to allow for what a run costs beside training."""
+        typical, allowed = self._typical(name), self._allowed.get(name, 0)
+        return min(typical, allowed) if typical <= allowed + self._overhead() else typical
 
     def _overhead(self) -> float:
         """Returns the median of what the runs so far took beside training."""

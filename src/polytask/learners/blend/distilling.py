@@ -54,11 +54,11 @@ def distilled(job: Job, blend: Trained, weighed: Weighed, seconds: float) -> Tra
 
 def _last_fold(job: Job, weighed: Weighed) -> tuple[Predictor, TableDataset, np.ndarray]:
     """Returns the blend of the last fold's models, the data as it encodes it, and marks of the rows of that fold."""
-    members, has_weight = [], weighed.weights.any(1)
-    for folds in (folds for folds, is_kept in zip(weighed.members.values(), has_weight, strict=True) if is_kept):
+    members = []
+    for folds in (folds for member, folds in weighed.members.items() if member in weighed.with_weight):
         name, run = list(folds.plan.scored.items())[-1]
         members.append(FinishedFolds(folds.folder, replace(folds.plan, scored={}, members={name: run})))
-    teacher, data = averaged_folds(job, members, weighed.weights[has_weight])
+    teacher, data = averaged_folds(job, members, weighed.weights[weighed.weights.any(1)])
     (outputs,) = members[0].outputs.values()
     return teacher, data, np.isin(data.train.ids, outputs.ids["test"]) & data.train.rows.observed.any(1).numpy()
 

@@ -76,7 +76,7 @@ class Blend(Learner):
         model, data = averaged_folds(job, [saved[name] for name in kept], np.stack([weights[name] for name in kept]))
         blend = weighed.summary() | {"left_out": left_out | budget.left_out, "apart": _apart(weighed, saved)}
         held_out = (weighed if data is job.data else Weighed(data, weighed.members)).held_out()
-        metrics = {"train": training_metrics(list((weighed.members | saved).values()), model), "blend": blend}
+        metrics = {"train": training_metrics(list({**weighed.members, **saved}.values()), model), "blend": blend}
         trained = Trained(model, data, held_out, metrics)
         if self.distil:
             trained = distilled(job, trained, weighed, self.seconds - seconds)

@@ -72,7 +72,7 @@ class Members:
 
 def _mean_rounds(folds: FinishedFolds, groups: Collection[str]) -> tuple[int, ...]:
     """Keeps a number for each task, if that is what the folds have. A fold that lacks a task cannot give those."""
-    rounds = {name: list(*training["best_epochs"].values()) for name, training in folds.trainings.items()}
+    rounds = {name: training["best_epochs"]["joint"] for name, training in folds.trainings.items()}
     whole = [own for name, own in rounds.items() if not groups or folds.groups_of(name) == list(groups)]
     means = np.mean(whole, 0) if len(set(map(len, whole))) == 1 else [np.concatenate([*rounds.values()]).mean()]
     return tuple(max(round(mean), 1) for mean in means)

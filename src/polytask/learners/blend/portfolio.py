@@ -21,7 +21,7 @@ from polytask.tables.design import Design
 MOST_LINEAR_WORK = 2e10  # rows, or ten times the coefficients if they are more, times the squared columns
 MOST_OWN_EXPERTS = 200
 KERNEL_ROWS, WIDE_KERNEL_ROWS, KERNEL_OUTPUTS, KERNEL_COLUMNS = 3000, 10_000, 30, 3000
-LONG_TAIL = 2.0  # the labels' skewness
+LONG_TAIL = 1.5  # the labels' skewness
 NETWORK = BY_SHAPE | {"routing": False}
 QUICK_TREES = {"patience": 20, "lr": 0.08, "leaves": 15, "feature_fraction": None, "bins": 63}
 STEADY_TREES = {"row_fraction": 0.7, "min_leaf": 10, "l2": 5.0}

@@ -4,6 +4,7 @@ It is cheap enough for every report: a sample of rows is predicted once for each
 then at a few values of the leading ones. A date's parts count as columns of their own.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -78,13 +79,15 @@ def _grid(model: TableModel, rows: Inputs, feature: Feature) -> tuple[list[int],
         spread = in_order[(QUANTILES * (len(known) - 1)).round().astype(int)]
         spread = spread if np.ptp(cells[spread]) else in_order[[0, -1]]
         donors = spread[np.unique(cells[spread], return_index=True)[1]]
-        places = (cells[donors].astype(float) * feature.scale + feature.center).round(12).tolist()
+        decimals = 5 - math.ceil(math.log10(feature.scale))  # the rest is float32's rounding
+        places = ((cells[donors].astype(float) * feature.scale + feature.center).round(decimals) + 0).tolist()
         return donors.tolist(), [role_named(feature.role).as_text(feature, place) for place in places], places
     if feature.input == "categorical":
         slots, donors, counts = np.unique(cells, return_index=True, return_counts=True)
         common = [at for at in np.argsort(-counts, kind="stable") if 0 < slots[at] <= len(feature.categories)]
-        names = [feature.categories[slots[at] - 1] or "(empty)" for at in common[:CATEGORIES]]
-        return donors[common[:CATEGORIES]].tolist(), names, None
+        by_name = {feature.categories[slots[at] - 1] or "(empty)": int(donors[at]) for at in common[:CATEGORIES]}
+        names = sorted(by_name, key=lambda name: name.zfill(20) if name.isdigit() else name)
+        return [by_name[name] for name in names], names, None
     return [], [], None
 
 

@@ -40,15 +40,18 @@ class BestWeights(LeanCallback):
         return [by_task[task] for task in sorted(by_task)]
 
     def on_validation_end(self, trainer: Trainer, *_: Any) -> None:
-        module, improved = self.module, []
+        module, slack, improved = self.module, self.module.monitor.slack, []
         for index, tasks in enumerate(self.task_sets):
             if self.waited[index] >= self.patience:
                 continue
             result = module.monitor.rank(module.scores, [module.schema.tasks[task] for task in tasks])
             best = self.best[index]
             self.waited[index] += 1
-            if best is None or result > best or result == NOTHING_TO_JUDGE:
+            order = slice(None, None, -1 if slack else 1)  # the loss goes first if there is slack
+            if best is None or result[order] > best[order] or result == NOTHING_TO_JUDGE:
                 self.best[index], self.waited[index] = result, 0
+                improved.append(index)
+            elif slack and result[1] >= (1 + slack) * best[1]:
                 improved.append(index)
         self._keep(improved, trainer.current_epoch + 1)
         trainer.should_stop |= self.exhausted

@@ -71,7 +71,8 @@ class History(LeanCallback):
         if trainer.is_global_zero and self.rows:
             self._write()
 
-    on_exception = on_train_end
+    def on_exception(self, trainer: Trainer, *_: Any) -> None:
+        self.on_train_end(trainer)
 
     def _write(self) -> None:
         try:
