@@ -1,7 +1,7 @@
 """Shares `model.seconds` among the runs of a blend's members.
 
-Each member may use half of the time that the members before it will leave, and the last one all of it; most stop long
-before. Its runs share that time, less what a run costs beside training. A member for which too little is left is left
+Each member may use an equal share of the time that those before it will leave. Most stop long before, which leaves
+more for the next. Its runs share that time, less what a run costs beside training. A member for which too little is left is left
 out, unless it is the first for some target.
 """
 
@@ -18,7 +18,6 @@ from polytask.learners.job import Ended, Pace
 from polytask.store.files import read_stored, write_stored
 
 TRAINING_SHARE = 0.85  # of the budget; the rest blends, saves and scores
-MEMBER_SHARE = 0.5
 WAVES = 3  # the first folds, the others and the refits, which follow each other however many workers there are
 LEAST_SECONDS = 0.2  # of training, for one run
 NO_TIME = "The time was up. Raise model.seconds."
@@ -79,11 +78,12 @@ class Budget(Pace):
         left = self.end - self.clock.seconds
         promised = sum(self._expected(other) * self._runs_left(other) for other in earlier)
         possible = min((left * self.workers - promised) / max(self._runs_left(name), 1), left)
-        share = 1 if name == names[-1] else MEMBER_SHARE
-        allowed = self._allowed.setdefault(name, min(share * possible, left / WAVES))
+        least = 2 * self._overhead() + LEAST_SECONDS  # for a run to be worth starting
+        share = max(possible / (len(names) - names.index(name)), least)
+        allowed = self._allowed.setdefault(name, min(share, left / WAVES))
 
         is_too_slow = self._typical(name) > 2 * max(possible, allowed)
-        is_too_late = not self._ended[name] and possible < 2 * self._overhead() + LEAST_SECONDS
+        is_too_late = not self._ended[name] and possible < least
         covered = {target for other in earlier for target in self.members[other].targets}
         if (is_too_slow or is_too_late) and not is_refit and covered.issuperset(self.members[name].targets):
             self.left_out.setdefault(name, NO_TIME)

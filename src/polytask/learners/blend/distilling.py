@@ -20,7 +20,7 @@ from polytask.learners.job import Job, Trained
 from polytask.learners.registry import LEARNERS
 from polytask.nn.network import Network
 from polytask.predictor import Predictor
-from polytask.rows.dataset import Predicted
+from polytask.rows.dataset import Predicted, Split
 from polytask.schema import Schema
 from polytask.tables.dataset import TableDataset
 from polytask.trained.model import predictions_for
@@ -38,29 +38,33 @@ BLOCK = 4096
 def distilled(job: Job, blend: Trained, weighed: Weighed, seconds: float) -> Trained:
     job.console.out("Teaching one network.", highlight=False)
     stages: dict[str, StageResult] = {}
-    teacher, data, is_held_out = _last_fold(job, weighed)
-    rows = data.train.take(torch.from_numpy(np.flatnonzero(~is_held_out)))
+    teacher, data, ids = _last_fold(job, weighed)
+    rows, held_out = _parted(data.train, ids)
     trial = _student(job, "trial", teacher, replace(data, train=rows), stages, seconds / 3)
-    held_out = data.train.take(torch.from_numpy(np.flatnonzero(is_held_out)))
-    predictions = predictions_for(trial, held_out.rows.inputs)
-    own_rows = blend.data.train.take(torch.from_numpy(np.flatnonzero(np.isin(blend.data.train.ids, held_out.ids))))
+    val = Predicted(_parted(blend.data.train, held_out.ids)[1], predictions_for(trial, held_out.rows.inputs))
 
     student = _student(job, "student", blend.model, blend.data, stages, seconds / 3)
     train = training_summary_of(student.module, stages)
     train["seconds"] = round(train["seconds"] + blend.metrics["train"]["seconds"], 3)
     metrics = {"train": train, "blend": blend.metrics["blend"] | {"distilled": True}}
-    return Trained(student, blend.data, {"val": Predicted(own_rows, predictions)}, metrics)
+    return Trained(student, blend.data, {"val": val}, metrics)
 
 
 def _last_fold(job: Job, weighed: Weighed) -> tuple[Predictor, TableDataset, np.ndarray]:
-    """Returns the blend of the last fold's models, the data as it encodes it, and marks of the rows of that fold."""
+    """Returns the blend of the last fold's models, the data as it encodes it, and the ids of that fold's rows."""
     members = []
     for folds in (folds for member, folds in weighed.members.items() if member in weighed.with_weight):
         name, run = list(folds.plan.scored.items())[-1]
         members.append(FinishedFolds(folds.folder, replace(folds.plan, scored={}, members={name: run})))
     teacher, data = averaged_folds(job, members, weighed.weights[weighed.weights.any(1)])
     (outputs,) = members[0].outputs.values()
-    return teacher, data, np.isin(data.train.ids, outputs.ids["test"]) & data.train.rows.observed.any(1).numpy()
+    return teacher, data, outputs.ids["test"]
+
+
+def _parted(rows: Split, ids: np.ndarray) -> tuple[Split, Split]:
+    """Returns the other rows, and the labelled ones with these ids. Rows without labels may have ids of their own."""
+    is_chosen = torch.from_numpy(np.isin(rows.ids, ids)) & rows.rows.observed.any(1)
+    return rows.take((~is_chosen).nonzero().flatten()), rows.take(is_chosen.nonzero().flatten())
 
 
 def _student(

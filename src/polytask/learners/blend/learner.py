@@ -159,7 +159,7 @@ class Blend(Learner):
 
     def replacements(self, values: Mapping[str, Any]) -> dict[str, Any]:
         of_members = min((LEARNERS.build(model).replacements(values) for model in self._models()), key=len)
-        own = {"strategy": {"name": "joint"}, "refit": True, "importance": False}
+        own = {"strategy": {"name": "joint"}, "importance": False}
         return of_members | own | {"data": values["data"] | {"streaming": None}}
 
     def _models(self) -> list[dict[str, Any]]:

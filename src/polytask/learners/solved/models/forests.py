@@ -21,7 +21,7 @@ from polytask.predictor.modules.trees import library
 from polytask.schema import Schema
 
 MOST_NUMBERS = 4_000_000  # in the nodes of a shared forest, which bounds its file
-TREES_AT_ONCE = 10  # between two looks at the clock
+ROWS_AT_ONCE = 50_000  # in all trees between two looks at the clock, unless that leaves a thread idle
 PRIOR_ROWS = 1.0  # how many rows a parent's value counts for in its child's
 
 
@@ -103,8 +103,9 @@ class ExtraTrees(Learner):
         )
         standard, row_weights = _standardised(y, weights), weights.sum(1) / (weights > 0).sum(1)
         values: list[np.ndarray] = []
+        at_once = max(min(ROWS_AT_ONCE // len(y), 10), torch.get_num_threads())
         while len(values) < self.trees:
-            forest.set_params(n_estimators=min(len(values) + TREES_AT_ONCE, self.trees))
+            forest.set_params(n_estimators=min(len(values) + at_once, self.trees))
             forest.fit(x, standard if y.shape[1] > 1 else standard[:, 0], row_weights)
             values += [_node_values(estimator.tree_, x, y, weights) for estimator in forest.estimators_[len(values) :]]
             problem.tick()
