@@ -19,7 +19,7 @@ from polytask.learners.fold_outputs import FoldOutputs
 from polytask.learners.job import FoldRun, Job, Trained, training_summary
 from polytask.learners.settings import RunSettings
 from polytask.predictor import Predictor, load
-from polytask.predictor.modules.averaged import NO_SAY, averaged, has_learned
+from polytask.predictor.modules.averaged import NO_SAY, are_alike, averaged, has_learned
 from polytask.predictor.storage import stored_groups
 from polytask.rows.dataset import Predicted, Split
 from polytask.schema import Schema
@@ -181,7 +181,7 @@ def averaged_folds(
     shares = None if weights is None else torch.tensor(weights.repeat(len(members) // len(plans), 0))
     model = averaged(members, labelled, job.data.schema, shares)
     model = replace(model, device=device_named(job.settings.scoring_device))
-    if model.schema == job.data.schema:
+    if are_alike(model.schema, job.data.schema):  # so the rows need not be encoded again
         return model, job.data
 
     def known(split: Split) -> Split:

@@ -56,11 +56,7 @@ class Member(nn.Module):
         positions = {group: at for at, group in enumerate(own.groups)}
         groups = [positions.get(group, unknown) for group in schema.groups]
         self.register_buffer("groups", torch.tensor([*groups, unknown]), persistent=False)
-        # As in a refit, which only lacks some targets at most.
-        self.is_alike = own.replace(targets=schema.targets, scales=schema.scales) == schema.replace() and all(
-            target in schema.targets and own.scales.get(target.name) == schema.scales.get(target.name)
-            for target in own.targets
-        )
+        self.is_alike = are_alike(own, schema)
         starts = {target.name: start for target, start in zip(own.targets, own.offsets, strict=False)}
         places = [
             starts[each.name] + at if each.name in starts else own.offsets[-1]
@@ -88,6 +84,13 @@ class Member(nn.Module):
     def _picked(self, inputs: Inputs, name: str) -> Tensor:
         columns = self.get_buffer(f"columns_{name}")
         return inputs[name].index_select(1, columns) if len(columns) else inputs[name][:, :0]
+
+
+def are_alike(own: Schema, whole: Schema) -> bool:
+    """Says whether `own` differs at most by lacking some targets, as the schema of a refit does."""
+    targets = {target.name: (target, whole.scales.get(target.name)) for target in whole.targets}
+    has_same_rows = own.features == whole.features and own.groups == whole.groups
+    return has_same_rows and all(targets[each.name] == (each, own.scales.get(each.name)) for each in own.targets)
 
 
 def _columns(schema: Schema, features: Sequence[int]) -> dict[str, list[int]]:
