@@ -58,7 +58,7 @@ def score(predicted: np.ndarray, labels: pd.Series, classes: list[Any]) -> float
 def measure(trial: Trial) -> dict[str, Any]:
     rows, about = suite_table(trial.table)
     train, test = cut(cut(rows, about, 0)[0] if trial.tuning else rows, about, trial.split, trial.rows)
-    constant = [name for name in about["targets"] if train[name].value_counts()[1:].sum() < 2]  # only in a few rows
+    constant = [name for name in about["targets"] if train[name].value_counts().iloc[1:].sum() < 2]  # in few rows
     targets = {name: kind for name, kind in about["targets"].items() if name not in constant}
     about |= {"targets": targets, "drop": [*about["drop"], *constant]}
     start = time.perf_counter()

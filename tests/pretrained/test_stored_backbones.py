@@ -15,12 +15,12 @@ from transformers.core_model_loading import WeightRenaming
 
 import polytask
 from polytask import PolytaskError
-from polytask.run import runner
+from polytask.run import on_table
 
 
 def stopped_before_saving(monkeypatch, fit, *arguments, **settings):
     """A run in `run/` that has done all its training."""
-    write_model = runner.write_model
+    write_model = on_table.write_model
 
     def stopping(folder, *arguments, **options):
         if folder.parent.name == "run":
@@ -28,7 +28,7 @@ def stopped_before_saving(monkeypatch, fit, *arguments, **settings):
         write_model(folder, *arguments, **options)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="stopped"):
-        patch.setattr(runner, "write_model", stopping)
+        patch.setattr(on_table, "write_model", stopping)
         fit(*arguments, run_dir="run", **settings)
 
 

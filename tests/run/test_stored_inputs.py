@@ -10,7 +10,7 @@ from support import EVERY_KIND, quick_fit, shop
 
 import polytask
 from polytask import PolytaskError
-from polytask.run import runner
+from polytask.run import on_table
 from polytask.tables.labels import inference
 
 LOG, _, ITEMS = three_tables(300)
@@ -28,7 +28,7 @@ CASES = {
 
 
 def stopped_before_saving(monkeypatch, frame, **settings):
-    write_model = runner.write_model
+    write_model = on_table.write_model
 
     def stopping(folder, *arguments, **options):
         write_model(folder, *arguments, **options)
@@ -36,7 +36,7 @@ def stopped_before_saving(monkeypatch, frame, **settings):
             raise OSError("stopped")
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="stopped"):
-        patch.setattr(runner, "write_model", stopping)
+        patch.setattr(on_table, "write_model", stopping)
         quick_fit(frame, run_dir="run", epochs=1, **{"model": "ridge"} | settings)
     return polytask.load("run")
 

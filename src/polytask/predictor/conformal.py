@@ -56,6 +56,8 @@ def fit_residuals(schema: Schema, held_out: Predicted, with_known: bool = False)
 
         x = columns(predicted[rows], sample.rows.inputs).astype(np.float32)
         model, difficulty = fit_difficulty(x, errors, _folds(sample))
+        if (falling := _falling_with_time(model, x, sample.times)).any():
+            model, difficulty = fit_difficulty(x * ~falling, errors, _folds(sample))
         arrays = vars(model) | _quantiles(errors.sizes / difficulty, errors.weights)
         residuals |= {f"{columns.key}.{name}": torch.tensor(array) for name, array in arrays.items()}
     return residuals
@@ -130,6 +132,19 @@ class _Columns:
         scaled = (predicted[:, None] - self.target.mean) / self.target.scale
         columns = np.hstack([scaled, self.design(inputs).numpy()]) if self.design.width else scaled
         return np.asarray(np.hstack([columns, self._is_known(inputs)]).clip(-1e9, 1e9))
+
+
+def _falling_with_time(model: Difficulty, x: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+    """Marks the columns that follow the time, if by them the latest rows, and so all new ones, are easier than most.
+
+    Later folds err less only because they have trained on more rows.
+    """
+    if times is None or not len(model.columns):
+        return np.zeros(x.shape[1], bool)
+    in_order = x[times.argsort(kind="stable")]
+    follows = (np.diff(in_order, axis=0) >= 0).all(0)
+    now = model(in_order * follows, np.zeros(len(x), int))
+    return np.asarray(follows & (now[-1] < now.mean()))
 
 
 def _folds(shuffled: Split) -> np.ndarray:

@@ -13,12 +13,13 @@ import torch
 from torch import Tensor
 
 from polytask.columns.base import role_named
-from polytask.core.batch import Inputs
+from polytask.core.batch import ALWAYS_PRESENT, Inputs
 from polytask.core.features import Feature
 from polytask.core.seeds import generator
 from polytask.predictor.table_model import TableModel
 from polytask.trained.model import predictions_for
 
+NUMBERS, SLOTS, _ = ALWAYS_PRESENT  # the inputs that have values to try
 LEADING = 3  # columns for each target
 PREDICTED_ROWS, FEWEST_ROWS, MOST_ROWS = 12_000, 8, 300  # in each of the two steps, and for one column or value
 CELLS_AT_ONCE = 4_000_000
@@ -74,7 +75,7 @@ def _sample(rows: Inputs, times: int) -> Inputs:
 def _grid(model: TableModel, rows: Inputs, feature: Feature) -> tuple[list[int], list[str], list[float] | None]:
     """Picks the rows whose values are tried, and returns them with those values' names and, for numbers, places."""
     cells = rows[feature.input][:, model.schema.position(feature).start].numpy()
-    if feature.input == "numeric" and len(known := np.flatnonzero(~np.isnan(cells))):
+    if feature.input == NUMBERS and len(known := np.flatnonzero(~np.isnan(cells))):
         in_order = known[cells[known].argsort()]
         spread = in_order[(QUANTILES * (len(known) - 1)).round().astype(int)]
         spread = spread if np.ptp(cells[spread]) else in_order[[0, -1]]
@@ -82,7 +83,7 @@ def _grid(model: TableModel, rows: Inputs, feature: Feature) -> tuple[list[int],
         decimals = 5 - math.ceil(math.log10(feature.scale))  # the rest is float32's rounding
         places = ((cells[donors].astype(float) * feature.scale + feature.center).round(decimals) + 0).tolist()
         return donors.tolist(), [role_named(feature.role).as_text(feature, place) for place in places], places
-    if feature.input == "categorical":
+    if feature.input == SLOTS:
         slots, donors, counts = np.unique(cells, return_index=True, return_counts=True)
         common = [at for at in np.argsort(-counts, kind="stable") if 0 < slots[at] <= len(feature.categories)]
         by_name = {feature.categories[slots[at] - 1] or "(empty)": int(donors[at]) for at in common[:CATEGORIES]}
