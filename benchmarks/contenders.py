@@ -8,6 +8,7 @@ has an environment of its own.
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -96,8 +97,8 @@ def autogluon(train: pd.DataFrame, test: pd.DataFrame, about: dict[str, Any]) ->
         with tempfile.TemporaryDirectory() as folder:
             for limit in (seconds, 3 * seconds, 9 * seconds):  # until it has had the time for a model
                 model = TabularPredictor(target, kind, metrics[kind], f"{folder}/{limit:.0f}", verbosity=0)
-                model.fit(rows, presets="best_quality", time_limit=limit, num_cpus=1, raise_on_no_models_fitted=False)
-                if model.model_names():
+                with suppress(AssertionError, RuntimeError):
+                    model.fit(rows, presets="best_quality", time_limit=limit, num_cpus=1)
                     break
             if kind == "regression":
                 predictions[target] = model.predict(x_test).to_numpy()

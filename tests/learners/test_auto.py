@@ -243,3 +243,29 @@ def test_a_member_whose_refit_fails_gives_its_weight_to_the_others(monkeypatch):
     assert (
         "ZeroDivisionError" in blend["left_out"]["extra_trees"] and blend["members"]["ridge"]["weights"]["spend"] == 1
     )
+
+
+@pytest.mark.slow
+def test_a_higher_epoch_limit_refits_the_members_for_their_new_length():
+    auto(shop(200), "spend", ("shared_bottom",), folds=2, epochs=1, run_dir="run")
+    epochs = quick_fit(shop(200), epochs=6, resume="run").metrics["train"]["best_epochs"]
+    (refitted,) = epochs.pop("shared_bottom-all/refit-joint")
+    assert 1 < refitted == round(np.mean(list(epochs.values())))
+
+
+def test_a_task_that_no_fold_could_learn_gets_its_trees_in_the_refit():
+    frame = shop(600).assign(day=np.arange(600) * 1.5)[["day", "visits", "member", "spend"]]
+    frame["late"] = (2 * frame.visits).where((frame.member == "no") | (frame.index > 510))
+    split = {"by": "time", "column": "day", "test": 0}
+    model = auto(frame, ["spend", "late"], ("lightgbm",), task_column="member", split=split)
+    assert model.evaluate(frame)["tasks"]["yes.late"]["r2"] > 0.9
+
+
+@pytest.mark.parametrize("split", [{}, {"by": "time", "column": "signup"}], ids=["random", "time"])
+def test_a_validation_frame_stops_a_single_model_from_refitting_and_not_a_blend(split):
+    given = {"val": shop(60, 1), "split": split}
+    assert list(quick_fit(shop(200), "spend", model="ridge", **given).metrics["train"]["best_epochs"]) == ["joint"]
+    assert (
+        "ridge-all/refit-joint"
+        in auto(shop(200), "spend", ("ridge",), folds=2, **given).metrics["train"]["best_epochs"]
+    )

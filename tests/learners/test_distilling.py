@@ -81,3 +81,8 @@ def test_the_loss_is_the_divergence_for_classes_and_else_the_squared_error():
 def test_it_needs_refitted_members():
     with pytest.raises(PolytaskError, match="Remove refit=false"):
         quick_fit(shop(50), "spend", model=DISTIL, refit=False)
+
+
+def test_a_comparison_refuses_it_before_training():
+    with pytest.raises(PolytaskError, match="Compare without model.distil"):
+        polytask.compare(shop(50), ["clicked", "spend"], models=["auto"], **{"model.distil": True})

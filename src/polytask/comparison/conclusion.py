@@ -121,7 +121,7 @@ def model_of(setup: Setup, result: Mapping[str, Any], name: str) -> Any:
 
 
 def _shares(plan: Plan, name: str) -> bool:
-    return plan.baseline(name) != name and shares(plan.architecture(name))
+    return plan.baseline(name) != name and shares(model := plan.architecture(name)) and bool(LEARNERS[model].baseline)
 
 
 def _ranked(models: Mapping[str, Any]) -> list[str]:

@@ -133,6 +133,8 @@ def settings_for(
             changes |= NO_BALANCING
         with naming(entries[row].variant):
             settings[row] = Settings.checked(own | changes)
+            if settings[row].model.get("distil"):
+                raise PolytaskError("A distilled model has no predictions for the folds. Compare without model.distil.")
             if settings[row].source:
                 key = "init" if settings[row].init else "strategy.source"
                 raise PolytaskError(f"{key} fixes the model, so there is nothing to compare. Remove it.")

@@ -108,10 +108,10 @@ def with_python_defaults(
         choices = config_for(given, location).hydra.runtime.choices if "experiment" in given else {"logger": "wandb"}
         if choices.get("logger") == "wandb":  # the command line's default
             given = {"logger": ["csv"]} | given
-    is_blend = any(name in LEARNERS.names() and LEARNERS[name].own_folds for name in choice_of(given, "model"))
-    if (
-        has_val_frame and "experiment" not in given and not is_blend
-    ):  # as with a file in `data.val_path`; settings hold no frames
+    are_blends = {name in LEARNERS.names() and LEARNERS[name].own_folds > 0 for name in choice_of(given, "model")}
+    would_train_on_val = "time" in choice_of(given, "data.split.by") and are_blends != {True}
+    # As with a file in `data.val_path`, which the settings see for themselves.
+    if has_val_frame and "experiment" not in given and would_train_on_val:
         given = {"refit": [False]} | given
     return given
 

@@ -14,6 +14,7 @@ from polytask.learners.folds import ALL_ROWS
 from polytask.learners.job import FoldRun, Pace
 from polytask.run.data import RunData
 from polytask.run.executor import Executor, pool_of
+from polytask.run.folder import discard_if_outdated
 from polytask.run.job import PlannedRun
 from polytask.tables.dataset import TableDataset
 from polytask.tables.storage.prepared import save_dataset
@@ -34,6 +35,7 @@ class FoldRuns:
         """With a pace the runs are a blend's, whose members share each fold. So that is prepared once, and here."""
         planned = {}
         for name, run in runs.items():
+            discard_if_outdated(self.executor.folder / name, run.rounds)
             prepared = self.rows.order.prepared or (self._prepared(run) if pace else None)
             frames = None if prepared == self.scratch else self.rows.frames
             folder = prepared and prepared / run.fold

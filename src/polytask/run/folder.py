@@ -3,6 +3,7 @@
 import math
 import platform
 import secrets
+import shutil
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -29,6 +30,13 @@ def read_record(path: Path) -> dict[str, Any]:
     if not (path / "run.json").exists():
         raise PolytaskError(f"There is no run in {path}. Name the run folder that training printed, or start again.")
     return read_run_json(path / "run.json")
+
+
+def discard_if_outdated(path: Path, rounds: tuple[int, ...]) -> None:
+    """Removes a blend's refit if its folds have since trained on, and now ask for other rounds."""
+    with suppress(PolytaskError):
+        if read_record(path).get("rounds", list(rounds)) != list(rounds):
+            shutil.rmtree(path)
 
 
 def has_trained(path: Path) -> bool:
@@ -146,6 +154,7 @@ class RunFolder:
         write_stored(self.path / "run.json", self.record)
 
     def order(self, prepared: Path | None, targets: tuple[str, ...], rounds: tuple[int, ...]) -> Order:
+        self.record |= {"rounds": list(rounds)} if rounds else {}
         return Order(
             settings=self.settings,
             path=self.path.absolute(),

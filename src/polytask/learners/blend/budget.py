@@ -47,6 +47,7 @@ class Budget(Pace):
         self.queued_seconds = self.end / WAVES
         self.left_out: dict[str, str] = {}  # by member, the reason
         self.waiting = {run for plan in members.values() for run in plan.runs}
+        self.for_refit: dict[str, float] = {}  # by member, the least time for training on all rows
         self._ended: dict[str, list[Ended]] = {name: [] for name in members}
         self._allowed: dict[str, float] = {}  # for each of a member's runs, as its first had
 
@@ -87,7 +88,9 @@ class Budget(Pace):
         covered = {target for other in earlier for target in self.members[other].targets}
         if (is_too_slow or is_too_late) and not is_refit and covered.issuperset(self.members[name].targets):
             self.left_out.setdefault(name, NO_TIME)
-        return allowed if is_refit else min(allowed, possible)  # a refit that is cut short is not what was weighed
+        if is_refit:  # one that is cut short is not what was weighed
+            return max(allowed, self.for_refit[name] + self._overhead())
+        return min(allowed, possible)
 
     def _runs_left(self, name: str) -> int:
         return len(self.waiting & self.members[name].runs.keys())

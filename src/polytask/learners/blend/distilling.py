@@ -4,6 +4,7 @@ The blend has seen every row, so no row can score its student. A second student 
 the same way, and its predictions for that fold stand in for calibration and prediction intervals.
 """
 
+import shutil
 from dataclasses import replace
 from itertools import accumulate
 
@@ -37,6 +38,7 @@ BLOCK = 4096
 
 def distilled(job: Job, blend: Trained, weighed: Weighed, seconds: float) -> Trained:
     job.console.out("Teaching one network.", highlight=False)
+    shutil.rmtree(job.folder / "stages", ignore_errors=True)  # in a resumed run, the teacher may have changed
     stages: dict[str, StageResult] = {}
     teacher, data, ids = _last_fold(job, weighed)
     rows, held_out = _parted(data.train, ids)

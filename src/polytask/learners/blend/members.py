@@ -13,6 +13,7 @@ from polytask.learners.job import FoldRun, Job
 from polytask.schema import Schema
 
 ROWS_TO_JUDGE = 300  # in a first fold
+REFIT_COST = 1.5  # in folds, which train on fewer rows
 ADDS_NOTHING = "On the first fold, the blend was as good without it."
 
 
@@ -65,7 +66,9 @@ class Members:
 
     def _saved_runs(self, name: str, weighed: Weighed) -> dict[str, FoldRun]:
         """Returns the runs that make a member's saved models. A refit trains for as long as its folds did on average."""
-        rounds = _mean_rounds(weighed.members[name], self.job.data.schema.groups)
+        folds = weighed.members[name]
+        rounds = _mean_rounds(folds, self.job.data.schema.groups)
+        self.budget.for_refit[name] = REFIT_COST * max(training["seconds"] for training in folds.trainings.values())
         runs = self.plans[name].members.items()
         return {title: run._replace(rounds=rounds) if run.fold == ALL_ROWS else run for title, run in runs}
 
@@ -74,8 +77,8 @@ def _mean_rounds(folds: FinishedFolds, groups: Collection[str]) -> tuple[int, ..
     """Keeps a number for each task, if that is what the folds have. A fold that lacks a task cannot give those."""
     rounds = {name: training["best_epochs"]["joint"] for name, training in folds.trainings.items()}
     whole = [own for name, own in rounds.items() if not groups or folds.groups_of(name) == list(groups)]
-    means = np.mean(whole, 0) if len(set(map(len, whole))) == 1 else [np.concatenate([*rounds.values()]).mean()]
-    return tuple(max(round(mean), 1) for mean in means)
+    by_fold = np.array(whole) if len(set(map(len, whole))) == 1 else np.concatenate([*rounds.values()])[:, None]
+    return tuple(map(round, by_fold.sum(0) / np.count_nonzero(by_fold, 0).clip(1)))  # 0 is for a task without labels
 
 
 def require_a_member_for_each_target(

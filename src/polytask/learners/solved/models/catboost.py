@@ -63,7 +63,7 @@ class CatBoost(Learner):
             seconds = (end - time.perf_counter()) / (len(places) - number)
             grown.append(self._grown(problem, place, floors, rounds, seconds))
             problem.tick()
-        counts = [max(len(own.trees), 1) for own in grown]
+        counts = [len(own.trees) for own in grown]
         history = [{"task": schema.tasks[at.task].name, "rounds": n} for at, n in zip(places, counts, strict=True)]
         return Solved(_module(problem, places, grown, self.depth), schema, history, counts)
 
@@ -85,7 +85,7 @@ class CatBoost(Learner):
             labels = y.astype(int) if width > 1 else y
             return catboost.Pool(x, labels, weight=weights, baseline=np.tile(start, (len(y), 1)))
 
-        val = rows_for(schema, problem.val.rows, place, floors) if problem.val and not rounds else None
+        val = rows_for(schema, problem.val.rows, place, floors) if problem.val and not problem.rounds else None
         if val and width > 1:  # CatBoost cannot judge a class that it has not seen
             val = tuple(part[np.isin(val[1], y)] for part in val)  # type: ignore[assignment]
         stops_on = pool(*val) if val and len(val[1]) else None

@@ -104,8 +104,9 @@ class ExtraTrees(Learner):
         standard, row_weights = _standardised(y, weights), weights.sum(1) / (weights > 0).sum(1)
         values: list[np.ndarray] = []
         at_once = max(min(ROWS_AT_ONCE // len(y), 10), torch.get_num_threads())
-        while len(values) < self.trees:
-            forest.set_params(n_estimators=min(len(values) + at_once, self.trees))
+        wanted = problem.rounds[0] if problem.rounds else self.trees
+        while len(values) < wanted:
+            forest.set_params(n_estimators=min(len(values) + at_once, wanted))
             forest.fit(x, standard if y.shape[1] > 1 else standard[:, 0], row_weights)
             values += [_node_values(estimator.tree_, x, y, weights) for estimator in forest.estimators_[len(values) :]]
             problem.tick()
@@ -114,7 +115,7 @@ class ExtraTrees(Learner):
         trees = [estimator.tree_ for estimator in forest.estimators_]
         module = SharedForest(schema, trees=len(trees), floors=floors_for(schema, problem.rows), **_size(trees))
         _fill(module, trees, values)
-        return Solved(module, schema, [{"trees": len(trees)}])
+        return Solved(module, schema, [{"trees": len(trees)}], [len(trees)])
 
 
 def _labels_and_weights(schema: Schema, rows: Batch) -> tuple[np.ndarray, np.ndarray]:

@@ -86,7 +86,7 @@ class LightGBM(Learner):
     def solve(self, problem: Problem) -> Solved:
         schema = problem.schema
         places, floors = booster_places(schema), floors_for(schema, problem.rows)
-        numbers, texts, rounds = range(len(places)), [""] * len(places), [1] * len(places)
+        numbers, texts, rounds = range(len(places)), [""] * len(places), [0] * len(places)
         end, left = time.perf_counter() + (self.seconds or math.inf), len(places)
         for together in [[at] for at in numbers] if problem.rounds else task_sets_to_stop(numbers, _val_rows(problem)):
             own_end = time.perf_counter() + (end - time.perf_counter()) * len(together) / left
@@ -95,7 +95,7 @@ class LightGBM(Learner):
             judges = [(booster, _validation_weight(booster)) for booster in boosters.values() if booster.valid_sets]
             limit = self.rounds if judges else min(self.rounds, UNVALIDATED_ROUNDS)
             if problem.rounds:
-                limit = problem.rounds[together[0] % len(problem.rounds)]
+                limit = problem.rounds[together[0] % len(problem.rounds)] or limit  # 0: it had no labels then
             best = (math.inf, 0)
             for done in range(1, limit + 1):
                 for booster in boosters.values():
