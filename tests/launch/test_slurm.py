@@ -47,7 +47,7 @@ def test_folds_are_jobs_of_their_own_and_get_a_frame():
 def test_the_members_of_a_blend_are_jobs_of_their_own():
     model = {"name": "auto", "portfolio": ["ridge"]}
     blend = quick_fit(shop(), "spend", model=model, folds=2, run_dir="run", **{"hydra/launcher": "slurm"})
-    assert len(list(Path("run/folds/.submitit").glob("*/*_0_log.out"))) == 2 and blend.metrics["blend"]["score"] > 0.7
+    assert len(list(Path("run/folds/.submitit").glob("*/*_0_log.out"))) == 3 and blend.metrics["blend"]["score"] > 0.7
 
 
 @private_slurm

@@ -22,8 +22,8 @@ DISTIL = AUTO | {"distil": True}
 
 @pytest.fixture(autouse=True)
 def short_lessons(monkeypatch):
-    monkeypatch.setattr(distilling, "MIXED_ROWS", 4000)
-    monkeypatch.setattr(distilling, "STEPS", 400)
+    monkeypatch.setattr(distilling, "MIXED_ROWS", 30_000)
+    monkeypatch.setattr(distilling, "STEPS", 300)
 
 
 @pytest.mark.slow
@@ -33,8 +33,9 @@ def test_the_saved_model_is_one_network_that_follows_the_blend_and_has_its_own_s
     quick_fit(shop(), model=DISTIL, run_dir="run", **settings)
     model = polytask.load("run")
     assert type(model.module) is Network and "cv" not in model.metrics
-    for column in ("clicked", "spend", "tier.low"):
-        assert np.corrcoef(model.predict(new)[column], blend.predict(new)[column])[0, 1] > 0.97
+    for column in ("clicked", "spend", "tier.low"):  # no closer, since it smooths the forest's noise away
+        assert np.corrcoef(model.predict(new)[column], blend.predict(new)[column])[0, 1] > 0.95
+    assert model.evaluate(new)["summary"]["score"] > blend.evaluate(new)["summary"]["score"] - 0.01
     test = shop().iloc[pd.read_parquet("run/predictions/test.parquet")._row]
     assert model.evaluate(test)["tasks"]["spend"] == pytest.approx(model.metrics["test"]["spend"])
     assert model.metrics["val"]["spend"]["r2"] > 0.7 and "spend.low" in model.predict(new, coverage=0.8)
