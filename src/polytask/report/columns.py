@@ -35,8 +35,8 @@ def effects_section(effects: Mapping[str, Sequence[Effect]], in_deviations: bool
     for name, own in effects.items():
         means = [mean for effect in own for mean in effect.means] or [0]
         cells = [_effect_cell(effect, name, min(means), max(means)) for effect in own]
-        rows += [[name, *cells]] * bool(cells)
-    tables = [Table(["task", *RANKS], rows, shown_rows=6)] * bool(rows)
+        rows += [[name, *cells]] * (len(cells) > 1 or any(cell.sketch for cell in cells))  # a lone text says nothing
+    tables = [Table(["task", *RANKS][: max(map(len, rows))], rows, shown_rows=6)] if rows else []
     return Section("What the predictions rest on", EFFECTS + IN_DEVIATIONS * in_deviations, tables)
 
 

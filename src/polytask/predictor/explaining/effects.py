@@ -63,7 +63,8 @@ def effects_of(model: TableModel, rows: Inputs) -> dict[str, list[Effect]]:
         target, column, (donors, names, places) = schema.targets[position], schema.offsets[position] + output, grids[at]
         curve = np.array([means[at, donor][column] for donor in donors])
         curve = curve if target.name in schema.scales else target.in_units(curve)
-        return Effect(firsts[at].title, target.main_columns[output], sizes[at, column], names, places, curve.tolist())
+        suffix = target.main_columns[output] if len(target.main_columns) > 1 else ""
+        return Effect(firsts[at].title, suffix, sizes[at, column], names, places, curve.tolist())
 
     return {name: [effect(at, *pair) for pair in pairs] for at, (name, pairs) in enumerate(leading.items())}
 
