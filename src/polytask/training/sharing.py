@@ -39,6 +39,8 @@ class SharingProbe:
         try:
             return self.objective.cosines(own, step)
         except RuntimeError as error:  # such as under reentrant gradient checkpointing, which allows one backward pass
+            if self.objective.world_size > 1 and "checkpoint" not in str(error):  # another rank may have died
+                raise
             warn(f"The cosines between the tasks' gradients are not logged: {first_line(error)}.")
             self.next_cosines = sys.maxsize
             return {}
