@@ -263,7 +263,7 @@ def test_a_task_that_no_fold_could_learn_gets_its_trees_in_the_refit():
 
 @pytest.mark.parametrize("split", [{}, {"by": "time", "column": "signup"}], ids=["random", "time"])
 def test_a_validation_frame_stops_a_single_model_from_refitting_and_not_a_blend(split):
-    given = {"val": shop(60, 1), "split": split}
+    given = {"val_path": shop(60, 1), "split": split}
     assert list(quick_fit(shop(200), "spend", model="ridge", **given).metrics["train"]["best_epochs"]) == ["joint"]
     assert (
         "ridge-all/refit-joint"

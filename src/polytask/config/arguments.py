@@ -109,9 +109,8 @@ def with_python_defaults(
         if choices.get("logger") == "wandb":  # the command line's default
             given = {"logger": ["csv"]} | given
     are_blends = {name in LEARNERS.names() and LEARNERS[name].own_folds > 0 for name in choice_of(given, "model")}
-    would_train_on_val = "time" in choice_of(given, "data.split.by") and are_blends != {True}
     # As with a file in `data.val_path`, which the settings see for themselves.
-    if has_val_frame and "experiment" not in given and would_train_on_val:
+    if has_val_frame and "experiment" not in given and are_blends != {True}:
         given = {"refit": [False]} | given
     return given
 
