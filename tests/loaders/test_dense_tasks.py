@@ -96,7 +96,20 @@ def test_every_architecture_takes_a_position_as_a_row(model):
     torch.testing.assert_close(module.training_step(batch), as_rows.training_step(rows))
 
 
-@pytest.mark.parametrize("kind", [name for name in KINDS.names() if KINDS[name].__module__.startswith("polytask.")])
+NOT_FOR_PIXELS = {"log_regression": "is for tables", "survival": r"Give \[rows, 2\]"}
+
+
+@pytest.mark.parametrize("kind", NOT_FOR_PIXELS)
+def test_a_kind_that_is_not_for_pixels_is_refused(kind):
+    batch = (PICTURES[0], {"y": (PICTURES[0][:, 0] > 0).float()})
+    with pytest.raises(PolytaskError, match=NOT_FOR_PIXELS[kind]):
+        trainer_for(1).fit(on_pictures([{"name": "y", "kind": kind}], batch), DataLoader([batch], batch_size=None))
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [name for name in KINDS.names() if KINDS[name].__module__.startswith("polytask.") and name not in NOT_FOR_PIXELS],
+)
 def test_every_kind_learns_from_pixels(kind):
     x = PICTURES[0]
     labels = {"multiclass": x.argmax(1), "ordinal": (x[:, 0] + 1.5).clamp(0, 2).long(), "proportion": x[:, 0].sigmoid()}
