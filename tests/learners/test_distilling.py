@@ -29,7 +29,7 @@ def short_lessons(monkeypatch):
 @pytest.mark.slow
 def test_the_saved_model_is_one_network_that_follows_the_blend_and_has_its_own_scores():
     settings = {"tasks": EVERY_KIND, "folds": 2, "calibrate": False, "epochs": 200}
-    blend, new = quick_fit(shop(), model=AUTO, **settings), shop(200, 1)
+    blend, new = quick_fit(shop(), model=AUTO, **settings), shop(3000, 1)
     quick_fit(shop(), model=DISTIL, run_dir="run", **settings)
     model = polytask.load("run")
     assert type(model.module) is Network and "cv" not in model.metrics
