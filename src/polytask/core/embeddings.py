@@ -45,7 +45,8 @@ class Embedded(nn.Module):
         )
 
     def _places(self, slots: Tensor, column: int | None) -> Tensor:
-        return slots.contiguous() + (self.starts if column is None else self.starts[column])
+        starts = self.starts if column is None else self.starts[column]
+        return slots.to(starts.dtype, memory_format=torch.contiguous_format) + starts
 
     def forward(self, slots: Tensor, column: int | None = None) -> Tensor:
         return look_up(self.table, self._places(slots, column))

@@ -15,11 +15,14 @@ from polytask.nn.layers import BatchedLinear
 
 @torch.no_grad()
 def readers(module: nn.Module, x: Tensor) -> list[BatchedLinear]:
-    """Finds the layers of `module` that take `x` itself, by a trial pass. Returns none if there is nothing to join."""
+    """Finds the layers of `module` that take `x` itself, by a trial pass. Returns none if there is nothing to join.
+
+    A layer with far more outputs than inputs stays apart, since joining its gradient would cost more than it saves.
+    """
     found: dict[BatchedLinear, None] = {}
 
     def note(layer: BatchedLinear, inputs: tuple[Tensor]) -> None:
-        if inputs[0] is x:
+        if inputs[0] is x and layer.bias.numel() <= 2 * x.shape[1]:
             found[layer] = None
 
     hooks = [layer.register_forward_pre_hook(note) for layer in module.modules() if isinstance(layer, BatchedLinear)]

@@ -64,7 +64,9 @@ class _TermByTerm(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, ...]:
         weights, *experts = context.saved_tensors
-        for_weights = torch.stack([(gradient * expert).sum(1) for block in experts for expert in block.unbind(1)], 1)
+        scratch = None if torch.is_grad_enabled() else torch.empty_like(gradient)
+        each_expert = (expert for block in experts for expert in block.unbind(1))
+        for_weights = torch.stack([torch.mul(gradient, expert, out=scratch).sum(1) for expert in each_expert], 1)
         shares = weights.unsqueeze(2).split([block.shape[1] for block in experts], 1)
         return for_weights, *(
             share * gradient[:, None]

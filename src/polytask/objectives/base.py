@@ -35,8 +35,9 @@ class Weighting(nn.Module):
     """Maps `TaskLosses` to a term per task, `[T]`, whose sum is minimised.
 
     An absent task's term must be 0. Parameters have the tasks as their first axis, and train without weight decay.
-    Parameters and buffers are checkpointed. To log the weights, it is also called in evaluation mode, where it must
-    change nothing. A subclass adds its settings as keyword-only arguments.
+    Parameters and buffers are checkpointed. Change a buffer in place, or a compiled step on a GPU is recorded anew.
+    To log the weights, it is also called in evaluation mode, where it must change nothing. A subclass adds its settings
+    as keyword-only arguments.
 
     Args:
         tasks: The T tasks.

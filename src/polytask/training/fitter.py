@@ -38,6 +38,7 @@ from polytask.training.distributed.devices import device_for
 from polytask.training.ledger import record, recorded
 from polytask.training.loggers import StageLogger, Tracker
 from polytask.training.module import TrainingModule
+from polytask.training.products import fastest_products
 from polytask.training.settings import TrainingSettings
 from polytask.training.stage import Stage, StageResult, is_in_scope
 from polytask.training.trainer import contained, new_trainer, profile_in, run_trainer, torch_settings
@@ -192,7 +193,8 @@ class LightningFitter:
         wants_more = not stopped or len(history.rows) < (trainer.min_epochs or 0)
         at_limit = 0 <= (trainer.max_epochs or -1) <= len(history.rows)
         if wants_more and not at_limit:
-            run_trainer(trainer, module, parts.loader, parts.val, last if resumes else None)
+            with fastest_products(module.network, module.source.batch_size * module.network.members, self.device):
+                run_trainer(trainer, module, parts.loader, parts.val, last if resumes else None)
             stopped = best.exhausted or stopped_early(trainer)
         if self.console and (profile := profile_in(folder)):
             self.console.out(profile, highlight=False)

@@ -28,5 +28,5 @@ class DynamicWeightAverage(Weighting):
         return len(self.ratio) * (self.ratio / self.temperature).softmax(0) * losses.values
 
     def end_epoch(self, losses: TaskLosses) -> None:
-        self.ratio = torch.where(losses.present & (self.previous > 0), losses.values / self.previous, 1)
-        self.previous = losses.values.clone()
+        self.ratio.copy_(torch.where(losses.present & (self.previous > 0), losses.values / self.previous, 1))
+        self.previous.copy_(losses.values)

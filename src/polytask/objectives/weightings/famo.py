@@ -47,6 +47,6 @@ class Famo(Weighting):
         betas = gradient.new_tensor(BETAS)[:, None]
         moments = betas * self.moments + (1 - betas) * torch.stack([gradient, gradient.square()])
         mean, square = moments / (1 - betas ** (self.steps + 1))
-        self.moments = torch.where(present, moments, self.moments)
-        self.logits = self.logits - present * self.lr * mean / (square.sqrt() + EPSILON)
-        self.steps = self.steps + present
+        self.moments.copy_(torch.where(present, moments, self.moments))
+        self.logits.sub_(present * self.lr * mean / (square.sqrt() + EPSILON))
+        self.steps.add_(present)

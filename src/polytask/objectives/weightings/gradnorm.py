@@ -39,7 +39,7 @@ class GradNorm(Weighting):
         def mean(by_task: Tensor) -> Tensor:
             return (by_task * present).sum() / present.sum().clamp_min(1)
 
-        self.first = torch.where(self.first > 0, self.first, values)
+        self.first.copy_(torch.where(self.first > 0, self.first, values))
         remaining = values / self.first.clamp_min(1e-12)
         pulls = weights * losses.norms()
         target = mean(pulls.detach()) * (remaining / mean(remaining).clamp_min(1e-12)) ** self.alpha

@@ -22,7 +22,8 @@ class RandomWeights(Weighting):
         self.drawn: Tensor | None = None
 
     def draw(self, device: torch.device) -> None:
-        self.drawn = torch.randn(self.task_count, device=device)
+        drawn = torch.randn(self.task_count, device=device)
+        self.drawn = self.drawn.copy_(drawn) if self.drawn is not None and self.drawn.device == drawn.device else drawn
 
     def forward(self, losses: TaskLosses) -> Tensor:
         if not self.training:

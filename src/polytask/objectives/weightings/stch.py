@@ -42,6 +42,6 @@ class SmoothTchebycheff(Weighting):
         return slopes * (relative + (losses.values - values) / sizes)
 
     def end_epoch(self, losses: TaskLosses) -> None:
-        self.epochs = self.epochs + losses.present
+        self.epochs.add_(losses.present)
         ends_warmup = losses.present & (self.epochs == self.warmup)
-        self.nadir = torch.where(ends_warmup, losses.values.abs() + LEAST_LOSS, self.nadir)
+        self.nadir.copy_(torch.where(ends_warmup, losses.values.abs() + LEAST_LOSS, self.nadir))
