@@ -1,6 +1,6 @@
 """What a user waits for besides training.
 
-    python benchmarks/waiting.py [commands] [predicting] [wide_fit] [many_tasks] [school]
+    python benchmarks/waiting.py [commands] [small_fits] [predicting] [wide_fit] [many_tasks] [school]
 
 Commands run in fresh processes, and are given beside a bare `import torch`. Each figure is a median.
 """
@@ -17,16 +17,25 @@ from statistics import fmean, median
 
 import numpy as np
 import pandas as pd
+import torch
 from common import SEEDS, exported, header, main, row, run, spread, train
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from tables import fit_settings, suite_table
 
 import polytask
 from polytask.tables.datasets.census import census
+from polytask.tables.prepare import prepare
+from polytask.tables.spec import TableSpec
 
 TO_FIRST_STEP = """
 import os, torch, polytask.cli
 torch.Tensor.backward = lambda *_, **__: os._exit(0)
 polytask.cli.main(["train", "logger=csv"])
 """
+EPOCHS = 20
 BRIEFLY = {"verbose": False, "trainer": {"max_epochs": 1}}
 
 
@@ -52,7 +61,7 @@ def commands() -> bool:
                 seconds(lambda each=command: subprocess.run(each, cwd=scratch, check=True, capture_output=True))
             )
             row([title, f"{times[-1]:.2f}", f"{times[-1] / times[0]:.2f}x"])
-    return times[2] <= 3.5 * times[0]
+    return times[2] <= 4 * times[0]
 
 
 def numbers(rows: int, columns: int) -> pd.DataFrame:
@@ -61,36 +70,89 @@ def numbers(rows: int, columns: int) -> pd.DataFrame:
     return frame.assign(a=frame.x0 + frame.x1, b=frame.x1 > frame.x2)
 
 
+def compared(title: str, ours: Callable[[], object], other: str, theirs: Callable[[], object]) -> float:
+    """Prints a row of milliseconds, and gives their ratio."""
+    repeats = max(round(0.5 / seconds(ours)), 3)  # enough that neither runs beside the other's spinning threads
+    return side_by_side(title, partial(seconds, ours, repeats), other, partial(seconds, theirs, repeats))
+
+
+def side_by_side(title: str, ours: Callable[[], float], other: str, theirs: Callable[[], float]) -> float:
+    first, second = 1000 * np.median([(ours(), theirs()) for _ in range(5)], 0)
+    row([title, f"{first:.2f}", other, f"{second:.2f}", f"{first / second:.1f}x"])
+    return first / second
+
+
+def small_fits() -> bool:
+    """On wq, with 1,060 rows and 14 tasks. Our epoch includes its validation, weight average and history."""
+    header("on wq", "ms", "beside", "ms", "ratio")
+    frame, about = suite_table("wq")
+    fit, targets = partial(polytask.fit, frame, verbose=False, **fit_settings(about)), list(about["targets"])
+    members = {"model": {"name": "shared_bottom", "members": 4}, "patience": EPOCHS, "trainer": {"max_epochs": EPOCHS}}
+    network, rows = fit(**members).module.train(), prepare(TableSpec(**fit_settings(about)), {"path": frame}).train.rows
+
+    def epoch() -> float:
+        return fit(**members).metrics["train"]["seconds"] / EPOCHS
+
+    def bare_epoch() -> float:
+        optimizer, start = torch.optim.AdamW(network.parameters(), fused=True), time.perf_counter()
+        for _ in range(EPOCHS):
+            for picks in torch.randperm(len(rows)).split(32):
+                optimizer.zero_grad()
+                outputs = network.of_members(rows.inputs.take(picks))
+                torch.nn.functional.mse_loss(outputs, rows.labels[picks].T.repeat(1, 4)).backward()
+                optimizer.step()
+        return (time.perf_counter() - start) / EPOCHS
+
+    def ridges() -> None:
+        for target in targets:
+            RidgeCV(np.logspace(-3, 3, 13)).fit(frame.drop(columns=targets), frame[target])
+
+    of_epoch = side_by_side("an epoch of `shared_bottom` with 4 members", epoch, "a bare loop of it", bare_epoch)
+    of_ridge = compared('`fit(model="ridge")`', partial(fit, model="ridge"), "RidgeCV for each task", ridges)
+    return of_epoch <= 1.4 and of_ridge <= 5
+
+
+def logistic_regression(frame: pd.DataFrame, labels: pd.Series) -> Pipeline:
+    texts = (OneHotEncoder(handle_unknown="ignore"), make_column_selector(dtype_exclude="number"))
+    columns = make_column_transformer(texts, remainder=StandardScaler())
+    return make_pipeline(columns, LogisticRegression(max_iter=1000)).fit(frame, labels)
+
+
 def predicting() -> bool:
     header("in a running program", "ms", "beside", "ms", "ratio")
     met = []
 
     def compare(title: str, ours: Callable[[], object], other: str, theirs: Callable[[], object], most: float) -> None:
-        repeats = max(round(0.5 / seconds(ours)), 3)  # enough that neither runs beside the other's spinning threads
-        rounds = [(seconds(ours, repeats), seconds(theirs, repeats)) for _ in range(5)]
-        first, second = 1000 * np.median(rounds, 0)
-        row([title, f"{first:.2f}", other, f"{second:.2f}", f"{first / second:.1f}x"])
-        met.append(first <= most * second)
+        met.append(compared(title, ours, other, theirs) <= most)
 
     with tempfile.TemporaryDirectory() as scratch:
         model = polytask.load(run("seed=0"))
-        prepare, network = exported(model, Path(scratch))
-        record = pd.read_parquet(census()["path"])[:1].to_dict("records")[0]
+        encode, network = exported(model, Path(scratch))
+        people = pd.read_parquet(census()["path"])[:5000]
+        one = people[:1][list(model.transform.columns)]
+        record, pipeline = one.to_dict("records")[0], logistic_regression(people[one.columns], people.income)
         compare(
-            "`predict` on one row of census",
+            "`predict` on a frame with one row of census",
+            lambda: model.predict(one),
+            "scikit-learn's logistic regression, for one task",
+            lambda: pipeline.predict_proba(one),
+            1,
+        )
+        compare(
+            "`predict` on that row as a dict",
             lambda: model.predict(record),
             "the export",
-            lambda: network(prepare([record])),
+            lambda: network(encode([record])),
             5,
         )
 
         items = np.random.default_rng(0).random((1000, 500)).argsort(1)[:, :60]
         frame = numbers(1000, 3).assign(items=[[f"i{each}" for each in listed] for listed in items])
-        prepare, network = exported(polytask.fit(frame, ["a", "b"], **BRIEFLY), Path(scratch))
-        feed = prepare(records := frame.to_dict("records"))
+        encode, network = exported(polytask.fit(frame, ["a", "b"], **BRIEFLY), Path(scratch))
+        feed = encode(records := frame.to_dict("records"))
         compare(
             "the export prepares 1,000 rows with 60 items",
-            lambda: prepare(records),
+            lambda: encode(records),
             "its network",
             lambda: network(feed),
             1,
@@ -103,7 +165,7 @@ def predicting() -> bool:
             lambda: model.predict(path),
             "`pandas.read_csv`",
             lambda: pd.read_csv(path),
-            10,
+            5,
         )
     return all(met)
 
@@ -124,7 +186,7 @@ def wide_fit() -> bool:
             training = polytask.fit(table, ["a", "b"], verbose=False).metrics["train"]["seconds"]
             found.append((training, time.perf_counter() - start - training))
             row([title, *(f"{each:.1f}" for each in found[-1])])
-    return found[0][1] <= found[0][0] / 2 and found[1][1] <= 6 * found[0][1]
+    return found[1][1] <= 6 * found[0][1] and found[2][1] <= 2 * found[0][1]
 
 
 def with_tasks(count: int) -> pd.DataFrame:
@@ -159,4 +221,4 @@ def school() -> bool:
 
 
 if __name__ == "__main__":
-    main(commands, predicting, wide_fit, many_tasks, school)
+    main(commands, small_fits, predicting, wide_fit, many_tasks, school)

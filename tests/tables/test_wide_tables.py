@@ -7,7 +7,7 @@ import torch
 from support import prepared, quick_fit
 
 from polytask import DataWarning, PolytaskError
-from polytask.tables.io import database, table
+from polytask.tables.io import database, numbers, table
 
 
 def wide(columns, rows=60):
@@ -18,31 +18,43 @@ def wide(columns, rows=60):
 
 def test_roles_and_scales_do_not_depend_on_the_width(monkeypatch):
     narrow = prepared(wide(5), targets=["y"])
-    monkeypatch.setattr(table, "WIDE", 0)
+    monkeypatch.setattr(numbers, "WIDE", 0)
     stacked = prepared(wide(5), targets=["y"])
     assert stacked.transform == narrow.transform and stacked.left_out == narrow.left_out
 
 
-@pytest.mark.filterwarnings("ignore::polytask.DataWarning")
 @pytest.mark.parametrize(("separator", "decimal"), [(",", "."), (";", "."), (";", ",")])
-def test_a_wide_file_is_read_as_a_narrow_one(monkeypatch, separator, decimal):
+def test_plain_numerals_are_read_as_other_text_is(monkeypatch, separator, decimal):
     spellings = {
         "thousands": ["1.200", "350", "2.500"],
         "padded": ["007", "012", "345"],
         "dirty": [*map(str, range(29)), "oops"],
-        "exponents": ["1e-05", "2e+3", "-3"],
+        "marked": ["0.25", "NA", "3", "nan", "-", "-1.5"],
+        "fixed": ["1.10", "2.50", "3.25"],
+        "thousandths": ["1.200", "0.125", "2.500"],
+        "alike": ["1.10", "1.1", "2.5"],
+        "version_code": ["1.10", "1.1", "2.5"],
+        "lone": ["0.5", *[""] * 59],
+        "exponents": ["1e-05", "2e+3", "-3", "1.5e-10"],
         "days": ["20240131", "20240201", "20231130"],
         "dotted": ["13.01.2024", "02.11.2023", "30.06.2022"],
     }
+    for name in ("marked", "fixed", "thousandths", "alike", "version_code", "lone", "exponents"):
+        spellings[name] = [cell.replace(".", decimal) for cell in spellings[name]]
     frame = wide(5).assign(**{name: np.resize(cells, 60) for name, cells in spellings.items()})
     frame.to_csv("table.csv", index=False, sep=separator, decimal=decimal)
-    narrow = prepared("table.csv", targets=["y"], dates=["days"])
-    monkeypatch.setattr(table, "WIDE", 0)
-    stacked = prepared("table.csv", targets=["y"], dates=["days"])
-    assert stacked.transform == narrow.transform and stacked.left_out == narrow.left_out
+
+    def read():
+        with pytest.warns(DataWarning) as caught:
+            return prepared("table.csv", targets=["y"], dates=["days"]), [str(each.message) for each in caught]
+
+    quick, said = read()
+    monkeypatch.setattr(table, "plain_numerals", lambda *_: {})
+    thorough, expected = read()
+    assert (quick.transform, quick.left_out, said) == (thorough.transform, thorough.left_out, expected)
     for name in ("numeric", "categorical"):
-        found, expected = (getattr(each.train.rows.inputs, name) for each in (stacked, narrow))
-        torch.testing.assert_close(found, expected, equal_nan=True, rtol=0, atol=0)
+        inputs = (getattr(each.train.rows.inputs, name) for each in (quick, thorough))
+        torch.testing.assert_close(*inputs, equal_nan=True, rtol=0, atol=0)
 
 
 def test_the_queries_to_predict_on_a_file_do_not_grow_with_its_numbers(monkeypatch):

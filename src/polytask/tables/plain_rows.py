@@ -6,7 +6,7 @@ Whatever is not plain, such as "1.200,5" in a column of numbers, is left to `sco
 import math
 import re
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import date, datetime
 from typing import Any
@@ -24,13 +24,14 @@ from polytask.schema import Schema
 from polytask.tables.io.frames import as_arrow, library_of
 from polytask.tables.io.joining import warn_of_unmatched
 from polytask.tables.joins import KEPT_TITLE
+from polytask.tables.plain_files import plain_file
 from polytask.tables.transform import RowEncoder, Transform
 
-MOST_CELLS = 50_000  # past this, the database is faster
+MOST_CELLS = 50_000  # that Python looks at one by one; past this, the database is faster
 NUMBERS = {int, float, np.int64, np.float64}
 ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)?|[ T]\d\d:\d\d)?", re.ASCII)
 
-Columns = dict[str, Sequence[Any]]
+Columns = dict[str, Any]  # each a sequence of cells, or an array of numbers that are read already
 
 
 def _is_plain(cell: Any, cell_type: CellType, takes_lists: bool) -> bool:
@@ -84,12 +85,14 @@ class PlainReader:
             }
             for name, cell_type in self._cell_types.items()
         }
+        whole = (name for name, cell_type in self._cell_types.items() if cell_type == "number" and name not in keys)
+        self._numbers = {name for name in whole if not conventions.missing_in(name)}  # which are read as whole columns
         self._needed = [*roles, *filter(None, [transform.task_column])]
         self.encoder = RowEncoder(transform, lambda row: f"data row {row + 1:,}")
         self._lock = threading.Lock()
 
     def _columns(self, data: Any) -> Columns | None:
-        """Returns the model's columns of a list of rows, a dict of lists or a frame, if they are few and plain."""
+        """Returns the model's columns of rows, a dict of lists, a frame or a file, if they are few and plain."""
         columns = self._as_columns(data)
         if not columns or not all(type(name) is str for name in columns):
             return None
@@ -100,10 +103,12 @@ class PlainReader:
         ):
             return None
         own = {name: cells for name, cells in columns.items() if name in self._cell_types}
-        for name, cells in own.items():
-            if not all(_is_plain(cell, self._cell_types[name], name in self._lists) for cell in cells):
-                return None
-        return own or None
+        return own if own and all(self._are_plain(name, cells) for name, cells in own.items()) else None
+
+    def _are_plain(self, name: str, cells: Any) -> bool:
+        if isinstance(cells, np.ndarray):
+            return not (np.abs(cells) > 1e300).any()
+        return all(_is_plain(cell, self._cell_types[name], name in self._lists) for cell in cells)
 
     def _as_columns(self, data: Any) -> Columns | None:
         most_rows = min(MOST_CELLS // len(self._cell_types), self.encoder.chunk_rows)
@@ -117,15 +122,33 @@ class PlainReader:
         if type(data) is dict:
             lengths = {len(cells) if type(cells) is list else 0 for cells in data.values()}
             return data if len(lengths) == 1 and 0 < lengths.pop() <= most_rows else None
-        shape: Any = getattr(data, "shape", ()) if library_of(data) in ("pandas", "polars", "pyarrow") else ()
-        if len(shape) != 2 or not 0 < shape[0] <= most_rows or shape[0] * shape[1] > MOST_CELLS:
+        table = self._as_table(data)
+        return None if table is None else self._columns_of(table)
+
+    def _as_table(self, data: Any) -> pa.Table | None:
+        conventions = self.transform.conventions
+        if library_of(data) not in ("pandas", "polars", "pyarrow"):
+            return plain_file(data, self._numbers, self._cell_types.keys() - self._numbers, conventions)
+        shape: Any = getattr(data, "shape", ())
+        return as_arrow(data, conventions.rules.keeps_types) if len(shape) == 2 and self._is_small(*shape) else None
+
+    def _is_small(self, rows: int, columns: int) -> bool:
+        return 0 < rows <= self.encoder.chunk_rows and rows * (columns - len(self._numbers)) <= MOST_CELLS
+
+    def _columns_of(self, table: pa.Table) -> Columns | None:
+        if not self._is_small(*table.shape) or len(set(table.column_names)) < table.num_columns:
             return None
-        table = as_arrow(data, self.transform.conventions.rules.keeps_types)
-        used = [name for name in table.column_names if name in self._cell_types]
-        has_twins = len(set(table.column_names)) < table.num_columns
-        if has_twins or not all(map(_is_plain_type, table.select(used).schema.types)):
-            return None
-        return dict.fromkeys(table.column_names, ()) | {name: table[name].to_pylist() for name in used}
+        columns: Columns = {}
+        for name, cells in zip(table.column_names, table.columns, strict=True):
+            if name not in self._cell_types:
+                columns[name] = ()
+            elif name in self._numbers and (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
+                columns[name] = cells.to_numpy().astype(float)
+            elif _is_plain_type(cells.type):
+                columns[name] = cells.to_pylist()
+            else:
+                return None
+        return columns
 
     def _flat(self, row: dict[str, Any]) -> dict[str, Any]:
         """Replaces a row's objects by their fields."""
@@ -167,5 +190,8 @@ class PlainReader:
                 columns |= kept.rows.select(names).take(pa.array(positions, mask=positions < 0)).to_pydict()
         return columns
 
-    def _typed(self, columns: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
-        return {name: typed_cells(cells, self._readings[name]) for name, cells in columns.items()}
+    def _typed(self, columns: Columns) -> dict[str, Any]:
+        return {
+            name: cells if isinstance(cells, np.ndarray) else typed_cells(cells, self._readings[name])
+            for name, cells in columns.items()
+        }

@@ -33,8 +33,7 @@ class TableColumn:
 
     @cached_property
     def texts(self) -> list[str]:
-        profile = self.table.profile(self.name)
-        return profile.texts if profile else []
+        return self.table.texts(self.name)
 
     @cached_property
     def span(self) -> Span:
@@ -88,7 +87,8 @@ class TableColumn:
             is_lone = (span := table.typed_spans.get(table.cell(name))) is not None and span.filled == 1
         else:  # whose values leave out NA and the like
             count = f"SELECT count({table.cell(name)}) FROM {table.relation}"
-            is_lone = len(profile.values) == 1 and table.db.value(count) == 1
+            may_be_lone = len(profile.values) == 1 and (profile.cell_type != "number" or self.span.filled == 1)
+            is_lone = may_be_lone and table.db.value(count) == 1
         return is_lone and table.rows >= MANY_ROWS
 
     def _is_index(self) -> bool:

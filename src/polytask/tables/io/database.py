@@ -2,7 +2,7 @@
 
 import errno
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib import resources
 from pathlib import Path
@@ -40,6 +40,12 @@ def identifier(name: str) -> str:
 
 def sql_list(texts: Iterable[str]) -> str:
     return f"[{', '.join(map(literal, texts))}]"
+
+
+def stacked(relation: str, cells: Sequence[str]) -> str:
+    """Returns SQL for those columns, one under the other: each value `x`, and its column's `place` among them."""
+    named = ", ".join(f'{cell} AS "{place}"' for place, cell in enumerate(cells))
+    return f"(SELECT {named} FROM {relation}) UNPIVOT INCLUDE NULLS (x FOR place IN (COLUMNS(*)))"
 
 
 def _formats(*days: str) -> str:

@@ -16,6 +16,7 @@ from polytask.tables.io.headers import read_header, unnamed_at_start
 from polytask.tables.io.layout import Layout, Row
 from polytask.tables.io.raw import Loading, Raw, named
 
+LAST_ROWS = 3  # among which a row of totals is looked for
 TOTALS = re.compile(r"((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesamt|итого|合计|总计|合計|합계):?")
 
 
@@ -94,7 +95,7 @@ def _drop_totals(db: Database, table: str, path: Path, width: int, every_row: bo
     """
     filled = f"FROM {table} WHERE coalesce({_cells(width)}) IS NOT NULL"
     last = db.value(f"SELECT max(rowid) {filled}") or 0
-    for position, *row in db.rows(f"SELECT rowid, {_cells(width)} {filled} AND rowid > {max(last - 3, 1)}"):
+    for position, *row in db.rows(f"SELECT rowid, {_cells(width)} {filled} AND rowid > {max(last - LAST_ROWS, 1)}"):
         (at, word), *others = [(index, cell) for index, cell in enumerate(row) if cell]
         if not TOTALS.fullmatch(fold(word)) or db.value(f"SELECT count(*) FROM {table} WHERE c{at} = ?", word) > 1:
             continue

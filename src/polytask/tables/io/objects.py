@@ -8,11 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from polytask.core.errors import PolytaskError, listing, warn
 from polytask.core.text import MISSING, fold
-from polytask.tables.io.database import identifier
+from polytask.tables.io.database import identifier, stacked
 from polytask.tables.io.frames import library_of
 from polytask.tables.io.raw import Loading, Raw
 from polytask.tables.io.typed import read_frame, read_relation
@@ -54,14 +53,9 @@ def with_fields(loading: Loading, raw: Raw, title: str, frame: Any = None) -> Ra
 
 def _starting_with_a_brace(loading: Loading, raw: Raw) -> list[int]:
     texts = [cell for cell, kind in loading.db.types_in(raw.relation).items() if kind == "VARCHAR"]
-    if not texts:
-        return []
-    head = loading.db.arrow(
-        f"SELECT {', '.join(f'left({cell}, 1)' for cell in texts)} FROM {raw.relation} LIMIT {LOOKED_AT}"
-    )
-    return [
-        int(cell[1:]) for cell, starts in zip(texts, head.columns, strict=True) if pc.any(pc.equal(starts, "{")).as_py()
-    ]
+    head = stacked(f"(FROM {raw.relation} LIMIT {LOOKED_AT})", texts)
+    places = loading.db.rows(f"SELECT DISTINCT place::INT FROM {head} WHERE starts_with(x, '{{')") if texts else []
+    return [int(texts[place][1:]) for (place,) in places]
 
 
 def _objects(loading: Loading, raw: Raw, at: int, title: str, frame: Any, required: bool) -> list[Mapping[Any, Any]]:

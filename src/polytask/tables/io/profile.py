@@ -1,8 +1,10 @@
 """Judges what the text in a column looks like, by its commonest values."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from polytask.columns.encoding import CellType
@@ -13,6 +15,7 @@ from polytask.tables.io.database import Database
 from polytask.tables.io.layout import is_number
 
 SAMPLE = 2_000
+AT_ONCE = 8  # columns in a query, whose readings take longer to plan than to run
 CLEAN_SHARE = 0.9  # of the cells must read as numbers or dates for the rest to count as dirt
 FEW_VALUES = 10  # as few as this, such as "30 days" and "60 days", or 1, 2 and >2, are categories
 FEW_WORDS = 5  # among numbers, such as ND and "not measured"
@@ -47,18 +50,9 @@ class Profile:
     _evidence: dict[tuple[str, str], Evidence] = field(default_factory=dict, init=False, compare=False)
 
     @classmethod
-    def of(cls, db: Database, relation: str, cell: str, rules: Rules, plain: bool) -> "Profile":
-        """Profiles a column. One of `plain` numerals is not tried as times, which takes most of the query."""
-        text = f"CASE WHEN starts_with({cell}, '{DATA_URI}') THEN left({cell}, 1000) ELSE {cell} END"  # not whole files
-        common = (
-            f"SELECT {text} AS v, count(*) AS n FROM {relation} WHERE {cell} IS NOT NULL "
-            f"GROUP BY v ORDER BY n DESC, hash(v) LIMIT {SAMPLE}"
-        )
-        times = f"epoch(as_dmy_date(v)), epoch(as_mdy_date(v)), {'as_seconds(v)' if rules.keeps_types else 'NULL'}"
-        readings = f"as_boolean(v), as_point_number(v), as_comma_number(v), {'NULL, NULL, NULL' if plain else times}"
-        rows = db.rows(f"SELECT v, n, {readings} FROM ({common}) WHERE NOT is_missing(v)")
-        values = [Value(*row) for row in rows]
-        return cls(_with_worded_dates(db, values) if rules.dates_in_words else values, rules)
+    def of_fractions(cls, example: str, rules: Rules) -> "Profile":
+        """Stands for a column of plain numerals by one cell, such as 0.25, which only a decimal point reads."""
+        return cls([Value(example, 1, None, float(example), None, None, None, None)], rules)
 
     @property
     def texts(self) -> list[str]:
@@ -131,12 +125,37 @@ class Profile:
         )
 
 
-def _with_worded_dates(db: Database, values: list[Value]) -> list[Value]:
-    """Tries the unread values as dates in words. That query is slow to plan, and few columns need it."""
-    unread = (value.text for value in values if value.dmy is None and value.mdy is None and value.point is None)
+def profiles(db: Database, columns: Sequence[tuple[str, str]], rules: Rules) -> list[Profile]:
+    """Profiles columns, each given as SQL for its cells and for its rows."""
+    values: list[list[Value]] = [[] for _ in columns]
+    times = ["epoch(as_dmy_date(v))", "epoch(as_mdy_date(v))", "as_seconds(v)" if rules.keeps_types else "NULL"]
+    readings = ["as_boolean(v)", "as_point_number(v)", "as_comma_number(v)"]
+    readings += [f"CASE WHEN try_cast(v AS DOUBLE) IS NULL THEN {time} END" for time in times]
+    for start in range(0, len(columns), AT_ONCE):
+        counted = " UNION ALL ".join(
+            _commonest(place, *column) for place, column in enumerate(columns[start : start + AT_ONCE], start)
+        )
+        query = f"SELECT place, v, n, {', '.join(readings)} FROM ({counted}) WHERE NOT is_missing(v)"
+        for place, *row in db.rows(f"{query} ORDER BY place, n DESC, hash(v)"):
+            values[place].append(Value(*row))
+    return [Profile(own, rules) for own in (_with_worded_dates(db, values) if rules.dates_in_words else values)]
+
+
+def _commonest(place: int, cell: str, relation: str) -> str:
+    text = f"CASE WHEN starts_with({cell}, '{DATA_URI}') THEN left({cell}, 1000) ELSE {cell} END"  # not whole files
+    return (
+        f"(SELECT {place} AS place, {text} AS v, count(*) AS n FROM {relation} "
+        f"GROUP BY v HAVING v IS NOT NULL ORDER BY n DESC, hash(v) LIMIT {SAMPLE})"
+    )
+
+
+def _with_worded_dates(db: Database, columns: list[list[Value]]) -> list[list[Value]]:
+    """Tries the unread values as dates in words. That query is slow to plan, and few tables need it."""
+    values = chain.from_iterable(columns)
+    unread = {value.text for value in values if value.dmy is None and value.mdy is None and value.point is None}
     if not (texts := [text for text in unread if len(text) < 100 and MAY_BE_A_DATE.match(text)]):
-        return values
+        return columns
     times = "epoch(as_worded_dmy_date(v)), epoch(as_worded_mdy_date(v))"
     rows = db.rows(f"SELECT v, {times} FROM (SELECT unnest(?) AS v)", texts)
     found = {text: {"dmy": dmy, "mdy": mdy} for text, dmy, mdy in rows}
-    return [value._replace(**found.get(value.text, {})) for value in values]
+    return [[value._replace(**found[value.text]) if value.text in found else value for value in own] for own in columns]

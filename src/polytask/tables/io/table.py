@@ -19,11 +19,10 @@ from polytask.tables.io.conventions import Conventions
 from polytask.tables.io.database import literal, sql_list
 from polytask.tables.io.formats import DATE_ORDER, DECIMAL, FormatChooser
 from polytask.tables.io.loading import folder_of, load, paths_in
-from polytask.tables.io.profile import SAMPLE, Profile
+from polytask.tables.io.numbers import AS_DOUBLE, Numerals, plain_numerals, spans
+from polytask.tables.io.profile import SAMPLE, Profile, profiles
 from polytask.tables.io.raw import Declared, Loading, exact_names_in, named
 
-SPAN = "count({0}), min({0}), max({0}), bool_and({0} = floor({0}))"
-WIDE = 200  # columns; DuckDB plans a query in a time that grows with the square of its aggregates
 NOUNS = {"number": "a number", "flag": "yes or no", "time": "a date"}
 
 
@@ -71,11 +70,6 @@ class Table:
     @cached_property
     def folder(self) -> Path:
         return folder_of(self._source)
-
-    @property
-    def is_wide(self) -> bool:
-        """Tells whether a pass over all columns is quicker than a query for each."""
-        return len(self.names) > WIDE
 
     @property
     def own_names(self) -> list[str]:
@@ -140,19 +134,37 @@ class Table:
 
     def profile(self, name: str) -> Profile | None:
         """Returns what a column's text looks like, or None if it came with a type of its own."""
-        cell, sql_type = self.loaded(name)
-        if self.sql_type(name) == "VARCHAR" and cell not in self._profiles:
-            is_plain = self.is_wide and cell in self.plain_numerals
-            rows = self.relation
-            if sql_type == "BLOB" or (
-                is_container(sql_type) and self.declared(name) == "vector"
-            ):  # long, and few repeat
-                rows = f"(SELECT {cell} FROM {rows} WHERE {cell} IS NOT NULL LIMIT {SAMPLE})"
-            self._profiles[cell] = Profile.of(self.db, rows, self.cell(name), self.conventions.rules, is_plain)
-        return self._profiles.get(cell)
+        return next(iter(self._profiles_of([name])), None)
+
+    def texts(self, name: str) -> list[str]:
+        """Returns a column's commonest texts, of which the profile of plain fractions has only one."""
+        if self._fraction(name):
+            return profiles(self.db, [self._to_profile(name)], self.conventions.rules)[0].texts
+        return profile.texts if (profile := self.profile(name)) else []
 
     def _all_profiles(self) -> list[Profile]:
-        return [profile for name in self.names if (profile := self.profile(name))]
+        return self._profiles_of(self.names)
+
+    def _profiles_of(self, names: Sequence[str]) -> list[Profile]:
+        """Returns the profiles of those that are text."""
+        cells = {name: self.loaded(name)[0] for name in names if self.sql_type(name) == "VARCHAR"}
+        for name, cell in cells.items():
+            if cell not in self._profiles and (fraction := self._fraction(name)):
+                self._profiles[cell] = Profile.of_fractions(fraction, self.conventions.rules)
+        new = {cell: self._to_profile(name) for name, cell in cells.items() if cell not in self._profiles}
+        self._profiles.update(zip(new, profiles(self.db, list(new.values()), self.conventions.rules), strict=True))
+        return [self._profiles[cell] for cell in cells.values()]
+
+    def _fraction(self, name: str) -> str | None:
+        numerals = self._numerals.get(self.cell(name)) if self.sql_type(name) == "VARCHAR" else None
+        return numerals.fraction if numerals else None
+
+    def _to_profile(self, name: str) -> tuple[str, str]:
+        """Returns SQL for a column, and for the rows to judge it by. Images and vectors are long, and few repeat."""
+        cell, sql_type = self.loaded(name)
+        are_long = sql_type == "BLOB" or (is_container(sql_type) and self.declared(name) == "vector")
+        some = f"(SELECT {cell} FROM {self.relation} WHERE {cell} IS NOT NULL LIMIT {SAMPLE})"
+        return self.cell(name), some if are_long else self.relation
 
     def cell_type(self, name: str) -> CellType:
         """Returns what the cells look like."""
@@ -175,7 +187,7 @@ class Table:
     def _checked_reading(self, name: str, cell_type: CellType, refusal: str | None) -> str:
         """Tries the first reader alone, since it mostly reads every cell and so spares DuckDB the others."""
         if cell_type == "number" and self._is_plain(name):
-            return f"{self.cell(name)}::DOUBLE"
+            return AS_DOUBLE.format(self.cell(name))
         first, *others = self._readers(name, cell_type)
         span = self.typed_spans.get(self.cell(name)) if cell_type == "number" else None
         if span and (not span.filled or math.isfinite(span.high - span.low)):
@@ -193,8 +205,8 @@ class Table:
         trained = self.conventions.columns.get(self.conventions.key(name))
         if self.options.decimal == "," or self.sql_type(name) != "VARCHAR":
             return False
-        may_be_plain = trained.decimal == "." if trained else self.is_wide and self.rules.reads_as_trained
-        return may_be_plain and self.cell(name) in self.plain_numerals
+        may_be_plain = trained.decimal == "." if trained else self.rules.reads_as_trained
+        return may_be_plain and self.cell(name) in self._numerals
 
     def _readers(self, name: str, cell_type: CellType) -> list[str]:
         """Returns SQL for each way to read a cell. The first that can read it counts, whatever other rows hold."""
@@ -280,7 +292,9 @@ class Table:
         return self._mapped[key]
 
     def span(self, name: str) -> Span:
-        return self.typed_spans.get(self.cell(name)) or self._spans([self.read(name, "number")])[0]
+        if self._is_plain(name) and not self.conventions.missing_in(name):
+            return self._numerals[self.cell(name)].span
+        return self.typed_spans.get(self.cell(name)) or spans(self.db, self.relation, [self.read(name, "number")])[0]
 
     def _without_markers(self, relation: str) -> str:
         """Empties the cells that `data.missing` names, before anything is inferred from them."""
@@ -294,34 +308,14 @@ class Table:
 
     @cached_property
     def typed_spans(self) -> dict[str, Span]:
-        """Measures all the columns that came as numbers in one pass, since a query for each is slow on a wide table."""
+        """Measures the columns that came as numbers."""
         others = ("VARCHAR", "TIMESTAMP", "BOOLEAN")
         cells = [cell for cell, kind in self._types.items() if kind not in others and not is_container(kind)]
-        if len(cells) <= WIDE:
-            return dict(zip(cells, self._spans([f"{cell}::DOUBLE" for cell in cells]), strict=True)) if cells else {}
-        found = self.db.rows(f"SELECT cell, {SPAN.format('x')} FROM {self._stacked(cells, 'DOUBLE')} GROUP BY cell")
-        return {cell: Span(*span) for cell, *span in found}
+        return dict(zip(cells, spans(self.db, self.relation, [f"{cell}::DOUBLE" for cell in cells]), strict=True))
 
     @cached_property
-    def plain_numerals(self) -> set[str]:
-        """Finds in one pass the text columns whose cells are all like -12.5, and not all like 1.200."""
-        if not (texts := [cell for cell, kind in self._types.items() if kind == "VARCHAR"]):
-            return set()
-        stacked = self._stacked(texts, "VARCHAR")
-        plain = r"bool_and(regexp_full_match(x, '-?\d{1,100}(\.\d+)?(e[+-]?\d\d?)?'))"
-        doubtful = r"bool_and(regexp_matches(x, '\.\d{3}($|e)')) FILTER (contains(x, '.'))"
-        query = f"SELECT cell FROM {stacked} GROUP BY cell HAVING {plain} AND {doubtful} IS NOT true"
-        return {cell for (cell,) in self.db.rows(query)}
-
-    def _stacked(self, cells: Sequence[str], kind: str) -> str:
-        """Returns SQL for those columns, one under the other: the `cell` that each value `x` comes from."""
-        typed = f"SELECT {', '.join(f'{cell}::{kind} AS {cell}' for cell in cells)} FROM {self.relation}"
-        return f"({typed}) UNPIVOT INCLUDE NULLS (x FOR cell IN ({', '.join(cells)}))"
-
-    def _spans(self, numbers: Sequence[str]) -> list[Span]:
-        totals = ", ".join(map(SPAN.format, numbers))
-        row = self.db.row(f"SELECT {totals} FROM {self.relation}")
-        return [Span(*row[at : at + 4]) for at in range(0, len(row), 4)]
+    def _numerals(self) -> dict[str, Numerals]:
+        return plain_numerals(self.db, self.relation, [cell for cell, kind in self._types.items() if kind == "VARCHAR"])
 
 
 def find_column(tables: Sequence[Table], name: str, key: str) -> str:

@@ -127,11 +127,12 @@ def _load(loading: Loading, copy: Path, path: Path, layout: Layout, options: dic
         is_blank = " AND ".join(
             ["coalesce(c0 <> '' AND trim(c0) = '', false)", *(f"{cell} IS NULL" for cell in columns[1:])]
         )
-    cells = [f"nullif(trim({column}), '') AS {column}" for column in columns]
-    cells += [f"nullif(line.c{at}, '') AS kept{at}" for at, name in enumerate(names) if loading.keeps(name)]
+    cells = [f"trim({column}) AS {column}" for column in columns]
+    cells += [f"line.c{at} AS kept{at}" for at, name in enumerate(names) if loading.keeps(name)]
     arguments = ", ".join(f"{key} = ?" for key in settings)
     lines = f"FROM read_csv(?, auto_detect = false, header = false, {arguments}) WHERE NOT ({is_blank})"
-    table = db.create("TABLE", f"SELECT {', '.join(cells)} FROM ({lines}) AS line", str(copy), *settings.values())
+    trimmed = f"SELECT {', '.join(cells)} FROM ({lines}) AS line"  # apart, or `nullif` would trim each cell twice
+    table = db.create("TABLE", f"SELECT nullif(COLUMNS(*), '') FROM ({trimmed})", str(copy), *settings.values())
     copy.unlink()
     _report_broken_lines(loading, rejects, path, layout.separator, len(columns), lenient)
     return table
