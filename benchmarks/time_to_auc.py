@@ -172,7 +172,9 @@ TOOLS = {
 def main() -> None:
     warnings.simplefilter("ignore")
     polytask.fit(pd.DataFrame({"x": range(100), "y": [0, 1] * 50}) ** 2, "y", verbose=False)  # for its late imports
-    header("seconds to a mean validation AUC of", *TOOLS, "the faster neural peer's, over ours")
+    header(
+        "seconds to a mean validation AUC of", *TOOLS, "the faster neural peer's, over ours", "ours, over LightGBM's"
+    )
     missed = False
     for title, job_in in (("census", census_job), ("KuaiRand", kuairand_job)):
         cells, seconds = [], []
@@ -185,9 +187,9 @@ def main() -> None:
                 taken = time.perf_counter() - start
                 cells.append(f"{taken:.1f}" if auc >= job.goal else f"not reached: {auc:.3f} after {taken:.0f}")
                 seconds.append(taken if auc >= job.goal else np.inf)
-        ratio = min(seconds[1:3]) / seconds[0]
-        row([f"{job.goal} on {title}", *cells, f"{ratio:.1f}x" if 0 < ratio < np.inf else "-"])
-        missed |= not ratio >= 3
+        ratios = lead, lag = min(seconds[1:3]) / seconds[0], seconds[0] / seconds[3]
+        row([f"{job.goal} on {title}", *cells, *(f"{each:.1f}x" if 0 < each < np.inf else "-" for each in ratios)])
+        missed |= not (lead >= 3 and lag <= 1.5)
     sys.exit(missed)
 
 

@@ -138,8 +138,18 @@ def predicting() -> bool:
             lambda: pipeline.predict_proba(one),
             1,
         )
+        frame = numbers(1000, 30)
+        small, inputs = polytask.fit(frame, ["a", "b"], **BRIEFLY), frame.drop(columns=["a", "b"])
+        first, scaled = inputs[:1], make_pipeline(StandardScaler(), LogisticRegression()).fit(inputs, frame.b)
         compare(
-            "`predict` on that row as a dict",
+            "`predict` on a frame with one row of 30 numbers",
+            lambda: small.predict(first),
+            "the same, with only a scaler before it",
+            lambda: scaled.predict_proba(first),
+            1,
+        )
+        compare(
+            "`predict` on the row of census as a dict",
             lambda: model.predict(record),
             "the export",
             lambda: network(encode([record])),

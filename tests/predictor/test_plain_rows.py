@@ -5,6 +5,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ import polytask
 from polytask import PolytaskError
 from polytask.predictor import ranking
 from polytask.predictor.predicting import plain_reader
-from polytask.tables import plain_rows, scoring
+from polytask.tables import plain_files, plain_rows, scoring
 
 NAN = float("nan")
 CELLS = {
@@ -89,3 +90,46 @@ def test_threads_that_share_a_model_get_their_own_rows(model):
     with ThreadPoolExecutor(4) as pool:
         each = pd.concat(pool.map(model.predict, rows), ignore_index=True)
     pd.testing.assert_frame_equal(each, model.predict(rows), rtol=1e-4)
+
+
+HEADER, FIRST, SECOND = "name,x,z", "a,1.5,2", "b,-3e2,"
+FILES = {
+    "plain": [HEADER, FIRST, SECOND],
+    "a title": ["Report,,", HEADER, FIRST],
+    "units": [HEADER, ",kg,m", FIRST],
+    "empty lines": [HEADER, "", FIRST, "", SECOND],
+    "empty rows": [HEADER, FIRST, ",,", SECOND, ",,"],
+    "totals": [HEADER, FIRST, FIRST, "Total,3,4"],
+    "the header again": [HEADER, FIRST, HEADER, SECOND],
+    "a comment": [HEADER, FIRST, "# b,1,2"],
+    "a short row": [HEADER, FIRST, "b,1"],
+    "a long row": [HEADER, FIRST, "b,1,2,3"],
+    "a byte order mark": [f"\ufeff{HEADER}", FIRST],
+    "semicolons": ["name;x;z", "a;1,5;2"],
+    "capitals": ["Name,X,Z", FIRST],
+    "a name twice": ["name,x,z,x", "a,1,2,3"],
+    "no rows": [HEADER],
+    **{
+        cell: [HEADER, FIRST, f"b,{cell},1"]
+        for cell in ("inf", "nan", "NA", " 7 ", '"1,200"', "0x10", "1_0", "<2", "+.5")
+    },
+    **{f"name {cell}": [HEADER, FIRST, f"{cell},1,1"] for cell in (" b ", "NA", "B", "new", "")},
+}
+
+
+@pytest.fixture(scope="module")
+def of_numbers():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 3)), columns=["x", "z", "y"])
+    return quick_fit(frame.assign(name=["a", "b"] * 100), "y")
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("case", FILES)
+def test_a_small_file_is_read_as_through_the_database(of_numbers, case, ending, monkeypatch):
+    Path("rows.csv").write_bytes((ending.join(FILES[case]) + ending).encode())
+    work = partial(of_numbers.predict, "rows.csv")
+    found = outcome(work)
+    if case == "plain":
+        assert plain_reader(of_numbers).inputs("rows.csv", takes_unseen=False).rows == 2
+    monkeypatch.setattr(plain_files, "MOST_BYTES", 0)
+    assert found == outcome(work)

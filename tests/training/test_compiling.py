@@ -31,11 +31,14 @@ def test_one_graph_trains_the_same_model(graphs, settings):
 
 
 @pytest.mark.slow
-def test_sparse_tables_are_updated_as_without_compiling(graphs):
+def test_sparse_tables_are_updated_as_without_compiling(graphs, monkeypatch):
+    monkeypatch.setattr("torch._dynamo.config.fail_on_recompile_limit_hit", True)
     settings = PLAIN | {"encoder": {"sparse": True}}
     compiled, plain = (quick_fit(shop(), ["clicked"], compile=each, **settings) for each in (True, False))
-    assert graphs
     torch.testing.assert_close(compiled.module.state_dict(), plain.module.state_dict())
+    traced = len(graphs)
+    quick_fit(shop(), ["clicked"], epochs=4, compile=True, **settings)
+    assert 0 < traced == len(graphs)  # neither a step nor a fit is traced again
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")

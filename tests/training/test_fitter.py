@@ -9,8 +9,10 @@ from lightning.pytorch import Callback
 from support import fitter_for, prepared, quick_fit, shop
 
 from polytask import PolytaskError
+from polytask.objectives import WEIGHTINGS
 from polytask.trained.model import scores_on
 from polytask.training.callbacks.checkpoints import SafeCheckpointIO
+from polytask.training.products import fastest_products
 from polytask.training.stage import Stage
 
 
@@ -156,3 +158,44 @@ def test_short_epochs_are_saved_at_the_first_and_the_last(monkeypatch):
     )
     quick_fit(shop(100), "spend", 5, model="shared_bottom", run_dir="run")
     assert saved == [0, 4] and len(pd.read_csv("run/stages/joint/history.csv")) == 5
+
+
+@pytest.mark.parametrize("routing", [True, False])
+def test_the_history_in_the_checkpoint_does_not_grow_with_the_tasks(routing):
+    widths = []
+    for tasks in (110, 150):
+        frame = pd.DataFrame(np.random.default_rng(0).normal(size=(40 * tasks, 2)), columns=["x", "y"])
+        frame["task"] = [f"t{row % tasks:03}" for row in range(len(frame))]
+        model = {"name": "ple", "routing": routing, "hidden": [4], "tower": [2]}
+        fitted = quick_fit(frame, "y", 1, task_column="task", model=model, run_dir=f"{tasks}", batch_size=1024)
+        checkpoint = torch.load(f"{tasks}/stages/joint/last.ckpt")
+        (row,) = checkpoint["callbacks"]["History"]["rows"]
+        assert list(row) == list(pd.read_csv(f"{tasks}/stages/joint/history.csv"))
+        assert sum(name.startswith("train/loss/") for name in row) == 100 and len(fitted.metrics["val"]) == tasks
+        widths.append(sum(not name.startswith("val/") for name in row))
+    assert widths[0] == widths[1] and len(row) < 1000
+
+
+@pytest.mark.parametrize("name", [name for name in WEIGHTINGS.names() if "polytask." in WEIGHTINGS[name].__module__])
+def test_a_weighting_changes_its_tensors_in_place(name):
+    """A CUDA graph holds their addresses."""
+    addresses = []
+
+    class Note(Callback):
+        def on_train_batch_end(self, trainer, module, *_):
+            weighting = module.objective.weighting
+            held = [*weighting.buffers(), *filter(torch.is_tensor, vars(weighting).values())]
+            addresses.append((held, [tensor.data_ptr() for tensor in held]))
+
+    quick_fit(shop(200), ["clicked", "spend"], 3, weighting=name, callbacks=[Note()])
+    assert len(addresses) > 3 and all(each == addresses[0][1] for _, each in addresses)
+
+
+def test_products_stay_in_float32_and_the_switch_is_put_back():
+    switch, layer = torch.backends.mkldnn.matmul, torch.nn.Linear(256, 256)
+    before, rows = switch.fp32_precision, torch.randn(1024, 256, generator=torch.Generator().manual_seed(0))
+    exact = rows.double() @ layer.weight.double().T
+    with pytest.raises(KeyboardInterrupt), fastest_products(layer, 1024, torch.device("cpu")):
+        torch.testing.assert_close(rows @ layer.weight.T, exact.float())
+        raise KeyboardInterrupt
+    assert switch.fp32_precision == before

@@ -200,7 +200,7 @@ def test_a_folder_without_our_note_resumes_too_and_a_new_run_in_it_does_not(new_
 
 
 @pytest.mark.slow
-def test_the_keys_do_not_grow_with_the_tasks_and_the_files_keep_them_all(new_session):
+def test_the_keys_do_not_grow_with_the_tasks_and_the_metrics_keep_them_all(new_session):
     keys, rng = {}, np.random.default_rng(0)
     for tasks in (40, 300):
         names = [f"y/{number}" for number in range(tasks)]
@@ -209,7 +209,7 @@ def test_the_keys_do_not_grow_with_the_tasks_and_the_files_keep_them_all(new_ses
         keys[tasks] = keys_of(*wandb_records(f"{tasks}"))
     assert {"val/score", "val/r2/y/0", "train/loss/y/19", "final/test/score", "final/test/r2/y/19"} <= keys[300]
     assert keys[300] == keys[40] and len(keys[300]) < 400
-    assert "val/r2/y/299" in pd.read_csv("300/stages/joint/history.csv") and len(model.metrics["test"]) == 300
+    assert len(model.metrics["test"]) == 300
 
 
 def test_a_failing_logger_does_not_end_the_run(monkeypatch):

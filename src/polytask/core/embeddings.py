@@ -69,7 +69,8 @@ class SparseEmbedded(Embedded):
         flat = (self._places(slots, column) + of_copies).flatten()
         rows = self.table.view(-1, width).index_select(0, flat)
         if self.taken is not None and self.training:
-            self.taken.append((flat, rows.requires_grad_()))
+            rows.requires_grad_()  # on its own line, or `torch.compile` would hold on to this step's list
+            self.taken.append((flat, rows))
         if self.training and rows.is_cpu and copies == 1:  # there, this product transposes faster than a copy does
             return (torch.eye(width, dtype=rows.dtype) @ rows.T).view(width, slots.shape[0], -1)
         return rows.view(copies, -1, width).transpose(1, 2).reshape(copies * width, slots.shape[0], -1)

@@ -27,6 +27,11 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("\0", "").split())
 
 
+def printable(text: str) -> str:
+    """Puts a space for each line break or control character."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
 def name_key(name: str, exact_names: Collection[str]) -> str:
     """Returns what a column is matched by. `exact_names` has the folded names that two columns share, as b and B do."""
     return name if fold(name) in exact_names else fold(name)

@@ -112,6 +112,8 @@ def _fit(candidates: np.ndarray, errors: Errors, weights: np.ndarray) -> tuple[n
         if best is not None:
             chosen.append(best)
             steps_left = REFINEMENTS
+        elif not chosen and not by_group.any():  # there is nothing to refine
+            break
     return heights, by_group
 
 

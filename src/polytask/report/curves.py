@@ -64,7 +64,9 @@ def training_sections(history: Histories, tasks: Mapping[str, Any]) -> Iterator[
         ]
     else:
         scores = history.weighted_lines("score")[:1]
-    learning = history.pictures("Training loss per task.", history.lines("train/loss/"))
+    losses = history.lines("train/loss/")
+    which = f", for {len(losses)} of the {len(tasks):,} tasks" * (len(losses) < len(tasks))
+    learning = history.pictures(f"Training loss per task{which}.", losses)
     yield Section(
         "Learning curves",
         pictures=learning + history.pictures(f"Validation {' or '.join(map(metric_title, main))}.", scores),

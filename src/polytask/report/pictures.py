@@ -15,6 +15,8 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from polytask.core.text import printable
+
 COLOURS = ("#2563a8", "#d9730d", "#1f8a5b", "#b8336a", "#6f54b5", "#8a6d1f", "#17939f", "#555b66")
 FAINT = "#aab2bf"
 BAR = "#7ea6d6"
@@ -194,7 +196,7 @@ def heat_map(values: np.ndarray, rows: Sequence[str], columns: Sequence[str], re
 
 def _ticks(names: Sequence[str]) -> tuple[range, list[str]]:
     places = range(0, len(names), -(-len(names) // NAMED_TICKS))
-    plain = ("".join(letter if letter.isprintable() else " " for letter in str(names[at])) for at in places)
+    plain = (printable(str(names[at])) for at in places)
     return places, [name if len(name) <= 30 else f"{name[:18]}…{name[-11:]}" for name in plain]
 
 

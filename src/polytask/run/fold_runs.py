@@ -14,7 +14,7 @@ from polytask.learners.folds import ALL_ROWS
 from polytask.learners.job import FoldRun, Pace
 from polytask.run.data import RunData
 from polytask.run.executor import Executor, pool_of
-from polytask.run.folder import discard_if_outdated
+from polytask.run.folder import discard_if_outdated, has_finished
 from polytask.run.job import PlannedRun
 from polytask.tables.dataset import TableDataset
 from polytask.tables.storage.prepared import save_dataset
@@ -36,10 +36,12 @@ class FoldRuns:
         planned = {}
         for name, run in runs.items():
             discard_if_outdated(self.executor.folder / name, run.rounds)
-            prepared = self.rows.order.prepared or (self._prepared(run) if pace else None)
+            settings = cast(Settings, run.settings)
+            shares_its_fold = pace and not has_finished(self.executor.folder / name, settings)
+            prepared = self.rows.order.prepared or (self._prepared(run) if shares_its_fold else None)
             frames = None if prepared == self.scratch else self.rows.frames
             folder = prepared and prepared / run.fold
-            planned[name] = PlannedRun(cast(Settings, run.settings), frames, folder, False, run.targets, run.rounds)
+            planned[name] = PlannedRun(settings, frames, folder, False, run.targets, run.rounds)
         if pace:
             self.executor.try_all(planned, pace)
         else:

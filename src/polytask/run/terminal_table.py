@@ -8,6 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from polytask.core.text import printable
+
 GAP = 2
 TEXT_ROOM = 14  # to which a column of text may be narrowed, before the table is cut
 
@@ -16,7 +18,7 @@ def show_table(
     console: Console, header: Sequence[str], rows: Iterable[Sequence[str]], numbers_from: int = 99, together: int = 1
 ) -> None:
     """Cuts a wide table into blocks of columns, each with the rows' names. The last `together` stay in one."""
-    lines = [[*map(_printable, row), *[""] * (len(header) - len(row))] for row in rows]
+    lines = [[*map(printable, row), *[""] * (len(header) - len(row))] for row in rows]
     widths = [
         max(map(cell_len, [*title.split("\n"), *(line[at] for line in lines)])) for at, title in enumerate(header)
     ]
@@ -37,7 +39,3 @@ def show_table(
             table.add_row(*(Text(line[at]) for at in block))
         console.print()
         console.print(table)
-
-
-def _printable(cell: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in cell)

@@ -35,10 +35,14 @@ def plain_file(
             return None
         options = csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True)
         table = csv.read_csv(pa.BufferReader(content), convert_options=options)
-        first_row_has_numbers = len(table) and any(table[name][0].is_valid for name in numbers)
-    except (pa.ArrowException, OSError, KeyError, UnicodeError):
+        return table if table.num_columns > 1 and _has_only_data(table, numbers) else None
+    except (
+        pa.ArrowException,
+        OSError,
+        KeyError,
+        UnicodeError,
+    ):  # a KeyError is a column that is absent, or there twice
         return None
-    return table if first_row_has_numbers and table.num_columns > 1 and _has_only_data(table, numbers) else None
 
 
 def _is_spelt_plainly(conventions: Conventions) -> bool:
@@ -47,8 +51,10 @@ def _is_spelt_plainly(conventions: Conventions) -> bool:
 
 
 def _has_only_data(table: pa.Table, numbers: Collection[str]) -> bool:
-    """Tells whether each row has a number, and none at the end may hold totals."""
+    """Tells whether there are rows, each has a number, and none at the end may hold totals."""
     columns = table.select(list(numbers)).columns
+    if not len(table):
+        return False
     if all(cells.null_count for cells in columns) and pc.any(reduce(pc.and_, map(pc.is_null, columns))).as_py():
         return False
     ends = (cells[-LAST_ROWS:].to_pylist() for cells in table.columns if cells.type == pa.string())

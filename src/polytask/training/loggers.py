@@ -16,7 +16,7 @@ from polytask.metrics.scores import Scores
 from polytask.training.targets import TARGET, build_target
 
 Say = Callable[[str], None]
-LOGGED_TASKS = 20  # with curves of their own in a logger; history.csv and metrics.json have every task
+LOGGED_TASKS = 20  # with curves of their own in a logger; metrics.json has every task
 
 # `logger(folder, run id, say, *, settings)`
 LOGGERS: Registry[Logger | None] = Registry("logger", __name__)

@@ -18,6 +18,7 @@ from polytask.training.loggers import LOGGED_TASKS, StageLogger
 from polytask.training.step import Objective
 
 DETAILED_TASKS = 32  # with more, cosines are not taken, and tasks are logged one by one only per epoch
+RECORDED_TASKS = 100  # with columns of their own in history.csv, which the checkpoint holds too
 ON_PROGRESS_BAR = ("train/loss", "val/score")
 
 Metrics = dict[str, Any]  # numbers, or None where a metric is undefined
@@ -71,12 +72,16 @@ def defined(metrics: Mapping[str, Any]) -> dict[str, float]:
     return {name: value for name, value in metrics.items() if value is not None}
 
 
+def of_first_tasks(metrics: Mapping[str, Any], schema: Schema, count: int) -> Metrics:
+    """Keeps the metrics that are about all tasks, and those of the first `count`."""
+    if len(schema.tasks) <= count:
+        return dict(metrics)
+    kept = {None, *(task.name for task in schema.tasks[:count])}
+    return {name: value for name, value in metrics.items() if _task_of(name) in kept}
+
+
 def for_loggers(metrics: Mapping[str, Any], schema: Schema) -> dict[str, float]:
-    """Keeps the defined metrics and, of very many tasks, only those of the first ones."""
-    if len(schema.tasks) <= LOGGED_TASKS:
-        return defined(metrics)
-    logged = {None, *(task.name for task in schema.tasks[:LOGGED_TASKS])}
-    return {name: value for name, value in defined(metrics).items() if _task_of(name) in logged}
+    return defined(of_first_tasks(metrics, schema, LOGGED_TASKS))
 
 
 def _task_of(name: str) -> str | None:

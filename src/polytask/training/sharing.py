@@ -7,7 +7,7 @@ from polytask.core.errors import first_line, warn
 from polytask.nn.network import Network
 from polytask.training.batching.sampler import Step
 from polytask.training.loggers import LOGGED_TASKS
-from polytask.training.reporting import DETAILED_TASKS, Metrics
+from polytask.training.reporting import DETAILED_TASKS, RECORDED_TASKS, Metrics
 from polytask.training.step import Objective, TaskLossList
 
 COSINE_STEPS = 200  # per 8 tasks, between looks at their gradients, each of which costs a backward pass per task
@@ -52,10 +52,15 @@ class SharingProbe:
 
 
 def _gate_metrics(network: Network) -> Metrics:
-    """Returns `gate/<layer>/<task, or the gate's number>/<expert>`. A layer of very many gates gives their mean."""
+    """Returns `gate/<layer>/<task, or the gate's number>/<expert>`.
+
+    A layer of very many gates gives their mean, and one whose gates mix very many experts gives nothing.
+    """
     task_names = [task.name for task in network.heads.schema.tasks]  # with routing, the targets
     metrics: Metrics = {}
     for layer, (owned, use) in network.gate_use().items():
+        if use.shape[1] > RECORDED_TASKS:
+            continue
         names = task_names if owned and len(use) == len(task_names) else list(map(str, range(len(use))))
         if len(use) > DETAILED_TASKS:
             names, use = ["mean"], use.mean(0, keepdim=True)

@@ -180,6 +180,8 @@ def _tables_to_keep(sources: Sources, transform: Transform) -> tuple[KeptTable, 
 
     A model that continues another has that one's tables in `transform`. Fresher ones take their place.
     """
+    if not sources.sides and not transform.joins:
+        return ()
     key = sources.conventions.key
     wanted = set(map(key, _used_columns(sources, transform)))
     for side in reversed(sources.sides):  # a key may come from an earlier table

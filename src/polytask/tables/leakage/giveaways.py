@@ -23,14 +23,17 @@ def warn_of_giveaways(schema: Schema, train: Batch, id_column: str | None) -> No
             features += own
             columns += list(train.inputs[name].T.numpy())
     size = min(SAMPLE, max(100_000_000 // (len(features) * len(schema.targets) or 1), 1000) // 10)
+    binned_rows, binned = np.empty(0), []  # targets with the same sample share its bins
     for index, target in enumerate(schema.targets):
         labels = train.labels[:, index].numpy()
         rows = _sample(target, labels, np.flatnonzero(train.observed[:, index]), size)
         if len(rows) < 20:
             continue
+        if not np.array_equal(rows, binned_rows):
+            binned_rows, binned = rows, [_bins(column[rows]) for column in columns]
         scores: dict[str, float] = {}
-        for feature, column in zip(features, columns, strict=True):  # a date counts by its most telling part
-            score = _explained(target, _bins(column[rows]), labels[rows])
+        for feature, bins in zip(features, binned, strict=True):  # a date counts by its most telling part
+            score = _explained(target, bins, labels[rows])
             scores[feature.column] = max(scores.get(feature.column, 0.0), score)
         for name in (name for name, score in scores.items() if score >= EXPLAINED and name != id_column):
             warn(

@@ -13,7 +13,7 @@ from polytask.core.files import FileInUseError, write_rows
 from polytask.training.callbacks.base import LeanCallback, is_due
 from polytask.training.loggers import LOGGED_TASKS, Tracker
 from polytask.training.module import TrainingModule
-from polytask.training.reporting import Metrics, for_loggers
+from polytask.training.reporting import RECORDED_TASKS, Metrics, for_loggers, of_first_tasks
 
 
 class History(LeanCallback):
@@ -56,7 +56,7 @@ class History(LeanCallback):
         row: Metrics = {"epoch": trainer.current_epoch + 1, "step": trainer.global_step, "seconds": self.seconds}
         if trainer.lr_scheduler_configs:
             row["lr"] = float(trainer.optimizers[0].param_groups[0]["lr"])  # of the next step
-        row |= module.epoch_metrics() | self._validated
+        row |= of_first_tasks(module.epoch_metrics() | self._validated, module.schema, RECORDED_TASKS)
         sharing = {key: fmean(values) for key, values in self._sampled.items()}
         self._sampled.clear()
         self._validated = {}
