@@ -68,9 +68,10 @@ def as_frame(result: pa.Table, data: Any, positions: Sequence[int], keep: Sequen
             frame[name] = column.to_pandas(types_mapper=pd.ArrowDtype).convert_dtypes(dtype_backend="numpy_nullable")
     if not is_frame:
         return frame
-    labels = {str(label): label for label in keep}
-    kept = data.iloc[:, list(positions)].set_axis(
-        pd.Index([labels.get(name, name) for name in names], tupleize_cols=False), axis=1
-    )
-    frame = pd.concat([kept.reset_index(drop=True), frame], axis=1) if names else frame
-    return frame.set_axis(data.index)
+    if names:
+        labels = {str(label): label for label in keep}
+        titles = pd.Index([labels.get(name, name) for name in names], tupleize_cols=False)
+        kept = data.iloc[:, list(positions)].set_axis(titles, axis=1)
+        frame = pd.concat([kept.reset_index(drop=True), frame], axis=1)
+    frame.index = data.index
+    return frame
