@@ -42,9 +42,13 @@ def own_caches(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch):
-    """Every test works in an empty folder, and can resolve no host but this one."""
+def isolated(request, tmp_path, monkeypatch):
+    """Every test works in an empty folder. Unless it is marked `hub`, it can resolve no host but this one."""
     monkeypatch.chdir(tmp_path)
+    if request.node.get_closest_marker("hub"):
+        if not os.environ.get("POLYTASK_TEST_HUB"):
+            pytest.skip("set POLYTASK_TEST_HUB=1 to download a pretrained model")
+        return
     resolve = socket.getaddrinfo
 
     def local_only(host, *args, **kwargs):

@@ -20,7 +20,7 @@ def test_a_slot_counts_only_with_its_type_and_both_ends():
     assert SlotF1()(torch.nn.functional.one_hot(decided), true) == pytest.approx(2 * 2 / (3 + 4))
 
 
-@pytest.mark.skipif(not os.environ.get("POLYTASK_TEST_HUB"), reason="downloads a pretrained model")
+@pytest.mark.hub
 @pytest.mark.skipif(not SUITE.is_dir(), reason="needs the suite under POLYTASK_DATA")
 @pytest.mark.parametrize(("name", "task"), [("snips", "slots"), ("camvid", "classes"), ("office_caltech", "dslr")])
 @pytest.mark.slow

@@ -1,6 +1,5 @@
 """The manual's examples, with the real backbones. They are downloaded, so only `.ci/run` asks for these tests."""
 
-import os
 import re
 from pathlib import Path
 
@@ -10,14 +9,12 @@ from backbones import vectors_of
 from sentence_transformers import SentenceTransformer
 from support import ROOT
 
-pytestmark = pytest.mark.skipif(not os.environ.get("POLYTASK_TEST_HUB"), reason="set POLYTASK_TEST_HUB=1 to download")
+pytestmark = pytest.mark.hub
 TEXT, IMAGES = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/pretrained.md").read_text("utf-8"), re.S | re.M)
 
 
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch):
-    """An empty folder as for all tests, but with the network."""
-    monkeypatch.chdir(tmp_path)
+def examples(isolated):
     Path("examples").symlink_to(ROOT / "examples")
 
 

@@ -18,7 +18,6 @@ from polytask.columns.fitting import FitOptions, TrainingValues, require_several
 from polytask.columns.layers import InputLayer, LayerOptions, PlainColumns
 from polytask.core.batch import PADDING
 from polytask.core.features import Feature
-from polytask.nn.layers import dropped
 
 BUCKETS = 2**16
 MOST_NGRAMS = 1024  # of one text
@@ -119,7 +118,7 @@ class BagOfNgrams(InputLayer):
             buckets = buckets.masked_fill(buckets == PADDING, BUCKETS).long()
             own = shares[buckets]
             tf_idf = nn.functional.normalize((1 - own.clamp_min(1e-9).log()) * (own > 0))
-            weights = dropped(PACE * own * tf_idf, DROPOUT, self.training)
+            weights = nn.functional.dropout(PACE * own * tf_idf, DROPOUT, self.training)
             sums = [(weights[:, None] @ nn.functional.embedding(buckets, copy))[:, 0].T for copy in table]
             columns.append(torch.stack(sums))
         return torch.cat(columns, 1)

@@ -16,7 +16,6 @@ from polytask.columns.layers import InputLayer, LayerOptions
 from polytask.core.errors import PolytaskError
 from polytask.core.features import Feature
 from polytask.core.text import ITEM_SEPARATOR, MISSING, fold
-from polytask.nn.layers import dropped
 
 MOST_NUMBERS = 16_384
 LARGEST = 1e18  # whose square is finite in float32
@@ -158,5 +157,5 @@ class Projection(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         is_missing = x.isnan()
         standard = ((x - self.center) / self.scale).masked_fill(is_missing, 0).clamp(-CLIP, CLIP)
-        projected = self.weight @ dropped(standard, self.dropout, self.training)
+        projected = self.weight @ nn.functional.dropout(standard, self.dropout, self.training)
         return projected * self.pace + self.missing * is_missing.to(x.dtype).mean(0)

@@ -70,14 +70,5 @@ class BatchedMLP(nn.Module):
         for layer in self.layers:
             x = ACTIVATIONS[self.activation](layer(x))
             if self.dropout:
-                x = dropped(x, self.dropout, self.training)
+                x = nn.functional.dropout(x, self.dropout, self.training)
         return x
-
-
-def dropped(x: Tensor, rate: float, training: bool) -> Tensor:
-    """Applies dropout. A CPU draws 16 random bits for each number, which takes a fifth of the time of PyTorch's own."""
-    if not training or not rate or not x.is_cpu or torch.compiler.is_compiling():
-        return nn.functional.dropout(x, rate, training)
-    words = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-    draws = words.view(torch.int16)[: x.numel()].view(x.shape).float()
-    return x * draws.ge_(rate * 2**16 - 2**15).mul_(1 / (1 - rate)).to(x.dtype)
