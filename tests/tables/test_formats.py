@@ -40,9 +40,10 @@ def test_a_doubtful_cell_takes_the_stored_format(training, cell, meaning, agreei
     expected = read(data, meaning, its_meaning)
     with no_warning():
         np.testing.assert_array_equal(read(data, cell, agreeing), expected)
+    with pytest.raises(PolytaskError, match=f"'{cell}' in column 'x'.*Training had data.*other cells need"):
+        read(data, cell, contrary)
     with pytest.warns(DataWarning, match=f"'{cell}' in column 'x'.*as in training.*The file suggests data."):
-        np.testing.assert_array_equal(read(data, cell, contrary), expected)
-    np.testing.assert_array_equal(read(data, cell, agreeing, contrary, contrary)[:2], expected)
+        np.testing.assert_array_equal(read(data, cell, agreeing, contrary, contrary)[:2], expected)
     np.testing.assert_array_equal(read(data, cell), expected[:1])
 
 
@@ -55,7 +56,7 @@ def test_each_column_stores_its_own_format_and_a_setting_overrides_it():
 
 def test_a_model_trained_on_real_numbers_reads_a_point():
     data = prepared(with_label(x=[2.5, 700.25]), targets="y")
-    np.testing.assert_array_equal(read(data, "1.200", "2,5"), read(data, 1.2, 2.5))
+    np.testing.assert_array_equal(read(data, "1.200", "2,5", "3.5"), read(data, 1.2, 2.5, 3.5))
 
 
 def test_a_date_order_that_training_never_saw_is_asked_or_pointed_out():
@@ -72,10 +73,10 @@ def test_a_serial_is_a_date_whatever_is_beside_it():
 
 
 def test_a_test_files_inputs_and_labels_are_read_as_the_training_files():
-    test = written('x,y\n1.200,1.200\n"2,5","2,5"\n')
+    test = written('x,y\n1.200,1.200\n"2,5","2,5"\n3.5,3.5\n')
     data = prepared(with_label(x=[2.5, 700.25]), targets="y", test_path=test)
-    assert data.test.values[:, 0].tolist() == [1.2, 2.5]
-    np.testing.assert_array_equal(data.test.rows.inputs.numeric, read(data, 1.2, 2.5))
+    assert data.test.values[:, 0].tolist() == [1.2, 2.5, 3.5]
+    np.testing.assert_array_equal(data.test.rows.inputs.numeric, read(data, 1.2, 2.5, 3.5))
 
 
 @pytest.mark.parametrize("flags", [("1.00", "0.00"), ("1,0", "0,0"), ("100%", "0%"), ("+1", "-0"), ("1e0", "0.000")])

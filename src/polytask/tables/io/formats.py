@@ -121,6 +121,11 @@ class FormatChooser:
         doubt = f"{title}: {evidence.doubtful!r} in column {name!r} can be read in two ways."
         if chosen is None:
             raise PolytaskError(f"{doubt} Set {key} to {choice.hint}.")
+        if not (evidence.first and evidence.second) and choice.shown_by(profile) not in (None, chosen):
+            raise PolytaskError(
+                f"{doubt} Training had {key}={chosen!r}, but this column's other cells need {shown!r}. "
+                "Set the right one, or save the file in the format of the training file."
+            )
         if chosen != shown:
             suggestion = f" The file suggests {key}={shown!r}: set that if it is right." if shown else ""
             warn(f"{doubt} Reading it as in training, with {key}={chosen!r}.{suggestion}")
