@@ -8,6 +8,7 @@ on all rows, so it includes building the network and the Trainer, the weight ave
 takes away the peers' loaders. Runs alternate, and medians are compared. Exits with 1 if a target is missed.
 
 `--options` times our `compile=true` and bf16 in place of the peers. The compiled fit follows one that has compiled it.
+That takes half an hour on a processor without bf16 instructions.
 """
 
 import argparse
