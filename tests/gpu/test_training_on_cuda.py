@@ -59,7 +59,8 @@ def assert_same_predictions(*models, rows):
 def test_the_default_run_takes_the_gpu_says_so_and_equals_one_on_the_cpu(gpu, capsys):
     def fit(**trainer):
         trainer = {"max_epochs": 1, **trainer}
-        return polytask.fit(shop(200), tasks=EVERY_KIND, optimizer="sgd", trainer=trainer)
+        model = {"name": "ple", "dropout": 0}  # each device draws its own masks
+        return polytask.fit(shop(200), tasks=EVERY_KIND, model=model, optimizer="sgd", trainer=trainer)
 
     model = fit()
     assert f"Device: cuda:0 ({torch.cuda.get_device_name(0)})\n" in capsys.readouterr().out

@@ -94,7 +94,8 @@ class Explainer:
         corrections = torch.zeros(len(self.columns), len(self.outputs), dtype=torch.float64)
         for histogram in self.histograms:
             starts = self.paths.starts[histogram.input][:, histogram.position]
-            starts_in_bin = torch.isclose(histogram.values[:, None], starts, rtol=0, atol=0, equal_nan=True)
+            values = histogram.values[:, None]  # PyTorch 2.11's isclose cannot broadcast with equal_nan
+            starts_in_bin = (values == starts) | (values.isnan() & starts.isnan())
             excess = starts_in_bin.double().mean(1) - histogram.shares
             if excess.any():
                 effects = self._predict(_in_group(self._at_each_value(histogram), group))
