@@ -36,12 +36,7 @@ def plain_file(
         options = csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True)
         table = csv.read_csv(pa.BufferReader(content), convert_options=options)
         return table if table.num_columns > 1 and _has_only_data(table, numbers) else None
-    except (
-        pa.ArrowException,
-        OSError,
-        KeyError,
-        UnicodeError,
-    ):  # a KeyError is a column that is absent, or there twice
+    except (pa.ArrowException, OSError, KeyError, UnicodeError):  # KeyError: a column is absent, or there twice
         return None
 
 
@@ -52,9 +47,9 @@ def _is_spelt_plainly(conventions: Conventions) -> bool:
 
 def _has_only_data(table: pa.Table, numbers: Collection[str]) -> bool:
     """Tells whether there are rows, each has a number, and none at the end may hold totals."""
-    columns = table.select(list(numbers)).columns
     if not len(table):
         return False
+    columns = table.select(list(numbers)).columns
     if all(cells.null_count for cells in columns) and pc.any(reduce(pc.and_, map(pc.is_null, columns))).as_py():
         return False
     ends = (cells[-LAST_ROWS:].to_pylist() for cells in table.columns if cells.type == pa.string())
